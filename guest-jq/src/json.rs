@@ -1,0 +1,92 @@
+//! JSON text to jq values and back. jaq's own dialect is wider than JSON, in both directions.
+
+use std::io::Write;
+
+use jaq_json::{Num, Val, read};
+use poller_sdk::{Error, Json, Result, bail};
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+pub fn read(text: &str) -> Result<Val> {
+    serde_json::from_str::<IgnoredAny>(text)?;
+    read_valid(text)
+}
+
+/// Reads text that is known to be JSON.
+pub fn read_valid(text: &str) -> Result<Val> {
+    read::parse_single(text.as_bytes())
+        .or_else(|_| read::parse_single(mend_surrogates(text).as_bytes()))
+        .map_err(|error| Error::msg(error.to_string()))
+}
+
+/// An API that cuts a text inside an emoji leaves half of its escape. That is valid JSON, which
+/// jq reads as U+FFFD and jaq refuses.
+fn mend_surrogates(text: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut mended, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some(at) = rest.find('\\') {
+        mended.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let (length, replacement) = match (unit(rest), rest.get(6..).and_then(unit)) {
+            (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => (12, None),
+            (Some(0xD800..0xE000), _) => (6, Some("\u{FFFD}")),
+            _ => (2, None),
+        };
+        mended.push_str(replacement.unwrap_or(&rest[..length]));
+        rest = &rest[length..];
+    }
+    mended + rest
+}
+
+pub fn write(value: &Val) -> Result<Json> {
+    let mut text = Vec::with_capacity(64);
+    write_to(&mut text, value)?;
+    Ok(RawValue::from_string(String::from_utf8(text)?)?)
+}
+
+/// A string's own text, or any other value as JSON.
+pub fn to_plain_text(value: &Val) -> Result<String> {
+    Ok(match value {
+        Val::TStr(text) => String::from_utf8_lossy(text).into_owned(),
+        other => write(other)?.get().to_owned(),
+    })
+}
+
+fn write_to(out: &mut Vec<u8>, value: &Val) -> Result<()> {
+    match value {
+        Val::Num(Num::Float(number)) if !number.is_finite() => {
+            bail!("{value} is not a JSON number")
+        }
+        // As in jq, `6 / 2` is 3: no API takes "3.0" for a page number.
+        Val::Num(Num::Float(number)) if number.fract() == 0.0 && number.abs() < 1e17 => {
+            write!(out, "{number}")?
+        }
+        Val::Null | Val::Bool(_) | Val::Num(_) => write!(out, "{value}")?,
+        Val::TStr(text) | Val::BStr(text) => match std::str::from_utf8(text) {
+            Ok(text) => serde_json::to_writer(out, text)?,
+            Err(_) => bail!("a string in the result is not valid UTF-8"),
+        },
+        Val::Arr(values) => {
+            out.push(b'[');
+            for (index, value) in values.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                write_to(out, value)?;
+            }
+            out.push(b']');
+        }
+        Val::Obj(members) => {
+            out.push(b'{');
+            for (index, (name, value)) in members.iter().enumerate() {
+                if !matches!(name, Val::TStr(_)) {
+                    bail!("an object's key must be a string, not {name}");
+                }
+                out.extend((index > 0).then_some(b','));
+                write_to(out, name)?;
+                out.push(b':');
+                write_to(out, value)?;
+            }
+            out.push(b'}');
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,143 @@
+use poller_sdk::json;
+
+use super::*;
+
+fn jq(hook: &str, expression: &str) -> Jq {
+    serde_json::from_value(json!({ hook: expression })).unwrap()
+}
+
+/// The items with spaces between, or the error.
+fn split(expression: &str, page: &Page) -> String {
+    match jq("split", expression).split(page) {
+        Ok(items) => items.iter().map(|item| item.get()).collect::<Vec<_>>().join(" "),
+        Err(error) => format!("error: {error:#}"),
+    }
+}
+
+#[track_caller]
+fn check(expression: &str, body: &str, expected: &str) {
+    let mut page = Page::new(body);
+    if body.trim_start().starts_with('<') {
+        page.format = "xml".into();
+    }
+    let actual = split(expression, &page);
+    match expected.strip_prefix("error: ") {
+        Some(part) => assert!(actual.starts_with("error: ") && actual.contains(part), "{actual}"),
+        None => assert_eq!(actual, expected),
+    }
+}
+
+#[test]
+fn numbers_keep_their_digits() {
+    let numbers = "12345678901234567890123 9007199254740993 1.10 1E400 -0.000000000000000000001";
+    check(".[]", &format!("[{}]", numbers.replace(' ', ",")), numbers);
+    check(".[0] + 1", "[9007199254740993]", "9007199254740994");
+    check("6 / 2, 7 / 2", "0", "3 3.5");
+}
+
+#[test]
+fn only_json_goes_in_and_comes_out() {
+    for body in ["[NaN]", "[1,]", "[1] [2]", "[1", "{1: 2}", "[1] # note"] {
+        check(".[]?", body, "error: not valid JSON");
+    }
+    check("nan", "0", "error: not a JSON number");
+    check("{(1): 2}", "0", "error: must be a string");
+}
+
+#[test]
+fn half_an_emoji_is_read_as_jq_reads_it() {
+    check(".[]", r#"["a\ud83d", "\ud83d\ude00\\ud83d", "\ude00"]"#, r#""a�" "😀\\ud83d" "�""#);
+}
+
+#[test]
+fn a_missing_list_is_named() {
+    check(
+        ".items[]",
+        r#"{"error": 1, "id": 2}"#,
+        "error: found no `items`; the body has `error`, `id`",
+    );
+    check(".data.items", r#"{"data": {}}"#, "error: found no `items`; `data` is empty");
+    check(".items[]", r#"{"items": null}"#, "error: `items` is null");
+    check(".items[]", r#"{"items": [1, null]}"#, "error: item 2 is null");
+    check(".items[]?", "{}", "");
+}
+
+#[test]
+fn jq_filters_that_jaq_lacks_are_there() {
+    check(".[] | select(IN(1, 3))", "[1, 2, 3]", "1 3");
+    check("INDEX(.id)", r#"[{"id": 1}]"#, r#"{"1":{"id":1}}"#);
+    check("@csv, @tsv", r#"["a\"\t\\", null, 1]"#, r#""\"a\"\"\t\\\",,1" "a\"\\t\\\\\t\t1""#);
+}
+
+#[test]
+fn one_xml_element_reads_like_many() {
+    check(".", "<r><a><b>1</b></a></r>", r#"{"r":{"a":[{"b":"1"}]}}"#);
+    check(".r", "<r><b>1</b><c/><b> 2 </b></r>", r#"{"b":["1"," 2 "],"c":""}"#);
+    check(
+        ".r",
+        r#"<r n="1"><f size="2">x</f></r>"#,
+        r##"{"@n":"1","f":[{"@size":"2","#text":"x"}]}"##,
+    );
+    check(".list.file[]?", "\n<?xml version=\"1.0\"?><list>\n</list>", "");
+}
+
+#[test]
+fn xml_text_is_whole_and_names_keep_their_prefix() {
+    check(".r", "<r>a &amp; <![CDATA[<b>]]><!-- no -->&#233;</r>", r#""a & <b>é""#);
+    check(
+        ".",
+        r#"<s:r xmlns:s="u" s:a="1"><s:b>2</s:b></s:r>"#,
+        r#"{"s:r":{"@s:a":"1","s:b":"2"}}"#,
+    );
+}
+
+#[test]
+fn broken_xml_is_refused() {
+    for body in ["<r><a>1</a>", "<r><a>1</b></r>", "<r>&nbsp;</r>", "<r/><r/>"] {
+        check(".", body, "error: not valid XML");
+    }
+    check(".", r#"<!DOCTYPE r [<!ENTITY x SYSTEM "note.txt">]><r>&x;</r>"#, "error: not valid XML");
+}
+
+#[test]
+fn hooks_see_the_page() {
+    let page = Page::new("7").with_header("X-Total", "3").with_watermark(5).with_cursor("c");
+    let all = r#"[$status, $headers["x-total"], $response, $watermark, $cursor, $page, $total]"#;
+    assert_eq!(split(all, &page), r#"[200,"3",7,5,"c",1,0]"#);
+}
+
+#[test]
+fn bad_expressions_are_refused_up_front() {
+    let error = |hook, text| jq(hook, text).check_settings().unwrap_err().to_string();
+    assert_eq!(error("split", ".items["), "expected closing bracket at the end");
+    assert_eq!(error("key", "lenght"), "undefined filter `lenght`");
+    assert_eq!(error("split", "$count"), "only `next_url` and `next_cursor` see `$count`");
+    jq("next_cursor", "$count").check_settings().unwrap();
+}
+
+#[test]
+fn an_empty_body_says_nothing_but_its_status_does() {
+    let empty = Page::new("").with_status(204);
+    assert_eq!(jq("fail_when", ".ok | not").check_response(&empty).unwrap(), Verdict::Accept);
+    assert_eq!(jq("until", r#".state != "busy""#).until(&empty).unwrap(), Progress::Pending);
+    assert_eq!(jq("until", "$status == 204").until(&empty).unwrap(), Progress::Done);
+}
+
+#[test]
+fn retry_and_reset_are_asked_of_any_response() {
+    let gone = Page::new("<html>gone").with_status(410).with_header("x-wait", "2");
+    let verdict = |hook, text| jq(hook, text).check_response(&gone).unwrap();
+    assert_eq!(verdict("reset_when", ".expired or $status == 410"), Verdict::Reset);
+    assert_eq!(
+        verdict("retry_when", r#"$headers["x-wait"]"#),
+        Verdict::Retry(Duration::from_secs(2))
+    );
+    assert_eq!(verdict("retry_when", "any(.errors[]; .)"), Verdict::Accept);
+    assert_eq!(verdict("fail_when", "true"), Verdict::Accept);
+}
+
+#[test]
+fn several_outputs_are_no_answer() {
+    let error = jq("until", ".[]").until(&Page::new("[true, false]")).unwrap_err();
+    assert!(error.to_string().contains("several outputs"));
+}

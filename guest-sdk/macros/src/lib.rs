@@ -1,0 +1,58 @@
+//! The `#[module]` attribute. Use it through `poller_sdk`.
+
+use proc_macro::TokenStream;
+use quote::{format_ident, quote};
+use syn::{ImplItem, ItemImpl, parse_macro_input, parse_quote};
+
+/// The methods of `Logic` that have an interface of their own to export.
+const HOOKS: [&str; 7] =
+    ["check_response", "until", "split", "key", "watermark", "response_watermark", "next_page"];
+
+/// Makes an `impl Logic` block the crate's module, exporting just the hooks that it defines.
+#[proc_macro_attribute]
+pub fn module(arguments: TokenStream, input: TokenStream) -> TokenStream {
+    parse_macro_input!(arguments as syn::parse::Nothing);
+    let mut block = parse_macro_input!(input as ItemImpl);
+    if block.trait_.is_none() {
+        let message = "put #[module] on the `impl Logic for …` block";
+        return syn::Error::new_spanned(&block.self_ty, message).into_compile_error().into();
+    }
+    if !block.items.iter().any(|item| matches!(item, ImplItem::Type(_))) {
+        block.items.push(parse_quote!(
+            type Item = ::poller_sdk::Value;
+        ));
+    }
+
+    let logic = &block.self_ty;
+    let exports = block
+        .items
+        .iter()
+        .filter_map(|item| match item {
+            ImplItem::Fn(method) => HOOKS.into_iter().find(|hook| method.sig.ident == hook),
+            _ => None,
+        })
+        .chain(["check_settings"])
+        .map(|hook| {
+            let (bindings, export) = (format_ident!("{hook}"), format_ident!("export_{hook}"));
+            let bindings = quote!(::poller_sdk::__exports::#bindings);
+            quote!(#bindings::#export!(__Exported with_types_in #bindings);)
+        });
+
+    quote! {
+        // Concrete return types are what let the author's tests look at the answers.
+        #[allow(refining_impl_trait)]
+        #block
+
+        #[cfg(target_family = "wasm")]
+        const _: () = {
+            type __Exported = ::poller_sdk::__exports::Exported<#logic>;
+            #(#exports)*
+        };
+
+        // Nothing exports the module in a native build, where it would look unused.
+        #[cfg(not(target_family = "wasm"))]
+        const _: fn(&#logic) -> ::poller_sdk::Result<()> =
+            <#logic as ::poller_sdk::Logic>::check_settings;
+    }
+    .into()
+}

@@ -1,0 +1,129 @@
+use std::cell::LazyCell;
+
+use serde::Deserialize;
+
+use crate::{Context, Error, Result};
+
+type Lazy<T> = LazyCell<T, Box<dyn FnOnce() -> T>>;
+
+/// One response, and where in the poll it came.
+///
+/// In tests, make one with [`Page::new`] and set the fields that matter.
+#[derive(Debug)]
+pub struct Page {
+    /// The URL that answered, after redirects.
+    pub url: String,
+    /// The HTTP status.
+    pub status: u16,
+    /// Whether the source's `success` accepts the status. Only `check_response` sees `false`.
+    pub success: bool,
+    /// The headers, with lower-case names; see [`Page::header`].
+    pub headers: Vec<(String, String)>,
+    /// The Link header as (rel, URL); see [`Page::link`].
+    pub links: Vec<(String, String)>,
+    /// `json`, `xml` or `text`: the source's `format`, or what the Content-Type says.
+    pub format: String,
+    /// The page's number, from 1.
+    pub number: u64,
+    /// How many items the poll's earlier pages had.
+    pub total: u64,
+    /// When the poll started, in RFC 3339.
+    pub now: String,
+    pub(crate) watermark: Option<String>,
+    pub(crate) cursor: Option<String>,
+    // Most modules want only one of these two, and a body can be large.
+    pub(crate) bytes: Lazy<Vec<u8>>,
+    pub(crate) text: Lazy<Result<String, String>>,
+}
+
+impl Page {
+    /// The first page of a first poll, with status 200 and this body.
+    pub fn new(body: impl Into<Vec<u8>>) -> Self {
+        let bytes = body.into();
+        let text = String::from_utf8(bytes.clone()).map_err(|error| error.to_string());
+        Self {
+            url: "https://api.example/".into(),
+            status: 200,
+            success: true,
+            headers: Vec::new(),
+            links: Vec::new(),
+            format: "json".into(),
+            number: 1,
+            total: 0,
+            now: "2026-01-01T00:00:00Z".into(),
+            watermark: None,
+            cursor: None,
+            bytes: LazyCell::new(Box::new(|| bytes)),
+            text: LazyCell::new(Box::new(|| text)),
+        }
+    }
+
+    /// Sets the status, which is a success if it is 2xx.
+    pub fn with_status(mut self, status: u16) -> Self {
+        self.status = status;
+        self.success = (200..300).contains(&status);
+        self
+    }
+
+    /// Adds a header.
+    pub fn with_header(mut self, name: &str, value: &str) -> Self {
+        self.headers.push((name.to_ascii_lowercase(), value.into()));
+        self
+    }
+
+    /// Sets the stored watermark.
+    pub fn with_watermark(mut self, watermark: impl Into<crate::Value>) -> Self {
+        self.watermark = Some(watermark.into().to_string());
+        self
+    }
+
+    /// Sets the cursor that led to this page.
+    pub fn with_cursor(mut self, cursor: impl Into<crate::Value>) -> Self {
+        self.cursor = Some(cursor.into().to_string());
+        self
+    }
+
+    /// The body's bytes, decompressed.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The body, decoded from its charset.
+    pub fn text(&self) -> Result<&str> {
+        self.text.as_deref().map_err(|why| Error::msg(why.clone()))
+    }
+
+    /// The body, parsed as JSON.
+    pub fn json<'page, T: Deserialize<'page>>(&'page self) -> Result<T> {
+        serde_json::from_str(self.text()?).context("the body is not the JSON expected")
+    }
+
+    /// The value of a header, whatever the case of its name.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        find(&self.headers, name)
+    }
+
+    /// The URL that the Link header gives for `rel`.
+    pub fn link(&self, rel: &str) -> Option<&str> {
+        find(&self.links, rel)
+    }
+
+    /// The stored watermark, if there is one yet.
+    pub fn watermark<'page, T: Deserialize<'page>>(&'page self) -> Result<Option<T>> {
+        parse(&self.watermark).context("the watermark is not of the type expected")
+    }
+
+    /// The cursor that led to this page; the first has none.
+    pub fn cursor<'page, T: Deserialize<'page>>(&'page self) -> Result<Option<T>> {
+        parse(&self.cursor).context("the cursor is not of the type expected")
+    }
+}
+
+fn find<'a>(pairs: &'a [(String, String)], wanted: &str) -> Option<&'a str> {
+    let (_, value) = pairs.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+    Some(value)
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a Option<String>) -> serde_json::Result<Option<T>> {
+    json.as_deref().map(serde_json::from_str).transpose()
+}
