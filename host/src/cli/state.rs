@@ -1,0 +1,138 @@
+//! `poller state`
+
+use anyhow::{Result, anyhow};
+use clap::Subcommand;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::{log, print};
+use crate::config::{Config, Source};
+use crate::json::Json;
+use crate::logic::spell_time;
+use crate::poll::{Commit, KeyLog, SourceState, Status};
+use crate::store::{Store, Stored};
+use crate::wording::excerpt;
+
+#[derive(Subcommand)]
+pub enum Change {
+    /// Move a source's watermark; its keys stay
+    Set {
+        source: String,
+        /// Like 42 or '"2026-03-01T08:00:00Z"'; null goes back to initial_watermark
+        #[arg(value_name = "JSON", allow_negative_numbers = true)]
+        watermark: String,
+    },
+    /// Forget a source's watermark, keys and status
+    Reset { source: String },
+}
+
+#[derive(Serialize)]
+struct Summary {
+    status: Status,
+    watermark: Option<Json>,
+    last_success: Option<String>,
+    last_error: Option<String>,
+    /// Where an unfinished poll goes on.
+    next_page: Option<u64>,
+    undelivered: u64,
+    dead_letters: u64,
+}
+
+impl Summary {
+    fn new(source: &Source, Stored { state, undelivered, dead_letters }: Stored) -> Self {
+        let watermark = state.watermark.as_ref().or(source.initial_watermark.as_ref());
+        Self {
+            status: state.status,
+            watermark: watermark.map(|watermark| source.route.secrets.hide_in_json(watermark)),
+            last_success: state.last_success.map(spell_time),
+            last_error: state.last_error,
+            next_page: state.bookmark.map(|bookmark| bookmark.page),
+            undelivered,
+            dead_letters,
+        }
+    }
+
+    fn row(&self, name: &str) -> [String; 6] {
+        [
+            name.into(),
+            Json::of(&self.status).plain_text().into(),
+            self.watermark
+                .as_ref()
+                .map_or("-".into(), |watermark| log::printable(&excerpt(watermark.text(), 60))),
+            self.last_success.clone().unwrap_or("-".into()),
+            self.undelivered.to_string(),
+            self.dead_letters.to_string(),
+        ]
+    }
+}
+
+pub async fn show(config: &Config, as_json: bool) -> Result<()> {
+    let mut stored = Store::open_to_read(&config.state_path)?.overview().await?;
+    let summaries: IndexMap<_, _> = (config.sources.iter())
+        .map(|source| {
+            (
+                source.name.as_str(),
+                Summary::new(source, stored.remove(&source.name).unwrap_or_default()),
+            )
+        })
+        .collect();
+    if as_json {
+        return print(Json::of(&summaries).text());
+    }
+    let heading =
+        ["SOURCE", "STATUS", "WATERMARK", "LAST SUCCESS", "UNDELIVERED", "DEAD"].map(String::from);
+    let rows: Vec<_> = [heading]
+        .into_iter()
+        .chain(summaries.iter().map(|(name, summary)| summary.row(name)))
+        .collect();
+    let widths: [_; 6] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    for row in &rows {
+        print(
+            row.iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{cell:width$}  "))
+                .collect::<String>()
+                .trim_end(),
+        )?;
+    }
+    for (name, summary) in &summaries {
+        if let Some(error) = &summary.last_error {
+            print(&format!("\n{name}: {}", log::printable(error)))?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn change(config: &Config, change: Change) -> Result<()> {
+    let (Change::Set { source, .. } | Change::Reset { source }) = &change;
+    let name = &config.source(source)?.name;
+    let open = || Store::open(&config.state_path);
+    let (store, commit, message) = match &change {
+        Change::Set { watermark, .. } => {
+            let watermark = Json::parse(watermark).map_err(|_| {
+                anyhow!(
+                    "the watermark is not JSON; for a string, keep its quotes from the shell: '{}'",
+                    Json::of(watermark)
+                )
+            })?;
+            let store = open()?;
+            let message = format!("{name}: the watermark is now {watermark}");
+            let watermark = Some(watermark).filter(|watermark| !watermark.is_null());
+            let state = SourceState { watermark, bookmark: None, ..store.load(name).await?.state };
+            (store, Commit { state, ..Commit::default() }, message)
+        }
+        Change::Reset { .. } => {
+            let keys = KeyLog { replaces_all: true, blocks: Vec::new() };
+            (
+                open()?,
+                Commit { keys, ..Commit::default() },
+                format!("{name}: its watermark, keys and status are forgotten"),
+            )
+        }
+    };
+    store.commit(name, &[], Commit { discard_unfinished: true, ..commit }).await?;
+    log::say(&message);
+    Ok(())
+}

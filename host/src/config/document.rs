@@ -1,0 +1,158 @@
+//! The TOML file and its tables. Everything read from it knows its line.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Error, Result, anyhow};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::Environment;
+use super::value::Value;
+use crate::wording::suggestion;
+
+pub struct Document<'a> {
+    path: &'a Path,
+    name: Arc<str>,
+    line_starts: Vec<usize>,
+    root: DeTable<'a>,
+    pub environment: Environment<'a>,
+}
+
+/// A key in the config, for errors that show only later.
+#[derive(Debug, Clone)]
+pub struct Place {
+    file: Arc<str>,
+    line: usize,
+    /// Like `sources.orders.every`.
+    key: String,
+}
+
+impl Place {
+    /// The line itself is not quoted, since it may hold a credential.
+    pub fn error(&self, cause: impl Display) -> Error {
+        match self.key.as_str() {
+            "" => anyhow!("{}:{}: {cause}", self.file, self.line),
+            key => anyhow!("{}:{}: {key}: {cause}", self.file, self.line),
+        }
+    }
+}
+
+impl<'a> Document<'a> {
+    pub fn parse(text: &'a str, path: &'a Path, environment: Environment<'a>) -> Result<Self> {
+        let mut document = Self {
+            path,
+            name: path.display().to_string().into(),
+            line_starts: [0]
+                .into_iter()
+                .chain(text.match_indices('\n').map(|(at, _)| at + 1))
+                .collect(),
+            root: DeTable::default(),
+            environment,
+        };
+        document.root = DeTable::parse(text).map(Spanned::into_inner).map_err(|error| {
+            let at = error.span().map_or(0, |span| span.start);
+            let place = document.place(at, String::new());
+            let column = text
+                .get(document.line_starts[place.line - 1]..at)
+                .map_or(0, |start| start.chars().count());
+            place.error(format!("not valid TOML at column {}: {}", column + 1, error.message()))
+        })?;
+        Ok(document)
+    }
+
+    pub fn root(&self) -> Table<'_> {
+        Table::new(self, &self.root, self.place(0, String::new()))
+    }
+
+    /// Paths in the config are relative to this.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub fn place(&self, offset: usize, key: String) -> Place {
+        Place {
+            file: self.name.clone(),
+            line: self.line_starts.partition_point(|&start| start <= offset),
+            key,
+        }
+    }
+
+    pub fn child<'d>(
+        &'d self,
+        parent: &Place,
+        name: &str,
+        node: &'d Spanned<DeValue<'d>>,
+    ) -> Value<'d> {
+        let key = [parent.key.as_str(), name]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>();
+        Value {
+            document: self,
+            node: node.get_ref(),
+            place: self.place(node.span().start, key.join(".")),
+        }
+    }
+}
+
+/// A table that remembers which keys were asked for, so that it can refuse the others.
+pub struct Table<'a> {
+    document: &'a Document<'a>,
+    entries: &'a DeTable<'a>,
+    pub place: Place,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(document: &'a Document<'a>, entries: &'a DeTable<'a>, place: Place) -> Self {
+        Self { document, entries, place, known: Vec::new() }
+    }
+
+    pub fn get(&mut self, key: &'static str) -> Option<Value<'a>> {
+        self.known.push(key);
+        Some(self.document.child(&self.place, key, self.entries.get(key)?))
+    }
+
+    pub fn read<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl FnOnce(&Value<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.get(key).as_ref().map(parse).transpose()
+    }
+
+    /// For tables whose keys are the user's own.
+    pub fn entries(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+        self.entries.iter().map(|(name, node)| {
+            let name: &str = name.get_ref();
+            (name, self.document.child(&self.place, name, node))
+        })
+    }
+
+    /// Call it before reporting a missing key, which may be there but misspelt.
+    pub fn finish(&self) -> Result<()> {
+        let Some(unknown) =
+            self.entries.keys().find(|name| !self.known.contains(&name.get_ref().as_ref()))
+        else {
+            return Ok(());
+        };
+        let place = self.document.place(unknown.span().start, self.place.key.clone());
+        let name = unknown.get_ref();
+        Err(place
+            .error(format!("unknown key `{name}`{}", suggestion(name, self.known.iter().copied()))))
+    }
+
+    /// This table, but at the line of `key` if it has that.
+    pub fn place_at(&self, key: &str) -> Place {
+        let at = |node: &Spanned<DeValue>| {
+            self.document.place(node.span().start, self.place.key.clone())
+        };
+        self.entries.get(key).map_or_else(|| self.place.clone(), at)
+    }
+
+    pub fn require<T>(&self, key: &str, value: Option<T>) -> Result<T> {
+        value.ok_or_else(|| self.place.error(format!("`{key}` is missing")))
+    }
+}

@@ -1,0 +1,114 @@
+//! `poller.toml`, parsed once into types that cannot hold a wrong combination.
+
+mod connection;
+mod document;
+mod module;
+mod request;
+mod sink;
+mod source;
+mod splice;
+mod value;
+mod variables;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+
+pub use module::{JQ_MODULE, ModuleFile};
+pub use sink::{Sink, SinkKind};
+pub use source::{Dedupe, Emit, HookKind, Source, Waiting};
+
+use crate::sandbox::Limits;
+use crate::wording::suggestion;
+use connection::Connection;
+use document::{Document, Table};
+use value::Value;
+
+/// Looks up an environment variable.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Result<String, std::env::VarError>;
+
+pub struct Config {
+    pub state_path: PathBuf,
+    pub max_outbox: ByteSize,
+    pub modules: Vec<ModuleFile>,
+    pub jq_limits: Limits,
+    pub sources: Vec<Source>,
+    pub sinks: Vec<Sink>,
+}
+
+/// What a source can refer to by name.
+struct Named<'a> {
+    connections: HashMap<&'a str, Connection<'a>>,
+    modules: &'a [ModuleFile],
+    sinks: &'a [Sink],
+}
+
+impl Config {
+    pub fn load(path: &Path, environment: Environment) -> Result<Self> {
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read the config {}", path.display()))?;
+        Self::parse(&text, path, environment)
+    }
+
+    fn parse(text: &str, path: &Path, environment: Environment) -> Result<Self> {
+        let document = Document::parse(text, path, environment)?;
+        let mut root = document.root();
+        let state = root.read("state", Value::table)?;
+        let [modules, connections, sources, sinks] = ["modules", "connections", "sources", "sinks"]
+            .map(|key| root.read(key, Value::named_tables));
+        root.finish()?;
+
+        let (state_path, max_outbox) = state.map(read_state).transpose()?.unwrap_or_default();
+        let state_path = state_path.unwrap_or_else(|| document.folder().join("poller.db"));
+        let (modules, jq_limits) = module::read_all(modules?.unwrap_or_default())?;
+        let sinks = sink::read_all(sinks?.unwrap_or_default(), &state_path, path)?;
+        let mut named = Named { connections: HashMap::new(), modules: &modules, sinks: &sinks };
+        for (name, mut table) in connections?.unwrap_or_default() {
+            let connection = Connection::read(&mut table)?;
+            table.finish()?;
+            named.connections.insert(name, connection);
+        }
+        let sources = sources?
+            .unwrap_or_default()
+            .into_iter()
+            .map(|(name, table)| Source::read(name, table, &named));
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        ensure!(
+            !sources.is_empty(),
+            "{}: there is no source; add a [sources.NAME] table with a `url`",
+            path.display()
+        );
+        Ok(Self {
+            state_path,
+            max_outbox: max_outbox.unwrap_or(ByteSize::gib(1)),
+            modules,
+            jq_limits,
+            sources,
+            sinks,
+        })
+    }
+
+    pub fn source(&self, name: &str) -> Result<&Source> {
+        let names = || self.sources.iter().map(|source| source.name.as_str());
+        let found = self.sources.iter().find(|source| source.name == name);
+        found.with_context(|| format!("there is no source `{name}`{}", suggestion(name, names())))
+    }
+}
+
+fn read_state(mut table: Table) -> Result<(Option<PathBuf>, Option<ByteSize>)> {
+    let path = table.read("url", |value| {
+        value.check(
+            !value.text()?.contains("://"),
+            "expected the path of a SQLite file, like \"poller.db\"",
+        )?;
+        value.path()
+    })?;
+    let max_outbox = table.read("max_outbox", Value::size)?;
+    table.finish()?;
+    Ok((path, max_outbox))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,259 @@
+//! `[sources.NAME]`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use chrono_tz::Tz;
+use encoding_rs::Encoding;
+
+use super::Named;
+use super::connection::Connection;
+use super::document::{Place, Table};
+use super::request::RequestKeys;
+use super::sink::DEFAULT_SINK;
+use super::value::Value;
+use crate::fetch::{Format, Retry, Route, Statuses};
+use crate::json::Json;
+use crate::logic::{Hook, spell_time};
+use crate::request::{Context, RequestTemplate};
+use crate::schedule::{Backoff, Cron, Schedule};
+use crate::wording::suggestion;
+
+#[derive(Clone)]
+pub struct Source {
+    pub name: String,
+    pub place: Place,
+    pub schedule: Schedule,
+    pub timezone: Tz,
+    pub request: RequestTemplate,
+    pub route: Route,
+    pub retry: Retry,
+    pub format: Option<Format>,
+    pub charset: Option<&'static Encoding>,
+    /// Those set one by one; they go before `module`'s.
+    pub hooks: Vec<HookChoice>,
+    pub module: Option<String>,
+    pub settings: Json,
+    pub settings_place: Place,
+    pub initial_watermark: Option<Json>,
+    /// The default depends on the hooks that the module turns out to have.
+    pub dedupe: Option<Dedupe>,
+    pub remember: Duration,
+    pub atomic: bool,
+    pub max_pages: u64,
+    pub waiting: Waiting,
+    /// The first of the keys that need an `until` hook.
+    pub waiting_place: Option<Place>,
+    pub sinks: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct HookChoice {
+    pub hook: Hook,
+    pub place: Place,
+    pub kind: HookKind,
+}
+
+#[derive(Clone)]
+pub enum HookKind {
+    /// Messages show the expression as `written`, without the values of variables.
+    Jq {
+        code: String,
+        written: String,
+    },
+    Module(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Dedupe {
+    Changes,
+    Key,
+    Off,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Waiting {
+    pub backoff: Backoff,
+    pub max_interval: Option<Duration>,
+    pub max_polls: Option<u64>,
+    pub deadline: Option<Duration>,
+    pub emit: Emit,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Emit {
+    Final,
+    Every,
+}
+
+impl Source {
+    pub(super) fn read<'a>(name: &str, mut table: Table<'a>, named: &Named<'a>) -> Result<Self> {
+        let shared = table.read("connection", |value| {
+            value.name_among("connection", named.connections.keys().copied())
+        })?;
+        let shared =
+            shared.map(|name| named.connections[name.as_str()].clone()).unwrap_or_default();
+        let connection = Connection::read(&mut table)?.or(shared);
+        let request_keys = RequestKeys::read(&mut table)?;
+        let timezone = table.read("timezone", read_timezone)?.unwrap_or(Tz::UTC);
+        let schedule = read_schedule(&mut table, timezone)?;
+        let success = table.read("success", read_statuses)?.unwrap_or_default();
+        let format = table.read("format", |value| value.one_of(&Format::NAMES))?;
+        let charset = table.read("charset", |value| {
+            value.parse("a charset like \"windows-1252\"", |label| {
+                Encoding::for_label_no_replacement(label.as_bytes())
+            })
+        })?;
+        let hooks = read_hooks(&mut table, named)?;
+        let module = table.read("module", |value| module_name(value, named))?;
+        let settings = table.get("settings");
+        let initial_watermark = table.read("initial_watermark", Value::json)?;
+        let dedupe = table.read("dedupe", |value| {
+            value.one_of(&[
+                ("changes", Dedupe::Changes),
+                ("key", Dedupe::Key),
+                ("off", Dedupe::Off),
+            ])
+        })?;
+        let remember =
+            table.read("remember", Value::duration)?.unwrap_or(Duration::from_secs(30 * 24 * 3600));
+        let atomic = table.read("atomic", Value::boolean)?.unwrap_or(false);
+        let max_pages = table.read("max_pages", Value::positive_count)?.unwrap_or(100_000);
+        let (waiting, waiting_place) = read_waiting(&mut table, &schedule)?;
+        let sinks = table
+            .read("sink", |value| read_sinks(value, named))?
+            .unwrap_or_else(|| vec![DEFAULT_SINK.into()]);
+        table.finish()?;
+
+        if let Some(settings) = &settings {
+            let has_module = module.is_some()
+                || hooks.iter().any(|choice| matches!(choice.kind, HookKind::Module(_)));
+            settings.check(has_module, "settings are for a module, and this source has none")?;
+            settings.table()?;
+        }
+        let (request, secrets) = request_keys.build(&connection, &table.place)?;
+        // The first request shows most mistakes in templates, and which origin is the source's own.
+        let first =
+            Context::new(initial_watermark.as_ref(), None, 1, &spell_time(chrono::Utc::now()));
+        let first = request.render(&first).map_err(|error| {
+            let cause = format!("{error:#}");
+            let key = cause.split(':').next().unwrap_or_default();
+            table.place_at(key).error(secrets.hide(&cause))
+        })?;
+        let home = request.base_url.iter().chain([&first.url]).map(url::Url::origin).collect();
+
+        Ok(Self {
+            name: name.into(),
+            schedule,
+            timezone,
+            request,
+            retry: connection.retry(),
+            route: connection.into_route(home, secrets, format, success),
+            format,
+            charset,
+            hooks,
+            module,
+            settings: settings.as_ref().map_or_else(|| Json::parse("{}"), Value::json)?,
+            settings_place: settings.map_or_else(|| table.place.clone(), |settings| settings.place),
+            initial_watermark,
+            dedupe,
+            remember,
+            atomic,
+            max_pages,
+            waiting,
+            waiting_place,
+            sinks,
+            place: table.place,
+        })
+    }
+}
+
+fn read_timezone(value: &Value) -> Result<Tz> {
+    let name = value.text()?;
+    name.parse().map_err(|_| {
+        let hint = suggestion(&name, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
+        value.place.error(format!("`{name}` is not a time zone like \"Europe/Berlin\"{hint}"))
+    })
+}
+
+fn read_schedule(table: &mut Table, timezone: Tz) -> Result<Schedule> {
+    let every = table.read("every", Value::duration)?;
+    let cron = table.read("cron", |value| {
+        value.check(every.is_none(), "a source has `every` or `cron`, not both")?;
+        Cron::parse(&value.text()?, timezone).map_err(|error| value.place.error(error))
+    })?;
+    Ok(cron.map_or(Schedule::Every(every.unwrap_or(Duration::from_secs(60))), |cron| {
+        Schedule::Cron(cron.into())
+    }))
+}
+
+fn read_statuses(value: &Value) -> Result<Statuses> {
+    let parts = value.list().into_iter().map(|part| Ok(part.json()?.plain_text().into_owned()));
+    let text = parts.collect::<Result<Vec<_>>>()?.join(",");
+    Statuses::parse(&text).ok_or_else(|| value.expected("statuses like \"200..299,301\""))
+}
+
+fn read_hooks(table: &mut Table, named: &Named) -> Result<Vec<HookChoice>> {
+    let mut choices: Vec<HookChoice> = Vec::new();
+    for hook in Hook::ALL {
+        let Some(value) = table.get(hook.key()) else { continue };
+        if let Some(other) = choices.iter().find(|choice| Some(choice.hook) == hook.alternative()) {
+            return Err(value.place.error(format!(
+                "a source has `{}` or `{}`, not both",
+                other.hook.key(),
+                hook.key()
+            )));
+        }
+        let kind = match value.node.as_str() {
+            Some(written) => {
+                HookKind::Jq { code: value.expanded()?.to_jq(), written: written.into() }
+            }
+            None => {
+                let mut table = value
+                    .table()
+                    .map_err(|_| value.expected("a jq expression or { module = \"name\" }"))?;
+                let name = table.read("module", |value| module_name(value, named))?;
+                table.finish()?;
+                HookKind::Module(table.require("module", name)?)
+            }
+        };
+        choices.push(HookChoice { hook, place: value.place, kind });
+    }
+    Ok(choices)
+}
+
+fn module_name(value: &Value, named: &Named) -> Result<String> {
+    value.name_among("module", named.modules.iter().map(|module| module.name.as_str()))
+}
+
+fn read_waiting(table: &mut Table, schedule: &Schedule) -> Result<(Waiting, Option<Place>)> {
+    let values =
+        ["backoff", "max_interval", "max_polls", "deadline", "emit"].map(|key| table.get(key));
+    let [backoff, max_interval, max_polls, deadline, emit] = values.each_ref().map(Option::as_ref);
+    if let Some(value) = backoff {
+        value.check(
+            matches!(schedule, Schedule::Every(_)),
+            "this stretches `every`, so it does not go with `cron`",
+        )?;
+    }
+    let emit = emit.map(|value| value.one_of(&[("final", Emit::Final), ("every", Emit::Every)]));
+    let waiting = Waiting {
+        backoff: backoff.map(Value::backoff).transpose()?.unwrap_or(Backoff::Fixed),
+        max_interval: max_interval.map(Value::duration).transpose()?,
+        max_polls: max_polls.map(Value::positive_count).transpose()?,
+        deadline: deadline.map(Value::duration).transpose()?,
+        emit: emit.transpose()?.unwrap_or(Emit::Final),
+    };
+    Ok((waiting, values.into_iter().flatten().next().map(|value| value.place)))
+}
+
+fn read_sinks(value: &Value, named: &Named) -> Result<Vec<String>> {
+    let mut sinks = Vec::new();
+    for value in value.list() {
+        let name = value.name_among("sink", named.sinks.iter().map(|sink| sink.name.as_str()))?;
+        value.check(!sinks.contains(&name), format!("`{name}` is listed twice"))?;
+        sinks.push(name);
+    }
+    value.check(!sinks.is_empty(), "the events would go nowhere; name at least one sink")?;
+    Ok(sinks)
+}

@@ -1,0 +1,167 @@
+//! A whole response, and what its head says about it.
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use chrono::DateTime;
+use encoding_rs::Encoding;
+use http::{HeaderMap, StatusCode};
+use mime::Mime;
+use url::Url;
+
+use crate::Timestamp;
+
+#[derive(Clone)]
+pub struct Response {
+    /// After redirects.
+    pub url: Url,
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    /// From sending the request to the response's head.
+    pub latency: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Format {
+    Json,
+    Xml,
+    Text,
+}
+
+impl Format {
+    pub const NAMES: [(&str, Self); 3] =
+        [("json", Self::Json), ("xml", Self::Xml), ("text", Self::Text)];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+
+    pub fn accept(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Xml => "application/xml, text/xml",
+            Self::Text => "text/plain, */*",
+        }
+    }
+}
+
+impl Response {
+    /// All values of a header, joined by commas.
+    pub fn header(&self, name: &str) -> Option<String> {
+        let values = self
+            .headers
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()));
+        self.headers.contains_key(name).then(|| values.collect::<Vec<_>>().join(", "))
+    }
+
+    pub fn links(&self) -> Vec<(String, String)> {
+        super::links::parse(&self.header("link").unwrap_or_default())
+    }
+
+    /// A header that holds an HTTP date.
+    pub fn time(&self, name: &str) -> Option<Timestamp> {
+        Some(DateTime::parse_from_rfc2822(&self.header(name)?).ok()?.to_utc())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.without_utf8_mark().trim_ascii().is_empty()
+    }
+
+    pub fn format(&self) -> Format {
+        let Some(mime) = self.content_type() else {
+            return Format::Json;
+        };
+        match (mime.subtype().as_str(), mime.suffix().map(|suffix| suffix.as_str())) {
+            // A login page must not pass for data.
+            ("xhtml", _) => Format::Json,
+            ("xml", _) | (_, Some("xml")) => Format::Xml,
+            // File hosts serve JSON as text/plain.
+            ("plain", _)
+                if !matches!(self.without_utf8_mark().trim_ascii_start(), [b'{' | b'[', ..]) =>
+            {
+                Format::Text
+            }
+            _ => Format::Json,
+        }
+    }
+
+    /// The body in the charset that its byte order mark, the config or the response names.
+    pub fn text(&self, configured: Option<&'static Encoding>) -> Result<Cow<'_, str>> {
+        let (encoding, mark_length) =
+            match (Encoding::for_bom(&self.body), configured, self.declared_charset()) {
+                (Some(marked), ..) => marked,
+                (None, Some(encoding), _) => (encoding, 0),
+                (None, None, Some(label)) => {
+                    let encoding = Encoding::for_label(label.as_bytes());
+                    (
+                        encoding.with_context(|| {
+                            format!("the body is in the unknown charset {label:?}; set `charset`")
+                        })?,
+                        0,
+                    )
+                }
+                (None, None, None) => (encoding_rs::UTF_8, 0),
+            };
+        encoding
+            .decode_without_bom_handling_and_without_replacement(&self.body[mark_length..])
+            .with_context(|| {
+                format!(
+                    "the body is not valid {}; if it is in another charset, set `charset`",
+                    encoding.name()
+                )
+            })
+    }
+
+    fn declared_charset(&self) -> Option<String> {
+        let in_header =
+            self.content_type().and_then(|mime| Some(mime.get_param(mime::CHARSET)?.to_string()));
+        in_header.or_else(|| {
+            let start = self.body.trim_ascii_start().strip_prefix(b"<?xml")?;
+            let declaration = String::from_utf8_lossy(&start[..start.len().min(200)]);
+            let (_, attribute) = declaration.split_once("?>")?.0.split_once("encoding")?;
+            // The declaration has just been read as ASCII, so it cannot be right about UTF-16.
+            let label = attribute.split(['"', '\'']).nth(1)?.to_lowercase();
+            (!label.starts_with("utf-16")).then_some(label)
+        })
+    }
+
+    fn content_type(&self) -> Option<Mime> {
+        self.header("content-type")?.trim_end_matches([';', ' ']).parse().ok()
+    }
+
+    fn without_utf8_mark(&self) -> &[u8] {
+        self.body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&self.body)
+    }
+}
+
+/// The statuses that a source accepts, like `200..299,301`.
+#[derive(Debug, Clone)]
+pub struct Statuses(Vec<RangeInclusive<u16>>);
+
+impl Statuses {
+    pub fn parse(text: &str) -> Option<Self> {
+        let ranges = text.split(',').map(|part| {
+            let (from, to) = part.split_once("..").or(part.split_once('-')).unwrap_or((part, part));
+            let status =
+                |text: &str| text.trim().parse().ok().filter(|status| (100..600).contains(status));
+            Some(status(from)?..=status(to)?).filter(|range| !range.is_empty())
+        });
+        ranges.collect::<Option<_>>().map(Self)
+    }
+
+    pub fn contains(&self, status: StatusCode) -> bool {
+        self.0.iter().any(|range| range.contains(&status.as_u16()))
+    }
+}
+
+impl Default for Statuses {
+    fn default() -> Self {
+        Self(vec![200..=299])
+    }
+}

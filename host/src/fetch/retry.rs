@@ -1,0 +1,124 @@
+//! Which responses are worth another try, and how long to wait for it.
+
+use std::time::Duration;
+
+use super::Response;
+use crate::Timestamp;
+use crate::schedule::{Backoff, between};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Retry {
+    /// Tries after the first.
+    pub times: u64,
+    pub delay: Duration,
+    pub max_delay: Duration,
+    pub backoff: Backoff,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            times: 5,
+            delay: Duration::from_secs(1),
+            max_delay: Duration::from_secs(60),
+            backoff: Backoff::Exponential,
+        }
+    }
+}
+
+impl Retry {
+    /// The longest pause that a server or a hook can ask for.
+    pub const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+
+    /// The wait after the `nth` failed try. `dice`, from 0 to 1, takes up to a quarter off, so
+    /// that sources which failed together do not come back together.
+    pub fn delay_after(&self, nth: u64, dice: f64) -> Duration {
+        self.backoff.delay(self.delay, nth).min(self.max_delay).mul_f64(1.0 - dice / 4.0)
+    }
+}
+
+impl Response {
+    pub fn is_worth_retrying(&self) -> bool {
+        match self.status.as_u16() {
+            408 | 429 | 500.. => true,
+            403 => self.headers.contains_key("retry-after") || self.has_no_rate_left(),
+            _ => false,
+        }
+    }
+
+    /// How long the server asks to be left alone.
+    pub fn pause(&self, now: Timestamp) -> Duration {
+        // Times are measured against the server's own clock, which may not agree with ours.
+        let now = self.time("date").unwrap_or(now);
+        let retry_after =
+            self.seconds("retry-after").or_else(|| Some(between(now, self.time("retry-after")?)));
+        let reset = || {
+            let reset = self.rate_limit("reset").filter(|_| self.has_no_rate_left())?;
+            // APIs give seconds to wait, a Unix time, or that in milliseconds.
+            let reset = if reset.as_secs() > 100_000_000_000 { reset / 1000 } else { reset };
+            let is_time = reset.as_secs() > 1_000_000_000;
+            Some(if is_time {
+                between(now, crate::schedule::after(Timestamp::UNIX_EPOCH, reset))
+            } else {
+                reset
+            })
+        };
+        retry_after.max(reset()).unwrap_or_default().min(Retry::LONGEST_PAUSE)
+    }
+
+    fn has_no_rate_left(&self) -> bool {
+        self.rate_limit("remaining") == Some(Duration::ZERO)
+    }
+
+    fn rate_limit(&self, field: &str) -> Option<Duration> {
+        ["x-ratelimit", "x-rate-limit", "ratelimit"]
+            .iter()
+            .find_map(|prefix| self.seconds(&format!("{prefix}-{field}")))
+    }
+
+    fn seconds(&self, name: &str) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.header(name)?.trim().parse().ok()?).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_grow_to_the_cap_and_jitter_only_shortens() {
+        let seconds = |nth, dice| Retry::default().delay_after(nth, dice).as_secs_f64();
+        assert_eq!(
+            [1, 2, 3, 7, u64::MAX].map(|nth| seconds(nth, 0.0)),
+            [1.0, 2.0, 4.0, 60.0, 60.0]
+        );
+        assert_eq!(seconds(3, 1.0), 3.0);
+    }
+
+    #[test]
+    fn the_server_names_its_pause_in_many_ways() {
+        let spent = ("x-ratelimit-remaining", "0");
+        for (headers, seconds) in [
+            (vec![("retry-after", "7")], 7),
+            (vec![("retry-after", "Thu, 01 Jan 2026 00:00:30 GMT")], 30),
+            (vec![("retry-after", "86400")], 3600),
+            (vec![("retry-after", "soon")], 0),
+            (vec![spent, ("x-ratelimit-reset", "12")], 12),
+            (vec![spent, ("x-ratelimit-reset", "1767225640")], 40),
+            (vec![spent, ("x-ratelimit-reset", "1767225640000")], 40),
+            (vec![("x-ratelimit-remaining", "9"), ("x-ratelimit-reset", "12")], 0),
+        ] {
+            let all = headers.iter().chain(&[("date", "Thu, 01 Jan 2026 00:00:00 GMT")]);
+            let response = Response {
+                url: "https://api.example".parse().unwrap(),
+                status: http::StatusCode::FORBIDDEN,
+                headers: all
+                    .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+                    .collect(),
+                body: Default::default(),
+                latency: Duration::ZERO,
+            };
+            assert_eq!(response.pause(Timestamp::UNIX_EPOCH).as_secs(), seconds, "{headers:?}");
+        }
+    }
+}

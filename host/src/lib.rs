@@ -1,0 +1,33 @@
+//! Turns any HTTP API into a dependable stream of events.
+//!
+//! This library is the inside of the `poller` binary and promises no stable API. The folders
+//! follow a poll: `schedule`, `request`, `fetch`, `logic` (run in the `sandbox`), `poll`, `store`
+//! and `deliver`, joined by `runtime`.
+
+pub mod cli;
+mod config;
+mod deliver;
+mod demo;
+mod fetch;
+mod json;
+mod logic;
+mod poll;
+mod request;
+mod runtime;
+mod sandbox;
+mod schedule;
+mod secrets;
+mod store;
+mod wording;
+
+type Timestamp = chrono::DateTime<chrono::Utc>;
+
+/// The same cases on every run, so that a failure is never a matter of luck.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,144 @@
+//! Loads the config's modules and gives each hook of a source to one of them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Binding, Hook, Logic, Provider};
+use crate::config::{Config, HookKind, JQ_MODULE, Source};
+use crate::json::Json;
+use crate::sandbox::{CallError, Instance, Interface, Module, Sandbox};
+use crate::wording::excerpt;
+
+const JQ: &[u8] = include_bytes!("../../prebuilt/jq.wasm");
+
+pub struct Loader {
+    modules: HashMap<String, Arc<Module>>,
+    /// Modules and settings that have passed; many sources share them.
+    checked: HashSet<(String, Json)>,
+}
+
+impl Loader {
+    pub fn new(config: &Config) -> Result<Self> {
+        let sandbox = Sandbox::new()?;
+        let mut modules = HashMap::new();
+        for file in &config.modules {
+            let module = sandbox
+                .load_file(&file.path, file.sha256.as_deref(), file.limits)
+                .map_err(|error| file.place.error(format!("{} {error:#}", file.path.display())))?;
+            modules.insert(file.name.clone(), Arc::new(module));
+        }
+        let mut hooks = config.sources.iter().flat_map(|source| &source.hooks);
+        if hooks.any(|choice| matches!(choice.kind, HookKind::Jq { .. })) {
+            modules.insert(JQ_MODULE.into(), Arc::new(sandbox.load(JQ, None, config.jq_limits)?));
+        }
+        Ok(Self { modules, checked: HashSet::new() })
+    }
+
+    pub async fn logic_of(&mut self, source: &Source) -> Result<Logic> {
+        let mut logic = Logic {
+            source: source.name.clone(),
+            providers: Vec::new(),
+            bindings: Vec::new(),
+            format: source.format,
+            charset: source.charset,
+            secrets: source.route.secrets.clone(),
+        };
+        let expressions = source.hooks.iter().filter_map(|choice| match &choice.kind {
+            HookKind::Jq { code, .. } => Some((choice.hook.key(), code)),
+            HookKind::Module(_) => None,
+        });
+        let expressions = Json::of(&BTreeMap::from_iter(expressions));
+
+        for choice in &source.hooks {
+            let hook = choice.hook;
+            match &choice.kind {
+                HookKind::Jq { code, written } => {
+                    // One at a time, so that an error has its own line.
+                    let alone = Json::of(&BTreeMap::from([(hook.key(), code)]));
+                    let written = excerpt(written, 120);
+                    self.check(JQ_MODULE, alone)
+                        .await
+                        .map_err(|why| choice.place.error(format!("`{written}`: {why}")))?;
+                    self.bind(
+                        &mut logic,
+                        hook,
+                        JQ_MODULE,
+                        &expressions,
+                        format!("{} `{written}`", hook.key()),
+                    );
+                }
+                HookKind::Module(name) if self.modules[name].exports(hook.interface()) => {
+                    self.bind_module(&mut logic, hook, name, source);
+                }
+                HookKind::Module(name) => {
+                    let interface = hook.interface().name();
+                    return Err(choice
+                        .place
+                        .error(format!("module `{name}` does not export the hook `{interface}`")));
+                }
+            }
+        }
+        if let Some(name) = &source.module {
+            let is_chosen = |hook| source.hooks.iter().any(|choice| choice.hook == hook);
+            for hook in Hook::ALL {
+                if self.modules[name].exports(hook.interface())
+                    && !is_chosen(hook)
+                    && !hook.alternative().is_some_and(is_chosen)
+                {
+                    self.bind_module(&mut logic, hook, name, source);
+                }
+            }
+            if logic.has(Hook::Watermark) && logic.has(Hook::ResponseWatermark) {
+                return Err(source.place.error(format!(
+                    "module `{name}` exports both kinds of watermark; pick one, like `watermark = {{ module = \"{name}\" }}`"
+                )));
+            }
+        }
+        for Provider { name, settings, .. } in
+            logic.providers.iter().filter(|provider| provider.name != JQ_MODULE)
+        {
+            let refusal = |why| {
+                source.settings_place.error(format!("module `{name}` refuses its settings: {why}"))
+            };
+            self.check(name, settings.clone()).await.map_err(refusal)?;
+        }
+        Ok(logic)
+    }
+
+    fn bind_module(&self, logic: &mut Logic, hook: Hook, name: &str, source: &Source) {
+        let label = format!("{} of module `{name}`", hook.interface().name());
+        self.bind(logic, hook, name, &source.settings, label);
+    }
+
+    fn bind(&self, logic: &mut Logic, hook: Hook, name: &str, settings: &Json, label: String) {
+        let provider =
+            logic.providers.iter().position(|provider| provider.name == name).unwrap_or_else(
+                || {
+                    let module = self.modules[name].clone();
+                    logic.providers.push(Provider {
+                        name: name.into(),
+                        module,
+                        settings: settings.clone(),
+                    });
+                    logic.providers.len() - 1
+                },
+            );
+        logic.bindings.push(Binding { hook, provider, label });
+    }
+
+    async fn check(&mut self, name: &str, settings: Json) -> Result<(), String> {
+        let module = &self.modules[name];
+        if !module.exports(Interface::SettingsCheck)
+            || !self.checked.insert((name.into(), settings.clone()))
+        {
+            return Ok(());
+        }
+        let mut instance = Instance::new(module, settings, None);
+        instance.check_settings().await.map_err(|error| match error {
+            CallError::Refused(why) => excerpt(&why, 1000),
+            CallError::Crashed(why) => format!("{why}\n{}", instance.take_output()),
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! Which module answers each of a source's hooks, and what they make of a response.
+
+mod hook;
+mod load;
+mod read;
+mod record;
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+
+pub use hook::Hook;
+pub use load::Loader;
+
+use crate::Timestamp;
+use crate::fetch::{Format, Response};
+use crate::json::Json;
+use crate::sandbox::Module;
+use crate::secrets::Secrets;
+
+/// One source's hooks, loaded and checked.
+pub struct Logic {
+    source: String,
+    providers: Vec<Provider>,
+    bindings: Vec<Binding>,
+    format: Option<Format>,
+    charset: Option<&'static Encoding>,
+    secrets: Secrets,
+}
+
+/// A module with the settings that this source gives it. jq is one too.
+struct Provider {
+    name: String,
+    module: Arc<Module>,
+    settings: Json,
+}
+
+struct Binding {
+    hook: Hook,
+    /// An index into `providers`.
+    provider: usize,
+    /// How messages name it: "split `.items[]`", or "split of module `orders`".
+    label: String,
+}
+
+impl Logic {
+    pub fn has(&self, hook: Hook) -> bool {
+        self.binding(hook).is_some()
+    }
+
+    fn binding(&self, hook: Hook) -> Option<&Binding> {
+        self.bindings.iter().find(|binding| binding.hook == hook)
+    }
+}
+
+/// A response, with what the hooks may know about the poll.
+pub struct Question {
+    pub response: Response,
+    pub is_success: bool,
+    pub received: Timestamp,
+    pub watermark: Option<Json>,
+    pub cursor: Option<Json>,
+    pub page: u64,
+    pub total: u64,
+    pub started: Timestamp,
+    pub until: AskUntil,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum AskUntil {
+    /// There is no wait, or an earlier page has ended it.
+    No,
+    /// A pending response is read no further; it may not even have items.
+    BeforeItems,
+    AlongWithItems,
+}
+
+/// What the hooks say. Its texts hold no secrets.
+pub enum Reading {
+    /// Repeat the request, after at least this long.
+    Retry(Duration),
+    Reset,
+    /// The status is no success, and no hook knows better.
+    Refused,
+    /// A hook has found an error inside a success.
+    Failed(String),
+    /// A hook has itself failed.
+    Broken(String),
+    Pending(Option<Duration>),
+    Page(Page),
+}
+
+#[derive(Default)]
+pub struct Page {
+    pub items: Vec<Item>,
+    pub response_watermark: Option<Json>,
+    pub next: Option<Next>,
+    pub progress: Option<Progress>,
+}
+
+pub struct Item {
+    pub data: Json,
+    /// What to compare with earlier items, if not `data`.
+    pub content: Option<Json>,
+    /// The error makes the item a dead letter.
+    pub labels: Result<Labels, String>,
+}
+
+pub struct Labels {
+    pub key: Option<String>,
+    pub watermark: Option<Json>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Next {
+    Url(url::Url),
+    Cursor(Json),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Progress {
+    Pending(Option<Duration>),
+    Done,
+}
+
+/// A time as hooks, templates and events see it.
+pub fn spell_time(time: Timestamp) -> String {
+    time.to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
+}

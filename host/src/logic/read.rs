@@ -1,0 +1,231 @@
+//! Asks the hooks about one response, in order, and distrusts their answers.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use http::StatusCode;
+
+use super::session::Session;
+use super::{
+    AskUntil, Binding, Hook, Item, Labels, Logic, Next, Page, Progress, Question, Reading, record,
+};
+use crate::json::Json;
+use crate::sandbox::wit::response_check::Verdict;
+use crate::sandbox::wit::{paging, terminal_condition};
+use crate::sandbox::{CallError, Instance};
+
+/// Keys, watermarks and cursors are stored and sent on, so they cannot be whole documents.
+const MAX_LABEL_LENGTH: usize = 64 * 1024;
+
+impl Logic {
+    /// Computes on the calling thread for as long as the hooks take.
+    pub async fn read(&self, question: &Question) -> Reading {
+        let mut reader = Reader { logic: self, question, session: Session::new(self, question) };
+        reader.read().await.unwrap_or_else(Reading::Broken)
+    }
+}
+
+struct Reader<'a> {
+    logic: &'a Logic,
+    question: &'a Question,
+    session: Session<'a>,
+}
+
+impl<'a> Reader<'a> {
+    async fn read(&mut self) -> Result<Reading, String> {
+        if let Some(objection) = self.check_response().await? {
+            return Ok(objection);
+        }
+        if !self.question.is_success {
+            return Ok(Reading::Refused);
+        }
+        let mut page = Page::default();
+        if let Some(until) =
+            self.logic.binding(Hook::Until).filter(|_| self.question.until != AskUntil::No)
+        {
+            use terminal_condition::Progress as Wit;
+            let progress = match self
+                .ask(until, Instance::check_progress)
+                .await?
+                .unwrap_or(Wit::Pending(None))
+            {
+                Wit::Pending(delay) => Progress::Pending(delay.map(Duration::from_millis)),
+                Wit::Done => Progress::Done,
+                Wit::Failed(why) => return Ok(Reading::Failed(self.session.blame(until, &why))),
+            };
+            if let (Progress::Pending(delay), AskUntil::BeforeItems) =
+                (progress, self.question.until)
+            {
+                return Ok(Reading::Pending(delay));
+            }
+            page.progress = Some(progress);
+        }
+        page.items = self.items().await?;
+        page.response_watermark = self.response_watermark().await?;
+        page.next = self.next_page(page.items.len() as u64).await?;
+        Ok(Reading::Page(page))
+    }
+
+    /// Three keys share one interface. Each module is asked once, and heard on the keys it holds.
+    async fn check_response(&mut self) -> Result<Option<Reading>, String> {
+        let mut verdicts = vec![None; self.logic.providers.len()];
+        for hook in [Hook::RetryWhen, Hook::ResetWhen, Hook::FailWhen] {
+            let Some(binding) = self.logic.binding(hook) else { continue };
+            if verdicts[binding.provider].is_none() {
+                verdicts[binding.provider] =
+                    Some(self.ask(binding, Instance::check_response).await?);
+            }
+            return Ok(Some(match (hook, verdicts[binding.provider].clone().flatten()) {
+                (Hook::RetryWhen, Some(Verdict::Retry(delay))) => {
+                    Reading::Retry(Duration::from_millis(delay))
+                }
+                (Hook::ResetWhen, Some(Verdict::Reset)) => Reading::Reset,
+                (Hook::FailWhen, Some(Verdict::Fail(why))) if self.question.is_success => {
+                    Reading::Failed(self.session.blame(binding, &why))
+                }
+                _ => continue,
+            }));
+        }
+        Ok(None)
+    }
+
+    async fn items(&mut self) -> Result<Vec<Item>, String> {
+        let (texts, mut content) = match self.logic.binding(Hook::Split) {
+            Some(_) if self.question.response.is_empty() => return Ok(Vec::new()),
+            Some(split) => {
+                (self.session.call(split, Instance::split).await.map_err(into_text)?, None)
+            }
+            None if self.question.response.status == StatusCode::NOT_MODIFIED => {
+                return Ok(Vec::new());
+            }
+            None => {
+                let (data, content) = record::of(&self.session.page, self.question.received);
+                (vec![data.to_string()], Some(content))
+            }
+        };
+        let keys = self.label_each(Hook::Key, &texts, key).await?;
+        let watermarks = self.label_each(Hook::Watermark, &texts, watermark).await?;
+        let mut items = Vec::with_capacity(texts.len());
+        for ((text, key), watermark) in texts.into_iter().zip(keys).zip(watermarks) {
+            let data = Json::parse(text)
+                .and_then(|data| if data.is_null() { bail!("it is null") } else { Ok(data) });
+            let data = data.map_err(|why| {
+                let split =
+                    self.logic.binding(Hook::Split).map_or("split", |binding| &binding.label);
+                format!("{split}: item {} cannot be an event: {why}", items.len() + 1)
+            })?;
+            let labels = key.and_then(|key| Ok(Labels { key, watermark: watermark? }));
+            items.push(Item { data, content: content.take(), labels });
+        }
+        Ok(items)
+    }
+
+    async fn label_each<T: Clone>(
+        &mut self,
+        hook: Hook,
+        items: &[String],
+        interpret: fn(Json) -> anyhow::Result<Option<T>>,
+    ) -> Result<Vec<Result<Option<T>, String>>, String> {
+        let Some(binding) = self.logic.binding(hook).filter(|_| !items.is_empty()) else {
+            return Ok(vec![Ok(None); items.len()]);
+        };
+        let ask = async |instance: &mut Instance| match hook {
+            Hook::Key => instance.keys(items).await,
+            _ => instance.watermarks(items).await,
+        };
+        let answers = self.session.call(binding, ask).await.map_err(into_text)?;
+        if answers.len() != items.len() {
+            return Err(self
+                .session
+                .blame(binding, &format!("{} answers for {} items", answers.len(), items.len())));
+        }
+        let interpret = |text| label(text).and_then(interpret).map_err(|why| format!("{why:#}"));
+        let labels = answers.into_iter().map(|answer| answer.and_then(interpret));
+        Ok(labels.map(|label| label.map_err(|why| self.session.blame(binding, &why))).collect())
+    }
+
+    async fn response_watermark(&mut self) -> Result<Option<Json>, String> {
+        let Some(binding) = self.logic.binding(Hook::ResponseWatermark) else { return Ok(None) };
+        let Some(text) = self.ask(binding, Instance::response_watermark).await? else {
+            return Ok(None);
+        };
+        let token = label(self.session.veil.restore_in_json(text));
+        Ok(Some(token.map_err(|why| self.session.blame(binding, &format!("{why:#}")))?)
+            .filter(|token| !token.is_null()))
+    }
+
+    async fn next_page(&mut self, count: u64) -> Result<Option<Next>, String> {
+        let Some(binding) =
+            self.logic.binding(Hook::NextUrl).or(self.logic.binding(Hook::NextCursor))
+        else {
+            return Ok(None);
+        };
+        let answer = self.ask(binding, async |instance| instance.next_page(count).await).await?;
+        self.interpret_next(answer).map_err(|why| self.session.blame(binding, &format!("{why:#}")))
+    }
+
+    fn interpret_next(&self, answer: Option<paging::Next>) -> anyhow::Result<Option<Next>> {
+        let veil = &self.session.veil;
+        match answer {
+            Some(paging::Next::Url(link)) if !link.is_empty() => {
+                ensure!(
+                    link.len() <= MAX_LABEL_LENGTH,
+                    "the URL is longer than {MAX_LABEL_LENGTH} bytes"
+                );
+                let url = crate::request::follow(
+                    &self.question.response.url,
+                    &veil.restore(link.clone()),
+                );
+                Ok(Some(Next::Url(url.with_context(|| format!("{link:?}"))?)))
+            }
+            Some(paging::Next::Cursor(text)) => {
+                let cursor = label(veil.restore_in_json(text))?;
+                Ok((!matches!(cursor.text(), "null" | "false" | "\"\""))
+                    .then_some(Next::Cursor(cursor)))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// `None` if the hook could not read a response that had nothing to read.
+    async fn ask<T>(
+        &mut self,
+        binding: &Binding,
+        hook: impl AsyncFnOnce(&mut Instance<'a>) -> Result<T, CallError>,
+    ) -> Result<Option<T>, String> {
+        match self.session.call(binding, hook).await {
+            Ok(answer) => Ok(Some(answer)),
+            Err(CallError::Refused(_))
+                if !self.question.is_success || self.question.response.is_empty() =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(into_text(error)),
+        }
+    }
+}
+
+fn into_text((CallError::Refused(text) | CallError::Crashed(text)): CallError) -> String {
+    text
+}
+
+fn label(text: String) -> anyhow::Result<Json> {
+    ensure!(text.len() <= MAX_LABEL_LENGTH, "the answer is longer than {MAX_LABEL_LENGTH} bytes");
+    Json::parse(text).context("the answer is not JSON")
+}
+
+fn key(key: Json) -> anyhow::Result<Option<String>> {
+    ensure!(!key.is_null(), "the key is null");
+    Ok(Some(match key.string() {
+        Some(text) => text.into_owned(),
+        None => String::from_utf8(key.canonical())?,
+    }))
+}
+
+fn watermark(mark: Json) -> anyhow::Result<Option<Json>> {
+    ensure!(
+        !mark.text().starts_with(['{', 't', 'f']),
+        "a watermark is a number, a string or a list of those, not {mark}"
+    );
+    Ok((!matches!(mark.text(), "null" | "\"\"")).then_some(mark))
+}

@@ -1,0 +1,45 @@
+//! What one transaction stores.
+
+use super::{KeyLog, SourceState};
+
+/// A sink reads this much at a time, however large the page was.
+const BATCH_SIZE: usize = 1 << 20;
+
+/// The store applies the fields in their order, all or none.
+#[derive(Default)]
+pub struct Commit {
+    /// Drops the held and deferred events of a poll that will never finish.
+    pub discard_unfinished: bool,
+    /// By key: an event that is delivered at the poll's end, or `None` to withdraw it.
+    pub deferred: Vec<(Vec<u8>, Option<Lines>)>,
+    /// Hands the held and then the deferred events to the sinks.
+    pub finish_poll: bool,
+    pub events: Vec<Lines>,
+    /// Keeps `events` from the sinks until the poll finishes.
+    pub hold: bool,
+    pub dead_letters: Vec<DeadLetter>,
+    pub keys: KeyLog,
+    pub state: SourceState,
+}
+
+impl Commit {
+    /// The batch for the next event.
+    pub fn open_batch(&mut self) -> &mut Lines {
+        if self.events.last().is_none_or(|batch| batch.text.len() >= BATCH_SIZE) {
+            self.events.push(Lines::default());
+        }
+        self.events.last_mut().expect("there is one now")
+    }
+}
+
+/// Events as the sinks write them: one JSON object a line.
+#[derive(Debug, Default)]
+pub struct Lines {
+    pub text: Vec<u8>,
+    pub count: u64,
+}
+
+pub struct DeadLetter {
+    pub event: Lines,
+    pub reason: String,
+}

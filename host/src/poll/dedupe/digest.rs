@@ -1,0 +1,66 @@
+//! Keys and contents are remembered as short SHA-256 digests, whatever their length.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// What a [`Key`] is a digest of. The numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Space {
+    Key = 0,
+    /// An item that has no key.
+    Content = 1,
+    DeadLetter = 2,
+    /// With dedupe off, these two last only until the poll finishes.
+    KeyInPoll = 3,
+    ContentInPoll = 4,
+}
+
+impl Space {
+    const ALL: [Self; 5] =
+        [Self::Key, Self::Content, Self::DeadLetter, Self::KeyInPoll, Self::ContentInPoll];
+    const MASK: u8 = 0b111;
+
+    pub fn outlives_its_poll(self) -> bool {
+        !matches!(self, Self::KeyInPoll | Self::ContentInPoll)
+    }
+}
+
+/// 93 bits of digest and the [`Space`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Key([u8; 12]);
+
+impl Key {
+    pub fn new(space: Space, text: &[u8]) -> Self {
+        let mut bytes = digest(text);
+        bytes[0] = bytes[0] & !Space::MASK | space as u8;
+        Self(bytes)
+    }
+
+    pub fn space(self) -> Space {
+        Space::ALL
+            .into_iter()
+            .find(|space| *space as u8 == self.0[0] & Space::MASK)
+            .unwrap_or(Space::Key)
+    }
+
+    pub fn to_bytes(self) -> Vec<u8> {
+        self.0.into()
+    }
+}
+
+/// Compared only with other contents of one key, so 64 bits are plenty.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Content([u8; 8]);
+
+impl Content {
+    /// Where the key says it all.
+    pub const NONE: Self = Self([0; 8]);
+
+    pub fn new(text: &[u8]) -> Self {
+        Self(digest(text))
+    }
+}
+
+fn digest<const LENGTH: usize>(text: &[u8]) -> [u8; LENGTH] {
+    *Sha256::digest(text).first_chunk().expect("at most 32 bytes are asked for")
+}

@@ -1,0 +1,424 @@
+//! The steps of a poll: fetch, read, commit, and on to the next page or the end.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use tracing::{debug, warn};
+
+use super::state::{Bookmark, Wait};
+use super::{Commit, Memory, Rules, Status, page};
+use crate::config::Emit;
+use crate::fetch::{FetchError, Response, Retry};
+use crate::logic::{AskUntil, Next, Page, Progress, Question, Reading};
+use crate::request::{Request, without_login};
+use crate::schedule::{after, between};
+use crate::{Timestamp, wording};
+
+const MAX_FAILED_RESUMES: u64 = 3;
+
+pub enum Step {
+    /// Answer with [`Poll::fetched`].
+    Fetch {
+        after: Duration,
+        request: Request,
+    },
+    /// Answer with [`Poll::read`].
+    Read(Question),
+    /// Answer with [`Poll::committed`], or drop the poll if the commit fails.
+    Commit(Box<Commit>),
+    Finish(Report),
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Report {
+    pub pages: u64,
+    pub new: u64,
+    pub repeated: u64,
+    pub dead: u64,
+    pub failure: Option<String>,
+}
+
+pub struct Poll<'a> {
+    rules: &'a Rules,
+    memory: &'a mut Memory,
+    dice: fastrand::Rng,
+    bookmark: Bookmark,
+    /// On a page that an earlier poll left.
+    is_resuming: bool,
+    /// Nothing has been committed since the poll began from the watermark.
+    is_fresh: bool,
+    has_reset: bool,
+    is_over: bool,
+    failed_tries: u64,
+    visited: HashSet<u64>,
+    hasher: RandomState,
+    /// The current request and its status, for messages.
+    exchange: String,
+    report: Report,
+}
+
+impl<'a> Poll<'a> {
+    /// `seed` decides the events' ids and the jitter.
+    pub fn start(
+        rules: &'a Rules,
+        memory: &'a mut Memory,
+        now: Timestamp,
+        seed: u64,
+    ) -> (Self, Step) {
+        let state = &mut memory.state;
+        (state.status, state.scheduled_from, state.not_before) = (Status::Active, Some(now), None);
+        state.wait = rules.waiting.map(|_| match state.wait.take() {
+            Some(wait) => Wait { next_poll: None, ..wait },
+            None => Wait { began: now, polls: 0, next_poll: None },
+        });
+        let stored = state.bookmark.clone();
+        let mut poll = Self {
+            rules,
+            memory,
+            dice: fastrand::Rng::with_seed(seed),
+            bookmark: stored.clone().unwrap_or_else(|| Bookmark::first_page(String::new(), now)),
+            is_resuming: true,
+            is_fresh: false,
+            has_reset: false,
+            is_over: false,
+            failed_tries: 0,
+            visited: HashSet::new(),
+            hasher: RandomState::new(),
+            exchange: String::new(),
+            report: Report::default(),
+        };
+        let step = match stored {
+            None => poll.begin(now),
+            Some(stored) if stored.failed_resumes >= MAX_FAILED_RESUMES => {
+                poll.begin_again("it keeps failing", now)
+            }
+            Some(stored)
+                if stored.requests != rules.digest_requests(&poll.memory.state, &stored) =>
+            {
+                poll.begin_again("the request has been edited", now)
+            }
+            Some(_) => poll.fetch(Duration::ZERO, now),
+        };
+        (poll, step)
+    }
+
+    pub fn fetched(&mut self, result: Result<Response, FetchError>, now: Timestamp) -> Step {
+        let response = match result {
+            Ok(response) => response,
+            Err(FetchError::Passing(why)) => {
+                return self.retry(self.hide(&why), Duration::ZERO, now);
+            }
+            Err(FetchError::Lasting(why)) => return self.fail(self.hide(&why), now),
+        };
+        self.exchange += &format!(" → {}", response.status.as_u16());
+        debug!(source = self.rules.source.name, "{}", self.exchange);
+        if self.bookmark.page == 1 {
+            // A slow answer is dated at its end, but shows the data as of its start.
+            let latency = chrono::TimeDelta::seconds(response.latency.as_secs() as i64);
+            self.bookmark.server_started = response.time("date").map(|date| date - latency);
+        }
+        Step::Read(Question {
+            is_success: self.rules.source.route.success.contains(response.status)
+                || response.status == StatusCode::NOT_MODIFIED,
+            response,
+            received: now,
+            watermark: self.rules.watermark(&self.memory.state).cloned(),
+            cursor: self.bookmark.cursor().cloned(),
+            page: self.bookmark.page,
+            total: self.bookmark.items,
+            started: self.bookmark.started,
+            until: match self
+                .rules
+                .waiting
+                .filter(|_| !self.bookmark.wait_is_over)
+                .map(|rules| rules.emit)
+            {
+                None => AskUntil::No,
+                Some(Emit::Final) => AskUntil::BeforeItems,
+                Some(Emit::Every) => AskUntil::AlongWithItems,
+            },
+        })
+    }
+
+    pub fn read(&mut self, response: &Response, reading: Reading, now: Timestamp) -> Step {
+        match reading {
+            Reading::Retry(delay) => {
+                let pause = delay.min(Retry::LONGEST_PAUSE).max(response.pause(now));
+                self.retry(
+                    format!("a hook asks for another try{}", self.quote(response)),
+                    pause,
+                    now,
+                )
+            }
+            Reading::Reset if self.has_reset => {
+                self.fail("a hook asks for a reset again, right after one".into(), now)
+            }
+            Reading::Reset => {
+                warn!(
+                    source = self.rules.source.name,
+                    "the watermark has expired; going back to `initial_watermark`"
+                );
+                (self.has_reset, self.memory.state.watermark) = (true, None);
+                self.begin(now)
+            }
+            Reading::Refused => self.refused(response, now),
+            Reading::Failed(why) => {
+                if self.rules.waiting.is_some() {
+                    self.memory.state.status = Status::Failed;
+                }
+                self.fail(why, now)
+            }
+            Reading::Broken(why) => self.fail(why, now),
+            Reading::Pending(delay) => {
+                self.report.pages += 1;
+                self.finish(Commit::default(), Some(Progress::Pending(delay)), now)
+            }
+            Reading::Page(page) => self.accept(page, response, now),
+        }
+    }
+
+    pub fn committed(&mut self, now: Timestamp) -> Step {
+        if self.is_over {
+            return Step::Finish(self.report.clone());
+        }
+        if self.report.pages >= self.rules.source.max_pages {
+            self.exchange.clear();
+            return self
+                .fail(format!("stopped after `max_pages` ({}) in one go", self.report.pages), now);
+        }
+        self.fetch(Duration::ZERO, now)
+    }
+
+    /// Starts from the watermark. What an unfinished poll has delivered will be skipped.
+    fn begin(&mut self, now: Timestamp) -> Step {
+        // The time keeps ids apart even if two seeds should ever be equal.
+        let poll_id = format!("{:x}{:016x}", now.timestamp_millis(), self.dice.u64(..));
+        self.bookmark = Bookmark::first_page(poll_id, now);
+        self.memory.state.bookmark = None;
+        self.memory.seen.begin_poll(self.rules.source.atomic);
+        self.visited.clear();
+        (self.is_resuming, self.is_fresh, self.failed_tries) = (false, true, 0);
+        self.fetch(Duration::ZERO, now)
+    }
+
+    fn begin_again(&mut self, why: &str, now: Timestamp) -> Step {
+        let page = self.bookmark.page;
+        warn!(
+            source = self.rules.source.name,
+            "starting again from the watermark, not from page {page}: {why}"
+        );
+        self.begin(now)
+    }
+
+    fn fetch(&mut self, after: Duration, now: Timestamp) -> Step {
+        self.exchange.clear();
+        let request = self.rules.request(&self.memory.state, &self.bookmark).and_then(|request| {
+            self.exchange =
+                format!("{} {}", request.method, self.hide(&without_login(&request.url)));
+            self.rules.source.route.origins.permit(&request.url).map(|()| request)
+        });
+        match request {
+            Ok(request) => {
+                let position =
+                    self.bookmark.next.clone().unwrap_or_else(|| Next::Url(request.url.clone()));
+                self.visited.insert(self.hasher.hash_one(position));
+                Step::Fetch { after, request }
+            }
+            Err(error) => self.fail(self.hide(&format!("{error:#}")), now),
+        }
+    }
+
+    fn retry(&mut self, why: String, pause: Duration, now: Timestamp) -> Step {
+        let retry = self.rules.source.retry;
+        self.failed_tries += 1;
+        let delay = retry.delay_after(self.failed_tries, self.dice.f64()).max(pause);
+        let is_too_late = self
+            .rules
+            .deadline(&self.memory.state)
+            .is_some_and(|deadline| after(now, delay) > deadline);
+        if self.failed_tries > retry.times || is_too_late {
+            self.memory.state.not_before = Some(after(now, pause));
+            let tries = if self.failed_tries > 1 {
+                format!(" (tried {} times)", self.failed_tries)
+            } else {
+                String::new()
+            };
+            return self.fail(why + &tries, now);
+        }
+        let (page, wait) = (self.bookmark.page, wording::duration(delay));
+        warn!(source = self.rules.source.name, "page {page}: {why}; trying again in {wait}");
+        self.fetch(delay, now)
+    }
+
+    fn refused(&mut self, response: &Response, now: Timestamp) -> Step {
+        let why = format!("the server answered {}{}", response.status, self.quote(response));
+        if response.is_worth_retrying() {
+            self.retry(why, response.pause(now), now)
+        } else if self.is_resuming
+            && response.status.is_client_error()
+            && !matches!(response.status.as_u16(), 401 | 403)
+        {
+            self.begin_again(&why, now)
+        } else {
+            self.fail(why, now)
+        }
+    }
+
+    fn accept(&mut self, page: Page, response: &Response, now: Timestamp) -> Step {
+        let should_have_body = response.status != StatusCode::NO_CONTENT
+            && self.rules.source.request.method != Method::HEAD;
+        if self.bookmark.page > 1 && should_have_body && response.is_empty() {
+            return self
+                .fail("the body is empty, though the page before said there was more".into(), now);
+        }
+        if page.next.as_ref().is_some_and(|next| self.visited.contains(&self.hasher.hash_one(next)))
+        {
+            // Going on from here would only walk the same circle.
+            self.memory.state.bookmark = None;
+            return self.fail(
+                "paging goes in a circle: the next page is one that this poll has had".into(),
+                now,
+            );
+        }
+        let has_good_item = page.items.iter().any(|item| item.labels.is_ok());
+        self.memory.state.has_passed_an_item |= has_good_item;
+        if let Some(Err(why)) = page.items.first().map(|item| &item.labels)
+            && !self.memory.state.has_passed_an_item
+        {
+            return self.fail(
+                format!(
+                    "{why}\nNo item has ever passed this hook, so the hook is taken to be wrong."
+                ),
+                now,
+            );
+        }
+
+        let Page { items, response_watermark, next, progress } = page;
+        let is_last = next.is_none();
+        let mut commit = page::absorb(
+            self.rules,
+            &mut self.memory.seen,
+            &mut self.bookmark,
+            &items,
+            is_last,
+            now,
+            &mut self.report,
+        );
+        self.bookmark.response_watermark =
+            response_watermark.or(self.bookmark.response_watermark.take());
+        self.bookmark.wait_is_over |= progress == Some(Progress::Done);
+        self.report.pages += 1;
+        (self.is_resuming, self.failed_tries, self.bookmark.failed_resumes) = (false, 0, 0);
+        if is_last {
+            self.move_watermark();
+            self.close_keys(response, now);
+            commit.finish_poll = true;
+            let progress = if self.bookmark.wait_is_over { Some(Progress::Done) } else { progress };
+            return self.finish(commit, progress, now);
+        }
+        (self.bookmark.next, self.bookmark.page) = (next, self.bookmark.page + 1);
+        self.bookmark.requests = self.rules.digest_requests(&self.memory.state, &self.bookmark);
+        self.memory.state.bookmark = Some(self.bookmark.clone());
+        commit.hold = self.rules.source.atomic;
+        self.commit(commit)
+    }
+
+    fn move_watermark(&mut self) {
+        let stored = self.rules.watermark(&self.memory.state);
+        let greatest = self.bookmark.greatest_watermark.take().filter(|greatest| {
+            !self.bookmark.rows_have_shifted
+                && super::watermark::exceeds(greatest, stored, self.rules.source.timezone)
+        });
+        if let Some(watermark) = self.bookmark.response_watermark.take().or(greatest) {
+            self.memory.state.watermark = Some(watermark);
+        }
+    }
+
+    /// Keys age only from one whole answer to the next, so an outage or a 304 forgets nothing.
+    fn close_keys(&mut self, response: &Response, now: Timestamp) {
+        let state = &self.memory.state;
+        let last = state
+            .last_success
+            .filter(|_| state.failures == 0 && response.status != StatusCode::NOT_MODIFIED);
+        self.memory.seen.finish_poll(between(last.unwrap_or(now), now), self.rules.source.remember);
+    }
+
+    fn finish(&mut self, commit: Commit, progress: Option<Progress>, now: Timestamp) -> Step {
+        let state = &mut self.memory.state;
+        (state.bookmark, state.last_success, state.last_error, state.failures) =
+            (None, Some(now), None, 0);
+        if let Some(wait) = &mut state.wait {
+            wait.polls += 1;
+            match progress {
+                Some(Progress::Done) => state.status = Status::Done,
+                Some(Progress::Pending(Some(delay))) => {
+                    wait.next_poll = Some(after(now, self.rules.cap_interval(delay)))
+                }
+                _ => {}
+            }
+        }
+        self.end(commit, now)
+    }
+
+    fn fail(&mut self, why: String, now: Timestamp) -> Step {
+        let state = &mut self.memory.state;
+        let (cause, advice) = why.split_once('\n').unwrap_or((&why, ""));
+        let lines = [&format!("page {}: {cause}", self.bookmark.page), &self.exchange, advice];
+        self.report.failure =
+            Some(lines.into_iter().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n"));
+        state.failures += 1;
+        state.not_before =
+            state.not_before.max(Some(after(now, self.rules.pause_after_failures(state.failures))));
+        if let Some(stored) = state.bookmark.as_mut().filter(|_| self.is_resuming) {
+            stored.failed_resumes += 1;
+        }
+        if let Some(wait) = &mut state.wait {
+            wait.polls += 1;
+        }
+        self.end(Commit::default(), now)
+    }
+
+    fn end(&mut self, commit: Commit, now: Timestamp) -> Step {
+        let state = &mut self.memory.state;
+        if state.status == Status::Active
+            && let Some(reason) = self.rules.reason_to_give_up(state, now)
+        {
+            state.status = Status::Failed;
+            self.report.failure = Some(
+                [reason]
+                    .into_iter()
+                    .chain(self.report.failure.take())
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            );
+        }
+        state.last_error = self.report.failure.clone();
+        self.is_over = true;
+        self.commit(commit)
+    }
+
+    fn commit(&mut self, commit: Commit) -> Step {
+        Step::Commit(Box::new(Commit {
+            discard_unfinished: std::mem::take(&mut self.is_fresh),
+            keys: self.memory.seen.take_log(),
+            state: self.memory.state.clone(),
+            ..commit
+        }))
+    }
+
+    fn hide(&self, text: &str) -> String {
+        self.rules.source.route.secrets.hide(text)
+    }
+
+    /// The start of an error's body, which is where APIs say what is wrong.
+    fn quote(&self, response: &Response) -> String {
+        // Hidden before it is cut short, so that no half of a secret is left.
+        let start = String::from_utf8_lossy(&response.body[..response.body.len().min(1 << 16)]);
+        match wording::excerpt(&self.hide(&start), 300) {
+            body if body.is_empty() => body,
+            body => format!(": {body}"),
+        }
+    }
+}

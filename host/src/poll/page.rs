@@ -1,0 +1,144 @@
+//! Sorts a page's items into events, repeats and dead letters, and notes their watermarks.
+
+use std::collections::HashMap;
+
+use tracing::warn;
+
+use super::commit::DeadLetter;
+use super::dedupe::{Content, Key, Rule, Space, Verdict};
+use super::event::Envelope;
+use super::state::Bookmark;
+use super::watermark::Watermark;
+use super::{Commit, Lines, Report, Rules, Seen};
+use crate::Timestamp;
+use crate::config::Dedupe;
+use crate::logic::{Item, Labels};
+
+pub(super) fn absorb(
+    rules: &Rules,
+    seen: &mut Seen,
+    bookmark: &mut Bookmark,
+    items: &[Item],
+    is_last: bool,
+    now: Timestamp,
+    report: &mut Report,
+) -> Commit {
+    note_watermarks(rules, seen, bookmark, items);
+    bookmark.items += items.len() as u64;
+
+    let mut commit = Commit::default();
+    let mut verdicts = Vec::with_capacity(items.len());
+    // For each key, the item that is delivered if it stays the key's last.
+    let mut deferred = HashMap::new();
+    for (index, item) in items.iter().enumerate() {
+        let Some((key, content, rule)) = identify(rules, seen, item, is_last && bookmark.page == 1)
+        else {
+            verdicts.push(Verdict::New);
+            continue;
+        };
+        let sighting = seen.sight(key, content, rule);
+        if sighting.supersedes_deferred {
+            match deferred.remove(&key) {
+                Some(earlier) => verdicts[earlier] = Verdict::Repeat,
+                None => commit.deferred.push((key.to_bytes(), None)),
+            }
+        }
+        if sighting.verdict == Verdict::NewIfLast {
+            deferred.insert(key, index);
+        }
+        verdicts.push(sighting.verdict);
+    }
+    let deferred: HashMap<usize, Key> =
+        deferred.into_iter().map(|(key, index)| (index, key)).collect();
+
+    let envelope = Envelope::new(&rules.source.name, rules.is_split, &bookmark.poll_id, now);
+    for (index, (item, verdict)) in items.iter().zip(verdicts).enumerate() {
+        let mut alone = Lines::default();
+        match (verdict, &item.labels) {
+            (Verdict::Repeat, _) => report.repeated += 1,
+            (_, Err(reason)) => {
+                envelope.write(&mut alone, bookmark, None, &item.data);
+                commit.dead_letters.push(DeadLetter { event: alone, reason: reason.clone() });
+            }
+            (Verdict::NewIfLast, Ok(labels)) if !is_last => {
+                envelope.write(&mut alone, bookmark, labels.key.as_deref(), &item.data);
+                commit.deferred.push((deferred[&index].to_bytes(), Some(alone)));
+            }
+            (_, Ok(labels)) => {
+                envelope.write(commit.open_batch(), bookmark, labels.key.as_deref(), &item.data);
+                report.new += 1;
+            }
+        }
+    }
+    if let Some(DeadLetter { reason, .. }) = commit.dead_letters.first() {
+        report.dead += commit.dead_letters.len() as u64;
+        let (page, count) =
+            (bookmark.page, crate::wording::count(commit.dead_letters.len(), "item"));
+        warn!(
+            source = rules.source.name,
+            "page {page}: {count} set aside, see `poller dead list`: {reason}"
+        );
+    }
+    commit
+}
+
+/// What dedupe knows an item by; `None` if it cannot be a repeat.
+fn identify(
+    rules: &Rules,
+    seen: &mut Seen,
+    item: &Item,
+    is_only_page: bool,
+) -> Option<(Key, Content, Rule)> {
+    let content = || item.content.as_ref().unwrap_or(&item.data).canonical();
+    let by_content = |space, rule| Some((Key::new(space, &content()), Content::NONE, rule));
+    match (&item.labels, rules.dedupe) {
+        (Err(_), _) => by_content(Space::DeadLetter, Rule::Once),
+        (Ok(_), Dedupe::Off) if is_only_page && !seen.has_unfinished_poll() => None,
+        (Ok(Labels { key, .. }), Dedupe::Off) => {
+            // Only so that `note_watermarks` can tell when rows have shifted.
+            if let Some(key) = key.as_ref().filter(|_| rules.has_item_watermarks) {
+                seen.sight(item_key(rules, key), Content::NONE, Rule::Once);
+            }
+            by_content(Space::ContentInPoll, Rule::Copies)
+        }
+        (Ok(Labels { key: None, .. }), _) => by_content(Space::Content, Rule::Copies),
+        (Ok(Labels { key: Some(key), .. }), dedupe) => {
+            let rule = if dedupe == Dedupe::Key { Rule::Once } else { Rule::Changes };
+            Some((item_key(rules, key), Content::new(&content()), rule))
+        }
+    }
+}
+
+fn item_key(rules: &Rules, key: &str) -> Key {
+    Key::new(
+        if rules.dedupe == Dedupe::Off { Space::KeyInPoll } else { Space::Key },
+        key.as_bytes(),
+    )
+}
+
+/// Comes before the page's items are sighted, while `seen` holds the earlier pages only.
+fn note_watermarks(rules: &Rules, seen: &Seen, bookmark: &mut Bookmark, items: &[Item]) {
+    let read = |json| Watermark::read(json, rules.source.timezone);
+    let began = bookmark.server_started.unwrap_or(bookmark.started);
+    let earlier = bookmark.greatest_watermark.take();
+    let mut greatest = earlier.as_ref().map(read);
+    let mut has_watermark = false;
+    for labels in items.iter().flat_map(|item| &item.labels) {
+        let Some(watermark) = labels.watermark.as_ref().map(read) else { continue };
+        has_watermark = true;
+        // Moving past it would jump over edits to rows whose pages have already gone by.
+        if watermark.is_after(began) {
+            bookmark.rows_have_shifted |=
+                labels.key.as_ref().is_some_and(|key| seen.is_in_this_poll(item_key(rules, key)));
+        } else if greatest.as_ref().is_none_or(|greatest| watermark.exceeds(greatest)) {
+            greatest = Some(watermark);
+        }
+    }
+    bookmark.greatest_watermark = greatest.map(|greatest| greatest.json.clone());
+    if rules.has_item_watermarks && !has_watermark && bookmark.page == 1 && !items.is_empty() {
+        warn!(
+            source = rules.source.name,
+            "`watermark` is null for every item on page 1; is its path right?"
+        );
+    }
+}

@@ -1,0 +1,87 @@
+//! When a source's next poll is due, and when its wait has gone on too long.
+
+use std::time::Duration;
+
+use super::{Rules, SourceState, Status};
+use crate::Timestamp;
+use crate::schedule::{Backoff, Schedule, after};
+use crate::wording;
+
+impl Rules {
+    pub fn is_finished(&self, state: &SourceState) -> bool {
+        self.waiting.is_some() && state.status != Status::Active
+    }
+
+    /// The first poll after start-up. Unfinished work goes on at once, and so does a source that
+    /// was failing: the restart may well be the fix.
+    pub fn first_due(&self, state: &SourceState, now: Timestamp) -> Option<Timestamp> {
+        let is_failing = state.failures > 0 && matches!(self.source.schedule, Schedule::Every(_));
+        if !self.is_finished(state) && (state.bookmark.is_some() || is_failing) {
+            return Some(now);
+        }
+        self.next_due(state, now)
+    }
+
+    /// `None` if there is no poll to come. A time in the past means now.
+    pub fn next_due(&self, state: &SourceState, now: Timestamp) -> Option<Timestamp> {
+        if self.is_finished(state) {
+            return None;
+        }
+        let wait = self.waiting.zip(state.wait.as_ref());
+        // A clock that was set back must not put the next poll off.
+        let last = state.scheduled_from.map(|last| last.min(now));
+        let scheduled = match (&self.source.schedule, last) {
+            (Schedule::Cron(cron), _) => cron.next_after(last.unwrap_or(now))?,
+            (Schedule::Every(_), None) => now,
+            (Schedule::Every(every), Some(last)) => match wait {
+                Some((rules, wait)) => {
+                    after(last, self.cap_interval(rules.backoff.delay(*every, wait.polls)))
+                }
+                None => after(last, *every),
+            },
+        };
+        let asked = wait.and_then(|(_, wait)| wait.next_poll);
+        let due = asked.unwrap_or(scheduled).max(state.not_before.unwrap_or(Timestamp::MIN_UTC));
+        // One last look when the deadline comes.
+        Some(due.min(self.deadline(state).unwrap_or(Timestamp::MAX_UTC)))
+    }
+
+    pub(super) fn cap_interval(&self, interval: Duration) -> Duration {
+        interval.min(self.waiting.and_then(|rules| rules.max_interval).unwrap_or(Duration::MAX))
+    }
+
+    /// Keeps a source that polls back to back from hammering a server that fails.
+    pub(super) fn pause_after_failures(&self, failures: u64) -> Duration {
+        match self.source.schedule {
+            Schedule::Every(Duration::ZERO) => Backoff::Exponential
+                .delay(Duration::from_secs(1), failures)
+                .min(Duration::from_secs(60)),
+            _ => Duration::ZERO,
+        }
+    }
+
+    pub(super) fn deadline(&self, state: &SourceState) -> Option<Timestamp> {
+        let wait = state.wait.as_ref().filter(|_| !state.has_final_answer())?;
+        Some(after(wait.began, self.waiting?.deadline?))
+    }
+
+    /// Why a wait that is still pending ends here, if it does.
+    pub(super) fn reason_to_give_up(&self, state: &SourceState, now: Timestamp) -> Option<String> {
+        let (rules, wait) =
+            self.waiting.zip(state.wait.as_ref()).filter(|_| !state.has_final_answer())?;
+        if rules.max_polls.is_some_and(|most| wait.polls >= most) {
+            return Some(format!("`until` is still not true after `max_polls` ({})", wait.polls));
+        }
+        let deadline = rules.deadline.filter(|deadline| now >= after(wait.began, *deadline))?;
+        Some(format!(
+            "`until` is still not true at the `deadline` ({})",
+            wording::duration(deadline)
+        ))
+    }
+}
+
+impl SourceState {
+    fn has_final_answer(&self) -> bool {
+        self.bookmark.as_ref().is_some_and(|bookmark| bookmark.wait_is_over)
+    }
+}

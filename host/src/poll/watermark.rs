@@ -1,0 +1,248 @@
+//! The order of item watermarks. Only the order is worked out here; the text is never changed.
+
+use std::cmp::Ordering;
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeZone};
+use chrono_tz::{GapInfo, Tz};
+
+use crate::Timestamp;
+use crate::json::Json;
+
+pub struct Watermark<'a> {
+    pub json: &'a Json,
+    meaning: Meaning,
+}
+
+enum Meaning {
+    Text(String),
+    Number(Decimal, String),
+    Time(Timestamp),
+    List(Vec<Meaning>),
+}
+
+impl<'a> Watermark<'a> {
+    /// `timezone` is for times that name no zone.
+    pub fn read(json: &'a Json, timezone: Tz) -> Self {
+        Self { json, meaning: Meaning::of(json, timezone) }
+    }
+
+    pub fn exceeds(&self, other: &Watermark) -> bool {
+        self.meaning.compare(&other.meaning).is_gt()
+    }
+
+    pub fn is_after(&self, time: Timestamp) -> bool {
+        let first = match &self.meaning {
+            Meaning::List(parts) => parts.first(),
+            only => Some(only),
+        };
+        matches!(first, Some(Meaning::Time(own)) if *own > time)
+    }
+}
+
+pub fn exceeds(json: &Json, other: Option<&Json>, timezone: Tz) -> bool {
+    other.is_none_or(|other| {
+        Watermark::read(json, timezone).exceeds(&Watermark::read(other, timezone))
+    })
+}
+
+impl Meaning {
+    fn of(json: &Json, timezone: Tz) -> Self {
+        if let Some(parts) = json.elements() {
+            return Self::List(parts.iter().map(|part| Self::of(part, timezone)).collect());
+        }
+        let text = if json.is_null() { "".into() } else { json.plain_text() };
+        // In a string, `12e3` is a hex id.
+        let may_be_number = json.string().is_none() || !text.contains(['e', 'E']);
+        match may_be_number.then(|| Decimal::parse(&text)).flatten() {
+            Some(number) => Self::Number(number, text.into_owned()),
+            None => parse_time(text.trim(), timezone)
+                .map_or_else(|| Self::Text(text.into_owned()), Self::Time),
+        }
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Number(own, _), Self::Number(other, _)) => own.compare(other),
+            (Self::Time(own), Self::Time(other)) => own.cmp(other),
+            (Self::List(own), Self::List(other)) => {
+                let difference = own
+                    .iter()
+                    .zip(other)
+                    .map(|(own, other)| own.compare(other))
+                    .find(|order| order.is_ne());
+                difference.unwrap_or(own.len().cmp(&other.len()))
+            }
+            // Some hex ids happen to be all digits.
+            (
+                Self::Text(own) | Self::Number(_, own),
+                Self::Text(other) | Self::Number(_, other),
+            ) => own.cmp(other),
+            // Neither an `initial_watermark` of 0 nor an item's "n/a" may outrank a real time.
+            (Self::List(_), _) | (Self::Time(_), Self::Text(_) | Self::Number(..)) => {
+                Ordering::Greater
+            }
+            _ => Ordering::Less,
+        }
+    }
+}
+
+/// A number of any length: `sign` × 0.`digits` × 10^`exponent`.
+struct Decimal {
+    sign: Ordering,
+    exponent: i64,
+    digits: String,
+}
+
+impl Decimal {
+    fn parse(text: &str) -> Option<Self> {
+        let (sign, unsigned) =
+            text.strip_prefix('-').map_or((Ordering::Greater, text), |rest| (Ordering::Less, rest));
+        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        if whole.is_empty()
+            || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
+        {
+            return None;
+        }
+        let all = [whole, fraction].concat();
+        let significant = all.trim_start_matches('0');
+        if significant.is_empty() {
+            return Some(Self { sign: Ordering::Equal, exponent: 0, digits: String::new() });
+        }
+        let exponent = exponent
+            .parse::<i64>()
+            .ok()?
+            .checked_add(significant.len() as i64 - fraction.len() as i64)?;
+        Some(Self { sign, exponent, digits: significant.trim_end_matches('0').into() })
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        let size = (self.exponent, &self.digits).cmp(&(other.exponent, &other.digits));
+        self.sign.cmp(&other.sign).then(if self.sign.is_lt() { size.reverse() } else { size })
+    }
+}
+
+fn parse_time(text: &str, timezone: Tz) -> Option<Timestamp> {
+    const LOCAL: [&str; 6] = [
+        "%Y-%m-%dT%T%.f",
+        "%Y-%m-%d %T%.f",
+        "%Y-%m-%dT%R",
+        "%Y-%m-%d %R",
+        "%Y/%m/%d %T%.f",
+        "%Y%m%dT%H%M%S%.f",
+    ];
+    let zoned = || {
+        let in_utc =
+            text.strip_suffix("UTC").or(text.strip_suffix("GMT")).map(|start| format!("{start}Z"));
+        let text = in_utc.as_deref().unwrap_or(text);
+        LOCAL
+            .iter()
+            .find_map(|format| DateTime::parse_from_str(text, &format!("{format} %#z")).ok())
+    };
+    let local = || {
+        let date = || {
+            ["%Y-%m-%d", "%Y/%m/%d"]
+                .iter()
+                .find_map(|format| NaiveDate::parse_from_str(text, format).ok())
+        };
+        let local =
+            LOCAL.iter().find_map(|format| NaiveDateTime::parse_from_str(text, format).ok());
+        let local = local.or_else(|| Some(date()?.into()))?;
+        let time = timezone
+            .from_local_datetime(&local)
+            .earliest()
+            .or_else(|| GapInfo::new(&local, &timezone)?.end)?;
+        Some(time.fixed_offset())
+    };
+    // `%Y` would also take the day in 31-12-26 for a year.
+    let starts_with_year =
+        text.as_bytes().first_chunk::<4>().is_some_and(|year| year.iter().all(u8::is_ascii_digit));
+    let time = match starts_with_year {
+        true => DateTime::parse_from_rfc3339(text).ok().or_else(local).or_else(zoned),
+        false => DateTime::parse_from_rfc2822(text)
+            .or_else(|_| DateTime::parse_from_str(text, "%a %b %d %T %z %Y"))
+            .ok(),
+    };
+    Some(time?.to_utc())
+}
+
+#[cfg(test)]
+mod tests {
+    use chrono::FixedOffset;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn order(a: &str, b: &str) -> Ordering {
+        let meaning = |text| Meaning::of(&Json::parse(text).unwrap(), Tz::Asia__Tokyo);
+        meaning(a).compare(&meaning(b))
+    }
+
+    /// `thousandths / 1000`, in one of its spellings.
+    fn spell_number(thousandths: i128, spelling: usize) -> String {
+        let (sign, size) = (if thousandths < 0 { "-" } else { "" }, thousandths.unsigned_abs());
+        let plain = format!("{}.{:03}", size / 1000, size % 1000);
+        [format!("{sign}{plain}"), format!("\"{sign}00{plain}00\""), format!("{thousandths}e-3")]
+            [spelling]
+            .clone()
+    }
+
+    fn spell_time(seconds: i64, quarter_hours: i32, spelling: usize) -> String {
+        let time = Timestamp::from_timestamp(seconds, 0).unwrap();
+        let zoned = time.with_timezone(&FixedOffset::east_opt(quarter_hours * 900).unwrap());
+        let spellings = [
+            zoned.to_rfc3339(),
+            zoned.to_rfc2822(),
+            zoned.format("%FT%T%.3f%z").to_string(),
+            zoned.format("%F %T %z").to_string(),
+            zoned.format("%a %b %d %T %z %Y").to_string(),
+            time.format("%F %T UTC").to_string(),
+            time.format("%Y%m%dT%H%M%SZ").to_string(),
+            time.with_timezone(&Tz::Asia__Tokyo).format("%F %T%.6f").to_string(),
+        ];
+        format!("{:?}", spellings[spelling])
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn numbers_compare_by_value_in_any_spelling(
+            a in prop_oneof![-3000..3000_i128, any::<i128>()], step in -2..3_i128, scale in 0..30_u32, x in 0..3_usize, y in 0..3_usize,
+        ) {
+            let b = a.saturating_add(step * 10_i128.pow(scale));
+            prop_assert_eq!(order(&spell_number(a, x), &spell_number(b, y)), a.cmp(&b));
+        }
+
+        #[test]
+        fn times_compare_as_instants_in_any_spelling(
+            a in 0..4_000_000_000_i64, step in prop_oneof![-1..2_i64, -90_000..90_000_i64],
+            x in (-48..56, 0..8_usize), y in (-48..56, 0..8_usize),
+        ) {
+            prop_assert_eq!(order(&spell_time(a, x.0, x.1), &spell_time(a + step, y.0, y.1)), 0.cmp(&step));
+        }
+
+        #[test]
+        fn hex_ids_compare_as_text(a in "[0-9e]{4}", b in "[0-9a-f]{4}") {
+            prop_assert_eq!(order(&format!("{a:?}"), &format!("{b:?}")), a.cmp(&b));
+        }
+    }
+
+    #[test]
+    fn ascending_pairs() {
+        for (less, greater) in [
+            ("9007199254740992", "9007199254740993"),
+            ("0", r#""2026-01-01""#),
+            (r#""n/a""#, r#""2026-01-01""#),
+            (r#""2026-01-01""#, r#""2025-12-31T16:00:00Z""#),
+            (r#""2026-01-01T00:00:00.1Z""#, r#""2026-01-01T00:00:00.11Z""#),
+            (r#"["2026-01-01",9]"#, r#"["2026-01-01",10]"#),
+        ] {
+            assert_eq!(
+                (order(less, greater), order(greater, less)),
+                (Ordering::Less, Ordering::Greater),
+                "{less} {greater}"
+            );
+        }
+    }
+}

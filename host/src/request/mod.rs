@@ -1,0 +1,234 @@
+//! From a source's templates and its place in a poll to one HTTP request.
+
+mod origins;
+mod template;
+mod value;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{Method, StatusCode};
+use url::Url;
+
+pub use origins::{OriginPattern, Origins};
+pub use template::{Context, Landing, Template};
+
+use crate::json::Json;
+use crate::secrets::Secrets;
+
+#[derive(Clone)]
+pub struct RequestTemplate {
+    pub method: Method,
+    pub base_url: Option<Url>,
+    pub url: Template,
+    pub query: Vec<(String, Template)>,
+    pub headers: Vec<(HeaderName, Template)>,
+    pub body: Option<BodyTemplate>,
+}
+
+#[derive(Clone)]
+pub enum BodyTemplate {
+    Json(JsonTemplate),
+    Form(Vec<(String, Template)>),
+    Text(Template),
+}
+
+#[derive(Clone)]
+pub enum JsonTemplate {
+    Constant(Json),
+    Text(Template),
+    List(Vec<JsonTemplate>),
+    Object(Vec<(String, JsonTemplate)>),
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    /// The configured headers. Any of them may be a credential; see [`Origins::is_home`].
+    pub headers: HeaderMap,
+    pub body: Option<Body>,
+}
+
+#[derive(Clone)]
+pub struct Body {
+    pub content_type: HeaderValue,
+    pub bytes: Bytes,
+}
+
+impl RequestTemplate {
+    /// An error starts with the config key that it is about.
+    pub fn render(&self, context: &Context) -> Result<Request> {
+        let mut url = self.render_url(context).context("url")?;
+        let mut query = render_pairs(&self.query, context).context("query")?;
+        if self.url.is_one_value() {
+            // A stored link already holds the parameters of the request that it came from.
+            query.retain(|(name, _)| !url.query_pairs().any(|(present, _)| present == *name));
+        }
+        if !query.is_empty() {
+            let written = url.query().filter(|written| !written.is_empty());
+            let parts: Vec<_> =
+                written.map(str::to_owned).into_iter().chain([encode_pairs(&query)]).collect();
+            url.set_query(Some(&parts.join("&")));
+        }
+        self.render_to(url, context)
+    }
+
+    /// The request for a URL that a hook gave, which is taken as it is.
+    pub fn render_to(&self, mut url: Url, context: &Context) -> Result<Request> {
+        url.set_fragment(None);
+        let mut headers = HeaderMap::new();
+        for (name, template) in &self.headers {
+            if let Some(text) =
+                template.render(context).with_context(|| format!("headers: {name}"))?
+            {
+                let mut value = HeaderValue::from_bytes(text.as_bytes()).map_err(|_| {
+                    anyhow!("headers: {name}: the value has a line break or control character")
+                })?;
+                value.set_sensitive(true);
+                headers.insert(name, value);
+            }
+        }
+        let mut body = self.body.as_ref().map(|body| body.render(context)).transpose()?;
+        if let Some(body) = &mut body
+            && let Some(given) = headers.remove(header::CONTENT_TYPE)
+        {
+            body.content_type = given;
+        }
+        Ok(Request { method: self.method.clone(), url, headers, body })
+    }
+
+    fn render_url(&self, context: &Context) -> Result<Url> {
+        let text = self.url.render(context)?.context("it has no value yet; add `| default(…)`")?;
+        let text = text.trim();
+        let (path, query) =
+            text.split_once('?').map_or((text, None), |(path, query)| (path, Some(query)));
+        ensure!(
+            self.url.is_constant() || !path.split('/').any(|segment| matches!(segment, "." | "..")),
+            "`.` or `..` as a path segment would request another path"
+        );
+        if path.contains("://") {
+            let url = Url::parse(text)?;
+            ensure!(
+                matches!(url.scheme(), "http" | "https"),
+                "it must start with http:// or https://"
+            );
+            return Ok(url);
+        }
+        let Some(base) = &self.base_url else {
+            bail!("it must start with http:// or https://, since there is no `base_url`");
+        };
+        let base_path = base.path().trim_end_matches('/');
+        let mut url = base.clone();
+        let path = path.split('#').next().unwrap_or_default();
+        if self.url.is_one_value() && path.starts_with(&format!("{base_path}/")) {
+            // A link from the API names the whole path, where a user's own would not.
+            url.set_path(path);
+        } else if !path.is_empty() {
+            url.set_path(&format!("{base_path}/{}", path.trim_start_matches('/')));
+        }
+        let queries: Vec<_> = base.query().into_iter().chain(query).collect();
+        url.set_query((!queries.is_empty()).then(|| queries.join("&")).as_deref());
+        Ok(url)
+    }
+}
+
+impl BodyTemplate {
+    fn render(&self, context: &Context) -> Result<Body> {
+        let (content_type, text) = match self {
+            Self::Json(json) => ("application/json", json.render(context).context("json")?),
+            Self::Form(fields) => (
+                "application/x-www-form-urlencoded",
+                encode_pairs(&render_pairs(fields, context).context("form")?),
+            ),
+            Self::Text(text) => (
+                "text/plain; charset=utf-8",
+                text.render(context).context("body")?.unwrap_or_default(),
+            ),
+        };
+        Ok(Body { content_type: HeaderValue::from_static(content_type), bytes: text.into() })
+    }
+}
+
+impl JsonTemplate {
+    fn render(&self, context: &Context) -> Result<String> {
+        Ok(match self {
+            Self::Constant(json) => json.to_string(),
+            Self::Text(template) => template.render_json(context)?,
+            Self::List(values) => {
+                let values = values.iter().map(|value| value.render(context));
+                format!("[{}]", values.collect::<Result<Vec<_>>>()?.join(","))
+            }
+            Self::Object(members) => {
+                let members = members.iter().map(|(name, value)| {
+                    Ok(format!("{}:{}", Json::of(name), value.render(context)?))
+                });
+                format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(","))
+            }
+        })
+    }
+}
+
+impl Request {
+    /// The request that a redirect asks for. Methods change as they do in a browser.
+    pub fn redirected(mut self, status: StatusCode, location: &str) -> Result<Self> {
+        self.url = follow(&self.url, location).context("the redirect cannot be followed")?;
+        let becomes_get = match status {
+            StatusCode::SEE_OTHER => self.method != Method::HEAD,
+            StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND => self.method == Method::POST,
+            _ => false,
+        };
+        if becomes_get {
+            (self.method, self.body) = (Method::GET, None);
+        }
+        Ok(self)
+    }
+
+    pub fn body_holds_any(&self, secrets: &Secrets) -> bool {
+        self.body.as_ref().is_some_and(|body| {
+            let text = String::from_utf8_lossy(&body.bytes);
+            secrets.hide(&text) != text
+        })
+    }
+}
+
+/// Resolves a link. A user name and password in `from` go along within its origin.
+pub fn follow(from: &Url, link: &str) -> Result<Url> {
+    let mut url = from.join(link).context("it is not a URL")?;
+    ensure!(matches!(url.scheme(), "http" | "https"), "it leads away from HTTP");
+    url.set_fragment(None);
+    if url.origin() == from.origin() && url.username().is_empty() {
+        // Both succeed on any URL with a host.
+        let _ = (url.set_username(from.username()), url.set_password(from.password()));
+    }
+    Ok(url)
+}
+
+/// A URL without the user name and password that it may hold.
+pub fn without_login(url: &Url) -> String {
+    format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..])
+}
+
+fn render_pairs<'a>(
+    pairs: &'a [(String, Template)],
+    context: &Context,
+) -> Result<Vec<(&'a str, String)>> {
+    let mut rendered = Vec::new();
+    for (name, template) in pairs {
+        let value = template.render(context).with_context(|| name.clone())?;
+        rendered.extend(value.map(|value| (name.as_str(), value)));
+    }
+    Ok(rendered)
+}
+
+fn encode_pairs(pairs: &[(&str, String)]) -> String {
+    let encode = |text| Landing::Url.encode(text);
+    pairs
+        .iter()
+        .map(|(name, value)| format!("{}={}", encode(name), encode(value)))
+        .collect::<Vec<_>>()
+        .join("&")
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,172 @@
+//! Jinja templates whose values are encoded for the place where they land.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use anyhow::{Result, anyhow, bail};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::value;
+use crate::json::Json;
+use crate::wording::suggestion;
+
+const VARIABLES: [&str; 4] = ["watermark", "cursor", "page", "now"];
+const URL_RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// The kind of text that a value is put into.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Landing {
+    /// The result is encoded as a whole afterwards, or needs no encoding.
+    Plain,
+    Url,
+    JsonString,
+    Xml,
+}
+
+impl Landing {
+    pub fn encode(self, text: &str) -> Cow<'_, str> {
+        match self {
+            Self::Plain => text.into(),
+            Self::Url => utf8_percent_encode(text, URL_RESERVED).into(),
+            Self::JsonString => {
+                let quoted = Json::of(text);
+                quoted.text()[1..quoted.text().len() - 1].to_owned().into()
+            }
+            Self::Xml => {
+                [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&apos;")]
+                    .iter()
+                    .fold(text.to_owned(), |text, (plain, entity)| text.replace(plain, entity))
+                    .into()
+            }
+        }
+    }
+
+    fn environment(self) -> &'static Environment<'static> {
+        static ALL: LazyLock<[Environment; 4]> = LazyLock::new(|| {
+            [Landing::Plain, Landing::Url, Landing::JsonString, Landing::Xml].map(environment)
+        });
+        &ALL[self as usize]
+    }
+}
+
+fn environment(landing: Landing) -> Environment<'static> {
+    let mut jinja = Environment::new();
+    let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
+    jinja.set_syntax(syntax.expect("the default delimiters are valid"));
+    jinja.set_undefined_behavior(UndefinedBehavior::Chainable);
+    jinja.set_formatter(move |out, _, value| {
+        let text = value::to_text(value).unwrap_or_default();
+        Ok(out.write_str(&if value.is_safe() {
+            text.as_str().into()
+        } else {
+            landing.encode(&text)
+        })?)
+    });
+    jinja.add_filter("tojson", move |value: &Value| match landing {
+        Landing::JsonString => Value::from_safe_string(value::to_json(value)),
+        _ => Value::from(value::to_json(value)),
+    });
+    // Habit puts this filter in URLs, where encoding again would change the value.
+    jinja.add_filter("urlencode", |value: Value| value);
+    value::add_number_filters(&mut jinja);
+    jinja
+}
+
+/// What templates see.
+pub struct Context(Value);
+
+impl Context {
+    pub fn new(watermark: Option<&Json>, cursor: Option<&Json>, page: u64, now: &str) -> Self {
+        let optional = |json: Option<&Json>| json.map_or(Value::UNDEFINED, value::from_json);
+        let values = [optional(watermark), optional(cursor), page.into(), now.into()];
+        Self(Value::from_pairs(VARIABLES.into_iter().zip(values)))
+    }
+}
+
+#[derive(Clone)]
+pub enum Template {
+    Constant(String),
+    /// The expression of a template that is just one `{{ … }}`, whose value keeps its type.
+    OneValue(String),
+    Text(String, Landing),
+}
+
+impl Template {
+    pub fn parse(source: String, landing: Landing) -> Result<Self> {
+        if !["{{", "{%", "{#"].iter().any(|opening| source.contains(opening)) {
+            return Ok(Self::Constant(source));
+        }
+        let jinja = landing.environment();
+        let mut used = Vec::from_iter(
+            jinja.template_from_str(&source).map_err(describe)?.undeclared_variables(false),
+        );
+        used.retain(|name| {
+            !VARIABLES.contains(&name.as_str()) && jinja.globals().all(|(global, _)| global != name)
+        });
+        if let Some(unknown) = used.iter().min() {
+            bail!("unknown variable `{unknown}`{}", suggestion(unknown, VARIABLES));
+        }
+        let inner = source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
+        // `{{ a }}{{ b }}` starts and ends like one value, but its inside is no expression.
+        let is_expression =
+            |inner: &&str| jinja.template_from_str(&format!("{{% set value = {inner} %}}")).is_ok();
+        Ok(match inner.map(without_trim_marks).filter(is_expression) {
+            Some(expression) => Self::OneValue(expression.to_owned()),
+            None => Self::Text(source, landing),
+        })
+    }
+
+    pub fn is_constant(&self) -> bool {
+        matches!(self, Self::Constant(_))
+    }
+
+    pub fn is_one_value(&self) -> bool {
+        matches!(self, Self::OneValue(_))
+    }
+
+    /// `None` if the template is one value, and that is undefined or null.
+    pub fn render(&self, context: &Context) -> Result<Option<String>> {
+        Ok(value::to_text(&self.evaluate(context)?))
+    }
+
+    pub fn render_json(&self, context: &Context) -> Result<String> {
+        Ok(value::to_json(&self.evaluate(context)?))
+    }
+
+    fn evaluate(&self, Context(context): &Context) -> Result<Value> {
+        match self {
+            Self::Constant(text) => Ok(text.as_str().into()),
+            Self::OneValue(expression) => Landing::Plain
+                .environment()
+                .compile_expression(expression)
+                .and_then(|expression| expression.eval(context.clone())),
+            Self::Text(source, landing) => {
+                landing.environment().render_str(source, context.clone()).map(Value::from)
+            }
+        }
+        .map_err(describe)
+    }
+}
+
+fn without_trim_marks(inner: &str) -> &str {
+    let inner = inner.strip_prefix('-').unwrap_or(inner);
+    inner.strip_suffix('-').unwrap_or(inner)
+}
+
+/// minijinja's own message names a template file, and may quote the source with its secrets.
+fn describe(error: minijinja::Error) -> anyhow::Error {
+    match error.detail() {
+        Some(detail)
+            if error.kind() == ErrorKind::InvalidOperation && detail.contains("undefined") =>
+        {
+            anyhow!(
+                "{detail}; `watermark` and `cursor` have no value at first, so add `| default(…)`"
+            )
+        }
+        Some(detail) => anyhow!("{}: {detail}", error.kind()),
+        None => anyhow!("{}", error.kind()),
+    }
+}

@@ -1,0 +1,116 @@
+//! One instance of a module, which lives for one page.
+
+use std::sync::Arc;
+
+use wasmtime::Store;
+
+use super::guest::{Guest, PageInput};
+use super::output::Output;
+use super::{Module, wit};
+use crate::json::Json;
+
+#[derive(Debug)]
+pub enum CallError {
+    /// The hook answered with an error of its own.
+    Refused(String),
+    /// The hook trapped or broke a limit. The instance is of no more use.
+    Crashed(String),
+}
+
+pub type ItemAnswers = Vec<Result<String, String>>;
+
+/// Its calls compute on the thread that polls them, so keep them off the async workers.
+pub struct Instance<'module> {
+    module: &'module Module,
+    store: Store<Guest>,
+    output: Output,
+    /// Made by the first call, so that start-up code runs within the same limits.
+    component: Option<wasmtime::component::Instance>,
+}
+
+/// The generated bindings have one type for each interface, and no trait that joins them.
+macro_rules! call {
+    ($instance:ident, $interface:ident.$function:ident($($argument:expr)?)) => {
+        $instance
+            .call(async |module, store, component| {
+                let export = wit::$interface::GuestIndices::new(&module.ready)?.load(&mut *store, component)?;
+                export.$function(store, $($argument)?).await
+            })
+            .await
+    };
+}
+
+impl<'module> Instance<'module> {
+    pub fn new(module: &'module Module, settings: Json, page: Option<Arc<PageInput>>) -> Self {
+        let output = Output::default();
+        let mut store =
+            Store::new(module.ready.engine(), Guest::new(settings, page, &module.limits, &output));
+        store.limiter(|guest| &mut guest.budget);
+        store.set_hostcall_fuel(module.limits.max_reply.as_u64().try_into().unwrap_or(usize::MAX));
+        Self { module, store, output, component: None }
+    }
+
+    /// What the module has printed since this was last called.
+    pub fn take_output(&self) -> String {
+        self.output.take()
+    }
+
+    pub async fn check_settings(&mut self) -> Result<(), CallError> {
+        call!(self, settings_check.call_check_settings())
+    }
+
+    pub async fn check_response(&mut self) -> Result<wit::response_check::Verdict, CallError> {
+        call!(self, response_check.call_check_response())
+    }
+
+    pub async fn check_progress(&mut self) -> Result<wit::terminal_condition::Progress, CallError> {
+        call!(self, terminal_condition.call_check_progress())
+    }
+
+    pub async fn split(&mut self) -> Result<Vec<String>, CallError> {
+        call!(self, split.call_split())
+    }
+
+    pub async fn keys(&mut self, items: &[String]) -> Result<ItemAnswers, CallError> {
+        call!(self, idempotency_key.call_keys(items))
+    }
+
+    pub async fn watermarks(&mut self, items: &[String]) -> Result<ItemAnswers, CallError> {
+        call!(self, watermark.call_watermarks(items))
+    }
+
+    pub async fn response_watermark(&mut self) -> Result<String, CallError> {
+        call!(self, response_watermark.call_response_watermark())
+    }
+
+    pub async fn next_page(&mut self, count: u64) -> Result<wit::paging::Next, CallError> {
+        call!(self, paging.call_next_page(count))
+    }
+
+    async fn call<T>(
+        &mut self,
+        hook: impl AsyncFnOnce(
+            &Module,
+            &mut Store<Guest>,
+            &wasmtime::component::Instance,
+        ) -> wasmtime::Result<Result<T, String>>,
+    ) -> Result<T, CallError> {
+        let limits = self.module.limits;
+        self.store.set_epoch_deadline(limits.ticks());
+        let run = async {
+            let component = match self.component {
+                Some(component) => component,
+                None => *self
+                    .component
+                    .insert(self.module.ready.instantiate_async(&mut self.store).await?),
+            };
+            hook(self.module, &mut self.store, &component).await
+        };
+        // The epoch stops a module that computes; this stops one that sleeps.
+        match tokio::time::timeout(limits.timeout, run).await {
+            Ok(Ok(answer)) => answer.map_err(CallError::Refused),
+            Ok(Err(error)) => Err(CallError::Crashed(limits.explain(&error))),
+            Err(_) => Err(CallError::Crashed(limits.out_of_time())),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What a module may use, and the words for when it wants more.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use wasmtime::{Engine, ResourceLimiter, Trap};
+
+use crate::wording;
+
+pub const STACK: ByteSize = ByteSize::mib(1);
+const TICK: Duration = Duration::from_millis(25);
+/// Each memory reserves gigabytes of address space, however small it is.
+const MAX_MEMORIES: usize = 16;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// All of an instance's memories and tables together.
+    pub memory: ByteSize,
+    /// For each call.
+    pub timeout: Duration,
+    /// What one call may return.
+    pub max_reply: ByteSize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            memory: ByteSize::gib(1),
+            timeout: Duration::from_secs(10),
+            max_reply: ByteSize::mib(256),
+        }
+    }
+}
+
+impl Limits {
+    /// The time-out in ticks of the engine's clock, whose first tick may come at once.
+    pub(super) fn ticks(&self) -> u64 {
+        u64::from(u32::try_from(self.timeout.as_millis() / TICK.as_millis()).unwrap_or(u32::MAX))
+            + 2
+    }
+
+    pub(super) fn out_of_time(&self) -> String {
+        format!(
+            "the module ran past its time limit (`timeout` = {})",
+            wording::duration(self.timeout)
+        )
+    }
+
+    pub(super) fn explain(&self, error: &wasmtime::Error) -> String {
+        let cause = error.root_cause().to_string();
+        match error.downcast_ref::<Trap>() {
+            Some(Trap::Interrupt) => self.out_of_time(),
+            Some(Trap::StackOverflow) => format!("the module recursed past the stack limit ({STACK})"),
+            // Rust and C keep a second stack at the start of memory, and run off its edge.
+            Some(Trap::MemoryOutOfBounds) => {
+                "the module reached outside its memory, as it does when it recurses past its own stack limit".into()
+            }
+            Some(Trap::UnreachableCodeReached) => "the module panicked or aborted".into(),
+            _ if error.is::<OutOfMemory>() => format!("the module went past its memory limit (`memory` = {})", self.memory),
+            _ if error.is::<wasmtime_wasi::I32Exit>() => "the module exited instead of answering".into(),
+            // wasmtime does not export this error's type.
+            _ if cause.contains("fuel allocated for hostcalls") => {
+                format!("the module's answer is past the reply limit (`max_reply` = {})", self.max_reply)
+            }
+            _ => format!("the module crashed: {cause}"),
+        }
+    }
+}
+
+/// Makes the engine's epoch tick, for as long as the engine lives.
+pub(super) fn start_clock(engine: &Engine) -> std::io::Result<()> {
+    let engine = engine.weak();
+    let tick = move || {
+        while engine.upgrade().inspect(Engine::increment_epoch).is_some() {
+            std::thread::sleep(TICK);
+        }
+    };
+    std::thread::Builder::new().name("module-clock".into()).spawn(tick).map(drop)
+}
+
+/// wasmtime's own limiter applies its limit to each memory, of which a component can have many.
+pub(super) struct MemoryBudget {
+    pub bytes_left: u64,
+}
+
+impl MemoryBudget {
+    fn spend(&mut self, bytes: usize) -> wasmtime::Result<bool> {
+        // Trapping names the limit, where a refusal would end as an abort of the module's own.
+        self.bytes_left = self.bytes_left.checked_sub(bytes as u64).ok_or(OutOfMemory)?;
+        Ok(true)
+    }
+}
+
+impl ResourceLimiter for MemoryBudget {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.spend(desired.saturating_sub(current))
+    }
+
+    fn table_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.spend(desired.saturating_sub(current).saturating_mul(size_of::<usize>()))
+    }
+
+    fn memories(&self) -> usize {
+        MAX_MEMORIES
+    }
+}
+
+#[derive(Debug)]
+struct OutOfMemory;
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("out of memory")
+    }
+}
+
+impl std::error::Error for OutOfMemory {}

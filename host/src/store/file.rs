@@ -1,0 +1,128 @@
+//! Opening the file: the lock, the format version, and the checks for damage.
+
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use super::checksum::unseal;
+
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"poll");
+const FORMAT_VERSION: i32 = 1;
+const SEALED_TABLES: [&str; 5] = ["sources", "key_blocks", "batches", "sinks", "dead_letters"];
+
+pub fn open_to_write(path: &Path) -> Result<(Connection, File)> {
+    // Made here, not by SQLite, to be the owner's alone. SQLite gives its side files the same mode.
+    create_private(path).context("it cannot be opened")?;
+    let mut lock_path = path.canonicalize()?.into_os_string();
+    lock_path.push(".lock");
+    let lock = create_private(lock_path.as_ref()).context("its lock file cannot be opened")?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("it is in use by another poller; stop that one first")
+        }
+        result => result.context("it cannot be locked")?,
+    }
+    // A connection that may write would fold the log into a damaged file as it closes.
+    let is_new = inspect(path, true)?.is_none();
+    let connect = || {
+        let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.execute_batch(
+            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+             PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216;",
+        )?;
+        if is_new {
+            create_tables(&connection)?;
+        }
+        connection.execute_batch("PRAGMA incremental_vacuum")?;
+        Ok(connection)
+    };
+    Ok((connect().map_err(without_codes)?, lock))
+}
+
+pub fn open_to_read(path: &Path) -> Result<Connection> {
+    if let Some(connection) =
+        path.try_exists()?.then(|| inspect(path, false)).transpose()?.flatten()
+    {
+        return Ok(connection);
+    }
+    let empty = Connection::open_in_memory()?;
+    create_tables(&empty)?;
+    Ok(empty)
+}
+
+/// A read-only connection to a sound file of our format; `None` if it has no tables yet.
+fn inspect(path: &Path, reads_all: bool) -> Result<Option<Connection>> {
+    let inspect = || {
+        let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        let (application, version, tables): (i32, i32, i32) = connection.query_one(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+             FROM pragma_application_id, pragma_user_version",
+            [],
+            |row| row.try_into(),
+        )?;
+        if (application, version, tables) == (0, 0, 0) {
+            return Ok(None);
+        }
+        ensure!(application == APPLICATION_ID, "it is another program's database");
+        ensure!(
+            version <= FORMAT_VERSION,
+            "it has format {version}, from a newer poller; this one reads format {FORMAT_VERSION}"
+        );
+        ensure!(version == FORMAT_VERSION, "it is damaged: there is no format {version}");
+        if reads_all {
+            verify(&connection)?;
+        }
+        Ok(Some(connection))
+    };
+    inspect().map_err(|error| anyhow!("{:#}. It has been left untouched", without_codes(error)))
+}
+
+fn verify(connection: &Connection) -> Result<()> {
+    let finding: String =
+        connection.query_one("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    ensure!(finding == "ok", "it is damaged: {}", finding.lines().last().unwrap_or_default());
+    for table in SEALED_TABLES {
+        let mut statement = connection.prepare(&format!("SELECT sealed FROM {table}"))?;
+        statement
+            .query_map([], |row| row.get(0))?
+            .try_for_each(|sealed| unseal(sealed?).map(drop))?;
+    }
+    Ok(())
+}
+
+fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
+    // Absolute, so that SQLite takes no name for one of its own, like `:memory:`.
+    let connection = Connection::open_with_flags(
+        std::path::absolute(path)?,
+        access | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
+    connection.busy_timeout(Duration::from_secs(10))?;
+    connection.set_prepared_statement_cache_capacity(32);
+    Ok(connection)
+}
+
+fn create_tables(connection: &Connection) -> rusqlite::Result<()> {
+    let schema = include_str!("schema.sql");
+    connection.execute_batch(&format!(
+        "BEGIN; {schema} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+    ))
+}
+
+fn create_private(path: &Path) -> std::io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(path)
+}
+
+/// rusqlite says everything twice: in words, and as a cause with a number.
+pub fn without_codes(error: Error) -> Error {
+    match error.downcast_ref::<rusqlite::Error>().map(rusqlite::Error::sqlite_error_code) {
+        Some(Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)) => {
+            anyhow!("it is damaged: {error}")
+        }
+        Some(_) => anyhow!("{error}"),
+        None => error,
+    }
+}

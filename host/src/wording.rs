@@ -1,0 +1,40 @@
+//! Phrases that messages share.
+
+use std::time::Duration;
+
+/// "1 page", "2 pages".
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// As the config spells it, to the millisecond.
+pub fn duration(duration: Duration) -> String {
+    let whole_milliseconds =
+        Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000);
+    humantime::format_duration(whole_milliseconds).to_string()
+}
+
+/// Ends a sentence about a name that is not among `known`.
+pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let lower = name.to_lowercase();
+    let likeness = |other: &str| {
+        strsim::normalized_damerau_levenshtein(&lower, &other.to_lowercase())
+            .max(strsim::jaro_winkler(&lower, other) - 0.3)
+    };
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) >= 0.5 => format!("; did you mean `{nearest}`?"),
+        Some(_) if known.len() <= 12 => format!("; expected one of `{}`", known.join("`, `")),
+        _ => String::new(),
+    }
+}
+
+/// The start of a text that may be a whole body, on one line.
+pub fn excerpt(text: &str, limit: usize) -> String {
+    let end = text.floor_char_boundary(limit);
+    let start = text[..end].split_whitespace().collect::<Vec<_>>().join(" ");
+    if end < text.len() { start + "…" } else { start }
+}
