@@ -52,7 +52,7 @@ impl Config {
         Self::parse(&text, path, environment)
     }
 
-    fn parse(text: &str, path: &Path, environment: Environment) -> Result<Self> {
+    pub fn parse(text: &str, path: &Path, environment: Environment) -> Result<Self> {
         let document = Document::parse(text, path, environment)?;
         let mut root = document.root();
         let state = root.read("state", Value::table)?;

@@ -1,1 +1,67 @@
+use super::*;
 
+fn parse(text: &str) -> Result<Config> {
+    let environment = |name: &str| match name {
+        "TOKEN" => Ok("s3cret-value".into()),
+        "EMPTY" => Ok(String::new()),
+        _ => Err(std::env::VarError::NotPresent),
+    };
+    Config::parse(text, Path::new("poller.toml"), &environment)
+}
+
+/// Each block of the file is a config, and under it the error that it must give.
+#[test]
+fn bad_configs_give_their_errors() {
+    for case in include_str!("bad_configs.txt").trim_end().split("\n\n") {
+        let (lines, expected) = case.split_once("\n=> ").unwrap();
+        let start =
+            if lines.starts_with('[') { "" } else { "[sources.s]\nurl = 'https://api.example'\n" };
+        let error =
+            parse(&format!("{start}{lines}")).err().unwrap_or_else(|| panic!("accepted: {lines}"));
+        assert_eq!(format!("{error:#}"), format!("poller.toml{expected}"));
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let config = parse("\u{FEFF}[sources.s]\r\nurl = ' https://api.example '\r\nmethod = 'post'\r\nevery = '1h 30m'\r\n").unwrap();
+    assert_eq!(config.sources[0].request.method, "POST");
+    assert!(
+        matches!(config.sources[0].schedule, crate::schedule::Schedule::Every(every) if every.as_secs() == 5400)
+    );
+}
+
+#[test]
+fn values_keep_their_spelling_and_variables_work_in_any_string() {
+    let watermark = |value| {
+        let config = parse(&format!(
+            "[sources.s]\nurl = 'https://api.example'\ninitial_watermark = {value}"
+        ))
+        .unwrap();
+        config.sources[0].initial_watermark.clone().unwrap().to_string()
+    };
+    assert_eq!(
+        watermark("[1.10, 1_000, 0x10, 2026-03-01T08:00:00Z]"),
+        r#"[1.10,1000,16,"2026-03-01T08:00:00Z"]"#
+    );
+    assert_eq!(
+        watermark("'${TOKEN} ${EMPTY:-a} ${ABSENT:-b:-c} ${EMPTY}$${x} $5'"),
+        r#""s3cret-value a b:-c ${x} $5""#
+    );
+}
+
+#[test]
+fn a_secret_file_loses_only_what_an_editor_adds() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "\u{FEFF}pass word\r\n").unwrap();
+    let config = parse(&format!(
+        "[sources.s]\nurl = 'https://api.example'\nquery.p = '${{file:{}}}'",
+        file.path().display()
+    ))
+    .unwrap();
+    let context = crate::request::Context::new(None, None, 1, "");
+    assert_eq!(
+        config.sources[0].request.render(&context).unwrap().url.query(),
+        Some("p=pass%20word")
+    );
+}

@@ -24,3 +24,6 @@ pub struct Memory {
     pub state: SourceState,
     pub seen: Seen,
 }
+
+#[cfg(test)]
+mod tests;

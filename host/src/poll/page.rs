@@ -101,6 +101,10 @@ fn identify(
             }
             by_content(Space::ContentInPoll, Rule::Copies)
         }
+        // All responses are about one thing, so a page that changes back has changed.
+        (Ok(Labels { key: None, .. }), Dedupe::Changes) if !rules.is_split => {
+            Some((Key::new(Space::Content, b""), Content::new(&content()), Rule::Changes))
+        }
         (Ok(Labels { key: None, .. }), _) => by_content(Space::Content, Rule::Copies),
         (Ok(Labels { key: Some(key), .. }), dedupe) => {
             let rule = if dedupe == Dedupe::Key { Rule::Once } else { Rule::Changes };

@@ -6,7 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use wasmtime::component::ResourceTable;
+use wasmtime::component::{HasSelf, Linker, ResourceTable};
+use wasmtime_wasi::cli::{WasiCli, WasiCliView};
+use wasmtime_wasi::filesystem::{WasiFilesystem, WasiFilesystemView};
+use wasmtime_wasi::p2::bindings::{cli, filesystem, sockets};
+use wasmtime_wasi::sockets::{WasiSockets, WasiSocketsView};
 use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtx, WasiCtxView, WasiView};
 
 use super::limits::{Limits, MemoryBudget};
@@ -31,6 +35,32 @@ pub struct Guest {
     wasi: WasiCtx,
     table: ResourceTable,
     pub(super) budget: MemoryBudget,
+    pub(super) reached_for: Option<Outside>,
+}
+
+/// What a module has looked for in vain. Its own error would only say "not found".
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Outside {
+    Variable,
+    FileOrNetwork,
+}
+
+pub(super) fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
+    page::add_to_linker::<_, HasSelf<Guest>>(linker, |guest| guest)?;
+    wasmtime_wasi::p2::add_to_linker_async(linker)?;
+    // The same functions again, taking note of each call.
+    linker.allow_shadowing(true);
+    cli::environment::add_to_linker::<_, WasiCli>(linker, |guest| {
+        guest.reach(Outside::Variable).cli()
+    })?;
+    filesystem::preopens::add_to_linker::<_, WasiFilesystem>(linker, |guest| {
+        guest.reach(Outside::FileOrNetwork).filesystem()
+    })?;
+    let network: fn(&mut Guest) -> wasmtime_wasi::sockets::WasiSocketsCtxView =
+        |guest| guest.reach(Outside::FileOrNetwork).sockets();
+    sockets::instance_network::add_to_linker::<_, WasiSockets>(linker, network)?;
+    sockets::tcp_create_socket::add_to_linker::<_, WasiSockets>(linker, network)?;
+    sockets::udp_create_socket::add_to_linker::<_, WasiSockets>(linker, network)
 }
 
 impl Guest {
@@ -60,7 +90,15 @@ impl Guest {
             wasi,
             table: ResourceTable::new(),
             budget: MemoryBudget { bytes_left: limits.memory.as_u64() },
+            reached_for: None,
         }
+    }
+
+    fn reach(&mut self, outside: Outside) -> &mut Self {
+        if self.reached_for != Some(Outside::FileOrNetwork) {
+            self.reached_for = Some(outside);
+        }
+        self
     }
 
     fn page(&self) -> wasmtime::Result<&PageInput> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use wasmtime::Store;
 
-use super::guest::{Guest, PageInput};
+use super::guest::{Guest, Outside, PageInput};
 use super::output::Output;
 use super::{Module, wit};
 use crate::json::Json;
@@ -107,10 +107,17 @@ impl<'module> Instance<'module> {
             hook(self.module, &mut self.store, &component).await
         };
         // The epoch stops a module that computes; this stops one that sleeps.
-        match tokio::time::timeout(limits.timeout, run).await {
-            Ok(Ok(answer)) => answer.map_err(CallError::Refused),
-            Ok(Err(error)) => Err(CallError::Crashed(limits.explain(&error))),
-            Err(_) => Err(CallError::Crashed(limits.out_of_time())),
+        let result = tokio::time::timeout(limits.timeout, run).await;
+        let noted = |why| format!("{why} (a module has no files, network or environment)");
+        match (result, self.store.data_mut().reached_for.take()) {
+            (Ok(Ok(answer)), None) => answer.map_err(CallError::Refused),
+            (Ok(Ok(answer)), Some(_)) => answer.map_err(|why| CallError::Refused(noted(why))),
+            (Ok(Err(error)), Some(Outside::FileOrNetwork)) => {
+                Err(CallError::Crashed(noted(limits.explain(&error))))
+            }
+            // Every panic looks for RUST_BACKTRACE, so a variable says nothing here.
+            (Ok(Err(error)), _) => Err(CallError::Crashed(limits.explain(&error))),
+            (Err(_), _) => Err(CallError::Crashed(limits.out_of_time())),
         }
     }
 }

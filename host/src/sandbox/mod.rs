@@ -13,7 +13,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
-use wasmtime::component::{HasSelf, InstancePre, Linker};
+use wasmtime::component::{InstancePre, Linker};
 use wasmtime::{Config, Engine};
 
 pub use guest::PageInput;
@@ -31,8 +31,8 @@ pub mod wit {
         exports: { default: async },
     });
 
+    pub use self::poller::logic::page;
     pub use exports::poller::logic::*;
-    pub use poller::logic::page;
 }
 
 const MAX_MODULE_SIZE: ByteSize = ByteSize::mib(128);
@@ -86,8 +86,7 @@ impl Sandbox {
         let engine = Engine::new(&config)?;
         limits::start_clock(&engine)?;
         let mut linker = Linker::new(&engine);
-        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-        wit::page::add_to_linker::<_, HasSelf<Guest>>(&mut linker, |guest| guest)?;
+        guest::link(&mut linker)?;
         Ok(Self { linker, cache: Cache::open() })
     }
 

@@ -144,7 +144,9 @@ impl Seen {
             (_, Rule::Once) => Verdict::Repeat,
             (None, _) => Verdict::New,
             (Some(earlier), _) if versions.count(content) > earlier.count(content) => Verdict::New,
-            (Some(earlier), Rule::Changes) if earlier.last != content => Verdict::NewIfLast,
+            (Some(earlier), Rule::Changes) if self.ends_differently(key, earlier, &versions) => {
+                Verdict::NewIfLast
+            }
             (Some(_), _) => Verdict::Repeat,
         };
         self.current.insert(key, Current { versions, last_verdict: verdict });
@@ -185,10 +187,20 @@ impl Seen {
         }
     }
 
+    fn ends_differently(&self, key: Key, earlier: &Versions, now: &Versions) -> bool {
+        // An unfinished poll stopped at some item. If this poll has that item too, it was no end.
+        let ends_as_before =
+            || self.remembered(key).is_some_and(|finished| finished.last == now.last);
+        earlier.last != now.last && !(now.count(earlier.last) > 0 && ends_as_before())
+    }
+
     fn earlier(&self, key: Key) -> Option<&Versions> {
-        let remembered =
-            || self.remembered.get(&key).filter(|known| known.returned_at >= self.horizon);
-        self.unfinished.get(&key).or_else(|| Some(&remembered()?.versions))
+        self.unfinished.get(&key).or_else(|| self.remembered(key))
+    }
+
+    fn remembered(&self, key: Key) -> Option<&Versions> {
+        let known = self.remembered.get(&key).filter(|known| known.returned_at >= self.horizon)?;
+        Some(&known.versions)
     }
 }
 

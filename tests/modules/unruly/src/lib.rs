@@ -29,7 +29,6 @@ enum Order {
     ReadVariable(String),
     ClockAndDice,
     CountCalls,
-    Reflect,
 }
 
 #[poller_sdk::module]
@@ -61,9 +60,6 @@ impl Logic for Unruly {
                 "dice": RandomState::new().hash_one(0),
             }),
             Order::CountCalls => json!(count_call()),
-            Order::Reflect => {
-                json!({"url": page.url, "headers": page.headers, "links": page.links})
-            }
         }])
     }
 }

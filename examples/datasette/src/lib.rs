@@ -1,0 +1,59 @@
+//! Any table that Datasette serves. Its rows come as lists, and leave as objects.
+
+use std::collections::BTreeMap;
+
+use poller_sdk::{Context, Json, Logic, Next, Page, Result};
+use serde::Deserialize;
+
+/// The source's `settings`: which columns identify and date a row.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    key: String,
+    watermark: String,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    columns: Vec<String>,
+    rows: Vec<Vec<Json>>,
+    next: Option<String>,
+}
+
+type Row = BTreeMap<String, Json>;
+
+#[poller_sdk::module]
+impl Logic for Table {
+    type Item = Row;
+
+    fn split(&self, page: &Page) -> Result<Vec<Row>> {
+        let Listing { columns, rows, .. } = page.json()?;
+        Ok(rows.into_iter().map(|row| columns.iter().cloned().zip(row).collect()).collect())
+    }
+
+    fn key(&self, row: Row, _: &Page) -> Result<Json> {
+        column(row, &self.key)
+    }
+
+    fn watermark(&self, row: Row, _: &Page) -> Result<Json> {
+        column(row, &self.watermark)
+    }
+
+    fn next_page(&self, page: &Page, _: u64) -> Result<Next> {
+        Next::cursor(page.json::<Listing>()?.next)
+    }
+}
+
+fn column(mut row: Row, name: &str) -> Result<Json> {
+    row.remove(name).with_context(|| format!("the table has no column `{name}`"))
+}
+
+#[test]
+fn a_row_gets_its_column_names() {
+    let table = Table { key: "code".into(), watermark: "updated".into() };
+    let page = Page::new(r#"{"columns": ["code", "size"], "rows": [["a", 1.10]], "next": null}"#);
+    let row = table.split(&page).unwrap().remove(0);
+    assert_eq!(serde_json::to_string(&row).unwrap(), r#"{"code":"a","size":1.10}"#);
+    assert_eq!(table.key(row.clone(), &page).unwrap().get(), r#""a""#);
+    assert!(table.watermark(row, &page).unwrap_err().to_string().contains("no column `updated`"));
+}

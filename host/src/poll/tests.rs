@@ -1,0 +1,247 @@
+//! Drives the state machine on a virtual clock, against a real store in memory.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::Timestamp;
+use crate::config::Config;
+use crate::fetch::Response;
+use crate::json::Json;
+use crate::logic::{Hook, Item, Labels, Next, Page, Reading};
+use crate::schedule::{after, between};
+use crate::store::Store;
+
+struct World {
+    rules: Rules,
+    store: Store,
+    memory: Memory,
+    now: Timestamp,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl World {
+    fn new(lines: &str, hooks: &[Hook]) -> Self {
+        let text = format!("[sources.s]\nurl = 'https://api.example'\n{lines}");
+        let mut config =
+            Config::parse(&text, Path::new("poller.toml"), &|name| std::env::var(name)).unwrap();
+        Self {
+            rules: Rules::new(config.sources.remove(0), |hook| hooks.contains(&hook)).unwrap(),
+            store: Store::open_to_read(Path::new("absent")).unwrap(),
+            memory: Memory::default(),
+            now: "2026-03-01T00:00:00Z".parse().unwrap(),
+            runtime: tokio::runtime::Builder::new_current_thread().build().unwrap(),
+        }
+    }
+
+    /// One poll. `read` gets the page's number, and answers `None` for a crash.
+    fn poll(&mut self, mut read: impl FnMut(usize) -> Option<Reading>) {
+        let (mut poll, mut step) = Poll::start(&self.rules, &mut self.memory, self.now, 0);
+        loop {
+            step = match step {
+                Step::Fetch { after: delay, request } => {
+                    self.now = after(self.now, delay);
+                    let response = Response {
+                        url: request.url,
+                        status: http::StatusCode::OK,
+                        headers: Default::default(),
+                        body: "{}".into(),
+                        latency: Duration::ZERO,
+                    };
+                    poll.fetched(Ok(response), self.now)
+                }
+                Step::Read(question) => match read(question.page as usize) {
+                    Some(reading) => poll.read(&question.response, reading, self.now),
+                    None => {
+                        return self.memory = self.runtime.block_on(self.store.load("s")).unwrap();
+                    }
+                },
+                Step::Commit(commit) => {
+                    self.runtime
+                        .block_on(self.store.commit("s", &["out".into()], *commit))
+                        .unwrap();
+                    poll.committed(self.now)
+                }
+                Step::Finish(_) => return,
+            };
+        }
+    }
+
+    fn take_delivered(&self) -> Vec<Row> {
+        let Some(batch) = self.runtime.block_on(self.store.next_batch("out")).unwrap() else {
+            return Vec::new();
+        };
+        self.runtime.block_on(self.store.acknowledge("out", batch.last_id, None)).unwrap();
+        let events =
+            serde_json::Deserializer::from_slice(&batch.lines).into_iter::<serde_json::Value>();
+        events.map(|event| serde_json::from_value(event.unwrap()["data"].take()).unwrap()).collect()
+    }
+
+    /// Polls whenever it is due, and returns the seconds between the polls.
+    fn intervals(&mut self, count: usize, reading: impl Fn() -> Reading) -> Vec<u64> {
+        let interval = |_| {
+            self.poll(|_| Some(reading()));
+            let due = self.rules.next_due(&self.memory.state, self.now)?;
+            Some(between(std::mem::replace(&mut self.now, due), due).as_secs())
+        };
+        (0..count).map_while(interval).collect()
+    }
+}
+
+/// A key and a value.
+type Row = (u8, u8);
+
+fn page(pages: &[Vec<Row>], number: usize, watermark: impl Fn(Row) -> Option<Json>) -> Reading {
+    let item = |row: &Row| Item {
+        data: Json::of(row),
+        content: None,
+        labels: Ok(Labels { key: Some(row.0.to_string()), watermark: watermark(*row) }),
+    };
+    let next = (number < pages.len()).then(|| Next::Cursor(Json::of(&number)));
+    Reading::Page(Page {
+        items: pages[number - 1].iter().map(item).collect(),
+        next,
+        ..Page::default()
+    })
+}
+
+fn by_key(rows: impl IntoIterator<Item = Row>) -> BTreeMap<u8, Vec<u8>> {
+    let mut values = BTreeMap::<_, Vec<_>>::new();
+    rows.into_iter().for_each(|(key, value)| values.entry(key).or_default().push(value));
+    values
+}
+
+/// The rule for `changes` as the manual words it, for one key and a whole poll.
+fn changes(before: &[u8], now: &[u8]) -> Vec<u8> {
+    let copies = |values: &[u8], value| values.iter().filter(|other| **other == value).count();
+    let is_new = |&index: &usize| {
+        copies(&now[..=index], now[index]) > copies(before, now[index])
+            || (index + 1 == now.len() && now.last() != before.last())
+    };
+    (0..now.len()).filter(is_new).map(|index| now[index]).collect()
+}
+
+fn pages() -> impl Strategy<Value = Vec<Vec<Row>>> {
+    prop::collection::vec(prop::collection::vec((0..3_u8, 0..3_u8), 0..4), 1..5)
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn dedupe_follows_its_rule_whatever_the_pages_crashes_and_restarts(
+        polls in prop::collection::vec((pages(), 1..6_usize, any::<bool>()), 1..6),
+        dedupe in prop::sample::select(&["changes", "key", "off"][..]),
+        atomic: bool,
+    ) {
+        let mut world = World::new(&format!("dedupe = '{dedupe}'\natomic = {atomic}"), &[Hook::Split, Hook::Key]);
+        let mut before = HashMap::<u8, Vec<u8>>::new();
+        for (pages, crash_at, loses_its_page) in polls {
+            world.poll(|number| (number != crash_at).then(|| page(&pages, number, |_| None)));
+            let mut delivered = world.take_delivered();
+            if crash_at <= pages.len() {
+                prop_assert!(!atomic || delivered.is_empty());
+                world.memory.state.bookmark.take_if(|_| loses_its_page);
+                world.poll(|number| Some(page(&pages, number, |_| None)));
+                delivered.extend(world.take_delivered());
+            }
+
+            let mut expected = by_key(pages.concat());
+            for (key, values) in &mut expected {
+                let mut collapsed = values.clone();
+                collapsed.dedup();
+                match (dedupe, before.insert(*key, collapsed.clone())) {
+                    ("changes", before) => *values = changes(&before.unwrap_or_default(), &collapsed),
+                    ("key", before) => values.truncate(before.is_none().into()),
+                    _ => {}
+                }
+            }
+            expected.retain(|_, values| !values.is_empty());
+            prop_assert_eq!(by_key(delivered), expected);
+        }
+    }
+
+    #[test]
+    fn the_watermark_is_the_greatest_so_far_and_moves_only_with_the_last_page(polls in prop::collection::vec(pages(), 1..4)) {
+        let mut world = World::new("", &[Hook::Split, Hook::Watermark]);
+        let mark = |(tens, ones): Row| tens * 10 + ones;
+        let mut greatest = None;
+        for pages in polls {
+            for last in 1..=pages.len() {
+                prop_assert_eq!(&world.memory.state.watermark, &greatest.as_ref().map(Json::of));
+                world.poll(|number| (number <= last).then(|| page(&pages, number, |row| Some(Json::of(&mark(row))))));
+            }
+            greatest = greatest.max(pages.concat().into_iter().map(mark).max());
+        }
+        prop_assert_eq!(world.memory.state.watermark, greatest.as_ref().map(Json::of));
+    }
+}
+
+#[test]
+fn a_row_that_is_edited_and_comes_again_holds_the_watermark_back() {
+    let day = |(_, day): Row| {
+        Some(Json::of(&if day == 99 { "2026-03-02".into() } else { format!("2026-02-{day:02}") }))
+    };
+    for (edited_key, expected) in [(9, Some(r#""2026-02-04""#)), (1, None)] {
+        let mut world = World::new("", &[Hook::Split, Hook::Key, Hook::Watermark]);
+        world.poll(|number| {
+            Some(page(&[vec![(1, 1), (2, 2)], vec![(4, 4), (edited_key, 99)]], number, day))
+        });
+        assert_eq!(world.memory.state.watermark.as_ref().map(Json::text), expected);
+    }
+}
+
+#[test]
+fn a_wait_backs_off() {
+    for (lines, expected) in [
+        ("backoff = 'fixed'", &[10, 10, 10, 10, 10][..]),
+        ("backoff = 'linear'", &[10, 20, 30, 40, 50]),
+        ("backoff = 'exponential'\nmax_interval = '1m'", &[10, 20, 40, 60, 60]),
+        ("max_polls = 3", &[10, 10]),
+        ("backoff = 'linear'\ndeadline = '45s'", &[10, 20, 15]),
+    ] {
+        let mut world = World::new(&format!("every = '10s'\n{lines}"), &[Hook::Until]);
+        assert_eq!(world.intervals(5, || Reading::Pending(None)), expected, "{lines}");
+    }
+    let mut world = World::new("every = '10s'", &[Hook::Until]);
+    assert_eq!(world.intervals(2, || Reading::Pending(Some(Duration::from_secs(3)))), [3, 3]);
+}
+
+#[test]
+fn back_to_back_polls_slow_down_while_they_fail() {
+    let mut world = World::new("every = '0s'", &[]);
+    assert_eq!(world.intervals(8, || Reading::Broken("no".into())), [1, 2, 4, 8, 16, 32, 60, 60]);
+    assert_eq!(world.intervals(2, || Reading::Page(Page::default())), [0, 0]);
+}
+
+#[test]
+fn after_a_restart_a_poll_is_at_most_every_away_and_missed_cron_runs_are_made_up_once() {
+    let hours = chrono::TimeDelta::hours;
+    for (schedule, stopped_for, expected) in [
+        ("every = '2h'", 1, 1),
+        ("every = '2h'", -50, 2),
+        ("cron = '0 */2 * * *'", 1, 1),
+        ("cron = '0 */2 * * *'", 48, 0),
+    ] {
+        let mut world = World::new(schedule, &[]);
+        world.poll(|_| Some(Reading::Page(Page::default())));
+        world.now += hours(stopped_for);
+        let due = world.rules.first_due(&world.memory.state, world.now).unwrap().max(world.now);
+        assert_eq!(due - world.now, hours(expected), "{schedule} {stopped_for}");
+        world.now = due;
+        assert_eq!(world.intervals(1, || Reading::Page(Page::default())), [7200]);
+    }
+}
+
+#[test]
+fn a_value_that_goes_back_while_a_poll_is_unfinished_is_delivered() {
+    let mut world = World::new("", &[Hook::Split, Hook::Key]);
+    world.poll(|number| Some(page(&[vec![(0, 1)]], number, |_| None)));
+    world.poll(|number| (number == 1).then(|| page(&[vec![(0, 2)], vec![]], number, |_| None)));
+    world.memory.state.bookmark = None;
+    world.poll(|number| Some(page(&[vec![(0, 1)]], number, |_| None)));
+    assert_eq!(world.take_delivered(), [(0, 1), (0, 2), (0, 1)]);
+}

@@ -1,0 +1,143 @@
+//! Servers that we did not write.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::process::{Command, Stdio};
+
+use rusqlite::Connection;
+use serde_json::{Value, json};
+
+use crate::bench::*;
+
+/// Starts a server on a free port, and waits until it listens.
+fn serve(command: impl FnOnce(u16) -> Command) -> (Running, String) {
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let mut command = command(port);
+    let mut server = Running(
+        command
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap_or_else(|error| panic!("{command:?}: {error}")),
+    );
+    wait_for(|| {
+        assert!(!server.has_ended(), "{command:?} has ended");
+        TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
+    (server, format!("http://127.0.0.1:{port}"))
+}
+
+/// The world's provinces and states, from Debian's iso-codes. Many share a time, as in real tables.
+fn load_regions(database: &Connection) -> Vec<Value> {
+    let regions = fs::read_to_string("/usr/share/iso-codes/json/iso_3166-2.json").unwrap();
+    let create = "CREATE TABLE regions (code TEXT PRIMARY KEY, name TEXT, updated TEXT)";
+    let fill = "INSERT INTO regions SELECT value ->> 'code', value ->> 'name', datetime('2025-01-01', (key % 40) || ' days')
+                FROM json_each(?, '$.\"3166-2\"')";
+    database.execute(create, []).and_then(|_| database.execute(fill, [regions])).unwrap();
+    let mut select =
+        database.prepare("SELECT code, name, updated FROM regions ORDER BY updated, code").unwrap();
+    let rows = select.query_map([], |row| <(String, String, String)>::try_from(row)).unwrap();
+    rows.flatten()
+        .map(|(code, name, updated)| json!({"code": code, "name": name, "updated": updated}))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs datasette, iso-codes and the wasm32-wasip2 target"]
+fn datasette_gives_every_row_and_then_only_the_changes() {
+    let module = repository().join("target/wasm32-wasip2/release/datasette.wasm");
+    let build = [
+        "build",
+        "--release",
+        "--target=wasm32-wasip2",
+        "--package=datasette",
+        "--target-dir=target",
+    ];
+    assert!(
+        Command::new(env!("CARGO"))
+            .args(build)
+            .current_dir(repository())
+            .status()
+            .unwrap()
+            .success()
+    );
+    let config = fs::read_to_string(repository().join("examples/datasette/poller.toml")).unwrap();
+    let bench = Bench::new(
+        &config
+            .replace("../../target/wasm32-wasip2/release/datasette.wasm", module.to_str().unwrap()),
+    );
+    let database = Connection::open(bench.path("world.db")).unwrap();
+    let regions = load_regions(&database);
+    assert!(regions.len() > 4000);
+    let (_datasette, url) = serve(|port| {
+        let mut command = Command::new("datasette");
+        command.arg(bench.path("world.db")).args(["-p", &port.to_string()]);
+        command
+    });
+    let bench = bench.with_variable("DATASETTE", &url);
+    let check = |expected: Value| {
+        for source in ["with-jq", "with-rust"] {
+            assert!(bench.poller(&["run", "--once", source], 0).data() == expected, "{source}");
+        }
+    };
+
+    check(regions.into());
+    check(json!([]));
+    let changes = "INSERT INTO regions VALUES ('ZZ-1', 'Same time as the watermark', '2025-02-09 00:00:00');
+                   UPDATE regions SET name = 'Île \"neuve\"', updated = '2025-03-01 10:00:00' WHERE code = 'FR-IDF';
+                   INSERT INTO regions VALUES ('ZZ-2', 'Later', '2025-03-02 10:00:00');";
+    database.execute_batch(changes).unwrap();
+    check(json!([
+        {"code": "ZZ-1", "name": "Same time as the watermark", "updated": "2025-02-09 00:00:00"},
+        {"code": "FR-IDF", "name": "Île \"neuve\"", "updated": "2025-03-01 10:00:00"},
+        {"code": "ZZ-2", "name": "Later", "updated": "2025-03-02 10:00:00"},
+    ]));
+    check(json!([]));
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn a_new_file_in_an_nginx_folder_gives_one_event() {
+    let bench = Bench::new(
+        &fs::read_to_string(repository().join("examples/nginx-folder/poller.toml")).unwrap(),
+    );
+    fs::create_dir(bench.path("files")).unwrap();
+    let (_nginx, url) = serve(|port| {
+        let location = |format| {
+            format!(
+                "location /{format}/ {{ alias files/; autoindex on; autoindex_format {format}; }}"
+            )
+        };
+        let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path tmp;"))
+            .concat();
+        let server = format!(
+            "server {{ listen 127.0.0.1:{port}; {} {} }}",
+            location("json"),
+            location("xml")
+        );
+        let config = format!(
+            "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary} {server} }}"
+        );
+        bench.write("nginx.conf", config);
+        let mut command = Command::new("nginx");
+        command.arg("-p").arg(bench.path("")).args(["-c", "nginx.conf", "-e", "stderr"]);
+        command
+    });
+    let bench = bench.with_variable("NGINX", &url);
+    let check = |expected: &[&str]| {
+        for source in ["as-json", "as-xml"] {
+            let events = bench.poller(&["run", "--once", source], 0).events();
+            assert_eq!(
+                events.iter().map(|event| event["subject"].as_str().unwrap()).collect::<Vec<_>>(),
+                expected
+            );
+        }
+    };
+
+    check(&[]);
+    bench.write("files/first.txt", "1");
+    check(&["first.txt"]);
+    bench.write("files/R&D <\"é\">.csv", "2");
+    check(&["R&D <\"é\">.csv"]);
+    check(&[]);
+}

@@ -1,0 +1,89 @@
+use serde_json::json;
+
+use crate::bench::*;
+use crate::server::*;
+
+const SECRET: &str = "s3cret/value+1";
+
+fn with_secret(url: &str, lines: &[&str]) -> Bench {
+    Bench::source(url, lines).with_variable("KEY", SECRET)
+}
+
+#[test]
+fn a_secret_is_in_no_log_event_or_state_even_when_echoed() {
+    let api = Server::new(|request| {
+        let echo = json!({"error": format!("bad key {SECRET} in {}", request.target)});
+        match request.number {
+            1 => Reply::json(echo).status(400),
+            2 => Reply::json("").fault(Fault::Reset),
+            3 => Reply::json(echo),
+            _ => Reply::json("{}")
+                .header("X-Echo", SECRET)
+                .header("Set-Cookie", "session=s3cret-cookie"),
+        }
+    });
+    let bench = with_secret(&api.url, &["query.key = '${KEY}'", "fail_when = '.error'", NO_RETRY]);
+    for status in [1, 1, 1, 0] {
+        let run = bench.poller(&["run", "--once", "--verbose"], status);
+        run.says(&["?key=${KEY}"]);
+        let all = [run.stdout, run.stderr, bench.state().to_string()].concat();
+        assert!(!all.contains("s3cret"), "{all}");
+    }
+    assert_eq!(api.requests()[3].query("key").unwrap(), SECRET);
+}
+
+#[test]
+fn a_hook_gets_a_placeholder_and_the_link_still_works() {
+    let api = Server::new(|request| match request.number {
+        1 => Reply::json("{}").header("Link", &format!("<{}&page=2>; rel=next", request.target)),
+        _ => Reply::json("{}"),
+    });
+    let bench = with_secret(
+        &api.url,
+        &["query.key = '${KEY}'", "split = '$links.next // empty'", "next_url = '$links.next'"],
+    );
+    assert_eq!(bench.once().data(), json!(["/?key=${KEY}&page=2"]));
+    assert_eq!(api.targets()[1], format!("{}&page=2", api.targets()[0]));
+}
+
+#[test]
+fn another_origin_needs_leave_and_gets_no_headers() {
+    let other = Server::always(json!({"items": [2]}));
+    let api = Server::always(json!({"items": [1], "next": format!("{}/more", other.url)}));
+    let lines = [SPLIT, "next_url = '.next'", "headers.X-Key = '${KEY}'"];
+    let bench = with_secret(&api.url, &lines);
+    assert_eq!(bench.once_failing().says(&["allow_origins"]).data(), json!([1]));
+    assert_eq!(other.count(), 0);
+    bench.edit(&api.url, &[&lines.join("\n"), &format!("allow_origins = ['{}']", other.url)]);
+    assert_eq!(bench.once().data(), json!([2]));
+    assert_eq!(
+        (api.requests()[0].header("x-key"), other.requests()[0].header("x-key")),
+        (Some(SECRET), None)
+    );
+}
+
+#[test]
+fn a_redirect_takes_no_secret_to_another_origin() {
+    let other = Server::always(json!({"items": [2]}));
+    let api = Server::always(Reply::empty(307).header("Location", &other.url));
+    assert_eq!(
+        with_secret(&api.url, &[SPLIT, "headers.X-Key = '${KEY}'", "query.key = '${KEY}'"])
+            .once()
+            .data(),
+        json!([2])
+    );
+    with_secret(&api.url, &[SPLIT, "method = 'POST'", "json.key = '${KEY}'"])
+        .once_failing()
+        .says(&["the body holds a secret"]);
+    assert_eq!(other.count(), 1);
+    assert!(!format!("{:?}", other.requests()).contains("s3cret"));
+}
+
+#[test]
+fn a_password_in_the_url_is_used_and_not_shown() {
+    let api = Server::always(json!({}));
+    let run = Bench::source(&api.url.replace("//", "//me:s3cret@"), &[])
+        .poller(&["run", "--once", "-v"], 0);
+    assert_eq!(api.requests()[0].header("authorization"), Some("Basic bWU6czNjcmV0"));
+    assert!(!(run.stdout + &run.stderr).contains("s3cret"));
+}

@@ -1,0 +1,91 @@
+use serde_json::{Value, json};
+
+use crate::bench::*;
+use crate::server::*;
+
+#[test]
+fn a_response_watermark_travels_in_the_body_and_null_keeps_it() {
+    let api = Server::in_turn([
+        json!({"items": ["a"], "wm": 9}),
+        json!({"items": ["b"], "wm": 0}),
+        json!({"items": []}),
+    ]);
+    let bench = Bench::source(
+        &api.url,
+        &["method = 'POST'", "json.wm = '{{ watermark }}'", SPLIT, "response_watermark = '.wm'"],
+    );
+    assert_eq!(bench.polls(4), json!([["a"], ["b"], [], []]));
+    assert_eq!(
+        Value::from_iter(api.requests().iter().map(|request| request.json()["wm"].take())),
+        json!([null, 9, 0, 0])
+    );
+}
+
+#[test]
+fn the_greatest_item_watermark_is_sent_back_as_it_came() {
+    for (marks, greatest) in [
+        ("1, 3, null, 2", "3"),
+        ("9007199254740993, 9007199254740992", "9007199254740993"),
+        ("1.10, 1.09", "1.10"),
+        (r#""99", "100", "9""#, "100"),
+        (
+            r#""2026-03-01T12:00:00+05:00", "2026-03-01T09:30:00.250+01:00""#,
+            "2026-03-01T09:30:00.250+01:00",
+        ),
+        (r#""2026-03-01T08:00:00Z", "2226-03-01T08:00:00Z""#, "2026-03-01T08:00:00Z"),
+    ] {
+        let api = Server::in_turn([Reply::json(format!("[{marks}]")), Reply::json("[0]")]);
+        let bench =
+            Bench::source(&api.url, &[SINCE, "split = '.[] | {at: .}'", "watermark = '.at'"]);
+        assert_eq!(bench.once().events().len(), marks.split(',').count());
+        bench.polls(2);
+        let sent: Vec<_> = api.requests().iter().map(|request| request.query("since")).collect();
+        assert_eq!(sent, [None, Some(greatest.into()), Some(greatest.into())]);
+    }
+}
+
+#[test]
+fn the_servers_clock_says_what_is_in_the_future() {
+    let items = json!({"items": ["2020-01-01T08:00:00Z", "2020-01-01T09:00:01Z"]});
+    let api = Server::always(Reply::json(items).header("Date", "Wed, 01 Jan 2020 09:00:00 GMT"));
+    let bench = Bench::source(&api.url, &[SPLIT, "watermark = '.'"]);
+    assert_eq!(bench.once().events().len(), 2);
+    assert_eq!(bench.state()["watermark"], "2020-01-01T08:00:00Z");
+}
+
+#[test]
+fn an_expired_token_resets_the_watermark_once_and_keeps_the_keys() {
+    let api = Server::in_turn([
+        json!({"items": [1], "delta": "/d?token=a%2B"}).into(),
+        Reply::empty(410),
+        json!({"items": [1, 2], "delta": "/d?token=b"}).into(),
+        Reply::empty(410),
+    ]);
+    let lines = [
+        &format!("base_url = '{}'", api.url),
+        SPLIT,
+        "key = '.'",
+        "response_watermark = '.delta'",
+        "reset_when = '$status == 410'",
+    ];
+    let bench = Bench::source("{{ watermark | default('/d') }}", &lines);
+    assert_eq!(bench.polls(2), json!([[1], [2]]));
+    bench.once_failing().says(&["reset again"]);
+    assert_eq!(api.targets(), ["/d", "/d?token=a%2B", "/d", "/d?token=b", "/d"]);
+}
+
+#[test]
+fn no_content_is_no_items() {
+    let api = Server::in_turn([
+        json!({"items": [1], "wm": "a"}).into(),
+        Reply::empty(204),
+        Reply::empty(200),
+        Reply::empty(304),
+    ]);
+    let bench = Bench::source(
+        &api.url,
+        &[SPLIT, "response_watermark = '.wm'", "fail_when = '.items | not'"],
+    );
+    assert_eq!(bench.polls(4), json!([[1], [], [], []]));
+    assert_eq!(bench.state()["watermark"], "a");
+}
