@@ -4,6 +4,7 @@
 //! follow a poll: `schedule`, `request`, `fetch`, `logic` (run in the `sandbox`), `poll`, `store`
 //! and `deliver`, joined by `runtime`.
 
+mod authoring;
 pub mod cli;
 mod config;
 mod deliver;
@@ -12,12 +13,14 @@ mod fetch;
 mod json;
 mod logic;
 mod poll;
+mod recording;
 mod request;
 mod runtime;
 mod sandbox;
 mod schedule;
 mod secrets;
 mod store;
+mod trial;
 mod wording;
 
 type Timestamp = chrono::DateTime<chrono::Utc>;

@@ -124,6 +124,7 @@ fn half_an_answer_fails_the_poll_and_names_source_page_and_hook() {
             ""
         );
         assert_eq!(bench.state()["watermark"], json!(null));
+        assert!(!bench.state()["last_error"].as_str().unwrap().contains("environment"));
     }
 }
 
@@ -178,4 +179,20 @@ fn one_hook_overrides_a_modules_and_settings_reach_it() {
         json!(["x", "y"])
     );
     assert_eq!(subjects(&["split = '.orders[]'", "key = { module = 'm' }"]), json!(["1", "2"]));
+}
+
+#[test]
+fn every_member_of_a_gzip_body_is_read() {
+    let gzip = |text: &'static str| {
+        std::io::Read::bytes(std::io::BufReader::new(flate2::read::GzEncoder::new(
+            text.as_bytes(),
+            Default::default(),
+        )))
+        .flatten()
+    };
+    let api = Server::always(
+        Reply::raw("text/plain", Vec::from_iter(gzip("one ").chain(gzip("two"))))
+            .header("Content-Encoding", "gzip"),
+    );
+    assert_eq!(Bench::source(&api.url, &["split = '.'"]).once().data(), json!(["one two"]));
 }

@@ -87,3 +87,44 @@ fn a_password_in_the_url_is_used_and_not_shown() {
     assert_eq!(api.requests()[0].header("authorization"), Some("Basic bWU6czNjcmV0"));
     assert!(!(run.stdout + &run.stderr).contains("s3cret"));
 }
+
+#[test]
+fn a_link_in_the_body_is_hidden_from_hooks_and_followed_whole() {
+    let api = Server::new(
+        |request| json!({"next": (request.number == 1).then(|| format!("{}&page=2", request.target))}),
+    );
+    let bench = with_secret(
+        &api.url,
+        &["query.key = '${KEY}'", "split = '.next // empty'", "next_url = '.next'"],
+    );
+    assert_eq!(bench.once().data(), json!(["/?key=${KEY}&page=2"]));
+    assert_eq!(api.requests()[1].query("key").unwrap(), SECRET);
+}
+
+#[test]
+fn a_short_variable_does_not_hide_the_page_number_that_equals_it() {
+    let api = Server::in_turn([
+        Reply::json("1").header("Link", "</v2/x?page=2>; rel=next"),
+        Reply::json("2"),
+    ]);
+    let paging = r#"next_cursor = '$links.next // "" | capture("page=(?<p>[0-9]+)") | .p'"#;
+    let bench =
+        Bench::source(&format!("{}/v${{V}}/x", api.url), &["split = '., $links[]'", paging])
+            .with_variable("V", "2");
+    assert_eq!(bench.once().data(), json!([1, "/v${V}/x?page=2", 2]));
+}
+
+#[test]
+fn echoed_logins_and_cookies_are_hidden() {
+    let api = Server::new(|request| {
+        let echo =
+            json!([request.header("authorization"), request.header("cookie"), "s3cret-fresh"]);
+        Reply::json(echo).status(400).header("Set-Cookie", "new=s3cret-fresh; Path=/")
+    });
+    let bench = with_secret(
+        &api.url.replace("//", "//me:${KEY}@"),
+        &["headers.Cookie = 'old=s3cret-typed; a=b'"],
+    );
+    bench.once_failing().says(&[r#"["Basic ${login}","old=${cookie}; a=b","${cookie~2}"]"#]);
+    assert_eq!(api.requests()[0].header("authorization"), Some("Basic bWU6czNjcmV0L3ZhbHVlKzE="));
+}

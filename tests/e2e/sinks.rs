@@ -91,3 +91,33 @@ fn a_closed_pipe_ends_the_run_and_keeps_the_events() {
     assert_eq!(poller.wait(), Some(1));
     assert_eq!(bench.once().data(), json!([1]));
 }
+
+#[test]
+fn a_pipe_that_does_not_block_gets_each_line_once() {
+    let api = Server::always(json!({"items": Vec::from_iter(0..5000)}));
+    let bench = Bench::source(&api.url, &[SPLIT]);
+    let (reader, writer) = std::os::unix::net::UnixStream::pair().unwrap();
+    writer.set_nonblocking(true).unwrap();
+    let mut poller = Running(
+        bench
+            .command(&["run", "--once"])
+            .stdout(std::os::fd::OwnedFd::from(writer))
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    wait_for(|| bench.state()["undelivered"] == 5000);
+    let stdout = std::io::read_to_string(reader).unwrap();
+    assert_eq!(
+        (Outcome { stdout, stderr: String::new() }.data(), poller.wait()),
+        (Value::from_iter(0..5000), Some(0))
+    );
+}
+
+#[test]
+fn a_file_that_another_process_locks_is_a_sink_that_is_down() {
+    let bench = Bench::source(&Server::always(json!({"items": [1]})).url, &[SPLIT, TO_FILE]);
+    let file = fs::File::create(bench.path("out.ndjson")).unwrap();
+    file.lock().unwrap();
+    bench.poller(&["run", "--once", "--drain", "0s"], 1).says(&["keeps it locked"]);
+}

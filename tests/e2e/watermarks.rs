@@ -89,3 +89,35 @@ fn no_content_is_no_items() {
     assert_eq!(bench.polls(4), json!([[1], [], [], []]));
     assert_eq!(bench.state()["watermark"], "a");
 }
+
+#[test]
+fn a_later_page_cannot_carry_the_watermark_past_the_first_requests_start() {
+    let api = Server::new(|request| match request.number {
+        1 => {
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            Reply::json(json!({"items": ["2020-01-01T08:00:00Z"], "next": "/2"}))
+                .header("Date", "Wed, 01 Jan 2020 09:00:00 GMT")
+        }
+        _ => json!({"items": ["2020-01-01T08:59:59.9Z"]}).into(),
+    });
+    let bench = Bench::source(&api.url, &[SPLIT, "watermark = '.'", "next_url = '.next'"]);
+    bench.once();
+    assert_eq!(bench.state()["watermark"], "2020-01-01T08:00:00Z");
+}
+
+#[test]
+fn an_odd_value_does_not_freeze_the_watermark() {
+    let api = Server::in_turn([
+        json!({"items": [5, "n/a", []]}),
+        json!({"items": ["n/a", "none"]}),
+        json!({"items": [9]}),
+    ]);
+    let bench = Bench::source(
+        &api.url,
+        &[SINCE, SPLIT, "watermark = '.'", "initial_watermark = '2020-01-01'"],
+    );
+    bench.once();
+    bench.once().says(&["the watermark stays 5"]);
+    bench.polls(2);
+    assert_eq!(api.targets(), ["/?since=2020-01-01", "/?since=5", "/?since=5", "/?since=9"]);
+}

@@ -2,7 +2,9 @@
 
 mod dead;
 mod log;
+mod replay;
 mod state;
+mod trial;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -12,7 +14,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::config::Config;
+use crate::authoring::{self, BuildFailed, Language};
+use crate::config::{Config, Purpose};
+use crate::recording::Recorder;
 use crate::runtime::{self, Mode, StopSignals};
 use crate::wording::count;
 
@@ -46,6 +50,39 @@ enum Command {
         /// How long --once waits for a sink that is down
         #[arg(long, requires = "once", value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
         drain: Duration,
+        /// Also save each response and its results here, for `replay`
+        #[arg(long, value_name = "DIR")]
+        record: Option<PathBuf>,
+    },
+    /// Show one request and what each hook makes of the answer; moves and delivers nothing
+    Try {
+        source: String,
+        /// Send nothing, and read the body from this file; it may start with a head, as from `curl -i`
+        #[arg(long, value_name = "FILE")]
+        response: Option<PathBuf>,
+        /// One JSON object, with all items
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run today's logic over a recording, offline, and show what differs
+    Replay {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// Save the new results as the expected ones
+        #[arg(long)]
+        accept: bool,
+    },
+    /// Start a module, with a sample response, a test and a config
+    New {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        #[arg(long = "lang", value_name = "LANGUAGE")]
+        language: Language,
+    },
+    /// Build a module's source to DIR/module.wasm
+    Build {
+        #[arg(value_name = "DIR", default_value = ".")]
+        folder: PathBuf,
     },
     /// Validate the config, load the modules and compile the expressions; sends nothing
     Check,
@@ -82,26 +119,56 @@ pub fn main() -> ExitCode {
         Ok(false) => ExitCode::from(1),
         Err(error) => {
             log::say(&format!("error: {error:#}"));
-            ExitCode::from(2)
+            ExitCode::from(if error.is::<BuildFailed>() { 1 } else { 2 })
         }
     }
 }
 
 /// Whether all went well. An error means that the command could not start its work.
 async fn execute(arguments: Arguments) -> Result<bool> {
-    let load = || Config::load(&arguments.config, &|name| std::env::var(name));
+    let load_for = |purpose| Config::load(&arguments.config, purpose, &|name| std::env::var(name));
+    let load = || load_for(Purpose::Polling);
     match arguments.command {
-        Command::Run { sources, once, drain } => {
+        Command::Run { sources, once, drain, record } => {
             let mut signals = StopSignals::listen()?;
             let config = load()?;
-            let sources = runtime::prepare(&config, &sources).await?;
+            let sources = runtime::prepare(&config, &sources).await?.sources;
+            let recorder = record.as_deref().map(Recorder::open).transpose()?;
             raise_open_files_limit();
             let mode = if once { Mode::Once { drain } } else { Mode::OnSchedule };
-            return runtime::run(&config, sources, mode, &mut signals).await;
+            return runtime::run(&config, sources, mode, recorder, &mut signals).await;
+        }
+        Command::Try { source, response, json } => {
+            let config =
+                load_for(if response.is_some() { Purpose::Offline } else { Purpose::Polling })?;
+            return trial::execute(&config, source, response.as_deref(), json).await;
+        }
+        Command::Replay { folder, accept } => {
+            return replay::execute(&load_for(Purpose::Offline)?, &folder, accept).await;
+        }
+        Command::New { folder, language } => {
+            authoring::create(&folder, language)?;
+            let next = "poller build .\npoller try items --response sample.json";
+            log::say(&format!(
+                "{} has a module to start from. In that folder, run\n{next}",
+                folder.display()
+            ));
+        }
+        Command::Build { folder } => {
+            let (path, module) = authoring::build(&folder)?;
+            log::say(&format!("built {}\n{module}", path.display()));
         }
         Command::Check => {
             let config = load()?;
-            runtime::prepare(&config, &[]).await?;
+            let loader = runtime::prepare(&config, &[]).await?.loader;
+            for file in &config.modules {
+                log::say(&format!(
+                    "module {}: {}\n{}",
+                    file.name,
+                    file.path.display(),
+                    loader.module(&file.name)
+                ));
+            }
             let (sources, modules) =
                 (count(config.sources.len(), "source"), count(config.modules.len(), "module"));
             log::say(&format!("{} is fine: {sources}, {modules}", arguments.config.display()));
@@ -129,4 +196,15 @@ fn print(line: &str) -> Result<()> {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         result => Ok(result?),
     }
+}
+
+/// Rows as lines, with their columns lined up.
+fn table<const COLUMNS: usize>(rows: Vec<[String; COLUMNS]>) -> Vec<String> {
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: [_; COLUMNS] = std::array::from_fn(width);
+    let line = |row: &[String; COLUMNS]| {
+        String::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")))
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
 }

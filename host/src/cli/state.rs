@@ -5,7 +5,7 @@ use clap::Subcommand;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{log, print};
+use super::{log, print, table};
 use crate::config::{Config, Source};
 use crate::json::Json;
 use crate::logic::spell_time;
@@ -85,18 +85,7 @@ pub async fn show(config: &Config, as_json: bool) -> Result<()> {
         .into_iter()
         .chain(summaries.iter().map(|(name, summary)| summary.row(name)))
         .collect();
-    let widths: [_; 6] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    for row in &rows {
-        print(
-            row.iter()
-                .zip(widths)
-                .map(|(cell, width)| format!("{cell:width$}  "))
-                .collect::<String>()
-                .trim_end(),
-        )?;
-    }
+    table(rows).iter().try_for_each(|line| print(line))?;
     for (name, summary) in &summaries {
         if let Some(error) = &summary.last_error {
             print(&format!("\n{name}: {}", log::printable(error)))?;

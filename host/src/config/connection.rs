@@ -109,7 +109,13 @@ impl<'a> Connection<'a> {
     }
 }
 
+/// Offline, this stands for a URL whose variables are not set.
+pub(super) const UNSET_URL: &str = "https://unset.invalid/";
+
 pub(super) fn base_url(value: &Value) -> Result<Url> {
+    if value.has_placeholder() {
+        return Ok(UNSET_URL.parse()?);
+    }
     value.parse("a URL that starts with http:// or https:// and has no template", |text| {
         Url::parse(text)
             .ok()

@@ -8,8 +8,8 @@ use anyhow::{Error, Result, anyhow};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Environment;
 use super::value::Value;
+use super::{Environment, Purpose};
 use crate::wording::suggestion;
 
 pub struct Document<'a> {
@@ -17,6 +17,7 @@ pub struct Document<'a> {
     name: Arc<str>,
     line_starts: Vec<usize>,
     root: DeTable<'a>,
+    pub purpose: Purpose,
     pub environment: Environment<'a>,
 }
 
@@ -40,7 +41,12 @@ impl Place {
 }
 
 impl<'a> Document<'a> {
-    pub fn parse(text: &'a str, path: &'a Path, environment: Environment<'a>) -> Result<Self> {
+    pub fn parse(
+        text: &'a str,
+        path: &'a Path,
+        purpose: Purpose,
+        environment: Environment<'a>,
+    ) -> Result<Self> {
         let mut document = Self {
             path,
             name: path.display().to_string().into(),
@@ -49,6 +55,7 @@ impl<'a> Document<'a> {
                 .chain(text.match_indices('\n').map(|(at, _)| at + 1))
                 .collect(),
             root: DeTable::default(),
+            purpose,
             environment,
         };
         document.root = DeTable::parse(text).map(Spanned::into_inner).map_err(|error| {
@@ -120,7 +127,12 @@ impl<'a> Table<'a> {
         key: &'static str,
         parse: impl FnOnce(&Value<'a>) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.get(key).as_ref().map(parse).transpose()
+        let Some(value) = self.get(key) else { return Ok(None) };
+        match parse(&value) {
+            // A placeholder is no duration or size; offline, the default serves as well.
+            Err(_) if value.has_placeholder() => Ok(None),
+            result => result.map(Some),
+        }
     }
 
     /// For tables whose keys are the user's own.

@@ -29,6 +29,13 @@ use value::Value;
 /// Looks up an environment variable.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Result<String, std::env::VarError>;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Polling,
+    /// No request is sent, so only the variables in hooks and settings have to be set.
+    Offline,
+}
+
 pub struct Config {
     pub state_path: PathBuf,
     pub max_outbox: ByteSize,
@@ -46,14 +53,19 @@ struct Named<'a> {
 }
 
 impl Config {
-    pub fn load(path: &Path, environment: Environment) -> Result<Self> {
+    pub fn load(path: &Path, purpose: Purpose, environment: Environment) -> Result<Self> {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("cannot read the config {}", path.display()))?;
-        Self::parse(&text, path, environment)
+        Self::parse(&text, path, purpose, environment)
     }
 
-    pub fn parse(text: &str, path: &Path, environment: Environment) -> Result<Self> {
-        let document = Document::parse(text, path, environment)?;
+    pub fn parse(
+        text: &str,
+        path: &Path,
+        purpose: Purpose,
+        environment: Environment,
+    ) -> Result<Self> {
+        let document = Document::parse(text, path, purpose, environment)?;
         let mut root = document.root();
         let state = root.read("state", Value::table)?;
         let [modules, connections, sources, sinks] = ["modules", "connections", "sources", "sinks"]

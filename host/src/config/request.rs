@@ -42,9 +42,12 @@ impl<'a> RequestKeys<'a> {
     ) -> Result<(RequestTemplate, Secrets)> {
         let mut secrets = Secrets::default();
         if let Some(value) = &connection.base_url {
-            value.expanded()?.add_secrets_to(&mut secrets);
+            value.expanded()?.add_secrets_to(&mut secrets, Some(""));
         }
         let url = match (&self.url, &connection.base_url) {
+            (Some(url), _) if url.has_placeholder() => {
+                Template::Constant(connection::UNSET_URL.into())
+            }
             (Some(url), _) => template(url, Landing::Url, &mut secrets)?,
             (None, Some(_)) => Template::Constant(String::new()),
             (None, None) => return Err(table.error("`url` is missing")),
@@ -110,7 +113,7 @@ pub(super) fn template(value: &Value, landing: Landing, secrets: &mut Secrets) -
     match value.node {
         DeValue::String(_) => {
             let text = value.expanded()?;
-            text.add_secrets_to(secrets);
+            text.add_secrets_to(secrets, (landing == Landing::Url).then_some(""));
             Template::parse(text.to_jinja(landing), landing)
                 .map_err(|error| value.place.error(secrets.hide(&error.to_string())))
         }
@@ -126,6 +129,11 @@ fn pairs(value: &Value, secrets: &mut Secrets) -> Result<Vec<(String, Template)>
     let mut pairs = Vec::new();
     for (name, values) in value.table()?.entries() {
         for value in values.list() {
+            if value.node.is_str() {
+                value
+                    .expanded()?
+                    .add_secrets_to(secrets, Some(&format!("{}=", Landing::Url.encode(name))));
+            }
             pairs.push((name.to_owned(), template(&value, Landing::Plain, secrets)?));
         }
     }

@@ -32,10 +32,11 @@ pub(super) fn read_all(
     state: &Path,
     config: &Path,
 ) -> Result<Vec<Sink>> {
-    let mut taken = vec![
-        (identity(state), "the state".to_owned()),
-        (identity(config), "the config".to_owned()),
-    ];
+    let state_files = ["", "-wal", "-shm", ".lock"]
+        .map(|ending| format!("{}{ending}", identity(state).display()));
+    let mut taken =
+        Vec::from(state_files.map(|file| (PathBuf::from(file), "the state".to_owned())));
+    taken.push((identity(config), "the config".into()));
     let mut sinks = Vec::new();
     for (name, mut table) in tables {
         let kind = table.read("kind", |value| {

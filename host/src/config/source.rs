@@ -130,8 +130,9 @@ impl Source {
                 || hooks.iter().any(|choice| matches!(choice.kind, HookKind::Module(_)));
             settings.check(has_module, "settings are for a module, and this source has none")?;
             settings.table()?;
+            settings.require_variables()?;
         }
-        let (request, secrets) = request_keys.build(&connection, &table.place)?;
+        let (request, mut secrets) = request_keys.build(&connection, &table.place)?;
         // The first request shows most mistakes in templates, and which origin is the source's own.
         let first =
             Context::new(initial_watermark.as_ref(), None, 1, &spell_time(chrono::Utc::now()));
@@ -140,6 +141,14 @@ impl Source {
             let key = cause.split(':').next().unwrap_or_default();
             table.place_at(key).error(secrets.hide(&cause))
         })?;
+        // The later ones take other branches, where a filter may be misspelt.
+        let sample = Json::of(&1);
+        if let Err(error) = request.render(&Context::new(Some(&sample), Some(&sample), 2, ""))
+            && error.root_cause().to_string().starts_with("unknown ")
+        {
+            return Err(table.place_at(&error.to_string()).error(format!("{error:#}")));
+        }
+        first.add_credentials_to(&mut secrets);
         let home = request.base_url.iter().chain([&first.url]).map(url::Url::origin).collect();
 
         Ok(Self {
@@ -180,7 +189,12 @@ fn read_schedule(table: &mut Table, timezone: Tz) -> Result<Schedule> {
     let every = table.read("every", Value::duration)?;
     let cron = table.read("cron", |value| {
         value.check(every.is_none(), "a source has `every` or `cron`, not both")?;
-        Cron::parse(&value.text()?, timezone).map_err(|error| value.place.error(error))
+        let cron =
+            Cron::parse(&value.text()?, timezone).map_err(|error| value.place.error(error))?;
+        if cron.next_after(chrono::Utc::now()).is_none() {
+            tracing::warn!("{}", value.place.error("all its runs are in the past"));
+        }
+        Ok(cron)
     })?;
     Ok(cron.map_or(Schedule::Every(every.unwrap_or(Duration::from_secs(60))), |cron| {
         Schedule::Cron(cron.into())
@@ -204,6 +218,7 @@ fn read_hooks(table: &mut Table, named: &Named) -> Result<Vec<HookChoice>> {
                 hook.key()
             )));
         }
+        value.require_variables()?;
         let kind = match value.node.as_str() {
             Some(written) => {
                 HookKind::Jq { code: value.expanded()?.to_jq(), written: written.into() }

@@ -11,13 +11,25 @@ const ENDS_A_PATH: &AsciiSet = &CONTROLS.add(b'?').add(b'#').add(b'%').add(b'\\'
 
 impl Expanded {
     pub fn to_jinja(&self, landing: Landing) -> String {
+        // In `//me:${PASSWORD}@host`, even a slash is part of the value.
+        let written = String::from_iter(
+            self.0
+                .iter()
+                .map(|piece| if let Piece::Written(text) = piece { text.as_str() } else { "" }),
+        );
+        let has_login = authority(&written)
+            .is_some_and(|rest| rest.split('/').next().is_some_and(|host| host.contains('@')));
         self.splice(|source, text| {
+            let is_in_login =
+                has_login && authority(source).is_some_and(|rest| !rest.contains('@'));
             let (context, is_in_query) = jinja_context(source);
             let encoded = || match landing {
                 // The start of a URL, or a whole body, is already what it is meant to be.
                 Landing::Url if source.is_empty() => text.into(),
                 _ if self.0.len() == 1 => text.into(),
-                Landing::Url if !is_in_query => utf8_percent_encode(text, ENDS_A_PATH).into(),
+                Landing::Url if !is_in_query && !is_in_login => {
+                    utf8_percent_encode(text, ENDS_A_PATH).into()
+                }
                 _ => landing.encode(text),
             };
             let as_output = || encoded().replace('{', OPENING_BRACE);
@@ -48,11 +60,17 @@ impl Expanded {
         for piece in &self.0 {
             match piece {
                 Piece::Written(text) => source += text,
-                Piece::Inserted { text, .. } => insert(&mut source, text),
+                Piece::Inserted { text, .. } | Piece::Unset { text, .. } => {
+                    insert(&mut source, text)
+                }
             }
         }
         source
     }
+}
+
+fn authority(url: &str) -> Option<&str> {
+    Some(url.split_once("://")?.1)
 }
 
 const OPENING_BRACE: &str = r#"{{ "{" | safe }}"#;

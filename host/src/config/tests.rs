@@ -6,7 +6,7 @@ fn parse(text: &str) -> Result<Config> {
         "EMPTY" => Ok(String::new()),
         _ => Err(std::env::VarError::NotPresent),
     };
-    Config::parse(text, Path::new("poller.toml"), &environment)
+    Config::parse(text, Path::new("poller.toml"), Purpose::Polling, &environment)
 }
 
 /// Each block of the file is a config, and under it the error that it must give.

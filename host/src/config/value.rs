@@ -46,6 +46,24 @@ impl<'a> Value<'a> {
             .map_err(|error| self.place.error(format!("{error:#}")))
     }
 
+    pub fn has_placeholder(&self) -> bool {
+        self.expanded().is_ok_and(|text| text.first_unset().is_some())
+    }
+
+    /// For what decides a hook's answer, where a placeholder would give another.
+    pub fn require_variables(&self) -> Result<()> {
+        match self.node {
+            DeValue::String(_) => {
+                self.expanded()?.first_unset().map_or(Ok(()), |why| Err(self.place.error(why)))
+            }
+            DeValue::Array(_) => self.list().iter().try_for_each(Self::require_variables),
+            DeValue::Table(_) => {
+                self.table()?.entries().try_for_each(|(_, value)| value.require_variables())
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn text(&self) -> Result<String> {
         Ok(self.expanded()?.to_text())
     }
@@ -159,8 +177,9 @@ impl<'a> Value<'a> {
                 value.node.is_table(),
                 "expected a table with a name of its own, like [sources.orders]",
             )?;
-            let is_plain =
-                !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+            let is_plain = !name.is_empty()
+                && !name.starts_with('.')
+                && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
             value.check(is_plain, "a name may have letters, digits, `-`, `_` and `.`")?;
             Ok((name, value.table()?))
         };

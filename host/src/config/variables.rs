@@ -2,8 +2,9 @@
 
 use std::env::VarError;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
+use super::Purpose;
 use super::document::Document;
 use crate::secrets::Secrets;
 
@@ -16,6 +17,11 @@ pub enum Piece {
     Inserted {
         text: String,
         secret_name: Option<String>,
+    },
+    /// Offline only: `text` is a placeholder.
+    Unset {
+        text: String,
+        why: String,
     },
 }
 
@@ -46,27 +52,60 @@ impl Expanded {
     pub fn to_text(&self) -> String {
         self.0
             .iter()
-            .map(|(Piece::Written(text) | Piece::Inserted { text, .. })| text.as_str())
+            .map(
+                |(Piece::Written(text)
+                 | Piece::Inserted { text, .. }
+                 | Piece::Unset { text, .. })| text.as_str(),
+            )
             .collect()
     }
 
-    pub fn add_secrets_to(&self, secrets: &mut Secrets) {
+    pub fn first_unset(&self) -> Option<&str> {
+        self.0.iter().find_map(|piece| {
+            if let Piece::Unset { why, .. } = piece { Some(why.as_str()) } else { None }
+        })
+    }
+
+    /// `lead` is what stands before this string, if it goes into a URL.
+    pub fn add_secrets_to(&self, secrets: &mut Secrets, lead: Option<&str>) {
+        let mut lead = lead.map(str::to_owned);
         for piece in &self.0 {
-            if let Piece::Inserted { text, secret_name: Some(name) } = piece {
-                secrets.add(name, text);
+            match piece {
+                Piece::Written(text) => {
+                    // As much as a link will repeat: the parameter's name, or the path's last step.
+                    let path_step = text.trim_end_matches('/').rfind('/');
+                    let start = text.rfind(['?', '&', '}']).map(|at| at + 1).max(path_step);
+                    lead = lead.map(|lead| start.map_or(lead + text, |start| text[start..].into()));
+                }
+                Piece::Inserted { text, secret_name: Some(name) } => {
+                    secrets.add(name, text, lead.as_deref())
+                }
+                _ => {}
             }
         }
     }
 }
 
 fn look_up(reference: &str, document: &Document) -> Result<Piece> {
+    let unset = |error: Error| match document.purpose {
+        Purpose::Polling => Err(error),
+        Purpose::Offline => {
+            Ok(Piece::Unset { text: format!("${{{reference}}}"), why: format!("{error:#}") })
+        }
+    };
     if let Some(path) = reference.strip_prefix("file:") {
         let path = document.folder().join(path);
-        let text = std::fs::read_to_string(&path)
-            .with_context(|| format!("cannot read {}", path.display()))?;
-        // Editors add both, and neither is part of a token.
-        let text = text.trim_start_matches('\u{FEFF}').trim_end_matches(['\r', '\n']).to_owned();
-        return Ok(Piece::Inserted { text, secret_name: Some(reference.into()) });
+        return match std::fs::read_to_string(&path)
+            .with_context(|| format!("cannot read {}", path.display()))
+        {
+            Ok(text) => {
+                // Editors add both, and neither is part of a token.
+                let text =
+                    text.trim_start_matches('\u{FEFF}').trim_end_matches(['\r', '\n']).to_owned();
+                Ok(Piece::Inserted { text, secret_name: Some(reference.into()) })
+            }
+            Err(error) => unset(error),
+        };
     }
     let (name, default) = reference
         .split_once(":-")
@@ -75,14 +114,14 @@ fn look_up(reference: &str, document: &Document) -> Result<Piece> {
         !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
         "`${{{reference}}}` is none of `${{VAR}}`, `${{VAR:-default}}` and `${{file:path}}`; write `$${{` for the text itself"
     );
-    Ok(match ((document.environment)(name), default) {
+    match ((document.environment)(name), default) {
         (Err(VarError::NotUnicode(_)), _) => {
             bail!("the environment variable {name} is not valid UTF-8")
         }
         (Ok(text), default) if !text.is_empty() || default.is_none() => {
-            Piece::Inserted { text, secret_name: Some(name.into()) }
+            Ok(Piece::Inserted { text, secret_name: Some(name.into()) })
         }
-        (_, Some(default)) => Piece::Inserted { text: default.into(), secret_name: None },
-        (_, None) => bail!("the environment variable {name} is not set"),
-    })
+        (_, Some(default)) => Ok(Piece::Inserted { text: default.into(), secret_name: None }),
+        (_, None) => unset(anyhow!("the environment variable {name} is not set")),
+    }
 }

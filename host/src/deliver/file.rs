@@ -4,10 +4,11 @@
 //! that length is either someone else's, or the start of the lines that we are about to write
 //! again. Event ids are unique, so comparing the two shows where to go on.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -91,7 +92,13 @@ fn write_or_switch(
 fn open(path: &Path, create: bool) -> io::Result<File> {
     let file = File::options().read(true).append(true).create(create).open(path)?;
     // Another poller may share the file. Where there are no locks, appends are still whole.
-    let _ = file.lock();
+    let started = Instant::now();
+    while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        if started.elapsed() > Duration::from_secs(1) {
+            return Err(io::Error::other("another process keeps it locked"));
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
     Ok(file)
 }
 

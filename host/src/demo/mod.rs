@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::config::Config;
+use crate::config::{Config, Purpose};
 use crate::runtime::{self, Mode, StopSignals};
 use shop::Shop;
 
@@ -24,12 +24,13 @@ pub async fn run(say: fn(&str)) -> Result<bool> {
     fs::create_dir_all(&module_folder)?;
     fs::write(module_folder.join("module.wasm"), MODULE)?;
     fs::write(&path, CONFIG)?;
-    let config = Config::load(&path, &|name| {
+    let config = Config::load(&path, Purpose::Polling, &|name| {
         if name == "DEMO_API" { Ok(url.clone()) } else { Err(VarError::NotPresent) }
     })?;
     let mut poll = async || {
-        let sources = runtime::prepare(&config, &[]).await?;
-        runtime::run(&config, sources, Mode::Once { drain: Duration::ZERO }, &mut signals).await
+        let sources = runtime::prepare(&config, &[]).await?.sources;
+        runtime::run(&config, sources, Mode::Once { drain: Duration::ZERO }, None, &mut signals)
+            .await
     };
 
     say(&format!("# A sample shop is at {url}. The first poll brings all that it has:"));

@@ -1,5 +1,6 @@
 //! Sends a request and brings back the whole response, or nothing.
 
+mod decompress;
 mod links;
 mod response;
 mod retry;
@@ -35,6 +36,15 @@ pub struct Route {
     pub read_timeout: Option<Duration>,
     pub timeout: Option<Duration>,
     pub max_body: ByteSize,
+}
+
+impl Route {
+    fn check_size(&self, size: u64) -> Result<(), FetchError> {
+        let too_large = || {
+            FetchError::Lasting(format!("the body is larger than `max_body` ({})", self.max_body))
+        };
+        if size > self.max_body.as_u64() { Err(too_large()) } else { Ok(()) }
+    }
 }
 
 #[derive(Debug)]
@@ -116,6 +126,9 @@ impl Clients {
         }
         let mut headers = if is_home { request.headers.clone() } else { Default::default() };
         headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static(route.accept));
+        headers
+            .entry(header::ACCEPT_ENCODING)
+            .or_insert(HeaderValue::from_static(decompress::ACCEPTED));
         let client = &self.by_timeouts[&[route.connect_timeout, route.read_timeout]];
         let mut builder = client.request(request.method.clone(), request.url.clone());
         if let Some(body) = &request.body {
@@ -153,28 +166,26 @@ async fn read(
     request: Request,
     latency: Duration,
 ) -> Result<Response, FetchError> {
-    let too_large =
-        || FetchError::Lasting(format!("the body is larger than `max_body` ({})", route.max_body));
     let declared = response.content_length().unwrap_or_default();
-    if declared > route.max_body.as_u64() {
-        return Err(too_large());
-    }
+    route.check_size(declared)?;
     let mut body = Vec::with_capacity(declared.min(1 << 20) as usize);
     while let Some(chunk) =
         response.chunk().await.map_err(|error| describe(&error, route, "the body was cut off"))?
     {
-        if (body.len() + chunk.len()) as u64 > route.max_body.as_u64() {
-            return Err(too_large());
-        }
+        route.check_size((body.len() + chunk.len()) as u64)?;
         body.extend_from_slice(&chunk);
     }
-    Ok(Response {
+    let response = Response {
         url: request.url,
         status: response.status(),
         headers: std::mem::take(response.headers_mut()),
         body: body.into(),
         latency,
-    })
+    };
+    match decompress::layers(&response) {
+        layers if layers.is_empty() => Ok(response),
+        layers => tokio::task::block_in_place(|| decompress::unpack(response, &layers, route)),
+    }
 }
 
 fn describe(error: &reqwest::Error, route: &Route, what: &str) -> FetchError {

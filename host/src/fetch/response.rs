@@ -13,6 +13,7 @@ use mime::Mime;
 use url::Url;
 
 use crate::Timestamp;
+use crate::secrets::{Secrets, Veil};
 
 #[derive(Clone)]
 pub struct Response {
@@ -58,6 +59,31 @@ impl Response {
             .iter()
             .map(|value| String::from_utf8_lossy(value.as_bytes()));
         self.headers.contains_key(name).then(|| values.collect::<Vec<_>>().join(", "))
+    }
+
+    /// For hiding `secrets` in this response, and the cookies that it sets.
+    pub fn veil(&self, secrets: &Secrets) -> Veil {
+        let mut secrets = secrets.clone();
+        for cookie in self.headers.get_all("set-cookie") {
+            secrets.add_cookies(
+                String::from_utf8_lossy(cookie.as_bytes()).split(';').next().unwrap_or_default(),
+            );
+        }
+        secrets.veil()
+    }
+
+    /// The headers as anything outside the host may see them.
+    pub fn veiled_headers(&self, veil: &mut Veil) -> Vec<(String, String)> {
+        let veiled = self.headers.keys().map(|name| {
+            let value = self.header(name.as_str()).unwrap_or_default();
+            let value = match name.as_str() {
+                "set-cookie" => "${cookie}".into(),
+                "link" | "location" | "content-location" => veil.hide_in_url(&value),
+                _ => veil.hide_in_value(&value),
+            };
+            (name.to_string(), value)
+        });
+        veiled.collect()
     }
 
     pub fn links(&self) -> Vec<(String, String)> {
@@ -131,7 +157,7 @@ impl Response {
         })
     }
 
-    fn content_type(&self) -> Option<Mime> {
+    pub(super) fn content_type(&self) -> Option<Mime> {
         self.header("content-type")?.trim_end_matches([';', ' ']).parse().ok()
     }
 

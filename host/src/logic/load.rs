@@ -31,14 +31,20 @@ impl Loader {
         }
         let mut hooks = config.sources.iter().flat_map(|source| &source.hooks);
         if hooks.any(|choice| matches!(choice.kind, HookKind::Jq { .. })) {
-            modules.insert(JQ_MODULE.into(), Arc::new(sandbox.load(JQ, None, config.jq_limits)?));
+            modules.insert(
+                JQ_MODULE.into(),
+                Arc::new(sandbox.load("jq", JQ, None, config.jq_limits)?),
+            );
         }
         Ok(Self { modules, checked: HashSet::new() })
     }
 
+    pub fn module(&self, name: &str) -> &Module {
+        &self.modules[name]
+    }
+
     pub async fn logic_of(&mut self, source: &Source) -> Result<Logic> {
         let mut logic = Logic {
-            source: source.name.clone(),
             providers: Vec::new(),
             bindings: Vec::new(),
             format: source.format,
@@ -76,7 +82,7 @@ impl Loader {
                     let interface = hook.interface().name();
                     return Err(choice
                         .place
-                        .error(format!("module `{name}` does not export the hook `{interface}`")));
+                        .error(format!("module `{name}` does not export the hook `{interface}`; define it and build again, or write jq here")));
                 }
             }
         }

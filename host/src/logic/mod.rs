@@ -22,8 +22,8 @@ use crate::sandbox::Module;
 use crate::secrets::Secrets;
 
 /// One source's hooks, loaded and checked.
+#[derive(Clone)]
 pub struct Logic {
-    source: String,
     providers: Vec<Provider>,
     bindings: Vec<Binding>,
     format: Option<Format>,
@@ -32,12 +32,14 @@ pub struct Logic {
 }
 
 /// A module with the settings that this source gives it. jq is one too.
+#[derive(Clone)]
 struct Provider {
     name: String,
     module: Arc<Module>,
     settings: Json,
 }
 
+#[derive(Clone)]
 struct Binding {
     hook: Hook,
     /// An index into `providers`.
@@ -49,6 +51,11 @@ struct Binding {
 impl Logic {
     pub fn has(&self, hook: Hook) -> bool {
         self.binding(hook).is_some()
+    }
+
+    /// For a recording, which has none left to hide, whatever today's variables are.
+    pub fn without_secrets(&self) -> Self {
+        Self { secrets: Secrets::default(), ..self.clone() }
     }
 
     fn binding(&self, hook: Hook) -> Option<&Binding> {
@@ -93,14 +100,49 @@ pub enum Reading {
     Page(Page),
 }
 
-#[derive(Default)]
+impl Reading {
+    /// A word or two that recordings keep, so they must not change.
+    pub fn verdict(&self) -> String {
+        let pending = |delay: &Option<Duration>| match delay {
+            Some(delay) => format!("pending for {}", crate::wording::duration(*delay)),
+            None => "pending".into(),
+        };
+        match self {
+            Self::Retry(_) => "retry".into(),
+            Self::Reset => "reset".into(),
+            Self::Refused => "refused".into(),
+            Self::Failed(_) => "fail".into(),
+            Self::Broken(_) => "error".into(),
+            Self::Pending(delay)
+            | Self::Page(Page { progress: Some(Progress::Pending(delay)), .. }) => pending(delay),
+            Self::Page(Page { progress: Some(Progress::Done), .. }) => "done".into(),
+            Self::Page(_) => "accept".into(),
+        }
+    }
+}
+
+/// What one call of a hook cost and printed.
+#[derive(Serialize)]
+pub struct Call {
+    pub hook: String,
+    /// A module's first call includes making its instance.
+    pub milliseconds: f64,
+    /// The instance's bytes, after the call.
+    pub memory: u64,
+    pub log: String,
+}
+
+#[derive(Default, Clone)]
 pub struct Page {
     pub items: Vec<Item>,
     pub response_watermark: Option<Json>,
     pub next: Option<Next>,
+    /// `next` as the hook spelt it, if it is a URL.
+    pub link: Option<String>,
     pub progress: Option<Progress>,
 }
 
+#[derive(Clone)]
 pub struct Item {
     pub data: Json,
     /// What to compare with earlier items, if not `data`.
@@ -109,6 +151,7 @@ pub struct Item {
     pub labels: Result<Labels, String>,
 }
 
+#[derive(Clone)]
 pub struct Labels {
     pub key: Option<String>,
     pub watermark: Option<Json>,

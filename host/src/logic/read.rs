@@ -7,7 +7,8 @@ use http::StatusCode;
 
 use super::session::Session;
 use super::{
-    AskUntil, Binding, Hook, Item, Labels, Logic, Next, Page, Progress, Question, Reading, record,
+    AskUntil, Binding, Call, Hook, Item, Labels, Logic, Next, Page, Progress, Question, Reading,
+    record,
 };
 use crate::json::Json;
 use crate::sandbox::wit::response_check::Verdict;
@@ -19,9 +20,9 @@ const MAX_LABEL_LENGTH: usize = 64 * 1024;
 
 impl Logic {
     /// Computes on the calling thread for as long as the hooks take.
-    pub async fn read(&self, question: &Question) -> Reading {
+    pub async fn read(&self, question: &Question) -> (Reading, Vec<Call>) {
         let mut reader = Reader { logic: self, question, session: Session::new(self, question) };
-        reader.read().await.unwrap_or_else(Reading::Broken)
+        (reader.read().await.unwrap_or_else(Reading::Broken), reader.session.calls)
     }
 }
 
@@ -62,7 +63,7 @@ impl<'a> Reader<'a> {
         }
         page.items = self.items().await?;
         page.response_watermark = self.response_watermark().await?;
-        page.next = self.next_page(page.items.len() as u64).await?;
+        (page.next, page.link) = self.next_page(page.items.len() as u64).await?;
         Ok(Reading::Page(page))
     }
 
@@ -154,14 +155,20 @@ impl<'a> Reader<'a> {
             .filter(|token| !token.is_null()))
     }
 
-    async fn next_page(&mut self, count: u64) -> Result<Option<Next>, String> {
+    /// The next page, and the link to it as the hook gave that.
+    async fn next_page(&mut self, count: u64) -> Result<(Option<Next>, Option<String>), String> {
         let Some(binding) =
             self.logic.binding(Hook::NextUrl).or(self.logic.binding(Hook::NextCursor))
         else {
-            return Ok(None);
+            return Ok((None, None));
         };
         let answer = self.ask(binding, async |instance| instance.next_page(count).await).await?;
-        self.interpret_next(answer).map_err(|why| self.session.blame(binding, &format!("{why:#}")))
+        let link =
+            if let Some(paging::Next::Url(link)) = &answer { Some(link.clone()) } else { None };
+        let next = self
+            .interpret_next(answer)
+            .map_err(|why| self.session.blame(binding, &format!("{why:#}")))?;
+        Ok((next, link))
     }
 
     fn interpret_next(&self, answer: Option<paging::Next>) -> anyhow::Result<Option<Next>> {
@@ -227,5 +234,5 @@ fn watermark(mark: Json) -> anyhow::Result<Option<Json>> {
         !mark.text().starts_with(['{', 't', 'f']),
         "a watermark is a number, a string or a list of those, not {mark}"
     );
-    Ok((!matches!(mark.text(), "null" | "\"\"")).then_some(mark))
+    Ok((!matches!(mark.text(), "null" | "\"\"" | "[]")).then_some(mark))
 }

@@ -8,10 +8,11 @@ use http::{Method, StatusCode};
 use tracing::{debug, warn};
 
 use super::state::{Bookmark, Wait};
-use super::{Commit, Memory, Rules, Status, page};
-use crate::config::Emit;
+use super::{Commit, Fate, Memory, Rules, Status, Watermark, page};
+
 use crate::fetch::{FetchError, Response, Retry};
-use crate::logic::{AskUntil, Next, Page, Progress, Question, Reading};
+use crate::json::Json;
+use crate::logic::{Next, Page, Progress, Question, Reading};
 use crate::request::{Request, without_login};
 use crate::schedule::{after, between};
 use crate::{Timestamp, wording};
@@ -40,6 +41,17 @@ pub struct Report {
     pub failure: Option<String>,
 }
 
+impl Report {
+    fn count(&mut self, fate: Fate) {
+        match fate {
+            Fate::New | Fate::Changed | Fate::NotCompared => self.new += 1,
+            Fate::SetAside => self.dead += 1,
+            Fate::Deferred => {}
+            _ => self.repeated += 1,
+        }
+    }
+}
+
 pub struct Poll<'a> {
     rules: &'a Rules,
     memory: &'a mut Memory,
@@ -56,6 +68,7 @@ pub struct Poll<'a> {
     hasher: RandomState,
     /// The current request and its status, for messages.
     exchange: String,
+    fates: Vec<Fate>,
     report: Report,
 }
 
@@ -87,6 +100,7 @@ impl<'a> Poll<'a> {
             visited: HashSet::new(),
             hasher: RandomState::new(),
             exchange: String::new(),
+            fates: Vec::new(),
             report: Report::default(),
         };
         let step = match stored {
@@ -115,13 +129,10 @@ impl<'a> Poll<'a> {
         self.exchange += &format!(" → {}", response.status.as_u16());
         debug!(source = self.rules.source.name, "{}", self.exchange);
         if self.bookmark.page == 1 {
-            // A slow answer is dated at its end, but shows the data as of its start.
-            let latency = chrono::TimeDelta::seconds(response.latency.as_secs() as i64);
-            self.bookmark.server_started = response.time("date").map(|date| date - latency);
+            self.bookmark.server_started = response.time("date");
         }
         Step::Read(Question {
-            is_success: self.rules.source.route.success.contains(response.status)
-                || response.status == StatusCode::NOT_MODIFIED,
+            is_success: self.rules.accepts(response.status),
             response,
             received: now,
             watermark: self.rules.watermark(&self.memory.state).cloned(),
@@ -129,16 +140,7 @@ impl<'a> Poll<'a> {
             page: self.bookmark.page,
             total: self.bookmark.items,
             started: self.bookmark.started,
-            until: match self
-                .rules
-                .waiting
-                .filter(|_| !self.bookmark.wait_is_over)
-                .map(|rules| rules.emit)
-            {
-                None => AskUntil::No,
-                Some(Emit::Final) => AskUntil::BeforeItems,
-                Some(Emit::Every) => AskUntil::AlongWithItems,
-            },
+            until: self.rules.ask_until(self.bookmark.wait_is_over),
         })
     }
 
@@ -189,6 +191,20 @@ impl<'a> Poll<'a> {
                 .fail(format!("stopped after `max_pages` ({}) in one go", self.report.pages), now);
         }
         self.fetch(Duration::ZERO, now)
+    }
+
+    pub fn page(&self) -> u64 {
+        self.bookmark.page
+    }
+
+    /// What became of each item of the last page.
+    pub fn fates(&self) -> &[Fate] {
+        &self.fates
+    }
+
+    /// What the watermark becomes if the poll ends here.
+    pub fn watermark_so_far(&self) -> Option<&Json> {
+        self.new_watermark().or(self.rules.watermark(&self.memory.state))
     }
 
     /// Starts from the watermark. What an unfinished poll has delivered will be skipped.
@@ -295,28 +311,36 @@ impl<'a> Poll<'a> {
             );
         }
 
-        let Page { items, response_watermark, next, progress } = page;
+        let Page { items, response_watermark, next, progress, .. } = page;
         let is_last = next.is_none();
-        let mut commit = page::absorb(
+        let mut commit;
+        (commit, self.fates) = page::absorb(
             self.rules,
             &mut self.memory.seen,
             &mut self.bookmark,
             &items,
             is_last,
             now,
-            &mut self.report,
         );
+        self.fates.iter().for_each(|fate| self.report.count(*fate));
         self.bookmark.response_watermark =
             response_watermark.or(self.bookmark.response_watermark.take());
         self.bookmark.wait_is_over |= progress == Some(Progress::Done);
         self.report.pages += 1;
         (self.is_resuming, self.failed_tries, self.bookmark.failed_resumes) = (false, 0, 0);
         if is_last {
-            self.move_watermark();
+            self.memory.state.watermark =
+                self.new_watermark().cloned().or(self.memory.state.watermark.take());
             self.close_keys(response, now);
             commit.finish_poll = true;
             let progress = if self.bookmark.wait_is_over { Some(Progress::Done) } else { progress };
             return self.finish(commit, progress, now);
+        }
+        if self.bookmark.page == 1 {
+            // An answer is dated at its end, but may show the data as of its start. An edit in
+            // between is missing from it, and no item of a later page may carry the watermark past that.
+            self.bookmark.server_started =
+                self.bookmark.server_started.map(|date| date - response.latency);
         }
         (self.bookmark.next, self.bookmark.page) = (next, self.bookmark.page + 1);
         self.bookmark.requests = self.rules.digest_requests(&self.memory.state, &self.bookmark);
@@ -325,15 +349,24 @@ impl<'a> Poll<'a> {
         self.commit(commit)
     }
 
-    fn move_watermark(&mut self) {
-        let stored = self.rules.watermark(&self.memory.state);
-        let greatest = self.bookmark.greatest_watermark.take().filter(|greatest| {
-            !self.bookmark.rows_have_shifted
-                && super::watermark::exceeds(greatest, stored, self.rules.source.timezone)
+    fn new_watermark(&self) -> Option<&Json> {
+        let read = |json| Watermark::read(json, self.rules.source.timezone);
+        let state = &self.memory.state;
+        let greatest = self.bookmark.greatest_watermark.as_ref().filter(|greatest| {
+            let (greatest, Some(stored)) = (read(greatest), self.rules.watermark(state).map(read)) else { return true };
+            if greatest.is_like(&stored) {
+                return greatest.exceeds(&stored);
+            }
+            // An `initial_watermark` of 0 is just a way to say "everything".
+            let moves = state.watermark.is_none() || greatest.exceeds(&stored);
+            if !moves {
+                let (name, [new, old]) = (&self.rules.source.name, [greatest.json, stored.json].map(|json| self.hide(json.text())));
+                warn!(source = name, "the watermark stays {old}, since {new} is of another kind; `poller state set` moves it");
+            }
+            moves
         });
-        if let Some(watermark) = self.bookmark.response_watermark.take().or(greatest) {
-            self.memory.state.watermark = Some(watermark);
-        }
+        let greatest = greatest.filter(|_| !self.bookmark.rows_have_shifted);
+        self.bookmark.response_watermark.as_ref().or(greatest)
     }
 
     /// Keys age only from one whole answer to the next, so an outage or a 304 forgets nothing.
@@ -342,7 +375,9 @@ impl<'a> Poll<'a> {
         let last = state
             .last_success
             .filter(|_| state.failures == 0 && response.status != StatusCode::NOT_MODIFIED);
-        self.memory.seen.finish_poll(between(last.unwrap_or(now), now), self.rules.source.remember);
+        let elapsed = last
+            .map_or(Duration::ZERO, |last| between(last, now).min(self.rules.longest_gap(last)));
+        self.memory.seen.finish_poll(elapsed, self.rules.source.remember);
     }
 
     fn finish(&mut self, commit: Commit, progress: Option<Progress>, now: Timestamp) -> Step {
@@ -416,7 +451,7 @@ impl<'a> Poll<'a> {
     fn quote(&self, response: &Response) -> String {
         // Hidden before it is cut short, so that no half of a secret is left.
         let start = String::from_utf8_lossy(&response.body[..response.body.len().min(1 << 16)]);
-        match wording::excerpt(&self.hide(&start), 300) {
+        match wording::excerpt(&response.veil(&self.rules.source.route.secrets).hide(&start), 300) {
             body if body.is_empty() => body,
             body => format!(": {body}"),
         }

@@ -14,8 +14,10 @@ mod watermark;
 pub use commit::{Commit, Lines};
 pub use dedupe::{KeyLog, Seen};
 pub use machine::{Poll, Report, Step};
+pub use page::Fate;
 pub use rules::Rules;
 pub use state::{SourceState, Status};
+pub use watermark::Watermark;
 
 /// All that a source remembers between polls. After a commit that failed it is ahead of the store,
 /// and must be loaded again.

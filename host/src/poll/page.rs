@@ -5,14 +5,58 @@ use std::collections::HashMap;
 use tracing::warn;
 
 use super::commit::DeadLetter;
-use super::dedupe::{Content, Key, Rule, Space, Verdict};
+use super::dedupe::{Content, Key, Rule, Sighting, Space, Verdict};
 use super::event::Envelope;
 use super::state::Bookmark;
 use super::watermark::Watermark;
-use super::{Commit, Lines, Report, Rules, Seen};
+use super::{Commit, Lines, Rules, Seen};
 use crate::Timestamp;
 use crate::config::Dedupe;
 use crate::logic::{Item, Labels};
+
+/// What becomes of an item.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fate {
+    New,
+    Changed,
+    NotCompared,
+    Deferred,
+    Unchanged,
+    KeySeen,
+    SetAside,
+    SetAsideBefore,
+}
+
+impl Fate {
+    /// What is done, and why.
+    pub fn in_words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::New => ("deliver", "new"),
+            Self::Changed => ("deliver", "changed"),
+            Self::NotCompared => ("deliver", "dedupe is off"),
+            Self::Deferred => ("hold", "new if it stays its key's last in this poll"),
+            Self::Unchanged => ("skip", "seen before, unchanged"),
+            Self::KeySeen => ("skip", "its key has been seen"),
+            Self::SetAside => ("set aside", "a hook failed on it"),
+            Self::SetAsideBefore => ("skip", "already set aside"),
+        }
+    }
+
+    fn of(item: &Item, dedupe: Dedupe, sighting: &Sighting, is_last: bool) -> Self {
+        match (sighting.verdict, &item.labels) {
+            (Verdict::Repeat, Err(_)) => Self::SetAsideBefore,
+            (_, Err(_)) => Self::SetAside,
+            (Verdict::Repeat, Ok(Labels { key: Some(_), .. })) if dedupe == Dedupe::Key => {
+                Self::KeySeen
+            }
+            (Verdict::Repeat, _) => Self::Unchanged,
+            (Verdict::NewIfLast, _) if !is_last => Self::Deferred,
+            _ if dedupe == Dedupe::Off => Self::NotCompared,
+            (_, Ok(Labels { key: Some(_), .. })) if sighting.is_known_key => Self::Changed,
+            _ => Self::New,
+        }
+    }
+}
 
 pub(super) fn absorb(
     rules: &Rules,
@@ -21,57 +65,54 @@ pub(super) fn absorb(
     items: &[Item],
     is_last: bool,
     now: Timestamp,
-    report: &mut Report,
-) -> Commit {
+) -> (Commit, Vec<Fate>) {
     note_watermarks(rules, seen, bookmark, items);
     bookmark.items += items.len() as u64;
 
     let mut commit = Commit::default();
-    let mut verdicts = Vec::with_capacity(items.len());
+    let mut fates = Vec::with_capacity(items.len());
     // For each key, the item that is delivered if it stays the key's last.
     let mut deferred = HashMap::new();
     for (index, item) in items.iter().enumerate() {
         let Some((key, content, rule)) = identify(rules, seen, item, is_last && bookmark.page == 1)
         else {
-            verdicts.push(Verdict::New);
+            fates.push(Fate::NotCompared);
             continue;
         };
         let sighting = seen.sight(key, content, rule);
         if sighting.supersedes_deferred {
             match deferred.remove(&key) {
-                Some(earlier) => verdicts[earlier] = Verdict::Repeat,
+                Some(earlier) => fates[earlier] = Fate::Unchanged,
                 None => commit.deferred.push((key.to_bytes(), None)),
             }
         }
         if sighting.verdict == Verdict::NewIfLast {
             deferred.insert(key, index);
         }
-        verdicts.push(sighting.verdict);
+        fates.push(Fate::of(item, rules.dedupe, &sighting, is_last));
     }
     let deferred: HashMap<usize, Key> =
         deferred.into_iter().map(|(key, index)| (index, key)).collect();
 
     let envelope = Envelope::new(&rules.source.name, rules.is_split, &bookmark.poll_id, now);
-    for (index, (item, verdict)) in items.iter().zip(verdicts).enumerate() {
+    for (index, (item, fate)) in items.iter().zip(&fates).enumerate() {
         let mut alone = Lines::default();
-        match (verdict, &item.labels) {
-            (Verdict::Repeat, _) => report.repeated += 1,
-            (_, Err(reason)) => {
-                envelope.write(&mut alone, bookmark, None, &item.data);
-                commit.dead_letters.push(DeadLetter { event: alone, reason: reason.clone() });
+        match (fate, &item.labels) {
+            (Fate::New | Fate::Changed | Fate::NotCompared, Ok(labels)) => {
+                envelope.write(commit.open_batch(), bookmark, labels.key.as_deref(), &item.data);
             }
-            (Verdict::NewIfLast, Ok(labels)) if !is_last => {
+            (Fate::Deferred, Ok(labels)) => {
                 envelope.write(&mut alone, bookmark, labels.key.as_deref(), &item.data);
                 commit.deferred.push((deferred[&index].to_bytes(), Some(alone)));
             }
-            (_, Ok(labels)) => {
-                envelope.write(commit.open_batch(), bookmark, labels.key.as_deref(), &item.data);
-                report.new += 1;
+            (Fate::SetAside, Err(reason)) => {
+                envelope.write(&mut alone, bookmark, None, &item.data);
+                commit.dead_letters.push(DeadLetter { event: alone, reason: reason.clone() });
             }
+            _ => {}
         }
     }
     if let Some(DeadLetter { reason, .. }) = commit.dead_letters.first() {
-        report.dead += commit.dead_letters.len() as u64;
         let (page, count) =
             (bookmark.page, crate::wording::count(commit.dead_letters.len(), "item"));
         warn!(
@@ -79,7 +120,7 @@ pub(super) fn absorb(
             "page {page}: {count} set aside, see `poller dead list`: {reason}"
         );
     }
-    commit
+    (commit, fates)
 }
 
 /// What dedupe knows an item by; `None` if it cannot be a repeat.

@@ -1,13 +1,14 @@
 //! A source's config, completed by what its modules turned out to export.
 
 use anyhow::Result;
+use http::StatusCode;
 use sha2::{Digest, Sha256};
 
 use super::SourceState;
 use super::state::Bookmark;
-use crate::config::{Dedupe, Source, Waiting};
+use crate::config::{Dedupe, Emit, Source, Waiting};
 use crate::json::Json;
-use crate::logic::{Hook, Next, spell_time};
+use crate::logic::{AskUntil, Hook, Next, spell_time};
 use crate::request::{Context, Request};
 
 pub struct Rules {
@@ -37,6 +38,18 @@ impl Rules {
 
     pub fn watermark<'a>(&'a self, state: &'a SourceState) -> Option<&'a Json> {
         state.watermark.as_ref().or(self.source.initial_watermark.as_ref())
+    }
+
+    pub fn accepts(&self, status: StatusCode) -> bool {
+        self.source.route.success.contains(status) || status == StatusCode::NOT_MODIFIED
+    }
+
+    pub fn ask_until(&self, wait_is_over: bool) -> AskUntil {
+        match self.waiting.filter(|_| !wait_is_over).map(|rules| rules.emit) {
+            None => AskUntil::No,
+            Some(Emit::Final) => AskUntil::BeforeItems,
+            Some(Emit::Every) => AskUntil::AlongWithItems,
+        }
     }
 
     pub(super) fn request(&self, state: &SourceState, bookmark: &Bookmark) -> Result<Request> {

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::Timestamp;
-use crate::config::Config;
+use crate::config::{Config, Purpose};
 use crate::fetch::Response;
 use crate::json::Json;
 use crate::logic::{Hook, Item, Labels, Next, Page, Reading};
@@ -27,7 +27,10 @@ impl World {
     fn new(lines: &str, hooks: &[Hook]) -> Self {
         let text = format!("[sources.s]\nurl = 'https://api.example'\n{lines}");
         let mut config =
-            Config::parse(&text, Path::new("poller.toml"), &|name| std::env::var(name)).unwrap();
+            Config::parse(&text, Path::new("poller.toml"), Purpose::Polling, &|name| {
+                std::env::var(name)
+            })
+            .unwrap();
         Self {
             rules: Rules::new(config.sources.remove(0), |hook| hooks.contains(&hook)).unwrap(),
             store: Store::open_to_read(Path::new("absent")).unwrap(),
@@ -244,4 +247,22 @@ fn a_value_that_goes_back_while_a_poll_is_unfinished_is_delivered() {
     world.memory.state.bookmark = None;
     world.poll(|number| Some(page(&[vec![(0, 1)]], number, |_| None)));
     assert_eq!(world.take_delivered(), [(0, 1), (0, 2), (0, 1)]);
+}
+
+#[test]
+fn a_restart_keeps_the_pause_that_the_server_asked_for() {
+    let mut world = World::new("retry.times = 0", &[]);
+    world.poll(|_| Some(Reading::Retry(Duration::from_secs(600))));
+    let due = world.rules.first_due(&world.memory.state, world.now).unwrap();
+    assert_eq!(between(world.now, due).as_secs(), 600);
+}
+
+#[test]
+fn a_long_stop_forgets_no_keys() {
+    let mut world = World::new("", &[Hook::Split, Hook::Key]);
+    for (rows, days) in [(vec![(1, 1)], 90), (vec![], 0), (vec![(1, 1)], 0)] {
+        world.poll(|number| Some(page(std::slice::from_ref(&rows), number, |_| None)));
+        world.now += chrono::TimeDelta::days(days);
+    }
+    assert_eq!(world.take_delivered(), [(1, 1)]);
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{Rules, SourceState, Status};
 use crate::Timestamp;
-use crate::schedule::{Backoff, Schedule, after};
+use crate::fetch::Retry;
+use crate::schedule::{Backoff, Schedule, after, between};
 use crate::wording;
 
 impl Rules {
@@ -13,11 +14,13 @@ impl Rules {
     }
 
     /// The first poll after start-up. Unfinished work goes on at once, and so does a source that
-    /// was failing: the restart may well be the fix.
+    /// was failing, unless the server asked for a pause: the restart may well be the fix.
     pub fn first_due(&self, state: &SourceState, now: Timestamp) -> Option<Timestamp> {
         let is_failing = state.failures > 0 && matches!(self.source.schedule, Schedule::Every(_));
         if !self.is_finished(state) && (state.bookmark.is_some() || is_failing) {
-            return Some(now);
+            return Some(
+                now.max(state.not_before.unwrap_or(now).min(after(now, Retry::LONGEST_PAUSE))),
+            );
         }
         self.next_due(state, now)
     }
@@ -44,6 +47,15 @@ impl Rules {
         let due = asked.unwrap_or(scheduled).max(state.not_before.unwrap_or(Timestamp::MIN_UTC));
         // One last look when the deadline comes.
         Some(due.min(self.deadline(state).unwrap_or(Timestamp::MAX_UTC)))
+    }
+
+    /// A longer gap after `last` means that poller was not running. A day allows for `--once`.
+    pub(super) fn longest_gap(&self, last: Timestamp) -> Duration {
+        let scheduled = match &self.source.schedule {
+            Schedule::Every(every) => *every,
+            Schedule::Cron(cron) => between(last, cron.next_after(last).unwrap_or(last)),
+        };
+        scheduled.max(Duration::from_secs(24 * 3600))
     }
 
     pub(super) fn cap_interval(&self, interval: Duration) -> Duration {

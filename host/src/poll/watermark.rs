@@ -30,6 +30,15 @@ impl<'a> Watermark<'a> {
         self.meaning.compare(&other.meaning).is_gt()
     }
 
+    /// Whether the two are values of one kind, whose order means something.
+    pub fn is_like(&self, other: &Watermark) -> bool {
+        self.meaning.compare_alike(&other.meaning).is_some()
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self.meaning, Meaning::Text(_))
+    }
+
     pub fn is_after(&self, time: Timestamp) -> bool {
         let first = match &self.meaning {
             Meaning::List(parts) => parts.first(),
@@ -37,12 +46,6 @@ impl<'a> Watermark<'a> {
         };
         matches!(first, Some(Meaning::Time(own)) if *own > time)
     }
-}
-
-pub fn exceeds(json: &Json, other: Option<&Json>, timezone: Tz) -> bool {
-    other.is_none_or(|other| {
-        Watermark::read(json, timezone).exceeds(&Watermark::read(other, timezone))
-    })
 }
 
 impl Meaning {
@@ -60,8 +63,21 @@ impl Meaning {
         }
     }
 
+    /// Among unlike values, an item's "n/a" must not outrank a real time or number.
     fn compare(&self, other: &Self) -> Ordering {
-        match (self, other) {
+        let rank = |meaning: &Self| match meaning {
+            Self::Text(_) => 0,
+            Self::Number(..) => 1,
+            Self::Time(_) => 2,
+            Self::List(_) => 3,
+        };
+        self.compare_alike(other).unwrap_or(rank(self).cmp(&rank(other)))
+    }
+
+    fn compare_alike(&self, other: &Self) -> Option<Ordering> {
+        // Some hex ids happen to be all digits.
+        let is_id = |text: &str| text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        Some(match (self, other) {
             (Self::Number(own, _), Self::Number(other, _)) => own.compare(other),
             (Self::Time(own), Self::Time(other)) => own.cmp(other),
             (Self::List(own), Self::List(other)) => {
@@ -72,17 +88,17 @@ impl Meaning {
                     .find(|order| order.is_ne());
                 difference.unwrap_or(own.len().cmp(&other.len()))
             }
-            // Some hex ids happen to be all digits.
-            (
-                Self::Text(own) | Self::Number(_, own),
-                Self::Text(other) | Self::Number(_, other),
-            ) => own.cmp(other),
-            // Neither an `initial_watermark` of 0 nor an item's "n/a" may outrank a real time.
-            (Self::List(_), _) | (Self::Time(_), Self::Text(_) | Self::Number(..)) => {
-                Ordering::Greater
+            (Self::Text(own), Self::Text(other)) => own.cmp(other),
+            (Self::Text(own), Self::Number(_, other)) if is_id(own) && own.len() == other.len() => {
+                own.cmp(other)
             }
-            _ => Ordering::Less,
-        }
+            (Self::Number(_, own), Self::Text(other))
+                if is_id(other) && own.len() == other.len() =>
+            {
+                own.cmp(other)
+            }
+            _ => return None,
+        })
     }
 }
 
@@ -233,6 +249,8 @@ mod tests {
         for (less, greater) in [
             ("9007199254740992", "9007199254740993"),
             ("0", r#""2026-01-01""#),
+            (r#""n/a""#, "5"),
+            (r#""none""#, r#""1234""#),
             (r#""n/a""#, r#""2026-01-01""#),
             (r#""2026-01-01""#, r#""2025-12-31T16:00:00Z""#),
             (r#""2026-01-01T00:00:00.1Z""#, r#""2026-01-01T00:00:00.11Z""#),

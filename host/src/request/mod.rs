@@ -5,6 +5,7 @@ mod template;
 mod value;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
@@ -98,6 +99,20 @@ impl RequestTemplate {
         Ok(Request { method: self.method.clone(), url, headers, body })
     }
 
+    pub fn mentions(&self, variable: &str) -> bool {
+        let in_pairs =
+            |pairs: &[(String, Template)]| pairs.iter().any(|(_, value)| value.mentions(variable));
+        let in_body = self.body.as_ref().is_some_and(|body| match body {
+            BodyTemplate::Json(json) => json.mentions(variable),
+            BodyTemplate::Form(fields) => in_pairs(fields),
+            BodyTemplate::Text(text) => text.mentions(variable),
+        });
+        in_body
+            || self.url.mentions(variable)
+            || in_pairs(&self.query)
+            || self.headers.iter().any(|(_, value)| value.mentions(variable))
+    }
+
     fn render_url(&self, context: &Context) -> Result<Url> {
         let text = self.url.render(context)?.context("it has no value yet; add `| default(…)`")?;
         let text = text.trim();
@@ -107,7 +122,7 @@ impl RequestTemplate {
             self.url.is_constant() || !path.split('/').any(|segment| matches!(segment, "." | "..")),
             "`.` or `..` as a path segment would request another path"
         );
-        if path.contains("://") {
+        if path.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
             let url = Url::parse(text)?;
             ensure!(
                 matches!(url.scheme(), "http" | "https"),
@@ -151,6 +166,15 @@ impl BodyTemplate {
 }
 
 impl JsonTemplate {
+    fn mentions(&self, variable: &str) -> bool {
+        match self {
+            Self::Constant(_) => false,
+            Self::Text(template) => template.mentions(variable),
+            Self::List(values) => values.iter().any(|value| value.mentions(variable)),
+            Self::Object(members) => members.iter().any(|(_, value)| value.mentions(variable)),
+        }
+    }
+
     fn render(&self, context: &Context) -> Result<String> {
         Ok(match self {
             Self::Constant(json) => json.to_string(),
@@ -182,6 +206,23 @@ impl Request {
             (self.method, self.body) = (Method::GET, None);
         }
         Ok(self)
+    }
+
+    /// Those that are secrets even when they are typed into the config.
+    pub fn add_credentials_to(&self, secrets: &mut Secrets) {
+        if let Some(cookies) = self.headers.get(header::COOKIE) {
+            secrets.add_cookies(&String::from_utf8_lossy(cookies.as_bytes()));
+        }
+        if !self.url.username().is_empty() {
+            let login =
+                format!("{}:{}", self.url.username(), self.url.password().unwrap_or_default());
+            secrets.add(
+                "login",
+                &BASE64_STANDARD
+                    .encode(Vec::from_iter(percent_encoding::percent_decode_str(&login))),
+                None,
+            );
+        }
     }
 
     pub fn body_holds_any(&self, secrets: &Secrets) -> bool {

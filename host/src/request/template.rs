@@ -119,6 +119,22 @@ impl Template {
         })
     }
 
+    pub fn mentions(&self, variable: &str) -> bool {
+        let names = |source: &str| {
+            Landing::Plain
+                .environment()
+                .template_from_str(source)
+                .map(|template| template.undeclared_variables(false))
+        };
+        match self {
+            Self::Constant(_) => false,
+            Self::OneValue(expression) => {
+                names(&format!("{{{{{expression}}}}}")).is_ok_and(|names| names.contains(variable))
+            }
+            Self::Text(source, _) => names(source).is_ok_and(|names| names.contains(variable)),
+        }
+    }
+
     pub fn is_constant(&self) -> bool {
         matches!(self, Self::Constant(_))
     }

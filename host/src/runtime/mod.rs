@@ -21,6 +21,7 @@ use crate::deliver::{Delivery, Phase};
 use crate::fetch::Clients;
 use crate::logic::{Loader, Logic};
 use crate::poll::Rules;
+use crate::recording::Recorder;
 use crate::store::Store;
 use crate::wording::count;
 use readers::Readers;
@@ -42,12 +43,17 @@ pub enum Mode {
 
 /// A source whose modules are loaded and whose expressions compile.
 pub struct ReadySource {
-    rules: Rules,
-    logic: Arc<Logic>,
+    pub rules: Rules,
+    pub logic: Arc<Logic>,
+}
+
+pub struct Prepared {
+    pub sources: Vec<ReadySource>,
+    pub loader: Loader,
 }
 
 /// Checks all sources, and returns those named, or all if none is.
-pub async fn prepare(config: &Config, names: &[String]) -> Result<Vec<ReadySource>> {
+pub async fn prepare(config: &Config, names: &[String]) -> Result<Prepared> {
     names.iter().try_for_each(|name| config.source(name).map(drop))?;
     let (mut loader, mut ready) = (Loader::new(config)?, Vec::new());
     for source in &config.sources {
@@ -57,7 +63,7 @@ pub async fn prepare(config: &Config, names: &[String]) -> Result<Vec<ReadySourc
             ready.push(ReadySource { rules, logic: logic.into() });
         }
     }
-    Ok(ready)
+    Ok(Prepared { sources: ready, loader })
 }
 
 /// What all tasks of a run share.
@@ -66,6 +72,7 @@ struct Shared {
     store: Store,
     clients: Clients,
     readers: Readers,
+    recorder: Option<Recorder>,
     max_outbox: ByteSize,
     /// By sink: rung when it has new events.
     bells: HashMap<String, Notify>,
@@ -96,6 +103,7 @@ pub async fn run(
     config: &Config,
     sources: Vec<ReadySource>,
     mode: Mode,
+    recorder: Option<Recorder>,
     signals: &mut StopSignals,
 ) -> Result<bool> {
     let shared = Arc::new(Shared {
@@ -103,6 +111,7 @@ pub async fn run(
         store: Store::open(&config.state_path)?,
         clients: Clients::new(sources.iter().map(|source| &source.rules.source.route))?,
         readers: Readers::new(),
+        recorder,
         max_outbox: config.max_outbox,
         bells: config.sinks.iter().map(|sink| (sink.name.clone(), Notify::new())).collect(),
         progress: Notify::new(),

@@ -11,8 +11,9 @@ use tracing::{debug, error, info, warn};
 
 use super::{Mode, ReadySource, Shared};
 use crate::Timestamp;
-use crate::logic::Logic;
+use crate::logic::{Logic, Question, Reading};
 use crate::poll::{Commit, Memory, Poll, Report, Rules, SourceState, Status, Step};
+use crate::recording::Entry;
 use crate::schedule::{Schedule, after, between};
 use crate::wording::{self, count};
 
@@ -22,14 +23,14 @@ const STORE_PAUSE: Duration = Duration::from_secs(5);
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
 
 pub(super) struct Runner {
-    rules: Rules,
+    rules: Arc<Rules>,
     logic: Arc<Logic>,
     shared: Arc<Shared>,
 }
 
 impl Runner {
     pub fn new(ReadySource { rules, logic }: ReadySource, shared: Arc<Shared>) -> Self {
-        Self { rules, logic, shared }
+        Self { rules: rules.into(), logic, shared }
     }
 
     /// `stagger` is the part of `every` by which a poll that is due at start-up is put off.
@@ -135,7 +136,7 @@ impl Runner {
                 }
                 Step::Read(question) => {
                     let response = question.response.clone();
-                    let reading = shared.readers.read(self.logic.clone(), question).await;
+                    let reading = self.read(question).await?;
                     // Hashing a large page takes long enough to make other sources late.
                     tokio::task::block_in_place(|| poll.read(&response, reading, Utc::now()))
                 }
@@ -149,6 +150,34 @@ impl Runner {
                 Step::Finish(report) => return Ok(report),
             };
         }
+    }
+
+    async fn read(&self, question: Question) -> Result<Reading> {
+        if self.shared.recorder.is_some() {
+            let mut entry = Entry::new(&question, &self.rules);
+            let (rules, logic, shared) =
+                (self.rules.clone(), self.logic.clone(), self.shared.clone());
+            let record = async move || {
+                entry.results = entry.replay(&rules, &logic).await?;
+                shared
+                    .recorder
+                    .iter()
+                    .try_for_each(|recorder| recorder.save(&rules.source.name, &entry))
+            };
+            self.shared.readers.run(record).await??;
+        }
+        let logic = self.logic.clone();
+        let (reading, calls) =
+            self.shared.readers.run(async move || logic.read(&question).await).await?;
+        for call in calls.iter().filter(|call| !call.log.is_empty()) {
+            info!(source = self.name(), "{} printed: {}", call.hook, call.log);
+        }
+        debug!(
+            source = self.name(),
+            "hooks took {:.3} ms",
+            calls.iter().map(|call| call.milliseconds).sum::<f64>()
+        );
+        Ok(reading)
     }
 
     /// Pauses while the source's undelivered events fill `max_outbox`. Returns their size.

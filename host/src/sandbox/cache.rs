@@ -6,10 +6,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
@@ -28,17 +29,23 @@ impl Cache {
         Self { folder: folder.ok() }
     }
 
-    pub fn compile(&self, engine: &Engine, wasm: &[u8], sha256: &str) -> Result<Component> {
+    pub fn compile(
+        &self,
+        engine: &Engine,
+        module: &str,
+        wasm: &[u8],
+        sha256: &str,
+    ) -> Result<Component> {
         let mut settings = DefaultHasher::new();
         engine.precompile_compatibility_hash().hash(&mut settings);
         let name = format!("{sha256}-{:016x}.{EXTENSION}", settings.finish());
         let entry = self.folder.as_ref().map(|folder| (folder, folder.join(name)));
         if let Some(component) = entry.as_ref().and_then(|(_, path)| read(engine, path)) {
-            debug!("module {sha256} is in the compile cache");
+            debug!("{module} is in the compile cache");
             return Ok(component);
         }
-        debug!("compiling module {sha256}");
-        let component = Component::from_binary(engine, wasm)?;
+        debug!("compiling module {module}");
+        let component = with_progress(module, || Component::from_binary(engine, wasm))?;
         if let Some((folder, path)) = entry
             && let Err(error) = write(&component, folder, &path)
         {
@@ -46,6 +53,26 @@ impl Cache {
         }
         Ok(component)
     }
+}
+
+/// A module that holds an interpreter takes many seconds, which must not look like a hang.
+fn with_progress<T>(module: &str, compile: impl FnOnce() -> T) -> T {
+    let (finished, waiting) = mpsc::channel::<()>();
+    let started = Instant::now();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut pause = Duration::from_secs(1);
+            while waiting.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout) {
+                info!(
+                    "compiling {module} to native code, once: {}s so far",
+                    started.elapsed().as_secs()
+                );
+                pause = Duration::from_secs(4);
+            }
+        });
+        let _finished = finished;
+        compile()
+    })
 }
 
 fn private_folder() -> Result<PathBuf> {

@@ -45,6 +45,13 @@ pub(super) enum Outside {
     FileOrNetwork,
 }
 
+impl Outside {
+    /// Runtimes look at the environment on their own, as Rust does for every error's backtrace.
+    pub fn explains(self, error: &str) -> bool {
+        self == Self::FileOrNetwork || error.contains("environ")
+    }
+}
+
 pub(super) fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
     page::add_to_linker::<_, HasSelf<Guest>>(linker, |guest| guest)?;
     wasmtime_wasi::p2::add_to_linker_async(linker)?;

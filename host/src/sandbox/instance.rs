@@ -50,6 +50,11 @@ impl<'module> Instance<'module> {
         Self { module, store, output, component: None }
     }
 
+    /// The bytes of memory that it has taken so far; it never gives any back.
+    pub fn memory(&self) -> u64 {
+        self.module.limits.memory.as_u64() - self.store.data().budget.bytes_left
+    }
+
     /// What the module has printed since this was last called.
     pub fn take_output(&self) -> String {
         self.output.take()
@@ -110,12 +115,14 @@ impl<'module> Instance<'module> {
         let result = tokio::time::timeout(limits.timeout, run).await;
         let noted = |why| format!("{why} (a module has no files, network or environment)");
         match (result, self.store.data_mut().reached_for.take()) {
-            (Ok(Ok(answer)), None) => answer.map_err(CallError::Refused),
-            (Ok(Ok(answer)), Some(_)) => answer.map_err(|why| CallError::Refused(noted(why))),
+            (Ok(Ok(Err(why))), Some(outside)) if outside.explains(&why) => {
+                Err(CallError::Refused(noted(why)))
+            }
+            (Ok(Ok(answer)), _) => answer.map_err(CallError::Refused),
             (Ok(Err(error)), Some(Outside::FileOrNetwork)) => {
                 Err(CallError::Crashed(noted(limits.explain(&error))))
             }
-            // Every panic looks for RUST_BACKTRACE, so a variable says nothing here.
+
             (Ok(Err(error)), _) => Err(CallError::Crashed(limits.explain(&error))),
             (Err(_), _) => Err(CallError::Crashed(limits.out_of_time())),
         }

@@ -1,6 +1,7 @@
 //! The one layer around wasmtime: loads components and calls their hooks within limits.
 
 mod cache;
+mod component;
 mod guest;
 mod instance;
 mod limits;
@@ -77,6 +78,8 @@ pub struct Module {
     ready: InstancePre<Guest>,
     exports: Vec<Interface>,
     limits: Limits,
+    size: ByteSize,
+    sha256: String,
 }
 
 impl Sandbox {
@@ -91,55 +94,49 @@ impl Sandbox {
     }
 
     pub fn load_file(&self, path: &Path, sha256: Option<&str>, limits: Limits) -> Result<Module> {
-        let file = File::open(path).context("cannot be read")?;
+        let file =
+            File::open(path).context("cannot be read; `poller build` makes it from its source")?;
         let too_large = || format!("is larger than the limit for a module ({MAX_MODULE_SIZE})");
         ensure!(file.metadata()?.len() <= MAX_MODULE_SIZE.as_u64(), too_large());
         let mut wasm = Vec::new();
         file.take(MAX_MODULE_SIZE.as_u64()).read_to_end(&mut wasm).context("cannot be read")?;
-        self.load(&wasm, sha256, limits)
+        self.load(&path.display().to_string(), &wasm, sha256, limits)
     }
 
-    pub fn load(&self, wasm: &[u8], sha256: Option<&str>, limits: Limits) -> Result<Module> {
-        let digest = hex::encode(Sha256::digest(wasm));
-        if let Some(expected) = sha256.filter(|expected| !expected.eq_ignore_ascii_case(&digest)) {
+    /// An error completes a sentence that starts with the module's `name`.
+    pub fn load(
+        &self,
+        name: &str,
+        wasm: &[u8],
+        expected_sha256: Option<&str>,
+        limits: Limits,
+    ) -> Result<Module> {
+        let sha256 = hex::encode(Sha256::digest(wasm));
+        if let Some(expected) =
+            expected_sha256.filter(|expected| !expected.eq_ignore_ascii_case(&sha256))
+        {
             bail!(
-                "has the sha256 {digest}, not {expected}; if the change is yours, update `sha256`"
+                "has the sha256 {sha256}, not {expected}; if the change is yours, update `sha256`"
             );
         }
-        match wasm {
-            [0, b'a', b's', b'm', _, _, 1, 0, ..] => {}
-            [0, b'a', b's', b'm', ..] => {
-                bail!("is a core WebAssembly module, not a component; build it for wasm32-wasip2")
-            }
-            _ => bail!("is not WebAssembly"),
-        }
-        let component = self
-            .cache
-            .compile(self.linker.engine(), wasm, &digest)
-            .context("is not a valid component")?;
-        let is_exported = |name: &str| {
-            component.get_export_index(None, format!("poller:logic/{name}@0.1.0")).is_some()
-        };
-        let exports: Vec<_> = Interface::NAMES
-            .into_iter()
-            .filter(|(name, _)| is_exported(name))
-            .map(|(_, export)| export)
-            .collect();
-        ensure!(
-            exports.iter().any(|export| *export != Interface::SettingsCheck),
-            "exports no hook of poller:logic@0.1"
-        );
-        let ready = self.linker.instantiate_pre(&component).map_err(anyhow::Error::from);
-        Ok(Module {
-            ready: ready.context("imports something that poller does not provide")?,
-            exports,
-            limits,
-        })
+        component::check_header(wasm)?;
+        let compiled = self.cache.compile(self.linker.engine(), name, wasm, &sha256);
+        let compiled = compiled.context("is not a valid component; build or copy it again")?;
+        let (exports, ready) = component::link(&self.linker, &compiled)?;
+        Ok(Module { ready, exports, limits, size: ByteSize(wasm.len() as u64), sha256 })
     }
 }
 
 impl Module {
     pub fn exports(&self, interface: Interface) -> bool {
         self.exports.contains(&interface)
+    }
+}
+
+impl std::fmt::Display for Module {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let hooks = self.exports.iter().filter(|hook| **hook != Interface::SettingsCheck);
+        let hooks: Vec<_> = hooks.map(|hook| hook.name()).collect();
+        write!(f, "hooks   {}\nsize    {}\nsha256  {}", hooks.join(", "), self.size, self.sha256)
     }
 }

@@ -15,6 +15,9 @@ const FORMAT_VERSION: i32 = 1;
 const SEALED_TABLES: [&str; 5] = ["sources", "key_blocks", "batches", "sinks", "dead_letters"];
 
 pub fn open_to_write(path: &Path) -> Result<(Connection, File)> {
+    if path.metadata().is_ok_and(|metadata| metadata.len() == 0) {
+        tracing::warn!("{} is empty, so every source starts from the beginning", path.display());
+    }
     // Made here, not by SQLite, to be the owner's alone. SQLite gives its side files the same mode.
     create_private(path).context("it cannot be opened")?;
     let mut lock_path = path.canonicalize()?.into_os_string();

@@ -36,6 +36,7 @@ pub enum Verdict {
 
 pub struct Sighting {
     pub verdict: Verdict,
+    pub is_known_key: bool,
     /// The key's earlier `NewIfLast` was not its last after all.
     pub supersedes_deferred: bool,
 }
@@ -131,7 +132,11 @@ impl Seen {
         let versions = match (before, rule) {
             (Some(before), Rule::Changes) if before.versions.last == content => {
                 self.current.insert(key, before);
-                return Sighting { verdict: Verdict::Repeat, supersedes_deferred: false };
+                return Sighting {
+                    verdict: Verdict::Repeat,
+                    is_known_key: true,
+                    supersedes_deferred: false,
+                };
             }
             (None, _) | (_, Rule::Once) => Versions::one(content),
             (Some(Current { mut versions, .. }), _) => {
@@ -139,7 +144,9 @@ impl Seen {
                 versions
             }
         };
-        let verdict = match (self.earlier(key), rule) {
+        let earlier = self.earlier(key);
+        let is_known_key = !is_first || earlier.is_some();
+        let verdict = match (earlier, rule) {
             (None, Rule::Once) if is_first => Verdict::New,
             (_, Rule::Once) => Verdict::Repeat,
             (None, _) => Verdict::New,
@@ -150,7 +157,7 @@ impl Seen {
             (Some(_), _) => Verdict::Repeat,
         };
         self.current.insert(key, Current { versions, last_verdict: verdict });
-        Sighting { verdict, supersedes_deferred }
+        Sighting { verdict, is_known_key, supersedes_deferred }
     }
 
     /// `elapsed` is how much older the keys are that this poll did not return.

@@ -1,0 +1,165 @@
+//! One recorded response. Users keep these files, so a new field needs a default.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+use crate::fetch::Response;
+use crate::json::Json;
+use crate::logic::{AskUntil, Logic, Next, Question, Reading};
+use crate::poll::Rules;
+use crate::request::without_login;
+
+const FORMAT: u32 = 1;
+/// Stands for an origin that was itself a secret.
+const HIDDEN_ORIGIN: &str = "https://hidden.invalid/";
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    format: u32,
+    pub url: String,
+    status: u16,
+    headers: IndexMap<String, String>,
+    #[serde(skip)]
+    body: Bytes,
+    started: Timestamp,
+    received: Timestamp,
+    pub page: u64,
+    total: u64,
+    watermark: Option<Json>,
+    cursor: Option<Json>,
+    wait_is_over: bool,
+    pub results: Results,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Results {
+    pub verdict: String,
+    /// For the reader. It quotes the hook, so it may change while the verdict does not.
+    pub reason: Option<String>,
+    pub next: Option<String>,
+    pub response_watermark: Option<Json>,
+    pub items: Vec<ItemResult>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ItemResult {
+    pub key: Option<String>,
+    pub watermark: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<String>,
+    pub data: Json,
+}
+
+impl Entry {
+    /// Without results; [`Entry::replay`] gives those. So a replay on the same logic agrees with the
+    /// recording even where hiding a secret has changed what the hooks see.
+    pub fn new(question: &Question, rules: &Rules) -> Self {
+        let response = &question.response;
+        let mut veil = response.veil(&rules.source.route.secrets);
+        Self {
+            format: FORMAT,
+            url: veil.hide_in_url(&without_login(&response.url)),
+            status: response.status.as_u16(),
+            headers: response.veiled_headers(&mut veil).into_iter().collect(),
+            body: veil.hide_in_bytes(&response.body),
+            started: question.started,
+            received: question.received,
+            page: question.page,
+            total: question.total,
+            watermark: question.watermark.as_ref().map(|json| veil.hide_in_json(json)),
+            cursor: question.cursor.as_ref().map(|json| veil.hide_in_json(json)),
+            wait_is_over: rules.waiting.is_some() && question.until == AskUntil::No,
+            results: Results::default(),
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let entry: Self = serde_json::from_slice(&fs::read(path)?)?;
+            ensure!(entry.format <= FORMAT, "it is from a newer poller");
+            Ok(Self {
+                body: fs::read(path.with_extension("body")).context("its .body file")?.into(),
+                ..entry
+            })
+        };
+        read().with_context(|| format!("cannot read the recording {}", path.display()))
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        // The entry appears last and whole, so a crash leaves nothing that a replay would trip on.
+        let (text, unfinished) =
+            (serde_json::to_string_pretty(self)? + "\n", path.with_extension("new"));
+        fs::write(path.with_extension("body"), &self.body)
+            .and_then(|()| fs::write(&unfinished, text))
+            .and_then(|()| fs::rename(&unfinished, path))
+            .with_context(|| format!("cannot record to {}", path.display()))
+    }
+
+    /// What today's logic makes of the response. Computes on the calling thread.
+    pub async fn replay(&self, rules: &Rules, logic: &Logic) -> Result<Results> {
+        let headers = self.headers.iter().map(|(name, value)| {
+            Ok((name.parse()?, http::HeaderValue::from_bytes(value.as_bytes())?))
+        });
+        let response = Response {
+            url: self.url.parse().or_else(|_| HIDDEN_ORIGIN.parse())?,
+            status: self.status.try_into()?,
+            headers: headers.collect::<Result<_>>()?,
+            body: self.body.clone(),
+            latency: Duration::ZERO,
+        };
+        let question = Question {
+            is_success: rules.accepts(response.status),
+            response,
+            received: self.received,
+            watermark: self.watermark.clone(),
+            cursor: self.cursor.clone(),
+            page: self.page,
+            total: self.total,
+            started: self.started,
+            until: rules.ask_until(self.wait_is_over),
+        };
+        Ok(Results::of(logic.without_secrets().read(&question).await.0))
+    }
+}
+
+impl Results {
+    fn of(reading: Reading) -> Self {
+        let verdict = reading.verdict();
+        let page = match reading {
+            Reading::Page(page) => page,
+            Reading::Failed(reason) | Reading::Broken(reason) => {
+                return Self { verdict, reason: Some(reason), ..Self::default() };
+            }
+            _ => return Self { verdict, ..Self::default() },
+        };
+        let items = page.items.into_iter().map(|item| match item.labels {
+            Ok(labels) => ItemResult {
+                key: labels.key,
+                watermark: labels.watermark,
+                set_aside: None,
+                data: item.data,
+            },
+            Err(reason) => {
+                ItemResult { key: None, watermark: None, set_aside: Some(reason), data: item.data }
+            }
+        });
+        let next = page.next.map(|next| match next {
+            Next::Url(url) => format!("url {}", page.link.unwrap_or(url.into())),
+            Next::Cursor(cursor) => format!("cursor {cursor}"),
+        });
+        Self {
+            verdict,
+            reason: None,
+            next,
+            response_watermark: page.response_watermark,
+            items: items.collect(),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! `poller try`: one page through the real state machine, with nothing stored or delivered.
+
+mod hints;
+mod saved;
+
+use std::path::Path;
+
+use anyhow::Result;
+use chrono::Utc;
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::fetch::{Clients, Response};
+use crate::json::Json;
+use crate::logic::{Call, Next, Reading};
+use crate::poll::{Fate, Memory, Poll, Step};
+use crate::request::{Request, without_login};
+use crate::runtime::ReadySource;
+use crate::secrets::Secrets;
+
+/// This is also the output of `--json`.
+#[derive(Default, Serialize)]
+pub struct Trial {
+    pub source: String,
+    pub page: u64,
+    pub request: Option<ShownRequest>,
+    pub response: Option<ShownResponse>,
+    pub items: Vec<ShownItem>,
+    pub next: Option<ShownNext>,
+    pub watermark: Option<Json>,
+    /// What this page would make it, were it the last.
+    pub next_watermark: Option<Json>,
+    pub verdict: String,
+    /// Why the poll would not go on.
+    pub error: Option<String>,
+    pub hooks: Vec<Call>,
+    pub hints: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct ShownRequest {
+    pub method: String,
+    pub url: String,
+    pub headers: IndexMap<String, String>,
+    pub body: Option<String>,
+    pub sent: bool,
+}
+
+#[derive(Serialize)]
+pub struct ShownResponse {
+    pub status: u16,
+    pub headers: IndexMap<String, String>,
+    pub bytes: usize,
+}
+
+#[derive(Serialize)]
+pub struct ShownItem {
+    pub key: Option<String>,
+    pub watermark: Option<Json>,
+    pub action: &'static str,
+    pub why: String,
+    pub data: Json,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ShownNext {
+    Url(String),
+    Cursor(Json),
+}
+
+/// Sends the request that the next poll would, unless there is a `saved` response.
+pub async fn run(source: ReadySource, mut memory: Memory, saved: Option<&Path>) -> Result<Trial> {
+    let ReadySource { mut rules, logic } = source;
+    rules.source.retry.times = 0;
+    memory.state.bookmark.take_if(|_| saved.is_some());
+    let (source, now) = (&rules.source, Utc::now());
+    let secrets = &source.route.secrets;
+    let mut trial = Trial {
+        source: source.name.clone(),
+        watermark: rules.watermark(&memory.state).map(|json| secrets.hide_in_json(json)),
+        verdict: "fail".into(),
+        ..Trial::default()
+    };
+
+    let (mut poll, mut step) = quietly(|| Poll::start(&rules, &mut memory, now, 0));
+    trial.page = poll.page();
+    if let Step::Fetch { request, .. } = step {
+        trial.request = Some(show_request(&request, secrets, saved.is_none()));
+        let result = match saved {
+            Some(path) => Ok(saved::response(path, request.url)?),
+            None => Clients::new([&source.route])?.fetch(&source.route, request).await,
+        };
+        step = quietly(|| poll.fetched(result, Utc::now()));
+    }
+    if let Step::Read(question) = step {
+        let response = &question.response;
+        let (reading, calls) = logic.read(&question).await;
+        (trial.response, trial.hooks, trial.verdict) =
+            (Some(show_response(response, secrets)), calls, reading.verdict());
+        let page = if let Reading::Page(page) = &reading { Some(page.clone()) } else { None };
+        trial.hints = hints::about(&rules, &logic, &question, page.as_ref());
+        step = quietly(|| poll.read(response, reading, Utc::now()));
+        if let Some(page) = page {
+            trial.next = page.next.map(|next| match next {
+                Next::Url(url) => ShownNext::Url(secrets.hide(&without_login(&url))),
+                Next::Cursor(cursor) => ShownNext::Cursor(secrets.hide_in_json(&cursor)),
+            });
+            let fates = poll.fates().iter().copied().map(Some).chain(std::iter::repeat(None));
+            trial.items = page
+                .items
+                .into_iter()
+                .zip(fates)
+                .map(|(item, fate)| show_item(item, fate))
+                .collect();
+        }
+        trial.next_watermark = poll.watermark_so_far().map(|json| secrets.hide_in_json(json));
+    }
+    if let Step::Commit(commit) = step
+        && commit.state.failures > 0
+    {
+        trial.error = commit.state.last_error;
+        if !matches!(trial.verdict.split(' ').next(), Some("retry" | "refused")) {
+            trial.verdict = "fail".into();
+        }
+    }
+    Ok(trial)
+}
+
+/// The machine's log tells of things that it takes to be really happening.
+fn quietly<T>(step: impl FnOnce() -> T) -> T {
+    tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), step)
+}
+
+fn show_request(request: &Request, secrets: &Secrets, sent: bool) -> ShownRequest {
+    let headers = request.headers.iter().map(|(name, value)| {
+        let value = String::from_utf8_lossy(value.as_bytes());
+        let hidden = secrets.hide(&value);
+        // This screen gets pasted into chats, so a credential typed into the config is hidden too.
+        let is_credential = ["auth", "cookie", "key", "secret", "token"]
+            .iter()
+            .any(|word| name.as_str().contains(word));
+        (
+            name.to_string(),
+            if is_credential && hidden == value { "(hidden)".into() } else { hidden },
+        )
+    });
+    ShownRequest {
+        method: request.method.to_string(),
+        url: secrets.hide(&without_login(&request.url)),
+        headers: headers.collect(),
+        body: request.body.as_ref().map(|body| secrets.hide(&String::from_utf8_lossy(&body.bytes))),
+        sent,
+    }
+}
+
+fn show_response(response: &Response, secrets: &Secrets) -> ShownResponse {
+    let headers = response.veiled_headers(&mut response.veil(secrets)).into_iter().collect();
+    ShownResponse { status: response.status.as_u16(), headers, bytes: response.body.len() }
+}
+
+/// There is no `fate` if the poll fails on this page.
+fn show_item(item: crate::logic::Item, fate: Option<Fate>) -> ShownItem {
+    let (action, why) = fate.map_or(("none", "the poll fails"), Fate::in_words);
+    match item.labels {
+        Ok(labels) => ShownItem {
+            key: labels.key,
+            watermark: labels.watermark,
+            action,
+            why: why.into(),
+            data: item.data,
+        },
+        Err(reason) => {
+            let why = if fate == Some(Fate::SetAsideBefore) {
+                format!("{why}: {reason}")
+            } else {
+                reason
+            };
+            ShownItem { key: None, watermark: None, action, why, data: item.data }
+        }
+    }
+}
