@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use jaq_core::data::JustLut;
 use jaq_core::load::{self, Arena, File, Loader};
-use jaq_core::{Compiler, Ctx, Filter, Vars};
+use jaq_core::{Compiler, Ctx, Filter, RunPtr, Vars, native};
 use jaq_json::{Num, Val};
 use poller_sdk::{Error, Json, Page, Result, anyhow, bail};
 use serde::Deserialize;
@@ -123,7 +123,9 @@ impl Expression {
             .load(&arena, File { code: self.text.as_str(), path: () })
             .map_err(|errors| syntax_error(&errors[0].1))?;
         let filter = Compiler::default()
-            .with_funs(jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs()))
+            .with_funs(
+                printing().chain(jaq_core::funs()).chain(jaq_std::funs()).chain(jaq_json::funs()),
+            )
             .with_global_vars(VARIABLES.into_iter().chain(sees_count.then_some("$count")))
             .compile(modules)
             .map_err(|errors| match errors[0].1[0] {
@@ -132,6 +134,17 @@ impl Expression {
             })?;
         Ok(self.compiled.get_or_init(|| filter))
     }
+}
+
+/// What `debug` and `stderr` rest on. jaq's own go to a logger, and a module has only its output.
+fn printing() -> impl Iterator<Item = native::Fun<JustLut<Val>>> {
+    let print: RunPtr<JustLut<Val>> = |(_, value)| {
+        eprintln!("{value}");
+        Box::new(std::iter::empty())
+    };
+    ["debug_empty", "stderr_empty"]
+        .into_iter()
+        .map(move |name| native::run::<JustLut<Val>>((name, native::v(0), print)))
 }
 
 fn syntax_error(error: &load::Error<&str>) -> Error {

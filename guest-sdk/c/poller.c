@@ -54,7 +54,8 @@ static const char *skip_string(const char *at, const char *end) {
         if (++at == end) return NULL;
         if (*at != 'u' && !memchr(ESCAPES, *at, sizeof ESCAPES - 1)) return NULL;
         for (int digits = *at == 'u' ? 4 : 0; digits > 0; digits--) {
-            if (++at == end || !isxdigit((unsigned char)*at)) return NULL;
+            at++;
+            if (at == end || !isxdigit((unsigned char)*at)) return NULL;
         }
     }
     return NULL;

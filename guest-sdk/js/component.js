@@ -34,7 +34,9 @@ export function interfaces(hooks, host) {
   const ask = (name) => now(hooks[name](page()));
 
   return {
-    settingsCheck: { checkSettings: guard(() => void now(hooks.checkSettings(parse(host.settings())))) },
+    settingsCheck: {
+      checkSettings: guard(() => void now(hooks.checkSettings(parse(host.settings())))),
+    },
     responseCheck: { checkResponse: guard(() => toVerdict(ask("checkResponse"))) },
     terminalCondition: { checkProgress: guard(() => toProgress(ask("until"))) },
     split: { split: guard(() => toItems(ask("split"))) },
@@ -44,7 +46,9 @@ export function interfaces(hooks, host) {
     paging: {
       nextPage: guard((/** @type {bigint} */ count) => {
         page().count = Number(count);
-        return hooks.nextCursor ? { tag: "cursor", val: stringify(ask("nextCursor")) } : toNext(ask("nextUrl"));
+        return hooks.nextCursor
+          ? { tag: "cursor", val: stringify(ask("nextCursor")) }
+          : toNext(ask("nextUrl"));
       }),
     },
   };
@@ -97,14 +101,19 @@ function guard(hook) {
  * @param {unknown} error
  */
 function describe(error) {
-  const frames = error instanceof Error ? (error.stack ?? "").split("\n") : [];
-  const own = frames.find((frame) => !/poller-sdk\/|poller-entry/.test(frame));
-  const [, name, place] = own?.match(/^(.*)@(?:.*\/)?([^/]+:\d+):\d+$/) ?? [];
-  return place ? `${error} (${place}${name && ` in ${name}`})` : `${error}`;
+  /** @type {string[]} From bundle.js. */
+  const places = Reflect.get(globalThis, "pollerPlaces") ?? [];
+  const stack = error instanceof Error ? (error.stack ?? "") : "";
+  for (const [, name, line] of stack.matchAll(/^(.*)@.*poller-entry\.js:(\d+):\d+$/gm)) {
+    const place = places[Number(line) - 1];
+    if (place) return `${error} (${place}${name && ` in ${name}`})`;
+  }
+  return `${error}`;
 }
 
 /** @param {number} seconds */
-const milliseconds = (seconds) => BigInt(Math.min(Math.max(0, Math.round(seconds * 1000)), 2 ** 53));
+const milliseconds = (seconds) =>
+  BigInt(Math.min(Math.max(0, Math.round(seconds * 1000)), 2 ** 53));
 
 /** @param {any} answer */
 function toVerdict(answer) {
@@ -127,7 +136,9 @@ function toProgress(answer) {
 /** @param {any} items */
 function toItems(items) {
   if (typeof items !== "object" || !items?.[Symbol.iterator]) {
-    throw new TypeError(`expected an array of items, not ${items === null ? "null" : typeof items}`);
+    throw new TypeError(
+      `expected an array of items, not ${items === null ? "null" : typeof items}`,
+    );
   }
   return Array.from(items, (item) => stringify(now(item)));
 }

@@ -145,15 +145,18 @@ fn jq_runs_within_the_same_limits() {
 
 /// A component that answers `split` with no items, around these core definitions.
 fn component(definitions: &str) -> Vec<u8> {
-    let text = format!(
+    wat::parse_str(component_text(definitions)).unwrap()
+}
+
+fn component_text(definitions: &str) -> String {
+    format!(
         r#"(component
             (core module $m (memory (export "memory") 1) {definitions} (func (export "split") (result i32) i32.const 0))
             (core instance $i (instantiate $m))
             (func $split (result (result (list string) (error string))) (canon lift (core func $i "split") (memory (core memory $i "memory"))))
             (instance $hook (export "split" (func $split)))
             (export "poller:logic/split@0.1.0" (instance $hook)))"#
-    );
-    wat::parse_str(text).unwrap()
+    )
 }
 
 fn with_module(wasm: impl AsRef<[u8]>, limit: &str) -> Bench {
@@ -190,6 +193,31 @@ fn only_a_component_of_bounded_size_is_accepted() {
     let bench = with_module(component(""), "");
     File::options().append(true).open(bench.path("m.wasm")).unwrap().set_len(129 << 20).unwrap();
     bench.poller(&["check"], 2).says(&["limit for a module (128.0 MiB)"]);
+}
+
+#[test]
+fn a_component_for_another_host_is_told_apart() {
+    let import = r#"(component (import "wasi:http/outgoing-handler@0.2.0" (instance (export "handle" (func))))"#;
+    for (ours, theirs, cause) in [
+        ("poller:logic/split", "other:world/split", "only other:world/split@0.1.0"),
+        ("@0.1.0", "@0.2.0", "for poller:logic 0.2.0, and this poller has 0.1.0; upgrade poller"),
+        ("(component", import, "wasi:http/outgoing-handler"),
+        ("(list string)", "(list u8)", "exports `split` with another type"),
+    ] {
+        let wasm = wat::parse_str(component_text("").replace(ours, theirs)).unwrap();
+        with_module(wasm, "").poller(&["check"], 2).says(&["m.wasm", cause]);
+    }
+}
+
+#[test]
+fn check_lists_each_modules_hooks_size_and_digest() {
+    let wasm = component("");
+    let digest = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(&wasm));
+    let listing = format!(
+        "module m: m.wasm\n  hooks   split\n  size    {} B\n  sha256  {digest}\n",
+        wasm.len()
+    );
+    with_module(wasm, &format!("sha256 = '{digest}'")).poller(&["check"], 0).says(&[&listing]);
 }
 
 #[test]

@@ -10,9 +10,10 @@ from contextlib import suppress
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
-import module
 from componentize_py_types import Err, Ok, Result
 from wit_world.imports import page as host
+
+import module
 
 from . import Fail, Page, Pending, Reset, Retry, dumps, loads
 
@@ -63,7 +64,8 @@ def _describe(error: Exception) -> str:
     places = [
         f" ({frame.f_code.co_filename.removeprefix(folder)}:{line} in {frame.f_code.co_name})"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_code.co_filename.startswith(folder) and frame.f_globals["__package__"] != __package__
+        if frame.f_code.co_filename.startswith(folder)
+        and frame.f_globals["__package__"] != __package__
     ]
     return f"{type(error).__name__}: {error}{''.join(places[-1:])}"
 

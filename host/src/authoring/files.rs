@@ -35,7 +35,7 @@ pub fn sdk(language: Language) -> Files {
         ]
         .concat(),
         Language::Python => embed!("sdk/python": "__init__.py", "_component.py", "_json.py", "py.typed"),
-        Language::Js => embed!("sdk/js": "index.js", "component.js", "json.js", "package.json"),
+        Language::Js => embed!("sdk/js": "index.js", "bundle.js", "component.js", "json.js", "package.json"),
         Language::C => embed!("sdk/c": "poller.h", "poller.c", "component.c"),
     };
     inside(sdk_folder(language), files)

@@ -1,5 +1,5 @@
 use std::fs;
-use std::io::Write;
+
 use std::path::Path;
 
 use anyhow::Result;
@@ -7,8 +7,9 @@ use heck::ToLowerCamelCase;
 
 use super::tool;
 use super::world::{self, World};
+use crate::json::Json;
 
-const INSTALL: &str = "npm install --global @bytecodealliance/jco@1";
+const INSTALL: &str = "npm install --global @bytecodealliance/jco@1.42";
 const LIST_EXPORTS: &str =
     "console.log('\\n' + Object.keys(await import('./module.js')).join(' '))";
 
@@ -23,36 +24,25 @@ pub fn build(folder: &Path, scratch: &Path) -> Result<Vec<u8>> {
     let names = Vec::from_iter(printed.lines().last().unwrap_or_default().split(' '));
     let world = World::of(&names, str::to_lower_camel_case)?;
 
-    // The engine imports only from the entry's own folder.
-    let mut entry =
-        tempfile::Builder::new().prefix("poller-entry").suffix(".js").tempfile_in(folder)?;
+    let (entry, output) = (scratch.join("poller-entry.js"), scratch.join("module.wasm"));
+    let [module, sdk] = ["module.js", "poller-sdk/component.js"]
+        .map(|file| Json::of(&folder.join(file).to_string_lossy()));
     let exports: Vec<_> =
         world.0.iter().map(|export| export.name().to_lower_camel_case()).collect();
-    writeln!(
-        entry,
+    let code = format!(
         r#"import * as host from "poller:logic/page@0.1.0";
-           import * as hooks from "./module.js";
-           import {{ interfaces }} from "./poller-sdk/component.js";
+           import * as hooks from {module};
+           import {{ interfaces }} from {sdk};
            export const {{ {} }} = interfaces(hooks, host);"#,
         exports.join(", ")
-    )?;
-    let output = scratch.join("module.wasm");
-    jco.arg("componentize").arg(entry.path()).args([
-        "--disable",
-        "http",
-        "fetch-event",
-        "--world-name",
-        world::NAME,
+    );
+    fs::write(&entry, code)?;
+    jco.arg("componentize").arg(entry).args([
+        "--bundle",
+        "--bundle-config",
+        "poller-sdk/bundle.js",
     ]);
-    // Only a bundler finds packages, but its output hides which file and line an error is from.
-    jco.args(has_dependencies(folder).then_some("--bundle"));
+    jco.args(["--disable", "http", "fetch-event", "--world-name", world::NAME]);
     tool::run(jco.arg("--wit").arg(world.write_to(scratch)?).arg("--out").arg(&output))?;
     Ok(fs::read(output)?)
-}
-
-fn has_dependencies(folder: &Path) -> bool {
-    let package: serde_json::Value =
-        serde_json::from_slice(&fs::read(folder.join("package.json")).unwrap_or_default())
-            .unwrap_or_default();
-    package["dependencies"].as_object().is_some_and(|dependencies| !dependencies.is_empty())
 }

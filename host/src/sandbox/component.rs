@@ -1,7 +1,8 @@
 //! Whether a component is a module that this release can run, and what to do if not.
 
 use anyhow::{Result, anyhow, bail, ensure};
-use wasmtime::component::{Component, InstancePre, Linker};
+use wasmtime::component::types::{ComponentFunc, ComponentItem};
+use wasmtime::component::{Component, ComponentNamedList, InstancePre, Lift, Linker, Lower};
 
 use super::guest::Guest;
 use super::{Interface, wit};
@@ -61,15 +62,32 @@ pub fn link(
     Ok((hooks, ready))
 }
 
+/// The generated bindings check types only once there is an instance, which is too late for `check`.
 fn check_type(hook: Interface, ready: &InstancePre<Guest>) -> wasmtime::Result<()> {
-    match hook {
-        Interface::SettingsCheck => wit::settings_check::GuestIndices::new(ready).map(drop),
-        Interface::ResponseCheck => wit::response_check::GuestIndices::new(ready).map(drop),
-        Interface::TerminalCondition => wit::terminal_condition::GuestIndices::new(ready).map(drop),
-        Interface::Split => wit::split::GuestIndices::new(ready).map(drop),
-        Interface::IdempotencyKey => wit::idempotency_key::GuestIndices::new(ready).map(drop),
-        Interface::Watermark => wit::watermark::GuestIndices::new(ready).map(drop),
-        Interface::ResponseWatermark => wit::response_watermark::GuestIndices::new(ready).map(drop),
-        Interface::Paging => wit::paging::GuestIndices::new(ready).map(drop),
+    type Answer<T> = (Result<T, String>,);
+    type ItemAnswers = Answer<Vec<Result<String, String>>>;
+    type Check = fn(&ComponentFunc, &InstancePre<Guest>) -> wasmtime::Result<()>;
+    fn is<Params: ComponentNamedList + Lower, Return: ComponentNamedList + Lift>() -> Check {
+        |function, ready| function.typecheck::<Params, Return>(&ready.instance_type())
+    }
+    let (name, check) = match hook {
+        Interface::SettingsCheck => ("check-settings", is::<(), Answer<()>>()),
+        Interface::ResponseCheck => {
+            ("check-response", is::<(), Answer<wit::response_check::Verdict>>())
+        }
+        Interface::TerminalCondition => {
+            ("check-progress", is::<(), Answer<wit::terminal_condition::Progress>>())
+        }
+        Interface::Split => ("split", is::<(), Answer<Vec<String>>>()),
+        Interface::IdempotencyKey => ("keys", is::<(Vec<String>,), ItemAnswers>()),
+        Interface::Watermark => ("watermarks", is::<(Vec<String>,), ItemAnswers>()),
+        Interface::ResponseWatermark => ("response-watermark", is::<(), Answer<String>>()),
+        Interface::Paging => ("next-page", is::<(u64,), Answer<wit::paging::Next>>()),
+    };
+    let interface =
+        ready.component().get_export_index(None, format!("{PACKAGE}{}@{VERSION}", hook.name()));
+    match ready.component().get_export(interface.as_ref(), name) {
+        Some((ComponentItem::ComponentFunc(function), _)) => check(&function, ready),
+        _ => wasmtime::bail!("it has no function `{name}`"),
     }
 }

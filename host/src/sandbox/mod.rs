@@ -94,8 +94,9 @@ impl Sandbox {
     }
 
     pub fn load_file(&self, path: &Path, sha256: Option<&str>, limits: Limits) -> Result<Module> {
-        let file =
-            File::open(path).context("cannot be read; `poller build` makes it from its source")?;
+        let file = File::open(path).map_err(|error| {
+            anyhow::anyhow!("cannot be read: {error}. Has `poller build` made it yet?")
+        })?;
         let too_large = || format!("is larger than the limit for a module ({MAX_MODULE_SIZE})");
         ensure!(file.metadata()?.len() <= MAX_MODULE_SIZE.as_u64(), too_large());
         let mut wasm = Vec::new();

@@ -25,7 +25,8 @@ pub fn response(path: &Path, url: url::Url) -> Result<Response> {
         "xml" | "rss" | "atom" => "application/xml",
         "txt" => "text/plain",
         "html" | "htm" => "text/html",
-        _ => "application/json",
+        "json" | "" | "http" | "body" => "application/json",
+        _ => "application/octet-stream",
     };
     // After a redirect there are several heads, and the last one counts.
     while response.body.starts_with(b"HTTP/") {

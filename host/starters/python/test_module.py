@@ -1,8 +1,9 @@
 import unittest
 from pathlib import Path
 
-import module
 from poller_sdk import Page
+
+import module
 
 
 class Sample(unittest.TestCase):

@@ -1,0 +1,146 @@
+"""What the benchmarks share: the items, nginx to serve them, and a timed process."""
+
+import json
+import os
+import random
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+POLLER = REPOSITORY / "target/release/poller"
+TO_FILE = 'sink = "out"\n[sinks.out]\nkind = "file"\npath = "out.ndjson"\n'
+
+
+def build() -> None:
+    subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=REPOSITORY, check=True)
+
+
+def items(count: int) -> Iterator[dict[str, Any]]:
+    """About 250 bytes each, with random ids; the same on every call."""
+    dice, start = random.Random(1), datetime(2025, 1, 1, tzinfo=UTC)
+    for number in range(count):
+        yield {
+            "id": str(uuid.UUID(int=dice.getrandbits(128))),
+            "updated": (start + timedelta(seconds=number)).strftime("%FT%TZ"),
+            "status": dice.choice(["paid", "shipped", "returned"]),
+            "total": dice.randrange(100_000),
+            "customer": f"customer-{dice.randrange(10_000)}@shop.example",
+            "note": dice.randbytes(44).hex(),
+        }
+
+
+@dataclass
+class Site:
+    """A scratch folder on the checkout's disk, whose `www` nginx serves. /sink answers 204."""
+
+    folder: Path
+    url: str
+
+    def publish(self, name: str, count: int, page_size: int) -> str:
+        """Writes the pages, linked by `next`, and returns the URL of the first."""
+        pages, all_items = -(-count // page_size), items(count)
+        (self.folder / "www" / name).mkdir(parents=True)
+        for page in range(pages):
+            body = {
+                "items": [item for _, item in zip(range(page_size), all_items, strict=False)],
+                "next": f"{self.url}/{name}/{page + 1}.json" if page + 1 < pages else None,
+            }
+            text = json.dumps(body, separators=(",", ":"))
+            (self.folder / "www" / name / f"{page}.json").write_text(text)
+        return f"{self.url}/{name}/0.json"
+
+    def fresh(self, config: str) -> Path:
+        """An empty folder but for this config."""
+        folder = self.folder / "run"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        (folder / "poller.toml").write_text(config)
+        return folder
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def wait_for_port(port: int) -> None:
+    for _ in range(500):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.02)
+    raise TimeoutError(f"nothing listens on port {port}")
+
+
+@contextmanager
+def site() -> Iterator[Site]:
+    with tempfile.TemporaryDirectory(dir=REPOSITORY / "target") as name:
+        folder, port = Path(name), free_port()
+        kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        (folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid pid; events {{ worker_connections 1000; }}
+            http {{
+                access_log off; sendfile on; etag off; keepalive_requests 10000000;
+                default_type application/json; client_max_body_size 0;
+                {" ".join(f"{kind}_temp_path tmp;" for kind in kinds)}
+                log_format id $http_ce_id;
+                server {{
+                    listen 127.0.0.1:{port}; root www;
+                    location /sink {{ access_log sink.log id buffer=1m flush=100ms; return 204; }}
+                }}
+            }}""")
+        nginx = shutil.which("nginx") or "/usr/sbin/nginx"
+        with subprocess.Popen([nginx, "-p", name, "-c", "nginx.conf", "-e", "stderr"]) as server:
+            try:
+                wait_for_port(port)
+                yield Site(folder, f"http://127.0.0.1:{port}")
+            finally:
+                server.terminate()
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_megabytes: float
+    output: str
+
+
+def timed(command: Sequence[str | Path], folder: Path, status: int = 0) -> Run:
+    """Runs a whole process. GNU time reads its peak, which a child of ours would inherit from us."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        started = time.perf_counter()
+        result = subprocess.run(
+            ["/usr/bin/time", "--quiet", "--format=%M", "--output", peak.name, *command],
+            cwd=folder,
+            env=os.environ | {"NO_PROXY": "127.0.0.1"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+        )
+        seconds = time.perf_counter() - started
+        assert result.returncode == status, result.stdout[-2000:]
+        return Run(seconds, int(peak.read()) * 1024 / 1e6, result.stdout)
+
+
+def check_events(path: Path, count: int) -> None:
+    """Every item, once, in order and unchanged."""
+    with path.open() as lines:
+        for line, item in zip(lines, items(count), strict=True):
+            assert json.loads(line)["data"] == item, line
+
+
+def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in [heading, ["---"] * len(heading), *rows]:
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+    print()

@@ -1,0 +1,306 @@
+//! Modules in each language, built by the real toolchains.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::bench::*;
+use crate::server::*;
+
+/// A copy of a folder of the repository, built there.
+fn built(folder: &str) -> Bench {
+    let bench = Bench::new("");
+    for file in fs::read_dir(repository().join(folder))
+        .unwrap()
+        .flatten()
+        .filter(|entry| entry.path().is_file())
+    {
+        fs::copy(file.path(), bench.path(file.file_name().to_str().unwrap())).unwrap();
+    }
+    // The Rust example is prebuilt, from the workspace.
+    if !bench.path("Cargo.toml").exists() {
+        bench.poller(&["build"], 0);
+    }
+    bench
+}
+
+#[track_caller]
+fn succeeds(bench: &Bench, command: &str) {
+    let output =
+        Command::new("sh").args(["-c", command]).current_dir(bench.path("logic")).output().unwrap();
+    assert!(output.status.success(), "{command}: {output:?}");
+}
+
+fn starter_works(language: &str, checks: &[&str]) {
+    let old = json!({"id": "a", "updated": "2026-01-02T00:00:00Z"});
+    let new = json!({"id": 9007199254740993_u64, "updated": "2026-01-03T00:00:00Z"});
+    let api = Server::in_turn([
+        json!({"items": [old]}),
+        json!({"items": [old], "next": "/2"}),
+        json!({"items": [new]}),
+        json!({}),
+    ]);
+    let bench = Bench::source(
+        &api.url,
+        &[SINCE, "module = 'm'", "[modules.m]", "path = 'logic/module.wasm'"],
+    );
+    bench.poller(&["new", "logic", "--lang", language], 0);
+    let readme = fs::read_to_string(bench.path("logic/README.md")).unwrap();
+    assert!(readme.contains(&format!("`{}`", checks[0])), "{readme}");
+    checks.iter().for_each(|command| succeeds(&bench, command));
+    bench
+        .poller(&["build", "logic"], 0)
+        .says(&["hooks   split, idempotency-key, watermark, paging\n"]);
+    let screen = bench
+        .poller(
+            &["try", "items", "--config", "logic/poller.toml", "--response", "logic/sample.json"],
+            0,
+        )
+        .stdout;
+    assert!(screen.contains("2 items, 2 × deliver") && !screen.contains("hint"), "{screen}");
+
+    assert_eq!(bench.once().data(), json!([old]));
+    let event = bench.once().events().remove(0);
+    assert_eq!((&event["subject"], &event["data"]), (&json!("9007199254740993"), &new));
+    assert_eq!(api.requests()[1].query("since").unwrap(), old["updated"]);
+    bench.once_failing().says(&["split of module `m`"]);
+}
+
+#[test]
+#[ignore = "needs the wasm32-wasip2 target"]
+fn the_rust_starter() {
+    starter_works(
+        "rust",
+        &[
+            "cargo test",
+            "cargo clippy --all-targets -- -D warnings",
+            "rustfmt --check --edition 2024 src/lib.rs",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs componentize-py"]
+fn the_python_starter() {
+    starter_works("python", &["python3 -m unittest"]);
+}
+
+#[test]
+#[ignore = "needs jco"]
+fn the_js_starter() {
+    starter_works("js", &["npm test"]);
+}
+
+#[test]
+#[ignore = "needs clang for WebAssembly"]
+fn the_c_starter() {
+    starter_works("c", &["make test"]);
+}
+
+#[test]
+#[ignore = "needs componentize-py, jco and clang for WebAssembly"]
+fn the_same_logic_gives_the_same_events_in_every_language() {
+    let orders = [
+        r#"{"id":18446744073709551615,"updated":"2026-03-01T08:00:00Z","sum":123456789012345678901234567890,"rate":0.1234567890123456789012}"#,
+        r#"{"id":2,"updated":"2026-03-01T09:00:00Z","note":"é \"😀\"\n12345678901234567890","lines":[{"n":-1.5},null,true,[]]}"#,
+    ];
+    for example in ["orders", "orders-python", "orders-js", "orders-c"] {
+        let api = Server::in_turn([
+            json!({"error": "throttled"}).into(),
+            Reply::json(format!(
+                r#"{{"orders": [{}, {{"id": 9, "test": true}}], "next": "a/é"}}"#,
+                orders[0]
+            )),
+            Reply::json(format!(r#"{{"orders": [{}], "next": null}}"#, orders[1])),
+            json!({"error": "closed"}).into(),
+        ]);
+        let bench = built(&format!("examples/{example}")).with_variable("DEMO_API", &api.url);
+        let run = bench.once();
+        let tails: Vec<_> =
+            run.stdout.lines().map(|line| line.split_once(r#""subject":"#).unwrap().1).collect();
+        assert_eq!(
+            tails,
+            [
+                format!(r#""18446744073709551615","data":{}}}"#, orders[0]),
+                format!(r#""2","data":{}}}"#, orders[1])
+            ],
+            "{example}"
+        );
+        bench.once_failing().says(&["the shop says: closed"]);
+        assert_eq!(
+            api.targets()[1..],
+            [
+                "/orders",
+                "/orders?after=a%2F%C3%A9",
+                "/orders?updated_since=2026-03-01T09%3A00%3A00Z"
+            ]
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs componentize-py, jco and clang for WebAssembly"]
+fn every_hook_works_in_every_language_and_an_exception_has_its_place() {
+    for (language, place) in [
+        ("python", "KeyError: 'id' (module.py:26 in key)"),
+        ("js", "is undefined (module.js:21 in key)"),
+        ("c", "no id (module.c:34)"),
+    ] {
+        let bench = built(&format!("tests/modules/every-hook-{language}"));
+        let configure = |line| {
+            bench.edit(
+                "https://api.example",
+                &[
+                    "module = 'm'",
+                    "initial_watermark = 7",
+                    line,
+                    "[modules.m]",
+                    "path = 'module.wasm'",
+                ],
+            )
+        };
+        let trial = |status, body: &str| -> Value {
+            bench.write(
+                "saved",
+                format!("HTTP/2 {status}\r\nX-Note: hello\r\nLink: </2>; rel=next\r\n\r\n{body}"),
+            );
+            let output =
+                bench.command(&["try", "s", "--response", "saved", "--json"]).output().unwrap();
+            serde_json::from_slice(&output.stdout).unwrap()
+        };
+        configure("");
+        let verdicts = [
+            (410, "gone"),
+            (200, "{}"),
+            (200, r#"{"state": "later"}"#),
+            (200, r#"{"state": "never"}"#),
+            (200, r#"{"state": "done""#),
+        ];
+        assert_eq!(
+            verdicts.map(|(status, body)| trial(status, body)["verdict"].take()),
+            ["reset", "pending", "pending for 250ms", "fail", "fail"]
+        );
+
+        let done = trial(
+            200,
+            r#"{"st\u0061te": "done", "token": [9007199254740993], "items": [{"id": {"inner": "\u00e9\ud83d\ude00\t"}}, {}]}"#,
+        );
+        assert_eq!(
+            json!([done["verdict"], done["next_watermark"], done["items"][0]["key"]]),
+            json!(["done", [9007199254740993_u64], "é😀\t"])
+        );
+        assert!(done["items"][1]["why"].as_str().unwrap().ends_with(place), "{}", done["items"][1]);
+        assert!(
+            done["hooks"][2]["log"].as_str().unwrap().ends_with("splitting hello /2 7 1"),
+            "{}",
+            done["hooks"]
+        );
+        configure("settings.bad = true");
+        bench.poller(&["check"], 2).says(&["a bad setting (module."]);
+    }
+}
+
+fn tried(example: &str, source: &str, sample: &str) -> (Bench, Value) {
+    let bench = built(&format!("examples/{example}"));
+    let trial =
+        bench.poller(&["try", source, "--response", sample, "--json"], 0).events().remove(0);
+    (bench, trial)
+}
+
+#[test]
+#[ignore = "needs clang for WebAssembly"]
+fn a_binary_payload() {
+    let (bench, trial) = tried("sensor-log", "readings", "sample.bin");
+    assert_eq!(
+        trial["items"][0]["data"],
+        json!({"sequence": 41, "sensor": "roof", "time": 1767225600, "celsius": -3.25})
+    );
+    assert_eq!(trial["next_watermark"], 42);
+    bench.write("cut.bin", &fs::read(bench.path("sample.bin")).unwrap()[..24]);
+    assert!(
+        bench
+            .poller(&["try", "readings", "--response", "cut.bin"], 1)
+            .stdout
+            .contains("24 bytes are not 2 records")
+    );
+}
+
+#[test]
+#[ignore = "needs jco"]
+fn a_compound_watermark() {
+    let (bench, _) = tried("audit-log", "audit", "sample.json");
+    let api = Server::in_turn([
+        Reply::json(fs::read_to_string(bench.path("sample.json")).unwrap()),
+        json!({"limit": 2, "entries": []}).into(),
+    ]);
+    bench.write(
+        "poller.toml",
+        fs::read_to_string(bench.path("poller.toml"))
+            .unwrap()
+            .replace("https://audit.example", &api.url),
+    );
+    assert_eq!(
+        (bench.once().pluck("action"), bench.once().stdout),
+        (json!(["login", "export"]), String::new())
+    );
+    let from = "/entries?after_time=2026-01-02T08%3A00%3A00Z&after_id=9007199254740993";
+    assert_eq!(api.targets(), ["/entries", from, from]);
+}
+
+#[test]
+#[ignore = "needs componentize-py"]
+fn an_html_table() {
+    let (bench, trial) = tried("price-table", "prices", "sample.html");
+    let rows: Vec<_> = trial["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| json!([item["key"], item["data"]["Price"]]))
+        .collect();
+    assert_eq!(rows, [json!(["Ash", "4.20 €"]), json!(["Oak & elm", "7.90 €"])]);
+    bench.write("login.html", "<form>Sign in</form>");
+    assert!(
+        bench
+            .poller(&["try", "prices", "--response", "login.html"], 1)
+            .stdout
+            .contains("no whole table")
+    );
+}
+
+#[test]
+#[ignore = "needs clang for WebAssembly"]
+fn a_failed_build_keeps_the_old_module() {
+    let bench = built("examples/orders-c");
+    let module = fs::read(bench.path("module.wasm")).unwrap();
+    for (source, cause) in
+        [("int broken(", "module.c:1"), ("int helper(void) { return 1; }", "defines no hook")]
+    {
+        bench.write("module.c", source);
+        bench.poller(&["build"], 1).says(&[cause]);
+    }
+    assert!(fs::read(bench.path("module.wasm")).unwrap() == module);
+}
+
+#[test]
+fn new_never_overwrites() {
+    let bench = Bench::new("mine");
+    bench.poller(&["new", ".", "--lang", "python"], 2).says(&["poller.toml is there already"]);
+    assert_eq!(fs::read_dir(bench.path("")).unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(bench.path("poller.toml")).unwrap(), "mine");
+}
+
+#[test]
+fn build_says_what_to_install() {
+    let bench = Bench::new("").with_variable("PATH", "/nonexistent");
+    bench.poller(&["build"], 2).says(&["has none of Cargo.toml, module.py"]);
+    for (language, advice) in [
+        ("rust", "rustup"),
+        ("python", "pip install"),
+        ("js", "npm install"),
+        ("c", "apt install clang-19"),
+    ] {
+        bench.poller(&["new", language, "--lang", language], 0);
+        bench.poller(&["build", language], 2).says(&["is not installed", advice]);
+    }
+}

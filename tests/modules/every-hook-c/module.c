@@ -1,0 +1,40 @@
+// The hooks that no example has. Each does what the body says.
+#include <stdio.h>
+
+#include "poller-sdk/poller.h"
+
+const char *poller_check_settings(poller_json settings) {
+    return poller_get(settings, "bad").text ? POLLER_ERROR("a bad setting") : NULL;
+}
+
+const char *poller_check_response(const poller_page *page, poller_verdict *verdict) {
+    if (page->status == 410) verdict->kind = POLLER_RESET;
+    return NULL;
+}
+
+const char *poller_until(const poller_page *page, poller_verdict *verdict) {
+    if (!page->json.text) return POLLER_ERROR("not JSON");
+    poller_json state = poller_get(page->json, "state");
+    if (poller_is(state, "\"later\"")) verdict->milliseconds = 250;
+    if (poller_is(state, "\"never\"")) *verdict = (poller_verdict){.kind = POLLER_FAIL, .reason = "no luck"};
+    if (poller_is(state, "\"done\"")) verdict->kind = POLLER_DONE;
+    return NULL;
+}
+
+const char *poller_split(const poller_page *page, poller_items *items) {
+    printf("splitting %s %s %.*s %d", poller_find(page->headers, "x-note"), poller_find(page->links, "next"),
+           (int)page->watermark.length, page->watermark.text, (int)page->number);
+    for (poller_json item = {0}; poller_next(poller_get(page->json, "items"), &item);) poller_push(items, item);
+    return NULL;
+}
+
+const char *poller_key(poller_json item, const poller_page *page, poller_json *key) {
+    const char *inner = poller_string(poller_get(poller_get(item, "id"), "inner"));
+    *key = poller_quote(inner);
+    return inner ? NULL : POLLER_ERROR("no id");
+}
+
+const char *poller_response_watermark(const poller_page *page, poller_json *token) {
+    *token = poller_get(page->json, "token");
+    return NULL;
+}

@@ -1,0 +1,24 @@
+// The hooks that no example has. Each does what the body says.
+
+import { fail, pending, reset } from "./poller-sdk/index.js";
+
+export function checkSettings(settings) {
+  if ("bad" in settings) throw new Error("a bad setting");
+}
+
+export const checkResponse = (page) => (page.status === 410 ? reset() : null);
+
+export function until(page) {
+  return { later: pending(0.25), never: fail("no luck"), done: true }[page.json().state];
+}
+
+export function split(page) {
+  console.log("splitting", page.headers["x-note"], page.links.next, page.watermark, page.number);
+  return page.json().items;
+}
+
+export function key(item) {
+  return item.id.inner;
+}
+
+export const responseWatermark = (page) => page.json().token;

@@ -1,0 +1,30 @@
+"""The hooks that no example has. Each does what the body says."""
+
+from poller_sdk import Fail, Pending, Reset
+
+
+def check_settings(settings):
+    if "bad" in settings:
+        raise ValueError("a bad setting")
+
+
+def check_response(page):
+    return Reset() if page.status == 410 else None
+
+
+def until(page):
+    answers = {"later": Pending(0.25), "never": Fail("no luck"), "done": True}
+    return answers.get(page.json().get("state"), False)
+
+
+def split(page):
+    print("splitting", page.headers["x-note"], page.links["next"], page.watermark, page.number)
+    return page.json()["items"]
+
+
+def key(item, page):
+    return item["id"]["inner"]
+
+
+def response_watermark(page):
+    return page.json()["token"]
