@@ -3,13 +3,18 @@
 use jaq_json::Val;
 use poller_sdk::{Error, Page, Result, anyhow, bail};
 
-use crate::{excerpt, json, xml};
+use crate::{csv, excerpt, feed, json, xml};
 
 pub fn parse(page: &Page) -> Result<Val> {
     let text = page.text()?;
     let (name, parsed) = match page.format.as_str() {
         "json" => ("JSON", json::read(text)),
         "xml" => ("XML", xml::read(text)),
+        "ndjson" => ("NDJSON", lines(text)),
+        "feed" => ("RSS, Atom or JSON Feed", feed::read(text, &page.url)),
+        // Almost any text is CSV of one column.
+        "csv" if is_a_document(page, text) => ("CSV", Err(anyhow!("it is markup or JSON"))),
+        "csv" => ("CSV", csv::read(text)),
         "text" => return Ok(text.to_owned().into()),
         other => bail!("jq hooks cannot read the format {other}"),
     };
@@ -20,6 +25,24 @@ pub fn parse(page: &Page) -> Result<Val> {
             "the body is not valid {name} ({error}); it came with {content_type} and reads: {start}"
         )
     })
+}
+
+fn lines(text: &str) -> Result<Val> {
+    // Also as RFC 7464 has them, each after a record separator.
+    let lines =
+        text.split(['\n', '\u{1e}']).enumerate().filter(|(_, line)| !line.trim().is_empty());
+    lines
+        .map(|(index, line)| {
+            json::read(line).map_err(|error| anyhow!("in line {}: {error}", index + 1))
+        })
+        .collect()
+}
+
+fn is_a_document(page: &Page, text: &str) -> bool {
+    let is_declared_csv = page.header("content-type").is_some_and(|kind| kind.contains("csv"));
+    let start = text.trim_start();
+    ["<!", "<?", "<html", "{\""].iter().any(|opening| start.starts_with(opening))
+        || (!is_declared_csv && start.starts_with(['<', '{']))
 }
 
 /// If `split` starts with a plain path that the body lacks, says so in place of jq's `error`.

@@ -9,7 +9,30 @@ use serde_json::value::RawValue;
 
 pub fn read(text: &str) -> Result<Val> {
     serde_json::from_str::<IgnoredAny>(text)?;
+    let (mut depth, mut bytes) = (0, text.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth -= 1,
+            b'"' => {
+                while let Some(byte) = bytes.next().filter(|byte| *byte != b'"') {
+                    if byte == b'\\' {
+                        bytes.next();
+                    }
+                }
+            }
+            _ => {}
+        }
+        check_depth(depth)?;
+    }
     read_valid(text)
+}
+
+/// The parsers recurse.
+pub fn check_depth(depth: usize) -> Result<()> {
+    const MAX_DEPTH: usize = 1000;
+    poller_sdk::ensure!(depth <= MAX_DEPTH, "it is nested more than {MAX_DEPTH} deep");
+    Ok(())
 }
 
 /// Reads text that is known to be JSON.

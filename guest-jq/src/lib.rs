@@ -1,7 +1,9 @@
 //! Runs jq hooks. The host hands over a source's expressions as this module's settings.
 
 mod body;
+mod csv;
 mod expression;
+mod feed;
 mod json;
 mod xml;
 
@@ -178,8 +180,7 @@ fn delay(seconds: &Val) -> Duration {
     seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or_default()
 }
 
-/// The start of a text that may be a whole body. It ends between words, because the host can
-/// hide a secret only if all of it is there.
+/// The start of a text that may be a whole body. It ends between words.
 fn excerpt(text: &str) -> String {
     const LIMIT: usize = 300;
     if text.len() <= LIMIT {

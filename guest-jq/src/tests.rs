@@ -16,15 +16,12 @@ fn split(expression: &str, page: &Page) -> String {
 
 #[track_caller]
 fn check(expression: &str, body: &str, expected: &str) {
-    let mut page = Page::new(body);
-    if body.trim_start().starts_with('<') {
-        page.format = "xml".into();
-    }
-    let actual = split(expression, &page);
-    match expected.strip_prefix("error: ") {
-        Some(part) => assert!(actual.starts_with("error: ") && actual.contains(part), "{actual}"),
-        None => assert_eq!(actual, expected),
-    }
+    check_as(
+        if body.trim_start().starts_with('<') { "xml" } else { "json" },
+        expression,
+        body,
+        expected,
+    );
 }
 
 #[test]
@@ -140,4 +137,83 @@ fn retry_and_reset_are_asked_of_any_response() {
 fn several_outputs_are_no_answer() {
     let error = jq("until", ".[]").until(&Page::new("[true, false]")).unwrap_err();
     assert!(error.to_string().contains("several outputs"));
+}
+
+#[track_caller]
+fn check_as(format: &str, expression: &str, body: &str, expected: &str) {
+    let mut page = Page::new(body);
+    page.format = format.into();
+    let actual = split(expression, &page);
+    match expected.strip_prefix("error: ") {
+        Some(part) => assert!(actual.starts_with("error: ") && actual.contains(part), "{actual}"),
+        None => assert_eq!(actual, expected),
+    }
+}
+
+#[test]
+fn csv_reads_the_same_however_it_was_saved() {
+    for body in [
+        "id,note\n007,\"a, \"\"b\"\"\nc\"",
+        "\r\n id , note \r\n,\r\n007,\"a, \"\"b\"\"\nc\"\r\n\r\n",
+        "id;note;;\n007;\"a, \"\"b\"\"\nc\";;\n",
+        "sep=|\r\nid|note\r007|\"a, \"\"b\"\"\nc\"\r",
+        "id\tnote\n007\t\"a, \"\"b\"\"\nc\"\t\n",
+    ] {
+        check_as("csv", ".[]", body, r#"{"id":"007","note":"a, \"b\"\nc"}"#);
+    }
+    check_as("csv", ".[]", "id,note\n", "");
+}
+
+#[test]
+fn doubtful_csv_is_refused() {
+    for (body, cause) in [
+        ("id,note\n1,\"cut", "error: a quote is never closed"),
+        ("id,note\n1,a\n2", "error: line 3 has 1 fields"),
+        ("id,note\n1,a,b", "error: line 2 has 3 fields"),
+        ("Report\nid,note\n1,a", "error: the heading on line 1 has 1"),
+        ("Report,\nid,note\n1,a", "error: column 2 has no name"),
+        ("id,id\n1,2", "error: `id` twice"),
+        ("<html>sign in</html>", "error: markup or JSON"),
+        (r#"{"error": "busy"}"#, "error: markup or JSON"),
+    ] {
+        check_as("csv", ".[]", body, cause);
+    }
+}
+
+#[test]
+fn ndjson_is_a_list() {
+    check_as("ndjson", ".[]", "{\"id\": 1}\r\n\n1.10", r#"{"id":1} 1.10"#);
+    check_as("ndjson", ".[]", "{\"id\": 1}\n{\"id\"", "error: in line 2");
+}
+
+const RSS: &str = "<?xml version='1.0' encoding='ISO-8859-1'?><rss version='2.0'><channel><title>n</title><item>\
+    <guid isPermaLink='false'>e1</guid><title><![CDATA[É & b]]></title><link>https://news.example/1</link>\
+    <pubDate>Thu, 01 Jan 2026 09:00:00 +0100</pubDate></item></channel></rss>";
+
+#[test]
+fn all_feeds_read_alike() {
+    let atom = "<feed xmlns='http://www.w3.org/2005/Atom'><entry><id>e1</id><title>É &amp; b</title><link rel='self' href='/x'/>\
+        <link href='https://news.example/1'/><updated>2026-01-01T08:00:00Z</updated></entry></feed>";
+    let json = r#"{"version": "https://jsonfeed.org/version/1.1", "title": "n", "items":
+        [{"id": "e1", "title": "É & b", "url": "https://news.example/1", "date_published": "2026-01-01T08:00:00Z"}]}"#;
+    for body in [RSS, atom, json] {
+        let expected = r#"["e1","É & b","https://news.example/1","2026-01-01T08:00:00Z"]"#;
+        check_as("feed", ".entries[] | [.id, .title, .link, .updated]", body, expected);
+    }
+}
+
+#[test]
+fn a_feed_that_is_cut_anywhere_is_refused() {
+    for (end, _) in RSS.char_indices().skip(1) {
+        check_as("feed", ".entries[]", &RSS[..end], "error: not valid RSS");
+    }
+}
+
+#[test]
+fn an_entry_without_an_id_gets_one_that_stays() {
+    let body = "<rss version='2.0'><channel><item><description>a</description></item><item><description>b</description></item></channel></rss>";
+    let mut page = Page::new(body);
+    page.format = "feed".into();
+    assert_eq!(split(".entries[].id", &page), split(".entries[].id", &page));
+    assert_eq!(split("[.entries[].id] | unique | map(length)", &page), "[32,32]");
 }

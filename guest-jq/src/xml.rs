@@ -4,9 +4,20 @@ use std::rc::Rc;
 
 use jaq_json::{Map, Val};
 use poller_sdk::Result;
+use quick_xml::events::Event;
 use roxmltree::{Document, Node, ParsingOptions};
 
 pub fn read(text: &str) -> Result<Val> {
+    let (mut reader, mut depth) = (quick_xml::Reader::from_str(text), 0_usize);
+    // Any other fault is for the parser below to name.
+    while let Some(event) = reader.read_event().ok().filter(|event| *event != Event::Eof) {
+        match event {
+            Event::Start(_) => depth += 1,
+            Event::End(_) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        crate::json::check_depth(depth)?;
+    }
     // With no resolver given, an external entity is an error.
     let options = ParsingOptions { allow_dtd: true, ..Default::default() };
     let document = Document::parse_with_options(text.trim_start(), options)?;

@@ -213,7 +213,13 @@ poller_json poller_format(const char *format, ...) {
     va_start(values, format);
     char *text = print(format, values);
     va_end(values);
-    return poller_parse(text, strlen(text));
+    poller_json value = poller_parse(text, strlen(text));
+    if (!value.text) {
+        // As a missing value it would be null, which ends the paging without a word.
+        fprintf(stderr, "poller_format made this, which is not JSON: %s\n", text);
+        abort();
+    }
+    return value;
 }
 
 const char *poller_error(const char *file, int line, const char *format, ...) {

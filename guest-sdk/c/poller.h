@@ -29,7 +29,7 @@ bool poller_is(poller_json value, const char *text);
 const char *poller_string(poller_json value);
 // A JSON string with this content. Unlike a slice of the body, its `text` ends in a NUL.
 poller_json poller_quote(const char *content);
-// JSON made as by printf; missing if the result is not JSON. For text, use poller_quote(…).text.
+// JSON made as by printf; aborts if the result is not JSON. For text, use poller_quote(…).text.
 poller_json poller_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 typedef struct {

@@ -35,7 +35,7 @@ export function interfaces(hooks, host) {
 
   return {
     settingsCheck: {
-      checkSettings: guard(() => void now(hooks.checkSettings(parse(host.settings())))),
+      checkSettings: guard(() => refuse(now(hooks.checkSettings(parse(host.settings()))))),
     },
     responseCheck: { checkResponse: guard(() => toVerdict(ask("checkResponse"))) },
     terminalCondition: { checkProgress: guard(() => toProgress(ask("until"))) },
@@ -148,4 +148,9 @@ function toNext(url) {
   if (url === undefined || url === null || url === false) return { tag: "end" };
   if (typeof url === "string" || url instanceof URL) return { tag: "url", val: String(url) };
   throw new TypeError(`expected a URL or null, not ${stringify(url)}`);
+}
+
+/** @param {any} answer What `checkSettings` returned, where it might have thrown. */
+function refuse(answer) {
+  if (answer !== undefined && answer !== null && answer !== true) throw answer.reason ?? answer;
 }

@@ -66,20 +66,28 @@ function restore(value, quoted) {
  */
 export function stringify(value) {
   try {
-    return JSON.stringify(value) ?? "null";
+    // It writes null for NaN and {} for a Map, so only a text with neither can be trusted.
+    const text = JSON.stringify(value);
+    if (text !== undefined && !text.includes("null") && !text.includes("{}")) return text;
   } catch {
-    return write(value);
+    // A BigInt or a LongDecimal.
   }
+  return write(value);
 }
 
 /**
- * @param {unknown} value
+ * @param {any} value
  * @returns {string}
  */
 function write(value) {
   if (typeof value === "bigint" || value instanceof LongDecimal) return value.toString();
-  if (Array.isArray(value)) return `[${value.map(write).join(",")}]`;
-  if (typeof value !== "object" || value === null || "toJSON" in value) {
+  // As null, either would end the paging or pass for "no watermark".
+  if ((typeof value === "number" || value instanceof Date) && !Number.isFinite(Number(value))) {
+    throw new TypeError(`${value} has no JSON form`);
+  }
+  if (value instanceof Map) return write(Object.fromEntries(value));
+  if (Array.isArray(value) || value instanceof Set) return `[${Array.from(value, write).join(",")}]`;
+  if (typeof value !== "object" || value === null || typeof value.toJSON === "function") {
     return JSON.stringify(value) ?? "null";
   }
   const members = Object.entries(value).filter(([, part]) => part !== undefined);

@@ -21,7 +21,7 @@ pub struct Page {
     pub headers: Vec<(String, String)>,
     /// The Link header as (rel, URL); see [`Page::link`].
     pub links: Vec<(String, String)>,
-    /// `json`, `xml` or `text`: the source's `format`, or what the Content-Type says.
+    /// Like `json` or `csv`: the source's `format`, or what the Content-Type says.
     pub format: String,
     /// The page's number, from 1.
     pub number: u64,

@@ -20,6 +20,7 @@ mod sandbox;
 mod schedule;
 mod secrets;
 mod store;
+mod times;
 mod trial;
 mod wording;
 

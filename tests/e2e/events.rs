@@ -182,17 +182,16 @@ fn one_hook_overrides_a_modules_and_settings_reach_it() {
 }
 
 #[test]
-fn every_member_of_a_gzip_body_is_read() {
-    let gzip = |text: &'static str| {
-        std::io::Read::bytes(std::io::BufReader::new(flate2::read::GzEncoder::new(
-            text.as_bytes(),
-            Default::default(),
-        )))
-        .flatten()
-    };
-    let api = Server::always(
-        Reply::raw("text/plain", Vec::from_iter(gzip("one ").chain(gzip("two"))))
-            .header("Content-Encoding", "gzip"),
+fn the_format_follows_the_content_type() {
+    let feed = "<feed xmlns='http://www.w3.org/2005/Atom'><entry><id>7</id></entry></feed>";
+    let api = Server::in_turn([
+        Reply::raw("text/csv; charset=windows-1252", b"id;\xe9\r\n7;\r\n"),
+        Reply::raw("application/x-ndjson", "{\"id\": \"7\"}\n"),
+        Reply::raw("application/atom+xml", feed),
+        Reply::raw("application/vnd.api+json", r#"[{"id": "7"}]"#),
+    ]);
+    assert_eq!(
+        Bench::source(&api.url, &["split = '(.entries? // .)[].id'"]).polls(4),
+        json!(vec![["7"]; 4])
     );
-    assert_eq!(Bench::source(&api.url, &["split = '.'"]).once().data(), json!(["one two"]));
 }

@@ -49,9 +49,7 @@ fn starter_works(language: &str, checks: &[&str]) {
     let readme = fs::read_to_string(bench.path("logic/README.md")).unwrap();
     assert!(readme.contains(&format!("`{}`", checks[0])), "{readme}");
     checks.iter().for_each(|command| succeeds(&bench, command));
-    bench
-        .poller(&["build", "logic"], 0)
-        .says(&["hooks   split, idempotency-key, watermark, paging\n"]);
+    bench.poller(&["build", "logic"], 0).says(&["hooks   split, key, watermark, paging\n"]);
     let screen = bench
         .poller(
             &["try", "items", "--config", "logic/poller.toml", "--response", "logic/sample.json"],
@@ -143,7 +141,7 @@ fn the_same_logic_gives_the_same_events_in_every_language() {
 #[ignore = "needs componentize-py, jco and clang for WebAssembly"]
 fn every_hook_works_in_every_language_and_an_exception_has_its_place() {
     for (language, place) in [
-        ("python", "KeyError: 'id' (module.py:26 in key)"),
+        ("python", "KeyError: 'id' (module.py:28 in key)"),
         ("js", "is undefined (module.js:21 in key)"),
         ("c", "no id (module.c:34)"),
     ] {
@@ -272,6 +270,13 @@ fn an_html_table() {
 #[ignore = "needs clang for WebAssembly"]
 fn a_failed_build_keeps_the_old_module() {
     let bench = built("examples/orders-c");
+    bench.write(
+        "module.c",
+        fs::read_to_string(bench.path("module.c"))
+            .unwrap()
+            .replace("poller_next_cursor", "poller_nextcursor"),
+    );
+    bench.poller(&["build"], 0).says(&["did you mean `poller_next_cursor`"]);
     let module = fs::read(bench.path("module.wasm")).unwrap();
     for (source, cause) in
         [("int broken(", "module.c:1"), ("int helper(void) { return 1; }", "defines no hook")]

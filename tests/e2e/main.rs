@@ -1,14 +1,19 @@
 //! The binary, driven from outside against scripted servers on loopback.
 
 mod bench;
+mod programs;
 mod server;
 
 mod commands;
+mod connections;
 mod duplicates;
 mod events;
 mod languages;
+mod logins;
 mod paging;
+mod real_http;
 mod real_servers;
+mod recipes;
 mod requests;
 mod sandbox;
 mod schedules;

@@ -163,3 +163,12 @@ fn an_empty_200_in_mid_poll_is_not_the_end_but_a_204_is() {
     bench.once();
     assert_eq!(bench.state()["watermark"], 9);
 }
+
+#[test]
+fn reverse_delivers_last_to_first_also_after_a_failure() {
+    let (api, third) = with_broken_third_page();
+    let bench = Bench::source(&api.url, &[SPLIT, BY_LINK, "reverse = true", NO_RETRY]);
+    assert_eq!(bench.once_failing().stdout, "");
+    third.store(200, Ordering::SeqCst);
+    assert_eq!(bench.once().data(), Value::from_iter((0..45).rev()));
+}

@@ -1,30 +1,13 @@
 //! Servers that we did not write.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
 use crate::bench::*;
-
-/// Starts a server on a free port, and waits until it listens.
-fn serve(command: impl FnOnce(u16) -> Command) -> (Running, String) {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let mut command = command(port);
-    let mut server = Running(
-        command
-            .stdout(Stdio::null())
-            .spawn()
-            .unwrap_or_else(|error| panic!("{command:?}: {error}")),
-    );
-    wait_for(|| {
-        assert!(!server.has_ended(), "{command:?} has ended");
-        TcpStream::connect(("127.0.0.1", port)).is_ok()
-    });
-    (server, format!("http://127.0.0.1:{port}"))
-}
+use crate::programs::*;
 
 /// The world's provinces and states, from Debian's iso-codes. Many share a time, as in real tables.
 fn load_regions(database: &Connection) -> Vec<Value> {
@@ -101,28 +84,10 @@ fn a_new_file_in_an_nginx_folder_gives_one_event() {
         &fs::read_to_string(repository().join("examples/nginx-folder/poller.toml")).unwrap(),
     );
     fs::create_dir(bench.path("files")).unwrap();
-    let (_nginx, url) = serve(|port| {
-        let location = |format| {
-            format!(
-                "location /{format}/ {{ alias files/; autoindex on; autoindex_format {format}; }}"
-            )
-        };
-        let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path tmp;"))
-            .concat();
-        let server = format!(
-            "server {{ listen 127.0.0.1:{port}; {} {} }}",
-            location("json"),
-            location("xml")
-        );
-        let config = format!(
-            "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary} {server} }}"
-        );
-        bench.write("nginx.conf", config);
-        let mut command = Command::new("nginx");
-        command.arg("-p").arg(bench.path("")).args(["-c", "nginx.conf", "-e", "stderr"]);
-        command
-    });
+    let location = |format| {
+        format!("location /{format}/ {{ alias files/; autoindex on; autoindex_format {format}; }}")
+    };
+    let (_nginx, url) = nginx(&bench, "", &["json", "xml"].map(location).concat());
     let bench = bench.with_variable("NGINX", &url);
     let check = |expected: &[&str]| {
         for source in ["as-json", "as-xml"] {

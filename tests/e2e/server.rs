@@ -18,9 +18,15 @@ pub struct Request {
     pub at: Instant,
     /// From 1.
     pub number: usize,
+    /// The client's, which tells its connections apart.
+    pub port: u16,
 }
 
 impl Request {
+    pub fn path(&self) -> &str {
+        self.target.split('?').next().unwrap()
+    }
+
     pub fn query(&self, name: &str) -> Option<String> {
         let url = Url::parse(&format!("http://host{}", self.target)).unwrap();
         url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into())
@@ -152,6 +158,13 @@ impl Server {
     }
 }
 
+/// A port that stays ours, and refuses connections.
+pub fn refusing_url() -> String {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    format!("http://{}", Box::leak(Box::new(socket)).local_addr().unwrap())
+}
+
 fn converse(
     mut stream: &TcpStream,
     script: &Script,
@@ -162,7 +175,7 @@ fn converse(
     while let Some(mut request) = read_request(&mut reader)? {
         {
             let mut requests = requests.lock().unwrap();
-            request.number = requests.len() + 1;
+            (request.number, request.port) = (requests.len() + 1, stream.peer_addr()?.port());
             requests.push(request.clone());
         }
         let Reply { status, headers, mut body, fault } = script(&request);
@@ -214,5 +227,6 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Option<Request>> {
         body,
         at: Instant::now(),
         number: 0,
+        port: 0,
     }))
 }

@@ -167,3 +167,32 @@ fn a_replay_that_cannot_check_anything_is_an_error() {
     bench.write("poller.toml", "[sources.other]\nurl = 'https://api.example'");
     bench.poller(&["replay", "taped"], 2).says(&["no source `s`"]);
 }
+
+#[test]
+fn a_recording_keeps_what_the_hooks_need_but_no_credential() {
+    let api = Server::always(
+        json!({"account": 12345678, "items": [{"id": 1, "echo": "s3cret-value-long"}]}),
+    );
+    let lines = [
+        SPLIT,
+        "query.account = '${ACCOUNT}'",
+        "headers.Authorization = 'Bearer ${KEY}'",
+        "response_watermark = '\"?t=${KEY}\"'",
+    ];
+    let bench = Bench::source(&api.url, &lines)
+        .with_variable("ACCOUNT", "12345678")
+        .with_variable("KEY", "s3cret-value-long");
+    bench.poller(&["run", "--once", "--record", "taped"], 0).says(&["the recording keeps it"]);
+    let files = ["json", "body"]
+        .map(|kind| fs::read_to_string(bench.path(&format!("taped/s/000001.{kind}"))).unwrap());
+    assert!(
+        !files.concat().contains("s3cret")
+            && !bench.poller(&["try", "s", "--json"], 0).stdout.contains("s3cret")
+    );
+    bench.poller(&["replay", "taped"], 0);
+    bench.edit(
+        &api.url,
+        &["split = '.items[].id'", "[sources.other]", "url = '${API}'", "split = '\"${UNSET}\"'"],
+    );
+    assert!(bench.poller(&["replay", "taped"], 1).stdout.contains("item 1"));
+}

@@ -121,3 +121,61 @@ fn an_odd_value_does_not_freeze_the_watermark() {
     bench.polls(2);
     assert_eq!(api.targets(), ["/?since=2020-01-01", "/?since=5", "/?since=5", "/?since=9"]);
 }
+
+#[test]
+fn lookback_sets_the_request_back_and_the_watermark_stays() {
+    for (unit, mark, sent) in [
+        ("", json!("2026-03-01T08:10:00.5+01:00"), "2026-03-01T08:05:00.5+01:00"),
+        ("watermark_unit = 'ms'", json!(1767225600123_u64), "1767225300123"),
+    ] {
+        let api = Server::always(json!({"items": [mark]}));
+        let bench = Bench::source(
+            &api.url,
+            &[SINCE, SPLIT, "watermark = '.'", "lookback = '5m'", "initial_watermark = 0", unit],
+        );
+        assert_eq!(bench.polls(3), json!([[mark], [], []]));
+        assert_eq!(
+            Vec::from_iter(api.requests().iter().map(|request| request.query("since").unwrap())),
+            ["0", sent, sent]
+        );
+        assert_eq!(bench.state()["watermark"], mark);
+    }
+    let bench = Bench::source(
+        &Server::always(json!({"items": [7]})).url,
+        &[SPLIT, "watermark = '.'", "lookback = '5m'"],
+    );
+    bench.once();
+    bench.once_failing().says(&["`watermark_unit`"]);
+}
+
+#[test]
+fn a_number_is_in_the_future_only_as_a_time() {
+    for (unit, expected) in [("", 9_000_000_000_u64), ("watermark_unit = 's'", 5)] {
+        let bench = Bench::source(
+            &Server::always(json!({"items": [5, 9_000_000_000_u64]})).url,
+            &[SPLIT, "watermark = '.'", unit],
+        );
+        bench.once();
+        assert_eq!(bench.state()["watermark"], expected);
+    }
+}
+
+#[test]
+fn times_are_shifted_and_spelt_for_the_api() {
+    let api = Server::always(json!({}));
+    let json = r#"json = ['{{ watermark | shift("-1h") }}', '{{ watermark | date("%Y/%m/%d %H:%M", "Asia/Tokyo") }}', '{{ watermark | date("%R") }}', '{{ cursor | shift("1d") | date("%F") }}']"#;
+    for start in [
+        "initial_watermark = '2026-03-01 21:00:00'",
+        "initial_watermark = 1772395200\nwatermark_unit = 's'",
+    ] {
+        Bench::source(&api.url, &[json, start, "timezone = 'Europe/Berlin'"]).once();
+    }
+    let sent = Value::from_iter(api.requests().iter().map(Request::json));
+    assert_eq!(
+        sent,
+        json!([
+            ["2026-03-01 20:00:00", "2026/03/02 05:00", "21:00", null],
+            [1772391600, "2026/03/02 05:00", "21:00", null]
+        ])
+    );
+}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import os
 import traceback
@@ -24,6 +25,11 @@ with suppress(ImportError):
     from wit_world.exports import response_check
 with suppress(ImportError):
     from wit_world.exports import terminal_condition
+
+_ENCODINGS = "ascii cp437 cp1250 cp1251 cp1252 iso8859_2 iso8859_15 latin_1 utf_8_sig utf_16 utf_16_be utf_16_le"
+# The library imports these on first use, when a module has no files to import from.
+for _name in ["_strptime", *(f"encodings.{name}" for name in _ENCODINGS.split())]:
+    importlib.import_module(_name)
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
@@ -84,7 +90,9 @@ def _hook(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
 
 
 def _ask_of_each(hook: Callable[..., Any], items: list[str]) -> list[Result[str, str]]:
-    rest = [_page()] if len(inspect.signature(hook).parameters) > 1 else []
+    second = list(inspect.signature(hook).parameters.values())[1:2]
+    # An optional parameter of another name is the author's own.
+    rest = [_page() for wanted in second if wanted.name == "page" or wanted.default is wanted.empty]
 
     def answer(item: str) -> Result[str, str]:
         try:
@@ -102,7 +110,9 @@ def _milliseconds(seconds: float) -> int:
 class SettingsCheck:
     @_hook
     def check_settings(self) -> None:
-        hooks.check_settings(loads(host.settings()))
+        refusal = hooks.check_settings(loads(host.settings()))
+        if refusal not in (None, True):
+            raise ValueError(getattr(refusal, "reason", refusal))
 
 
 class ResponseCheck:

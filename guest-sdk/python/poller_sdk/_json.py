@@ -51,10 +51,14 @@ def dumps(value: Any) -> str:
 
 def _write(value: Any) -> str:
     if isinstance(value, dict):
-        members = (f"{_encoder.encode(str(name))}:{_write(part)}" for name, part in value.items())
+        members = (f"{_write_name(name)}:{_write(part)}" for name, part in value.items())
         return "{" + ",".join(members) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(_write, value)) + "]"
     if isinstance(value, _SpeltFloat | Decimal):
         return str(value)
     return _encoder.encode(value)
+
+
+def _write_name(name: Any) -> str:
+    return _encoder.encode(name if isinstance(name, str) else _write(name))

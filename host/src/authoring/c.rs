@@ -43,7 +43,16 @@ pub fn build(folder: &Path, scratch: &Path) -> Result<Vec<u8>> {
     tool::run(clang.args(own_sources(folder)?))?;
 
     let mut core = fs::read(output)?;
-    let (resolve, world) = parse(&World::of(&exports(&core)?, spell)?.wit(), world::NAME)?;
+    // The source's own names too, so that a misspelt hook is noticed.
+    let source = String::from_utf8_lossy(&fs::read(folder.join("module.c"))?).into_owned();
+    let words = source
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| word.starts_with("poller_"));
+    let mut names = exports(&core)?;
+    names.extend(std::collections::BTreeSet::from_iter(
+        words.filter(|word| !include_str!("../../sdk/c/poller.h").contains(&format!("{word}("))),
+    ));
+    let (resolve, world) = parse(&World::of(&names, spell)?.wit(), world::NAME)?;
     wit_component::embed_component_metadata(&mut core, &resolve, world, StringEncoding::UTF8)?;
     let mut encoder = ComponentEncoder::default();
     let component = (encoder.validate(true).module(&core)).and_then(|encoder| {
@@ -73,7 +82,10 @@ fn own_sources(folder: &Path) -> Result<Vec<String>> {
         fs::read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let mut sources: Vec<_> = names
         .filter(|name| {
-            name.ends_with(".c") && !name.starts_with(['.', '-']) && !name.starts_with("test")
+            name.ends_with(".c")
+                && !name.starts_with(['.', '-'])
+                && name != "test.c"
+                && !name.starts_with("test_")
         })
         .collect();
     sources.sort();

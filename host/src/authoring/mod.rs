@@ -28,6 +28,7 @@ pub enum Language {
 }
 
 impl Language {
+    const ALL: [Self; 4] = [Self::Rust, Self::Python, Self::Js, Self::C];
     /// The file that shows a folder to hold a module in this language.
     fn marker(self) -> &'static str {
         match self {
@@ -40,7 +41,7 @@ impl Language {
 
     fn of(folder: &Path) -> Result<Self> {
         ensure!(folder.is_dir(), "{} is not a folder; `poller new` makes one", folder.display());
-        let all = [Self::Rust, Self::Python, Self::Js, Self::C];
+        let all = Self::ALL;
         match Vec::from_iter(
             all.into_iter().filter(|language| folder.join(language.marker()).exists()),
         )[..]
@@ -64,9 +65,12 @@ impl Language {
 /// Writes a starter, or nothing at all if one of its files is there already.
 pub fn create(folder: &Path, language: Language) -> Result<()> {
     let files = [files::starter(language), files::sdk(language)].concat();
+    let markers = Language::ALL.map(Language::marker);
     let in_the_way = files
         .iter()
-        .map(|(name, _)| folder.join(name))
+        .map(|(name, _)| name.as_str())
+        .chain(markers)
+        .map(|name| folder.join(name))
         .find(|path| path.symlink_metadata().is_ok());
     if let Some(path) = in_the_way {
         bail!("{} is there already, and nothing is overwritten; pick a new folder", path.display());

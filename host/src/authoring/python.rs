@@ -10,9 +10,13 @@ const INSTALL: &str = "pip install 'componentize-py==0.25.*'";
 
 /// Lists the top-level names without running the module, whose imports this Python may lack.
 const LIST_NAMES: &str = "
-import symtable, sys, tokenize
+import ast, symtable, sys, tokenize
 sys.tracebacklimit = 0
-names = symtable.symtable(tokenize.open('module.py').read(), 'module.py', 'exec').get_symbols()
+source = tokenize.open('module.py').read()
+names = symtable.symtable(source, 'module.py', 'exec').get_symbols()
+for node in ast.walk(ast.parse(source)):
+    if isinstance(node, ast.ImportFrom) and node.names[0].name == '*' and node.module != 'poller_sdk':
+        sys.exit(f'module.py:{node.lineno}: `import *` hides which hooks there are; name what you import')
 print(*(name.get_name() for name in names if name.is_assigned() or name.is_imported()))";
 
 pub fn build(folder: &Path, scratch: &Path) -> Result<Vec<u8>> {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 mod dead;
 mod log;
 mod replay;
@@ -18,7 +19,6 @@ use crate::authoring::{self, BuildFailed, Language};
 use crate::config::{Config, Purpose};
 use crate::recording::Recorder;
 use crate::runtime::{self, Mode, StopSignals};
-use crate::wording::count;
 
 /// Turns any HTTP API into a dependable stream of events.
 ///
@@ -84,8 +84,12 @@ enum Command {
         #[arg(value_name = "DIR", default_value = ".")]
         folder: PathBuf,
     },
-    /// Validate the config, load the modules and compile the expressions; sends nothing
-    Check,
+    /// Validate the config, load the modules and compile the expressions
+    Check {
+        /// Also try each endpoint, its certificate and its login
+        #[arg(long)]
+        connect: bool,
+    },
     /// Show each source's status and watermark, or change them
     State {
         /// One JSON object, by source
@@ -141,10 +145,10 @@ async fn execute(arguments: Arguments) -> Result<bool> {
         Command::Try { source, response, json } => {
             let config =
                 load_for(if response.is_some() { Purpose::Offline } else { Purpose::Polling })?;
-            return trial::execute(&config, source, response.as_deref(), json).await;
+            return trial::execute(config, source, response.as_deref(), json).await;
         }
         Command::Replay { folder, accept } => {
-            return replay::execute(&load_for(Purpose::Offline)?, &folder, accept).await;
+            return replay::execute(load_for(Purpose::Offline)?, &folder, accept).await;
         }
         Command::New { folder, language } => {
             authoring::create(&folder, language)?;
@@ -158,20 +162,8 @@ async fn execute(arguments: Arguments) -> Result<bool> {
             let (path, module) = authoring::build(&folder)?;
             log::say(&format!("built {}\n{module}", path.display()));
         }
-        Command::Check => {
-            let config = load()?;
-            let loader = runtime::prepare(&config, &[]).await?.loader;
-            for file in &config.modules {
-                log::say(&format!(
-                    "module {}: {}\n{}",
-                    file.name,
-                    file.path.display(),
-                    loader.module(&file.name)
-                ));
-            }
-            let (sources, modules) =
-                (count(config.sources.len(), "source"), count(config.modules.len(), "module"));
-            log::say(&format!("{} is fine: {sources}, {modules}", arguments.config.display()));
+        Command::Check { connect } => {
+            return check::execute(&load()?, &arguments.config, connect).await;
         }
         Command::State { json, change: None } => state::show(&load()?, json).await?,
         Command::State { change: Some(change), .. } => state::change(&load()?, change).await?,

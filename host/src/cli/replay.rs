@@ -13,7 +13,7 @@ use crate::wording::count;
 const LINES_PER_RESPONSE: usize = 20;
 
 /// Whether nothing differs, or all that does was accepted.
-pub async fn execute(config: &Config, folder: &Path, accept: bool) -> Result<bool> {
+pub async fn execute(mut config: Config, folder: &Path, accept: bool) -> Result<bool> {
     let files = recording::list(folder)?;
     ensure!(
         !files.is_empty(),
@@ -22,7 +22,8 @@ pub async fn execute(config: &Config, folder: &Path, accept: bool) -> Result<boo
     );
     let mut names: Vec<_> = files.iter().map(|file| file.source.clone()).collect();
     names.dedup();
-    let sources = runtime::prepare(config, &names).await?.sources;
+    config.narrow_to(&names)?;
+    let sources = runtime::prepare(&config, &[]).await?.sources;
 
     let mut changed = 0;
     for file in &files {

@@ -109,7 +109,12 @@ pub async fn change(config: &Config, change: Change) -> Result<()> {
             let store = open()?;
             let message = format!("{name}: the watermark is now {watermark}");
             let watermark = Some(watermark).filter(|watermark| !watermark.is_null());
-            let state = SourceState { watermark, bookmark: None, ..store.load(name).await?.state };
+            let state = SourceState {
+                watermark,
+                bookmark: None,
+                validator: None,
+                ..store.load(name).await?.state
+            };
             (store, Commit { state, ..Commit::default() }, message)
         }
         Change::Reset { .. } => {

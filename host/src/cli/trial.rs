@@ -17,14 +17,19 @@ const ITEMS_SHOWN: usize = 10;
 
 /// Whether a poll would get past this page.
 pub async fn execute(
-    config: &Config,
+    mut config: Config,
     name: String,
     saved: Option<&Path>,
     as_json: bool,
 ) -> Result<bool> {
-    let memory = Store::open_to_read(&config.state_path)?.load(&name).await?;
-    let source = runtime::prepare(config, &[name]).await?.sources.remove(0);
-    let trial = trial::run(source, memory, saved).await?;
+    config.narrow_to(&[name])?;
+    let store = if saved.is_some() {
+        Store::open_to_read(&config.state_path)?
+    } else {
+        runtime::open_store_to_look(&config)?
+    };
+    let source = runtime::prepare(&config, &[]).await?.sources.remove(0);
+    let trial = trial::run(source, store, saved).await?;
     if as_json {
         print(Json::of(&trial).text())?;
     } else {
@@ -115,7 +120,7 @@ fn items(items: &[ShownItem]) -> Vec<String> {
             (index + 1).to_string(),
             excerpt(key, 24),
             excerpt(watermark, 40),
-            format!("{}: {}", item.action, item.why),
+            excerpt(&format!("{}: {}", item.action, item.why), 60),
             excerpt(item.data.text(), 48),
         ]
     });
@@ -127,6 +132,7 @@ fn items(items: &[ShownItem]) -> Vec<String> {
     if !items.is_empty() {
         lines.extend(table(rows));
     }
+    lines.extend(items.iter().find(|item| item.why.len() > 48).map(|item| item.why.clone()));
     lines.extend((left_out > 0).then(|| format!("and {left_out} more; --json has all")));
     lines
 }

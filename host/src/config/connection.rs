@@ -1,5 +1,7 @@
-//! `[connections.NAME]`, whose keys a source may also set itself.
+//! `[connections.NAME]`, whose keys a source or a sink may also set itself.
 
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,24 +10,33 @@ use http::HeaderName;
 use url::Url;
 
 use super::document::Table;
-use super::request;
 use super::value::Value;
-use crate::fetch::{Format, Retry, Route, Statuses};
-use crate::request::{Landing, OriginPattern, Origins};
+use super::{Purpose, auth, request};
+use crate::fetch::{Bases, Format, Limit, LimitKind, Pool, Redirects, Retry, Route, Statuses, Tls};
+use crate::request::{Context, Landing, OriginPattern, Origins, Request};
 use crate::schedule::Backoff;
 use crate::secrets::Secrets;
+
+/// Offline, this stands for a URL whose variables are not set.
+pub(super) const UNSET_URL: &str = "https://unset.invalid/";
+const DEFAULT_PER_HOST: usize = 64;
 
 /// The keys that one table sets.
 #[derive(Clone, Default)]
 pub(super) struct Connection<'a> {
     pub base_url: Option<Value<'a>>,
     pub headers: Vec<(HeaderName, Value<'a>)>,
+    auth: Option<Value<'a>>,
+    tls: Option<Arc<Tls>>,
+    dns: Option<SocketAddr>,
     allow_origins: Option<Vec<OriginPattern>>,
     follow_redirects: Option<bool>,
     connect_timeout: Option<Duration>,
     read_timeout: Option<Duration>,
+    idle_timeout: Option<Duration>,
     timeout: Option<Duration>,
     max_body: Option<ByteSize>,
+    limits: Vec<Limit>,
     retry: RetryKeys,
 }
 
@@ -40,31 +51,48 @@ struct RetryKeys {
 impl<'a> Connection<'a> {
     pub fn read(table: &mut Table<'a>) -> Result<Self> {
         Ok(Self {
-            base_url: table.read("base_url", |value| base_url(value).map(|_| value.clone()))?,
+            base_url: table.read("base_url", |value| read_bases(value).map(|_| value.clone()))?,
             headers: table.read("headers", read_headers)?.unwrap_or_default(),
+            auth: table.get("auth"),
+            tls: table.read("tls", read_tls)?,
+            dns: table.read("dns", |value| {
+                let on_port_53 =
+                    |text: &str| Some(SocketAddr::new(text.parse::<IpAddr>().ok()?, 53));
+                value.parse("a name server like \"127.0.0.1:8600\"", |text| {
+                    text.parse().ok().or(on_port_53(text))
+                })
+            })?,
             allow_origins: table
                 .read("allow_origins", |value| value.list().iter().map(read_origin).collect())?,
             follow_redirects: table.read("follow_redirects", Value::boolean)?,
             connect_timeout: table.read("connect_timeout", Value::duration)?,
             read_timeout: table.read("read_timeout", Value::duration)?,
+            idle_timeout: table.read("idle_timeout", Value::duration)?,
             timeout: table.read("timeout", Value::duration)?,
             max_body: table.read("max_body", Value::size)?,
+            limits: read_limits(table)?,
             retry: table.read("retry", read_retry)?.unwrap_or_default(),
         })
     }
 
-    /// Fills in what this table leaves out. `headers` and `retry` are merged by name.
+    /// Fills in what this table leaves out. `headers` and `retry` are merged by name, and the limits
+    /// of both hold.
     pub fn or(self, mut shared: Self) -> Self {
         shared.headers.retain(|(name, _)| self.headers.iter().all(|(own, _)| own != name));
         Self {
             base_url: self.base_url.or(shared.base_url),
             headers: [shared.headers, self.headers].concat(),
+            auth: self.auth.or(shared.auth),
+            tls: self.tls.or(shared.tls),
+            dns: self.dns.or(shared.dns),
             allow_origins: self.allow_origins.or(shared.allow_origins),
             follow_redirects: self.follow_redirects.or(shared.follow_redirects),
             connect_timeout: self.connect_timeout.or(shared.connect_timeout),
             read_timeout: self.read_timeout.or(shared.read_timeout),
+            idle_timeout: self.idle_timeout.or(shared.idle_timeout),
             timeout: self.timeout.or(shared.timeout),
             max_body: self.max_body.or(shared.max_body),
+            limits: [self.limits, shared.limits].concat(),
             retry: RetryKeys {
                 times: self.retry.times.or(shared.retry.times),
                 delay: self.retry.delay.or(shared.retry.delay),
@@ -72,6 +100,14 @@ impl<'a> Connection<'a> {
                 backoff: self.retry.backoff.or(shared.retry.backoff),
             },
         }
+    }
+
+    pub fn for_login(&self, headers: Vec<(HeaderName, Value<'a>)>) -> Self {
+        Self { base_url: self.base_url.clone(), headers, ..Self::default() }
+    }
+
+    pub fn bases(&self) -> Result<Bases> {
+        self.base_url.as_ref().map_or(Ok(Bases::List(Vec::new())), read_bases)
     }
 
     pub fn retry(&self) -> Retry {
@@ -85,45 +121,96 @@ impl<'a> Connection<'a> {
         }
     }
 
+    /// The origin of the `first` request, if that is known, is the route's own.
     pub fn into_route(
-        self,
-        home: Vec<url::Origin>,
-        secrets: Secrets,
+        mut self,
+        first: Option<&Request>,
+        mut secrets: Secrets,
         format: Option<Format>,
         success: Statuses,
-    ) -> Route {
+    ) -> Result<Route> {
         let limit = |set: Option<Duration>, seconds| {
             Some(set.unwrap_or(Duration::from_secs(seconds))).filter(|limit| !limit.is_zero())
         };
-        Route {
-            origins: Origins { home, allowed: self.allow_origins.unwrap_or_default() },
+        first.inspect(|first| first.add_credentials_to(&mut secrets));
+        let auth =
+            self.auth.as_ref().map(|value| auth::read(value, &self, &mut secrets)).transpose()?;
+        let bases = self.bases()?;
+        let home =
+            bases.written().iter().chain(first.map(|first| &first.url)).map(Url::origin).collect();
+        if self.limits.iter().all(|limit| limit.kind != LimitKind::PerHost) {
+            self.limits.push(Limit {
+                owner: String::new(),
+                kind: LimitKind::PerHost,
+                count: DEFAULT_PER_HOST,
+            });
+        }
+        let open_at_once = self
+            .limits
+            .iter()
+            .filter(|limit| !matches!(limit.kind, LimitKind::Rate(_)))
+            .map(|limit| limit.count);
+        Ok(Route {
+            bases,
+            origins: Origins::new(home, self.allow_origins.unwrap_or_default()),
             secrets,
+            auth: auth.map(Arc::new),
             accept: format.unwrap_or(Format::Json).accept(),
             success,
-            follow_redirects: self.follow_redirects.unwrap_or(true),
-            connect_timeout: limit(self.connect_timeout, 10),
-            read_timeout: limit(self.read_timeout, 60),
+            redirects: if self.follow_redirects == Some(false) {
+                Redirects::None
+            } else {
+                Redirects::All
+            },
+            pool: Pool {
+                connect_timeout: limit(self.connect_timeout, 10),
+                read_timeout: limit(self.read_timeout, 60),
+                idle_timeout: limit(self.idle_timeout, 90),
+                idle_per_host: open_at_once.min().unwrap_or(DEFAULT_PER_HOST),
+                tls: self.tls.unwrap_or_default(),
+                dns: self.dns,
+            },
+            limits: self.limits,
             timeout: limit(self.timeout, 600),
             max_body: self.max_body.unwrap_or(ByteSize::mib(64)),
-        }
+        })
     }
 }
 
-/// Offline, this stands for a URL whose variables are not set.
-pub(super) const UNSET_URL: &str = "https://unset.invalid/";
+fn read_bases(value: &Value) -> Result<Bases> {
+    if value.node.is_str() && value.text()?.starts_with("srv+") {
+        let url = value.parse("a URL like \"srv+https://_api._tcp.shop.example\"", |text| {
+            http_url(text.strip_prefix("srv+")?)
+        })?;
+        return Ok(Bases::Service { url });
+    }
+    value.check(!value.list().is_empty(), "the list is empty")?;
+    value.list().iter().map(plain_url).collect::<Result<_>>().map(Bases::List)
+}
 
-pub(super) fn base_url(value: &Value) -> Result<Url> {
+/// A URL with variables, but no template.
+pub(super) fn plain_url(value: &Value) -> Result<Url> {
     if value.has_placeholder() {
         return Ok(UNSET_URL.parse()?);
     }
-    value.parse("a URL that starts with http:// or https:// and has no template", |text| {
-        Url::parse(text)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https") && !text.contains("{{"))
+    let is_plain = value.node.as_str().is_some_and(|written| !written.contains("{{"));
+    let text = is_plain
+        .then(|| {
+            request::template(value, Landing::Url, &mut Secrets::default(), &[])?
+                .render(&Context::empty())
+        })
+        .transpose()?;
+    let url = text.flatten().and_then(|text| http_url(text.trim()));
+    url.ok_or_else(|| {
+        value.expected("a URL that starts with http:// or https:// and has no template")
     })
 }
 
-fn read_headers<'a>(value: &Value<'a>) -> Result<Vec<(HeaderName, Value<'a>)>> {
+fn http_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+pub(super) fn read_headers<'a>(value: &Value<'a>) -> Result<Vec<(HeaderName, Value<'a>)>> {
     let mut headers: Vec<(HeaderName, Value)> = Vec::new();
     for (name, value) in value.table()?.entries() {
         let name: HeaderName =
@@ -136,8 +223,6 @@ fn read_headers<'a>(value: &Value<'a>) -> Result<Vec<(HeaderName, Value<'a>)>> {
             !matches!(name.as_str(), "content-length" | "transfer-encoding"),
             "poller sets this header itself",
         )?;
-        // Also a connection that no source uses yet is checked.
-        request::template(&value, Landing::Plain, &mut Secrets::default())?;
         headers.push((name, value));
     }
     Ok(headers)
@@ -145,6 +230,50 @@ fn read_headers<'a>(value: &Value<'a>) -> Result<Vec<(HeaderName, Value<'a>)>> {
 
 fn read_origin(value: &Value) -> Result<OriginPattern> {
     value.parse("an origin with no path, like \"https://*.cdn.example\"", OriginPattern::parse)
+}
+
+pub(super) fn read_tls(value: &Value) -> Result<Arc<Tls>> {
+    let mut table = value.table()?;
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|key| table.get(key));
+    table.finish()?;
+    if value.document.purpose == Purpose::Offline {
+        return Ok(Arc::default());
+    }
+    // One file may hold both.
+    let identity = match (cert, key) {
+        (Some(cert), key) => Some((cert.pem()?, key.unwrap_or(cert).pem()?)),
+        (None, Some(_)) => table.require("cert", None)?,
+        (None, None) => None,
+    };
+    let tls = Tls { ca: ca.map(|ca| ca.pem()).transpose()?, identity };
+    tls.config().map_err(|error| value.place.error(format!("{error:#}")))?;
+    Ok(tls.into())
+}
+
+fn read_limits(table: &mut Table) -> Result<Vec<Limit>> {
+    let mut count =
+        |key, kind| table.read(key, |value| Ok((kind, value.positive_count()? as usize)));
+    let counts = [
+        count("max_connections", LimitKind::Total)?,
+        count("max_connections_per_host", LimitKind::PerHost)?,
+    ];
+    let rate = table.read("rate_limit", |value| {
+        value.parse("a rate like \"10/s\", \"5000/h\" or \"100/15m\"", |text| {
+            let (count, window) = text.split_once('/')?;
+            let window = humantime::parse_duration(window.trim())
+                .or_else(|_| humantime::parse_duration(&format!("1{}", window.trim())));
+            let window = window
+                .ok()
+                .filter(|window| (1..=366 * 86_400_000).contains(&window.as_millis()))?;
+            Some((LimitKind::Rate(window), count.trim().parse().ok().filter(|count| *count > 0)?))
+        })
+    })?;
+    Ok(counts
+        .into_iter()
+        .chain([rate])
+        .flatten()
+        .map(|(kind, count)| Limit { owner: table.place.key().into(), kind, count })
+        .collect())
 }
 
 fn read_retry(value: &Value) -> Result<RetryKeys> {

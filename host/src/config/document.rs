@@ -31,6 +31,9 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn key(&self) -> &str {
+        &self.key
+    }
     /// The line itself is not quoted, since it may hold a credential.
     pub fn error(&self, cause: impl Display) -> Error {
         match self.key.as_str() {

@@ -1,5 +1,6 @@
 //! `poller.toml`, parsed once into types that cannot hold a wrong combination.
 
+mod auth;
 mod connection;
 mod document;
 mod module;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
+pub use document::Place;
 pub use module::{JQ_MODULE, ModuleFile};
 pub use sink::{Sink, SinkKind};
 pub use source::{Dedupe, Emit, HookKind, Source, Waiting};
@@ -80,6 +82,11 @@ impl Config {
         for (name, mut table) in connections?.unwrap_or_default() {
             let connection = Connection::read(&mut table)?;
             table.finish()?;
+            // Also one that nothing uses yet is checked.
+            for (_, value) in &connection.headers {
+                value.strings().iter().try_for_each(|text| text.expanded().map(drop))?;
+            }
+            connection.clone().into_route(None, Default::default(), None, Default::default())?;
             named.connections.insert(name, connection);
         }
         let sources = sources?
@@ -100,6 +107,33 @@ impl Config {
             sources,
             sinks,
         })
+    }
+
+    /// Whether even a command that only looks may have to store a token.
+    pub fn stores_tokens(&self) -> bool {
+        self.sources
+            .iter()
+            .any(|source| source.route.auth.as_ref().is_some_and(|auth| auth.stores_tokens()))
+    }
+
+    /// Leaves out all other sources, and the modules that only they use.
+    pub fn narrow_to(&mut self, names: &[String]) -> Result<()> {
+        for name in names {
+            self.source(name)?
+                .unset_variable
+                .clone()
+                .map_or(Ok(()), |error| Err(anyhow::Error::msg(error)))?;
+        }
+        self.sources.retain(|source| names.contains(&source.name));
+        let uses = |source: &Source, name: &String| {
+            source.module.as_ref() == Some(name)
+                || source
+                    .hooks
+                    .iter()
+                    .any(|choice| matches!(&choice.kind, HookKind::Module(used) if used == name))
+        };
+        self.modules.retain(|module| self.sources.iter().any(|source| uses(source, &module.name)));
+        Ok(())
     }
 
     pub fn source(&self, name: &str) -> Result<&Source> {

@@ -8,12 +8,12 @@ use super::connection::{self, Connection};
 use super::document::{Place, Table};
 use super::value::Value;
 use crate::request::{BodyTemplate, JsonTemplate, Landing, RequestTemplate, Template};
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, names_a_credential};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 pub(super) struct RequestKeys<'a> {
-    method: Option<&'static str>,
+    method: &'static str,
     pub url: Option<Value<'a>>,
     query: Option<Value<'a>>,
     json: Option<Value<'a>>,
@@ -22,10 +22,11 @@ pub(super) struct RequestKeys<'a> {
 }
 
 impl<'a> RequestKeys<'a> {
-    pub fn read(table: &mut Table<'a>) -> Result<Self> {
+    pub fn read(table: &mut Table<'a>, default_method: &'static str) -> Result<Self> {
         Ok(Self {
             method: table
-                .read("method", |value| value.one_of(&METHODS.map(|name| (name, name))))?,
+                .read("method", |value| value.one_of(&METHODS.map(|name| (name, name))))?
+                .unwrap_or(default_method),
             url: table.get("url"),
             query: table.get("query"),
             json: table.get("json"),
@@ -34,55 +35,68 @@ impl<'a> RequestKeys<'a> {
         })
     }
 
-    /// The request, and whatever variables put into it.
+    /// Those in the query and the body.
+    pub fn strings(&self) -> Vec<Value<'a>> {
+        [&self.query, &self.json, &self.form, &self.body]
+            .into_iter()
+            .flatten()
+            .flat_map(Value::strings)
+            .collect()
+    }
+
+    /// The request, and whatever variables put into it. `names` are those that its templates see.
     pub fn build(
         &self,
         connection: &Connection,
         table: &Place,
+        names: &[&str],
     ) -> Result<(RequestTemplate, Secrets)> {
-        let mut secrets = Secrets::default();
-        if let Some(value) = &connection.base_url {
-            value.expanded()?.add_secrets_to(&mut secrets, Some(""));
+        let mut builder = Builder { secrets: Secrets::default(), names };
+        for value in connection.base_url.iter().flat_map(Value::list) {
+            value.expanded()?.add_secrets_to(&mut builder.secrets, Some(""));
         }
         let url = match (&self.url, &connection.base_url) {
             (Some(url), _) if url.has_placeholder() => {
                 Template::Constant(connection::UNSET_URL.into())
             }
-            (Some(url), _) => template(url, Landing::Url, &mut secrets)?,
+            (Some(url), _) => builder.template(url, Landing::Url)?,
             (None, Some(_)) => Template::Constant(String::new()),
             (None, None) => return Err(table.error("`url` is missing")),
         };
-        let headers = connection.headers.iter();
-        let headers = headers.map(|(name, value)| {
-            Ok((name.clone(), template(value, Landing::Plain, &mut secrets)?))
-        });
+        for (name, value) in &connection.headers {
+            builder.note_credential(name.as_str(), value, None)?;
+        }
+        let headers = connection
+            .headers
+            .iter()
+            .map(|(name, value)| Ok((name.clone(), builder.template(value, Landing::Plain)?)));
         let request = RequestTemplate {
-            method: Method::from_bytes(self.method.unwrap_or("GET").as_bytes())?,
-            base_url: connection.base_url.as_ref().map(connection::base_url).transpose()?,
+            method: Method::from_bytes(self.method.as_bytes())?,
+            base_url: connection.bases()?.written().first().cloned(),
             url,
             headers: headers.collect::<Result<_>>()?,
             query: self
                 .query
                 .as_ref()
-                .map(|query| pairs(query, &mut secrets))
+                .map(|query| builder.pairs(query))
                 .transpose()?
                 .unwrap_or_default(),
-            body: self.build_body(connection, &mut secrets)?,
+            body: self.build_body(connection, &mut builder)?,
         };
-        Ok((request, secrets))
+        Ok((request, builder.secrets))
     }
 
     fn build_body(
         &self,
         connection: &Connection,
-        secrets: &mut Secrets,
+        builder: &mut Builder,
     ) -> Result<Option<BodyTemplate>> {
         Ok(Some(match (&self.json, &self.form, &self.body) {
             (None, None, None) => return Ok(None),
-            (Some(value), None, None) => BodyTemplate::Json(json(value, secrets)?),
-            (None, Some(value), None) => BodyTemplate::Form(pairs(value, secrets)?),
+            (Some(value), None, None) => BodyTemplate::Json(builder.json(value)?),
+            (None, Some(value), None) => BodyTemplate::Form(builder.pairs(value)?),
             (None, None, Some(value)) => {
-                BodyTemplate::Text(template(value, body_landing(connection)?, secrets)?)
+                BodyTemplate::Text(builder.template(value, body_landing(connection)?)?)
             }
             (_, _, Some(second)) | (_, Some(second), _) => {
                 return Err(second
@@ -109,12 +123,17 @@ fn body_landing(connection: &Connection) -> Result<Landing> {
         .map_or(Landing::Plain, |(_, landing)| landing))
 }
 
-pub(super) fn template(value: &Value, landing: Landing, secrets: &mut Secrets) -> Result<Template> {
+pub(super) fn template(
+    value: &Value,
+    landing: Landing,
+    secrets: &mut Secrets,
+    names: &[&str],
+) -> Result<Template> {
     match value.node {
         DeValue::String(_) => {
             let text = value.expanded()?;
             text.add_secrets_to(secrets, (landing == Landing::Url).then_some(""));
-            Template::parse(text.to_jinja(landing), landing)
+            Template::parse(text.to_jinja(landing), landing, names)
                 .map_err(|error| value.place.error(secrets.hide(&error.to_string())))
         }
         DeValue::Array(_) | DeValue::Table(_) => {
@@ -124,34 +143,70 @@ pub(super) fn template(value: &Value, landing: Landing, secrets: &mut Secrets) -
     }
 }
 
-/// A list repeats its name.
-fn pairs(value: &Value, secrets: &mut Secrets) -> Result<Vec<(String, Template)>> {
-    let mut pairs = Vec::new();
-    for (name, values) in value.table()?.entries() {
-        for value in values.list() {
-            if value.node.is_str() {
-                value
-                    .expanded()?
-                    .add_secrets_to(secrets, Some(&format!("{}=", Landing::Url.encode(name))));
-            }
-            pairs.push((name.to_owned(), template(&value, Landing::Plain, secrets)?));
-        }
-    }
-    Ok(pairs)
+struct Builder<'a> {
+    secrets: Secrets,
+    names: &'a [&'a str],
 }
 
-fn json(value: &Value, secrets: &mut Secrets) -> Result<JsonTemplate> {
-    Ok(match value.node {
-        DeValue::String(_) => JsonTemplate::Text(template(value, Landing::Plain, secrets)?),
-        DeValue::Array(_) => JsonTemplate::List(
-            value.list().iter().map(|value| json(value, secrets)).collect::<Result<_>>()?,
-        ),
-        DeValue::Table(_) => {
-            let table = value.table()?;
-            let members =
-                table.entries().map(|(name, value)| Ok((name.to_owned(), json(&value, secrets)?)));
-            JsonTemplate::Object(members.collect::<Result<_>>()?)
+impl Builder<'_> {
+    fn template(&mut self, value: &Value, landing: Landing) -> Result<Template> {
+        template(value, landing, &mut self.secrets, self.names)
+    }
+
+    /// A fixed value under a name like `Authorization` is a credential, even if it is typed in.
+    fn note_credential(&mut self, name: &str, value: &Value, lead: Option<&str>) -> Result<()> {
+        let Some(written) = value
+            .node
+            .as_str()
+            .filter(|written| !written.contains("{{") && names_a_credential(name))
+        else {
+            return Ok(());
+        };
+        let text = value.expanded()?;
+        text.add_secrets_to(&mut self.secrets, lead);
+        let text = text.to_text();
+        if (written.contains("${") || text.len() >= 12)
+            && name != "cookie"
+            && !value.has_placeholder()
+        {
+            self.secrets.add_credential(
+                name,
+                text.trim().rsplit(' ').next().unwrap_or_default(),
+                lead,
+            );
         }
-        _ => JsonTemplate::Constant(value.json()?),
-    })
+        Ok(())
+    }
+
+    /// A list repeats its name.
+    fn pairs(&mut self, value: &Value) -> Result<Vec<(String, Template)>> {
+        let mut pairs = Vec::new();
+        for (name, values) in value.table()?.entries() {
+            for value in values.list() {
+                let lead = format!("{}=", Landing::Url.encode(name));
+                if value.node.is_str() {
+                    value.expanded()?.add_secrets_to(&mut self.secrets, Some(&lead));
+                }
+                self.note_credential(name, &value, Some(&lead))?;
+                pairs.push((name.to_owned(), self.template(&value, Landing::Plain)?));
+            }
+        }
+        Ok(pairs)
+    }
+
+    fn json(&mut self, value: &Value) -> Result<JsonTemplate> {
+        Ok(match value.node {
+            DeValue::String(_) => JsonTemplate::Text(self.template(value, Landing::Plain)?),
+            DeValue::Array(_) => JsonTemplate::List(
+                value.list().iter().map(|value| self.json(value)).collect::<Result<_>>()?,
+            ),
+            DeValue::Table(_) => {
+                let table = value.table()?;
+                let members =
+                    table.entries().map(|(name, value)| Ok((name.to_owned(), self.json(&value)?)));
+                JsonTemplate::Object(members.collect::<Result<_>>()?)
+            }
+            _ => JsonTemplate::Constant(value.json()?),
+        })
+    }
 }

@@ -32,7 +32,7 @@ pub(super) fn read_all(
     state: &Path,
     config: &Path,
 ) -> Result<Vec<Sink>> {
-    let state_files = ["", "-wal", "-shm", ".lock"]
+    let state_files = ["", "-wal", "-shm", ".lock", ".lock-setup"]
         .map(|ending| format!("{}{ending}", identity(state).display()));
     let mut taken =
         Vec::from(state_files.map(|file| (PathBuf::from(file), "the state".to_owned())));

@@ -15,8 +15,9 @@ use super::value::Value;
 use crate::fetch::{Format, Retry, Route, Statuses};
 use crate::json::Json;
 use crate::logic::{Hook, spell_time};
-use crate::request::{Context, RequestTemplate};
+use crate::request::{Context, POLL_NAMES, Request, RequestTemplate};
 use crate::schedule::{Backoff, Cron, Schedule};
+use crate::times::Times;
 use crate::wording::suggestion;
 
 #[derive(Clone)]
@@ -24,7 +25,9 @@ pub struct Source {
     pub name: String,
     pub place: Place,
     pub schedule: Schedule,
-    pub timezone: Tz,
+    pub times: Times,
+    /// Its first request, as far as that is known before there is any state.
+    pub sample: Option<Request>,
     pub request: RequestTemplate,
     pub route: Route,
     pub retry: Retry,
@@ -34,12 +37,17 @@ pub struct Source {
     pub hooks: Vec<HookChoice>,
     pub module: Option<String>,
     pub settings: Json,
+    /// Offline: the error for a variable that its hooks need and that is not set.
+    pub unset_variable: Option<String>,
     pub settings_place: Place,
     pub initial_watermark: Option<Json>,
+    pub lookback: Option<Duration>,
     /// The default depends on the hooks that the module turns out to have.
     pub dedupe: Option<Dedupe>,
     pub remember: Duration,
+    /// Its events are held until the last page is in.
     pub atomic: bool,
+    pub reverse: bool,
     pub max_pages: u64,
     pub waiting: Waiting,
     /// The first of the keys that need an `until` hook.
@@ -94,7 +102,7 @@ impl Source {
         let shared =
             shared.map(|name| named.connections[name.as_str()].clone()).unwrap_or_default();
         let connection = Connection::read(&mut table)?.or(shared);
-        let request_keys = RequestKeys::read(&mut table)?;
+        let request_keys = RequestKeys::read(&mut table, "GET")?;
         let timezone = table.read("timezone", read_timezone)?.unwrap_or(Tz::UTC);
         let schedule = read_schedule(&mut table, timezone)?;
         let success = table.read("success", read_statuses)?.unwrap_or_default();
@@ -108,6 +116,12 @@ impl Source {
         let module = table.read("module", |value| module_name(value, named))?;
         let settings = table.get("settings");
         let initial_watermark = table.read("initial_watermark", Value::json)?;
+        let per_second = table.read("watermark_unit", |value| {
+            value.one_of(&[("s", 1), ("ms", 1000), ("us", 1_000_000), ("ns", 1_000_000_000)])
+        })?;
+        let times = Times { zone: timezone, per_second };
+        let lookback = table.read("lookback", Value::duration)?;
+        let reverse = table.read("reverse", Value::boolean)?.unwrap_or(false);
         let dedupe = table.read("dedupe", |value| {
             value.one_of(&[
                 ("changes", Dedupe::Changes),
@@ -117,7 +131,7 @@ impl Source {
         })?;
         let remember =
             table.read("remember", Value::duration)?.unwrap_or(Duration::from_secs(30 * 24 * 3600));
-        let atomic = table.read("atomic", Value::boolean)?.unwrap_or(false);
+        let atomic = table.read("atomic", Value::boolean)?.unwrap_or(false) || reverse;
         let max_pages = table.read("max_pages", Value::positive_count)?.unwrap_or(100_000);
         let (waiting, waiting_place) = read_waiting(&mut table, &schedule)?;
         let sinks = table
@@ -130,12 +144,24 @@ impl Source {
                 || hooks.iter().any(|choice| matches!(choice.kind, HookKind::Module(_)));
             settings.check(has_module, "settings are for a module, and this source has none")?;
             settings.table()?;
-            settings.require_variables()?;
         }
-        let (request, mut secrets) = request_keys.build(&connection, &table.place)?;
+        let decisive = Hook::ALL
+            .map(Hook::key)
+            .into_iter()
+            .chain(["settings"])
+            .filter_map(|key| table.get(key));
+        let unset_variable = Vec::from_iter(decisive)
+            .iter()
+            .find_map(|value| Some(value.require_variables().err()?.to_string()));
+        let (request, secrets) = request_keys.build(&connection, &table.place, &POLL_NAMES)?;
         // The first request shows most mistakes in templates, and which origin is the source's own.
-        let first =
-            Context::new(initial_watermark.as_ref(), None, 1, &spell_time(chrono::Utc::now()));
+        let first = Context::new(
+            initial_watermark.as_ref(),
+            None,
+            1,
+            &spell_time(chrono::Utc::now()),
+            times,
+        );
         let first = request.render(&first).map_err(|error| {
             let cause = format!("{error:#}");
             let key = cause.split(':').next().unwrap_or_default();
@@ -143,25 +169,28 @@ impl Source {
         })?;
         // The later ones take other branches, where a filter may be misspelt.
         let sample = Json::of(&1);
-        if let Err(error) = request.render(&Context::new(Some(&sample), Some(&sample), 2, ""))
+        if let Err(error) =
+            request.render(&Context::new(Some(&sample), Some(&sample), 2, "", times))
             && error.root_cause().to_string().starts_with("unknown ")
         {
             return Err(table.place_at(&error.to_string()).error(format!("{error:#}")));
         }
-        first.add_credentials_to(&mut secrets);
-        let home = request.base_url.iter().chain([&first.url]).map(url::Url::origin).collect();
 
         Ok(Self {
             name: name.into(),
             schedule,
-            timezone,
+            times,
             request,
+            lookback,
+            reverse,
             retry: connection.retry(),
-            route: connection.into_route(home, secrets, format, success),
+            route: connection.into_route(Some(&first), secrets, format, success)?,
+            sample: Some(first),
             format,
             charset,
             hooks,
             module,
+            unset_variable,
             settings: settings.as_ref().map_or_else(|| Json::parse("{}"), Value::json)?,
             settings_place: settings.map_or_else(|| table.place.clone(), |settings| settings.place),
             initial_watermark,
@@ -218,7 +247,7 @@ fn read_hooks(table: &mut Table, named: &Named) -> Result<Vec<HookChoice>> {
                 hook.key()
             )));
         }
-        value.require_variables()?;
+
         let kind = match value.node.as_str() {
             Some(written) => {
                 HookKind::Jq { code: value.expanded()?.to_jq(), written: written.into() }

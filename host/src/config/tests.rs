@@ -59,7 +59,7 @@ fn a_secret_file_loses_only_what_an_editor_adds() {
         file.path().display()
     ))
     .unwrap();
-    let context = crate::request::Context::new(None, None, 1, "");
+    let context = crate::request::Context::empty();
     assert_eq!(
         config.sources[0].request.render(&context).unwrap().url.query(),
         Some("p=pass%20word")

@@ -52,16 +52,38 @@ impl<'a> Value<'a> {
 
     /// For what decides a hook's answer, where a placeholder would give another.
     pub fn require_variables(&self) -> Result<()> {
+        self.strings().iter().try_for_each(|text| {
+            text.expanded()?.first_unset().map_or(Ok(()), |why| Err(text.place.error(why)))
+        })
+    }
+
+    /// All strings in it, at any depth.
+    pub fn strings(&self) -> Vec<Value<'a>> {
         match self.node {
-            DeValue::String(_) => {
-                self.expanded()?.first_unset().map_or(Ok(()), |why| Err(self.place.error(why)))
-            }
-            DeValue::Array(_) => self.list().iter().try_for_each(Self::require_variables),
-            DeValue::Table(_) => {
-                self.table()?.entries().try_for_each(|(_, value)| value.require_variables())
-            }
-            _ => Ok(()),
+            DeValue::String(_) => vec![self.clone()],
+            DeValue::Array(_) => self.list().iter().flat_map(Self::strings).collect(),
+            DeValue::Table(_) => self
+                .table()
+                .iter()
+                .flat_map(Table::entries)
+                .flat_map(|(_, value)| value.strings())
+                .collect(),
+            _ => Vec::new(),
         }
+    }
+
+    /// A file's content; or the string itself, if a variable has already put that there.
+    pub fn pem(&self) -> Result<Vec<u8>> {
+        let text = self.text()?;
+        if text.contains("-----BEGIN") {
+            return Ok(text.into());
+        }
+        // The value may be a key in some other form, so only what is written is quoted.
+        let written =
+            self.node.as_str().filter(|written| written.len() < 200).unwrap_or("the file");
+        let content = std::fs::read(self.path()?)
+            .map_err(|error| self.place.error(format!("cannot read {written}: {error}")))?;
+        Ok(content.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&content).into())
     }
 
     pub fn text(&self) -> Result<String> {

@@ -24,18 +24,29 @@ pub struct Response {
     pub body: Bytes,
     /// From sending the request to the response's head.
     pub latency: Duration,
+    /// Tokens and cookies that the request carried, which the config does not know.
+    pub credentials: Secrets,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Format {
     Json,
+    Ndjson,
     Xml,
+    Feed,
+    Csv,
     Text,
 }
 
 impl Format {
-    pub const NAMES: [(&str, Self); 3] =
-        [("json", Self::Json), ("xml", Self::Xml), ("text", Self::Text)];
+    pub const NAMES: [(&str, Self); 6] = [
+        ("json", Self::Json),
+        ("ndjson", Self::Ndjson),
+        ("xml", Self::Xml),
+        ("feed", Self::Feed),
+        ("csv", Self::Csv),
+        ("text", Self::Text),
+    ];
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize].0
@@ -44,13 +55,50 @@ impl Format {
     pub fn accept(self) -> &'static str {
         match self {
             Self::Json => "application/json",
+            Self::Ndjson => "application/x-ndjson, application/jsonl, */*;q=0.1",
             Self::Xml => "application/xml, text/xml",
+            Self::Feed => {
+                "application/atom+xml, application/rss+xml, application/feed+json, application/xml;q=0.9, */*;q=0.1"
+            }
+            Self::Csv => "text/csv, */*;q=0.1",
             Self::Text => "text/plain, */*",
         }
+    }
+
+    /// By a media type's subtype or a file's extension.
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name.to_ascii_lowercase().trim_start_matches("x-") {
+            "json" => Self::Json,
+            "ndjson" | "jsonl" | "jsonlines" | "json-seq" => Self::Ndjson,
+            "xml" => Self::Xml,
+            "rss" | "atom" | "feed" => Self::Feed,
+            "csv" | "tsv" | "tab-separated-values" => Self::Csv,
+            _ => return None,
+        })
     }
 }
 
 impl Response {
+    pub fn new(url: Url, status: StatusCode, headers: HeaderMap, body: Bytes) -> Self {
+        Self {
+            url,
+            status,
+            headers,
+            body,
+            latency: Duration::ZERO,
+            credentials: Secrets::default(),
+        }
+    }
+
+    /// The start of an error's body, which is where APIs say what is wrong, to end a message with.
+    pub fn quote(&self, secrets: &Secrets) -> String {
+        // Hidden before it is cut short, so that no half of a secret is left.
+        let start = String::from_utf8_lossy(&self.body[..self.body.len().min(1 << 16)]);
+        match crate::wording::excerpt(&self.veil(secrets).hide(&start), 300) {
+            body if body.is_empty() => body,
+            body => format!(": {body}"),
+        }
+    }
     /// All values of a header, joined by commas.
     pub fn header(&self, name: &str) -> Option<String> {
         let values = self
@@ -64,6 +112,7 @@ impl Response {
     /// For hiding `secrets` in this response, and the cookies that it sets.
     pub fn veil(&self, secrets: &Secrets) -> Veil {
         let mut secrets = secrets.clone();
+        secrets.extend(&self.credentials);
         for cookie in self.headers.get_all("set-cookie") {
             secrets.add_cookies(
                 String::from_utf8_lossy(cookie.as_bytes()).split(';').next().unwrap_or_default(),
@@ -78,6 +127,9 @@ impl Response {
             let value = self.header(name.as_str()).unwrap_or_default();
             let value = match name.as_str() {
                 "set-cookie" => "${cookie}".into(),
+                "authorization" | "x-auth-token" | "x-access-token" | "x-api-key" => {
+                    format!("${{{name}}}")
+                }
                 "link" | "location" | "content-location" => veil.hide_in_url(&value),
                 _ => veil.hide_in_value(&value),
             };
@@ -100,21 +152,20 @@ impl Response {
     }
 
     pub fn format(&self) -> Format {
-        let Some(mime) = self.content_type() else {
-            return Format::Json;
-        };
-        match (mime.subtype().as_str(), mime.suffix().map(|suffix| suffix.as_str())) {
+        let mime = self.content_type().unwrap_or(mime::APPLICATION_OCTET_STREAM);
+        let by_extension =
+            || Format::named(self.url.path().trim_end_matches(".gz").rsplit_once('.')?.1);
+        let looks_like_json =
+            matches!(self.without_utf8_mark().trim_ascii_start(), [b'{' | b'[', ..]);
+        let format = match mime.subtype().as_str() {
             // A login page must not pass for data.
-            ("xhtml", _) => Format::Json,
-            ("xml", _) | (_, Some("xml")) => Format::Xml,
-            // File hosts serve JSON as text/plain.
-            ("plain", _)
-                if !matches!(self.without_utf8_mark().trim_ascii_start(), [b'{' | b'[', ..]) =>
-            {
-                Format::Text
-            }
-            _ => Format::Json,
-        }
+            "xhtml" => None,
+            // File hosts say little about what they serve.
+            "plain" => by_extension().or((!looks_like_json).then_some(Format::Text)),
+            "octet-stream" | "gzip" | "x-gzip" => by_extension(),
+            subtype => Format::named(subtype).or_else(|| Format::named(mime.suffix()?.as_str())),
+        };
+        format.unwrap_or(Format::Json)
     }
 
     /// The body in the charset that its byte order mark, the config or the response names.

@@ -109,15 +109,13 @@ mod tests {
             (vec![("x-ratelimit-remaining", "9"), ("x-ratelimit-reset", "12")], 0),
         ] {
             let all = headers.iter().chain(&[("date", "Thu, 01 Jan 2026 00:00:00 GMT")]);
-            let response = Response {
-                url: "https://api.example".parse().unwrap(),
-                status: http::StatusCode::FORBIDDEN,
-                headers: all
-                    .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
-                    .collect(),
-                body: Default::default(),
-                latency: Duration::ZERO,
-            };
+            let all = all.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+            let response = Response::new(
+                "https://api.example".parse().unwrap(),
+                http::StatusCode::FORBIDDEN,
+                all.collect(),
+                Default::default(),
+            );
             assert_eq!(response.pause(Timestamp::UNIX_EPOCH).as_secs(), seconds, "{headers:?}");
         }
     }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Binding, Hook, Logic, Provider};
-use crate::config::{Config, HookKind, JQ_MODULE, Source};
+use super::{Binding, Hook, Logic, Provider, Question, Reading};
+use crate::config::{Config, HookKind, JQ_MODULE, Place, Source};
+use crate::fetch::Route;
+use crate::fetch::auth::{Extract, Method};
 use crate::json::Json;
 use crate::sandbox::{CallError, Instance, Interface, Module, Sandbox};
 use crate::wording::excerpt;
@@ -30,7 +32,9 @@ impl Loader {
             modules.insert(file.name.clone(), Arc::new(module));
         }
         let mut hooks = config.sources.iter().flat_map(|source| &source.hooks);
-        if hooks.any(|choice| matches!(choice.kind, HookKind::Jq { .. })) {
+        if hooks.any(|choice| matches!(choice.kind, HookKind::Jq { .. }))
+            || config.sources.iter().any(|source| token_code(&source.route).is_some())
+        {
             modules.insert(
                 JQ_MODULE.into(),
                 Arc::new(sandbox.load("jq", JQ, None, config.jq_limits)?),
@@ -41,6 +45,29 @@ impl Loader {
 
     pub fn module(&self, name: &str) -> &Module {
         &self.modules[name]
+    }
+
+    /// What finds the token in the answer to the route's login, if it has one.
+    pub async fn login_of(&mut self, route: &Route, place: &Place) -> Result<Option<Extract>> {
+        let Some(code) = token_code(route) else { return Ok(None) };
+        let settings = Json::of(&BTreeMap::from([(Hook::ResponseWatermark.key(), code)]));
+        self.check(JQ_MODULE, settings.clone())
+            .await
+            .map_err(|why| place.error(format!("`auth.token`: {why}")))?;
+        let mut logic = Logic::default();
+        self.bind(&mut logic, Hook::ResponseWatermark, JQ_MODULE, &settings, "token".into());
+        let logic = Arc::new(logic);
+        Ok(Some(Arc::new(move |response| {
+            let (logic, runtime) = (logic.clone(), tokio::runtime::Handle::current());
+            let read = tokio::task::spawn_blocking(move || {
+                runtime.block_on(logic.read(&Question::alone(response))).0
+            });
+            Box::pin(async move {
+                let Ok(Reading::Page(page)) = read.await else { return None };
+                Some(page.response_watermark?.string()?.into_owned())
+                    .filter(|token| !token.is_empty())
+            })
+        })))
     }
 
     pub async fn logic_of(&mut self, source: &Source) -> Result<Logic> {
@@ -79,7 +106,7 @@ impl Loader {
                     self.bind_module(&mut logic, hook, name, source);
                 }
                 HookKind::Module(name) => {
-                    let interface = hook.interface().name();
+                    let interface = hook.interface().hook();
                     return Err(choice
                         .place
                         .error(format!("module `{name}` does not export the hook `{interface}`; define it and build again, or write jq here")));
@@ -114,7 +141,7 @@ impl Loader {
     }
 
     fn bind_module(&self, logic: &mut Logic, hook: Hook, name: &str, source: &Source) {
-        let label = format!("{} of module `{name}`", hook.interface().name());
+        let label = format!("{} of module `{name}`", hook.interface().hook());
         self.bind(logic, hook, name, &source.settings, label);
     }
 
@@ -146,5 +173,13 @@ impl Loader {
             CallError::Refused(why) => excerpt(&why, 1000),
             CallError::Crashed(why) => format!("{why}\n{}", instance.take_output()),
         })
+    }
+}
+
+fn token_code(route: &Route) -> Option<&String> {
+    if let Method::Login(login) = &route.auth.as_ref()?.method {
+        login.token.as_ref()
+    } else {
+        None
     }
 }

@@ -22,7 +22,7 @@ use crate::sandbox::Module;
 use crate::secrets::Secrets;
 
 /// One source's hooks, loaded and checked.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Logic {
     providers: Vec<Provider>,
     bindings: Vec<Binding>,
@@ -53,6 +53,20 @@ impl Logic {
         self.binding(hook).is_some()
     }
 
+    /// Changes when the hooks could answer differently.
+    pub fn digest(&self) -> String {
+        let hooks = self.bindings.iter().map(|binding| {
+            let provider = &self.providers[binding.provider];
+            (binding.hook.key(), &provider.module.sha256, &provider.settings)
+        });
+        let all = Json::of(&(
+            Vec::from_iter(hooks),
+            self.format.map(Format::name),
+            self.charset.map(Encoding::name),
+        ));
+        hex::encode(&<sha2::Sha256 as sha2::Digest>::digest(all.text())[..16])
+    }
+
     /// For a recording, which has none left to hide, whatever today's variables are.
     pub fn without_secrets(&self) -> Self {
         Self { secrets: Secrets::default(), ..self.clone() }
@@ -74,6 +88,24 @@ pub struct Question {
     pub total: u64,
     pub started: Timestamp,
     pub until: AskUntil,
+}
+
+impl Question {
+    /// For a response that is no part of a poll.
+    pub fn alone(response: Response) -> Self {
+        let now = chrono::Utc::now();
+        Self {
+            response,
+            is_success: true,
+            received: now,
+            watermark: None,
+            cursor: None,
+            page: 1,
+            total: 0,
+            started: now,
+            until: AskUntil::No,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -108,7 +140,8 @@ impl Reading {
             None => "pending".into(),
         };
         match self {
-            Self::Retry(_) => "retry".into(),
+            Self::Retry(Duration::ZERO) => "retry".into(),
+            Self::Retry(delay) => format!("retry after {}", crate::wording::duration(*delay)),
             Self::Reset => "reset".into(),
             Self::Refused => "refused".into(),
             Self::Failed(_) => "fail".into(),
@@ -142,7 +175,7 @@ pub struct Page {
     pub progress: Option<Progress>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Item {
     pub data: Json,
     /// What to compare with earlier items, if not `data`.
@@ -151,7 +184,7 @@ pub struct Item {
     pub labels: Result<Labels, String>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Labels {
     pub key: Option<String>,
     pub watermark: Option<Json>,

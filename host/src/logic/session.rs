@@ -76,7 +76,7 @@ impl<'logic> Session<'logic> {
             hook: binding.label.clone(),
             milliseconds: started.elapsed().as_secs_f64() * 1000.0,
             memory: instance.memory(),
-            log: self.logic.secrets.hide(&instance.take_output()),
+            log: self.veil.clone().hide(&instance.take_output()),
         };
         let answer = answer.map_err(|error| match error {
             CallError::Refused(why) => CallError::Refused(self.blame(binding, &why)),
@@ -92,7 +92,7 @@ impl<'logic> Session<'logic> {
     }
 
     pub fn blame(&self, binding: &Binding, why: &str) -> String {
-        let why = self.logic.secrets.hide(&why[..why.floor_char_boundary(1 << 16)]);
+        let why = self.veil.clone().hide(&why[..why.floor_char_boundary(1 << 16)]);
         format!("{}: {}", binding.label, excerpt(&why, 1000))
     }
 }

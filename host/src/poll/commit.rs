@@ -1,6 +1,7 @@
 //! What one transaction stores.
 
 use super::{KeyLog, SourceState};
+use crate::logic::Item;
 
 /// A sink reads this much at a time, however large the page was.
 const BATCH_SIZE: usize = 1 << 20;
@@ -8,8 +9,9 @@ const BATCH_SIZE: usize = 1 << 20;
 /// The store applies the fields in their order, all or none.
 #[derive(Default)]
 pub struct Commit {
-    /// Drops the held and deferred events of a poll that will never finish.
+    /// Drops the held, deferred and spooled events of a poll that will never finish.
     pub discard_unfinished: bool,
+    pub spool: Spool,
     /// By key: an event that is delivered at the poll's end, or `None` to withdraw it.
     pub deferred: Vec<(Vec<u8>, Option<Lines>)>,
     /// Hands the held and then the deferred events to the sinks.
@@ -20,6 +22,15 @@ pub struct Commit {
     pub dead_letters: Vec<DeadLetter>,
     pub keys: KeyLog,
     pub state: SourceState,
+}
+
+/// A stack of pages, which is how a `reverse` poll turns them round.
+#[derive(Default)]
+pub enum Spool {
+    #[default]
+    Keep,
+    Push(Vec<Item>),
+    Pop,
 }
 
 impl Commit {

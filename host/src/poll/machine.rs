@@ -4,15 +4,16 @@ use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use http::header::IF_NONE_MATCH;
 use http::{Method, StatusCode};
 use tracing::{debug, warn};
 
-use super::state::{Bookmark, Wait};
-use super::{Commit, Fate, Memory, Rules, Status, Watermark, page};
+use super::state::{Bookmark, Validator, Wait};
+use super::{Commit, Fate, Memory, Rules, Spool, Status, page};
 
 use crate::fetch::{FetchError, Response, Retry};
 use crate::json::Json;
-use crate::logic::{Next, Page, Progress, Question, Reading};
+use crate::logic::{Item, Next, Page, Progress, Question, Reading};
 use crate::request::{Request, without_login};
 use crate::schedule::{after, between};
 use crate::{Timestamp, wording};
@@ -27,6 +28,8 @@ pub enum Step {
     },
     /// Answer with [`Poll::read`].
     Read(Question),
+    /// Answer with [`Poll::unspooled`] and the top page of the spool.
+    Unspool,
     /// Answer with [`Poll::committed`], or drop the poll if the commit fails.
     Commit(Box<Commit>),
     Finish(Report),
@@ -68,6 +71,7 @@ pub struct Poll<'a> {
     hasher: RandomState,
     /// The current request and its status, for messages.
     exchange: String,
+    etag_conditions: Option<String>,
     fates: Vec<Fate>,
     report: Report,
 }
@@ -100,11 +104,13 @@ impl<'a> Poll<'a> {
             visited: HashSet::new(),
             hasher: RandomState::new(),
             exchange: String::new(),
+            etag_conditions: None,
             fates: Vec::new(),
             report: Report::default(),
         };
         let step = match stored {
             None => poll.begin(now),
+            Some(stored) if stored.is_unspooling => Step::Unspool,
             Some(stored) if stored.failed_resumes >= MAX_FAILED_RESUMES => {
                 poll.begin_again("it keeps failing", now)
             }
@@ -121,10 +127,10 @@ impl<'a> Poll<'a> {
     pub fn fetched(&mut self, result: Result<Response, FetchError>, now: Timestamp) -> Step {
         let response = match result {
             Ok(response) => response,
-            Err(FetchError::Passing(why)) => {
-                return self.retry(self.hide(&why), Duration::ZERO, now);
+            Err(error) if error.is_worth_retrying() => {
+                return self.retry(error.text().into(), Duration::ZERO, now);
             }
-            Err(FetchError::Lasting(why)) => return self.fail(self.hide(&why), now),
+            Err(error) => return self.fail(error.text().into(), now),
         };
         self.exchange += &format!(" → {}", response.status.as_u16());
         debug!(source = self.rules.source.name, "{}", self.exchange);
@@ -162,7 +168,8 @@ impl<'a> Poll<'a> {
                     source = self.rules.source.name,
                     "the watermark has expired; going back to `initial_watermark`"
                 );
-                (self.has_reset, self.memory.state.watermark) = (true, None);
+                (self.has_reset, self.memory.state.watermark, self.memory.state.validator) =
+                    (true, None, None);
                 self.begin(now)
             }
             Reading::Refused => self.refused(response, now),
@@ -185,6 +192,9 @@ impl<'a> Poll<'a> {
         if self.is_over {
             return Step::Finish(self.report.clone());
         }
+        if self.bookmark.is_unspooling {
+            return Step::Unspool;
+        }
         if self.report.pages >= self.rules.source.max_pages {
             self.exchange.clear();
             return self
@@ -203,8 +213,12 @@ impl<'a> Poll<'a> {
     }
 
     /// What the watermark becomes if the poll ends here.
-    pub fn watermark_so_far(&self) -> Option<&Json> {
-        self.new_watermark().or(self.rules.watermark(&self.memory.state))
+    pub fn watermark_so_far(&self) -> Option<Json> {
+        self.rules.next_watermark(&self.memory.state, &self.bookmark).or(self
+            .rules
+            .source
+            .initial_watermark
+            .clone())
     }
 
     /// Starts from the watermark. What an unfinished poll has delivered will be skipped.
@@ -236,7 +250,18 @@ impl<'a> Poll<'a> {
             self.rules.source.route.origins.permit(&request.url).map(|()| request)
         });
         match request {
-            Ok(request) => {
+            Ok(mut request) => {
+                self.etag_conditions =
+                    self.rules.etag_conditions(&request).filter(|_| self.bookmark.page == 1);
+                let validator = self
+                    .memory
+                    .state
+                    .validator
+                    .as_ref()
+                    .filter(|known| Some(&known.conditions) == self.etag_conditions.as_ref());
+                request.headers.extend(
+                    validator.and_then(|known| Some((IF_NONE_MATCH, known.etag.parse().ok()?))),
+                );
                 let position =
                     self.bookmark.next.clone().unwrap_or_else(|| Next::Url(request.url.clone()));
                 self.visited.insert(self.hasher.hash_one(position));
@@ -311,73 +336,95 @@ impl<'a> Poll<'a> {
             );
         }
 
-        let Page { items, response_watermark, next, progress, .. } = page;
-        let is_last = next.is_none();
-        let mut commit;
-        (commit, self.fates) = page::absorb(
-            self.rules,
-            &mut self.memory.seen,
-            &mut self.bookmark,
-            &items,
-            is_last,
-            now,
-        );
-        self.fates.iter().for_each(|fate| self.report.count(*fate));
+        let Page { mut items, response_watermark, next, progress, .. } = page;
+        let dates =
+            page::note_watermarks(self.rules, &mut self.memory.seen, &mut self.bookmark, &items);
+        self.bookmark.items += items.len() as u64;
         self.bookmark.response_watermark =
             response_watermark.or(self.bookmark.response_watermark.take());
         self.bookmark.wait_is_over |= progress == Some(Progress::Done);
         self.report.pages += 1;
         (self.is_resuming, self.failed_tries, self.bookmark.failed_resumes) = (false, 0, 0);
-        if is_last {
-            self.memory.state.watermark =
-                self.new_watermark().cloned().or(self.memory.state.watermark.take());
-            self.close_keys(response, now);
-            commit.finish_poll = true;
-            let progress = if self.bookmark.wait_is_over { Some(Progress::Done) } else { progress };
-            return self.finish(commit, progress, now);
+        let is_modified = response.status != StatusCode::NOT_MODIFIED;
+        if is_modified {
+            let validator =
+                response.header("etag").zip(self.etag_conditions.take()).filter(|_| next.is_none());
+            self.memory.state.validator =
+                validator.map(|(etag, conditions)| Validator { etag, conditions });
         }
+        let Some(next) = next else {
+            if self.rules.source.reverse {
+                items.reverse();
+            }
+            return self.deliver(&items, Spool::Keep, progress, is_modified, now);
+        };
+
+        let commit = if self.rules.source.reverse {
+            self.bookmark.spooled += 1;
+            Commit { spool: Spool::Push(items), ..Commit::default() }
+        } else {
+            self.absorb(&items, &dates, false, now)
+        };
         if self.bookmark.page == 1 {
             // An answer is dated at its end, but may show the data as of its start. An edit in
             // between is missing from it, and no item of a later page may carry the watermark past that.
             self.bookmark.server_started =
                 self.bookmark.server_started.map(|date| date - response.latency);
         }
-        (self.bookmark.next, self.bookmark.page) = (next, self.bookmark.page + 1);
+        (self.bookmark.next, self.bookmark.page) = (Some(next), self.bookmark.page + 1);
         self.bookmark.requests = self.rules.digest_requests(&self.memory.state, &self.bookmark);
-        self.memory.state.bookmark = Some(self.bookmark.clone());
-        commit.hold = self.rules.source.atomic;
-        self.commit(commit)
+        self.commit_and_go_on(commit)
     }
 
-    fn new_watermark(&self) -> Option<&Json> {
-        let read = |json| Watermark::read(json, self.rules.source.timezone);
-        let state = &self.memory.state;
-        let greatest = self.bookmark.greatest_watermark.as_ref().filter(|greatest| {
-            let (greatest, Some(stored)) = (read(greatest), self.rules.watermark(state).map(read)) else { return true };
-            if greatest.is_like(&stored) {
-                return greatest.exceeds(&stored);
-            }
-            // An `initial_watermark` of 0 is just a way to say "everything".
-            let moves = state.watermark.is_none() || greatest.exceeds(&stored);
-            if !moves {
-                let (name, [new, old]) = (&self.rules.source.name, [greatest.json, stored.json].map(|json| self.hide(json.text())));
-                warn!(source = name, "the watermark stays {old}, since {new} is of another kind; `poller state set` moves it");
-            }
-            moves
-        });
-        let greatest = greatest.filter(|_| !self.bookmark.rows_have_shifted);
-        self.bookmark.response_watermark.as_ref().or(greatest)
+    pub fn unspooled(&mut self, mut items: Vec<Item>, now: Timestamp) -> Step {
+        items.reverse();
+        self.bookmark.spooled -= 1;
+        self.deliver(&items, Spool::Pop, None, true, now)
     }
 
-    /// Keys age only from one whole answer to the next, so an outage or a 304 forgets nothing.
-    fn close_keys(&mut self, response: &Response, now: Timestamp) {
+    /// Once nothing is left to fetch: the last page, and after it those in the spool.
+    fn deliver(
+        &mut self,
+        items: &[Item],
+        spool: Spool,
+        progress: Option<Progress>,
+        is_modified: bool,
+        now: Timestamp,
+    ) -> Step {
+        self.bookmark.is_unspooling = self.bookmark.spooled > 0;
+        let commit = Commit { spool, ..self.absorb(items, &[], !self.bookmark.is_unspooling, now) };
+        if self.bookmark.is_unspooling {
+            return self.commit_and_go_on(commit);
+        }
         let state = &self.memory.state;
-        let last = state
-            .last_success
-            .filter(|_| state.failures == 0 && response.status != StatusCode::NOT_MODIFIED);
+        // Keys age only from one whole answer to the next, so an outage or a 304 forgets nothing.
+        let last = state.last_success.filter(|_| state.failures == 0 && is_modified);
         let elapsed = last
             .map_or(Duration::ZERO, |last| between(last, now).min(self.rules.longest_gap(last)));
         self.memory.seen.finish_poll(elapsed, self.rules.source.remember);
+        self.memory.state.watermark = self.rules.next_watermark(&self.memory.state, &self.bookmark);
+        let progress = if self.bookmark.wait_is_over { Some(Progress::Done) } else { progress };
+        self.finish(Commit { finish_poll: true, ..commit }, progress, now)
+    }
+
+    fn absorb(&mut self, items: &[Item], dates: &[u32], is_last: bool, now: Timestamp) -> Commit {
+        let commit;
+        (commit, self.fates) = page::absorb(
+            self.rules,
+            &mut self.memory.seen,
+            &mut self.bookmark,
+            items,
+            dates,
+            is_last,
+            now,
+        );
+        self.fates.iter().for_each(|fate| self.report.count(*fate));
+        commit
+    }
+
+    fn commit_and_go_on(&mut self, commit: Commit) -> Step {
+        self.memory.state.bookmark = Some(self.bookmark.clone());
+        self.commit(Commit { hold: self.rules.source.atomic, ..commit })
     }
 
     fn finish(&mut self, commit: Commit, progress: Option<Progress>, now: Timestamp) -> Step {
@@ -447,13 +494,7 @@ impl<'a> Poll<'a> {
         self.rules.source.route.secrets.hide(text)
     }
 
-    /// The start of an error's body, which is where APIs say what is wrong.
     fn quote(&self, response: &Response) -> String {
-        // Hidden before it is cut short, so that no half of a secret is left.
-        let start = String::from_utf8_lossy(&response.body[..response.body.len().min(1 << 16)]);
-        match wording::excerpt(&response.veil(&self.rules.source.route.secrets).hide(&start), 300) {
-            body if body.is_empty() => body,
-            body => format!(": {body}"),
-        }
+        response.quote(&self.rules.source.route.secrets)
     }
 }

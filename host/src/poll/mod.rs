@@ -11,7 +11,7 @@ mod state;
 mod timing;
 mod watermark;
 
-pub use commit::{Commit, Lines};
+pub use commit::{Commit, Lines, Spool};
 pub use dedupe::{KeyLog, Seen};
 pub use machine::{Poll, Report, Step};
 pub use page::Fate;

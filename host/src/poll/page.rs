@@ -21,6 +21,7 @@ pub enum Fate {
     Changed,
     NotCompared,
     Deferred,
+    Spooled,
     Unchanged,
     KeySeen,
     SetAside,
@@ -35,6 +36,7 @@ impl Fate {
             Self::Changed => ("deliver", "changed"),
             Self::NotCompared => ("deliver", "dedupe is off"),
             Self::Deferred => ("hold", "new if it stays its key's last in this poll"),
+            Self::Spooled => ("hold", "`reverse` waits for the last page"),
             Self::Unchanged => ("skip", "seen before, unchanged"),
             Self::KeySeen => ("skip", "its key has been seen"),
             Self::SetAside => ("set aside", "a hook failed on it"),
@@ -58,17 +60,16 @@ impl Fate {
     }
 }
 
+/// `dates` are from [`note_watermarks`], or empty.
 pub(super) fn absorb(
     rules: &Rules,
     seen: &mut Seen,
     bookmark: &mut Bookmark,
     items: &[Item],
+    dates: &[u32],
     is_last: bool,
     now: Timestamp,
 ) -> (Commit, Vec<Fate>) {
-    note_watermarks(rules, seen, bookmark, items);
-    bookmark.items += items.len() as u64;
-
     let mut commit = Commit::default();
     let mut fates = Vec::with_capacity(items.len());
     // For each key, the item that is delivered if it stays the key's last.
@@ -79,7 +80,7 @@ pub(super) fn absorb(
             fates.push(Fate::NotCompared);
             continue;
         };
-        let sighting = seen.sight(key, content, rule);
+        let sighting = seen.sight(key, content, rule, dates.get(index).copied().unwrap_or(0));
         if sighting.supersedes_deferred {
             match deferred.remove(&key) {
                 Some(earlier) => fates[earlier] = Fate::Unchanged,
@@ -126,7 +127,7 @@ pub(super) fn absorb(
 /// What dedupe knows an item by; `None` if it cannot be a repeat.
 fn identify(
     rules: &Rules,
-    seen: &mut Seen,
+    seen: &Seen,
     item: &Item,
     is_only_page: bool,
 ) -> Option<(Key, Content, Rule)> {
@@ -135,13 +136,7 @@ fn identify(
     match (&item.labels, rules.dedupe) {
         (Err(_), _) => by_content(Space::DeadLetter, Rule::Once),
         (Ok(_), Dedupe::Off) if is_only_page && !seen.has_unfinished_poll() => None,
-        (Ok(Labels { key, .. }), Dedupe::Off) => {
-            // Only so that `note_watermarks` can tell when rows have shifted.
-            if let Some(key) = key.as_ref().filter(|_| rules.has_item_watermarks) {
-                seen.sight(item_key(rules, key), Content::NONE, Rule::Once);
-            }
-            by_content(Space::ContentInPoll, Rule::Copies)
-        }
+        (Ok(_), Dedupe::Off) => by_content(Space::ContentInPoll, Rule::Copies),
         // All responses are about one thing, so a page that changes back has changed.
         (Ok(Labels { key: None, .. }), Dedupe::Changes) if !rules.is_split => {
             Some((Key::new(Space::Content, b""), Content::new(&content()), Rule::Changes))
@@ -149,41 +144,68 @@ fn identify(
         (Ok(Labels { key: None, .. }), _) => by_content(Space::Content, Rule::Copies),
         (Ok(Labels { key: Some(key), .. }), dedupe) => {
             let rule = if dedupe == Dedupe::Key { Rule::Once } else { Rule::Changes };
-            Some((item_key(rules, key), Content::new(&content()), rule))
+            Some((Key::new(Space::Key, key.as_bytes()), Content::new(&content()), rule))
         }
     }
 }
 
-fn item_key(rules: &Rules, key: &str) -> Key {
-    Key::new(
-        if rules.dedupe == Dedupe::Off { Space::KeyInPoll } else { Space::Key },
-        key.as_bytes(),
-    )
-}
-
-/// Comes before the page's items are sighted, while `seen` holds the earlier pages only.
-fn note_watermarks(rules: &Rules, seen: &Seen, bookmark: &mut Bookmark, items: &[Item]) {
-    let read = |json| Watermark::read(json, rules.source.timezone);
+/// Comes before the page's items are sighted, while `seen` holds the earlier pages only. Returns the
+/// Unix time of each item's watermark, or 0.
+pub(super) fn note_watermarks(
+    rules: &Rules,
+    seen: &mut Seen,
+    bookmark: &mut Bookmark,
+    items: &[Item],
+) -> Vec<u32> {
+    if !rules.has_item_watermarks {
+        return Vec::new();
+    }
+    // Where dedupe has not seen the earlier pages' keys, they are noted here.
+    let space = if rules.dedupe == Dedupe::Off || rules.source.reverse {
+        Space::KeyInPoll
+    } else {
+        Space::Key
+    };
+    let key =
+        |item: &Item| Some(Key::new(space, item.labels.as_ref().ok()?.key.as_ref()?.as_bytes()));
+    let read = |json| Watermark::read(json, rules.source.times);
     let began = bookmark.server_started.unwrap_or(bookmark.started);
     let earlier = bookmark.greatest_watermark.take();
-    let mut greatest = earlier.as_ref().map(read);
-    let mut has_watermark = false;
-    for labels in items.iter().flat_map(|item| &item.labels) {
-        let Some(watermark) = labels.watermark.as_ref().map(read) else { continue };
-        has_watermark = true;
+    let (mut greatest, mut has_watermark, mut dates) =
+        (earlier.as_ref().map(read), false, vec![0; items.len()]);
+    for (item, date) in items.iter().zip(&mut dates) {
+        let Some(watermark) =
+            item.labels.as_ref().ok().and_then(|labels| labels.watermark.as_ref()).map(read)
+        else {
+            continue;
+        };
+        let time = watermark.time();
+        (has_watermark, *date) =
+            (true, time.and_then(|time| time.timestamp().try_into().ok()).unwrap_or(0));
         // Moving past it would jump over edits to rows whose pages have already gone by.
-        if watermark.is_after(began) {
-            bookmark.rows_have_shifted |=
-                labels.key.as_ref().is_some_and(|key| seen.is_in_this_poll(item_key(rules, key)));
+        if time > Some(began) {
+            let before_edit = key(item).and_then(|key| seen.in_this_poll(key));
+            bookmark.ceiling = bookmark.ceiling.into_iter().chain(before_edit).min();
         } else if greatest.as_ref().is_none_or(|greatest| watermark.exceeds(greatest)) {
             greatest = Some(watermark);
         }
     }
     bookmark.greatest_watermark = greatest.map(|greatest| greatest.json.clone());
-    if rules.has_item_watermarks && !has_watermark && bookmark.page == 1 && !items.is_empty() {
+    if space == Space::KeyInPoll {
+        for (key, date) in items
+            .iter()
+            .zip(&dates)
+            .filter(|(_, date)| **date > 0)
+            .filter_map(|(item, date)| Some((key(item)?, *date)))
+        {
+            seen.sight(key, Content::NONE, Rule::Once, date);
+        }
+    }
+    if !has_watermark && bookmark.page == 1 && !items.is_empty() {
         warn!(
             source = rules.source.name,
             "`watermark` is null for every item on page 1; is its path right?"
         );
     }
+    dates
 }

@@ -1,11 +1,14 @@
 //! A source's config, completed by what its modules turned out to export.
 
-use anyhow::Result;
-use http::StatusCode;
+use anyhow::{Result, ensure};
+use http::header::IF_NONE_MATCH;
+use http::{Method, StatusCode};
 use sha2::{Digest, Sha256};
+use tracing::warn;
 
-use super::SourceState;
 use super::state::Bookmark;
+use super::{SourceState, Watermark};
+use crate::Timestamp;
 use crate::config::{Dedupe, Emit, Source, Waiting};
 use crate::json::Json;
 use crate::logic::{AskUntil, Hook, Next, spell_time};
@@ -18,10 +21,17 @@ pub struct Rules {
     pub dedupe: Dedupe,
     /// Present if the source has `until`.
     pub waiting: Option<Waiting>,
+    /// See [`crate::logic::Logic::digest`].
+    logic: String,
 }
 
 impl Rules {
-    pub fn new(source: Source, has: impl Fn(Hook) -> bool) -> Result<Self> {
+    pub fn new(source: Source, has: impl Fn(Hook) -> bool, logic: String) -> Result<Self> {
+        if source.lookback.is_some() && !has(Hook::Watermark) && !has(Hook::ResponseWatermark) {
+            return Err(source
+                .place
+                .error("`lookback` sets a watermark back, and this source has no `watermark`"));
+        }
         if let Some(place) = source.waiting_place.as_ref().filter(|_| !has(Hook::Until)) {
             return Err(place.error("this is for a source that waits, and this one has no `until`"));
         }
@@ -32,6 +42,7 @@ impl Rules {
             has_item_watermarks: has(Hook::Watermark),
             dedupe: source.dedupe.unwrap_or(default_dedupe),
             waiting: has(Hook::Until).then_some(source.waiting),
+            logic,
             source,
         })
     }
@@ -53,11 +64,13 @@ impl Rules {
     }
 
     pub(super) fn request(&self, state: &SourceState, bookmark: &Bookmark) -> Result<Request> {
+        let watermark = self.watermark_to_send(state)?;
         let context = Context::new(
-            self.watermark(state),
+            watermark.as_ref(),
             bookmark.cursor(),
             bookmark.page,
             &spell_time(bookmark.started),
+            self.source.times,
         );
         match &bookmark.next {
             Some(Next::Url(url)) => self.source.request.render_to(url.clone(), &context),
@@ -65,22 +78,86 @@ impl Rules {
         }
     }
 
+    /// What is stored as the watermark when the poll ends.
+    pub(super) fn next_watermark(&self, state: &SourceState, bookmark: &Bookmark) -> Option<Json> {
+        let read = |json| Watermark::read(json, self.source.times);
+        let greatest = bookmark.greatest_watermark.as_ref().and_then(|json| {
+            match (bookmark.ceiling, read(json).time()) {
+                (None, _) => Some(json.clone()),
+                (Some(0), _) | (_, None) => None,
+                (Some(ceiling), Some(time)) => {
+                    let excess = time - Timestamp::from_timestamp(ceiling.into(), 0)?;
+                    read(json).set_back((excess.as_seconds_f64().ceil() as i64).max(0))
+                }
+            }
+        });
+        let moves = |new: &Json| {
+            let (new, Some(old)) =
+                (Watermark::read(new, self.source.times), self.watermark(state).map(read))
+            else {
+                return true;
+            };
+            // An `initial_watermark` of 0 is just a way to say "everything".
+            let is_placeholder =
+                state.watermark.is_none() && !(new.is_text() && old.time().is_some());
+            let moves = new.exceeds(&old) || (!new.is_like(&old) && is_placeholder);
+            if !moves && !new.is_like(&old) {
+                let [new, old] =
+                    [new.json, old.json].map(|json| self.source.route.secrets.hide_in_json(json));
+                warn!(
+                    source = self.source.name,
+                    "the watermark stays {old}, since {new} is of another kind; `poller state set` moves it"
+                );
+            }
+            moves
+        };
+        bookmark.response_watermark.clone().or(greatest.filter(moves)).or(state.watermark.clone())
+    }
+
+    fn watermark_to_send(&self, state: &SourceState) -> Result<Option<Json>> {
+        let (Some(watermark), Some(lookback)) = (self.watermark(state), self.source.lookback)
+        else {
+            return Ok(self.watermark(state).cloned());
+        };
+        let set_back = Watermark::read(watermark, self.source.times)
+            .set_back(lookback.as_secs_f64().ceil() as i64);
+        ensure!(
+            set_back.is_some() || state.watermark.is_none(),
+            "`lookback` needs a time, and the watermark is {watermark}; a number is one only with `watermark_unit`"
+        );
+        Ok(set_back.or(Some(watermark.clone())))
+    }
+
     /// See [`Bookmark::requests`].
     pub(super) fn digest_requests(&self, state: &SourceState, bookmark: &Bookmark) -> String {
-        let mut digest = Sha256::new_with_prefix([u8::from(self.source.atomic)]);
         let first_page = Bookmark::first_page(String::new(), bookmark.started);
-        for request in
-            [&first_page, bookmark].into_iter().flat_map(|page| self.request(state, page))
-        {
-            let mut headers: Vec<_> = request
-                .headers
-                .iter()
-                .map(|(name, value)| (name.as_str(), value.as_bytes()))
-                .collect();
-            headers.sort_unstable();
-            let body = request.body.as_ref().map(|body| &*body.bytes);
-            digest.update(Json::of(&(request.method.as_str(), &request.url, headers, body)).text());
-        }
-        hex::encode(&digest.finalize()[..16])
+        let requests: Vec<_> = [&first_page, bookmark]
+            .into_iter()
+            .flat_map(|page| self.request(state, page))
+            .collect();
+        digest(&format!("{} {}", self.source.atomic, self.source.reverse), &requests)
     }
+
+    /// What must stay the same for an ETag to hold; `None` if the request cannot use one.
+    pub(super) fn etag_conditions(&self, request: &Request) -> Option<String> {
+        // With dedupe off, the same answer is new events; and a wait may turn on more than the body.
+        let is_eligible =
+            self.dedupe != Dedupe::Off && self.waiting.is_none() && request.method == Method::GET;
+        let auth = self.source.route.auth.as_ref().map_or("", |auth| &auth.digest);
+        let rest = format!("{} {} {auth}", self.logic, self.dedupe == Dedupe::Key);
+        (is_eligible && !request.headers.contains_key(IF_NONE_MATCH))
+            .then(|| digest(&rest, std::slice::from_ref(request)))
+    }
+}
+
+fn digest(prefix: &str, requests: &[Request]) -> String {
+    let mut digest = Sha256::new_with_prefix(prefix);
+    for request in requests {
+        let mut headers: Vec<_> =
+            request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
+        headers.sort_unstable();
+        let body = request.body.as_ref().map(|body| &*body.bytes);
+        digest.update(Json::of(&(request.method.as_str(), &request.url, headers, body)).text());
+    }
+    hex::encode(&digest.finalize()[..16])
 }

@@ -25,6 +25,15 @@ pub struct SourceState {
     pub has_passed_an_item: bool,
     pub wait: Option<Wait>,
     pub bookmark: Option<Bookmark>,
+    pub validator: Option<Validator>,
+}
+
+/// The ETag of the last poll's only response.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Validator {
+    pub etag: String,
+    /// A digest of the request and the logic. With other ones, the same body would give other events.
+    pub conditions: String,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -60,8 +69,13 @@ pub struct Bookmark {
     pub events: u64,
     pub greatest_watermark: Option<Json>,
     pub response_watermark: Option<Json>,
-    /// An item was edited and came again, so another may have slipped between two pages.
-    pub rows_have_shifted: bool,
+    /// An item was edited and came again, so a later one may have slipped between two pages. This is
+    /// the Unix time that it had before, or 0 if a restart has lost that.
+    pub ceiling: Option<u32>,
+    /// How many pages of a `reverse` poll are in the spool.
+    pub spooled: u64,
+    /// All pages are in, and the spool is being read back.
+    pub is_unspooling: bool,
     /// `until` has said so, and the final answer is being paged through.
     pub wait_is_over: bool,
     /// A digest of the poll's first request and its next, which shows if they have been edited.
@@ -81,7 +95,9 @@ impl Bookmark {
             events: 0,
             greatest_watermark: None,
             response_watermark: None,
-            rows_have_shifted: false,
+            ceiling: None,
+            spooled: 0,
+            is_unspooling: false,
             wait_is_over: false,
             requests: String::new(),
             failed_resumes: 0,

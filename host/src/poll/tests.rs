@@ -32,7 +32,12 @@ impl World {
             })
             .unwrap();
         Self {
-            rules: Rules::new(config.sources.remove(0), |hook| hooks.contains(&hook)).unwrap(),
+            rules: Rules::new(
+                config.sources.remove(0),
+                |hook| hooks.contains(&hook),
+                String::new(),
+            )
+            .unwrap(),
             store: Store::open_to_read(Path::new("absent")).unwrap(),
             memory: Memory::default(),
             now: "2026-03-01T00:00:00Z".parse().unwrap(),
@@ -47,13 +52,12 @@ impl World {
             step = match step {
                 Step::Fetch { after: delay, request } => {
                     self.now = after(self.now, delay);
-                    let response = Response {
-                        url: request.url,
-                        status: http::StatusCode::OK,
-                        headers: Default::default(),
-                        body: "{}".into(),
-                        latency: Duration::ZERO,
-                    };
+                    let response = Response::new(
+                        request.url,
+                        http::StatusCode::OK,
+                        Default::default(),
+                        "{}".into(),
+                    );
                     poll.fetched(Ok(response), self.now)
                 }
                 Step::Read(question) => match read(question.page as usize) {
@@ -68,6 +72,10 @@ impl World {
                         .unwrap();
                     poll.committed(self.now)
                 }
+                Step::Unspool => poll.unspooled(
+                    self.runtime.block_on(self.store.top_of_spool("s")).unwrap(),
+                    self.now,
+                ),
                 Step::Finish(_) => return,
             };
         }
@@ -139,8 +147,9 @@ proptest! {
         polls in prop::collection::vec((pages(), 1..6_usize, any::<bool>()), 1..6),
         dedupe in prop::sample::select(&["changes", "key", "off"][..]),
         atomic: bool,
+        reverse: bool,
     ) {
-        let mut world = World::new(&format!("dedupe = '{dedupe}'\natomic = {atomic}"), &[Hook::Split, Hook::Key]);
+        let mut world = World::new(&format!("dedupe = '{dedupe}'\natomic = {atomic}\nreverse = {reverse}"), &[Hook::Split, Hook::Key]);
         let mut before = HashMap::<u8, Vec<u8>>::new();
         for (pages, crash_at, loses_its_page) in polls {
             world.poll(|number| (number != crash_at).then(|| page(&pages, number, |_| None)));
@@ -153,6 +162,7 @@ proptest! {
             }
 
             let mut expected = by_key(pages.concat());
+            expected.values_mut().filter(|_| reverse).for_each(|values| values.reverse());
             for (key, values) in &mut expected {
                 let mut collapsed = values.clone();
                 collapsed.dedup();
@@ -188,7 +198,7 @@ fn a_row_that_is_edited_and_comes_again_holds_the_watermark_back() {
     let day = |(_, day): Row| {
         Some(Json::of(&if day == 99 { "2026-03-02".into() } else { format!("2026-02-{day:02}") }))
     };
-    for (edited_key, expected) in [(9, Some(r#""2026-02-04""#)), (1, None)] {
+    for (edited_key, expected) in [(9, Some(r#""2026-02-04""#)), (2, Some(r#""2026-02-02""#))] {
         let mut world = World::new("", &[Hook::Split, Hook::Key, Hook::Watermark]);
         world.poll(|number| {
             Some(page(&[vec![(1, 1), (2, 2)], vec![(4, 4), (edited_key, 99)]], number, day))

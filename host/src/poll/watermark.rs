@@ -2,15 +2,14 @@
 
 use std::cmp::Ordering;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeZone};
-use chrono_tz::{GapInfo, Tz};
-
 use crate::Timestamp;
 use crate::json::Json;
+use crate::times::Times;
 
 pub struct Watermark<'a> {
     pub json: &'a Json,
     meaning: Meaning,
+    times: Times,
 }
 
 enum Meaning {
@@ -21,9 +20,8 @@ enum Meaning {
 }
 
 impl<'a> Watermark<'a> {
-    /// `timezone` is for times that name no zone.
-    pub fn read(json: &'a Json, timezone: Tz) -> Self {
-        Self { json, meaning: Meaning::of(json, timezone) }
+    pub fn read(json: &'a Json, times: Times) -> Self {
+        Self { json, meaning: Meaning::of(json, times), times }
     }
 
     pub fn exceeds(&self, other: &Watermark) -> bool {
@@ -39,27 +37,41 @@ impl<'a> Watermark<'a> {
         matches!(self.meaning, Meaning::Text(_))
     }
 
-    pub fn is_after(&self, time: Timestamp) -> bool {
-        let first = match &self.meaning {
-            Meaning::List(parts) => parts.first(),
-            only => Some(only),
-        };
-        matches!(first, Some(Meaning::Time(own)) if *own > time)
+    /// If it is a time, or a list that starts with one.
+    pub fn time(&self) -> Option<Timestamp> {
+        let first =
+            if let Meaning::List(parts) = &self.meaning { parts.first()? } else { &self.meaning };
+        match first {
+            Meaning::Time(time) => Some(*time),
+            Meaning::Number(_, text) => self.times.read(text),
+            _ => None,
+        }
+    }
+
+    /// The same with its time set back by whole seconds, and spelt as before.
+    pub fn set_back(&self, seconds: i64) -> Option<Json> {
+        let mut parts = self.json.elements();
+        let first = parts.as_ref().map_or(Some(self.json), |parts| parts.first())?;
+        let text = self.times.shift(&first.plain_text(), -seconds)?;
+        let shifted =
+            if first.string().is_some() { Json::of(&text) } else { Json::parse(text).ok()? };
+        let Some(parts) = &mut parts else { return Some(shifted) };
+        parts[0] = shifted;
+        Some(Json::of(parts))
     }
 }
 
 impl Meaning {
-    fn of(json: &Json, timezone: Tz) -> Self {
+    fn of(json: &Json, times: Times) -> Self {
         if let Some(parts) = json.elements() {
-            return Self::List(parts.iter().map(|part| Self::of(part, timezone)).collect());
+            return Self::List(parts.iter().map(|part| Self::of(part, times)).collect());
         }
         let text = if json.is_null() { "".into() } else { json.plain_text() };
         // In a string, `12e3` is a hex id.
         let may_be_number = json.string().is_none() || !text.contains(['e', 'E']);
         match may_be_number.then(|| Decimal::parse(&text)).flatten() {
             Some(number) => Self::Number(number, text.into_owned()),
-            None => parse_time(text.trim(), timezone)
-                .map_or_else(|| Self::Text(text.into_owned()), Self::Time),
+            None => times.read(&text).map_or_else(|| Self::Text(text.into_owned()), Self::Time),
         }
     }
 
@@ -138,59 +150,21 @@ impl Decimal {
     }
 }
 
-fn parse_time(text: &str, timezone: Tz) -> Option<Timestamp> {
-    const LOCAL: [&str; 6] = [
-        "%Y-%m-%dT%T%.f",
-        "%Y-%m-%d %T%.f",
-        "%Y-%m-%dT%R",
-        "%Y-%m-%d %R",
-        "%Y/%m/%d %T%.f",
-        "%Y%m%dT%H%M%S%.f",
-    ];
-    let zoned = || {
-        let in_utc =
-            text.strip_suffix("UTC").or(text.strip_suffix("GMT")).map(|start| format!("{start}Z"));
-        let text = in_utc.as_deref().unwrap_or(text);
-        LOCAL
-            .iter()
-            .find_map(|format| DateTime::parse_from_str(text, &format!("{format} %#z")).ok())
-    };
-    let local = || {
-        let date = || {
-            ["%Y-%m-%d", "%Y/%m/%d"]
-                .iter()
-                .find_map(|format| NaiveDate::parse_from_str(text, format).ok())
-        };
-        let local =
-            LOCAL.iter().find_map(|format| NaiveDateTime::parse_from_str(text, format).ok());
-        let local = local.or_else(|| Some(date()?.into()))?;
-        let time = timezone
-            .from_local_datetime(&local)
-            .earliest()
-            .or_else(|| GapInfo::new(&local, &timezone)?.end)?;
-        Some(time.fixed_offset())
-    };
-    // `%Y` would also take the day in 31-12-26 for a year.
-    let starts_with_year =
-        text.as_bytes().first_chunk::<4>().is_some_and(|year| year.iter().all(u8::is_ascii_digit));
-    let time = match starts_with_year {
-        true => DateTime::parse_from_rfc3339(text).ok().or_else(local).or_else(zoned),
-        false => DateTime::parse_from_rfc2822(text)
-            .or_else(|_| DateTime::parse_from_str(text, "%a %b %d %T %z %Y"))
-            .ok(),
-    };
-    Some(time?.to_utc())
-}
-
 #[cfg(test)]
 mod tests {
     use chrono::FixedOffset;
+    use chrono_tz::Tz;
     use proptest::prelude::*;
 
     use super::*;
 
     fn order(a: &str, b: &str) -> Ordering {
-        let meaning = |text| Meaning::of(&Json::parse(text).unwrap(), Tz::Asia__Tokyo);
+        let meaning = |text| {
+            Meaning::of(
+                &Json::parse(text).unwrap(),
+                Times { zone: Tz::Asia__Tokyo, per_second: None },
+            )
+        };
         meaning(a).compare(&meaning(b))
     }
 

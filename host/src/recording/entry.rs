@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -15,6 +14,7 @@ use crate::json::Json;
 use crate::logic::{AskUntil, Logic, Next, Question, Reading};
 use crate::poll::Rules;
 use crate::request::without_login;
+use crate::secrets::Veil;
 
 const FORMAT: u32 = 1;
 /// Stands for an origin that was itself a secret.
@@ -58,9 +58,29 @@ pub struct ItemResult {
 }
 
 impl Entry {
-    /// Without results; [`Entry::replay`] gives those. So a replay on the same logic agrees with the
-    /// recording even where hiding a secret has changed what the hooks see.
-    pub fn new(question: &Question, rules: &Rules) -> Self {
+    /// The results are those of a replay, so that one on the same logic agrees with them.
+    pub async fn record(
+        question: &Question,
+        live: &Reading,
+        rules: &Rules,
+        logic: &Logic,
+    ) -> Result<Self> {
+        let mut entry = Self::new(question, rules, Veil::hide_in_bytes);
+        entry.results = entry.replay(rules, logic).await?;
+        let live_count = if let Reading::Page(page) = live { page.items.len() } else { 0 };
+        if (&entry.results.verdict, entry.results.items.len()) != (&live.verdict(), live_count) {
+            // A recording in which the logic finds nothing would be a test that cannot fail.
+            tracing::warn!(
+                source = rules.source.name,
+                "the hooks need a variable's value that is in the body, so the recording keeps it; credentials stay hidden"
+            );
+            entry = Self::new(question, rules, Veil::hide_in_links);
+            entry.results = entry.replay(rules, logic).await?;
+        }
+        Ok(entry)
+    }
+
+    fn new(question: &Question, rules: &Rules, hide: fn(&mut Veil, &Bytes) -> Bytes) -> Self {
         let response = &question.response;
         let mut veil = response.veil(&rules.source.route.secrets);
         Self {
@@ -68,7 +88,7 @@ impl Entry {
             url: veil.hide_in_url(&without_login(&response.url)),
             status: response.status.as_u16(),
             headers: response.veiled_headers(&mut veil).into_iter().collect(),
-            body: veil.hide_in_bytes(&response.body),
+            body: hide(&mut veil, &response.body),
             started: question.started,
             received: question.received,
             page: question.page,
@@ -107,13 +127,13 @@ impl Entry {
         let headers = self.headers.iter().map(|(name, value)| {
             Ok((name.parse()?, http::HeaderValue::from_bytes(value.as_bytes())?))
         });
-        let response = Response {
-            url: self.url.parse().or_else(|_| HIDDEN_ORIGIN.parse())?,
-            status: self.status.try_into()?,
-            headers: headers.collect::<Result<_>>()?,
-            body: self.body.clone(),
-            latency: Duration::ZERO,
-        };
+        let url = self.url.parse().or_else(|_| HIDDEN_ORIGIN.parse())?;
+        let response = Response::new(
+            url,
+            self.status.try_into()?,
+            headers.collect::<Result<_>>()?,
+            self.body.clone(),
+        );
         let question = Question {
             is_success: rules.accepts(response.status),
             response,
@@ -125,7 +145,10 @@ impl Entry {
             started: self.started,
             until: rules.ask_until(self.wait_is_over),
         };
-        Ok(Results::of(logic.without_secrets().read(&question).await.0))
+        let results = Json::of(&Results::of(logic.without_secrets().read(&question).await.0));
+        // An expression may have a credential of its own to build a link with.
+        let hidden = rules.source.route.secrets.veil().hide_in_links(&results.to_string().into());
+        Ok(serde_json::from_slice(&hidden)?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! From a source's templates and its place in a poll to one HTTP request.
 
+mod filters;
 mod origins;
 mod template;
 mod value;
@@ -12,7 +13,7 @@ use http::{Method, StatusCode};
 use url::Url;
 
 pub use origins::{OriginPattern, Origins};
-pub use template::{Context, Landing, Template};
+pub use template::{Context, Landing, POLL_NAMES, Template};
 
 use crate::json::Json;
 use crate::secrets::Secrets;
@@ -194,6 +195,13 @@ impl JsonTemplate {
 }
 
 impl Request {
+    pub fn form(url: Url, encoded: String) -> Self {
+        let body = Body {
+            content_type: HeaderValue::from_static("application/x-www-form-urlencoded"),
+            bytes: encoded.into(),
+        };
+        Self { method: Method::POST, url, headers: HeaderMap::new(), body: Some(body) }
+    }
     /// The request that a redirect asks for. Methods change as they do in a browser.
     pub fn redirected(mut self, status: StatusCode, location: &str) -> Result<Self> {
         self.url = follow(&self.url, location).context("the redirect cannot be followed")?;

@@ -1,19 +1,34 @@
 //! Where a source's requests may go, and where its credentials may.
 
+use std::collections::HashSet;
+use std::sync::{Arc, RwLock};
+
 use anyhow::{Result, ensure};
 use url::{Origin, Url};
 
 #[derive(Debug, Clone)]
 pub struct Origins {
     /// Those that the config names as `base_url` or `url`.
-    pub home: Vec<Origin>,
-    pub allowed: Vec<OriginPattern>,
+    home: Vec<Origin>,
+    /// Those that an SRV record has named since.
+    discovered: Arc<RwLock<HashSet<Origin>>>,
+    allowed: Vec<OriginPattern>,
 }
 
 impl Origins {
-    /// Whether the configured headers go along to this URL.
+    pub fn new(home: Vec<Origin>, allowed: Vec<OriginPattern>) -> Self {
+        Self { home, discovered: Arc::default(), allowed }
+    }
+
+    pub fn add_discovered(&self, origins: impl Iterator<Item = Origin>) {
+        self.discovered.write().expect("no holder panics").extend(origins);
+    }
+
+    /// Whether credentials and the configured headers go along to this URL.
     pub fn is_home(&self, url: &Url) -> bool {
-        self.home.contains(&url.origin())
+        let origin = url.origin();
+        self.home.contains(&origin)
+            || self.discovered.read().expect("no holder panics").contains(&origin)
     }
 
     /// Whether a hook or a value in a template may send a request to this URL.

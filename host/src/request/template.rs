@@ -8,11 +8,13 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::value;
+use super::{filters, value};
 use crate::json::Json;
+use crate::times::Times;
 use crate::wording::suggestion;
 
-const VARIABLES: [&str; 4] = ["watermark", "cursor", "page", "now"];
+/// What the templates of every source see.
+pub const POLL_NAMES: [&str; 4] = ["watermark", "cursor", "page", "now"];
 const URL_RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -72,6 +74,7 @@ fn environment(landing: Landing) -> Environment<'static> {
     // Habit puts this filter in URLs, where encoding again would change the value.
     jinja.add_filter("urlencode", |value: Value| value);
     value::add_number_filters(&mut jinja);
+    filters::add_to(&mut jinja);
     jinja
 }
 
@@ -79,10 +82,22 @@ fn environment(landing: Landing) -> Environment<'static> {
 pub struct Context(Value);
 
 impl Context {
-    pub fn new(watermark: Option<&Json>, cursor: Option<&Json>, page: u64, now: &str) -> Self {
+    pub fn new(
+        watermark: Option<&Json>,
+        cursor: Option<&Json>,
+        page: u64,
+        now: &str,
+        times: Times,
+    ) -> Self {
         let optional = |json: Option<&Json>| json.map_or(Value::UNDEFINED, value::from_json);
         let values = [optional(watermark), optional(cursor), page.into(), now.into()];
-        Self(Value::from_pairs(VARIABLES.into_iter().zip(values)))
+        Self(Value::from_pairs(
+            POLL_NAMES.into_iter().zip(values).chain([(filters::TIMES, Value::from_object(times))]),
+        ))
+    }
+
+    pub fn empty() -> Self {
+        Self(Value::UNDEFINED)
     }
 }
 
@@ -95,7 +110,8 @@ pub enum Template {
 }
 
 impl Template {
-    pub fn parse(source: String, landing: Landing) -> Result<Self> {
+    /// `names` are the variables that it will see.
+    pub fn parse(source: String, landing: Landing, names: &[&str]) -> Result<Self> {
         if !["{{", "{%", "{#"].iter().any(|opening| source.contains(opening)) {
             return Ok(Self::Constant(source));
         }
@@ -104,10 +120,10 @@ impl Template {
             jinja.template_from_str(&source).map_err(describe)?.undeclared_variables(false),
         );
         used.retain(|name| {
-            !VARIABLES.contains(&name.as_str()) && jinja.globals().all(|(global, _)| global != name)
+            !names.contains(&name.as_str()) && jinja.globals().all(|(global, _)| global != name)
         });
         if let Some(unknown) = used.iter().min() {
-            bail!("unknown variable `{unknown}`{}", suggestion(unknown, VARIABLES));
+            bail!("unknown variable `{unknown}`{}", suggestion(unknown, names.iter().copied()));
         }
         let inner = source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
         // `{{ a }}{{ b }}` starts and ends like one value, but its inside is no expression.
@@ -182,6 +198,7 @@ fn describe(error: minijinja::Error) -> anyhow::Error {
                 "{detail}; `watermark` and `cursor` have no value at first, so add `| default(…)`"
             )
         }
+        Some(detail) if detail.starts_with("unknown ") => anyhow!("{detail}"),
         Some(detail) => anyhow!("{}: {detail}", error.kind()),
         None => anyhow!("{}", error.kind()),
     }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use super::*;
 
 fn template(source: &str, landing: Landing) -> Template {
-    Template::parse(source.into(), landing).unwrap()
+    Template::parse(source.into(), landing, &POLL_NAMES).unwrap()
 }
 
 fn plain(source: &str) -> Template {
@@ -23,7 +23,13 @@ fn get(base_url: Option<&str>, url: &str) -> RequestTemplate {
 }
 
 fn with_watermark(json: &str) -> Context {
-    Context::new(Some(&Json::parse(json).unwrap()), None, 1, "2026-01-01T00:00:00Z")
+    Context::new(
+        Some(&Json::parse(json).unwrap()),
+        None,
+        1,
+        "2026-01-01T00:00:00Z",
+        Default::default(),
+    )
 }
 
 fn body(body: BodyTemplate, context: &Context) -> String {
@@ -123,10 +129,8 @@ fn urls_are_appended_to_the_base() {
 
 #[test]
 fn a_wildcard_allows_subdomains_only() {
-    let origins = Origins {
-        home: Vec::new(),
-        allowed: vec![OriginPattern::parse("https://*.cdn.example").unwrap()],
-    };
+    let origins =
+        Origins::new(Vec::new(), vec![OriginPattern::parse("https://*.cdn.example").unwrap()]);
     let permits = |url: &str| origins.permit(&url.parse().unwrap()).is_ok();
     assert!(permits("https://a.b.cdn.example/x"));
     for other in [

@@ -19,6 +19,7 @@ use tracing::{info, warn};
 use crate::config::{Config, Sink};
 use crate::deliver::{Delivery, Phase};
 use crate::fetch::Clients;
+use crate::fetch::auth::Extract;
 use crate::logic::{Loader, Logic};
 use crate::poll::Rules;
 use crate::recording::Recorder;
@@ -45,6 +46,7 @@ pub enum Mode {
 pub struct ReadySource {
     pub rules: Rules,
     pub logic: Arc<Logic>,
+    pub login: Option<Extract>,
 }
 
 pub struct Prepared {
@@ -58,19 +60,29 @@ pub async fn prepare(config: &Config, names: &[String]) -> Result<Prepared> {
     let (mut loader, mut ready) = (Loader::new(config)?, Vec::new());
     for source in &config.sources {
         let logic = loader.logic_of(source).await?;
-        let rules = Rules::new(source.clone(), |hook| logic.has(hook))?;
+        let rules = Rules::new(source.clone(), |hook| logic.has(hook), logic.digest())?;
+        let login = loader.login_of(&source.route, &source.place).await?;
         if names.is_empty() || names.contains(&source.name) {
-            ready.push(ReadySource { rules, logic: logic.into() });
+            ready.push(ReadySource { rules, logic: logic.into(), login });
         }
     }
     Ok(Prepared { sources: ready, loader })
+}
+
+/// For commands that work beside a running poller and change nothing, unless they renew a token.
+pub fn open_store_to_look(config: &Config) -> Result<Store> {
+    if config.stores_tokens() {
+        Store::open_beside(&config.state_path)
+    } else {
+        Store::open_to_read(&config.state_path)
+    }
 }
 
 /// What all tasks of a run share.
 struct Shared {
     mode: Mode,
     store: Store,
-    clients: Clients,
+
     readers: Readers,
     recorder: Option<Recorder>,
     max_outbox: ByteSize,
@@ -106,10 +118,15 @@ pub async fn run(
     recorder: Option<Recorder>,
     signals: &mut StopSignals,
 ) -> Result<bool> {
+    let store = Store::open(&config.state_path)?;
+    let mut clients = Clients::new(store.clone());
+    let sources = sources.into_iter().map(|source| {
+        Ok((clients.client(&source.rules.source.route, source.login.clone())?, source))
+    });
+    let sources = sources.collect::<Result<Vec<_>>>()?;
     let shared = Arc::new(Shared {
         mode,
-        store: Store::open(&config.state_path)?,
-        clients: Clients::new(sources.iter().map(|source| &source.rules.source.route))?,
+        store,
         readers: Readers::new(),
         recorder,
         max_outbox: config.max_outbox,
@@ -138,9 +155,9 @@ pub async fn run(
         .collect();
     let total = sources.len();
     let mut polls: JoinSet<_> = (sources.into_iter().enumerate())
-        .map(|(index, source)| {
+        .map(|(index, (client, source))| {
             let stagger = if total > CROWD { index as f64 / total as f64 } else { 0.0 };
-            Runner::new(source, shared.clone()).run(stagger)
+            Runner::new(source, client, shared.clone()).run(stagger)
         })
         .collect();
 
@@ -170,7 +187,7 @@ pub async fn run(
     polls.shutdown().await;
     phase.send_replace(Phase::Stopping { at: Instant::now() + STOP_GRACE });
     tokio::select! {
-        _ = sinks.join_all() => {}
+        _ = async { tokio::join!(sinks.join_all(), clients.settle()) } => {}
         () = sleep(2 * STOP_GRACE) => {}
         () = signals.next() => {}
     }

@@ -11,6 +11,7 @@ use tracing::{debug, error, info, warn};
 
 use super::{Mode, ReadySource, Shared};
 use crate::Timestamp;
+use crate::fetch::Client;
 use crate::logic::{Logic, Question, Reading};
 use crate::poll::{Commit, Memory, Poll, Report, Rules, SourceState, Status, Step};
 use crate::recording::Entry;
@@ -25,12 +26,17 @@ const CLOCK_CHECK: Duration = Duration::from_secs(60);
 pub(super) struct Runner {
     rules: Arc<Rules>,
     logic: Arc<Logic>,
+    client: Client,
     shared: Arc<Shared>,
 }
 
 impl Runner {
-    pub fn new(ReadySource { rules, logic }: ReadySource, shared: Arc<Shared>) -> Self {
-        Self { rules: rules.into(), logic, shared }
+    pub fn new(
+        ReadySource { rules, logic, .. }: ReadySource,
+        client: Client,
+        shared: Arc<Shared>,
+    ) -> Self {
+        Self { rules: rules.into(), logic, client, shared }
     }
 
     /// `stagger` is the part of `every` by which a poll that is due at start-up is put off.
@@ -131,7 +137,7 @@ impl Runner {
                 Step::Fetch { after, request } => {
                     backlog = self.wait_for_room(backlog).await?;
                     pause(after).await;
-                    let result = shared.clients.fetch(&source.route, request).await;
+                    let result = self.client.fetch(request).await;
                     poll.fetched(result, Utc::now())
                 }
                 Step::Read(question) => {
@@ -147,28 +153,28 @@ impl Runner {
                     }
                     poll.committed(Utc::now())
                 }
+                Step::Unspool => {
+                    let items = shared.store.top_of_spool(self.name()).await?;
+                    tokio::task::block_in_place(|| poll.unspooled(items, Utc::now()))
+                }
                 Step::Finish(report) => return Ok(report),
             };
         }
     }
 
     async fn read(&self, question: Question) -> Result<Reading> {
-        if self.shared.recorder.is_some() {
-            let mut entry = Entry::new(&question, &self.rules);
-            let (rules, logic, shared) =
-                (self.rules.clone(), self.logic.clone(), self.shared.clone());
-            let record = async move || {
-                entry.results = entry.replay(&rules, &logic).await?;
-                shared
-                    .recorder
-                    .iter()
-                    .try_for_each(|recorder| recorder.save(&rules.source.name, &entry))
-            };
-            self.shared.readers.run(record).await??;
-        }
-        let logic = self.logic.clone();
-        let (reading, calls) =
-            self.shared.readers.run(async move || logic.read(&question).await).await?;
+        let (rules, logic, shared) = (self.rules.clone(), self.logic.clone(), self.shared.clone());
+        let read = async move || {
+            let (reading, calls) = logic.read(&question).await;
+            if let Some(recorder) = &shared.recorder {
+                recorder.save(
+                    &rules.source.name,
+                    &Entry::record(&question, &reading, &rules, &logic).await?,
+                )?;
+            }
+            anyhow::Ok((reading, calls))
+        };
+        let (reading, calls) = self.shared.readers.run(read).await??;
         for call in calls.iter().filter(|call| !call.log.is_empty()) {
             info!(source = self.name(), "{} printed: {}", call.hook, call.log);
         }

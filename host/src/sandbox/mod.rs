@@ -63,6 +63,20 @@ impl Interface {
         ("paging", Self::Paging),
     ];
 
+    /// As the manual calls it.
+    pub fn hook(self) -> &'static str {
+        [
+            "check_settings",
+            "check_response",
+            "until",
+            "split",
+            "key",
+            "watermark",
+            "response_watermark",
+            "paging",
+        ][self as usize]
+    }
+
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize].0
     }
@@ -79,7 +93,7 @@ pub struct Module {
     exports: Vec<Interface>,
     limits: Limits,
     size: ByteSize,
-    sha256: String,
+    pub sha256: String,
 }
 
 impl Sandbox {
@@ -137,7 +151,7 @@ impl Module {
 impl std::fmt::Display for Module {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let hooks = self.exports.iter().filter(|hook| **hook != Interface::SettingsCheck);
-        let hooks: Vec<_> = hooks.map(|hook| hook.name()).collect();
+        let hooks: Vec<_> = hooks.map(|hook| hook.hook()).collect();
         write!(f, "hooks   {}\nsize    {}\nsha256  {}", hooks.join(", "), self.size, self.sha256)
     }
 }

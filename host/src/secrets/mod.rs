@@ -20,6 +20,8 @@ struct Secret {
     value: String,
     /// If it is sent in the URL, the text before it there, like `key=`.
     lead: Option<String>,
+    /// It is never data, so it is hidden even in a successful body.
+    is_credential: bool,
 }
 
 impl Secrets {
@@ -39,12 +41,34 @@ impl Secrets {
         };
         for value in whole.into_iter().chain(parts).chain(url.as_ref().and_then(url::Url::password))
         {
-            let secret =
-                Secret { name: name.into(), value: value.into(), lead: lead.map(Into::into) };
+            let secret = Secret {
+                name: name.into(),
+                value: value.into(),
+                lead: lead.map(Into::into),
+                is_credential: false,
+            };
             if !value.is_empty() && !self.0.contains(&secret) {
                 self.0.push(secret);
             }
         }
+        self.0.sort_by_key(|secret| std::cmp::Reverse(secret.value.len()));
+    }
+
+    /// A password or a token.
+    pub fn add_credential(&mut self, name: &str, value: &str, lead: Option<&str>) {
+        self.add(name, value, lead);
+        // A shorter one may be a word that the data has too.
+        let whole = self
+            .0
+            .iter_mut()
+            .filter(|secret| value.trim().ends_with(&secret.value) && secret.value.len() >= 12);
+        whole.for_each(|secret| secret.is_credential = true);
+    }
+
+    pub fn extend(&mut self, other: &Secrets) {
+        let new: Vec<_> =
+            other.0.iter().filter(|secret| !self.0.contains(secret)).cloned().collect();
+        self.0.extend(new);
         self.0.sort_by_key(|secret| std::cmp::Reverse(secret.value.len()));
     }
 
@@ -55,7 +79,7 @@ impl Secrets {
             .filter_map(|cookie| Some(cookie.split_once('=')?.1.trim_matches([' ', '"'])));
         values
             .filter(|value| value.len() >= DISTINCTIVE_LENGTH)
-            .for_each(|value| self.add("cookie", value, None));
+            .for_each(|value| self.add_credential("cookie", value, None));
     }
 
     pub fn hide(&self, text: &str) -> String {
@@ -87,12 +111,13 @@ enum Scope {
     Url,
     /// Long secrets anywhere.
     Value,
-    /// Long secrets as a parameter of a link.
+    /// Credentials anywhere, and other long secrets as a parameter of a link.
     Data,
 }
 
 /// Hides secrets in one response and puts them back in the link or cursor that a hook returns.
 /// It restores only what it hid, so a hook cannot ask for a secret by name.
+#[derive(Clone)]
 pub struct Veil {
     secrets: Secrets,
     /// Placeholders, each with the spelling that it replaced.
@@ -123,7 +148,7 @@ impl Veil {
         self.replace_in_bytes(body, Scope::Value)
     }
 
-    /// For a body that is data, and so is left as it is but for its links.
+    /// For a body that is data, and so is left as it is but for its links and any credentials.
     pub fn hide_in_links(&mut self, body: &bytes::Bytes) -> bytes::Bytes {
         self.replace_in_bytes(body, Scope::Data)
     }
@@ -157,7 +182,17 @@ impl Veil {
     fn replace(&mut self, text: &str, scope: Scope) -> String {
         let starts: Box<dyn Iterator<Item = usize>> = match scope {
             _ if self.secrets.0.is_empty() => return text.into(),
-            Scope::Data => Box::new(spelling::parameter_values(text)),
+            Scope::Data => {
+                let credentials = self.secrets.0.iter().filter(|secret| secret.is_credential);
+                let spellings = credentials
+                    .flat_map(|secret| [secret.value.clone(), secret.value.replace('/', "\\/")]);
+                let mut starts: Vec<_> = spelling::parameter_values(text).collect();
+                spellings.for_each(|spelling| {
+                    starts.extend(text.match_indices(&spelling).map(|(at, _)| at))
+                });
+                starts.sort_unstable();
+                Box::new(starts.into_iter())
+            }
             _ => Box::new(text.char_indices().map(|(at, _)| at)),
         };
         let (mut out, mut copied) = (String::new(), 0);
@@ -197,10 +232,19 @@ impl Secret {
             _ if self.value.len() >= DISTINCTIVE_LENGTH => true,
             Scope::Message => ends_word && (!before.ends_with(is_in_word) || follows_lead()),
             Scope::Url => ends_word && follows_lead(),
-            Scope::Value | Scope::Data => false,
+            Scope::Value | Scope::Data => {
+                ends_word && follows_lead() && self.lead.as_deref().is_some_and(names_a_credential)
+            }
         };
         counts.then_some(end)
     }
+}
+
+/// By the name of a header or a parameter.
+pub fn names_a_credential(name: &str) -> bool {
+    ["auth", "cookie", "key", "pass", "secret", "token"]
+        .iter()
+        .any(|word| name.to_lowercase().contains(word))
 }
 
 fn placeholder(hidden: &mut Vec<(String, String)>, name: &str, spelling: &str) -> String {

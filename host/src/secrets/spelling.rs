@@ -3,7 +3,11 @@
 /// How much of `text` spells `secret`.
 pub fn spelled_length(text: &str, secret: &str) -> Option<usize> {
     let mut rest = text;
-    for wanted in secret.chars() {
+    for (matched, wanted) in secret.chars().enumerate() {
+        // A module may have cut its message short in the middle of the secret.
+        if matched >= 4 && rest.starts_with('…') {
+            break;
+        }
         let may_be_escaped =
             !wanted.is_ascii_alphanumeric() && rest.starts_with(['%', '\\', '+', '&']);
         let escaped = || {

@@ -1,7 +1,7 @@
 //! Opening the file: the lock, the format version, and the checks for damage.
 
 use std::fs::{File, TryLockError};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,27 +12,50 @@ use super::checksum::unseal;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"poll");
 const FORMAT_VERSION: i32 = 1;
-const SEALED_TABLES: [&str; 5] = ["sources", "key_blocks", "batches", "sinks", "dead_letters"];
+const SEALED_TABLES: [&str; 7] =
+    ["spool", "tokens", "sources", "key_blocks", "batches", "sinks", "dead_letters"];
 
-pub fn open_to_write(path: &Path) -> Result<(Connection, File)> {
-    if path.metadata().is_ok_and(|metadata| metadata.len() == 0) {
-        tracing::warn!("{} is empty, so every source starts from the beginning", path.display());
-    }
-    // Made here, not by SQLite, to be the owner's alone. SQLite gives its side files the same mode.
-    create_private(path).context("it cannot be opened")?;
-    let mut lock_path = path.canonicalize()?.into_os_string();
-    lock_path.push(".lock");
-    let lock = create_private(lock_path.as_ref()).context("its lock file cannot be opened")?;
+/// The lock of the one process that polls.
+pub fn claim(path: &Path) -> Result<File> {
+    let lock = lock_file(path, ".lock")?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => {
             bail!("it is in use by another poller; stop that one first")
         }
-        result => result.context("it cannot be locked")?,
+        result => Ok(result.map(|()| lock).context("it cannot be locked")?),
+    }
+}
+
+pub fn wait_for_lock(path: &Path, ending: &str) -> Result<File> {
+    let lock = lock_file(path, ending)?;
+    lock.lock().context("it cannot be locked")?;
+    Ok(lock)
+}
+
+fn lock_file(path: &Path, ending: &str) -> Result<File> {
+    let mut name = path.canonicalize().unwrap_or_else(|_| path.into()).into_os_string();
+    name.push(ending);
+    create_private(name.as_ref()).context("it cannot be opened")
+}
+
+pub fn open_to_write(path: &Path, reads_all: bool) -> Result<Connection> {
+    let _setup = wait_for_lock(path, ".lock-setup")?;
+    match path.metadata() {
+        Ok(metadata) if metadata.len() == 0 => {
+            tracing::warn!("{} is empty, so every source starts from the beginning", path.display())
+        }
+        Ok(_) => {}
+        // Made here, not by SQLite, to be the owner's alone. SQLite gives its side files the same mode.
+        Err(_) => drop(create_private(path).context("it cannot be made")?),
     }
     // A connection that may write would fold the log into a damaged file as it closes.
-    let is_new = inspect(path, true)?.is_none();
+    let is_new = inspect(path, reads_all)?.is_none();
+    // A copy from a backup may have lost its mode, and the file holds tokens.
+    let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600));
     let connect = || {
-        let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let mut connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        // A transaction that only later asks to write cannot wait for another process.
+        connection.set_transaction_behavior(rusqlite::TransactionBehavior::Immediate);
         connection.execute_batch(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216;",
@@ -43,7 +66,7 @@ pub fn open_to_write(path: &Path) -> Result<(Connection, File)> {
         connection.execute_batch("PRAGMA incremental_vacuum")?;
         Ok(connection)
     };
-    Ok((connect().map_err(without_codes)?, lock))
+    connect().map_err(without_codes)
 }
 
 pub fn open_to_read(path: &Path) -> Result<Connection> {

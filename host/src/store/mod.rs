@@ -4,8 +4,9 @@ mod checksum;
 mod file;
 mod outbox;
 mod sources;
+mod tokens;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -20,16 +21,23 @@ pub struct Store(Arc<Mutex<Database>>);
 
 struct Database {
     connection: Connection,
-    name: String,
+    path: PathBuf,
     /// Released after the connection has closed, which is the order of the fields.
     _lock: Option<std::fs::File>,
 }
 
 impl Store {
-    /// For the one process that may write. Makes the file if there is none.
+    /// For the one process that polls. Makes the file if there is none.
     pub fn open(path: &Path) -> Result<Self> {
-        let (connection, lock) = file::open_to_write(path).with_context(|| about(path))?;
+        let open =
+            || Ok::<_, anyhow::Error>((file::claim(path)?, file::open_to_write(path, true)?));
+        let (lock, connection) = open().with_context(|| about(path))?;
         Ok(Self::new(connection, path, Some(lock)))
+    }
+
+    /// For changes that a running poller expects from outside.
+    pub fn open_beside(path: &Path) -> Result<Self> {
+        Ok(Self::new(file::open_to_write(path, false).with_context(|| about(path))?, path, None))
     }
 
     /// Works beside a running poller, and makes no file.
@@ -38,7 +46,7 @@ impl Store {
     }
 
     fn new(connection: Connection, path: &Path, lock: Option<std::fs::File>) -> Self {
-        Self(Arc::new(Mutex::new(Database { connection, name: about(path), _lock: lock })))
+        Self(Arc::new(Mutex::new(Database { connection, path: path.into(), _lock: lock })))
     }
 
     /// Once begun, the work runs to its end even if the caller stops waiting.
@@ -54,7 +62,7 @@ impl Store {
                     transaction.commit()?;
                     Ok(value)
                 });
-            result.map_err(file::without_codes).with_context(|| database.name.clone())
+            result.map_err(file::without_codes).with_context(|| about(&database.path))
         })
         .await?
     }

@@ -49,3 +49,16 @@ CREATE TABLE dead_letters (
     reason TEXT NOT NULL,
     sealed BLOB NOT NULL                 -- the event
 ) STRICT;
+
+-- The pages of a `reverse` poll, until the last is in.
+CREATE TABLE spool (
+    id     INTEGER PRIMARY KEY,
+    source TEXT NOT NULL,
+    sealed BLOB NOT NULL                 -- its items, as JSON
+) STRICT;
+CREATE INDEX spool_by_source ON spool (source, id);
+
+CREATE TABLE tokens (
+    name   TEXT PRIMARY KEY,             -- a digest of the configured refresh token
+    sealed BLOB NOT NULL                 -- the latest tokens, as JSON
+) STRICT;

@@ -8,7 +8,8 @@ use rusqlite::{OptionalExtension, Transaction, params};
 use super::checksum::{seal, unseal};
 use super::{Store, outbox};
 use crate::json::Json;
-use crate::poll::{Commit, Memory, SourceState};
+use crate::logic::Item;
+use crate::poll::{Commit, Memory, SourceState, Spool};
 
 #[derive(Default)]
 pub struct Stored {
@@ -56,6 +57,17 @@ impl Store {
         self.transact(move |transaction| apply(transaction, &source, &sinks, commit)).await
     }
 
+    pub async fn top_of_spool(&self, source: &str) -> Result<Vec<Item>> {
+        let source = source.to_owned();
+        self.transact(move |transaction| {
+            let mut select = transaction.prepare_cached(
+                "SELECT sealed FROM spool WHERE source = ? ORDER BY id DESC LIMIT 1",
+            )?;
+            Ok(serde_json::from_slice(&unseal(select.query_one([source], |row| row.get(0))?)?)?)
+        })
+        .await
+    }
+
     /// Every source that has stored anything.
     pub async fn overview(&self) -> Result<HashMap<String, Stored>> {
         self.transact(|transaction| {
@@ -96,7 +108,19 @@ fn apply(transaction: &Transaction, source: &str, sinks: &[String], commit: Comm
     let mut outbox = outbox::Writer { transaction, source, sinks, queued_bytes: 0 };
     if commit.discard_unfinished {
         outbox.discard_held()?;
+        transaction.prepare_cached("DELETE FROM spool WHERE source = ?")?.execute([source])?;
     }
+    match commit.spool {
+        Spool::Keep => 0,
+        Spool::Push(items) => transaction
+            .prepare_cached("INSERT INTO spool (source, sealed) VALUES (?, ?)")?
+            .execute(params![source, seal(serde_json::to_vec(&items)?)])?,
+        Spool::Pop => transaction
+            .prepare_cached(
+                "DELETE FROM spool WHERE id = (SELECT max(id) FROM spool WHERE source = ?)",
+            )?
+            .execute([source])?,
+    };
     for (key, event) in commit.deferred {
         match event {
             Some(event) => outbox.hold(event, Some(&key))?,

@@ -64,7 +64,7 @@ fn keys(rules: &Rules, labels: &[&Labels]) -> Option<String> {
 
 fn watermarks(rules: &Rules, question: &Question, labels: &[&Labels]) -> Option<String> {
     let marks = labels.iter().filter_map(|labels| labels.watermark.as_ref());
-    let marks: Vec<_> = marks.map(|json| Watermark::read(json, rules.source.timezone)).collect();
+    let marks: Vec<_> = marks.map(|json| Watermark::read(json, rules.source.times)).collect();
     if rules.has_item_watermarks && marks.is_empty() && !labels.is_empty() {
         return Some(
             "`watermark` is null for every item, so the watermark never moves. Is its path right?"
@@ -78,7 +78,7 @@ fn watermarks(rules: &Rules, question: &Question, labels: &[&Labels]) -> Option<
         ));
     }
     let now = question.response.time("date").unwrap_or(question.started);
-    let future = marks.iter().find(|mark| mark.is_after(now))?;
+    let future = marks.iter().find(|mark| mark.time() > Some(now))?;
     Some(format!(
         "The watermark {} is in the future and does not count. If it is local time, set `timezone`.",
         future.json

@@ -13,10 +13,11 @@ use serde::Serialize;
 use crate::fetch::{Clients, Response};
 use crate::json::Json;
 use crate::logic::{Call, Next, Reading};
-use crate::poll::{Fate, Memory, Poll, Step};
+use crate::poll::{Fate, Poll, Step};
 use crate::request::{Request, without_login};
 use crate::runtime::ReadySource;
 use crate::secrets::Secrets;
+use crate::store::Store;
 
 /// This is also the output of `--json`.
 #[derive(Default, Serialize)]
@@ -70,10 +71,13 @@ pub enum ShownNext {
 }
 
 /// Sends the request that the next poll would, unless there is a `saved` response.
-pub async fn run(source: ReadySource, mut memory: Memory, saved: Option<&Path>) -> Result<Trial> {
-    let ReadySource { mut rules, logic } = source;
+pub async fn run(source: ReadySource, store: Store, saved: Option<&Path>) -> Result<Trial> {
+    let ReadySource { mut rules, logic, login } = source;
+    let mut memory = store.load(&rules.source.name).await?;
     rules.source.retry.times = 0;
-    memory.state.bookmark.take_if(|_| saved.is_some());
+    memory.state.bookmark.take_if(|bookmark| saved.is_some() || bookmark.is_unspooling);
+    // A 304 would show nothing.
+    memory.state.validator = None;
     let (source, now) = (&rules.source, Utc::now());
     let secrets = &source.route.secrets;
     let mut trial = Trial {
@@ -89,7 +93,7 @@ pub async fn run(source: ReadySource, mut memory: Memory, saved: Option<&Path>) 
         trial.request = Some(show_request(&request, secrets, saved.is_none()));
         let result = match saved {
             Some(path) => Ok(saved::response(path, request.url)?),
-            None => Clients::new([&source.route])?.fetch(&source.route, request).await,
+            None => Clients::new(store).client(&source.route, login)?.fetch(request).await,
         };
         step = quietly(|| poll.fetched(result, Utc::now()));
     }
@@ -106,15 +110,21 @@ pub async fn run(source: ReadySource, mut memory: Memory, saved: Option<&Path>) 
                 Next::Url(url) => ShownNext::Url(secrets.hide(&without_login(&url))),
                 Next::Cursor(cursor) => ShownNext::Cursor(secrets.hide_in_json(&cursor)),
             });
-            let fates = poll.fates().iter().copied().map(Some).chain(std::iter::repeat(None));
-            trial.items = page
-                .items
-                .into_iter()
-                .zip(fates)
-                .map(|(item, fate)| show_item(item, fate))
-                .collect();
+            let is_spooled = source.reverse && trial.next.is_some();
+            let fates = poll
+                .fates()
+                .iter()
+                .copied()
+                .map(Some)
+                .chain(std::iter::repeat(is_spooled.then_some(Fate::Spooled)));
+            let mut items = page.items;
+            if source.reverse {
+                items.reverse();
+            }
+            trial.items =
+                items.into_iter().zip(fates).map(|(item, fate)| show_item(item, fate)).collect();
         }
-        trial.next_watermark = poll.watermark_so_far().map(|json| secrets.hide_in_json(json));
+        trial.next_watermark = poll.watermark_so_far().map(|json| secrets.hide_in_json(&json));
     }
     if let Step::Commit(commit) = step
         && commit.state.failures > 0
@@ -137,9 +147,7 @@ fn show_request(request: &Request, secrets: &Secrets, sent: bool) -> ShownReques
         let value = String::from_utf8_lossy(value.as_bytes());
         let hidden = secrets.hide(&value);
         // This screen gets pasted into chats, so a credential typed into the config is hidden too.
-        let is_credential = ["auth", "cookie", "key", "secret", "token"]
-            .iter()
-            .any(|word| name.as_str().contains(word));
+        let is_credential = crate::secrets::names_a_credential(name.as_str());
         (
             name.to_string(),
             if is_credential && hidden == value { "(hidden)".into() } else { hidden },

@@ -1,7 +1,6 @@
 //! A response from a file: just the body, or with its head as `curl -i` saves it.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
@@ -13,16 +12,13 @@ use crate::fetch::Response;
 pub fn response(path: &Path, url: url::Url) -> Result<Response> {
     let about = || format!("cannot read the response {}", path.display());
     let body = std::fs::read(path).with_context(about)?.into();
-    let mut response = Response {
-        url,
-        status: StatusCode::OK,
-        headers: HeaderMap::new(),
-        body,
-        latency: Duration::ZERO,
-    };
+    let mut response = Response::new(url, StatusCode::OK, HeaderMap::new(), body);
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let content_type = match extension.as_str() {
-        "xml" | "rss" | "atom" => "application/xml",
+        "xml" => "application/xml",
+        "rss" | "atom" => "application/rss+xml",
+        "csv" | "tsv" => "text/csv",
+        "ndjson" | "jsonl" => "application/x-ndjson",
         "txt" => "text/plain",
         "html" | "htm" => "text/html",
         "json" | "" | "http" | "body" => "application/json",

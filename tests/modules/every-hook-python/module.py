@@ -1,5 +1,7 @@
 """The hooks that no example has. Each does what the body says."""
 
+from datetime import UTC, datetime
+
 from poller_sdk import Fail, Pending, Reset
 
 
@@ -22,9 +24,10 @@ def split(page):
     return page.json()["items"]
 
 
-def key(item, page):
-    return item["id"]["inner"]
+def key(item, prefix=""):
+    return prefix + item["id"]["inner"]
 
 
 def response_watermark(page):
+    datetime.strptime(b"2026".decode("cp1252"), "%Y").astimezone(UTC)
     return page.json()["token"]

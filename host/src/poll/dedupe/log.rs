@@ -1,11 +1,9 @@
 //! The stored form of [`Seen`]: blocks of entries, encoded with postcard.
 
-use std::borrow::Cow;
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Content, Key, Remembered, Rule, Seen, Versions};
+use super::{Content, Key, Rule, Seen, Versions};
 
 const BLOCK_SIZE: usize = 1 << 20;
 /// A short log is not worth rewriting.
@@ -21,11 +19,11 @@ pub struct KeyLog {
 
 /// Variants are stored by their position: add at the end only.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Entry<'a> {
+pub(super) enum Entry {
     Began { is_held: bool },
     Sighted { key: Key, content: Content, rule: Rule },
     Finished { clock: u64, horizon: u64 },
-    Remembered { key: Key, versions: Cow<'a, Versions>, returned_at: u64 },
+    Remembered { key: Key, versions: Versions, returned_at: u64 },
 }
 
 #[derive(Default)]
@@ -59,13 +57,10 @@ impl Seen {
             (entry, block) = postcard::take_from_bytes(block)?;
             match entry {
                 Entry::Began { is_held } => self.begin_poll(is_held),
-                Entry::Sighted { key, content, rule } => drop(self.sight(key, content, rule)),
+                Entry::Sighted { key, content, rule } => drop(self.sight(key, content, rule, 0)),
                 Entry::Finished { clock, horizon } => self.close(clock, horizon),
                 Entry::Remembered { key, ref versions, returned_at } => {
-                    self.remembered.insert(
-                        key,
-                        Remembered { versions: versions.clone().into_owned(), returned_at },
-                    );
+                    self.remembered.insert(key, versions.clone(), returned_at);
                     self.log.push(&entry);
                 }
             }
@@ -80,18 +75,14 @@ impl Seen {
 
     /// Only between polls, when `remembered` is all there is.
     pub(super) fn rewrite_log(&mut self) {
-        self.remembered.retain(|_, known| known.returned_at >= self.horizon);
-        self.remembered.shrink_to(self.remembered.len() * 2);
+        self.remembered
+            .retain(|_, returned_at| (returned_at >= self.horizon).then_some(returned_at));
         self.log =
             Log { unsaved: KeyLog { replaces_all: true, blocks: Vec::new() }, ..Log::default() };
         self.log.push(&Entry::Began { is_held: self.is_held });
         self.log.push(&Entry::Finished { clock: self.clock, horizon: self.horizon });
-        for (&key, known) in &self.remembered {
-            self.log.push(&Entry::Remembered {
-                key,
-                versions: Cow::Borrowed(&known.versions),
-                returned_at: known.returned_at,
-            });
+        for (key, versions, returned_at) in self.remembered.iter() {
+            self.log.push(&Entry::Remembered { key, versions: versions.to_owned(), returned_at });
         }
     }
 }

@@ -5,8 +5,8 @@
 
 mod digest;
 mod log;
+mod table;
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ pub use digest::{Content, Key, Space};
 pub use log::KeyLog;
 
 use log::{Entry, Log};
+use table::{Table, Versions, VersionsRef};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Rule {
@@ -43,11 +44,12 @@ pub struct Sighting {
 
 #[derive(Default)]
 pub struct Seen {
-    /// From finished polls.
-    remembered: HashMap<Key, Remembered>,
+    /// From finished polls, each noted with the `clock` of the last that returned it.
+    remembered: Table,
     /// From polls that were given up since the last one finished. It goes before `remembered`.
-    unfinished: HashMap<Key, Versions>,
-    current: HashMap<Key, Current>,
+    unfinished: Table,
+    /// Each with a [`Note`].
+    current: Table,
     /// Whether the current poll's events are held back, and so are lost with it.
     is_held: bool,
     /// Milliseconds of successful polling.
@@ -57,44 +59,24 @@ pub struct Seen {
     log: Log,
 }
 
-struct Remembered {
-    versions: Versions,
-    returned_at: u64,
-}
-
-struct Current {
-    versions: Versions,
+/// About a key of the current poll.
+#[derive(Clone, Copy)]
+struct Note {
     last_verdict: Verdict,
+    /// The Unix time of its first item's watermark, or 0. This is not stored.
+    dated: u32,
 }
 
-/// What one poll had for one key.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Versions {
-    last: Content,
-    /// `None` in the usual case: one copy of `last`.
-    #[expect(clippy::box_collection, reason = "a map is six words, for each of millions of keys")]
-    copies: Option<Box<HashMap<Content, u64>>>,
-}
-
-impl Versions {
-    fn one(content: Content) -> Self {
-        Self { last: content, copies: None }
+impl Note {
+    fn pack(self) -> u64 {
+        u64::from(self.dated) << 8 | self.last_verdict as u64
     }
 
-    fn count(&self, content: Content) -> u64 {
-        match &self.copies {
-            Some(copies) => copies.get(&content).copied().unwrap_or(0),
-            None => (content == self.last).into(),
+    fn unpack(note: u64) -> Self {
+        Self {
+            last_verdict: [Verdict::New, Verdict::Repeat, Verdict::NewIfLast][note as u8 as usize],
+            dated: (note >> 8) as u32,
         }
-    }
-
-    fn copies(&mut self) -> &mut HashMap<Content, u64> {
-        self.copies.get_or_insert_with(|| Box::new([(self.last, 1)].into()))
-    }
-
-    fn push(&mut self, content: Content) {
-        *self.copies().entry(content).or_default() += 1;
-        self.last = content;
     }
 }
 
@@ -105,33 +87,33 @@ impl Seen {
             return;
         }
         self.log.push(&Entry::Began { is_held });
-        for (key, Current { mut versions, last_verdict }) in std::mem::take(&mut self.current) {
+        for (key, mut versions, note) in std::mem::take(&mut self.current).drain() {
             if self.is_held && key.space() != Space::DeadLetter {
                 continue;
             }
-            if let Some(mut earlier) = self.earlier(key).cloned() {
-                for (content, count) in earlier.copies().drain() {
-                    let copies = versions.copies().entry(content).or_default();
-                    *copies = count.max(*copies);
-                }
-                if last_verdict != Verdict::New {
-                    versions.last = earlier.last;
-                }
+            if let Some(earlier) = self.earlier(key) {
+                let last = if Note::unpack(note).last_verdict == Verdict::New {
+                    versions.last
+                } else {
+                    earlier.last
+                };
+                versions.unite(earlier);
+                versions.last = last;
             }
-            self.unfinished.insert(key, versions);
+            self.unfinished.insert(key, versions, 0);
         }
         self.is_held = is_held;
     }
 
-    pub fn sight(&mut self, key: Key, content: Content, rule: Rule) -> Sighting {
+    /// `dated` is the Unix time of the item's watermark, or 0.
+    pub fn sight(&mut self, key: Key, content: Content, rule: Rule, dated: u32) -> Sighting {
         self.log.push(&Entry::Sighted { key, content, rule });
-        let before = self.current.remove(&key);
-        let supersedes_deferred =
-            before.as_ref().is_some_and(|before| before.last_verdict == Verdict::NewIfLast);
-        let is_first = before.is_none();
+        let before =
+            self.current.borrow(key).map(|(versions, note)| (versions, Note::unpack(note)));
+        let note = before.as_ref().map(|(_, note)| *note);
         let versions = match (before, rule) {
-            (Some(before), Rule::Changes) if before.versions.last == content => {
-                self.current.insert(key, before);
+            (Some((versions, note)), Rule::Changes) if versions.last == content => {
+                self.current.insert(key, versions, note.pack());
                 return Sighting {
                     verdict: Verdict::Repeat,
                     is_known_key: true,
@@ -139,25 +121,32 @@ impl Seen {
                 };
             }
             (None, _) | (_, Rule::Once) => Versions::one(content),
-            (Some(Current { mut versions, .. }), _) => {
+            (Some((mut versions, _)), _) => {
                 versions.push(content);
                 versions
             }
         };
-        let earlier = self.earlier(key);
-        let is_known_key = !is_first || earlier.is_some();
+        let (earlier, now) = (self.earlier(key), versions.as_ref());
+        let is_known_key = note.is_some() || earlier.is_some();
         let verdict = match (earlier, rule) {
-            (None, Rule::Once) if is_first => Verdict::New,
-            (_, Rule::Once) => Verdict::Repeat,
+            (_, Rule::Once) if is_known_key => Verdict::Repeat,
             (None, _) => Verdict::New,
-            (Some(earlier), _) if versions.count(content) > earlier.count(content) => Verdict::New,
-            (Some(earlier), Rule::Changes) if self.ends_differently(key, earlier, &versions) => {
+            (Some(earlier), _) if now.count(content) > earlier.count(content) => Verdict::New,
+            (Some(earlier), Rule::Changes) if self.ends_differently(key, &earlier, &now) => {
                 Verdict::NewIfLast
             }
             (Some(_), _) => Verdict::Repeat,
         };
-        self.current.insert(key, Current { versions, last_verdict: verdict });
-        Sighting { verdict, is_known_key, supersedes_deferred }
+        self.current.insert(
+            key,
+            versions,
+            Note { last_verdict: verdict, dated: note.map_or(dated, |note| note.dated) }.pack(),
+        );
+        Sighting {
+            verdict,
+            is_known_key,
+            supersedes_deferred: note.is_some_and(|note| note.last_verdict == Verdict::NewIfLast),
+        }
     }
 
     /// `elapsed` is how much older the keys are that this poll did not return.
@@ -166,15 +155,18 @@ impl Seen {
             return;
         }
         let milliseconds = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
-        let clock = self.clock.saturating_add(milliseconds(elapsed));
+        let clock = self.clock.saturating_add(milliseconds(elapsed)).min(Table::MAX_NOTE);
+        let was_empty = self.remembered.is_empty();
         self.close(clock, self.horizon.max(clock.saturating_sub(milliseconds(remember))));
-        if self.log.is_due_for_rewrite() {
+        // After a first poll, the log has nothing to spare.
+        if self.log.is_due_for_rewrite() && !was_empty {
             self.rewrite_log();
         }
     }
 
-    pub fn is_in_this_poll(&self, key: Key) -> bool {
-        self.current.contains_key(&key)
+    /// If this poll has had the key, what its first item was `dated`.
+    pub fn in_this_poll(&self, key: Key) -> Option<u32> {
+        self.current.get(key).map(|(_, note)| Note::unpack(note).dated)
     }
 
     pub fn has_unfinished_poll(&self) -> bool {
@@ -184,30 +176,34 @@ impl Seen {
     fn close(&mut self, clock: u64, horizon: u64) {
         self.log.push(&Entry::Finished { clock, horizon });
         (self.clock, self.horizon) = (clock, horizon);
-        let current = std::mem::take(&mut self.current)
-            .into_iter()
-            .map(|(key, current)| (key, current.versions));
-        for (key, versions) in std::mem::take(&mut self.unfinished).into_iter().chain(current) {
-            if key.space().outlives_its_poll() {
-                self.remembered.insert(key, Remembered { versions, returned_at: clock });
+        for mut table in [std::mem::take(&mut self.unfinished), std::mem::take(&mut self.current)] {
+            table.retain(|key, _| key.space().outlives_its_poll().then_some(clock));
+            if self.remembered.is_empty() {
+                self.remembered = table;
+            } else {
+                table
+                    .drain()
+                    .for_each(|(key, versions, note)| self.remembered.insert(key, versions, note));
             }
         }
     }
 
-    fn ends_differently(&self, key: Key, earlier: &Versions, now: &Versions) -> bool {
+    fn ends_differently(&self, key: Key, earlier: &VersionsRef, now: &VersionsRef) -> bool {
         // An unfinished poll stopped at some item. If this poll has that item too, it was no end.
         let ends_as_before =
             || self.remembered(key).is_some_and(|finished| finished.last == now.last);
         earlier.last != now.last && !(now.count(earlier.last) > 0 && ends_as_before())
     }
 
-    fn earlier(&self, key: Key) -> Option<&Versions> {
-        self.unfinished.get(&key).or_else(|| self.remembered(key))
+    fn earlier(&self, key: Key) -> Option<VersionsRef<'_>> {
+        self.unfinished.get(key).map(|(versions, _)| versions).or_else(|| self.remembered(key))
     }
 
-    fn remembered(&self, key: Key) -> Option<&Versions> {
-        let known = self.remembered.get(&key).filter(|known| known.returned_at >= self.horizon)?;
-        Some(&known.versions)
+    fn remembered(&self, key: Key) -> Option<VersionsRef<'_>> {
+        self.remembered
+            .get(key)
+            .filter(|(_, returned_at)| *returned_at >= self.horizon)
+            .map(|(versions, _)| versions)
     }
 }
 

@@ -3,7 +3,7 @@ use super::*;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 fn sight(seen: &mut Seen, key: u32) -> Verdict {
-    seen.sight(Key::new(Space::Key, &key.to_le_bytes()), Content::NONE, Rule::Changes).verdict
+    seen.sight(Key::new(Space::Key, &key.to_le_bytes()), Content::NONE, Rule::Changes, 0).verdict
 }
 
 #[test]
@@ -37,5 +37,5 @@ fn the_log_stays_in_proportion_to_the_keys_and_loses_none() {
         seen = Seen::default();
         stored.iter().for_each(|block| seen.replay(block).unwrap());
     }
-    assert!(seen.remembered.len() < 400);
+    assert!(seen.remembered.iter().count() < 400);
 }

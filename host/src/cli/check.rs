@@ -1,0 +1,63 @@
+//! `poller check`
+
+use std::path::Path;
+
+use anyhow::Result;
+use http::{Method, StatusCode};
+
+use super::log;
+use crate::config::Config;
+use crate::fetch::{Client, Clients};
+use crate::request::Request;
+use crate::runtime;
+use crate::wording::count;
+
+/// Whether every endpoint that was tried has answered.
+pub async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool> {
+    let prepared = runtime::prepare(config, &[]).await?;
+    for file in &config.modules {
+        log::say(&format!(
+            "module {}: {}\n{}",
+            file.name,
+            file.path.display(),
+            prepared.loader.module(&file.name)
+        ));
+    }
+    let (sources, modules) =
+        (count(config.sources.len(), "source"), count(config.modules.len(), "module"));
+    log::say(&format!("{} is fine: {sources}, {modules}", path.display()));
+    if !connect {
+        return Ok(true);
+    }
+    let mut clients = Clients::new(runtime::open_store_to_look(config)?);
+    let mut probes = tokio::task::JoinSet::new();
+    for source in prepared.sources {
+        let (name, route) = (source.rules.source.name.clone(), &source.rules.source.route);
+        let client = clients.client(route, source.login.clone())?;
+        probes
+            .extend(source.rules.source.sample.clone().map(|request| probe(name, client, request)));
+    }
+    Ok(probes.join_all().await.into_iter().all(|is_fine| is_fine))
+}
+
+/// A HEAD, so that nothing is submitted or consumed. Many APIs refuse the method, so any status
+/// will do but 401.
+async fn probe(name: String, client: Client, request: Request) -> bool {
+    let mut is_fine = true;
+    for (url, result) in client.probe(Request { method: Method::HEAD, body: None, ..request }).await
+    {
+        let outcome = match result {
+            Ok(response) if response.status == StatusCode::UNAUTHORIZED => {
+                Err("the credentials are refused (401)".into())
+            }
+            Ok(response) => Ok(format!("answers {}", response.status)),
+            Err(error) => Err(error.text().to_owned()),
+        };
+        is_fine &= outcome.is_ok();
+        log::say(&format!(
+            "{name}: HEAD {url}: {}",
+            outcome.unwrap_or_else(|why| format!("FAILED: {why}"))
+        ));
+    }
+    is_fine
+}

@@ -1,0 +1,131 @@
+//! One try of a request: picks an address, follows redirects, and signs each hop that stays at home.
+
+use std::sync::Arc;
+
+use http::{StatusCode, header};
+
+use super::auth::{Grant, Session};
+use super::endpoints::Endpoints;
+use super::transport::Transport;
+use super::{FetchError, Redirects, Response};
+use crate::request::Request;
+use crate::secrets::Secrets;
+
+const MAX_REDIRECTS: usize = 10;
+
+pub struct Client {
+    pub(super) transport: Transport,
+    pub(super) endpoints: Endpoints,
+    pub(super) session: Option<Arc<Session>>,
+}
+
+impl Client {
+    /// An error's text holds no secret.
+    pub async fn fetch(&self, request: Request) -> Result<Response, FetchError> {
+        let hide = |error: FetchError| error.map(|text| self.transport.route.secrets.hide(&text));
+        let mut result = Err(FetchError::Lasting("there is no address".into()));
+        for (base, url) in self.endpoints.candidates(&request.url).await.map_err(hide)? {
+            result = self.authorized(Request { url, ..request.clone() }).await;
+            if result.as_ref().map_or_else(FetchError::is_worth_retrying, |response| {
+                response.status.is_server_error()
+            }) {
+                self.endpoints.avoid(base);
+            }
+            if !matches!(result, Err(FetchError::Unreachable(_))) {
+                break;
+            }
+        }
+        result.map_err(hide)
+    }
+
+    /// Sends the request to every address, for `check --connect`.
+    pub async fn probe(&self, request: Request) -> Vec<(String, Result<Response, FetchError>)> {
+        let secrets = &self.transport.route.secrets;
+        let hide = |error: FetchError| error.map(|text| secrets.hide(&text));
+        let name = |url: &url::Url| secrets.hide(&crate::request::without_login(url));
+        let mut results = Vec::new();
+        match self.endpoints.candidates(&request.url).await {
+            Ok(candidates) => {
+                for (_, url) in candidates {
+                    results.push((
+                        name(&url),
+                        self.authorized(Request { url, ..request.clone() }).await.map_err(hide),
+                    ));
+                }
+            }
+            Err(error) => results.push((name(&request.url), Err(hide(error)))),
+        }
+        results
+    }
+
+    async fn authorized(&self, request: Request) -> Result<Response, FetchError> {
+        let Some(session) =
+            self.session.as_ref().filter(|_| self.transport.route.origins.is_home(&request.url))
+        else {
+            return self.follow(request, None).await;
+        };
+        let grant = session.grant(&self.transport, None).await?;
+        let response = self.follow(request.clone(), Some((session, &grant))).await?;
+        if !self.transport.route.origins.is_home(&response.url) || !session.is_refusal(&response) {
+            return Ok(response);
+        }
+        let renewed = session.grant(&self.transport, Some(&grant)).await?;
+        let mut response = self.follow(request, Some((session, &renewed))).await?;
+        if response.status != StatusCode::UNAUTHORIZED && session.is_refusal(&response) {
+            return Err(FetchError::Lasting(
+                "the server sends a fresh login back to the login page".into(),
+            ));
+        }
+        response.credentials.extend(&grant.secrets);
+        Ok(response)
+    }
+
+    async fn follow(
+        &self,
+        mut request: Request,
+        login: Option<(&Arc<Session>, &Arc<Grant>)>,
+    ) -> Result<Response, FetchError> {
+        let route = &self.transport.route;
+        let mut credentials = Secrets::default();
+        for _ in 0..=MAX_REDIRECTS {
+            let mut hop = request.clone();
+            let login = login.filter(|_| route.origins.is_home(&hop.url));
+            if let Some((session, grant)) = login {
+                session.sign(&mut hop, grant, &mut credentials)?;
+            } else if !route.origins.is_home(&hop.url) {
+                self.leave_credentials_behind(&mut hop)?;
+            }
+            let mut response = self.transport.send(hop).await?;
+            login.inspect(|(_, grant)| grant.note_cookies(&response));
+            let is_followed = matches!(response.status.as_u16(), 301..=303 | 307 | 308)
+                && route.redirects == Redirects::All
+                && !route.success.contains(response.status);
+            match response.header(header::LOCATION.as_str()).filter(|_| is_followed) {
+                Some(location) => {
+                    request = request
+                        .redirected(response.status, &location)
+                        .map_err(|error| FetchError::Lasting(format!("{error:#}")))?;
+                }
+                None => {
+                    // The URL as it was before a key went into it.
+                    (response.url, response.credentials) = (request.url, credentials);
+                    return Ok(response);
+                }
+            }
+        }
+        Err(FetchError::Lasting(format!("more than {MAX_REDIRECTS} redirects")))
+    }
+
+    fn leave_credentials_behind(&self, request: &mut Request) -> Result<(), FetchError> {
+        let route = &self.transport.route;
+        if request.body_holds_any(&route.secrets) {
+            let origin = request.url.origin().ascii_serialization();
+            return Err(FetchError::Lasting(format!(
+                "the body holds a secret, so it is not sent on to {origin}"
+            )));
+        }
+        request.headers.clear();
+        route.auth.iter().for_each(|auth| auth.remove_from(&mut request.url));
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! Each recipe against a stand-in for its API. The stand-ins are ours, written from the vendors'
+//! descriptions of filtering, order and paging; no test talks to a vendor.
+
+use std::sync::{Arc, Mutex};
+
+use chrono::DateTime;
+use serde_json::{Value, json};
+
+use crate::bench::*;
+use crate::server::*;
+
+const START: i64 = 1_767_225_600;
+
+/// An id, and the Unix time of its last change.
+type Row = (usize, i64);
+
+pub fn recipe(name: &str, api: &Server) -> Bench {
+    let config =
+        std::fs::read_to_string(repository().join(format!("examples/recipes/{name}.toml")))
+            .unwrap();
+    let names: Vec<_> =
+        config.split("${").skip(1).map(|rest| rest.split([':', '}']).next().unwrap()).collect();
+    names.iter().fold(Bench::new(&config), |bench, name| {
+        let is_url = matches!(*name, "API" | "LOGIN") || name.ends_with("_URL");
+        bench.with_variable(name, &if is_url { api.url.clone() } else { name.to_lowercase() })
+    })
+}
+
+/// Five rows arrive, oldest first; then only the two that were added; then nothing.
+#[track_caller]
+fn check(
+    name: &str,
+    stand_in: impl Fn(&Request, &[Row]) -> Reply + Send + Sync + 'static,
+) -> Server {
+    let rows =
+        Arc::new(Mutex::new(Vec::from_iter((1..=5).map(|id| (id, START + 1000 * id as i64)))));
+    let served = rows.clone();
+    let api = Server::new(move |request| stand_in(request, &served.lock().unwrap()));
+    let bench = recipe(name, &api);
+    let ids = || {
+        Vec::from_iter(
+            bench
+                .once()
+                .events()
+                .iter()
+                .map(|event| event["subject"].as_str().unwrap().chars().last().unwrap()),
+        )
+    };
+    assert_eq!(ids(), ['1', '2', '3', '4', '5']);
+    rows.lock().unwrap().extend([(6, START + 5000), (7, START + 6000)]);
+    assert_eq!([ids(), ids()], [vec!['6', '7'], vec![]]);
+    api
+}
+
+fn iso(time: i64) -> String {
+    DateTime::from_timestamp(time, 0).unwrap().format("%FT%TZ").to_string()
+}
+
+/// Two of the rows from `offset` on, and the offset of the rest.
+fn page<'a>(
+    rows: impl Iterator<Item = &'a Row>,
+    offset: usize,
+    item: impl Fn(usize, i64) -> Value,
+) -> (Vec<Value>, Option<usize>) {
+    let rest: Vec<_> = rows.skip(offset).collect();
+    (
+        rest.iter().take(2).map(|(id, time)| item(*id, *time)).collect(),
+        (rest.len() > 2).then_some(offset + 2),
+    )
+}
+
+fn link(request: &Request, query: &str) -> String {
+    format!("http://{}{}?{query}", request.headers["host"], request.path())
+}
+
+#[test]
+fn github_issues() {
+    let api = check("github-issues", |request, rows| {
+        assert_eq!(
+            (request.path(), request.header("authorization")),
+            ("/repos/github_repository/issues", Some("Bearer github_token"))
+        );
+        let since = request.query("since").unwrap_or_default();
+        let (mut items, next) = page(
+            rows.iter().filter(|row| iso(row.1) >= since),
+            request.count("page"),
+            |id, time| json!({"id": id, "updated_at": iso(time)}),
+        );
+        items.push(json!({"id": 99, "updated_at": iso(START), "pull_request": {}}));
+        let next = next.map(|next| {
+            format!("<{}>; rel=\"next\"", link(request, &format!("since={since}&page={next}")))
+        });
+        Reply::json(json!(items)).header("Link", &next.unwrap_or_default())
+    });
+    assert_eq!(api.requests().pop().unwrap().query("since"), Some(iso(START + 6000)));
+}
+
+#[test]
+fn stripe_events() {
+    let api = check("stripe-events", |request, rows| {
+        let before = request
+            .query("starting_after")
+            .map_or(usize::MAX, |id| id["evt_".len()..].parse().unwrap());
+        let rows = rows
+            .iter()
+            .rev()
+            .filter(|row| row.0 < before && row.1 >= request.count("created[gte]") as i64);
+        let (data, next) = page(
+            rows,
+            0,
+            |id, time| json!({"id": format!("evt_{id}"), "created": time, "pending_webhooks": request.number}),
+        );
+        json!({"object": "list", "data": data, "has_more": next.is_some()}).into()
+    });
+    assert_eq!(api.requests().pop().unwrap().count("created[gte]") as i64, START + 6000 - 300);
+}
+
+#[test]
+fn slack_history() {
+    let stamp = |id, time| format!("{time}.00000{id}");
+    check("slack-history", move |request, rows| {
+        let oldest = request.query("oldest").unwrap_or_default();
+        let (messages, next) = page(
+            rows.iter().rev().filter(|row| stamp(row.0, row.1) > oldest),
+            request.count("cursor"),
+            |id, time| json!({"ts": stamp(id, time)}),
+        );
+        json!({"ok": true, "messages": messages, "response_metadata": {"next_cursor": next.map(|next| next.to_string()).unwrap_or_default()}}).into()
+    });
+    recipe("slack-history", &Server::always(json!({"ok": false, "error": "not_in_channel"})))
+        .once_failing()
+        .says(&["not_in_channel"]);
+}
+
+#[test]
+fn okta_system_log() {
+    let api = check("okta-system-log", |request, rows| {
+        assert_eq!(request.header("authorization"), Some("SSWS okta_token"));
+        let (events, _) = page(
+            rows.iter(),
+            request.count("after"),
+            |id, time| json!({"uuid": id, "published": iso(time)}),
+        );
+        let next = link(request, &format!("after={}", request.count("after") + events.len()));
+        Reply::json(json!(events))
+            .header("Link", &format!("<{}>; rel=\"self\"", link(request, "")))
+            .header("Link", &format!("<{next}>; rel=\"next\""))
+    });
+    assert_eq!(api.targets().pop().unwrap(), "/api/v1/logs?after=7");
+}
+
+#[test]
+fn graph_delta() {
+    check("graph-delta", |request, rows| {
+        if request.path() == "/tenant_id/oauth2/v2.0/token" {
+            return json!({"token_type": "Bearer", "expires_in": 3599, "access_token": "t"}).into();
+        }
+        assert_eq!(
+            (request.path(), request.header("authorization")),
+            ("/v1.0/users/delta", Some("Bearer t"))
+        );
+        if request.count("$deltatoken") == 7 {
+            return Reply::json(json!({"error": {"code": "syncStateNotFound"}})).status(400);
+        }
+        match page(rows.iter(), request.count("$skiptoken") + request.count("$deltatoken"), |id, _| json!({"id": id})) {
+            (value, Some(next)) => json!({"value": value, "@odata.nextLink": link(request, &format!("$skiptoken={next}"))}).into(),
+            (value, None) => json!({"value": value, "@odata.deltaLink": link(request, &format!("$deltatoken={}", rows.len()))}).into(),
+        }
+    });
+}
+
+#[test]
+fn jira_search() {
+    let api = check("jira-search", |request, rows| {
+        let since: i64 = request.query("jql").unwrap().split(' ').nth(2).unwrap().parse().unwrap();
+        let updated = |time: i64| iso(time - 5 * 3600).replace('Z', ".000-0500");
+        let rows = rows.iter().filter(|row| row.1 * 1000 >= since);
+        let (issues, next) = page(
+            rows,
+            request.count("nextPageToken"),
+            |id, time| json!({"id": id.to_string(), "fields": {"updated": updated(time)}}),
+        );
+        json!({"issues": issues, "isLast": next.is_none(), "nextPageToken": next.map(|next| next.to_string())}).into()
+    });
+    assert_eq!(
+        api.requests().pop().unwrap().query("jql").unwrap(),
+        format!("updated >= {}000 ORDER BY updated ASC", START + 6000 - 300)
+    );
+}
+
+#[test]
+fn graphql_cursor() {
+    check("graphql-cursor", |request, rows| {
+        if request.number == 2 {
+            return json!({"errors": [{"message": "Throttled", "extensions": {"code": "THROTTLED"}}]}).into();
+        }
+        let variable =
+            |name: &str| request.json()["variables"][name].as_str().unwrap_or("0").to_owned();
+        let offset = variable("after").parse().unwrap();
+        let (nodes, next) = page(
+            rows.iter().filter(|row| iso(row.1) >= variable("since")),
+            offset,
+            |id, time| json!({"id": id, "updatedAt": iso(time)}),
+        );
+        json!({"data": {"orders": {"nodes": nodes, "pageInfo": {"hasNextPage": next.is_some(), "endCursor": (offset + 2).to_string()}}}}).into()
+    });
+    let partial = json!({"data": {"orders": {"nodes": []}}, "errors": [{"message": "timed out"}]});
+    recipe("graphql-cursor", &Server::always(partial)).once_failing().says(&["timed out"]);
+}
+
+#[test]
+fn rss_feed() {
+    check("rss-feed", |request, rows| {
+        let item = |row: &Row| {
+            format!("<item><guid>urn:{}</guid><title>edit {}</title></item>", row.0, request.number)
+        };
+        Reply::raw(
+            "text/xml",
+            format!(
+                "<rss version='2.0'><channel>{}</channel></rss>",
+                String::from_iter(rows.iter().rev().take(5).map(item))
+            ),
+        )
+    });
+}
+
+#[test]
+fn status_page() {
+    let api = Server::new(|request| {
+        let status = if request.number == 3 { "major_outage" } else { "operational" };
+        json!({"components": [{"id": "a", "name": "API", "status": status, "updated_at": iso(request.number as i64)}]})
+    });
+    let bench = recipe("status-page", &api);
+    assert_eq!(
+        Value::from_iter((0..4).map(|_| bench.once().pluck("status"))),
+        json!([["operational"], [], ["major_outage"], ["operational"]])
+    );
+}
