@@ -9,10 +9,11 @@ use jaq_json::{Num, Val};
 use poller_sdk::{Error, Json, Page, Result, anyhow, bail};
 use serde::Deserialize;
 
+use crate::path::Path;
 use crate::{excerpt, json};
 
 /// In the order of [`Variables::new`]. `$count` follows them.
-const VARIABLES: [&str; 10] = [
+const VARIABLES: [&str; 12] = [
     "$status",
     "$headers",
     "$links",
@@ -22,6 +23,8 @@ const VARIABLES: [&str; 10] = [
     "$page",
     "$now",
     "$total",
+    "$item",
+    "$outputs",
     "$ENV",
 ];
 
@@ -47,6 +50,8 @@ impl Variables {
             number(page.number),
             page.now.clone().into(),
             number(page.total),
+            value(page.item()?)?,
+            value(page.outputs()?)?,
             object(&[]),
         ]))
     }
@@ -57,6 +62,8 @@ impl Variables {
 pub struct Expression {
     text: String,
     #[serde(skip)]
+    path: OnceCell<Option<Path>>,
+    #[serde(skip)]
     compiled: OnceCell<Filter<JustLut<Val>>>,
 }
 
@@ -65,12 +72,16 @@ impl Expression {
         &self.text
     }
 
+    pub fn path(&self) -> Option<&Path> {
+        self.path.get_or_init(|| Path::parse(&self.text)).as_ref()
+    }
+
     pub fn reads_status_or_headers(&self) -> bool {
         ["$status", "$headers", "$links"].iter().any(|name| self.text.contains(name))
     }
 
     pub fn check(&self, sees_count: bool) -> Result<()> {
-        self.compiled(sees_count).map(drop)
+        if self.path().is_some() { Ok(()) } else { self.compiled(sees_count).map(drop) }
     }
 
     pub fn run(

@@ -5,6 +5,7 @@ mod csv;
 mod expression;
 mod feed;
 mod json;
+mod path;
 mod xml;
 
 use std::cell::OnceCell;
@@ -86,6 +87,9 @@ impl Logic for Jq {
 
     fn split(&self, page: &Page) -> Result<Vec<Json>> {
         let split = self.split.as_ref().context("no expression")?;
+        if let Some(items) = split.path().and_then(|path| path.items(json_text(page)?)) {
+            return Ok(items);
+        }
         let parsed = self.parsed(page)?;
         let body = parsed.body.clone().map_err(Error::msg)?;
         let explain = |error| body::explain_missing_path(split.text(), &body, error);
@@ -143,6 +147,15 @@ impl Jq {
         let Some(hook) = hook else {
             return Ok(Val::Null);
         };
+        if let Some(value) = hook.path().and_then(|path| path.value(json_text(page)?)) {
+            return json::read(value.get());
+        }
+        if let Some(relation) =
+            hook.text().trim().strip_prefix("$links.").filter(|name| path::is_identifier(name))
+        {
+            let link = page.links.iter().find(|(name, _)| name == relation);
+            return Ok(link.map_or(Val::Null, |(_, url)| url.clone().into()));
+        }
         let parsed = self.parsed(page)?;
         // On an empty body `.ok | not` would be true, though nothing said so.
         if parsed.is_empty && !hook.reads_status_or_headers() {
@@ -165,9 +178,16 @@ impl Jq {
 
     fn ask_of_item(&self, hook: &Option<Expression>, item: &Json, page: &Page) -> Result<Json> {
         let hook = hook.as_ref().context("no expression")?;
+        if let Some(value) = hook.path().and_then(|path| path.value(item.get())) {
+            return Ok(value);
+        }
         let variables = &self.parsed(page)?.variables;
         json::write(&hook.run_for_one(json::read_valid(item.get())?, variables, None)?)
     }
+}
+
+fn json_text(page: &Page) -> Option<&str> {
+    page.text().ok().filter(|_| page.format == "json")
 }
 
 fn is_true(value: &Val) -> bool {

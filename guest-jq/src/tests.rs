@@ -27,7 +27,7 @@ fn check(expression: &str, body: &str, expected: &str) {
 #[test]
 fn numbers_keep_their_digits() {
     let numbers = "12345678901234567890123 9007199254740993 1.10 1E400 -0.000000000000000000001";
-    check(".[]", &format!("[{}]", numbers.replace(' ', ",")), numbers);
+    check(".[] | .", &format!("[{}]", numbers.replace(' ', ",")), numbers);
     check(".[0] + 1", "[9007199254740993]", "9007199254740994");
     check("6 / 2, 7 / 2", "0", "3 3.5");
 }
@@ -43,7 +43,7 @@ fn only_json_goes_in_and_comes_out() {
 
 #[test]
 fn half_an_emoji_is_read_as_jq_reads_it() {
-    check(".[]", r#"["a\ud83d", "\ud83d\ude00\\ud83d", "\ude00"]"#, r#""a�" "😀\\ud83d" "�""#);
+    check(".[] | .", r#"["a\ud83d", "\ud83d\ude00\\ud83d", "\ude00"]"#, r#""a�" "😀\\ud83d" "�""#);
 }
 
 #[test]

@@ -86,6 +86,8 @@ static poller_page *page(void) {
     if (poller_logic_page_text(&text, &why_not_text)) fetched.json = to_json(text);
     if (position.watermark.is_some) fetched.watermark = to_json(position.watermark.val);
     if (position.cursor.is_some) fetched.cursor = to_json(position.cursor.val);
+    if (position.item.is_some) fetched.item = to_json(position.item.val);
+    if (position.outputs.is_some) fetched.outputs = to_json(position.outputs.val);
     return &fetched;
 }
 

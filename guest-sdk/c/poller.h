@@ -53,6 +53,9 @@ typedef struct {
     poller_json settings;
     poller_json watermark;
     poller_json cursor;
+    // In a chain: the data of the parent's event, and every ancestor's by source.
+    poller_json item;
+    poller_json outputs;
     uint64_t number;
     // How many items the poll's earlier pages had, and (for paging only) how many this one has.
     uint64_t total;

@@ -7,7 +7,7 @@ import { Page, parse, stringify } from "./index.js";
  * @typedef {object} Host
  * @property {() => string} settings
  * @property {() => {url: string, status: number, success: boolean, headers: [string, string][], links: [string, string][], format: string}} response
- * @property {() => {watermark?: string, cursor?: string, number: bigint, total: bigint, now: string}} position
+ * @property {() => {watermark?: string, cursor?: string, item?: string, outputs?: string, number: bigint, total: bigint, now: string}} position
  * @property {() => Uint8Array} body
  * @property {() => string} text
  */
@@ -57,7 +57,7 @@ export function interfaces(hooks, host) {
 /** @param {Host} host */
 function fetchPage(host) {
   const { headers, links, ...response } = host.response();
-  const { watermark, cursor, number, total, now } = host.position();
+  const { watermark, cursor, item, outputs, number, total, now } = host.position();
   return new Page("", {
     ...response,
     headers: Object.fromEntries(headers),
@@ -65,6 +65,8 @@ function fetchPage(host) {
     settings: parse(host.settings()),
     watermark: parse(watermark ?? "null"),
     cursor: parse(cursor ?? "null"),
+    item: parse(item ?? "null"),
+    outputs: parse(outputs ?? "null"),
     number: Number(number),
     total: Number(total),
     now,

@@ -33,6 +33,10 @@ export class Page {
   watermark = null;
   /** @type {any} */
   cursor = null;
+  /** @type {any} In a chain, the data of the parent's event. */
+  item = null;
+  /** @type {any} In a chain, every ancestor's, by source. */
+  outputs = null;
   number = 1;
   /** How many items the poll's earlier pages had. */
   total = 0;

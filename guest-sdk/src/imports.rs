@@ -36,6 +36,8 @@ pub fn page() -> Page {
         now: position.now,
         watermark: position.watermark,
         cursor: position.cursor,
+        item: position.item,
+        outputs: position.outputs,
         bytes: LazyCell::new(Box::new(host::body)),
         text: LazyCell::new(Box::new(host::text)),
     }

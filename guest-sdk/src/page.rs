@@ -31,6 +31,8 @@ pub struct Page {
     pub now: String,
     pub(crate) watermark: Option<String>,
     pub(crate) cursor: Option<String>,
+    pub(crate) item: Option<String>,
+    pub(crate) outputs: Option<String>,
     // Most modules want only one of these two, and a body can be large.
     pub(crate) bytes: Lazy<Vec<u8>>,
     pub(crate) text: Lazy<Result<String, String>>,
@@ -53,6 +55,8 @@ impl Page {
             now: "2026-01-01T00:00:00Z".into(),
             watermark: None,
             cursor: None,
+            item: None,
+            outputs: None,
             bytes: LazyCell::new(Box::new(|| bytes)),
             text: LazyCell::new(Box::new(|| text)),
         }
@@ -81,6 +85,22 @@ impl Page {
     pub fn with_cursor(mut self, cursor: impl Into<crate::Value>) -> Self {
         self.cursor = Some(cursor.into().to_string());
         self
+    }
+
+    /// Sets the parent's item, as in a chain.
+    pub fn with_item(mut self, item: impl Into<crate::Value>) -> Self {
+        self.item = Some(item.into().to_string());
+        self
+    }
+
+    /// In a chain, the data of the parent's event.
+    pub fn item<'page, T: Deserialize<'page>>(&'page self) -> Result<Option<T>> {
+        parse(&self.item).context("the parent's item is not of the type expected")
+    }
+
+    /// In a chain, the data of every ancestor's event, by source.
+    pub fn outputs<'page, T: Deserialize<'page>>(&'page self) -> Result<Option<T>> {
+        parse(&self.outputs).context("the outputs are not of the type expected")
     }
 
     /// The body's bytes, decompressed.

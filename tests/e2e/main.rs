@@ -4,6 +4,7 @@ mod bench;
 mod programs;
 mod server;
 
+mod chains;
 mod commands;
 mod connections;
 mod duplicates;
@@ -23,3 +24,4 @@ mod state;
 mod trying;
 mod waiting;
 mod watermarks;
+mod webhooks;

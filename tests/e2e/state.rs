@@ -65,7 +65,7 @@ fn a_damaged_foreign_or_newer_file_is_refused_and_left_untouched() {
     for (content, cause) in [
         (b"not a database at all, just some text".repeat(9), "damaged"),
         (sound[..sound.len() / 2].to_vec(), "damaged"),
-        (overwrite(8192, &[0xff; 4096]), "damaged"),
+        (overwrite(2 << 14, &[0xff; 4096]), "damaged"),
         (overwrite(watermark + 18, b"9"), "checksum"),
         // The header's user version and application id.
         (overwrite(60, &99_u32.to_be_bytes()), "format 99, from a newer poller"),

@@ -40,6 +40,10 @@ class Page:
     watermark: Any = None
     """The stored one, if there is one yet."""
     cursor: Any = None
+    item: Any = None
+    """In a chain, the data of the parent's event."""
+    outputs: Any = None
+    """In a chain, every ancestor's, by source."""
     number: int = 1
     total: int = 0
     """How many items the poll's earlier pages had."""

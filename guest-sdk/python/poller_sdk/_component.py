@@ -58,6 +58,8 @@ def _page() -> Page:
         settings=loads(host.settings()),
         watermark=loads(position.watermark or "null"),
         cursor=loads(position.cursor or "null"),
+        item=loads(position.item or "null"),
+        outputs=loads(position.outputs or "null"),
         number=position.number,
         total=position.total,
         now=position.now,

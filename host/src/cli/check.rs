@@ -37,6 +37,16 @@ pub async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool
         probes
             .extend(source.rules.source.sample.clone().map(|request| probe(name, client, request)));
     }
+    for (sink, endpoint) in config.sinks.iter().filter_map(|sink| Some((sink, sink.endpoint()?))) {
+        let client =
+            clients.client(&endpoint.route, prepared.sink_logins.get(&sink.name).cloned())?;
+        probes.extend(
+            endpoint
+                .sample
+                .clone()
+                .map(|request| probe(format!("sink {}", sink.name), client, request)),
+        );
+    }
     Ok(probes.join_all().await.into_iter().all(|is_fine| is_fine))
 }
 

@@ -72,8 +72,10 @@ struct Fields {
 
 impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.subject =
-            if field.name() == "sink" { format!("sink {value}: ") } else { format!("{value}: ") };
+        self.subject = match value.strip_prefix(crate::poll::CHAIN_READER) {
+            None if field.name() == "sink" => format!("sink {value}: "),
+            source => format!("{}: ", source.unwrap_or(value)),
+        };
     }
 
     fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {

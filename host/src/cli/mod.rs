@@ -60,6 +60,9 @@ enum Command {
         /// Send nothing, and read the body from this file; it may start with a head, as from `curl -i`
         #[arg(long, value_name = "FILE")]
         response: Option<PathBuf>,
+        /// For a source with `for_each`: the data of a parent's event
+        #[arg(long, value_name = "JSON")]
+        item: Option<String>,
         /// One JSON object, with all items
         #[arg(long)]
         json: bool,
@@ -98,7 +101,9 @@ enum Command {
         #[command(subcommand)]
         change: Option<state::Change>,
     },
-    /// Look at the items that were set aside
+    /// Release the events of a source that waits with `await_signal`
+    Complete { source: String },
+    /// List, retry or drop the events that were set aside
     #[command(subcommand)]
     Dead(dead::Command),
     /// Run the example config against a sample API, on throw-away state
@@ -136,16 +141,16 @@ async fn execute(arguments: Arguments) -> Result<bool> {
         Command::Run { sources, once, drain, record } => {
             let mut signals = StopSignals::listen()?;
             let config = load()?;
-            let sources = runtime::prepare(&config, &sources).await?.sources;
+            let sources = runtime::prepare(&config, &sources).await?;
             let recorder = record.as_deref().map(Recorder::open).transpose()?;
             raise_open_files_limit();
             let mode = if once { Mode::Once { drain } } else { Mode::OnSchedule };
             return runtime::run(&config, sources, mode, recorder, &mut signals).await;
         }
-        Command::Try { source, response, json } => {
+        Command::Try { source, response, item, json } => {
             let config =
                 load_for(if response.is_some() { Purpose::Offline } else { Purpose::Polling })?;
-            return trial::execute(config, source, response.as_deref(), json).await;
+            return trial::execute(config, source, response.as_deref(), item, json).await;
         }
         Command::Replay { folder, accept } => {
             return replay::execute(load_for(Purpose::Offline)?, &folder, accept).await;
@@ -167,7 +172,8 @@ async fn execute(arguments: Arguments) -> Result<bool> {
         }
         Command::State { json, change: None } => state::show(&load()?, json).await?,
         Command::State { change: Some(change), .. } => state::change(&load()?, change).await?,
-        Command::Dead(command) => dead::execute(&load()?, command).await?,
+        Command::Dead(command) => return dead::execute(&load()?, command).await,
+        Command::Complete { source } => state::complete(&load()?, &source).await?,
         Command::Demo { serve: Some(port) } => crate::demo::serve(port, log::say).await?,
         Command::Demo { serve: None } => return crate::demo::run(log::say).await,
     }

@@ -1,6 +1,6 @@
 //! `poller state`
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::Subcommand;
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -9,7 +9,7 @@ use super::{log, print, table};
 use crate::config::{Config, Source};
 use crate::json::Json;
 use crate::logic::spell_time;
-use crate::poll::{Commit, KeyLog, SourceState, Status};
+use crate::poll::{Commit, SourceState, Status};
 use crate::store::{Store, Stored};
 use crate::wording::excerpt;
 
@@ -95,38 +95,55 @@ pub async fn show(config: &Config, as_json: bool) -> Result<()> {
 }
 
 pub async fn change(config: &Config, change: Change) -> Result<()> {
-    let (Change::Set { source, .. } | Change::Reset { source }) = &change;
-    let name = &config.source(source)?.name;
-    let open = || Store::open(&config.state_path);
-    let (store, commit, message) = match &change {
-        Change::Set { watermark, .. } => {
-            let watermark = Json::parse(watermark).map_err(|_| {
+    match change {
+        Change::Set { source, watermark } => {
+            let source = config.source(&source)?;
+            ensure!(
+                source.chain.is_none(),
+                "`{}` has a watermark for each parent key; it can only be reset",
+                source.name
+            );
+            let watermark = Json::parse(&watermark).map_err(|_| {
                 anyhow!(
                     "the watermark is not JSON; for a string, keep its quotes from the shell: '{}'",
-                    Json::of(watermark)
+                    Json::of(&watermark)
                 )
             })?;
-            let store = open()?;
-            let message = format!("{name}: the watermark is now {watermark}");
-            let watermark = Some(watermark).filter(|watermark| !watermark.is_null());
+            let store = Store::open(&config.state_path)?;
+            let stored = store.state(&source.name).await?;
+            // The events of a source that is waiting belong to a finished poll.
+            let discard_unfinished = stored.status != Status::Waiting;
             let state = SourceState {
-                watermark,
+                watermark: Some(watermark.clone()).filter(|json| !json.is_null()),
                 bookmark: None,
                 validator: None,
-                ..store.load(name).await?.state
+                ..stored
             };
-            (store, Commit { state, ..Commit::default() }, message)
+            store
+                .commit(
+                    &source.target().into(),
+                    Commit { state, discard_unfinished, ..Commit::default() },
+                )
+                .await?;
+            log::say(&format!("{}: the watermark is now {watermark}", source.name));
         }
-        Change::Reset { .. } => {
-            let keys = KeyLog { replaces_all: true, blocks: Vec::new() };
-            (
-                open()?,
-                Commit { keys, ..Commit::default() },
-                format!("{name}: its watermark, keys and status are forgotten"),
-            )
+        Change::Reset { source } => {
+            let name = &config.source(&source)?.name;
+            Store::open(&config.state_path)?.reset(name).await?;
+            log::say(&format!("{name}: its watermark, keys and status are forgotten"));
         }
-    };
-    store.commit(name, &[], Commit { discard_unfinished: true, ..commit }).await?;
-    log::say(&message);
+    }
+    Ok(())
+}
+
+pub async fn complete(config: &Config, name: &str) -> Result<()> {
+    let source = config.source(name)?;
+    match Store::open_beside(&config.state_path)?.complete(source.target()).await? {
+        Status::Waiting => log::say(&format!("{name}: done; its events are released")),
+        Status::Done => log::say(&format!("{name}: it was done already")),
+        _ if !source.waiting.await_signal => bail!("`{name}` has no `await_signal`"),
+        Status::Active => bail!("`{name}` is not waiting yet: its `until` has not been true"),
+        Status::Failed => bail!("the wait of `{name}` has failed"),
+    }
     Ok(())
 }

@@ -20,6 +20,7 @@ pub async fn execute(
     mut config: Config,
     name: String,
     saved: Option<&Path>,
+    item: Option<String>,
     as_json: bool,
 ) -> Result<bool> {
     config.narrow_to(&[name])?;
@@ -29,7 +30,7 @@ pub async fn execute(
         runtime::open_store_to_look(&config)?
     };
     let source = runtime::prepare(&config, &[]).await?.sources.remove(0);
-    let trial = trial::run(source, store, saved).await?;
+    let trial = trial::run(source, store, saved, item).await?;
     if as_json {
         print(Json::of(&trial).text())?;
     } else {

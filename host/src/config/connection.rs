@@ -21,6 +21,8 @@ use crate::secrets::Secrets;
 pub(super) const UNSET_URL: &str = "https://unset.invalid/";
 const DEFAULT_PER_HOST: usize = 64;
 
+pub(super) type Connections<'a> = std::collections::HashMap<&'a str, Connection<'a>>;
+
 /// The keys that one table sets.
 #[derive(Clone, Default)]
 pub(super) struct Connection<'a> {
@@ -73,6 +75,13 @@ impl<'a> Connection<'a> {
             limits: read_limits(table)?,
             retry: table.read("retry", read_retry)?.unwrap_or_default(),
         })
+    }
+
+    /// A table's own keys, over those of the `connection` that it names.
+    pub fn read_with_shared(table: &mut Table<'a>, all: &Connections<'a>) -> Result<Self> {
+        let name = table
+            .read("connection", |value| value.name_among("connection", all.keys().copied()))?;
+        Ok(Self::read(table)?.or(name.map(|name| all[name.as_str()].clone()).unwrap_or_default()))
     }
 
     /// Fills in what this table leaves out. `headers` and `retry` are merged by name, and the limits

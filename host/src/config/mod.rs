@@ -1,6 +1,7 @@
 //! `poller.toml`, parsed once into types that cannot hold a wrong combination.
 
 mod auth;
+mod chains;
 mod connection;
 mod document;
 mod module;
@@ -11,20 +12,21 @@ mod splice;
 mod value;
 mod variables;
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
 pub use document::Place;
 pub use module::{JQ_MODULE, ModuleFile};
-pub use sink::{Sink, SinkKind};
+pub use sink::{Endpoint, Sink, SinkKind};
 pub use source::{Dedupe, Emit, HookKind, Source, Waiting};
 
+use crate::fetch::Route;
 use crate::sandbox::Limits;
 use crate::wording::suggestion;
-use connection::Connection;
+use connection::{Connection, Connections};
 use document::{Document, Table};
 use value::Value;
 
@@ -43,13 +45,13 @@ pub struct Config {
     pub max_outbox: ByteSize,
     pub modules: Vec<ModuleFile>,
     pub jq_limits: Limits,
-    pub sources: Vec<Source>,
+    pub sources: Vec<Arc<Source>>,
     pub sinks: Vec<Sink>,
 }
 
 /// What a source can refer to by name.
 struct Named<'a> {
-    connections: HashMap<&'a str, Connection<'a>>,
+    connections: Connections<'a>,
     modules: &'a [ModuleFile],
     sinks: &'a [Sink],
 }
@@ -77,8 +79,7 @@ impl Config {
         let (state_path, max_outbox) = state.map(read_state).transpose()?.unwrap_or_default();
         let state_path = state_path.unwrap_or_else(|| document.folder().join("poller.db"));
         let (modules, jq_limits) = module::read_all(modules?.unwrap_or_default())?;
-        let sinks = sink::read_all(sinks?.unwrap_or_default(), &state_path, path)?;
-        let mut named = Named { connections: HashMap::new(), modules: &modules, sinks: &sinks };
+        let mut shared = Connections::new();
         for (name, mut table) in connections?.unwrap_or_default() {
             let connection = Connection::read(&mut table)?;
             table.finish()?;
@@ -87,13 +88,17 @@ impl Config {
                 value.strings().iter().try_for_each(|text| text.expanded().map(drop))?;
             }
             connection.clone().into_route(None, Default::default(), None, Default::default())?;
-            named.connections.insert(name, connection);
+            shared.insert(name, connection);
         }
+        let sinks = sink::read_all(sinks?.unwrap_or_default(), &shared, &state_path, path)?;
+        let named = Named { connections: shared, modules: &modules, sinks: &sinks };
         let sources = sources?
             .unwrap_or_default()
             .into_iter()
             .map(|(name, table)| Source::read(name, table, &named));
-        let sources = sources.collect::<Result<Vec<_>>>()?;
+        let mut sources = sources.collect::<Result<Vec<_>>>()?;
+        chains::link(&mut sources, &sinks)?;
+        let sources: Vec<_> = sources.into_iter().map(Arc::new).collect();
         ensure!(
             !sources.is_empty(),
             "{}: there is no source; add a [sources.NAME] table with a `url`",
@@ -109,11 +114,9 @@ impl Config {
         })
     }
 
-    /// Whether even a command that only looks may have to store a token.
-    pub fn stores_tokens(&self) -> bool {
-        self.sources
-            .iter()
-            .any(|source| source.route.auth.as_ref().is_some_and(|auth| auth.stores_tokens()))
+    pub fn routes(&self) -> impl Iterator<Item = &Route> {
+        let sinks = self.sinks.iter().filter_map(Sink::endpoint).map(|endpoint| &endpoint.route);
+        self.sources.iter().map(|source| &source.route).chain(sinks)
     }
 
     /// Leaves out all other sources, and the modules that only they use.
@@ -138,9 +141,24 @@ impl Config {
 
     pub fn source(&self, name: &str) -> Result<&Source> {
         let names = || self.sources.iter().map(|source| source.name.as_str());
-        let found = self.sources.iter().find(|source| source.name == name);
+        let found = self.sources.iter().find(|source| source.name == name).map(Arc::as_ref);
         found.with_context(|| format!("there is no source `{name}`{}", suggestion(name, names())))
     }
+}
+
+/// The error is the way from `start` back to itself.
+fn refuse_cycle<'a>(start: &'a str, next: impl Fn(&str) -> Vec<&'a str>) -> Result<(), String> {
+    let (mut ways, mut visited) = (vec![vec![start]], std::collections::HashSet::new());
+    while let Some(way) = ways.pop() {
+        for name in next(way[way.len() - 1]) {
+            let longer = [&way[..], &[name]].concat();
+            if name == start {
+                return Err(longer.join(" → "));
+            }
+            ways.extend(visited.insert(name).then_some(longer));
+        }
+    }
+    Ok(())
 }
 
 fn read_state(mut table: Table) -> Result<(Option<PathBuf>, Option<ByteSize>)> {

@@ -7,7 +7,10 @@ use toml::de::DeValue;
 use super::connection::{self, Connection};
 use super::document::{Place, Table};
 use super::value::Value;
-use crate::request::{BodyTemplate, JsonTemplate, Landing, RequestTemplate, Template};
+use crate::json::Json;
+use crate::request::{
+    BodyTemplate, Context, JsonTemplate, Landing, Request, RequestTemplate, Template,
+};
 use crate::secrets::{Secrets, names_a_credential};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
@@ -104,6 +107,30 @@ impl<'a> RequestKeys<'a> {
                     .error("a request has one body: keep one of `json`, `form` and `body`"));
             }
         }))
+    }
+}
+
+/// Finds most mistakes in templates. Returns the first request, from its `context`; or, for one that
+/// needs an item, its fixed part. That shows which origin is its own.
+pub(super) fn sample(
+    request: &RequestTemplate,
+    secrets: &Secrets,
+    table: &Table,
+    context: Option<&Context>,
+) -> Result<Option<Request>> {
+    let located = |error: anyhow::Error| {
+        table.place_at(&error.to_string()).error(secrets.hide(&format!("{error:#}")))
+    };
+    let first = context
+        .map_or_else(|| request.fixed_part(), |context| request.render(context).map(Some))
+        .map_err(located)?;
+    // Later requests take other branches, where a filter may be misspelt.
+    let one = Json::of(&1);
+    match request.render(
+        &Context::new(Some(&one), Some(&one), 2, "", Default::default()).with_item([&one; 4]),
+    ) {
+        Err(error) if error.root_cause().to_string().starts_with("unknown ") => Err(located(error)),
+        _ => Ok(first),
     }
 }
 

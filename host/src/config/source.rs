@@ -10,13 +10,14 @@ use super::Named;
 use super::connection::Connection;
 use super::document::{Place, Table};
 use super::request::RequestKeys;
-use super::sink::DEFAULT_SINK;
+
 use super::value::Value;
 use crate::fetch::{Format, Retry, Route, Statuses};
 use crate::json::Json;
 use crate::logic::{Hook, spell_time};
-use crate::request::{Context, POLL_NAMES, Request, RequestTemplate};
+use crate::request::{Context, ITEM_NAMES, POLL_NAMES, Request, RequestTemplate};
 use crate::schedule::{Backoff, Cron, Schedule};
+use crate::store::Target;
 use crate::times::Times;
 use crate::wording::suggestion;
 
@@ -52,7 +53,22 @@ pub struct Source {
     pub waiting: Waiting,
     /// The first of the keys that need an `until` hook.
     pub waiting_place: Option<Place>,
-    pub sinks: Vec<String>,
+    /// Its sinks, and the sources that run for each of its events.
+    pub readers: Vec<String>,
+    pub chain: Option<Chain>,
+    /// As a parent or a child.
+    pub is_in_chain: bool,
+    /// Whether a reader has a use for its responses' headers.
+    pub keeps_headers: bool,
+}
+
+/// For a source with `for_each`.
+#[derive(Clone)]
+pub struct Chain {
+    pub parent: String,
+    pub place: Place,
+    pub concurrency: usize,
+    pub expire: Duration,
 }
 
 #[derive(Clone)]
@@ -86,6 +102,7 @@ pub struct Waiting {
     pub max_polls: Option<u64>,
     pub deadline: Option<Duration>,
     pub emit: Emit,
+    pub await_signal: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -95,13 +112,16 @@ pub enum Emit {
 }
 
 impl Source {
+    pub fn target(&self) -> Target {
+        Target {
+            source: self.name.clone(),
+            scope: self.name.clone(),
+            readers: self.readers.clone(),
+            run: None,
+        }
+    }
     pub(super) fn read<'a>(name: &str, mut table: Table<'a>, named: &Named<'a>) -> Result<Self> {
-        let shared = table.read("connection", |value| {
-            value.name_among("connection", named.connections.keys().copied())
-        })?;
-        let shared =
-            shared.map(|name| named.connections[name.as_str()].clone()).unwrap_or_default();
-        let connection = Connection::read(&mut table)?.or(shared);
+        let connection = Connection::read_with_shared(&mut table, &named.connections)?;
         let request_keys = RequestKeys::read(&mut table, "GET")?;
         let timezone = table.read("timezone", read_timezone)?.unwrap_or(Tz::UTC);
         let schedule = read_schedule(&mut table, timezone)?;
@@ -134,9 +154,11 @@ impl Source {
         let atomic = table.read("atomic", Value::boolean)?.unwrap_or(false) || reverse;
         let max_pages = table.read("max_pages", Value::positive_count)?.unwrap_or(100_000);
         let (waiting, waiting_place) = read_waiting(&mut table, &schedule)?;
-        let sinks = table
-            .read("sink", |value| read_sinks(value, named))?
-            .unwrap_or_else(|| vec![DEFAULT_SINK.into()]);
+        let readers = table.read("sink", |value| read_sinks(value, named))?.unwrap_or_default();
+        let chain = read_chain(&mut table)?;
+        // In a chain, `every` is only for the polls of a wait.
+        let waiting_place = waiting_place
+            .or_else(|| chain.as_ref().and(table.get("every")).map(|every| every.place));
         table.finish()?;
 
         if let Some(settings) = &settings {
@@ -153,8 +175,8 @@ impl Source {
         let unset_variable = Vec::from_iter(decisive)
             .iter()
             .find_map(|value| Some(value.require_variables().err()?.to_string()));
-        let (request, secrets) = request_keys.build(&connection, &table.place, &POLL_NAMES)?;
-        // The first request shows most mistakes in templates, and which origin is the source's own.
+        let names = [&POLL_NAMES[..], if chain.is_some() { &ITEM_NAMES } else { &[] }].concat();
+        let (request, secrets) = request_keys.build(&connection, &table.place, &names)?;
         let first = Context::new(
             initial_watermark.as_ref(),
             None,
@@ -162,19 +184,8 @@ impl Source {
             &spell_time(chrono::Utc::now()),
             times,
         );
-        let first = request.render(&first).map_err(|error| {
-            let cause = format!("{error:#}");
-            let key = cause.split(':').next().unwrap_or_default();
-            table.place_at(key).error(secrets.hide(&cause))
-        })?;
-        // The later ones take other branches, where a filter may be misspelt.
-        let sample = Json::of(&1);
-        if let Err(error) =
-            request.render(&Context::new(Some(&sample), Some(&sample), 2, "", times))
-            && error.root_cause().to_string().starts_with("unknown ")
-        {
-            return Err(table.place_at(&error.to_string()).error(format!("{error:#}")));
-        }
+        let sample =
+            super::request::sample(&request, &secrets, &table, chain.is_none().then_some(&first))?;
 
         Ok(Self {
             name: name.into(),
@@ -184,8 +195,8 @@ impl Source {
             lookback,
             reverse,
             retry: connection.retry(),
-            route: connection.into_route(Some(&first), secrets, format, success)?,
-            sample: Some(first),
+            route: connection.into_route(sample.as_ref(), secrets, format, success)?,
+            sample,
             format,
             charset,
             hooks,
@@ -200,10 +211,28 @@ impl Source {
             max_pages,
             waiting,
             waiting_place,
-            sinks,
+            readers,
+            chain,
+            is_in_chain: false,
+            keeps_headers: false,
             place: table.place,
         })
     }
+}
+
+fn read_chain(table: &mut Table) -> Result<Option<Chain>> {
+    let (parent, (concurrency, expire)) = (table.get("for_each"), super::sink::read_pace(table)?);
+    let (unfit, why) = match parent {
+        Some(_) => (["cron", "await_signal"], "this does not go with `for_each`"),
+        None => (["concurrency", "expire"], "this is for a source with `for_each`"),
+    };
+    unfit
+        .into_iter()
+        .filter_map(|key| table.get(key))
+        .try_for_each(|value| value.check(false, why))?;
+    parent
+        .map(|value| Ok(Chain { parent: value.text()?, place: value.place, concurrency, expire }))
+        .transpose()
 }
 
 fn read_timezone(value: &Value) -> Result<Tz> {
@@ -230,7 +259,7 @@ fn read_schedule(table: &mut Table, timezone: Tz) -> Result<Schedule> {
     }))
 }
 
-fn read_statuses(value: &Value) -> Result<Statuses> {
+pub(super) fn read_statuses(value: &Value) -> Result<Statuses> {
     let parts = value.list().into_iter().map(|part| Ok(part.json()?.plain_text().into_owned()));
     let text = parts.collect::<Result<Vec<_>>>()?.join(",");
     Statuses::parse(&text).ok_or_else(|| value.expected("statuses like \"200..299,301\""))
@@ -271,9 +300,10 @@ fn module_name(value: &Value, named: &Named) -> Result<String> {
 }
 
 fn read_waiting(table: &mut Table, schedule: &Schedule) -> Result<(Waiting, Option<Place>)> {
-    let values =
-        ["backoff", "max_interval", "max_polls", "deadline", "emit"].map(|key| table.get(key));
-    let [backoff, max_interval, max_polls, deadline, emit] = values.each_ref().map(Option::as_ref);
+    let values = ["backoff", "max_interval", "max_polls", "deadline", "emit", "await_signal"]
+        .map(|key| table.get(key));
+    let [backoff, max_interval, max_polls, deadline, emit, await_signal] =
+        values.each_ref().map(Option::as_ref);
     if let Some(value) = backoff {
         value.check(
             matches!(schedule, Schedule::Every(_)),
@@ -287,6 +317,7 @@ fn read_waiting(table: &mut Table, schedule: &Schedule) -> Result<(Waiting, Opti
         max_polls: max_polls.map(Value::positive_count).transpose()?,
         deadline: deadline.map(Value::duration).transpose()?,
         emit: emit.transpose()?.unwrap_or(Emit::Final),
+        await_signal: await_signal.map(Value::boolean).transpose()?.unwrap_or(false),
     };
     Ok((waiting, values.into_iter().flatten().next().map(|value| value.place)))
 }

@@ -1,129 +1,51 @@
-//! Takes a sink's events from the outbox, writes them, and only then acknowledges them.
+//! Takes each reader's events from the outbox, hands them on, and only then lets them go.
 
 mod file;
+mod health;
+mod http;
 mod stdout;
+mod stream;
+mod tasks;
 
-use std::time::Duration;
+use std::sync::Mutex;
 
-use anyhow::Result;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep_until};
-use tracing::{error, info};
+use tokio::time::Instant;
 
-use crate::config::{Sink, SinkKind};
-use crate::schedule::Backoff;
-use crate::store::{Batch, Store};
+pub use self::http::HttpSink;
+pub use stream::{ClosedPipe, Stream};
+pub use tasks::{Attempt, Failure, Policy, Worker, run as work_through};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+use crate::store::Store;
 
-#[derive(Clone, Copy)]
-pub enum Phase {
-    Polling,
-    /// No more events will come. A sink that is down at `give_up` leaves the rest stored.
-    Draining {
-        give_up: Option<Instant>,
-    },
-    /// The same, and no sink starts a write after `at`.
-    Stopping {
-        at: Instant,
-    },
+/// What a reader shares with the rest of the run.
+#[derive(Default)]
+pub struct Desk {
+    /// Rung when there may be new events for it.
+    pub bell: Notify,
+    /// Since when it has had events and got none of them through.
+    stuck_since: Mutex<Option<Instant>>,
 }
 
-/// Nobody reads standard output any more, and nobody can start to.
-#[derive(Debug)]
-pub struct ClosedPipe;
+impl Desk {
+    pub fn stuck_since(&self) -> Option<Instant> {
+        *self.stuck_since.lock().expect("no holder panics")
+    }
 
-pub struct Delivery<'a> {
-    pub sink: &'a Sink,
+    fn set_stuck(&self, is_stuck: bool) {
+        let mut since = self.stuck_since.lock().expect("no holder panics");
+        *since = is_stuck.then(|| since.unwrap_or_else(Instant::now));
+    }
+}
+
+pub struct Reader<'a> {
+    pub name: &'a str,
     pub store: &'a Store,
-    /// Rung when a commit has queued events for this sink.
-    pub bell: &'a Notify,
-    /// Rung here when the outbox has shrunk.
-    pub progress: &'a Notify,
-    pub phase: watch::Receiver<Phase>,
-}
-
-impl Delivery<'_> {
-    pub async fn run(mut self) -> Result<(), ClosedPipe> {
-        let mut failures = 0;
-        loop {
-            // Read before the outbox is, so that an empty one is empty for good.
-            let phase = *self.phase.borrow_and_update();
-            if matches!(phase, Phase::Stopping { at } if Instant::now() >= at) {
-                return Ok(());
-            }
-            match self.deliver_next().await {
-                Ok(true) => {
-                    if std::mem::take(&mut failures) > 0 {
-                        info!(sink = self.sink.name, "delivering again");
-                    }
-                    self.progress.notify_waiters();
-                }
-                Ok(false) if !matches!(phase, Phase::Polling) => return Ok(()),
-                Ok(false) => tokio::select! {
-                    () = self.bell.notified() => {}
-                    Ok(()) = self.phase.changed() => {}
-                },
-                Err(error)
-                    if matches!(self.sink.kind, SinkKind::Stdout) && stdout::is_closed(&error) =>
-                {
-                    error!(sink = self.sink.name, "standard output is closed; stopping");
-                    return Err(ClosedPipe);
-                }
-                Err(error) => {
-                    failures += 1;
-                    if failures == 1 {
-                        error!(
-                            sink = self.sink.name,
-                            "{error:#}\nThe events stay stored, and delivery is tried again."
-                        );
-                    }
-                    if !self.pause(phase, failures).await {
-                        return Ok(());
-                    }
-                }
-            }
-        }
-    }
-
-    /// Whether to try again.
-    async fn pause(&mut self, phase: Phase, failures: u64) -> bool {
-        let now = Instant::now();
-        let next_try = now + Backoff::Exponential.delay(FIRST_PAUSE, failures).min(LONGEST_PAUSE);
-        let next_try = match phase {
-            Phase::Polling | Phase::Draining { give_up: None } => next_try,
-            Phase::Draining { give_up: Some(give_up) } if now < give_up => next_try.min(give_up),
-            Phase::Draining { .. } | Phase::Stopping { .. } => return false,
-        };
-        tokio::select! {
-            () = sleep_until(next_try) => {}
-            Ok(()) = self.phase.changed() => {}
-        }
-        true
-    }
-
-    /// Whether there was anything to deliver.
-    async fn deliver_next(&self) -> Result<bool> {
-        let Some(Batch { lines, last_id }) = self.store.next_batch(&self.sink.name).await? else {
-            return Ok(false);
-        };
-        match &self.sink.kind {
-            SinkKind::Stdout => {
-                tokio::task::spawn_blocking(move || stdout::write(&lines)).await??;
-                self.store.acknowledge(&self.sink.name, last_id, None).await?;
-            }
-            SinkKind::File(path) => {
-                let (path, checkpoint) =
-                    (path.clone(), self.store.checkpoint(&self.sink.name).await?);
-                let outcome = tokio::task::spawn_blocking(move || {
-                    file::write(&path, checkpoint.as_deref(), &lines)
-                })
-                .await??;
-                let last_id = if outcome.is_written { last_id } else { 0 };
-                self.store.acknowledge(&self.sink.name, last_id, Some(outcome.checkpoint)).await?;
-            }
-        }
-        Ok(true)
-    }
+    pub desk: &'a Desk,
+    /// Called when the outbox has changed, with the readers that have new events.
+    pub on_progress: &'a (dyn Fn(&[String]) + Sync),
+    /// Called for each new dead letter.
+    pub on_dead: &'a (dyn Fn() + Sync),
+    /// Once set, the time after which nothing is started.
+    pub stop: watch::Receiver<Option<Instant>>,
 }

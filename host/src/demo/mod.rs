@@ -28,7 +28,7 @@ pub async fn run(say: fn(&str)) -> Result<bool> {
         if name == "DEMO_API" { Ok(url.clone()) } else { Err(VarError::NotPresent) }
     })?;
     let mut poll = async || {
-        let sources = runtime::prepare(&config, &[]).await?.sources;
+        let sources = runtime::prepare(&config, &[]).await?;
         runtime::run(&config, sources, Mode::Once { drain: Duration::ZERO }, None, &mut signals)
             .await
     };

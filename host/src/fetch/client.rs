@@ -97,10 +97,16 @@ impl Client {
             }
             let mut response = self.transport.send(hop).await?;
             login.inspect(|(_, grant)| grant.note_cookies(&response));
-            let is_followed = matches!(response.status.as_u16(), 301..=303 | 307 | 308)
-                && route.redirects == Redirects::All
-                && !route.success.contains(response.status);
-            match response.header(header::LOCATION.as_str()).filter(|_| is_followed) {
+            let is_followed = |location: &String| match (route.redirects, response.status.as_u16())
+            {
+                _ if route.success.contains(response.status) => false,
+                (Redirects::All, 301..=303 | 307 | 308) => true,
+                (Redirects::SameRequest, 307 | 308) => {
+                    request.url.join(location).is_ok_and(|url| url.origin() == request.url.origin())
+                }
+                _ => false,
+            };
+            match response.header(header::LOCATION.as_str()).filter(is_followed) {
                 Some(location) => {
                     request = request
                         .redirected(response.status, &location)

@@ -47,6 +47,8 @@ pub struct Route {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Redirects {
     None,
+    /// A 307 or 308 within the origin. After any other, an event would not have arrived.
+    SameRequest,
     All,
 }
 
@@ -57,16 +59,21 @@ pub enum FetchError {
     /// Another try may well succeed.
     Passing(String),
     Lasting(String),
+    /// The login was refused, which says nothing about the request.
+    Denied(String),
 }
 
 impl FetchError {
     pub fn text(&self) -> &str {
-        let (Self::Unreachable(text) | Self::Passing(text) | Self::Lasting(text)) = self;
+        let (Self::Unreachable(text)
+        | Self::Passing(text)
+        | Self::Lasting(text)
+        | Self::Denied(text)) = self;
         text
     }
 
     pub fn is_worth_retrying(&self) -> bool {
-        !matches!(self, Self::Lasting(_))
+        matches!(self, Self::Unreachable(_) | Self::Passing(_))
     }
 
     fn map(self, change: impl FnOnce(String) -> String) -> Self {
@@ -74,6 +81,7 @@ impl FetchError {
             Self::Unreachable(text) => Self::Unreachable(change(text)),
             Self::Passing(text) => Self::Passing(change(text)),
             Self::Lasting(text) => Self::Lasting(change(text)),
+            Self::Denied(text) => Self::Denied(change(text)),
         }
     }
 }

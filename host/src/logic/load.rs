@@ -33,7 +33,7 @@ impl Loader {
         }
         let mut hooks = config.sources.iter().flat_map(|source| &source.hooks);
         if hooks.any(|choice| matches!(choice.kind, HookKind::Jq { .. }))
-            || config.sources.iter().any(|source| token_code(&source.route).is_some())
+            || config.routes().any(|route| token_code(route).is_some())
         {
             modules.insert(
                 JQ_MODULE.into(),

@@ -3,7 +3,7 @@
 mod hook;
 mod load;
 mod read;
-mod record;
+pub mod record;
 mod session;
 
 use std::sync::Arc;
@@ -88,6 +88,7 @@ pub struct Question {
     pub total: u64,
     pub started: Timestamp,
     pub until: AskUntil,
+    pub parent: Option<crate::poll::Parent>,
 }
 
 impl Question {
@@ -104,6 +105,7 @@ impl Question {
             total: 0,
             started: now,
             until: AskUntil::No,
+            parent: None,
         }
     }
 }

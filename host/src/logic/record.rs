@@ -5,9 +5,13 @@ use base64::prelude::BASE64_STANDARD;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::session::Session;
+use super::{Logic, Question};
 use crate::Timestamp;
+use crate::fetch::Response;
 use crate::json::Json;
 use crate::sandbox::PageInput;
+use crate::secrets::Secrets;
 
 #[derive(Serialize)]
 struct Record<'a> {
@@ -46,4 +50,22 @@ pub(super) fn of(page: &PageInput, received: Timestamp) -> (Json, Json) {
         body: &body,
     };
     (Json::of(&record), Json::of(&(record.status, &body)))
+}
+
+/// The record of a sink's reply.
+pub fn of_reply(response: &Response, secrets: &Secrets) -> Json {
+    let logic = Logic { secrets: secrets.clone(), ..Logic::default() };
+    let question = Question::alone(response.clone());
+    of(&Session::new(&logic, &question).page, question.received).0
+}
+
+/// The same for a dead letter, which keeps only the start of the body.
+pub fn of_refusal(response: &Response, secrets: &Secrets) -> Json {
+    of_reply(
+        &Response {
+            body: response.body.slice(..response.body.len().min(1 << 16)),
+            ..response.clone()
+        },
+        secrets,
+    )
 }

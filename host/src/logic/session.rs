@@ -41,6 +41,11 @@ impl<'logic> Session<'logic> {
             number: question.page,
             total: question.total,
             now: spell_time(question.started),
+            item: question.parent.as_ref().map(|parent| parent.item.to_string()),
+            outputs: question
+                .parent
+                .as_ref()
+                .map(|parent| crate::json::Json::of(&parent.context.outputs).to_string()),
         };
         response.body = match response.status.is_success() {
             true => veil.hide_in_links(&response.body),

@@ -22,6 +22,10 @@ pub struct Commit {
     pub dead_letters: Vec<DeadLetter>,
     pub keys: KeyLog,
     pub state: SourceState,
+    /// The [`EventContext`](super::EventContext) of its events, as JSON.
+    pub context: Option<String>,
+    /// The poll has succeeded, and there is nothing to wait for.
+    pub is_success_for_good: bool,
 }
 
 /// A stack of pages, which is how a `reverse` poll turns them round.
@@ -29,11 +33,20 @@ pub struct Commit {
 pub enum Spool {
     #[default]
     Keep,
-    Push(Vec<Item>),
+    Push(SpooledPage),
     Pop,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct SpooledPage {
+    pub items: Vec<Item>,
+    pub context: Option<String>,
+}
+
 impl Commit {
+    pub fn size(&self) -> u64 {
+        self.events.iter().map(|batch| batch.text.len() as u64).sum()
+    }
     /// The batch for the next event.
     pub fn open_batch(&mut self) -> &mut Lines {
         if self.events.last().is_none_or(|batch| batch.text.len() >= BATCH_SIZE) {

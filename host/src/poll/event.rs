@@ -1,10 +1,20 @@
 //! Items as CloudEvents.
 
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
 use super::Lines;
 use super::state::Bookmark;
 use crate::Timestamp;
 use crate::json::Json;
 use crate::logic::spell_time;
+use crate::request;
+
+/// Before the name of a source, where it reads another's events.
+pub const CHAIN_READER: &str = "source:";
+/// Its quotes would be escaped inside a string, so the first one in a line is the attribute.
+const DATA: &str = r#","data":"#;
 
 /// The attributes that a page's events share.
 pub struct Envelope {
@@ -43,6 +53,106 @@ impl Envelope {
         if let Some(subject) = subject.filter(|subject| !subject.is_empty()) {
             append(&[r#","subject":"#, Json::of(subject).text()]);
         }
-        append(&[r#","data":"#, data.text(), "}\n"]);
+        append(&[DATA, data.text(), "}\n"]);
+    }
+}
+
+/// A stored event, with its attributes read.
+#[derive(Clone, Deserialize)]
+pub struct Event {
+    pub id: String,
+    pub source: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub time: String,
+    pub subject: Option<String>,
+    /// The whole event, without its line break.
+    #[serde(skip)]
+    pub line: String,
+}
+
+impl Event {
+    pub fn parse(line: Vec<u8>) -> Result<Self> {
+        let mut line = String::from_utf8(line)?;
+        line.truncate(line.trim_end().len());
+        // Only the start is read, since `data` comes last and may be large.
+        let attributes: Self = serde_json::from_str(&format!(
+            "{}}}",
+            line.split_once(DATA).context("an event has no data")?.0
+        ))?;
+        Ok(Self { line, ..attributes })
+    }
+
+    pub fn data(&self) -> Json {
+        Json::stored(
+            self.line
+                .split_once(DATA)
+                .and_then(|(_, rest)| rest.strip_suffix('}'))
+                .unwrap_or("null")
+                .into(),
+        )
+    }
+
+    /// Events of one lane go one at a time. In a chain, equal keys under different parents are different things.
+    pub fn lane(&self, reader: &str, context: &EventContext) -> Option<String> {
+        let lineage = if reader.starts_with(CHAIN_READER) { &context.lineage[..] } else { &[] };
+        Some(Json::of(&(&self.source, lineage, self.subject.as_ref()?)).to_string())
+    }
+
+    /// An event that comes of delivering this one to `sink`.
+    pub fn follow_up(&self, sink: &str, kind: &str, time: Timestamp, data: &Json) -> Lines {
+        let id = Json::of(&format!("{}-{sink}-{:x}", self.id, fastrand::u32(..)));
+        let subject = self
+            .subject
+            .as_ref()
+            .map(|subject| format!(r#","subject":{}"#, Json::of(subject)))
+            .unwrap_or_default();
+        let (source, time) = (Json::of(&self.source), spell_time(time));
+        let line = format!(
+            r#"{{"specversion":"1.0","id":{id},"source":{source},"type":"{kind}","time":"{time}"{subject}{DATA}{data}}}"#
+        );
+        Lines { text: (line + "\n").into(), count: 1 }
+    }
+}
+
+/// What templates and chains know about an event, besides the event itself. This is stored.
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EventContext {
+    /// Of the response that it came in, if a reader has a use for them.
+    pub headers: IndexMap<String, String>,
+    /// The data of each ancestor's event, by source.
+    pub outputs: IndexMap<String, Json>,
+    /// The keys of those events.
+    pub lineage: Vec<String>,
+}
+
+impl EventContext {
+    pub fn parse(stored: Option<&str>) -> Result<Self> {
+        Ok(stored.map(serde_json::from_str).transpose()?.unwrap_or_default())
+    }
+}
+
+/// The event that a request is about: a chain's parent event, or one that a sink delivers.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Parent {
+    pub item: Json,
+    pub key: Option<String>,
+    /// With this event among its `outputs` and `lineage`.
+    pub context: EventContext,
+}
+
+impl Parent {
+    pub fn of(event: &Event, context: &EventContext) -> Self {
+        let (item, mut context) = (event.data(), context.clone());
+        context.outputs.insert(event.source.clone(), item.clone());
+        context.lineage.extend(event.subject.clone());
+        Self { item, key: event.subject.clone(), context }
+    }
+
+    pub fn add_to(&self, context: request::Context) -> request::Context {
+        let (key, outputs, headers) =
+            (Json::of(&self.key), Json::of(&self.context.outputs), Json::of(&self.context.headers));
+        context.with_item([&self.item, &key, &outputs, &headers])
     }
 }

@@ -9,12 +9,12 @@ use http::{Method, StatusCode};
 use tracing::{debug, warn};
 
 use super::state::{Bookmark, Validator, Wait};
-use super::{Commit, Fate, Memory, Rules, Spool, Status, page};
+use super::{Commit, EventContext, Fate, Memory, Parent, Rules, Spool, SpooledPage, Status, page};
 
 use crate::fetch::{FetchError, Response, Retry};
 use crate::json::Json;
-use crate::logic::{Item, Next, Page, Progress, Question, Reading};
-use crate::request::{Request, without_login};
+use crate::logic::{Item, Next, Page, Progress, Question, Reading, record};
+use crate::request::{IDEMPOTENCY_KEY, Request, without_login};
 use crate::schedule::{after, between};
 use crate::{Timestamp, wording};
 
@@ -42,6 +42,10 @@ pub struct Report {
     pub repeated: u64,
     pub dead: u64,
     pub failure: Option<String>,
+    /// The failure is of a kind that time can mend.
+    pub may_pass: bool,
+    /// The response that refused a chain's run.
+    pub reply: Option<Json>,
 }
 
 impl Report {
@@ -58,6 +62,9 @@ impl Report {
 pub struct Poll<'a> {
     rules: &'a Rules,
     memory: &'a mut Memory,
+    parent: Option<&'a Parent>,
+    /// Of the current page's events.
+    context: Option<String>,
     dice: fastrand::Rng,
     bookmark: Bookmark,
     /// On a page that an earlier poll left.
@@ -66,6 +73,7 @@ pub struct Poll<'a> {
     is_fresh: bool,
     has_reset: bool,
     is_over: bool,
+    retry: Retry,
     failed_tries: u64,
     visited: HashSet<u64>,
     hasher: RandomState,
@@ -81,6 +89,7 @@ impl<'a> Poll<'a> {
     pub fn start(
         rules: &'a Rules,
         memory: &'a mut Memory,
+        parent: Option<&'a Parent>,
         now: Timestamp,
         seed: u64,
     ) -> (Self, Step) {
@@ -94,12 +103,15 @@ impl<'a> Poll<'a> {
         let mut poll = Self {
             rules,
             memory,
+            parent,
+            context: None,
             dice: fastrand::Rng::with_seed(seed),
             bookmark: stored.clone().unwrap_or_else(|| Bookmark::first_page(String::new(), now)),
             is_resuming: true,
             is_fresh: false,
             has_reset: false,
             is_over: false,
+            retry: rules.source.retry,
             failed_tries: 0,
             visited: HashSet::new(),
             hasher: RandomState::new(),
@@ -115,7 +127,8 @@ impl<'a> Poll<'a> {
                 poll.begin_again("it keeps failing", now)
             }
             Some(stored)
-                if stored.requests != rules.digest_requests(&poll.memory.state, &stored) =>
+                if stored.requests
+                    != rules.digest_requests(&poll.memory.state, &stored, parent) =>
             {
                 poll.begin_again("the request has been edited", now)
             }
@@ -130,7 +143,10 @@ impl<'a> Poll<'a> {
             Err(error) if error.is_worth_retrying() => {
                 return self.retry(error.text().into(), Duration::ZERO, now);
             }
-            Err(error) => return self.fail(error.text().into(), now),
+            Err(error) => {
+                self.report.may_pass = matches!(error, FetchError::Denied(_));
+                return self.fail(error.text().into(), now);
+            }
         };
         self.exchange += &format!(" → {}", response.status.as_u16());
         debug!(source = self.rules.source.name, "{}", self.exchange);
@@ -146,6 +162,7 @@ impl<'a> Poll<'a> {
             page: self.bookmark.page,
             total: self.bookmark.items,
             started: self.bookmark.started,
+            parent: self.parent.cloned(),
             until: self.rules.ask_until(self.bookmark.wait_is_over),
         })
     }
@@ -197,10 +214,23 @@ impl<'a> Poll<'a> {
         }
         if self.report.pages >= self.rules.source.max_pages {
             self.exchange.clear();
+            self.report.may_pass = true;
             return self
                 .fail(format!("stopped after `max_pages` ({}) in one go", self.report.pages), now);
         }
         self.fetch(Duration::ZERO, now)
+    }
+
+    /// Whether [`Poll::committed`] may be called while the commit is still under way. A GET can be
+    /// sent again if that fails; any other request must not get ahead of the store.
+    pub fn may_go_on_before_commit(&self) -> bool {
+        !self.is_over
+            && !self.bookmark.is_unspooling
+            && self.rules.source.request.method == Method::GET
+    }
+
+    pub fn forgo_retries(&mut self) {
+        self.retry.times = 0;
     }
 
     pub fn page(&self) -> u64 {
@@ -227,9 +257,18 @@ impl<'a> Poll<'a> {
         let poll_id = format!("{:x}{:016x}", now.timestamp_millis(), self.dice.u64(..));
         self.bookmark = Bookmark::first_page(poll_id, now);
         self.memory.state.bookmark = None;
-        self.memory.seen.begin_poll(self.rules.source.atomic);
+        self.memory.seen.begin_poll(self.rules.holds_events());
         self.visited.clear();
         (self.is_resuming, self.is_fresh, self.failed_tries) = (false, true, 0);
+        // In a chain a POST starts a job, which a crash or a lost answer must not start twice.
+        if self.rules.source.is_in_chain
+            && self.rules.source.request.submits()
+            && self.memory.state.submission.is_none()
+        {
+            self.memory.state.submission = Some(self.bookmark.poll_id.clone());
+
+            return self.commit(Commit::default());
+        }
         self.fetch(Duration::ZERO, now)
     }
 
@@ -244,15 +283,19 @@ impl<'a> Poll<'a> {
 
     fn fetch(&mut self, after: Duration, now: Timestamp) -> Step {
         self.exchange.clear();
-        let request = self.rules.request(&self.memory.state, &self.bookmark).and_then(|request| {
-            self.exchange =
-                format!("{} {}", request.method, self.hide(&without_login(&request.url)));
-            self.rules.source.route.origins.permit(&request.url).map(|()| request)
-        });
+        let request = self.rules.request(&self.memory.state, &self.bookmark, self.parent).and_then(
+            |request| {
+                self.exchange =
+                    format!("{} {}", request.method, self.hide(&without_login(&request.url)));
+                self.rules.source.route.origins.permit(&request.url).map(|()| request)
+            },
+        );
         match request {
             Ok(mut request) => {
-                self.etag_conditions =
-                    self.rules.etag_conditions(&request).filter(|_| self.bookmark.page == 1);
+                self.etag_conditions = self
+                    .rules
+                    .etag_conditions(&request, self.parent)
+                    .filter(|_| self.bookmark.page == 1);
                 let validator = self
                     .memory
                     .state
@@ -262,6 +305,18 @@ impl<'a> Poll<'a> {
                 request.headers.extend(
                     validator.and_then(|known| Some((IF_NONE_MATCH, known.etag.parse().ok()?))),
                 );
+                if self.rules.source.request.submits() {
+                    let submission =
+                        self.memory.state.submission.as_ref().unwrap_or(&self.bookmark.poll_id);
+                    let key = super::rules::digest(
+                        &format!("{submission} {}", self.bookmark.page),
+                        std::slice::from_ref(&request),
+                    );
+                    request
+                        .headers
+                        .entry(IDEMPOTENCY_KEY)
+                        .or_insert(key.parse().expect("it is hex"));
+                }
                 let position =
                     self.bookmark.next.clone().unwrap_or_else(|| Next::Url(request.url.clone()));
                 self.visited.insert(self.hasher.hash_one(position));
@@ -272,7 +327,7 @@ impl<'a> Poll<'a> {
     }
 
     fn retry(&mut self, why: String, pause: Duration, now: Timestamp) -> Step {
-        let retry = self.rules.source.retry;
+        let retry = self.retry;
         self.failed_tries += 1;
         let delay = retry.delay_after(self.failed_tries, self.dice.f64()).max(pause);
         let is_too_late = self
@@ -281,6 +336,7 @@ impl<'a> Poll<'a> {
             .is_some_and(|deadline| after(now, delay) > deadline);
         if self.failed_tries > retry.times || is_too_late {
             self.memory.state.not_before = Some(after(now, pause));
+            self.report.may_pass = true;
             let tries = if self.failed_tries > 1 {
                 format!(" (tried {} times)", self.failed_tries)
             } else {
@@ -295,6 +351,8 @@ impl<'a> Poll<'a> {
 
     fn refused(&mut self, response: &Response, now: Timestamp) -> Step {
         let why = format!("the server answered {}{}", response.status, self.quote(response));
+        self.report.reply =
+            self.parent.map(|_| record::of_refusal(response, &self.rules.source.route.secrets));
         if response.is_worth_retrying() {
             self.retry(why, response.pause(now), now)
         } else if self.is_resuming
@@ -345,6 +403,7 @@ impl<'a> Poll<'a> {
         self.bookmark.wait_is_over |= progress == Some(Progress::Done);
         self.report.pages += 1;
         (self.is_resuming, self.failed_tries, self.bookmark.failed_resumes) = (false, 0, 0);
+        self.context = self.context_of(response);
         let is_modified = response.status != StatusCode::NOT_MODIFIED;
         if is_modified {
             let validator =
@@ -361,7 +420,10 @@ impl<'a> Poll<'a> {
 
         let commit = if self.rules.source.reverse {
             self.bookmark.spooled += 1;
-            Commit { spool: Spool::Push(items), ..Commit::default() }
+            Commit {
+                spool: Spool::Push(SpooledPage { items, context: self.context.take() }),
+                ..Commit::default()
+            }
         } else {
             self.absorb(&items, &dates, false, now)
         };
@@ -372,11 +434,32 @@ impl<'a> Poll<'a> {
                 self.bookmark.server_started.map(|date| date - response.latency);
         }
         (self.bookmark.next, self.bookmark.page) = (Some(next), self.bookmark.page + 1);
-        self.bookmark.requests = self.rules.digest_requests(&self.memory.state, &self.bookmark);
+        self.bookmark.requests =
+            self.rules.digest_requests(&self.memory.state, &self.bookmark, self.parent);
         self.commit_and_go_on(commit)
     }
 
-    pub fn unspooled(&mut self, mut items: Vec<Item>, now: Timestamp) -> Step {
+    fn context_of(&self, response: &Response) -> Option<String> {
+        let source = &self.rules.source;
+        let headers = source
+            .keeps_headers
+            .then(|| response.veiled_headers(&mut response.veil(&source.route.secrets)));
+        (headers.is_some() || self.parent.is_some()).then(|| {
+            let inherited = self.parent.map(|parent| parent.context.clone()).unwrap_or_default();
+            Json::of(&EventContext {
+                headers: headers.into_iter().flatten().collect(),
+                ..inherited
+            })
+            .to_string()
+        })
+    }
+
+    pub fn unspooled(
+        &mut self,
+        SpooledPage { mut items, context }: SpooledPage,
+        now: Timestamp,
+    ) -> Step {
+        self.context = context;
         items.reverse();
         self.bookmark.spooled -= 1;
         self.deliver(&items, Spool::Pop, None, true, now)
@@ -404,7 +487,8 @@ impl<'a> Poll<'a> {
         self.memory.seen.finish_poll(elapsed, self.rules.source.remember);
         self.memory.state.watermark = self.rules.next_watermark(&self.memory.state, &self.bookmark);
         let progress = if self.bookmark.wait_is_over { Some(Progress::Done) } else { progress };
-        self.finish(Commit { finish_poll: true, ..commit }, progress, now)
+        let hold = self.awaits_signal();
+        self.finish(Commit { finish_poll: !hold, hold, ..commit }, progress, now)
     }
 
     fn absorb(&mut self, items: &[Item], dates: &[u32], is_last: bool, now: Timestamp) -> Commit {
@@ -424,7 +508,11 @@ impl<'a> Poll<'a> {
 
     fn commit_and_go_on(&mut self, commit: Commit) -> Step {
         self.memory.state.bookmark = Some(self.bookmark.clone());
-        self.commit(Commit { hold: self.rules.source.atomic, ..commit })
+        self.commit(Commit { hold: self.rules.holds_events(), ..commit })
+    }
+
+    fn awaits_signal(&self) -> bool {
+        self.bookmark.wait_is_over && self.rules.waiting.is_some_and(|rules| rules.await_signal)
     }
 
     fn finish(&mut self, commit: Commit, progress: Option<Progress>, now: Timestamp) -> Step {
@@ -434,14 +522,18 @@ impl<'a> Poll<'a> {
         if let Some(wait) = &mut state.wait {
             wait.polls += 1;
             match progress {
-                Some(Progress::Done) => state.status = Status::Done,
+                Some(Progress::Done) => {
+                    state.status = if commit.hold { Status::Waiting } else { Status::Done }
+                }
                 Some(Progress::Pending(Some(delay))) => {
                     wait.next_poll = Some(after(now, self.rules.cap_interval(delay)))
                 }
                 _ => {}
             }
         }
-        self.end(commit, now)
+        state.submission = None;
+        let is_success_for_good = state.wait.is_none() || state.status == Status::Done;
+        self.end(Commit { is_success_for_good, ..commit }, now)
     }
 
     fn fail(&mut self, why: String, now: Timestamp) -> Step {
@@ -451,6 +543,8 @@ impl<'a> Poll<'a> {
         self.report.failure =
             Some(lines.into_iter().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n"));
         state.failures += 1;
+        // The server would answer the same key with the same refusal.
+        state.submission.take_if(|_| !self.report.may_pass);
         state.not_before =
             state.not_before.max(Some(after(now, self.rules.pause_after_failures(state.failures))));
         if let Some(stored) = state.bookmark.as_mut().filter(|_| self.is_resuming) {
@@ -485,6 +579,7 @@ impl<'a> Poll<'a> {
         Step::Commit(Box::new(Commit {
             discard_unfinished: std::mem::take(&mut self.is_fresh),
             keys: self.memory.seen.take_log(),
+            context: self.context.take(),
             state: self.memory.state.clone(),
             ..commit
         }))

@@ -11,8 +11,9 @@ mod state;
 mod timing;
 mod watermark;
 
-pub use commit::{Commit, Lines, Spool};
+pub use commit::{Commit, Lines, Spool, SpooledPage};
 pub use dedupe::{KeyLog, Seen};
+pub use event::{CHAIN_READER, Event, EventContext, Parent};
 pub use machine::{Poll, Report, Step};
 pub use page::Fate;
 pub use rules::Rules;
@@ -25,6 +26,8 @@ pub use watermark::Watermark;
 pub struct Memory {
     pub state: SourceState,
     pub seen: Seen,
+    /// The bytes of its undelivered events, when last known. Since then they can only have shrunk.
+    pub backlog: u64,
 }
 
 #[cfg(test)]

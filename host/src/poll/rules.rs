@@ -1,5 +1,7 @@
 //! A source's config, completed by what its modules turned out to export.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use http::header::IF_NONE_MATCH;
 use http::{Method, StatusCode};
@@ -7,7 +9,7 @@ use sha2::{Digest, Sha256};
 use tracing::warn;
 
 use super::state::Bookmark;
-use super::{SourceState, Watermark};
+use super::{Parent, SourceState, Watermark};
 use crate::Timestamp;
 use crate::config::{Dedupe, Emit, Source, Waiting};
 use crate::json::Json;
@@ -15,7 +17,8 @@ use crate::logic::{AskUntil, Hook, Next, spell_time};
 use crate::request::{Context, Request};
 
 pub struct Rules {
-    pub source: Source,
+    pub source: Arc<Source>,
+    has_watermark: bool,
     pub is_split: bool,
     pub has_item_watermarks: bool,
     pub dedupe: Dedupe,
@@ -26,7 +29,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(source: Source, has: impl Fn(Hook) -> bool, logic: String) -> Result<Self> {
+    pub fn new(source: Arc<Source>, has: impl Fn(Hook) -> bool, logic: String) -> Result<Self> {
         if source.lookback.is_some() && !has(Hook::Watermark) && !has(Hook::ResponseWatermark) {
             return Err(source
                 .place
@@ -39,6 +42,7 @@ impl Rules {
             if has(Hook::Key) || has(Hook::Watermark) { Dedupe::Changes } else { Dedupe::Off };
         Ok(Self {
             is_split: has(Hook::Split),
+            has_watermark: has(Hook::Watermark) || has(Hook::ResponseWatermark),
             has_item_watermarks: has(Hook::Watermark),
             dedupe: source.dedupe.unwrap_or(default_dedupe),
             waiting: has(Hook::Until).then_some(source.waiting),
@@ -49,6 +53,16 @@ impl Rules {
 
     pub fn watermark<'a>(&'a self, state: &'a SourceState) -> Option<&'a Json> {
         state.watermark.as_ref().or(self.source.initial_watermark.as_ref())
+    }
+
+    /// Whether a poll that is given up has delivered nothing.
+    pub(super) fn holds_events(&self) -> bool {
+        self.source.atomic
+            || self.waiting.is_some_and(|rules| rules.await_signal && rules.emit == Emit::Final)
+    }
+
+    pub fn remembers_anything(&self) -> bool {
+        self.has_watermark || self.dedupe != Dedupe::Off
     }
 
     pub fn accepts(&self, status: StatusCode) -> bool {
@@ -63,7 +77,12 @@ impl Rules {
         }
     }
 
-    pub(super) fn request(&self, state: &SourceState, bookmark: &Bookmark) -> Result<Request> {
+    pub(super) fn request(
+        &self,
+        state: &SourceState,
+        bookmark: &Bookmark,
+        parent: Option<&Parent>,
+    ) -> Result<Request> {
         let watermark = self.watermark_to_send(state)?;
         let context = Context::new(
             watermark.as_ref(),
@@ -72,6 +91,7 @@ impl Rules {
             &spell_time(bookmark.started),
             self.source.times,
         );
+        let context = if let Some(parent) = parent { parent.add_to(context) } else { context };
         match &bookmark.next {
             Some(Next::Url(url)) => self.source.request.render_to(url.clone(), &context),
             _ => self.source.request.render(&context),
@@ -129,28 +149,42 @@ impl Rules {
     }
 
     /// See [`Bookmark::requests`].
-    pub(super) fn digest_requests(&self, state: &SourceState, bookmark: &Bookmark) -> String {
+    pub(super) fn digest_requests(
+        &self,
+        state: &SourceState,
+        bookmark: &Bookmark,
+        parent: Option<&Parent>,
+    ) -> String {
         let first_page = Bookmark::first_page(String::new(), bookmark.started);
         let requests: Vec<_> = [&first_page, bookmark]
             .into_iter()
-            .flat_map(|page| self.request(state, page))
+            .flat_map(|page| self.request(state, page, parent))
             .collect();
         digest(&format!("{} {}", self.source.atomic, self.source.reverse), &requests)
     }
 
     /// What must stay the same for an ETag to hold; `None` if the request cannot use one.
-    pub(super) fn etag_conditions(&self, request: &Request) -> Option<String> {
+    pub(super) fn etag_conditions(
+        &self,
+        request: &Request,
+        parent: Option<&Parent>,
+    ) -> Option<String> {
         // With dedupe off, the same answer is new events; and a wait may turn on more than the body.
         let is_eligible =
             self.dedupe != Dedupe::Off && self.waiting.is_none() && request.method == Method::GET;
         let auth = self.source.route.auth.as_ref().map_or("", |auth| &auth.digest);
-        let rest = format!("{} {} {auth}", self.logic, self.dedupe == Dedupe::Key);
+        let rest = format!(
+            "{} {} {auth} {}",
+            self.logic,
+            self.dedupe == Dedupe::Key,
+            Json::of(&parent.map(|parent| &parent.context.outputs))
+        );
         (is_eligible && !request.headers.contains_key(IF_NONE_MATCH))
             .then(|| digest(&rest, std::slice::from_ref(request)))
     }
 }
 
-fn digest(prefix: &str, requests: &[Request]) -> String {
+pub(super) fn digest(prefix: &str, requests: &[Request]) -> String {
     let mut digest = Sha256::new_with_prefix(prefix);
     for request in requests {
         let mut headers: Vec<_> =

@@ -26,6 +26,11 @@ pub struct SourceState {
     pub wait: Option<Wait>,
     pub bookmark: Option<Bookmark>,
     pub validator: Option<Validator>,
+    /// The start of a POST's `Idempotency-Key`, until the poll has succeeded.
+    pub submission: Option<String>,
+    /// In a chain: the task that the last run was for, and the id of its event.
+    pub task: Option<i64>,
+    pub event: Option<String>,
 }
 
 /// The ETag of the last poll's only response.
@@ -41,6 +46,8 @@ pub struct Validator {
 pub enum Status {
     #[default]
     Active,
+    /// `until` is true, and the events are held for `poller complete`.
+    Waiting,
     Done,
     Failed,
 }

@@ -47,7 +47,7 @@ impl World {
 
     /// One poll. `read` gets the page's number, and answers `None` for a crash.
     fn poll(&mut self, mut read: impl FnMut(usize) -> Option<Reading>) {
-        let (mut poll, mut step) = Poll::start(&self.rules, &mut self.memory, self.now, 0);
+        let (mut poll, mut step) = Poll::start(&self.rules, &mut self.memory, None, self.now, 0);
         loop {
             step = match step {
                 Step::Fetch { after: delay, request } => {
@@ -68,7 +68,7 @@ impl World {
                 },
                 Step::Commit(commit) => {
                     self.runtime
-                        .block_on(self.store.commit("s", &["out".into()], *commit))
+                        .block_on(self.store.commit(&self.rules.source.target().into(), *commit))
                         .unwrap();
                     poll.committed(self.now)
                 }
@@ -82,10 +82,10 @@ impl World {
     }
 
     fn take_delivered(&self) -> Vec<Row> {
-        let Some(batch) = self.runtime.block_on(self.store.next_batch("out")).unwrap() else {
+        let Some(batch) = self.runtime.block_on(self.store.next_batch("stdout")).unwrap() else {
             return Vec::new();
         };
-        self.runtime.block_on(self.store.acknowledge("out", batch.last_id, None)).unwrap();
+        self.runtime.block_on(self.store.acknowledge("stdout", batch.last_id, None)).unwrap();
         let events =
             serde_json::Deserializer::from_slice(&batch.lines).into_iter::<serde_json::Value>();
         events.map(|event| serde_json::from_value(event.unwrap()["data"].take()).unwrap()).collect()

@@ -10,14 +10,17 @@ use crate::wording;
 
 impl Rules {
     pub fn is_finished(&self, state: &SourceState) -> bool {
-        self.waiting.is_some() && state.status != Status::Active
+        (self.waiting.is_some() && state.status != Status::Active)
+            || state.status == Status::Waiting
     }
 
     /// The first poll after start-up. Unfinished work goes on at once, and so does a source that
     /// was failing, unless the server asked for a pause: the restart may well be the fix.
     pub fn first_due(&self, state: &SourceState, now: Timestamp) -> Option<Timestamp> {
         let is_failing = state.failures > 0 && matches!(self.source.schedule, Schedule::Every(_));
-        if !self.is_finished(state) && (state.bookmark.is_some() || is_failing) {
+        if !self.is_finished(state)
+            && (state.bookmark.is_some() || state.submission.is_some() || is_failing)
+        {
             return Some(
                 now.max(state.not_before.unwrap_or(now).min(after(now, Retry::LONGEST_PAUSE))),
             );

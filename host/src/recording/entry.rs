@@ -12,7 +12,7 @@ use crate::Timestamp;
 use crate::fetch::Response;
 use crate::json::Json;
 use crate::logic::{AskUntil, Logic, Next, Question, Reading};
-use crate::poll::Rules;
+use crate::poll::{Parent, Rules};
 use crate::request::without_login;
 use crate::secrets::Veil;
 
@@ -35,6 +35,8 @@ pub struct Entry {
     watermark: Option<Json>,
     cursor: Option<Json>,
     wait_is_over: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    parent: Option<Parent>,
     pub results: Results,
 }
 
@@ -96,6 +98,7 @@ impl Entry {
             watermark: question.watermark.as_ref().map(|json| veil.hide_in_json(json)),
             cursor: question.cursor.as_ref().map(|json| veil.hide_in_json(json)),
             wait_is_over: rules.waiting.is_some() && question.until == AskUntil::No,
+            parent: question.parent.clone(),
             results: Results::default(),
         }
     }
@@ -144,6 +147,7 @@ impl Entry {
             total: self.total,
             started: self.started,
             until: rules.ask_until(self.wait_is_over),
+            parent: self.parent.clone(),
         };
         let results = Json::of(&Results::of(logic.without_secrets().read(&question).await.0));
         // An expression may have a credential of its own to build a link with.

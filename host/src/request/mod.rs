@@ -13,10 +13,12 @@ use http::{Method, StatusCode};
 use url::Url;
 
 pub use origins::{OriginPattern, Origins};
-pub use template::{Context, Landing, POLL_NAMES, Template};
+pub use template::{Context, ITEM_NAMES, Landing, POLL_NAMES, Template};
 
 use crate::json::Json;
 use crate::secrets::Secrets;
+
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
 #[derive(Clone)]
 pub struct RequestTemplate {
@@ -100,6 +102,38 @@ impl RequestTemplate {
         Ok(Request { method: self.method.clone(), url, headers, body })
     }
 
+    /// Whether sending it twice may do something twice.
+    pub fn submits(&self) -> bool {
+        matches!(self.method, Method::POST | Method::PATCH)
+    }
+
+    pub fn has_text_body(&self) -> bool {
+        matches!(self.body, Some(BodyTemplate::Text(_)))
+    }
+
+    /// The request as far as its URL is fixed, for one that cannot be rendered without an item.
+    pub fn fixed_part(&self) -> Result<Option<Request>> {
+        let start = self.url.fixed_start();
+        let after_scheme = start.split_once("://").map(|(_, rest)| rest);
+        if !self.url.is_constant()
+            && after_scheme.map_or(start.is_empty() && self.base_url.is_none(), |rest| {
+                !rest.contains(['/', '?'])
+            })
+        {
+            return Ok(None);
+        }
+        let headers =
+            self.headers.iter().filter(|(_, value)| value.is_constant()).cloned().collect();
+        let fixed = Self {
+            url: Template::Constant(start.into()),
+            query: Vec::new(),
+            headers,
+            body: None,
+            ..self.clone()
+        };
+        fixed.render(&Context::empty()).map(Some)
+    }
+
     pub fn mentions(&self, variable: &str) -> bool {
         let in_pairs =
             |pairs: &[(String, Template)]| pairs.iter().any(|(_, value)| value.mentions(variable));
@@ -115,7 +149,8 @@ impl RequestTemplate {
     }
 
     fn render_url(&self, context: &Context) -> Result<Url> {
-        let text = self.url.render(context)?.context("it has no value yet; add `| default(…)`")?;
+        let text =
+            self.url.render_url(context)?.context("it has no value yet; add `| default(…)`")?;
         let text = text.trim();
         let (path, query) =
             text.split_once('?').map_or((text, None), |(path, query)| (path, Some(query)));

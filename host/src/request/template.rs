@@ -15,6 +15,10 @@ use crate::wording::suggestion;
 
 /// What the templates of every source see.
 pub const POLL_NAMES: [&str; 4] = ["watermark", "cursor", "page", "now"];
+/// What they also see in chains and sinks.
+pub const ITEM_NAMES: [&str; 4] = ["item", "key", "outputs", "response_headers"];
+/// Marks where an empty value went into a URL. Any other value there is percent-encoded.
+const EMPTY: &str = "\u{E000}";
 const URL_RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -61,6 +65,9 @@ fn environment(landing: Landing) -> Environment<'static> {
     jinja.set_undefined_behavior(UndefinedBehavior::Chainable);
     jinja.set_formatter(move |out, _, value| {
         let text = value::to_text(value).unwrap_or_default();
+        if landing == Landing::Url && text.is_empty() {
+            return Ok(out.write_str(EMPTY)?);
+        }
         Ok(out.write_str(&if value.is_safe() {
             text.as_str().into()
         } else {
@@ -94,6 +101,12 @@ impl Context {
         Self(Value::from_pairs(
             POLL_NAMES.into_iter().zip(values).chain([(filters::TIMES, Value::from_object(times))]),
         ))
+    }
+
+    /// Adds the values of [`ITEM_NAMES`].
+    pub fn with_item(self, values: [&Json; 4]) -> Self {
+        let added = Value::from_pairs(ITEM_NAMES.into_iter().zip(values.map(value::from_json)));
+        Self(minijinja::value::merge_maps([self.0, added]))
     }
 
     pub fn empty() -> Self {
@@ -161,7 +174,32 @@ impl Template {
 
     /// `None` if the template is one value, and that is undefined or null.
     pub fn render(&self, context: &Context) -> Result<Option<String>> {
-        Ok(value::to_text(&self.evaluate(context)?))
+        let text = value::to_text(&self.evaluate(context)?);
+        Ok(if matches!(self, Self::Text(_, Landing::Url)) {
+            text.map(|text| text.replace(EMPTY, ""))
+        } else {
+            text
+        })
+    }
+
+    /// With an item that has no id, `/orders/{{ item.id }}` must not become a request for all orders.
+    pub fn render_url(&self, context: &Context) -> Result<Option<String>> {
+        let Some(text) = value::to_text(&self.evaluate(context)?) else { return Ok(None) };
+        let has_gap =
+            text.is_empty() || text.split('?').next().is_some_and(|path| path.contains(EMPTY));
+        if has_gap && ITEM_NAMES.iter().any(|name| self.mentions(name)) {
+            bail!("a value for its path is missing or empty");
+        }
+        Ok(Some(text.replace(EMPTY, "")))
+    }
+
+    /// The text before the first tag.
+    pub fn fixed_start(&self) -> &str {
+        match self {
+            Self::Constant(text) => text,
+            Self::OneValue(_) => "",
+            Self::Text(source, _) => source.split('{').next().unwrap_or_default(),
+        }
     }
 
     pub fn render_json(&self, context: &Context) -> Result<String> {

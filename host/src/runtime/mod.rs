@@ -1,9 +1,12 @@
 //! Runs sources and sinks side by side, with real time, sockets and storage.
 
+mod chain;
+mod prepare;
 mod readers;
+mod runner;
 mod source;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -13,25 +16,28 @@ use bytesize::ByteSize;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use crate::config::{Config, Sink};
-use crate::deliver::{Delivery, Phase};
+pub use chain::scope_of;
+pub use prepare::{Prepared, ReadySource, open_store_to_look, prepare};
+
+use crate::config::{Config, SinkKind};
+use crate::deliver::{self, ClosedPipe, Desk, HttpSink, Reader};
 use crate::fetch::Clients;
-use crate::fetch::auth::Extract;
-use crate::logic::{Loader, Logic};
-use crate::poll::Rules;
+use crate::poll::CHAIN_READER;
 use crate::recording::Recorder;
 use crate::store::Store;
 use crate::wording::count;
 use readers::Readers;
-use source::Runner;
+use runner::Runner;
 
 /// After a signal, sinks get this long to take what is stored, and as long again to finish a write.
 const STOP_GRACE: Duration = Duration::from_secs(4);
 /// More sources than this do not all start at the same moment.
 const CROWD: usize = 100;
+/// How soon `dead retry` and `complete` take effect.
+const OUTSIDE_CHECK: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 pub enum Mode {
@@ -42,55 +48,34 @@ pub enum Mode {
     },
 }
 
-/// A source whose modules are loaded and whose expressions compile.
-pub struct ReadySource {
-    pub rules: Rules,
-    pub logic: Arc<Logic>,
-    pub login: Option<Extract>,
-}
-
-pub struct Prepared {
-    pub sources: Vec<ReadySource>,
-    pub loader: Loader,
-}
-
-/// Checks all sources, and returns those named, or all if none is.
-pub async fn prepare(config: &Config, names: &[String]) -> Result<Prepared> {
-    names.iter().try_for_each(|name| config.source(name).map(drop))?;
-    let (mut loader, mut ready) = (Loader::new(config)?, Vec::new());
-    for source in &config.sources {
-        let logic = loader.logic_of(source).await?;
-        let rules = Rules::new(source.clone(), |hook| logic.has(hook), logic.digest())?;
-        let login = loader.login_of(&source.route, &source.place).await?;
-        if names.is_empty() || names.contains(&source.name) {
-            ready.push(ReadySource { rules, logic: logic.into(), login });
-        }
-    }
-    Ok(Prepared { sources: ready, loader })
-}
-
-/// For commands that work beside a running poller and change nothing, unless they renew a token.
-pub fn open_store_to_look(config: &Config) -> Result<Store> {
-    if config.stores_tokens() {
-        Store::open_beside(&config.state_path)
-    } else {
-        Store::open_to_read(&config.state_path)
-    }
-}
-
 /// What all tasks of a run share.
 struct Shared {
     mode: Mode,
     store: Store,
-
     readers: Readers,
     recorder: Option<Recorder>,
     max_outbox: ByteSize,
-    /// By sink: rung when it has new events.
-    bells: HashMap<String, Notify>,
+    /// By reader.
+    desks: HashMap<String, Desk>,
     /// Rung when the outbox has shrunk.
     progress: Notify,
+    /// Rung when another process has changed the state.
+    outside_change: Notify,
+    stop: watch::Sender<Option<Instant>>,
     has_failed: AtomicBool,
+}
+
+impl Shared {
+    fn ring(&self, readers: &[String]) {
+        readers
+            .iter()
+            .filter_map(|reader| self.desks.get(reader))
+            .for_each(|desk| desk.bell.notify_one());
+    }
+
+    fn note_failure(&self) {
+        self.has_failed.store(true, Ordering::Relaxed);
+    }
 }
 
 /// SIGINT and SIGTERM. One that comes while nobody waits is kept.
@@ -110,84 +95,115 @@ impl StopSignals {
     }
 }
 
+/// One that takes events from the outbox.
+enum Taker {
+    Stream(deliver::Stream),
+    Http(Box<HttpSink>),
+    Chain(Box<chain::Chain>),
+}
+
 /// Whether all went well. An error means that nothing was polled.
 pub async fn run(
     config: &Config,
-    sources: Vec<ReadySource>,
+    prepared: Prepared,
     mode: Mode,
     recorder: Option<Recorder>,
     signals: &mut StopSignals,
 ) -> Result<bool> {
-    let store = Store::open(&config.state_path)?;
-    let mut clients = Clients::new(store.clone());
-    let sources = sources.into_iter().map(|source| {
-        Ok((clients.client(&source.rules.source.route, source.login.clone())?, source))
-    });
-    let sources = sources.collect::<Result<Vec<_>>>()?;
+    let Prepared { sources, mut sink_logins, .. } = prepared;
+    let chains = sources.iter().filter(|source| source.rules.source.chain.is_some());
+    let names = chains
+        .map(|source| format!("{CHAIN_READER}{}", source.rules.source.name))
+        .chain(config.sinks.iter().map(|sink| sink.name.clone()));
     let shared = Arc::new(Shared {
         mode,
-        store,
+        store: Store::open(&config.state_path)?,
         readers: Readers::new(),
         recorder,
         max_outbox: config.max_outbox,
-        bells: config.sinks.iter().map(|sink| (sink.name.clone(), Notify::new())).collect(),
+        desks: names.map(|name| (name, Desk::default())).collect(),
         progress: Notify::new(),
+        outside_change: Notify::new(),
+        stop: watch::Sender::new(None),
         has_failed: AtomicBool::new(false),
     });
-    let known: HashSet<_> = config.sinks.iter().map(|sink| &sink.name).collect();
-    for left in shared.store.undelivered().await?.iter().filter(|left| !known.contains(&left.sink))
+    let (mut clients, mut takers, mut scheduled) =
+        (Clients::new(shared.store.clone()), Vec::new(), Vec::new());
+    for source in sources {
+        let (client, reader) = (
+            clients.client(&source.rules.source.route, source.login.clone())?,
+            format!("{CHAIN_READER}{}", source.rules.source.name),
+        );
+        let runner =
+            Runner { rules: source.rules, logic: source.logic, client, shared: shared.clone() };
+        match runner.rules.source.chain {
+            Some(_) => takers.push((reader, Taker::Chain(chain::Chain(runner).into()))),
+            None => scheduled.push(runner),
+        }
+    }
+    for sink in &config.sinks {
+        takers.push((
+            sink.name.clone(),
+            match &sink.kind {
+                SinkKind::Stream(stream) => Taker::Stream(stream.clone()),
+                SinkKind::Http(endpoint) => Taker::Http(
+                    HttpSink {
+                        client: clients.client(&endpoint.route, sink_logins.remove(&sink.name))?,
+                        endpoint: (**endpoint).clone(),
+                    }
+                    .into(),
+                ),
+            },
+        ));
+    }
+    for (reader, events) in shared
+        .store
+        .undelivered()
+        .await?
+        .iter()
+        .filter(|(reader, _)| !shared.desks.contains_key(reader))
     {
         warn!(
-            sink = left.sink,
+            sink = reader,
             "no longer in the config; add it again to get its {}",
-            count(left.events, "stored event")
+            count(*events, "stored event")
         );
     }
+
+    let total = scheduled.len();
+    let mut takers: JoinSet<_> =
+        takers.into_iter().map(|(name, taker)| take(name, taker, shared.clone())).collect();
+    let stagger = |index| if total > CROWD { index as f64 / total as f64 } else { 0.0 };
+    let mut polls: JoinSet<_> = scheduled
+        .into_iter()
+        .enumerate()
+        .map(|(index, runner)| source::run(runner, stagger(index)))
+        .collect();
     if matches!(mode, Mode::OnSchedule) {
-        info!("polling {}", count(sources.len(), "source"));
+        info!("polling {}", count(total, "source"));
     }
-
-    let (phase, _) = watch::channel(Phase::Polling);
-    let mut sinks: JoinSet<_> = config
-        .sinks
-        .iter()
-        .map(|sink| deliver(sink.clone(), shared.clone(), phase.subscribe()))
-        .collect();
-    let total = sources.len();
-    let mut polls: JoinSet<_> = (sources.into_iter().enumerate())
-        .map(|(index, (client, source))| {
-            let stagger = if total > CROWD { index as f64 / total as f64 } else { 0.0 };
-            Runner::new(source, client, shared.clone()).run(stagger)
-        })
-        .collect();
-
-    let mut is_signalled = false;
-    loop {
-        tokio::select! {
-            biased;
-            () = signals.next() => {
-                info!("stopping");
-                is_signalled = true;
-                break;
-            }
-            Some(ended) = polls.join_next() => {
-                ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-                if polls.is_empty() {
-                    let give_up = if let Mode::Once { drain } = mode { Instant::now().checked_add(drain) } else { None };
-                    phase.send_replace(Phase::Draining { give_up });
-                }
-            }
-            ended = sinks.join_next() => match ended.transpose()? {
-                Some(Ok(())) => {}
-                Some(Err(_)) | None => break,
-            },
+    let finish = async {
+        while let Some(ended) = polls.join_next().await {
+            ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
         }
+        drain(&shared).await;
+    };
+    let mut is_signalled = false;
+    tokio::select! {
+        biased;
+        () = signals.next() => {
+            info!("stopping");
+            is_signalled = true;
+        }
+        () = finish => {}
+        Some(ended) = takers.join_next() => drop(ended?),
+        () = watch_outside(&shared) => {}
     }
     // A poll can be dropped at any point: it goes on from its last commit.
     polls.shutdown().await;
-    phase.send_replace(Phase::Stopping { at: Instant::now() + STOP_GRACE });
+    shared.stop.send_replace(Some(Instant::now() + STOP_GRACE));
     tokio::select! {
-        _ = async { tokio::join!(sinks.join_all(), clients.settle()) } => {}
+        _ = async { tokio::join!(takers.join_all(), clients.settle()) } => {}
         () = sleep(2 * STOP_GRACE) => {}
         () = signals.next() => {}
     }
@@ -195,30 +211,66 @@ pub async fn run(
     Ok(is_signalled || (is_all_delivered && !shared.has_failed.load(Ordering::Relaxed)))
 }
 
-async fn deliver(
-    sink: Sink,
-    shared: Arc<Shared>,
-    phase: watch::Receiver<Phase>,
-) -> Result<(), crate::deliver::ClosedPipe> {
-    Delivery {
-        sink: &sink,
+async fn take(name: String, taker: Taker, shared: Arc<Shared>) -> Result<(), ClosedPipe> {
+    let on_progress = |readers: &[String]| {
+        shared.ring(readers);
+        shared.progress.notify_waiters();
+    };
+    let on_dead = || shared.note_failure();
+    let reader = Reader {
+        name: &name,
         store: &shared.store,
-        bell: &shared.bells[&sink.name],
-        progress: &shared.progress,
-        phase,
+        desk: &shared.desks[&name],
+        on_progress: &on_progress,
+        on_dead: &on_dead,
+        stop: shared.stop.subscribe(),
+    };
+    match taker {
+        Taker::Stream(stream) => return stream.run(reader).await,
+        Taker::Http(sink) => {
+            deliver::work_through(reader, sink.endpoint.policy.clone(), *sink).await
+        }
+        Taker::Chain(chain) => deliver::work_through(reader, chain.policy(), *chain).await,
     }
-    .run()
-    .await
+    Ok(())
+}
+
+/// Waits until no reader has anything left, or with `--once` until those that have are stuck.
+async fn drain(shared: &Shared) {
+    let began = Instant::now();
+    let is_given_up = |since: Instant| matches!(shared.mode, Mode::Once { drain } if since.max(began).elapsed() >= drain);
+    loop {
+        let progress = shared.progress.notified();
+        let hopeful =
+            shared.desks.iter().filter(|(_, desk)| !desk.stuck_since().is_some_and(is_given_up));
+        match shared.store.has_work(hopeful.map(|(name, _)| name.clone()).collect()).await {
+            Ok(false) => return,
+            Err(_) if is_given_up(began) => return,
+            _ => drop(timeout(Duration::from_millis(100), progress).await),
+        }
+    }
+}
+
+async fn watch_outside(shared: &Shared) {
+    let mut known = None;
+    loop {
+        let changes = shared.store.outside_changes().await.ok();
+        if std::mem::replace(&mut known, changes) != changes {
+            shared.desks.values().for_each(|desk| desk.bell.notify_one());
+            shared.outside_change.notify_waiters();
+        }
+        sleep(OUTSIDE_CHECK).await;
+    }
 }
 
 /// Whether the outbox is empty.
 async fn report_undelivered(store: &Store) -> bool {
     let undelivered = store.undelivered().await.inspect_err(|error| warn!("{error:#}"));
-    for left in undelivered.iter().flatten() {
+    for (reader, events) in undelivered.iter().flatten() {
         warn!(
-            sink = left.sink,
+            sink = reader,
             "{} not delivered, and stored for the next run",
-            count(left.events, "event")
+            count(*events, "event")
         );
     }
     undelivered.is_ok_and(|undelivered| undelivered.is_empty())

@@ -3,19 +3,19 @@
 
 use anyhow::{Result, bail};
 
-pub const LENGTH: u64 = 4;
-
 pub fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     bytes
 }
 
-pub fn unseal(mut sealed: Vec<u8>) -> Result<Vec<u8>> {
+pub fn verified(sealed: &[u8]) -> Result<&[u8]> {
     match sealed.split_last_chunk() {
-        Some((bytes, checksum)) if crc32fast::hash(bytes).to_le_bytes() == *checksum => {
-            sealed.truncate(bytes.len())
-        }
+        Some((bytes, checksum)) if crc32fast::hash(bytes).to_le_bytes() == *checksum => Ok(bytes),
         _ => bail!("it is damaged: a record does not match its checksum"),
     }
+}
+
+pub fn unseal(mut sealed: Vec<u8>) -> Result<Vec<u8>> {
+    sealed.truncate(verified(&sealed)?.len());
     Ok(sealed)
 }

@@ -12,8 +12,8 @@ use super::checksum::unseal;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"poll");
 const FORMAT_VERSION: i32 = 1;
-const SEALED_TABLES: [&str; 7] =
-    ["spool", "tokens", "sources", "key_blocks", "batches", "sinks", "dead_letters"];
+const SEALED_TABLES: [&str; 8] =
+    ["scopes", "key_blocks", "spool", "batches", "tasks", "checkpoints", "dead_letters", "tokens"];
 
 /// The lock of the one process that polls.
 pub fn claim(path: &Path) -> Result<File> {
@@ -53,17 +53,20 @@ pub fn open_to_write(path: &Path, reads_all: bool) -> Result<Connection> {
     // A copy from a backup may have lost its mode, and the file holds tokens.
     let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600));
     let connect = || {
-        let mut connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        // A transaction that only later asks to write cannot wait for another process.
-        connection.set_transaction_behavior(rusqlite::TransactionBehavior::Immediate);
+        let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.execute_batch(
-            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+            "PRAGMA page_size = 16384; PRAGMA temp_store = MEMORY; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216;",
         )?;
         if is_new {
             create_tables(&connection)?;
         }
-        connection.execute_batch("PRAGMA incremental_vacuum")?;
+        if reads_all {
+            // Gives back the room of a backlog that is gone. A full disk is for the first write to report.
+            let _ = connection
+                .prepare("PRAGMA incremental_vacuum")
+                .and_then(|mut pages| pages.query_map([], |_| Ok(()))?.try_for_each(|page| page));
+        }
         Ok(connection)
     };
     connect().map_err(without_codes)
@@ -127,7 +130,7 @@ fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
         access | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
     connection.busy_timeout(Duration::from_secs(10))?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(64);
     Ok(connection)
 }
 

@@ -1,10 +1,10 @@
-//! Events on their way from a commit to the sinks.
+//! Events on their way from a commit to their readers.
 
 use anyhow::Result;
-use rusqlite::{OptionalExtension, Transaction, params};
+use rusqlite::{Connection, OptionalExtension, params};
 
-use super::Store;
 use super::checksum::{self, seal, unseal};
+use super::{Store, execute, tasks};
 use crate::poll::Lines;
 
 /// The next events for one sink.
@@ -15,27 +15,23 @@ pub struct Batch {
     pub last_id: i64,
 }
 
-pub struct Undelivered {
-    pub sink: String,
-    pub events: u64,
-}
-
 impl Store {
     /// The oldest events that a sink has not acknowledged. Until it does, every call starts with
     /// the same ones and gives at least as many, which is what a sink's recovery rests on.
     pub async fn next_batch(&self, sink: &str) -> Result<Option<Batch>> {
         const ENOUGH: usize = 4 << 20;
         let sink = sink.to_owned();
-        self.transact(move |transaction| {
-            let mut select = transaction.prepare_cached(
-                "SELECT queue.id, sealed FROM queue JOIN batches ON batches.id = batch WHERE sink = ? ORDER BY queue.id",
-            )?;
+        self.transact(move |database| {
+            // From when a sink of this name was of another kind, or from `dead retry`.
+            tasks::return_to_queue(database, &sink)?;
+            let mut select = database
+                .prepare_cached("SELECT queue.id, sealed FROM queue JOIN batches ON batches.id = batch WHERE reader = ? ORDER BY queue.id")?;
             let (mut rows, mut batch) = (select.query([sink])?, Batch::default());
             while batch.lines.len() < ENOUGH
                 && let Some(row) = rows.next()?
             {
                 batch.last_id = row.get(0)?;
-                batch.lines.append(&mut unseal(row.get(1)?)?);
+                batch.lines.extend_from_slice(checksum::verified(row.get_ref(1)?.as_blob()?)?);
             }
             Ok((!batch.lines.is_empty()).then_some(batch))
         })
@@ -50,128 +46,159 @@ impl Store {
         checkpoint: Option<Vec<u8>>,
     ) -> Result<()> {
         let sink = sink.to_owned();
-        self.transact(move |transaction| {
-            let mut take = transaction.prepare_cached("DELETE FROM queue WHERE sink = ? AND id <= ? RETURNING batch")?;
-            let batches = take.query_map(params![sink, last_id], |row| row.get(0))?.collect::<Result<Vec<i64>, _>>()?;
-            for batch in batches {
-                transaction
-                    .prepare_cached(
-                        "UPDATE sources SET backlog = backlog - (length(batches.sealed) - ?2) FROM batches
-                         WHERE batches.id = ?1 AND name = source AND NOT EXISTS (SELECT 1 FROM queue WHERE batch = ?1)",
-                    )?
-                    .execute(params![batch, checksum::LENGTH])?;
-                transaction
-                    .prepare_cached("DELETE FROM batches WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM queue WHERE batch = ?1)")?
-                    .execute([batch])?;
-            }
-            if let Some(checkpoint) = checkpoint {
-                transaction.prepare_cached("REPLACE INTO sinks VALUES (?, ?)")?.execute(params![sink, seal(checkpoint)])?;
-            }
-            Ok(())
+        self.transact(move |database| {
+            dequeue(database, &sink, last_id)?;
+            checkpoint
+                .map_or(Ok(0), |checkpoint| {
+                    execute(
+                        database,
+                        "REPLACE INTO checkpoints VALUES (?, ?)",
+                        params![sink, seal(checkpoint)],
+                    )
+                })
+                .map(drop)
         })
         .await
     }
 
     pub async fn checkpoint(&self, sink: &str) -> Result<Option<Vec<u8>>> {
         let sink = sink.to_owned();
-        self.transact(move |transaction| {
-            let sealed =
-                transaction
-                    .query_one("SELECT sealed FROM sinks WHERE name = ?", [sink], |row| row.get(0));
+        self.transact(move |database| {
+            let sealed = database.query_one(
+                "SELECT sealed FROM checkpoints WHERE reader = ?",
+                [sink],
+                |row| row.get(0),
+            );
             sealed.optional()?.map(unseal).transpose()
         })
         .await
     }
 
-    /// The bytes of a source's events that some sink has yet to take.
+    /// The bytes of a source's events that some reader has yet to take.
     pub async fn backlog(&self, source: &str) -> Result<u64> {
         let source = source.to_owned();
-        self.transact(move |transaction| {
-            let mut select =
-                transaction.prepare_cached("SELECT backlog FROM sources WHERE name = ?")?;
-            Ok(select.query_one([source], |row| row.get(0)).optional()?.unwrap_or(0))
+        self.transact(move |database| backlog(database, &source)).await
+    }
+
+    /// How many events each reader has yet to take, if any.
+    pub async fn undelivered(&self) -> Result<Vec<(String, u64)>> {
+        self.transact(|database| {
+            let mut select = database.prepare_cached(
+                "SELECT reader, sum(events) FROM (SELECT reader, events FROM queue JOIN batches ON batches.id = batch
+                 UNION ALL SELECT reader, count(*) FROM tasks GROUP BY reader) GROUP BY reader",
+            )?;
+            Ok(select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
         })
         .await
     }
 
-    pub async fn undelivered(&self) -> Result<Vec<Undelivered>> {
-        self.transact(|transaction| {
-            let mut select =
-                transaction.prepare("SELECT sink, sum(events) FROM queue JOIN batches ON batches.id = batch GROUP BY sink")?;
-            let rows = select.query_map([], |row| Ok(Undelivered { sink: row.get(0)?, events: row.get(1)? }))?;
-            Ok(rows.collect::<Result<_, _>>()?)
+    /// Whether any of these readers has events left. Unlike counting them, this is quick.
+    pub async fn has_work(&self, readers: Vec<String>) -> Result<bool> {
+        self.transact(move |database| {
+            let mut select = database
+                .prepare_cached("SELECT EXISTS (SELECT 1 FROM queue WHERE reader = ?1) OR EXISTS (SELECT 1 FROM tasks WHERE reader = ?1)")?;
+            readers.iter().try_fold(false, |found, reader| Ok(found || select.query_one([reader], |row| row.get(0))?))
         })
         .await
     }
 }
 
-/// The outbox's part in one commit.
+pub(super) fn backlog(database: &Connection, source: &str) -> Result<u64> {
+    let mut select = database.prepare_cached("SELECT bytes FROM backlogs WHERE source = ?")?;
+    Ok(select.query_one([source], |row| row.get(0)).optional()?.unwrap_or(0))
+}
+
+pub(super) fn add_to_backlog(database: &Connection, source: &str, bytes: i64) -> Result<()> {
+    execute(
+        database,
+        "INSERT INTO backlogs VALUES (?1, ?2) ON CONFLICT DO UPDATE SET bytes = bytes + ?2",
+        params![source, bytes],
+    )
+    .map(drop)
+}
+
+pub(super) fn dequeue(database: &Connection, reader: &str, last_id: i64) -> Result<()> {
+    let mut take = database
+        .prepare_cached("DELETE FROM queue WHERE reader = ? AND id <= ? RETURNING batch")?;
+    // `length` reads only the row's header, where RETURNING would read the blob.
+    let mut unwanted = database.prepare_cached("SELECT source, length(sealed) FROM batches WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM queue WHERE batch = ?1)")?;
+    for batch in take
+        .query_map(params![reader, last_id], |row| row.get(0))?
+        .collect::<Result<Vec<i64>, _>>()?
+    {
+        if let Some((source, size)) =
+            unwanted.query_one([batch], |row| <(String, i64)>::try_from(row)).optional()?
+        {
+            execute(database, "DELETE FROM batches WHERE id = ?", [batch])?;
+            add_to_backlog(database, &source, -size)?;
+        }
+    }
+    Ok(())
+}
+
+/// Adds one source's events.
 pub(super) struct Writer<'a> {
-    pub transaction: &'a Transaction<'a>,
+    pub database: &'a Connection,
     pub source: &'a str,
-    pub sinks: &'a [String],
-    pub queued_bytes: u64,
+    pub readers: &'a [String],
+    pub context: Option<&'a str>,
 }
 
 impl Writer<'_> {
-    pub fn queue(&mut self, events: Lines) -> Result<()> {
-        let size = events.text.len() as u64;
-        let batch = self.insert(events)?;
+    pub fn queue(&self, events: Lines) -> Result<()> {
+        let (batch, size) = self.insert(events)?;
         self.enqueue(batch, size)
     }
 
-    pub fn hold(&self, events: Lines, key: Option<&[u8]>) -> Result<()> {
-        let batch = self.insert(events)?;
-        self.execute("INSERT INTO held VALUES (?, ?, ?)", params![batch, self.source, key])
+    pub fn hold(&self, scope: &str, events: Lines, key: Option<&[u8]>) -> Result<()> {
+        execute(
+            self.database,
+            "INSERT INTO held VALUES (?, ?, ?)",
+            params![self.insert(events)?.0, scope, key],
+        )
+        .map(drop)
     }
 
-    pub fn withdraw(&self, key: &[u8]) -> Result<()> {
-        let values = params![self.source, key];
-        self.execute(
-            "DELETE FROM batches WHERE id IN (SELECT batch FROM held WHERE source = ? AND key = ?)",
-            values,
+    pub fn withdraw(&self, scope: &str, key: &[u8]) -> Result<()> {
+        execute(
+            self.database,
+            "DELETE FROM batches WHERE id IN (SELECT batch FROM held WHERE scope = ? AND key = ?)",
+            params![scope, key],
         )?;
-        self.execute("DELETE FROM held WHERE source = ? AND key = ?", values)
+        execute(self.database, "DELETE FROM held WHERE scope = ? AND key = ?", params![scope, key])
+            .map(drop)
     }
 
-    pub fn discard_held(&self) -> Result<()> {
-        self.execute(
-            "DELETE FROM batches WHERE id IN (SELECT batch FROM held WHERE source = ?)",
-            [self.source],
+    pub fn release_held(&self, scope: &str) -> Result<()> {
+        let mut select = self.database.prepare_cached(
+            "SELECT batch, length(sealed) FROM held JOIN batches ON id = batch WHERE scope = ? ORDER BY key IS NOT NULL, batch",
         )?;
-        self.execute("DELETE FROM held WHERE source = ?", [self.source])
-    }
-
-    pub fn release_held(&mut self) -> Result<()> {
-        let mut select = self.transaction.prepare_cached(
-            "SELECT batch, length(sealed) - ?2 FROM held JOIN batches ON id = batch
-             WHERE held.source = ?1 ORDER BY key IS NOT NULL, batch",
-        )?;
-        for held in
-            select.query_map(params![self.source, checksum::LENGTH], |row| row.try_into())?
-        {
+        for held in select.query_map([scope], |row| row.try_into())? {
             let (batch, size) = held?;
             self.enqueue(batch, size)?;
         }
-        self.execute("DELETE FROM held WHERE source = ?", [self.source])
+        execute(self.database, "DELETE FROM held WHERE scope = ?", [scope]).map(drop)
     }
 
-    fn insert(&self, events: Lines) -> Result<i64> {
-        let mut insert = self
-            .transaction
-            .prepare_cached("INSERT INTO batches (source, events, sealed) VALUES (?, ?, ?)")?;
-        Ok(insert.insert(params![self.source, events.count, seal(events.text)])?)
+    fn insert(&self, events: Lines) -> Result<(i64, i64)> {
+        let sealed = seal(events.text);
+        let mut insert = self.database.prepare_cached(
+            "INSERT INTO batches (source, events, context, sealed) VALUES (?, ?, ?, ?)",
+        )?;
+        Ok((
+            insert.insert(params![self.source, events.count, self.context, sealed])?,
+            sealed.len() as i64,
+        ))
     }
 
-    fn enqueue(&mut self, batch: i64, size: u64) -> Result<()> {
-        self.queued_bytes += size;
-        self.sinks.iter().try_for_each(|sink| {
-            self.execute("INSERT INTO queue (sink, batch) VALUES (?, ?)", params![sink, batch])
-        })
-    }
-
-    fn execute(&self, sql: &str, values: impl rusqlite::Params) -> Result<()> {
-        self.transaction.prepare_cached(sql)?.execute(values)?;
-        Ok(())
+    fn enqueue(&self, batch: i64, size: i64) -> Result<()> {
+        for reader in self.readers {
+            execute(
+                self.database,
+                "INSERT INTO queue (reader, batch) VALUES (?, ?)",
+                params![reader, batch],
+            )?;
+        }
+        add_to_backlog(self.database, self.source, size)
     }
 }

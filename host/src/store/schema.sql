@@ -1,62 +1,95 @@
 -- Format 1. Columns named `sealed` end in a checksum; see checksum.rs.
+--
+-- A `scope` has a watermark and keys of its own. It is a source's name, or in a chain `NAME/…` for
+-- each parent key. A `reader` is a sink's name, or `source:NAME` for a source with `for_each`.
 
-CREATE TABLE sources (
-    name    TEXT PRIMARY KEY,
-    backlog INTEGER NOT NULL DEFAULT 0,  -- bytes of its batches that some sink still awaits
-    sealed  BLOB NOT NULL                -- SourceState, as JSON
+CREATE TABLE scopes (
+    scope  TEXT PRIMARY KEY,
+    sealed BLOB NOT NULL                 -- SourceState, as JSON
 ) STRICT;
 
 CREATE TABLE key_blocks (
     id     INTEGER PRIMARY KEY,
-    source TEXT NOT NULL,
+    scope  TEXT NOT NULL,
     sealed BLOB NOT NULL                 -- entries of the dedupe log
 ) STRICT;
-CREATE INDEX key_blocks_by_source ON key_blocks (source, id);
-
--- The outbox. A batch is stored once, and is either held or queued for each of its sinks.
-CREATE TABLE batches (
-    id     INTEGER PRIMARY KEY,
-    source TEXT NOT NULL,
-    events INTEGER NOT NULL,
-    sealed BLOB NOT NULL                 -- one event a line
-) STRICT;
-
-CREATE TABLE queue (
-    id    INTEGER PRIMARY KEY AUTOINCREMENT,
-    sink  TEXT NOT NULL,
-    batch INTEGER NOT NULL
-) STRICT;
-CREATE INDEX queue_by_sink ON queue (sink, id);
-CREATE INDEX queue_by_batch ON queue (batch);
-
--- Batches that wait for their poll's last page: an atomic poll's, and single events that are new
--- only if nothing else comes for their `key`.
-CREATE TABLE held (
-    batch  INTEGER PRIMARY KEY,
-    source TEXT NOT NULL,
-    key    BLOB
-) STRICT;
-CREATE INDEX held_by_source ON held (source, key);
-
-CREATE TABLE sinks (
-    name   TEXT PRIMARY KEY,
-    sealed BLOB NOT NULL                 -- the sink's own checkpoint, as JSON
-) STRICT;
-
-CREATE TABLE dead_letters (
-    id     INTEGER PRIMARY KEY AUTOINCREMENT,
-    source TEXT NOT NULL,
-    reason TEXT NOT NULL,
-    sealed BLOB NOT NULL                 -- the event
-) STRICT;
+CREATE INDEX key_blocks_by_scope ON key_blocks (scope, id);
 
 -- The pages of a `reverse` poll, until the last is in.
 CREATE TABLE spool (
     id     INTEGER PRIMARY KEY,
-    source TEXT NOT NULL,
-    sealed BLOB NOT NULL                 -- its items, as JSON
+    scope  TEXT NOT NULL,
+    sealed BLOB NOT NULL                 -- a SpooledPage, as JSON
 ) STRICT;
-CREATE INDEX spool_by_source ON spool (source, id);
+CREATE INDEX spool_by_scope ON spool (scope, id);
+
+-- The outbox. A batch is stored once, and is either held or queued for each of its readers.
+CREATE TABLE batches (
+    id      INTEGER PRIMARY KEY,
+    source  TEXT NOT NULL,
+    events  INTEGER NOT NULL,
+    context TEXT,                        -- an EventContext, as JSON
+    sealed  BLOB NOT NULL                -- one event a line
+) STRICT;
+
+CREATE TABLE queue (
+    id     INTEGER PRIMARY KEY AUTOINCREMENT,
+    reader TEXT NOT NULL,
+    batch  INTEGER NOT NULL
+) STRICT;
+CREATE INDEX queue_by_reader ON queue (reader, id);
+CREATE INDEX queue_by_batch ON queue (batch);
+
+-- Batches that wait for their poll's last page or for `poller complete`, and single events that are
+-- new only if nothing else comes for their `key`.
+CREATE TABLE held (
+    batch INTEGER PRIMARY KEY,
+    scope TEXT NOT NULL,
+    key   BLOB
+) STRICT;
+CREATE INDEX held_by_scope ON held (scope, key);
+
+-- A reader that settles events one by one takes its next batch apart into these when it needs more.
+CREATE TABLE tasks (
+    id        INTEGER PRIMARY KEY AUTOINCREMENT,
+    reader    TEXT NOT NULL,
+    source    TEXT NOT NULL,
+    lane      TEXT,                      -- tasks of one lane go one at a time
+    position  INTEGER,                   -- its first id, if it has been a dead letter
+    due       INTEGER,                   -- Unix milliseconds; NULL behind another in its lane
+    failures  INTEGER NOT NULL DEFAULT 0,
+    first_try INTEGER,
+    context   TEXT,
+    sealed    BLOB NOT NULL              -- the event
+) STRICT;
+CREATE INDEX tasks_by_due ON tasks (reader, due, id, failures);
+CREATE INDEX tasks_by_lane ON tasks (reader, lane, id) WHERE lane IS NOT NULL;
+
+-- The bytes of each source's queued batches and tasks.
+CREATE TABLE backlogs (
+    source TEXT PRIMARY KEY,
+    bytes  INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE checkpoints (
+    reader TEXT PRIMARY KEY,
+    sealed BLOB NOT NULL                 -- the sink's own, as JSON
+) STRICT;
+
+CREATE TABLE dead_letters (
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
+    source   TEXT NOT NULL,
+    reader   TEXT,                       -- NULL for an item that a hook failed on
+    lane     TEXT,
+    position INTEGER,
+    is_stale INTEGER NOT NULL DEFAULT 0, -- a later task of its lane has been done
+    time     TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')),
+    reason   TEXT NOT NULL,
+    reply    TEXT,
+    context  TEXT,
+    sealed   BLOB NOT NULL               -- the event
+) STRICT;
+CREATE INDEX dead_letters_by_lane ON dead_letters (reader, lane) WHERE lane IS NOT NULL;
 
 CREATE TABLE tokens (
     name   TEXT PRIMARY KEY,             -- a digest of the configured refresh token

@@ -17,8 +17,7 @@ pub struct TokenSlot {
 
 impl Store {
     pub async fn lock_tokens(&self, name: &str) -> Result<TokenSlot> {
-        let (path, ending) =
-            (self.0.lock().await.path.clone(), format!(".lock-{}", &name[..name.len().min(8)]));
+        let (path, ending) = (self.0.path.clone(), format!(".lock-{}", &name[..name.len().min(8)]));
         let lock =
             tokio::task::spawn_blocking(move || file::wait_for_lock(&path, &ending)).await??;
         Ok(TokenSlot { store: self.clone(), name: name.into(), _lock: lock })

@@ -5,15 +5,16 @@ mod saved;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use chrono::Utc;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use crate::config::Source;
 use crate::fetch::{Clients, Response};
 use crate::json::Json;
 use crate::logic::{Call, Next, Reading};
-use crate::poll::{Fate, Poll, Step};
+use crate::poll::{EventContext, Fate, Parent, Poll, Step};
 use crate::request::{Request, without_login};
 use crate::runtime::ReadySource;
 use crate::secrets::Secrets;
@@ -71,10 +72,20 @@ pub enum ShownNext {
 }
 
 /// Sends the request that the next poll would, unless there is a `saved` response.
-pub async fn run(source: ReadySource, store: Store, saved: Option<&Path>) -> Result<Trial> {
-    let ReadySource { mut rules, logic, login } = source;
-    let mut memory = store.load(&rules.source.name).await?;
-    rules.source.retry.times = 0;
+pub async fn run(
+    source: ReadySource,
+    store: Store,
+    saved: Option<&Path>,
+    item: Option<String>,
+) -> Result<Trial> {
+    let ReadySource { rules, logic, login } = source;
+    let parent = parent_of(&rules.source, item)?;
+    let scope = parent.as_ref().map_or(rules.source.name.clone(), |parent| {
+        crate::runtime::scope_of(&rules.source.name, parent, "trial")
+    });
+    let mut memory = store.load(&scope).await?;
+    // This request is no retry of a real one.
+    memory.state.submission = Some(format!("trial {}", Utc::now()));
     memory.state.bookmark.take_if(|bookmark| saved.is_some() || bookmark.is_unspooling);
     // A 304 would show nothing.
     memory.state.validator = None;
@@ -87,7 +98,9 @@ pub async fn run(source: ReadySource, store: Store, saved: Option<&Path>) -> Res
         ..Trial::default()
     };
 
-    let (mut poll, mut step) = quietly(|| Poll::start(&rules, &mut memory, now, 0));
+    let (mut poll, mut step) =
+        quietly(|| Poll::start(&rules, &mut memory, parent.as_ref(), now, 0));
+    poll.forgo_retries();
     trial.page = poll.page();
     if let Step::Fetch { request, .. } = step {
         trial.request = Some(show_request(&request, secrets, saved.is_none()));
@@ -135,6 +148,24 @@ pub async fn run(source: ReadySource, store: Store, saved: Option<&Path>) -> Res
         }
     }
     Ok(trial)
+}
+
+fn parent_of(source: &Source, item: Option<String>) -> Result<Option<Parent>> {
+    match (&source.chain, item) {
+        (None, None) => Ok(None),
+        (Some(chain), Some(item)) => {
+            let item = Json::parse(item).context("--item is not JSON")?;
+            let context = EventContext {
+                outputs: [(chain.parent.clone(), item.clone())].into(),
+                ..EventContext::default()
+            };
+            Ok(Some(Parent { item, key: None, context }))
+        }
+        (Some(chain), None) => {
+            bail!("it runs for each event of `{}`; give one's data with --item", chain.parent)
+        }
+        (None, Some(_)) => bail!("--item is for a source with `for_each`"),
+    }
 }
 
 /// The machine's log tells of things that it takes to be really happening.

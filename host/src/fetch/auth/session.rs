@@ -132,6 +132,7 @@ impl Session {
         // Another address of the API would not help.
         renewed.map_err(|error| match error.map(|why| format!("cannot log in: {why}")) {
             FetchError::Unreachable(why) => FetchError::Passing(why),
+            FetchError::Lasting(why) => FetchError::Denied(why),
             other => other,
         })
     }

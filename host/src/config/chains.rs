@@ -1,0 +1,58 @@
+//! Joins sources to their readers: the sinks that they name, and the sources with `for_each`.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::sink::{DEFAULT_SINK, Sink};
+use super::source::Source;
+use crate::poll::CHAIN_READER;
+use crate::wording::suggestion;
+
+pub(super) fn link(sources: &mut [Source], sinks: &[Sink]) -> Result<()> {
+    let parents: HashMap<_, _> = sources
+        .iter()
+        .map(|source| {
+            (source.name.as_str(), source.chain.as_ref().map(|chain| chain.parent.as_str()))
+        })
+        .collect();
+    let mut children = HashMap::<String, Vec<(String, bool)>>::new();
+    for (source, chain) in
+        sources.iter().filter_map(|source| Some((source, source.chain.as_ref()?)))
+    {
+        if !parents.contains_key(chain.parent.as_str()) {
+            return Err(chain.place.error(format!(
+                "there is no [sources.{}]{}",
+                chain.parent,
+                suggestion(&chain.parent, parents.keys().copied())
+            )));
+        }
+        super::refuse_cycle(&source.name, |name| {
+            Vec::from_iter(parents.get(name).copied().flatten())
+        })
+        .map_err(|circle| chain.place.error(format!("the chain goes in a circle: {circle}")))?;
+        let reader =
+            (format!("{CHAIN_READER}{}", source.name), source.request.mentions("response_headers"));
+        children.entry(chain.parent.clone()).or_default().push(reader);
+    }
+    for source in sources {
+        let children = children.remove(&source.name).unwrap_or_default();
+        source.is_in_chain = source.chain.is_some() || !children.is_empty();
+        source.keeps_headers = children.iter().any(|(_, wants)| *wants)
+            || source.readers.iter().any(|name| wants_headers(name, sinks));
+        source.readers.extend(children.into_iter().map(|(reader, _)| reader));
+        if source.readers.is_empty() {
+            source.readers.push(DEFAULT_SINK.into());
+        }
+    }
+    Ok(())
+}
+
+fn wants_headers(name: &str, sinks: &[Sink]) -> bool {
+    sinks.iter().filter(|sink| sink.name == name).any(|sink| {
+        let own = sink.endpoint().is_some_and(|endpoint| {
+            !endpoint.forward_headers.is_empty() || endpoint.request.mentions("response_headers")
+        });
+        own || sink.followers().any(|follower| wants_headers(follower, sinks))
+    })
+}

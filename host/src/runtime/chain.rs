@@ -1,0 +1,122 @@
+//! A source with `for_each`: one more reader of the outbox, whose work on an event is a poll.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use chrono::Utc;
+use tracing::debug;
+
+use super::runner::Runner;
+use crate::deliver::{Attempt, Failure, Policy, Worker};
+use crate::json::Json;
+use crate::poll::{Parent, SourceState, Status};
+use crate::schedule::between;
+use crate::store::{Run, Target, Task};
+
+pub(super) struct Chain(pub Runner);
+
+/// Where a run keeps its watermark and keys. Without a parent key, they last for that run only.
+pub fn scope_of(source: &str, parent: &Parent, event_id: &str) -> String {
+    match parent.key {
+        Some(_) => format!("{source}/{}", Json::of(&parent.context.lineage)),
+        None => format!("{source}/{event_id}"),
+    }
+}
+
+impl Chain {
+    pub fn policy(&self) -> Policy {
+        let source = &self.0.rules.source;
+        let (concurrency, expire) = source
+            .chain
+            .as_ref()
+            .map(|chain| (chain.concurrency, chain.expire))
+            .unwrap_or_default();
+        Policy { concurrency, batch: 1, expire, retry: source.retry, errors: None, responses: None }
+    }
+
+    async fn run(&self, task: &Task) -> Result<Attempt> {
+        let Runner { rules, shared, .. } = &self.0;
+        let parent = Parent::of(&task.event, &task.context);
+        let run = Run {
+            task: task.id,
+            leaves_nothing: parent.key.is_none() || !rules.remembers_anything(),
+        };
+        let target = Arc::new(Target {
+            scope: scope_of(self.0.name(), &parent, &task.event.id),
+            run: Some(run),
+            ..rules.source.target()
+        });
+        let mut memory = shared.store.load(&target.scope).await?;
+        if memory.state.task != Some(task.id) {
+            // A dead letter that is sent again goes on from its page, but with a wait of its own.
+            let is_same_event = memory.state.event.as_ref() == Some(&task.event.id);
+            let SourceState {
+                watermark,
+                last_success,
+                has_passed_an_item,
+                validator,
+                bookmark,
+                ..
+            } = memory.state;
+            let (bookmark, task, event) =
+                (bookmark.filter(|_| is_same_event), Some(task.id), Some(task.event.id.clone()));
+            memory.state = SourceState {
+                watermark,
+                last_success,
+                has_passed_an_item,
+                validator,
+                bookmark,
+                task,
+                event,
+                ..SourceState::default()
+            };
+        }
+        let report = self.0.poll(&mut memory, &target, Some(&parent)).await?;
+        debug!(
+            source = self.0.name(),
+            "{}: {} new",
+            parent.key.as_ref().unwrap_or(&task.event.id),
+            report.new
+        );
+        if report.dead > 0 {
+            shared.note_failure();
+        }
+        let (state, now) = (&memory.state, Utc::now());
+        Ok(match report.failure {
+            Some(reason) if report.may_pass && state.status != Status::Failed => {
+                Attempt::Failed(Failure {
+                    reason,
+                    reply: report.reply,
+                    pause: between(now, state.not_before.unwrap_or(now)),
+                    concerns_all: false,
+                })
+            }
+            Some(reason) => Attempt::Refused { reason, reply: report.reply },
+            None => match rules.next_due(state, now).filter(|_| rules.waiting.is_some()) {
+                Some(due) => Attempt::Continues(due),
+                None => Attempt::Done { reply: None },
+            },
+        })
+    }
+}
+
+impl Worker for Chain {
+    async fn work(&self, tasks: &[Task]) -> Vec<Attempt> {
+        let (mut attempts, mut stop) = (Vec::new(), self.0.shared.stop.subscribe());
+        for task in tasks {
+            // Like any poll, a run can be dropped at any point.
+            let attempt = tokio::select! {
+                attempt = self.run(task) => attempt,
+                _ = stop.wait_for(Option::is_some) => Ok(Attempt::Continues(Utc::now())),
+            };
+            attempts.push(attempt.unwrap_or_else(|error| {
+                Attempt::Failed(Failure {
+                    reason: format!("{error:#}"),
+                    concerns_all: true,
+                    ..Failure::default()
+                })
+            }));
+        }
+        attempts
+    }
+}

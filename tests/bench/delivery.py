@@ -1,0 +1,45 @@
+"""The HTTP sink: its pace, and its memory while it drains a large backlog."""
+
+import time
+
+from harness import POLLER, Site, free_port, print_table, site, timed
+
+BACKLOG = 1_000_000
+
+
+def config(first_page: str, sink_url: str) -> str:
+    return f"""
+        [sources.s]
+        url = "{first_page}"
+        split = ".items[]"
+        key = ".id"
+        next_url = ".next"
+        sink = "out"
+        [sinks.out]
+        kind = "http"
+        url = "{sink_url}"
+    """
+
+
+def check_received(web: Site, count: int) -> None:
+    """nginx logs each event's id."""
+    time.sleep(0.5)
+    log = web.folder / "sink.log"
+    ids = log.read_text().split()
+    assert len(ids) == len(set(ids)) == count, (len(ids), count)
+    log.write_text("")
+
+
+def main() -> None:
+    with site() as web:
+        pages, nothing = web.publish("backlog", BACKLOG, 1000), web.publish("one", 1, 1)
+        folder = web.fresh(config(pages, f"http://127.0.0.1:{free_port()}"))
+        timed([POLLER, "run", "--once", "--drain", "0s"], folder, status=1)
+        # The one item is the backlog's first, so it is skipped.
+        (folder / "poller.toml").write_text(config(nothing, f"{web.url}/sink"))
+        run = timed([POLLER, "run", "--once"], folder)
+        check_received(web, BACKLOG)
+        print_table(
+            ["Backlog", "Time to drain", "Events a second", "Peak memory"],
+            [[f"{BACKLOG:,}", f"{run.seconds:.0f} s", f"{round(BACKLOG / run.seconds, -2):,.0f}", f"{run.peak_megabytes:.0f} MB"]],
+        )
