@@ -13,7 +13,9 @@ pub fn parse(page: &Page) -> Result<Val> {
         "ndjson" => ("NDJSON", lines(text)),
         "feed" => ("RSS, Atom or JSON Feed", feed::read(text, &page.url)),
         // Almost any text is CSV of one column.
-        "csv" if is_a_document(page, text) => ("CSV", Err(anyhow!("it is markup or JSON"))),
+        "csv" if is_a_document(page, text) => {
+            ("CSV", Err(anyhow!("it is markup or JSON, or a message")))
+        }
         "csv" => ("CSV", csv::read(text)),
         "text" => return Ok(text.to_owned().into()),
         other => bail!("jq hooks cannot read the format {other}"),
@@ -40,9 +42,11 @@ fn lines(text: &str) -> Result<Val> {
 
 fn is_a_document(page: &Page, text: &str) -> bool {
     let is_declared_csv = page.header("content-type").is_some_and(|kind| kind.contains("csv"));
-    let start = text.trim_start();
+    let start = text.trim();
+    let is_message = !start.contains(['\n', '\r'])
+        && (start.contains(": ") || !start.contains([',', ';', '\t', '|']));
     ["<!", "<?", "<html", "{\""].iter().any(|opening| start.starts_with(opening))
-        || (!is_declared_csv && start.starts_with(['<', '{']))
+        || (!is_declared_csv && (start.starts_with(['<', '{']) || is_message))
 }
 
 /// If `split` starts with a plain path that the body lacks, says so in place of jq's `error`.

@@ -1,11 +1,10 @@
 //! CSV as a list of objects of strings, as spreadsheets save it.
 
+use std::borrow::Cow;
+
 use csv::{ReaderBuilder, StringRecord};
 use jaq_json::Val;
 use poller_sdk::{Result, bail, ensure};
-
-/// Ends the text. If the last record is not this, a quote was never closed.
-const END: &str = "\u{0}";
 
 pub fn read(text: &str) -> Result<Val> {
     let (delimiter, text) = match text.strip_prefix("sep=").and_then(|rest| rest.split_once('\n')) {
@@ -14,9 +13,16 @@ pub fn read(text: &str) -> Result<Val> {
         }
         _ => (delimiter(text), text),
     };
-    let ended = format!("{text}\n{END}");
-    let mut records = records(&ended, delimiter).collect::<Result<Vec<_>, _>>()?;
-    ensure!(records.pop().is_some_and(|last| last == vec![END]), "a quote is never closed");
+    let text = without_padding(text, delimiter);
+    let stray = stray_quote(&text, delimiter);
+    // Tab-separated files often have no quoting at all.
+    if let Some(at) = stray.filter(|_| delimiter != b'\t') {
+        bail!(
+            "a quote in line {} is never closed, or has text after its end",
+            text[..at].matches('\n').count() + 1
+        );
+    }
+    let records = records(&text, delimiter, stray.is_none()).collect::<Result<Vec<_>, _>>()?;
     let Some((heading, rows)) = records.split_first() else { return Ok(Val::from_iter([])) };
 
     // Spreadsheets save columns that were once touched, with no name and nothing in them.
@@ -53,17 +59,58 @@ pub fn read(text: &str) -> Result<Val> {
     rows.iter().map(object).collect()
 }
 
+/// Where a quoted field starts that does not end as one must. The library would read on, and
+/// swallow the rows after it.
+fn stray_quote(text: &str, delimiter: u8) -> Option<usize> {
+    let bytes = text.as_bytes();
+    let is_edge =
+        |byte: Option<&u8>| byte.is_none_or(|byte| [delimiter, b'\r', b'\n'].contains(byte));
+    let (mut at, mut opened) = (0, None);
+    while at < bytes.len() {
+        match (bytes[at], opened) {
+            (b'"', None) if is_edge(bytes[..at].last()) => opened = Some(at),
+            (b'"', Some(_)) if bytes.get(at + 1) == Some(&b'"') => at += 1,
+            (b'"', Some(_)) if is_edge(bytes.get(at + 1)) => opened = None,
+            (b'"', Some(_)) => break,
+            _ => {}
+        }
+        at += 1;
+    }
+    opened
+}
+
+/// For a file that has a space after every delimiter, as its heading shows. In any other, spaces are data.
+fn without_padding(text: &str, delimiter: u8) -> Cow<'_, str> {
+    let heading = records(text, delimiter, true).flatten().next().unwrap_or_default();
+    if heading.len() < 2 || !heading.iter().skip(1).all(|name| name.starts_with(' ')) {
+        return text.into();
+    }
+    let (mut is_quoted, mut follows_delimiter) = (false, false);
+    let is_kept = |c: &char| {
+        is_quoted ^= *c == '"';
+        let is_padding = follows_delimiter && *c == ' ';
+        follows_delimiter = is_padding || (!is_quoted && *c == char::from(delimiter));
+        !is_padding
+    };
+    text.chars().filter(is_kept).collect()
+}
+
 /// The one that gives the heading most columns; the comma if there is a tie.
 fn delimiter(text: &str) -> u8 {
     let columns = |delimiter: &u8| {
-        records(text, *delimiter).flatten().next().map_or(0, |heading| heading.len())
+        records(text, *delimiter, true).flatten().next().map_or(0, |heading| heading.len())
     };
     [b'|', b';', b'\t', b','].into_iter().max_by_key(columns).unwrap_or(b',')
 }
 
-fn records(text: &str, delimiter: u8) -> impl Iterator<Item = csv::Result<StringRecord>> {
+fn records(
+    text: &str,
+    delimiter: u8,
+    has_quotes: bool,
+) -> impl Iterator<Item = csv::Result<StringRecord>> {
     let reader = ReaderBuilder::new()
         .delimiter(delimiter)
+        .quoting(has_quotes)
         .has_headers(false)
         .flexible(true)
         .from_reader(text.as_bytes());

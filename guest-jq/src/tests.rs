@@ -155,6 +155,7 @@ fn csv_reads_the_same_however_it_was_saved() {
     for body in [
         "id,note\n007,\"a, \"\"b\"\"\nc\"",
         "\r\n id , note \r\n,\r\n007,\"a, \"\"b\"\"\nc\"\r\n\r\n",
+        "id, note\n007, \"a, \"\"b\"\"\nc\"",
         "id;note;;\n007;\"a, \"\"b\"\"\nc\";;\n",
         "sep=|\r\nid|note\r007|\"a, \"\"b\"\"\nc\"\r",
         "id\tnote\n007\t\"a, \"\"b\"\"\nc\"\t\n",
@@ -162,12 +163,15 @@ fn csv_reads_the_same_however_it_was_saved() {
         check_as("csv", ".[]", body, r#"{"id":"007","note":"a, \"b\"\nc"}"#);
     }
     check_as("csv", ".[]", "id,note\n", "");
+    check_as("csv", ".[].b", "a\tb\n1\t\"Hi\" she said", r#""\"Hi\" she said""#);
 }
 
 #[test]
 fn doubtful_csv_is_refused() {
     for (body, cause) in [
-        ("id,note\n1,\"cut", "error: a quote is never closed"),
+        ("id,note\n1,\"cut", "error: a quote in line 2 is never closed"),
+        ("a,b\n1,\"12 inch\n2,\"x\"\n3,y", "error: a quote in line 2"),
+        ("Error: invalid API key", "error: or a message"),
         ("id,note\n1,a\n2", "error: line 3 has 1 fields"),
         ("id,note\n1,a,b", "error: line 2 has 3 fields"),
         ("Report\nid,note\n1,a", "error: the heading on line 1 has 1"),

@@ -86,7 +86,8 @@ function write(value) {
     throw new TypeError(`${value} has no JSON form`);
   }
   if (value instanceof Map) return write(Object.fromEntries(value));
-  if (Array.isArray(value) || value instanceof Set) return `[${Array.from(value, write).join(",")}]`;
+  if (Array.isArray(value) || value instanceof Set)
+    return `[${Array.from(value, write).join(",")}]`;
   if (typeof value !== "object" || value === null || typeof value.toJSON === "function") {
     return JSON.stringify(value) ?? "null";
   }

@@ -41,5 +41,12 @@ def main() -> None:
         check_received(web, BACKLOG)
         print_table(
             ["Backlog", "Time to drain", "Events a second", "Peak memory"],
-            [[f"{BACKLOG:,}", f"{run.seconds:.0f} s", f"{round(BACKLOG / run.seconds, -2):,.0f}", f"{run.peak_megabytes:.0f} MB"]],
+            [
+                [
+                    f"{BACKLOG:,}",
+                    f"{run.seconds:.0f} s",
+                    f"{round(BACKLOG / run.seconds, -2):,.0f}",
+                    f"{run.peak_megabytes:.0f} MB",
+                ]
+            ],
         )

@@ -232,3 +232,50 @@ fn the_bulk_export_recipe_survives_a_kill() {
         (vec!["/f?sig=a%2Bb".to_owned()], None)
     );
 }
+
+#[test]
+fn an_expired_submission_is_retried_with_its_old_key() {
+    let api = Server::in_turn([json!([{"id": "x"}]).into(), Reply::empty(504), json!([]).into()]);
+    let bench = chain(&api, "", "method = 'POST'\nretry.times = 0\nexpire = '0s'");
+    bench.once_failing();
+    bench.poller(&["dead", "retry"], 0);
+    bench.once();
+    let keys: Vec<_> = api
+        .requests()
+        .iter()
+        .filter_map(|request| request.header("idempotency-key").map(str::to_owned))
+        .collect();
+    assert_eq!(keys, [&*keys[0]; 2]);
+}
+
+#[test]
+fn a_slow_chain_pauses_its_parent_without_failing_it() {
+    let api = Server::new(|request| match request.path() {
+        "/" => json!([{"id": request.count("p")}]),
+        path => {
+            std::thread::sleep(std::time::Duration::from_millis(1200));
+            json!([path])
+        }
+    });
+    let bench = chain(
+        &api,
+        "query.p = '{{ page }}'\nnext_cursor = 'select($page < 2) | $page'",
+        "[state]\nmax_outbox = '1B'",
+    );
+    assert_eq!(bench.poller(&["run", "--once", "--drain", "0s"], 0).data(), json!(["/1", "/2"]));
+}
+
+#[test]
+fn a_large_ancestor_is_not_stored_again_for_each_event() {
+    let api = Server::new(|request| match request.path() {
+        "/" => json!([{"id": "x", "text": "x".repeat(200_000)}]),
+        _ => json!(Vec::from_iter(0..300)),
+    });
+    let bench = chain(
+        &api,
+        "",
+        &format!("sink = 'out'\n[sinks.out]\nkind = 'http'\nurl = '{}'", refusing_url()),
+    );
+    bench.poller(&["run", "--once", "--drain", "0s"], 1).says(&["300 events not delivered"]);
+    assert!(std::fs::metadata(bench.path("poller.db")).unwrap().len() < 3 << 20);
+}

@@ -237,3 +237,44 @@ fn no_output_holds_a_secret() {
         .find(|line| [MARKER, "TTRSS0VS", "eyJhbGci"].iter().any(|marker| line.contains(marker)));
     assert_eq!(leak, None);
 }
+
+#[test]
+fn a_signal_waits_for_a_single_use_token_and_each_scope_gets_its_own() {
+    let tokens = Server::new(|request| {
+        std::thread::sleep(std::time::Duration::from_millis(if request.number == 1 {
+            500
+        } else {
+            0
+        }));
+        json!({"access_token": "a", "refresh_token": format!("r{}", request.number)})
+    });
+    let (api, bench) = (Server::always(json!({})), Bench::new(""));
+    let configure = |scope| {
+        bench.edit(&api.url, &[&format!("auth = {{ kind = 'oauth2', token_url = '{}/{scope}', client_id = 'id', refresh_token = 'r0', scope = '{scope}' }}", tokens.url)])
+    };
+    configure("mail");
+    let trying = Running(
+        bench
+            .command(&["try", "s"])
+            .stdout(std::process::Stdio::null())
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    wait_for(|| tokens.count() == 1);
+    trying.stop(rustix::process::Signal::INT);
+    configure("files");
+    bench.once();
+    assert!(tokens.requests()[1].body.contains("refresh_token=r1&scope=files"));
+}
+
+#[test]
+fn a_login_fails_over_and_heeds_retry_after() {
+    let api = Server::in_turn([
+        Reply::empty(429).header("Retry-After", "1"),
+        Reply::json("{}").header("Set-Cookie", "sid=1"),
+    ]);
+    let bases = format!("base_url = ['{}', '{}']", refusing_url(), api.url);
+    Bench::source("/x", &[&bases, QUICK_RETRY, "auth = { kind = 'login', url = '/login' }"]).once();
+    assert!(api.targets() == ["/login", "/login", "/x"] && api.gaps()[0] >= 1000);
+}

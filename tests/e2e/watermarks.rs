@@ -179,3 +179,18 @@ fn times_are_shifted_and_spelt_for_the_api() {
         ])
     );
 }
+
+#[test]
+fn a_watermark_that_is_probably_misread_gets_a_warning() {
+    for (mark, line, warning) in [
+        (json!("12/31/2025 10:00"), "", "compares as text"),
+        (json!(1767225600123_u64), "watermark_unit = 's'", "years ahead"),
+    ] {
+        Bench::source(
+            &Server::always(json!({"items": [mark]})).url,
+            &[SPLIT, "watermark = '.'", line],
+        )
+        .once()
+        .says(&[warning]);
+    }
+}

@@ -339,3 +339,61 @@ fn what_waits_for_an_http_sink_goes_to_the_file_that_replaces_it() {
     bench.once();
     assert_eq!(bench.file("out.ndjson").data(), json!(["a1", "a2", "b"]));
 }
+
+#[test]
+fn events_that_always_fail_do_not_make_a_healthy_sink_flap() {
+    let (target, _) = choosy("bad", 500);
+    let api = Server::new(|request| match request.number {
+        1 => json!(["bad1", "bad2", "bad3", "bad4"]),
+        number => json!([number]),
+    });
+    let sink = format!("[sinks.out]\nkind = 'http'\nurl = '{}'\n{RETRY}", target.url);
+    let bench =
+        Bench::source(&api.url, &["split = '.[]'", "every = '100ms'", "sink = 'out'", &sink]);
+    let poller = bench.start(&[]);
+    wait_for(|| {
+        target.requests().iter().filter(|request| !request.body.contains("bad")).count() >= 12
+    });
+    poller.stop(Signal::TERM);
+    assert!(bench.file("stderr").stdout.matches("down,").count() <= 1);
+}
+
+#[test]
+fn a_long_run_of_bad_events_does_not_hide_the_good_ones_behind_it() {
+    let (target, _) = choosy("bad", 500);
+    let items = (0..1000).map(|k| json!({"k": k, "is": if k < 900 { "bad" } else { "good" }}));
+    let bench = pipe(Value::from_iter(items), &target.url, &[RETRY]);
+    let _poller = bench.start(&[]);
+    wait_for(|| target.requests().iter().any(|request| request.body.contains("good")));
+    assert!(target.requests().iter().position(|request| request.body.contains("good")) < Some(200));
+}
+
+#[test]
+fn one_events_retry_after_holds_for_that_event_only_also_after_a_restart() {
+    let target = Server::new(|request| {
+        Reply::empty(if request.body == "\"a\"" { 503 } else { 204 }).header("Retry-After", "600")
+    });
+    let bench = pipe(json!(["a", "b", "c"]), &target.url, &["concurrency = 1"]);
+    for _ in 0..2 {
+        bench.poller(&["run", "--once", "--drain", "100ms"], 1).says(&["1 event not delivered"]);
+    }
+    assert_eq!(bodies(&target), json!(["a", "b", "c"]));
+}
+
+#[test]
+fn drain_also_bounds_a_sink_that_never_answers() {
+    let target = Server::always(Reply::json("[1, 2]").fault(Fault::Stall));
+    pipe(json!(["a"]), &target.url, &["read_timeout = '0s'"])
+        .poller(&["run", "--once", "--drain", "0s"], 1)
+        .says(&["1 event not delivered"]);
+}
+
+#[test]
+fn a_letter_for_a_sink_that_is_gone_is_kept() {
+    let (target, _) = choosy("a", 400);
+    let bench = pipe(json!(["a"]), &target.url, &[]);
+    bench.once_failing();
+    bench.edit(&target.url, &[]);
+    bench.poller(&["dead", "retry"], 1).says(&["no longer in the config"]);
+    assert_eq!(dead(&bench, "/event/data"), json!(["a"]));
+}

@@ -92,7 +92,9 @@ class Handler(BaseHTTPRequestHandler):
         if path == "/jwt":
             form = parse_qs(request["body"])
             assert form["grant_type"] == ["urn:ietf:params:oauth:grant-type:jwt-bearer"]
-            claims = jwt.decode(form["assertion"][0], PUBLIC_KEY, ["RS256", "ES256"], audience=f"{BASE}/jwt")
+            claims = jwt.decode(
+                form["assertion"][0], PUBLIC_KEY, ["RS256", "ES256"], audience=f"{BASE}/jwt"
+            )
             access_tokens.add("for-jwt")
             grants.append(f"{claims['iss']} {claims['scope']}")
             return 200, json.dumps({"access_token": "for-jwt", "expires_in": 3600})

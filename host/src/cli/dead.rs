@@ -63,12 +63,23 @@ pub async fn execute(config: &Config, command: Command) -> Result<bool> {
     let selection = select(config, &store, &which.names).await?;
     // Beside a running poller, a letter that dies again must not be picked again.
     let (mut after, last) = (0, store.last_dead_letter().await?);
-    let (mut done, mut stale) = (0, 0);
+    let (mut done, mut stale, mut orphans) = (0, 0, 0);
     loop {
         let mut letters = store.dead_letters(&selection, after).await?;
         letters.retain(|letter| letter.id <= last);
         let Some(newest) = letters.last() else { break };
         after = newest.id;
+        if let Command::Retry { .. } = command {
+            let is_gone = |target: &String| match target.strip_prefix(crate::poll::CHAIN_READER) {
+                Some(source) => !config.source(source).is_ok_and(|source| source.chain.is_some()),
+                None => config.sinks.iter().all(|sink| sink.name != *target),
+            };
+            orphans += letters
+                .extract_if(.., |letter| {
+                    letter.target.as_ref().map_or(config.source(&letter.source).is_err(), is_gone)
+                })
+                .count();
+        }
         if let Command::Retry { force: false, .. } = command {
             stale += letters.extract_if(.., |letter| letter.is_stale).count();
         }
@@ -111,7 +122,10 @@ pub async fn execute(config: &Config, command: Command) -> Result<bool> {
             "{stale} kept: a newer event with the same key has gone ahead. To send them after it, say --force"
         ));
     }
-    Ok(stale == 0)
+    if orphans > 0 {
+        log::say(&format!("{orphans} kept: their sink or source is no longer in the config"));
+    }
+    Ok(stale + orphans == 0)
 }
 
 async fn select(config: &Config, store: &Store, names: &[String]) -> Result<Selection> {

@@ -150,7 +150,8 @@ async fn execute(arguments: Arguments) -> Result<bool> {
         Command::Try { source, response, item, json } => {
             let config =
                 load_for(if response.is_some() { Purpose::Offline } else { Purpose::Polling })?;
-            return trial::execute(config, source, response.as_deref(), item, json).await;
+            return until_stopped(trial::execute(config, source, response.as_deref(), item, json))
+                .await;
         }
         Command::Replay { folder, accept } => {
             return replay::execute(load_for(Purpose::Offline)?, &folder, accept).await;
@@ -168,7 +169,7 @@ async fn execute(arguments: Arguments) -> Result<bool> {
             log::say(&format!("built {}\n{module}", path.display()));
         }
         Command::Check { connect } => {
-            return check::execute(&load()?, &arguments.config, connect).await;
+            return until_stopped(check::execute(&load()?, &arguments.config, connect)).await;
         }
         Command::State { json, change: None } => state::show(&load()?, json).await?,
         Command::State { change: Some(change), .. } => state::change(&load()?, change).await?,
@@ -176,6 +177,20 @@ async fn execute(arguments: Arguments) -> Result<bool> {
         Command::Complete { source } => state::complete(&load()?, &source).await?,
         Command::Demo { serve: Some(port) } => crate::demo::serve(port, log::say).await?,
         Command::Demo { serve: None } => return crate::demo::run(log::say).await,
+    }
+    Ok(true)
+}
+
+/// For a command that may renew a token, which a signal must not cut in half.
+async fn until_stopped(command: impl Future<Output = Result<bool>>) -> Result<bool> {
+    let mut signals = StopSignals::listen()?;
+    tokio::select! {
+        result = command => return result,
+        () = signals.next() => {}
+    }
+    tokio::select! {
+        () = crate::fetch::auth::finish_renewals() => {}
+        () = signals.next() => {}
     }
     Ok(true)
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Failure;
+use crate::Timestamp;
 use crate::fetch::Retry;
 
 /// This many failures with no success between them are an outage.
@@ -12,6 +13,7 @@ const STREAK: u64 = 3;
 
 #[derive(Default)]
 pub struct Health {
+    last_success: Option<Timestamp>,
     failures: u64,
     /// Of those, the ones on events that had not failed before.
     fresh_failures: u64,
@@ -20,6 +22,10 @@ pub struct Health {
 }
 
 impl Health {
+    pub fn after_success(now: Timestamp) -> Self {
+        Self { last_success: Some(now), ..Self::default() }
+    }
+
     pub fn is_down(&self) -> bool {
         self.failures >= STREAK
     }
@@ -38,17 +44,26 @@ impl Health {
         self.put_off(retry.delay_after(self.probes + 1, fastrand::f64()));
     }
 
-    pub fn note_failure(&mut self, failure: &Failure, is_fresh: bool, retry: &Retry) {
-        let was_down = self.is_down();
-        // No event is to blame for a refused connection, or for the server's asking for a pause.
-        let weight = if failure.concerns_all || !failure.pause.is_zero() { STREAK } else { 1 };
+    /// `failing_since` is the event's own first failure, if this is not it.
+    pub fn note_failure(
+        &mut self,
+        failure: &Failure,
+        failing_since: Option<Timestamp>,
+        retry: &Retry,
+    ) {
+        // An event that was failing while others got through says nothing about the endpoint.
+        if !failure.concerns_all && failing_since.is_some() && failing_since < self.last_success {
+            return;
+        }
+        let (was_down, weight) = (self.is_down(), if failure.concerns_all { STREAK } else { 1 });
         self.failures += weight;
-        self.fresh_failures += if is_fresh || weight == STREAK { weight } else { 0 };
-        self.put_off(if was_down {
-            failure.pause
-        } else {
-            failure.pause.max(retry.delay_after(1, fastrand::f64()))
-        });
+        self.fresh_failures +=
+            if failing_since.is_none() || failure.concerns_all { weight } else { 0 };
+        if self.is_down() {
+            let first_delay =
+                if was_down { Duration::ZERO } else { retry.delay_after(1, fastrand::f64()) };
+            self.put_off(failure.pause.max(first_delay));
+        }
     }
 
     fn put_off(&mut self, delay: Duration) {

@@ -41,6 +41,7 @@ pub struct HttpSink {
 }
 
 impl Worker for HttpSink {
+    const CAN_HANG: bool = true;
     async fn work(&self, tasks: &[Task]) -> Vec<Attempt> {
         match self.send(tasks).await {
             // The batch may be too large, or one event be to blame.
@@ -94,12 +95,15 @@ impl HttpSink {
                         reason,
                         reply,
                         pause: response.pause(Utc::now()),
-                        concerns_all: false,
+                        concerns_all: response.status == http::StatusCode::TOO_MANY_REQUESTS,
                     }),
                     false => Attempt::Refused { reason, reply },
                 }
             }
             Err(FetchError::Lasting(reason)) => Attempt::Refused { reason, reply: None },
+            Err(FetchError::Paused(reason, pause)) => {
+                Attempt::Failed(Failure { reason, pause, concerns_all: true, reply: None })
+            }
             Err(FetchError::Passing(reason)) => {
                 Attempt::Failed(Failure { reason, ..Failure::default() })
             }

@@ -20,9 +20,14 @@ use crate::schedule::{after, between};
 use crate::store::{Outcome, Settlement, Task};
 use crate::wording::{self, count};
 
+/// After this long with no answer, `--drain` starts to count.
+const STALL: Duration = Duration::from_secs(3);
 const STORE_PAUSE: Duration = Duration::from_secs(2);
 
 pub trait Worker: Send + Sync + 'static {
+    /// Whether an attempt that takes long is a bad sign.
+    const CAN_HANG: bool;
+
     /// One attempt for each task, in order.
     fn work(&self, tasks: &[Task]) -> impl Future<Output = Vec<Attempt>> + Send;
 }
@@ -46,6 +51,8 @@ pub enum Attempt {
     },
     /// Nothing is wrong, but it is not finished.
     Continues(Timestamp),
+    /// By a stop.
+    Interrupted,
     Failed(Failure),
     Refused {
         reason: String,
@@ -79,13 +86,17 @@ struct Progress<'a, W> {
     ready: VecDeque<Task>,
     running: JoinSet<Finished>,
     is_probing: bool,
+    /// For the next probe: a task from beyond those that are ready, which may all be bad.
+    wants_scout: bool,
+    /// When work last began from rest, or an attempt ended.
+    last_sign_of_life: Instant,
     unsettled: Vec<Settlement>,
     /// All that are ready, running or unsettled.
     taken: HashSet<i64>,
     dead: u64,
 }
 
-pub async fn run(reader: Reader<'_>, policy: Policy, worker: impl Worker) {
+pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
     let (store, name, desk, on_progress, mut stop) =
         (reader.store, reader.name, reader.desk, reader.on_progress, reader.stop.clone());
     let window = (2 * policy.concurrency.saturating_mul(policy.batch).min(5000)).max(512);
@@ -99,6 +110,8 @@ pub async fn run(reader: Reader<'_>, policy: Policy, worker: impl Worker) {
         ready: VecDeque::new(),
         running: JoinSet::new(),
         is_probing: false,
+        wants_scout: false,
+        last_sign_of_life: Instant::now(),
         unsettled: Vec::new(),
         taken: HashSet::new(),
         dead: 0,
@@ -109,7 +122,7 @@ pub async fn run(reader: Reader<'_>, policy: Policy, worker: impl Worker) {
         (true, None, false, false);
     let mut exchange = None;
     loop {
-        let is_stopping = stop.borrow_and_update().is_some();
+        let (is_stopping, now) = (stop.borrow_and_update().is_some(), Instant::now());
         // Work that cannot be recorded would only be done again.
         if !is_stopping && !is_store_failing && progress.unsettled.len() < 4 * window {
             progress.start_work();
@@ -121,27 +134,36 @@ pub async fn run(reader: Reader<'_>, policy: Policy, worker: impl Worker) {
             let (settlements, taken) =
                 (std::mem::take(&mut progress.unsettled), progress.taken.clone());
             may_have_more = wanted == 0;
+            let scout = std::mem::take(&mut progress.wants_scout);
             exchange = Some(Box::pin(async move {
                 sleep_if(is_store_failing.then_some(STORE_PAUSE)).await;
                 let settled: Vec<_> =
                     settlements.iter().map(|settlement| settlement.task).collect();
                 (
                     settled,
-                    store.settle_and_claim(name, settlements, taken, wanted, Utc::now()).await,
+                    store
+                        .settle_and_claim(name, settlements, taken, wanted, scout, Utc::now())
+                        .await,
                 )
             }));
         }
         if is_stopping && exchange.is_none() && progress.running.is_empty() {
             return progress.report_dead();
         }
+        let stall = Some(progress.last_sign_of_life + STALL)
+            .filter(|_| W::CAN_HANG && !progress.running.is_empty());
+        let is_hanging = stall.is_some_and(|at| at <= now);
         desk.set_stuck(
-            is_only_failing || is_store_failing || progress.health.holds_back_fresh_events(),
+            is_hanging
+                || is_only_failing
+                || is_store_failing
+                || progress.health.holds_back_fresh_events(),
         );
         let next_probe = progress
             .health
             .next_probe()
             .filter(|_| !progress.is_probing && !progress.ready.is_empty() && !is_stopping);
-        let next_probe = next_probe.filter(|at| *at > Instant::now());
+        let next_probe = next_probe.filter(|at| *at > now);
         tokio::select! {
             Some(finished) = progress.running.join_next() => {
                 progress.note(finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))).await;
@@ -170,6 +192,7 @@ pub async fn run(reader: Reader<'_>, policy: Policy, worker: impl Worker) {
                 (next_due, may_have_more) = (None, true);
             }
             () = sleep_until(next_probe.unwrap_or_else(Instant::now)), if next_probe.is_some() => {}
+            () = sleep_until(stall.unwrap_or(now)), if stall.is_some() && !is_hanging => {}
             Ok(()) = stop.changed() => {}
         }
     }
@@ -199,13 +222,21 @@ impl<W: Worker> Progress<'_, W> {
                 }
                 Some(at) if self.is_probing || at > Instant::now() => return,
                 // At random, or a few events that always fail would be the only ones ever tried.
-                Some(_) => {
-                    (Vec::from_iter(self.ready.remove(fastrand::usize(..self.ready.len()))), true)
-                }
+                Some(_) => (
+                    Vec::from_iter(if fastrand::bool() {
+                        self.ready.pop_back()
+                    } else {
+                        self.ready.remove(fastrand::usize(..self.ready.len()))
+                    }),
+                    true,
+                ),
             };
             if was_probe {
                 self.is_probing = true;
                 self.health.note_probe(&self.policy.retry);
+            }
+            if self.running.is_empty() {
+                self.last_sign_of_life = Instant::now();
             }
             let (worker, started) = (self.worker.clone(), Utc::now());
             self.running.spawn(async move {
@@ -217,14 +248,16 @@ impl<W: Worker> Progress<'_, W> {
     async fn note(&mut self, Finished { tasks, attempts, started, was_probe }: Finished) {
         let (name, was_down) = (self.reader.name, self.health.is_down());
         self.is_probing &= !was_probe;
+        self.last_sign_of_life = Instant::now();
         match attempts.iter().find_map(|attempt| {
             if let Attempt::Failed(failure) = attempt { Some(failure) } else { None }
         }) {
             Some(failure) => {
                 debug!(sink = name, "{}", failure.reason);
+                self.wants_scout |= was_probe && !failure.concerns_all;
                 self.health.note_failure(
                     failure,
-                    tasks.iter().any(|task| task.failures == 0),
+                    tasks.iter().map(|task| task.first_try).min().flatten(),
                     &self.policy.retry,
                 );
                 if self.health.is_down() && !was_down {
@@ -236,8 +269,9 @@ impl<W: Worker> Progress<'_, W> {
                     );
                 }
             }
+            None if matches!(attempts[..], [Attempt::Interrupted]) => {}
             None => {
-                self.health = Health::default();
+                self.health = Health::after_success(Utc::now());
                 if was_down {
                     info!(sink = name, "back, with {} waiting", self.waiting().await);
                     let _ = self.reader.store.hurry(name).await;
@@ -271,7 +305,18 @@ impl<W: Worker> Progress<'_, W> {
         let (name, now) = (self.reader.name, Utc::now());
         let (outcome, reply) = match attempt {
             Attempt::Done { reply } => (Outcome::Done, reply),
-            Attempt::Continues(due) => (Outcome::Later { due, failures: 0, first_try: None }, None),
+            Attempt::Continues(due) => {
+                (Outcome::Later { due, not_before: due, failures: 0, first_try: None }, None)
+            }
+            Attempt::Interrupted => (
+                Outcome::Later {
+                    due: now,
+                    not_before: now,
+                    failures: task.failures,
+                    first_try: task.first_try,
+                },
+                None,
+            ),
             Attempt::Refused { reason, reply } => {
                 (Outcome::Dead { reason, reply: reply.clone() }, reply)
             }
@@ -282,7 +327,15 @@ impl<W: Worker> Progress<'_, W> {
                     .min(expiry)
                     .max(after(now, pause));
                 match now < expiry {
-                    true => (Outcome::Later { due, failures, first_try: Some(first_try) }, None),
+                    true => (
+                        Outcome::Later {
+                            due,
+                            not_before: after(now, pause),
+                            failures,
+                            first_try: Some(first_try),
+                        },
+                        None,
+                    ),
                     false => (
                         Outcome::Dead {
                             reason: format!(

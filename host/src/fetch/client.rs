@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{StatusCode, header};
 
 use super::auth::{Grant, Session};
-use super::endpoints::Endpoints;
+
 use super::transport::Transport;
 use super::{FetchError, Redirects, Response};
 use crate::request::Request;
@@ -15,27 +15,19 @@ const MAX_REDIRECTS: usize = 10;
 
 pub struct Client {
     pub(super) transport: Transport,
-    pub(super) endpoints: Endpoints,
+
     pub(super) session: Option<Arc<Session>>,
 }
 
 impl Client {
     /// An error's text holds no secret.
     pub async fn fetch(&self, request: Request) -> Result<Response, FetchError> {
-        let hide = |error: FetchError| error.map(|text| self.transport.route.secrets.hide(&text));
-        let mut result = Err(FetchError::Lasting("there is no address".into()));
-        for (base, url) in self.endpoints.candidates(&request.url).await.map_err(hide)? {
-            result = self.authorized(Request { url, ..request.clone() }).await;
-            if result.as_ref().map_or_else(FetchError::is_worth_retrying, |response| {
-                response.status.is_server_error()
-            }) {
-                self.endpoints.avoid(base);
-            }
-            if !matches!(result, Err(FetchError::Unreachable(_))) {
-                break;
-            }
-        }
-        result.map_err(hide)
+        let result = self
+            .transport
+            .endpoints
+            .first_to_answer(request, |request| self.authorized(request))
+            .await;
+        result.map_err(|error| error.map(|text| self.transport.route.secrets.hide(&text)))
     }
 
     /// Sends the request to every address, for `check --connect`.
@@ -44,7 +36,7 @@ impl Client {
         let hide = |error: FetchError| error.map(|text| secrets.hide(&text));
         let name = |url: &url::Url| secrets.hide(&crate::request::without_login(url));
         let mut results = Vec::new();
-        match self.endpoints.candidates(&request.url).await {
+        match self.transport.endpoints.candidates(&request.url).await {
             Ok(candidates) => {
                 for (_, url) in candidates {
                     results.push((

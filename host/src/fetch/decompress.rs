@@ -15,6 +15,8 @@ pub fn layers(response: &Response) -> Vec<String> {
     let is_gzip_file = response
         .content_type()
         .is_some_and(|mime| matches!(mime.subtype().as_str(), "gzip" | "x-gzip"));
+    let is_gzip_file = is_gzip_file
+        || (response.url.path().ends_with(".gz") && response.body.starts_with(&[0x1f, 0x8b]));
     let declared = response.header("content-encoding").unwrap_or_default().to_lowercase();
     let declared = declared
         .split(',')

@@ -10,7 +10,8 @@ use hickory_resolver::config::{NameServerConfig, ResolverConfig};
 use hickory_resolver::proto::rr::RData;
 use url::Url;
 
-use super::{FetchError, Route};
+use super::{FetchError, Response, Route};
+use crate::request::Request;
 
 /// After this long, an address that failed has its place in the order again.
 const AVOID_FOR: Duration = Duration::from_secs(60);
@@ -84,11 +85,31 @@ impl Endpoints {
         Ok(bases.into_iter().map(moved).collect())
     }
 
-    pub fn avoid(&self, base: Option<Url>) {
-        self.failed_at
-            .lock()
-            .expect("no holder panics")
-            .extend(base.map(|base| (base, Instant::now())));
+    /// Goes on to the next address if one cannot be reached.
+    pub async fn first_to_answer<Sent>(
+        &self,
+        request: Request,
+        send: impl Fn(Request) -> Sent,
+    ) -> Result<Response, FetchError>
+    where
+        Sent: Future<Output = Result<Response, FetchError>>,
+    {
+        let mut result = Err(FetchError::Lasting("there is no address".into()));
+        for (base, url) in self.candidates(&request.url).await? {
+            result = send(Request { url, ..request.clone() }).await;
+            if result.as_ref().map_or_else(FetchError::is_worth_retrying, |response| {
+                response.status.is_server_error()
+            }) {
+                self.failed_at
+                    .lock()
+                    .expect("no holder panics")
+                    .extend(base.map(|base| (base, Instant::now())));
+            }
+            if !matches!(result, Err(FetchError::Unreachable(_))) {
+                break;
+            }
+        }
+        result
     }
 }
 

@@ -58,6 +58,8 @@ pub enum FetchError {
     Unreachable(String),
     /// Another try may well succeed.
     Passing(String),
+    /// The same, after the pause that a server has asked for.
+    Paused(String, Duration),
     Lasting(String),
     /// The login was refused, which says nothing about the request.
     Denied(String),
@@ -67,19 +69,21 @@ impl FetchError {
     pub fn text(&self) -> &str {
         let (Self::Unreachable(text)
         | Self::Passing(text)
+        | Self::Paused(text, _)
         | Self::Lasting(text)
         | Self::Denied(text)) = self;
         text
     }
 
     pub fn is_worth_retrying(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Passing(_))
+        matches!(self, Self::Unreachable(_) | Self::Passing(_) | Self::Paused(..))
     }
 
     fn map(self, change: impl FnOnce(String) -> String) -> Self {
         match self {
             Self::Unreachable(text) => Self::Unreachable(change(text)),
             Self::Passing(text) => Self::Passing(change(text)),
+            Self::Paused(text, pause) => Self::Paused(change(text), pause),
             Self::Lasting(text) => Self::Lasting(change(text)),
             Self::Denied(text) => Self::Denied(change(text)),
         }

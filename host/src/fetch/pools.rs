@@ -68,15 +68,9 @@ impl Clients {
             http: self.pools[&route.pool].clone(),
             gates: self.gates.with(&route.limits),
             route: route.clone(),
+            endpoints: Endpoints::new(route, dns).into(),
         };
-        Ok(Client { transport, endpoints: Endpoints::new(route, dns), session })
-    }
-
-    /// Waits for renewals under way: the answer to one may hold the only valid refresh token.
-    pub async fn settle(&self) {
-        for session in self.sessions.values() {
-            session.settle().await;
-        }
+        Ok(Client { transport, session })
     }
 }
 

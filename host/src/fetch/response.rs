@@ -116,6 +116,7 @@ impl Response {
         for cookie in self.headers.get_all("set-cookie") {
             secrets.add_cookies(
                 String::from_utf8_lossy(cookie.as_bytes()).split(';').next().unwrap_or_default(),
+                false,
             );
         }
         secrets.veil()

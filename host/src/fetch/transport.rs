@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use http::header::{self, HeaderValue};
 
+use super::endpoints::Endpoints;
 use super::limits::Gates;
 use super::{FetchError, Response, Route, decompress};
 use crate::request::Request;
@@ -16,6 +17,7 @@ pub struct Transport {
     pub http: reqwest::Client,
     pub gates: Gates,
     pub route: Arc<Route>,
+    pub endpoints: Arc<Endpoints>,
 }
 
 impl Transport {

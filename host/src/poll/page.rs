@@ -171,8 +171,7 @@ pub(super) fn note_watermarks(
     let read = |json| Watermark::read(json, rules.source.times);
     let began = bookmark.server_started.unwrap_or(bookmark.started);
     let earlier = bookmark.greatest_watermark.take();
-    let (mut greatest, mut has_watermark, mut dates) =
-        (earlier.as_ref().map(read), false, vec![0; items.len()]);
+    let (mut greatest, mut dates) = (earlier.as_ref().map(read), vec![0; items.len()]);
     for (item, date) in items.iter().zip(&mut dates) {
         let Some(watermark) =
             item.labels.as_ref().ok().and_then(|labels| labels.watermark.as_ref()).map(read)
@@ -180,8 +179,7 @@ pub(super) fn note_watermarks(
             continue;
         };
         let time = watermark.time();
-        (has_watermark, *date) =
-            (true, time.and_then(|time| time.timestamp().try_into().ok()).unwrap_or(0));
+        *date = time.and_then(|time| time.timestamp().try_into().ok()).unwrap_or(0);
         // Moving past it would jump over edits to rows whose pages have already gone by.
         if time > Some(began) {
             let before_edit = key(item).and_then(|key| seen.in_this_poll(key));
@@ -201,11 +199,25 @@ pub(super) fn note_watermarks(
             seen.sight(key, Content::NONE, Rule::Once, date);
         }
     }
-    if !has_watermark && bookmark.page == 1 && !items.is_empty() {
-        warn!(
-            source = rules.source.name,
-            "`watermark` is null for every item on page 1; is its path right?"
-        );
+    let first =
+        items.iter().flat_map(|item| &item.labels).find_map(|labels| labels.watermark.as_ref());
+    let is_far_off = |json| {
+        Watermark::read(json, rules.source.times)
+            .time()
+            .is_some_and(|time| (time - began).num_days() > 366)
+    };
+    let doubt = match first {
+        None if !items.is_empty() => Some("is null for every item; is its path right?"),
+        Some(json) if bookmark.greatest_watermark.is_none() && is_far_off(json) => {
+            Some("is years ahead and does not move; is `watermark_unit` right?")
+        }
+        Some(json) if Watermark::read(json, rules.source.times).looks_like_unknown_time() => Some(
+            "looks like a time, but compares as text; convert it in the hook, as with `strptime(…) | mktime`",
+        ),
+        _ => None,
+    };
+    if let Some(doubt) = doubt.filter(|_| bookmark.page == 1) {
+        warn!(source = rules.source.name, "on page 1, `watermark` {doubt}");
     }
     dates
 }

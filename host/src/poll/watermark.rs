@@ -33,6 +33,14 @@ impl<'a> Watermark<'a> {
         self.meaning.compare_alike(&other.meaning).is_some()
     }
 
+    /// Like `12/31/2025` or `10:00 CET`.
+    pub fn looks_like_unknown_time(&self) -> bool {
+        let is_between_digits = |three: &[u8]| {
+            three[0].is_ascii_digit() && b"/:.".contains(&three[1]) && three[2].is_ascii_digit()
+        };
+        matches!(&self.meaning, Meaning::Text(text) if text.as_bytes().windows(3).any(is_between_digits))
+    }
+
     pub fn is_text(&self) -> bool {
         matches!(self.meaning, Meaning::Text(_))
     }

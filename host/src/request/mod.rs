@@ -254,7 +254,7 @@ impl Request {
     /// Those that are secrets even when they are typed into the config.
     pub fn add_credentials_to(&self, secrets: &mut Secrets) {
         if let Some(cookies) = self.headers.get(header::COOKIE) {
-            secrets.add_cookies(&String::from_utf8_lossy(cookies.as_bytes()));
+            secrets.add_cookies(&String::from_utf8_lossy(cookies.as_bytes()), true);
         }
         if !self.url.username().is_empty() {
             let login =

@@ -50,24 +50,16 @@ impl Chain {
         if memory.state.task != Some(task.id) {
             // A dead letter that is sent again goes on from its page, but with a wait of its own.
             let is_same_event = memory.state.event.as_ref() == Some(&task.event.id);
-            let SourceState {
-                watermark,
-                last_success,
-                has_passed_an_item,
-                validator,
-                bookmark,
-                ..
-            } = memory.state;
-            let (bookmark, task, event) =
-                (bookmark.filter(|_| is_same_event), Some(task.id), Some(task.event.id.clone()));
+            let old = std::mem::take(&mut memory.state);
             memory.state = SourceState {
-                watermark,
-                last_success,
-                has_passed_an_item,
-                validator,
-                bookmark,
-                task,
-                event,
+                watermark: old.watermark,
+                last_success: old.last_success,
+                has_passed_an_item: old.has_passed_an_item,
+                validator: old.validator,
+                bookmark: old.bookmark.filter(|_| is_same_event),
+                submission: old.submission.filter(|_| is_same_event),
+                task: Some(task.id),
+                event: Some(task.event.id.clone()),
                 ..SourceState::default()
             };
         }
@@ -101,13 +93,15 @@ impl Chain {
 }
 
 impl Worker for Chain {
+    // A run may have any number of pages.
+    const CAN_HANG: bool = false;
     async fn work(&self, tasks: &[Task]) -> Vec<Attempt> {
         let (mut attempts, mut stop) = (Vec::new(), self.0.shared.stop.subscribe());
         for task in tasks {
             // Like any poll, a run can be dropped at any point.
             let attempt = tokio::select! {
                 attempt = self.run(task) => attempt,
-                _ = stop.wait_for(Option::is_some) => Ok(Attempt::Continues(Utc::now())),
+                _ = stop.wait_for(Option::is_some) => Ok(Attempt::Interrupted),
             };
             attempts.push(attempt.unwrap_or_else(|error| {
                 Attempt::Failed(Failure {

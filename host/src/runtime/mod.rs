@@ -25,6 +25,7 @@ pub use prepare::{Prepared, ReadySource, open_store_to_look, prepare};
 use crate::config::{Config, SinkKind};
 use crate::deliver::{self, ClosedPipe, Desk, HttpSink, Reader};
 use crate::fetch::Clients;
+use crate::fetch::auth::finish_renewals;
 use crate::poll::CHAIN_READER;
 use crate::recording::Recorder;
 use crate::store::Store;
@@ -71,6 +72,15 @@ impl Shared {
             .iter()
             .filter_map(|reader| self.desks.get(reader))
             .for_each(|desk| desk.bell.notify_one());
+    }
+
+    /// Whether one of the `readers` has work, and has not been stuck for all of `--drain` since `began`.
+    async fn expects_progress(&self, began: Instant, readers: &[String]) -> bool {
+        let is_given_up = |since: Instant| matches!(self.mode, Mode::Once { drain } if since.max(began).elapsed() >= drain);
+        let hopeful = readers.iter().filter(|name| {
+            self.desks.get(*name).is_some_and(|desk| !desk.stuck_since().is_some_and(is_given_up))
+        });
+        self.store.has_work(hopeful.cloned().collect()).await.unwrap_or(!is_given_up(began))
     }
 
     fn note_failure(&self) {
@@ -202,9 +212,12 @@ pub async fn run(
     // A poll can be dropped at any point: it goes on from its last commit.
     polls.shutdown().await;
     shared.stop.send_replace(Some(Instant::now() + STOP_GRACE));
+    let wind_down = async {
+        let _ = timeout(2 * STOP_GRACE, takers.join_all()).await;
+        finish_renewals().await;
+    };
     tokio::select! {
-        _ = async { tokio::join!(takers.join_all(), clients.settle()) } => {}
-        () = sleep(2 * STOP_GRACE) => {}
+        () = wind_down => {}
         () = signals.next() => {}
     }
     let is_all_delivered = report_undelivered(&shared.store).await;
@@ -237,17 +250,13 @@ async fn take(name: String, taker: Taker, shared: Arc<Shared>) -> Result<(), Clo
 
 /// Waits until no reader has anything left, or with `--once` until those that have are stuck.
 async fn drain(shared: &Shared) {
-    let began = Instant::now();
-    let is_given_up = |since: Instant| matches!(shared.mode, Mode::Once { drain } if since.max(began).elapsed() >= drain);
+    let (began, readers) = (Instant::now(), Vec::from_iter(shared.desks.keys().cloned()));
     loop {
         let progress = shared.progress.notified();
-        let hopeful =
-            shared.desks.iter().filter(|(_, desk)| !desk.stuck_since().is_some_and(is_given_up));
-        match shared.store.has_work(hopeful.map(|(name, _)| name.clone()).collect()).await {
-            Ok(false) => return,
-            Err(_) if is_given_up(began) => return,
-            _ => drop(timeout(Duration::from_millis(100), progress).await),
+        if !shared.expects_progress(began, &readers).await {
+            return;
         }
+        let _ = timeout(Duration::from_millis(100), progress).await;
     }
 }
 

@@ -137,7 +137,13 @@ impl Runner {
                 shrank = Instant::now();
                 continue;
             }
-            if matches!(self.shared.mode, Mode::Once { drain } if shrank.elapsed() > drain) {
+
+            let has_waited =
+                matches!(self.shared.mode, Mode::Once { drain } if shrank.elapsed() > drain);
+            if has_waited
+                && !self.shared.expects_progress(shrank, &self.rules.source.readers).await
+                && self.shared.store.backlog(self.name()).await? >= latest
+            {
                 bail!("stopped, because its undelivered events fill `max_outbox` ({limit})");
             }
             if shrank.elapsed() >= Duration::from_secs(1)

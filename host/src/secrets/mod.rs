@@ -20,8 +20,15 @@ struct Secret {
     value: String,
     /// If it is sent in the URL, the text before it there, like `key=`.
     lead: Option<String>,
-    /// It is never data, so it is hidden even in a successful body.
-    is_credential: bool,
+    in_data: InData,
+}
+
+/// Where in a successful body it is hidden. The rest of such a body is the user's data.
+#[derive(Clone, Copy, PartialEq)]
+enum InData {
+    Nowhere,
+    InLinks,
+    Anywhere,
 }
 
 impl Secrets {
@@ -45,7 +52,7 @@ impl Secrets {
                 name: name.into(),
                 value: value.into(),
                 lead: lead.map(Into::into),
-                is_credential: false,
+                in_data: InData::InLinks,
             };
             if !value.is_empty() && !self.0.contains(&secret) {
                 self.0.push(secret);
@@ -57,12 +64,17 @@ impl Secrets {
     /// A password or a token.
     pub fn add_credential(&mut self, name: &str, value: &str, lead: Option<&str>) {
         self.add(name, value, lead);
-        // A shorter one may be a word that the data has too.
-        let whole = self
-            .0
-            .iter_mut()
-            .filter(|secret| value.trim().ends_with(&secret.value) && secret.value.len() >= 12);
-        whole.for_each(|secret| secret.is_credential = true);
+        // A short one may be a word that the data has too, and one of digits a number.
+        if value.len() >= 12 && !value.trim().bytes().all(|byte| byte.is_ascii_digit()) {
+            self.set_in_data(value, InData::Anywhere);
+        }
+    }
+
+    fn set_in_data(&mut self, value: &str, in_data: InData) {
+        let whole = self.0.iter_mut().filter(|secret| {
+            value.trim().ends_with(&secret.value) && secret.value.len() >= DISTINCTIVE_LENGTH
+        });
+        whole.for_each(|secret| secret.in_data = in_data);
     }
 
     pub fn extend(&mut self, other: &Secrets) {
@@ -73,13 +85,23 @@ impl Secrets {
     }
 
     /// The values in a `Cookie` header, or in the first part of a `Set-Cookie`.
-    pub fn add_cookies(&mut self, cookies: &str) {
+    /// Cookies also hold names and times, so data is searched only for a token that we have `sent`.
+    pub fn add_cookies(&mut self, cookies: &str, sent: bool) {
         let values = cookies
             .split(';')
             .filter_map(|cookie| Some(cookie.split_once('=')?.1.trim_matches([' ', '"'])));
-        values
-            .filter(|value| value.len() >= DISTINCTIVE_LENGTH)
-            .for_each(|value| self.add_credential("cookie", value, None));
+        for value in values.filter(|value| value.len() >= DISTINCTIVE_LENGTH) {
+            let is_known = self.0.iter().any(|secret| secret.value == value);
+            if sent && value.len() >= 16 && value.contains(|c: char| c.is_ascii_digit()) {
+                self.add_credential("cookie", value, None);
+            } else if !is_known {
+                self.add("cookie", value, None);
+                self.0
+                    .iter_mut()
+                    .filter(|secret| secret.name == "cookie" && secret.in_data == InData::InLinks)
+                    .for_each(|secret| secret.in_data = InData::Nowhere);
+            }
+        }
     }
 
     pub fn hide(&self, text: &str) -> String {
@@ -180,16 +202,17 @@ impl Veil {
     }
 
     fn replace(&mut self, text: &str, scope: Scope) -> String {
+        let mut parameters = Vec::new();
         let starts: Box<dyn Iterator<Item = usize>> = match scope {
             _ if self.secrets.0.is_empty() => return text.into(),
             Scope::Data => {
-                let credentials = self.secrets.0.iter().filter(|secret| secret.is_credential);
-                let spellings = credentials
-                    .flat_map(|secret| [secret.value.clone(), secret.value.replace('/', "\\/")]);
                 let mut starts: Vec<_> = spelling::parameter_values(text).collect();
-                spellings.for_each(|spelling| {
-                    starts.extend(text.match_indices(&spelling).map(|(at, _)| at))
-                });
+                parameters = starts.clone();
+                for secret in
+                    self.secrets.0.iter().filter(|secret| secret.in_data == InData::Anywhere)
+                {
+                    starts.extend(spelling::possible_starts(text, &secret.value));
+                }
                 starts.sort_unstable();
                 Box::new(starts.into_iter())
             }
@@ -197,11 +220,18 @@ impl Veil {
         };
         let (mut out, mut copied) = (String::new(), 0);
         for at in starts {
-            let mut found = self
-                .secrets
-                .0
-                .iter()
-                .filter_map(|secret| Some((secret, secret.end_of_match(text, at, scope)?)));
+            let mut found = self.secrets.0.iter().filter_map(|secret| {
+                Some((
+                    secret,
+                    secret.end_of_match(text, at, scope).filter(|end| {
+                        scope != Scope::Data
+                            || secret.is_hidden_in_data(
+                                &text[*end..],
+                                parameters.binary_search(&at).is_ok(),
+                            )
+                    })?,
+                ))
+            });
             if at >= copied
                 && let Some((secret, end)) = found.next()
             {
@@ -215,6 +245,12 @@ impl Veil {
 }
 
 impl Secret {
+    fn is_hidden_in_data(&self, after: &str, starts_parameter: bool) -> bool {
+        let ends_parameter = after.is_empty()
+            || after.starts_with(['&', '#', '"', '\'', '<', '>', '\\', ' ', '\n', '\r', ',']);
+        self.in_data == InData::Anywhere
+            || (self.in_data == InData::InLinks && starts_parameter && ends_parameter)
+    }
     fn end_of_match(&self, text: &str, at: usize, scope: Scope) -> Option<usize> {
         let (before, end) = (&text[..at], at + spelled_length(&text[at..], &self.value)?);
         let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
@@ -242,9 +278,20 @@ impl Secret {
 
 /// By the name of a header or a parameter.
 pub fn names_a_credential(name: &str) -> bool {
-    ["auth", "cookie", "key", "pass", "secret", "token"]
-        .iter()
-        .any(|word| name.to_lowercase().contains(word))
+    let name = name.to_lowercase().replace(['-', '_', '='], "");
+    // Not just any key: a `project_key` is data.
+    let endings = [
+        "authorization",
+        "auth",
+        "cookie",
+        "password",
+        "secret",
+        "token",
+        "apikey",
+        "accesskey",
+        "subscriptionkey",
+    ];
+    matches!(&*name, "key" | "xkey") || endings.iter().any(|ending| name.ends_with(ending))
 }
 
 fn placeholder(hidden: &mut Vec<(String, String)>, name: &str, spelling: &str) -> String {
@@ -303,9 +350,21 @@ mod tests {
 
     #[test]
     fn data_is_changed_only_in_links() {
-        let body = r#"{"team": "northwind", "sum": "a=northwind", "next": "/x?a=1\u0026team\u003dnorthwind"}"#;
+        let body = r#"{"team": "northwind", "sum": "a=northwind", "near": "/x?team=northwind-traders", "next": "/x?a=1\u0026team\u003dnorthwind"}"#;
         let hidden = secrets("northwind").veil().hide_in_links(&body.into());
         assert_eq!(hidden, body.replace("dnorthwind", "d${KEY}"));
+    }
+
+    #[test]
+    fn a_credential_is_hidden_in_data_in_any_spelling_but_a_cookie_that_was_only_set_is_not() {
+        let mut secrets = Secrets::default();
+        secrets.add_credential("token", "Abc+def/ghi1234567890=", None);
+        secrets.add_cookies("tenant=acme-industries", false);
+        let body = r#"["Abc\u002Bdef/ghi1234567890=", "/Abc%2Bdef%2Fghi1234567890%3D", "/?t=acme-industries"]"#;
+        assert_eq!(
+            secrets.veil().hide_in_links(&body.into()),
+            r#"["${token}", "/${token~1}", "/?t=acme-industries"]"#
+        );
     }
 
     #[test]

@@ -32,6 +32,21 @@ pub fn in_url(mut spelling: &str) -> String {
     plain
 }
 
+/// Where a spelling of `secret` could begin. Letters and digits are never escaped.
+pub fn possible_starts(text: &str, secret: &str) -> Vec<usize> {
+    match secret
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .next()
+        .filter(|start| !start.is_empty())
+    {
+        Some(start) => text.match_indices(start).map(|(at, _)| at).collect(),
+        None => text
+            .match_indices(|c| "%\\&".contains(c) || secret.starts_with(c))
+            .map(|(at, _)| at)
+            .collect(),
+    }
+}
+
 /// Where the values of the parameters of links begin.
 pub fn parameter_values(text: &str) -> impl Iterator<Item = usize> {
     let mut scanned = 0;

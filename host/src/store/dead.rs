@@ -80,7 +80,8 @@ impl Store {
                         outbox::Writer { database, source: &source, readers, context }.queue(Lines { text: line, count: 1 })?;
                         continue;
                     };
-                    let size = tasks::insert(database, &NewTask { reader, source: &source, lane: lane.as_deref(), position, context }, line)?;
+                    let context = tasks::store_context(database, context)?;
+let size = tasks::insert(database, &NewTask { reader, source: &source, lane: lane.as_deref(), position, context }, line)?;
                     outbox::add_to_backlog(database, &source, size)?;
                 }
             }

@@ -59,11 +59,19 @@ CREATE TABLE tasks (
     due       INTEGER,                   -- Unix milliseconds; NULL behind another in its lane
     failures  INTEGER NOT NULL DEFAULT 0,
     first_try INTEGER,
-    context   TEXT,
+    not_before INTEGER NOT NULL DEFAULT 0,
+    context   INTEGER,
     sealed    BLOB NOT NULL              -- the event
 ) STRICT;
 CREATE INDEX tasks_by_due ON tasks (reader, due, id, failures);
 CREATE INDEX tasks_by_lane ON tasks (reader, lane, id) WHERE lane IS NOT NULL;
+CREATE INDEX tasks_by_context ON tasks (context) WHERE context IS NOT NULL;
+
+-- The context of a batch that has been taken apart. It holds ancestors' data, so it can be large.
+CREATE TABLE contexts (
+    id   INTEGER PRIMARY KEY,
+    json TEXT NOT NULL
+) STRICT;
 
 -- The bytes of each source's queued batches and tasks.
 CREATE TABLE backlogs (

@@ -41,7 +41,10 @@ impl Login {
         extract: Option<&Extract>,
     ) -> Result<Grant, FetchError> {
         // A redirect is how a form says yes, and its cookie is all that we need of it.
-        let response = transport.send(self.request.clone()).await?;
+        let response = transport
+            .endpoints
+            .first_to_answer(self.request.clone(), |request| transport.send(request))
+            .await?;
         if !response.status.is_success() && !response.status.is_redirection() {
             return Err(refusal(&response, &transport.route.secrets));
         }

@@ -16,7 +16,7 @@ pub use jwt::{Jwt, SigningKey};
 pub use login::{Extract, Login};
 pub use oauth1::{OAuth1, SignatureMethod};
 pub use oauth2::{ClientAuth, OAuth2};
-pub use session::Session;
+pub use session::{Session, finish_renewals};
 
 use crate::request::Landing;
 

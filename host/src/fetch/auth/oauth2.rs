@@ -40,6 +40,8 @@ pub struct Tokens {
     pub access: String,
     pub renew_at: Option<Timestamp>,
     refresh: Option<String>,
+    /// What `access` was asked for with; another scope needs another token.
+    parameters: Vec<(String, String)>,
 }
 
 impl OAuth2 {
@@ -53,9 +55,7 @@ impl OAuth2 {
         let Some(configured) = &self.refresh_token else {
             return Ok(self.request(transport, None).await?.into_grant());
         };
-        let name = hex::encode(Sha256::digest(
-            Json::of(&(&self.token_url, &self.client_id, configured)).text(),
-        ));
+        let name = hex::encode(Sha256::digest(Json::of(&(&self.client_id, configured)).text()));
         let unstored = |error: anyhow::Error| FetchError::Passing(format!("{error:#}"));
         // Other processes wait here, and then find the tokens that we got.
         let slot = store.lock_tokens(&name).await.map_err(unstored)?;
@@ -67,7 +67,9 @@ impl OAuth2 {
         let known = unsaved.clone().or(stored);
         let is_usable = |tokens: &Tokens| {
             let grant = tokens.clone().into_grant();
-            grant.is_fresh() && old.is_none_or(|old| old.header != grant.header)
+            tokens.parameters == self.parameters
+                && grant.is_fresh()
+                && old.is_none_or(|old| old.header != grant.header)
         };
         let tokens = match known {
             Some(tokens) if is_usable(&tokens) => tokens,
@@ -76,7 +78,11 @@ impl OAuth2 {
                     known.and_then(|tokens| tokens.refresh).unwrap_or_else(|| configured.clone());
                 let tokens = self.request(transport, Some(&refresh)).await?;
                 unsaved
-                    .insert(Tokens { refresh: tokens.refresh.or(Some(refresh)), ..tokens })
+                    .insert(Tokens {
+                        refresh: tokens.refresh.or(Some(refresh)),
+                        parameters: self.parameters.clone(),
+                        ..tokens
+                    })
                     .clone()
             }
         };
@@ -163,7 +169,12 @@ impl Tokens {
         let lifetime = lifetime
             .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
             .filter(|lifetime| !lifetime.is_zero());
-        Ok(Self { access, renew_at: lifetime.map(renewal_time), refresh: text("refresh_token") })
+        Ok(Self {
+            access,
+            renew_at: lifetime.map(renewal_time),
+            refresh: text("refresh_token"),
+            parameters: Vec::new(),
+        })
     }
 
     pub(super) fn into_grant(self) -> Grant {

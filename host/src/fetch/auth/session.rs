@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 
 use super::{Auth, Extract, Grant, Method, encode};
 use crate::fetch::transport::Transport;
@@ -13,6 +13,19 @@ use crate::fetch::{FetchError, Response};
 use crate::request::Request;
 use crate::secrets::Secrets;
 use crate::store::Store;
+
+/// Each renewal holds a share of this.
+static RENEWALS: RwLock<()> = RwLock::const_new(());
+
+/// Waits for the renewals under way: the answer to one may hold the only valid refresh token.
+pub async fn finish_renewals() {
+    if RENEWALS.try_write().is_err() {
+        tracing::info!(
+            "waiting for a token that is being renewed; a second signal stops at once, and may lose it"
+        );
+        drop(RENEWALS.write().await);
+    }
+}
 
 pub struct Session {
     auth: Arc<Auth>,
@@ -59,7 +72,9 @@ impl Session {
         }
         let (session, transport) = (self.clone(), transport.clone());
         // A task of its own, because to drop it half-way could lose a single-use token.
+        let under_way = RENEWALS.read().await;
         let renewal = tokio::spawn(async move {
+            let _under_way = under_way;
             let old = current.grant.take();
             let result =
                 session.renew(&transport, old.as_deref(), &mut current.unsaved).await.map(Arc::new);
@@ -106,15 +121,11 @@ impl Session {
             _ => grant.header.clone(),
         };
         let cookies = grant.cookies_for(&request.url).map(|session| {
-            used.add_cookies(&session);
+            used.add_cookies(&session, true);
             let own = request.headers.get(header::COOKIE).and_then(|own| own.to_str().ok());
             (header::COOKIE, own.map_or(session.clone(), |own| format!("{own}; {session}")))
         });
         header.into_iter().chain(cookies).try_for_each(|(name, value)| set(request, name, &value))
-    }
-
-    pub async fn settle(&self) {
-        drop(self.current.lock().await);
     }
 
     async fn renew(
@@ -154,5 +165,9 @@ pub(super) fn set(request: &mut Request, name: HeaderName, value: &str) -> Resul
 pub(super) fn refusal(response: &Response, secrets: &Secrets) -> FetchError {
     let url = secrets.hide(&crate::request::without_login(&response.url));
     let why = format!("{url} answered {}{}", response.status, response.quote(secrets));
-    if response.is_worth_retrying() { FetchError::Passing(why) } else { FetchError::Lasting(why) }
+    if response.is_worth_retrying() {
+        FetchError::Paused(why, response.pause(chrono::Utc::now()))
+    } else {
+        FetchError::Lasting(why)
+    }
 }
