@@ -52,7 +52,7 @@ impl Runner {
                 }
                 Step::Read(question) => {
                     let response = question.response.clone();
-                    let reading = beside(&mut storing, &mut backlog, self.read(question)).await?;
+                    let reading = beside(&mut storing, &mut backlog, self.read(*question)).await?;
                     let read = || poll.read(&response, reading, Utc::now());
                     if response.body.len() > LARGE_PAGE {
                         tokio::task::block_in_place(read)

@@ -154,7 +154,7 @@ impl Table {
     pub fn drain(mut self) -> impl Iterator<Item = (Key, Versions, u64)> {
         self.index = HashTable::new();
         std::iter::from_fn(move || {
-            if self.rows.len() % (1 << 16) == 0 {
+            if self.rows.len().is_multiple_of(1 << 16) {
                 self.rows.shrink_to_fit();
             }
             let row = self.rows.pop()?;

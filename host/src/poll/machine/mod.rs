@@ -29,7 +29,7 @@ pub enum Step {
         request: Request,
     },
     /// Answer with [`Poll::read`].
-    Read(Question),
+    Read(Box<Question>),
     /// Answer with [`Poll::unspooled`] and the top page of the spool.
     Unspool,
     /// Answer with [`Poll::committed`], or drop the poll if the commit fails.
@@ -160,7 +160,7 @@ impl<'a> Poll<'a> {
         if self.bookmark.page == 1 {
             self.bookmark.server_started = response.time("date");
         }
-        Step::Read(Question {
+        Step::Read(Box::new(Question {
             is_success: self.rules.accepts(response.status),
             response,
             received: now,
@@ -171,7 +171,7 @@ impl<'a> Poll<'a> {
             started: self.bookmark.started,
             parent: self.parent.cloned(),
             until: self.rules.ask_until(self.bookmark.wait_is_over),
-        })
+        }))
     }
 
     pub fn read(&mut self, response: &Response, reading: Reading, now: Timestamp) -> Step {
