@@ -16,6 +16,13 @@ fn chain(api: &Server, parent: &str, child: &str) -> Bench {
     Bench::source(&api.url, &["split = '.[]'", parent, &child])
 }
 
+fn idempotency_keys(api: &Server) -> Vec<String> {
+    api.requests()
+        .iter()
+        .filter_map(|request| request.header("idempotency-key").map(str::to_owned))
+        .collect()
+}
+
 fn sorted(data: Value) -> Value {
     let mut items = data.as_array().unwrap().clone();
     items.sort_by_key(Value::to_string);
@@ -119,11 +126,7 @@ fn a_submission_keeps_its_idempotency_key_across_retries_and_a_kill() {
     wait_for(|| api.count() == 4);
     poller.stop(Signal::TERM);
     bench.once();
-    let keys: Vec<_> = api
-        .requests()
-        .iter()
-        .filter_map(|request| request.header("idempotency-key").map(str::to_owned))
-        .collect();
+    let keys = idempotency_keys(&api);
     assert_eq!(Vec::from_iter(keys.iter().map(|key| *key == keys[0])), [true, true, true, false]);
 }
 
@@ -240,11 +243,7 @@ fn an_expired_submission_is_retried_with_its_old_key() {
     bench.once_failing();
     bench.poller(&["dead", "retry"], 0);
     bench.once();
-    let keys: Vec<_> = api
-        .requests()
-        .iter()
-        .filter_map(|request| request.header("idempotency-key").map(str::to_owned))
-        .collect();
+    let keys = idempotency_keys(&api);
     assert_eq!(keys, [&*keys[0]; 2]);
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::sink::{DEFAULT_SINK, Sink};
 use super::source::Source;
-use crate::poll::CHAIN_READER;
+use crate::poll::chain_reader;
 use crate::wording::suggestion;
 
 pub(super) fn link(sources: &mut [Source], sinks: &[Sink]) -> Result<()> {
@@ -31,8 +31,7 @@ pub(super) fn link(sources: &mut [Source], sinks: &[Sink]) -> Result<()> {
             Vec::from_iter(parents.get(name).copied().flatten())
         })
         .map_err(|circle| chain.place.error(format!("the chain goes in a circle: {circle}")))?;
-        let reader =
-            (format!("{CHAIN_READER}{}", source.name), source.request.mentions("response_headers"));
+        let reader = (chain_reader(&source.name), source.request.mentions("response_headers"));
         children.entry(chain.parent.clone()).or_default().push(reader);
     }
     for source in sources {

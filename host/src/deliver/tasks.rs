@@ -207,19 +207,11 @@ async fn sleep_if(pause: Option<Duration>) {
 impl<W: Worker> Progress<'_, W> {
     fn start_work(&mut self) {
         while self.running.len() < self.policy.concurrency && !self.ready.is_empty() {
-            let fresh = || {
-                self.ready
-                    .iter()
-                    .position(|task| task.failures == 0)
-                    .filter(|_| !self.health.holds_back_fresh_events())
-            };
             let (tasks, was_probe): (Vec<_>, _) = match self.health.next_probe() {
                 None => {
                     (self.ready.drain(..self.policy.batch.min(self.ready.len())).collect(), false)
                 }
-                Some(_) if fresh().is_some() => {
-                    (Vec::from_iter(fresh().and_then(|at| self.ready.remove(at))), false)
-                }
+                Some(_) if let Some(fresh) = self.take_fresh() => (vec![fresh], false),
                 Some(at) if self.is_probing || at > Instant::now() => return,
                 // At random, or a few events that always fail would be the only ones ever tried.
                 Some(_) => (
@@ -243,6 +235,15 @@ impl<W: Worker> Progress<'_, W> {
                 Finished { attempts: worker.work(&tasks).await, tasks, started, was_probe }
             });
         }
+    }
+
+    /// A task that has never failed, unless those are held back too.
+    fn take_fresh(&mut self) -> Option<Task> {
+        if self.health.holds_back_fresh_events() {
+            return None;
+        }
+        let at = self.ready.iter().position(|task| task.failures == 0)?;
+        self.ready.remove(at)
     }
 
     async fn note(&mut self, Finished { tasks, attempts, started, was_probe }: Finished) {

@@ -16,6 +16,11 @@ pub const CHAIN_READER: &str = "source:";
 /// Its quotes would be escaped inside a string, so the first one in a line is the attribute.
 const DATA: &str = r#","data":"#;
 
+/// The name under which a source with `for_each` reads the outbox.
+pub fn chain_reader(source: &str) -> String {
+    format!("{CHAIN_READER}{source}")
+}
+
 /// The attributes that a page's events share.
 pub struct Envelope {
     before_id: String,

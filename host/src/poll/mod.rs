@@ -13,7 +13,7 @@ mod watermark;
 
 pub use commit::{Commit, Lines, Spool, SpooledPage};
 pub use dedupe::{KeyLog, Seen};
-pub use event::{CHAIN_READER, Event, EventContext, Parent};
+pub use event::{CHAIN_READER, Event, EventContext, Parent, chain_reader};
 pub use machine::{Poll, Report, Step};
 pub use page::Fate;
 pub use rules::Rules;

@@ -26,7 +26,7 @@ use crate::config::{Config, SinkKind};
 use crate::deliver::{self, ClosedPipe, Desk, HttpSink, Reader};
 use crate::fetch::Clients;
 use crate::fetch::auth::finish_renewals;
-use crate::poll::CHAIN_READER;
+use crate::poll::chain_reader;
 use crate::recording::Recorder;
 use crate::store::Store;
 use crate::wording::count;
@@ -123,7 +123,7 @@ pub async fn run(
     let Prepared { sources, mut sink_logins, .. } = prepared;
     let chains = sources.iter().filter(|source| source.rules.source.chain.is_some());
     let names = chains
-        .map(|source| format!("{CHAIN_READER}{}", source.rules.source.name))
+        .map(|source| chain_reader(&source.rules.source.name))
         .chain(config.sinks.iter().map(|sink| sink.name.clone()));
     let shared = Arc::new(Shared {
         mode,
@@ -142,7 +142,7 @@ pub async fn run(
     for source in sources {
         let (client, reader) = (
             clients.client(&source.rules.source.route, source.login.clone())?,
-            format!("{CHAIN_READER}{}", source.rules.source.name),
+            chain_reader(&source.rules.source.name),
         );
         let runner =
             Runner { rules: source.rules, logic: source.logic, client, shared: shared.clone() };
