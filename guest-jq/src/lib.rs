@@ -8,11 +8,11 @@ mod json;
 mod path;
 mod xml;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::time::Duration;
 
 use jaq_json::Val;
-use poller_sdk::{Context, Error, Json, Logic, Next, Page, Progress, Result, Verdict, bail};
+use poller_sdk::{Context, Error, Json, Logic, Next, Page, Progress, Result, Text, Verdict, bail};
 use serde::Deserialize;
 
 use expression::{Expression, Variables};
@@ -32,6 +32,9 @@ struct Jq {
     next_cursor: Option<Expression>,
     #[serde(skip)]
     parsed: OnceCell<Parsed>,
+    /// Whether a plain path has read the whole body as JSON.
+    #[serde(skip)]
+    is_valid: Cell<bool>,
 }
 
 /// The page as jq values, made once for all hooks.
@@ -43,7 +46,7 @@ struct Parsed {
 
 #[poller_sdk::module]
 impl Logic for Jq {
-    type Item = Json;
+    type Item = Text;
 
     fn check_settings(&self) -> Result<()> {
         let counting = [&self.next_url, &self.next_cursor];
@@ -88,6 +91,7 @@ impl Logic for Jq {
     fn split(&self, page: &Page) -> Result<Vec<Json>> {
         let split = self.split.as_ref().context("no expression")?;
         if let Some(items) = split.path().and_then(|path| path.items(json_text(page)?)) {
+            self.is_valid.set(true);
             return Ok(items);
         }
         let parsed = self.parsed(page)?;
@@ -105,12 +109,12 @@ impl Logic for Jq {
         Ok(items)
     }
 
-    fn key(&self, item: Json, page: &Page) -> Result<Json> {
-        self.ask_of_item(&self.key, &item, page)
+    fn key(&self, item: &Text, page: &Page) -> Result<Json> {
+        self.ask_of_item(&self.key, item, page)
     }
 
-    fn watermark(&self, item: Json, page: &Page) -> Result<Json> {
-        self.ask_of_item(&self.watermark, &item, page)
+    fn watermark(&self, item: &Text, page: &Page) -> Result<Json> {
+        self.ask_of_item(&self.watermark, item, page)
     }
 
     fn response_watermark(&self, page: &Page) -> Result<Json> {
@@ -147,7 +151,9 @@ impl Jq {
         let Some(hook) = hook else {
             return Ok(Val::Null);
         };
-        if let Some(value) = hook.path().and_then(|path| path.value(json_text(page)?)) {
+        let follow =
+            if self.is_valid.get() { path::Path::value_in_valid } else { path::Path::value };
+        if let Some(value) = hook.path().and_then(|path| follow(path, json_text(page)?)) {
             return json::read(value.get());
         }
         if let Some(relation) =
@@ -176,9 +182,9 @@ impl Jq {
         }
     }
 
-    fn ask_of_item(&self, hook: &Option<Expression>, item: &Json, page: &Page) -> Result<Json> {
+    fn ask_of_item(&self, hook: &Option<Expression>, item: &Text, page: &Page) -> Result<Json> {
         let hook = hook.as_ref().context("no expression")?;
-        if let Some(value) = hook.path().and_then(|path| path.value(item.get())) {
+        if let Some(value) = hook.path().and_then(|path| path.value_in_valid(item.get())) {
             return Ok(value);
         }
         let variables = &self.parsed(page)?.variables;
@@ -210,5 +216,7 @@ fn excerpt(text: &str) -> String {
     format!("{}…", &start[..start.rfind([' ', '"', ',', '<', '>']).unwrap_or(0)])
 }
 
+#[cfg(test)]
+mod fuzzing;
 #[cfg(test)]
 mod tests;

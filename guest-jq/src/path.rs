@@ -33,6 +33,13 @@ impl Path {
         Some(found.unwrap_or_else(|| RawValue::NULL.to_owned()))
     }
 
+    /// The same for a text that is known to be JSON, whose other values need only be stepped over.
+    pub fn value_in_valid(&self, json: &str) -> Option<Json> {
+        let step = |json, name: &String| poller_sdk::member(json, name);
+        let found = self.names.iter().try_fold(json, step).filter(|_| !self.iterates);
+        found.and_then(|found| serde_json::from_str(found).ok()).or_else(|| self.value(json))
+    }
+
     /// The outputs as items, of which none may be null.
     pub fn items(&self, json: &str) -> Option<Vec<Json>> {
         let items = if self.iterates { self.follow(json)?? } else { vec![self.value(json)?] };
@@ -142,6 +149,10 @@ mod tests {
         #[test]
         fn every_answer_is_jaqs(text in r"(\.|(\.[ab]){1,2})(\[\]\??)?", document in documents()) {
             let path = Path::parse(&text).unwrap();
+            if json::read(&document).is_ok() {
+                let text = |value: Option<Json>| value.map(|value| value.get().to_owned());
+                prop_assert_eq!(text(path.value_in_valid(&document)), text(path.value(&document)));
+            }
             let Some(quick) = path.value(&document).map(|value| vec![value]).or_else(|| path.items(&document)) else { return Ok(()) };
             let expression: Expression = serde_json::from_value(text.into()).unwrap();
             let variables = Variables::new(&Page::new(""), Default::default()).unwrap();

@@ -2,13 +2,16 @@
 //! export one without the others; the linker merges those that it picks.
 
 use std::any::Any;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::marker::PhantomData;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::items::Items;
 use crate::{Logic, Next, Page, Progress, Result, Verdict, imports};
+
+pub use crate::heap::Heap;
 
 pub struct Exported<L>(PhantomData<L>);
 
@@ -70,10 +73,17 @@ interface!(
     "package poller:sdk; world only-paging { import poller:logic/page@0.1.0; export poller:logic/paging@0.1.0; }"
 );
 
+interface!(
+    own_items,
+    "export_own_items",
+    "package poller:sdk; world only-own-items { import poller:logic/page@0.1.0; export poller:logic/own-items@0.1.0; }"
+);
+
 use check_response::exports::poller::logic::response_check as response_check_wit;
 use check_settings::exports::poller::logic::settings_check as settings_check_wit;
 use key::exports::poller::logic::idempotency_key as idempotency_key_wit;
 use next_page::exports::poller::logic::paging as paging_wit;
+use own_items::exports::poller::logic::own_items as own_items_wit;
 use response_watermark::exports::poller::logic::response_watermark as response_watermark_wit;
 use split::exports::poller::logic::split as split_wit;
 use until::exports::poller::logic::terminal_condition as terminal_condition_wit;
@@ -111,19 +121,40 @@ impl<L: Logic> terminal_condition_wit::Guest for Exported<L> {
 
 impl<L: Logic> split_wit::Guest for Exported<L> {
     fn split() -> Answer<Vec<String>> {
-        ask(|logic: &L, page| logic.split(page)?.into_iter().map(to_json).collect())
+        with_instance(|logic: &L, page, items| {
+            let split = logic.split(page)?;
+            split.into_iter().map(|item| Ok(items.push(&item)?.to_owned())).collect()
+        })
     }
 }
 
 impl<L: Logic> idempotency_key_wit::Guest for Exported<L> {
     fn keys(items: Vec<String>) -> Answer<Vec<Answer<String>>> {
-        ask_of_each(items, |logic: &L, item, page| to_json(logic.key(item, page)?))
+        ask(|logic: &L, page| {
+            Ok(Items::from(items).ask(|item| logic.key(item, page).and_then(to_json)))
+        })
     }
 }
 
 impl<L: Logic> watermark_wit::Guest for Exported<L> {
     fn watermarks(items: Vec<String>) -> Answer<Vec<Answer<String>>> {
-        ask_of_each(items, |logic: &L, item, page| to_json(logic.watermark(item, page)?))
+        ask(|logic: &L, page| {
+            Ok(Items::from(items).ask(|item| logic.watermark(item, page).and_then(to_json)))
+        })
+    }
+}
+
+impl<L: Logic> own_items_wit::Guest for Exported<L> {
+    fn keys() -> Answer<Vec<Answer<String>>> {
+        with_instance(|logic: &L, page, items| {
+            Ok(items.ask(|item| logic.key(item, page).and_then(to_json)))
+        })
+    }
+
+    fn watermarks() -> Answer<Vec<Answer<String>>> {
+        with_instance(|logic: &L, page, items| {
+            Ok(items.ask(|item| logic.watermark(item, page).and_then(to_json)))
+        })
     }
 }
 
@@ -143,33 +174,38 @@ impl<L: Logic> paging_wit::Guest for Exported<L> {
     }
 }
 
-/// Runs a hook. An instance lives for one page, so its hooks share the logic and the page.
-fn ask<L: Logic, T>(hook: impl FnOnce(&L, &Page) -> Result<T>) -> Answer<T> {
-    thread_local!(static SHARED: OnceCell<Box<dyn Any>> = const { OnceCell::new() });
-    SHARED.with(|shared| {
-        let shared = shared.get_or_init(|| Box::new((imports::settings::<L>(), imports::page())));
-        match shared.downcast_ref::<(Result<L>, Page)>().expect("a crate has one module") {
-            (Ok(logic), page) => hook(logic, page).map_err(describe),
-            (Err(error), _) => Err(format!("settings: {error:#}")),
-        }
+/// An instance lives for one page, so its hooks share all of this.
+struct Instance<L: Logic> {
+    logic: Result<L>,
+    page: Page,
+    items: RefCell<Items<L::Item>>,
+}
+
+fn with_instance<L: Logic, T>(
+    hook: impl FnOnce(&L, &Page, &mut Items<L::Item>) -> Result<T>,
+) -> Answer<T> {
+    thread_local!(static INSTANCE: OnceCell<Box<dyn Any>> = const { OnceCell::new() });
+    INSTANCE.with(|instance| {
+        let instance = instance.get_or_init(|| {
+            let (logic, page) = (imports::settings::<L>(), imports::page());
+            Box::new(Instance { logic, page, items: Items::new().into() })
+        });
+        let Instance { logic, page, items } =
+            instance.downcast_ref::<Instance<L>>().expect("a crate has one module");
+        let logic = logic.as_ref().map_err(|error| format!("settings: {error:#}"))?;
+        hook(logic, page, &mut items.borrow_mut()).map_err(describe)
     })
 }
 
-fn ask_of_each<L: Logic>(
-    items: Vec<String>,
-    hook: impl Fn(&L, L::Item, &Page) -> Result<String>,
-) -> Answer<Vec<Answer<String>>> {
-    ask(|logic: &L, page| {
-        let answer = |item: String| hook(logic, serde_json::from_str(&item)?, page);
-        Ok(items.into_iter().map(|item| answer(item).map_err(describe)).collect())
-    })
+fn ask<L: Logic, T>(hook: impl FnOnce(&L, &Page) -> Result<T>) -> Answer<T> {
+    with_instance(|logic, page, _| hook(logic, page))
 }
 
 fn to_json(value: impl Serialize) -> Result<String> {
     Ok(serde_json::to_string(&value)?)
 }
 
-fn describe(error: crate::Error) -> String {
+pub(crate) fn describe(error: crate::Error) -> String {
     format!("{error:#}")
 }
 

@@ -40,5 +40,6 @@ pub fn page() -> Page {
         outputs: position.outputs,
         bytes: LazyCell::new(Box::new(host::body)),
         text: LazyCell::new(Box::new(host::text)),
+        parsed: Default::default(),
     }
 }

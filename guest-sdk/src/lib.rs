@@ -21,7 +21,7 @@
 //!         page.json()
 //!     }
 //!
-//!     fn key(&self, ticket: Ticket, _: &Page) -> Result<u64> {
+//!     fn key(&self, ticket: &Ticket, _: &Page) -> Result<u64> {
 //!         Ok(ticket.id)
 //!     }
 //! }
@@ -39,14 +39,22 @@
 #[doc(hidden)]
 #[path = "exports.rs"]
 pub mod __exports;
+#[doc(hidden)]
+#[path = "members.rs"]
+pub mod __members;
 mod answer;
 #[cfg(target_family = "wasm")]
+mod heap;
+#[cfg(target_family = "wasm")]
 mod imports;
+#[cfg(target_family = "wasm")]
+mod items;
 mod page;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use __members::{Text, member};
 pub use answer::{Next, Progress, Verdict};
 pub use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 pub use page::Page;
@@ -63,7 +71,7 @@ pub type Json = Box<serde_json::value::RawValue>;
 #[allow(unused_variables)]
 pub trait Logic: DeserializeOwned + 'static {
     /// What `key` and `watermark` read each item as. [`module`] makes it [`Value`] if left out.
-    type Item: DeserializeOwned;
+    type Item: DeserializeOwned + 'static;
 
     /// Refuses settings that parse but make no sense, when the config is loaded.
     fn check_settings(&self) -> Result<()> {
@@ -86,13 +94,13 @@ pub trait Logic: DeserializeOwned + 'static {
     }
 
     /// What the item is about. Dedupe goes by it, and it is the event's `subject`.
-    fn key(&self, item: Self::Item, page: &Page) -> Result<impl Serialize> {
+    fn key(&self, item: &Self::Item, page: &Page) -> Result<impl Serialize> {
         Ok(())
     }
 
     /// The item's watermark: a number, a string, a tuple of those, or `None`.
     /// The host keeps the greatest.
-    fn watermark(&self, item: Self::Item, page: &Page) -> Result<impl Serialize> {
+    fn watermark(&self, item: &Self::Item, page: &Page) -> Result<impl Serialize> {
         Ok(())
     }
 

@@ -1,6 +1,9 @@
-use std::cell::LazyCell;
+use std::any::Any;
+use std::cell::{LazyCell, RefCell};
+use std::rc::Rc;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::{Context, Error, Result};
 
@@ -36,6 +39,7 @@ pub struct Page {
     // Most modules want only one of these two, and a body can be large.
     pub(crate) bytes: Lazy<Vec<u8>>,
     pub(crate) text: Lazy<Result<String, String>>,
+    pub(crate) parsed: RefCell<Option<Rc<dyn Any>>>,
 }
 
 impl Page {
@@ -59,6 +63,7 @@ impl Page {
             outputs: None,
             bytes: LazyCell::new(Box::new(|| bytes)),
             text: LazyCell::new(Box::new(|| text)),
+            parsed: RefCell::default(),
         }
     }
 
@@ -116,6 +121,16 @@ impl Page {
     /// The body, parsed as JSON.
     pub fn json<'page, T: Deserialize<'page>>(&'page self) -> Result<T> {
         serde_json::from_str(self.text()?).context("the body is not the JSON expected")
+    }
+
+    /// The same, parsed only once for all hooks that ask for this type.
+    pub fn parsed<T: DeserializeOwned + 'static>(&self) -> Result<Rc<T>> {
+        if let Some(parsed) = self.parsed.borrow().clone().and_then(|any| any.downcast().ok()) {
+            return Ok(parsed);
+        }
+        let parsed = Rc::new(self.json::<T>()?);
+        self.parsed.replace(Some(parsed.clone()));
+        Ok(parsed)
     }
 
     /// The value of a header, whatever the case of its name.

@@ -5,11 +5,15 @@
 //! and `deliver`, joined by `runtime`.
 
 mod authoring;
+mod blocking;
 pub mod cli;
+mod clock;
 mod config;
 mod deliver;
 mod demo;
 mod fetch;
+#[cfg(test)]
+mod fuzzing;
 mod json;
 mod logic;
 mod poll;
@@ -19,6 +23,8 @@ mod runtime;
 mod sandbox;
 mod schedule;
 mod secrets;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod times;
 mod trial;

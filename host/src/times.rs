@@ -50,6 +50,9 @@ impl Times {
             return Some(DateTime::parse_from_str(text, WITH_YEAR_LAST).ok()?.to_utc());
         };
         let (fraction, zone) = split_fraction(rest);
+        if !fraction.is_empty() && !fraction.starts_with('.') {
+            return None;
+        }
         let local = local
             + TimeDelta::nanoseconds(
                 (format!("0{fraction}").parse::<f64>().ok()? * 1e9).round() as i64
@@ -153,7 +156,9 @@ fn a_shifted_time_keeps_its_spelling() {
         Times { per_second: Some(1000), ..times }.shift("1767225600123", -1).unwrap(),
         "1767225599123"
     );
-    for other in ["1767225600", "01/02/2026", "31-12-26", "2026-03-01T08:10:00 soon"] {
+    for other in
+        ["1767225600", "01/02/2026", "31-12-26", "2026-03-01 08:10123", "2026-03-01T08:10:00 soon"]
+    {
         assert_eq!(Times::default().read(other), None, "{other}");
     }
 }

@@ -4,8 +4,6 @@ import time
 
 from harness import POLLER, Site, free_port, print_table, site, timed
 
-BACKLOG = 1_000_000
-
 
 def config(first_page: str, sink_url: str) -> str:
     return f"""
@@ -30,23 +28,26 @@ def check_received(web: Site, count: int) -> None:
     log.write_text("")
 
 
+def measure(web: Site, backlog: int, nothing: str) -> list[str]:
+    pages = web.publish(f"backlog{backlog}", backlog, 1000)
+    folder = web.fresh(config(pages, f"http://127.0.0.1:{free_port()}"))
+    timed([POLLER, "run", "--once", "--drain", "0s"], folder, status=1)
+    # The one item is the backlog's first, so it is skipped.
+    (folder / "poller.toml").write_text(config(nothing, f"{web.url}/sink"))
+    run = timed([POLLER, "run", "--once"], folder)
+    check_received(web, backlog)
+    return [
+        f"{backlog:,}",
+        f"{run.seconds:.1f} s",
+        f"{round(backlog / run.seconds, -2):,.0f}",
+        f"{run.peak_megabytes:.0f} MB",
+    ]
+
+
 def main() -> None:
     with site() as web:
-        pages, nothing = web.publish("backlog", BACKLOG, 1000), web.publish("one", 1, 1)
-        folder = web.fresh(config(pages, f"http://127.0.0.1:{free_port()}"))
-        timed([POLLER, "run", "--once", "--drain", "0s"], folder, status=1)
-        # The one item is the backlog's first, so it is skipped.
-        (folder / "poller.toml").write_text(config(nothing, f"{web.url}/sink"))
-        run = timed([POLLER, "run", "--once"], folder)
-        check_received(web, BACKLOG)
+        nothing = web.publish("one", 1, 1)
         print_table(
             ["Backlog", "Time to drain", "Events a second", "Peak memory"],
-            [
-                [
-                    f"{BACKLOG:,}",
-                    f"{run.seconds:.0f} s",
-                    f"{round(BACKLOG / run.seconds, -2):,.0f}",
-                    f"{run.peak_megabytes:.0f} MB",
-                ]
-            ],
+            [measure(web, backlog, nothing) for backlog in (100_000, 1_000_000)],
         )

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -17,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-POLLER = REPOSITORY / "target/release/poller"
+POLLER = Path(os.environ.get("POLLER", REPOSITORY / "target/release/poller"))
+ENVIRONMENT = os.environ | {"NO_PROXY": "127.0.0.1"}
 TO_FILE = 'sink = "out"\n[sinks.out]\nkind = "file"\npath = "out.ndjson"\n'
 
 
@@ -83,20 +85,21 @@ def wait_for_port(port: int) -> None:
 
 
 @contextmanager
-def site() -> Iterator[Site]:
+def site(locations: str = "") -> Iterator[Site]:
     with tempfile.TemporaryDirectory(dir=REPOSITORY / "target") as name:
         folder, port = Path(name), free_port()
         kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         (folder / "nginx.conf").write_text(f"""
-            daemon off; master_process off; pid pid; events {{ worker_connections 1000; }}
+            daemon off; master_process off; pid pid; events {{ worker_connections 4000; }}
             http {{
                 access_log off; sendfile on; etag off; keepalive_requests 10000000;
                 default_type application/json; client_max_body_size 0;
                 {" ".join(f"{kind}_temp_path tmp;" for kind in kinds)}
-                log_format id $http_ce_id;
+                log_format id $http_ce_id; log_format poll '$uri $msec $status';
                 server {{
                     listen 127.0.0.1:{port}; root www;
                     location /sink {{ access_log sink.log id buffer=1m flush=100ms; return 204; }}
+                    {locations}
                 }}
             }}""")
         nginx = shutil.which("nginx") or "/usr/sbin/nginx"
@@ -122,7 +125,7 @@ def timed(command: Sequence[str | Path], folder: Path, status: int = 0) -> Run:
         result = subprocess.run(
             ["/usr/bin/time", "--quiet", "--format=%M", "--output", peak.name, *command],
             cwd=folder,
-            env=os.environ | {"NO_PROXY": "127.0.0.1"},
+            env=ENVIRONMENT,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -131,6 +134,41 @@ def timed(command: Sequence[str | Path], folder: Path, status: int = 0) -> Run:
         seconds = time.perf_counter() - started
         assert result.returncode == status, result.stdout[-2000:]
         return Run(seconds, int(peak.read()) * 1024 / 1e6, result.stdout)
+
+
+@dataclass
+class Daemon:
+    """A `poller run`, as /proc shows it."""
+
+    process: subprocess.Popen[bytes]
+    seconds_to_start: float
+
+    def megabytes(self, field: str) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e6
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+    def descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+
+@contextmanager
+def daemon(folder: Path, log_name: str = "log") -> Iterator[Daemon]:
+    started, log = time.perf_counter(), folder / log_name
+    with (
+        log.open("wb") as output,
+        subprocess.Popen([POLLER, "run"], cwd=folder, env=ENVIRONMENT, stderr=output) as process,
+    ):
+        try:
+            while b"polling " not in log.read_bytes():
+                assert process.poll() is None, log.read_text()
+                time.sleep(0.005)
+            yield Daemon(process, time.perf_counter() - started)
+        finally:
+            process.terminate()
 
 
 def check_events(path: Path, count: int) -> None:

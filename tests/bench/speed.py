@@ -1,4 +1,4 @@
-"""Items a second beside dlt and curl, and how time and memory grow with the work."""
+"""Items a second beside dlt, Airbyte and curl, and how time and memory grow with the work."""
 
 import json
 import statistics
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from chart import draw
 from harness import (
     POLLER,
     REPOSITORY,
@@ -21,15 +22,21 @@ from harness import (
 )
 
 ITEMS = 200_000
-PEERS = REPOSITORY / "target/peers"
+PEERS = {"dlt": "dlt==1.31.*", "airbyte": "airbyte-cdk==7.39.*"}
 JQ = 'split = ".items[]"\nkey = ".id"\nwatermark = ".updated"\nnext_url = ".next"\n'
 
 
-def median(measure: Callable[[], Run], times: int = 3) -> Run:
-    runs = [measure() for _ in range(times)]
-    return Run(
-        statistics.median(run.seconds for run in runs), max(run.peak_megabytes for run in runs), ""
-    )
+def medians(measures: dict[str, Callable[[], Run]], rounds: int = 5) -> dict[str, Run]:
+    """In rounds of one run each, so that a busy moment of the machine is not one tool's alone."""
+    results = [[measure() for measure in measures.values()] for _ in range(rounds)]
+    return {
+        name: Run(
+            statistics.median(run.seconds for run in runs),
+            statistics.median(run.peak_megabytes for run in runs),
+            "",
+        )
+        for name, runs in zip(measures, zip(*results, strict=True), strict=True)
+    }
 
 
 def poll(web: Site, url: str, logic: str, count: int) -> Run:
@@ -40,17 +47,19 @@ def poll(web: Site, url: str, logic: str, count: int) -> Run:
     return run
 
 
-def dlt(web: Site, url: str) -> Run:
+def peer(web: Site, name: str, url: str) -> Run:
+    """Each is installed on first use, in an environment of its own."""
+    home = REPOSITORY / "target/peers" / name
+    if not home.exists():
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        subprocess.run([home / "bin/pip", "install", "--quiet", PEERS[name]], check=True)
     folder = web.fresh("")
-    run = timed([PEERS / "bin/python", Path(__file__).with_name("peer_dlt.py"), url], folder)
-    lines = (
-        line
-        for path in folder.glob("out/*/items/*.jsonl")
-        for line in path.read_text().splitlines()
-    )
-    assert sorted(json.loads(line)["id"] for line in lines) == sorted(
-        item["id"] for item in items(ITEMS)
-    )
+    run = timed([home / "bin/python", Path(__file__).with_name(f"peer_{name}.py"), url], folder)
+    paths = [*folder.glob("out/*/items/*.jsonl"), *folder.glob("out.jsonl")]
+    rows = [json.loads(line) for path in paths for line in path.read_text().splitlines()]
+    if name == "airbyte":
+        rows = [row["record"]["data"] for row in rows if row["type"] == "RECORD"]
+    assert sorted(row["id"] for row in rows) == sorted(item["id"] for item in items(ITEMS))
     return Run(float(run.output.split()[-1]), run.peak_megabytes, "")
 
 
@@ -73,50 +82,65 @@ def curl(web: Site) -> Run:
     return run
 
 
+def compare(web: Site, url: str, rust: str) -> None:
+    runs = medians(
+        {
+            "poller, Rust module": lambda: poll(web, url, rust, ITEMS),
+            "poller, jq hooks": lambda: poll(web, url, JQ + TO_FILE, ITEMS),
+            "dlt 1.31": lambda: peer(web, "dlt", url),
+            "Airbyte CDK 7.39": lambda: peer(web, "airbyte", url),
+            "curl, only fetching": lambda: curl(web),
+        }
+    )
+    print_table(
+        ["Tool", "Items a second", "× dlt", "Peak memory"],
+        [
+            [
+                name,
+                f"{round(ITEMS / run.seconds, -3):,.0f}",
+                f"{runs['dlt 1.31'].seconds / run.seconds:.1f}",
+                f"{run.peak_megabytes:.0f} MB",
+            ]
+            for name, run in runs.items()
+        ],
+    )
+    bars = {name: ITEMS / run.seconds for name, run in runs.items() if "curl" not in name}
+    draw(REPOSITORY / "docs/speed.svg", "Items a second, from an API to a file", bars)
+
+
+def scale(web: Site, url: str, rust: str) -> None:
+    longer, wider = web.publish("more", 10 * ITEMS, 1000), web.publish("larger", ITEMS, 10_000)
+    base, more, larger = medians(
+        {
+            "base": lambda: poll(web, url, rust, ITEMS),
+            "more": lambda: poll(web, longer, rust, 10 * ITEMS),
+            "larger": lambda: poll(web, wider, rust, ITEMS),
+        },
+        rounds=3,
+    ).values()
+    per_key = (more.peak_megabytes - base.peak_megabytes) * 1e6 / (9 * ITEMS)
+    print_table(
+        ["Ten times the", "Time", "Peak memory"],
+        [
+            [
+                "items",
+                f"× {more.seconds / base.seconds:.1f}",
+                f"{more.peak_megabytes:.0f} MB: {per_key:.0f} bytes more a key",
+            ],
+            [
+                "page size",
+                f"× {larger.seconds / base.seconds:.1f}",
+                f"{larger.peak_megabytes:.0f} MB",
+            ],
+        ],
+    )
+
+
 def main() -> None:
-    if not PEERS.exists():
-        subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
-    subprocess.run([PEERS / "bin/pip", "install", "--quiet", "dlt==1.31.*"], check=True)
     with site() as web:
         url = web.publish("main", ITEMS, 1000)
         timed([POLLER, "new", "rust", "--lang", "rust"], web.folder)
         timed([POLLER, "build", "rust"], web.folder)
         rust = f'module = "m"\n{TO_FILE}[modules.m]\npath = "{web.folder}/rust/module.wasm"\n'
-        runs = {
-            "dlt 1.31": median(lambda: dlt(web, url)),
-            "poller, jq hooks": median(lambda: poll(web, url, JQ + TO_FILE, ITEMS)),
-            "poller, Rust module": median(lambda: poll(web, url, rust, ITEMS)),
-            "curl, only fetching": median(lambda: curl(web)),
-        }
-        print_table(
-            ["Tool", "Items a second", "× dlt", "Peak memory"],
-            [
-                [
-                    name,
-                    f"{round(ITEMS / run.seconds, -3):,.0f}",
-                    f"{runs['dlt 1.31'].seconds / run.seconds:.1f}",
-                    f"{run.peak_megabytes:.0f} MB",
-                ]
-                for name, run in runs.items()
-            ],
-        )
-
-        base = runs["poller, Rust module"]
-        more = poll(web, web.publish("more", 10 * ITEMS, 1000), rust, 10 * ITEMS)
-        larger = poll(web, web.publish("larger", ITEMS, 10_000), rust, ITEMS)
-        per_key = (more.peak_megabytes - base.peak_megabytes) * 1e6 / (9 * ITEMS)
-        print_table(
-            ["Ten times the", "Time", "Peak memory"],
-            [
-                [
-                    "items",
-                    f"× {more.seconds / base.seconds:.1f}",
-                    f"{more.peak_megabytes:.0f} MB: {per_key:.0f} bytes more a key",
-                ],
-                [
-                    "page size",
-                    f"× {larger.seconds / base.seconds:.1f}",
-                    f"{larger.peak_megabytes:.0f} MB",
-                ],
-            ],
-        )
+        compare(web, url, rust)
+        scale(web, url, rust)

@@ -65,8 +65,13 @@ impl Bench {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_poller"));
-        command.args(arguments).current_dir(&self.folder).stdin(Stdio::null());
+        self.command_under(&[], arguments)
+    }
+
+    fn command_under(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
+        let words = [wrapper, &[env!("CARGO_BIN_EXE_poller")], arguments].concat();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).current_dir(&self.folder).stdin(Stdio::null());
         command.env("POLLER_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled"));
         command.env("NO_PROXY", "127.0.0.1,localhost").envs(self.variables.iter().cloned());
         command
@@ -105,9 +110,14 @@ impl Bench {
 
     /// Runs in the background, appending to the files `stdout` and `stderr`.
     pub fn start(&self, arguments: &[&str]) -> Running {
+        self.start_under(&[], arguments)
+    }
+
+    /// `wrapper` is a command that becomes the one after it.
+    pub fn start_under(&self, wrapper: &[&str], arguments: &[&str]) -> Running {
         let log = |name| File::options().append(true).create(true).open(self.path(name)).unwrap();
         Running(
-            self.command(&[&["run"], arguments].concat())
+            self.command_under(wrapper, &[&["run"], arguments].concat())
                 .stdout(log("stdout"))
                 .stderr(log("stderr"))
                 .spawn()

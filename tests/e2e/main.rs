@@ -1,6 +1,7 @@
 //! The binary, driven from outside against scripted servers on loopback.
 
 mod bench;
+mod ledger;
 mod programs;
 mod server;
 
@@ -9,6 +10,7 @@ mod commands;
 mod connections;
 mod duplicates;
 mod events;
+mod faults;
 mod languages;
 mod logins;
 mod paging;

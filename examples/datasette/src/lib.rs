@@ -31,11 +31,11 @@ impl Logic for Table {
         Ok(rows.into_iter().map(|row| columns.iter().cloned().zip(row).collect()).collect())
     }
 
-    fn key(&self, row: Row, _: &Page) -> Result<Json> {
+    fn key(&self, row: &Row, _: &Page) -> Result<Json> {
         column(row, &self.key)
     }
 
-    fn watermark(&self, row: Row, _: &Page) -> Result<Json> {
+    fn watermark(&self, row: &Row, _: &Page) -> Result<Json> {
         column(row, &self.watermark)
     }
 
@@ -44,8 +44,8 @@ impl Logic for Table {
     }
 }
 
-fn column(mut row: Row, name: &str) -> Result<Json> {
-    row.remove(name).with_context(|| format!("the table has no column `{name}`"))
+fn column(row: &Row, name: &str) -> Result<Json> {
+    row.get(name).cloned().with_context(|| format!("the table has no column `{name}`"))
 }
 
 #[test]
@@ -54,6 +54,6 @@ fn a_row_gets_its_column_names() {
     let page = Page::new(r#"{"columns": ["code", "size"], "rows": [["a", 1.10]], "next": null}"#);
     let row = table.split(&page).unwrap().remove(0);
     assert_eq!(serde_json::to_string(&row).unwrap(), r#"{"code":"a","size":1.10}"#);
-    assert_eq!(table.key(row.clone(), &page).unwrap().get(), r#""a""#);
-    assert!(table.watermark(row, &page).unwrap_err().to_string().contains("no column `updated`"));
+    assert_eq!(table.key(&row, &page).unwrap().get(), r#""a""#);
+    assert!(table.watermark(&row, &page).unwrap_err().to_string().contains("no column `updated`"));
 }

@@ -48,12 +48,12 @@ impl Logic for Orders {
         Ok(orders)
     }
 
-    fn key(&self, order: Order, _: &Page) -> Result<u64> {
+    fn key(&self, order: &Order, _: &Page) -> Result<u64> {
         Ok(order.id)
     }
 
-    fn watermark(&self, order: Order, _: &Page) -> Result<String> {
-        Ok(order.updated)
+    fn watermark(&self, order: &Order, _: &Page) -> Result<String> {
+        Ok(order.updated.clone())
     }
 
     fn next_page(&self, page: &Page, _: u64) -> Result<Next> {

@@ -28,8 +28,8 @@ fn a_body_without_orders_is_an_error() {
 fn an_order_is_known_by_its_id_and_dated_by_its_last_change() {
     let (logic, page) = (Orders::default(), listing());
     let order = || serde_json::from_str(REAL).unwrap();
-    assert_eq!(logic.key(order(), &page).unwrap(), 1);
-    assert_eq!(logic.watermark(order(), &page).unwrap(), "2026-03-01T08:00:00Z");
+    assert_eq!(logic.key(&order(), &page).unwrap(), 1);
+    assert_eq!(logic.watermark(&order(), &page).unwrap(), "2026-03-01T08:00:00Z");
 }
 
 #[test]

@@ -9,6 +9,7 @@ const HOOKS: [&str; 7] =
     ["check_response", "until", "split", "key", "watermark", "response_watermark", "next_page"];
 
 /// Makes an `impl Logic` block the crate's module, exporting just the hooks that it defines.
+/// It also sets the crate's allocator.
 #[proc_macro_attribute]
 pub fn module(arguments: TokenStream, input: TokenStream) -> TokenStream {
     parse_macro_input!(arguments as syn::parse::Nothing);
@@ -31,6 +32,8 @@ pub fn module(arguments: TokenStream, input: TokenStream) -> TokenStream {
             ImplItem::Fn(method) => HOOKS.into_iter().find(|hook| method.sig.ident == hook),
             _ => None,
         })
+        .flat_map(|hook| [Some(hook), (hook == "split").then_some("own_items")])
+        .flatten()
         .chain(["check_settings"])
         .map(|hook| {
             let (bindings, export) = (format_ident!("{hook}"), format_ident!("export_{hook}"));
@@ -47,6 +50,9 @@ pub fn module(arguments: TokenStream, input: TokenStream) -> TokenStream {
         const _: () = {
             type __Exported = ::poller_sdk::__exports::Exported<#logic>;
             #(#exports)*
+
+            #[global_allocator]
+            static HEAP: ::poller_sdk::__exports::Heap = ::poller_sdk::__exports::Heap::new();
         };
 
         // Nothing exports the module in a native build, where it would look unused.

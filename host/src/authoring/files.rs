@@ -29,7 +29,7 @@ pub fn sdk_folder(language: Language) -> &'static str {
 pub fn sdk(language: Language) -> Files {
     let files = match language {
         Language::Rust => [
-            inside("src", embed!("sdk/rust": "lib.rs", "answer.rs", "exports.rs", "imports.rs", "page.rs")),
+            inside("src", embed!("sdk/rust": "lib.rs", "answer.rs", "exports.rs", "heap.rs", "imports.rs", "items.rs", "members.rs", "page.rs")),
             embed!("sdk": "rust.toml" as "Cargo.toml", "macros.toml" as "macros/Cargo.toml", "macros/lib.rs" as "macros/src/lib.rs"),
             vec![("wit/logic.wit".into(), WIT.into())],
         ]

@@ -117,7 +117,11 @@ enum Command {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     log::init(arguments.verbose);
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    // Event ids come of these seeds, and fastrand's own are only a hash of the time.
+    let seed = || getrandom::u64().into_iter().for_each(fastrand::seed);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().on_thread_start(seed).build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(execute(arguments));
         // A module may still be spinning, or a write be stuck on a pipe. Neither holds any state.
         runtime.shutdown_timeout(Duration::from_millis(200));

@@ -122,7 +122,7 @@ pub async fn change(config: &Config, change: Change) -> Result<()> {
             store
                 .commit(
                     &source.target().into(),
-                    Commit { state, discard_unfinished, ..Commit::default() },
+                    [Commit { state, discard_unfinished, ..Commit::default() }],
                 )
                 .await?;
             log::say(&format!("{}: the watermark is now {watermark}", source.name));

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{OFlags, fcntl_setfl};
 use serde::{Deserialize, Serialize};
 
 pub struct Outcome {
@@ -116,8 +117,34 @@ fn find_rotated(checkpoint: &Checkpoint) -> Option<File> {
     open(&entry.path(), false).ok()
 }
 
-/// How many bytes of `lines` the file has after `start`. Completes a line that a crash has torn.
-fn find_written(mut file: &File, start: u64, lines: &[u8]) -> io::Result<usize> {
+/// How many bytes of `lines` the file has after `start`. The next sync makes sure of them.
+fn find_written(file: &File, start: u64, lines: &[u8]) -> io::Result<usize> {
+    let written = match_lines(file, start, lines)?;
+    if written > 0 {
+        write_again(file, start)?;
+    }
+    Ok(written)
+}
+
+/// After a sync has failed, Linux still shows the bytes but takes them for saved, so no later sync
+/// would write them.
+fn write_again(file: &File, mut at: u64) -> io::Result<()> {
+    // A file that is marked append-only allows no better.
+    if fcntl_setfl(file, OFlags::empty()).is_err() {
+        return Ok(());
+    }
+    let (mut buffer, end) = (vec![0; 1 << 16], file.metadata()?.len());
+    while at < end
+        && let length @ 1.. = file.read_at(&mut buffer, at)?
+    {
+        file.write_all_at(&buffer[..length], at)?;
+        at += length as u64;
+    }
+    Ok(fcntl_setfl(file, OFlags::APPEND)?)
+}
+
+/// Completes a line that a crash has torn.
+fn match_lines(mut file: &File, start: u64, lines: &[u8]) -> io::Result<usize> {
     file.seek(SeekFrom::Start(start))?;
     let (mut reader, mut found, mut written) = (BufReader::new(file), Vec::new(), 0);
     for expected in lines.split_inclusive(|&byte| byte == b'\n') {

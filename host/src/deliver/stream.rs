@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{error, info};
 
 use super::{Reader, file, stdout};
+use crate::blocking;
 use crate::schedule::Backoff;
 use crate::store::Batch;
 
@@ -26,7 +27,7 @@ pub struct ClosedPipe;
 
 impl Stream {
     pub async fn run(&self, mut reader: Reader<'_>) -> Result<(), ClosedPipe> {
-        let mut failures = 0;
+        let (desk, mut failures) = (reader.desks.of(reader.name), 0);
         loop {
             // Read before the outbox is, so that an empty one is empty for good.
             let stop = *reader.stop.borrow_and_update();
@@ -34,13 +35,13 @@ impl Stream {
                 return Ok(());
             }
             let result = self.deliver_next(&reader).await;
-            reader.desk.set_stuck(result.is_err());
+            desk.set_stuck(result.is_err());
             let pause = match result {
                 Ok(true) => {
                     if std::mem::take(&mut failures) > 0 {
                         info!(sink = reader.name, "delivering again");
                     }
-                    (reader.on_progress)(&[]);
+                    reader.desks.progress.notify_waiters();
                     continue;
                 }
                 Ok(false) => None,
@@ -63,7 +64,8 @@ impl Stream {
                 return Ok(());
             }
             tokio::select! {
-                () = reader.desk.bell.notified(), if pause.is_none() => {}
+                biased;
+                () = desk.bell.notified(), if pause.is_none() => {}
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
                 Ok(()) = reader.stop.changed() => {}
             }
@@ -72,20 +74,19 @@ impl Stream {
 
     /// Whether there was anything to deliver.
     async fn deliver_next(&self, Reader { name, store, .. }: &Reader<'_>) -> Result<bool> {
-        let Some(Batch { lines, last_id }) = store.next_batch(name).await? else {
+        let Some(Batch { lines, last_id, checkpoint }) = store.next_batch(name).await? else {
             return Ok(false);
         };
         match self {
             Self::Stdout => {
-                tokio::task::spawn_blocking(move || stdout::write(&lines)).await??;
+                blocking::apart(move || stdout::write(&lines)).await??;
                 store.acknowledge(name, last_id, None).await?;
             }
             Self::File(path) => {
-                let (path, checkpoint) = (path.clone(), store.checkpoint(name).await?);
-                let outcome = tokio::task::spawn_blocking(move || {
-                    file::write(&path, checkpoint.as_deref(), &lines)
-                })
-                .await??;
+                let path = path.clone();
+                let outcome =
+                    blocking::apart(move || file::write(&path, checkpoint.as_deref(), &lines))
+                        .await??;
                 store
                     .acknowledge(
                         name,

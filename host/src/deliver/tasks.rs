@@ -3,9 +3,9 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use chrono::Utc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, error, info, warn};
@@ -13,6 +13,7 @@ use tracing::{debug, error, info, warn};
 use super::Reader;
 use super::health::Health;
 use crate::Timestamp;
+use crate::clock;
 use crate::fetch::Retry;
 use crate::json::Json;
 use crate::poll::Lines;
@@ -97,8 +98,9 @@ struct Progress<'a, W> {
 }
 
 pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
-    let (store, name, desk, on_progress, mut stop) =
-        (reader.store, reader.name, reader.desk, reader.on_progress, reader.stop.clone());
+    let (store, name, desks, mut stop) =
+        (reader.store, reader.name, reader.desks, reader.stop.clone());
+    let desk = desks.of(name);
     let window = (2 * policy.concurrency.saturating_mul(policy.batch).min(5000)).max(512);
     let followers =
         Vec::from_iter([&policy.errors, &policy.responses].into_iter().flatten().cloned());
@@ -142,7 +144,7 @@ pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
                 (
                     settled,
                     store
-                        .settle_and_claim(name, settlements, taken, wanted, scout, Utc::now())
+                        .settle_and_claim(name, settlements, taken, wanted, scout, clock::now())
                         .await,
                 )
             }));
@@ -165,9 +167,7 @@ pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
             .filter(|_| !progress.is_probing && !progress.ready.is_empty() && !is_stopping);
         let next_probe = next_probe.filter(|at| *at > now);
         tokio::select! {
-            Some(finished) = progress.running.join_next() => {
-                progress.note(finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))).await;
-            }
+            biased;
             (settled, result) = async { exchange.as_mut().expect("see the condition").await }, if exchange.is_some() => {
                 exchange = None;
                 for task in &settled { progress.taken.remove(task); }
@@ -185,10 +185,14 @@ pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
                         may_have_more = true;
                     }
                 }
-                on_progress(&followers);
+                desks.ring(&followers);
+                desks.progress.notify_waiters();
+            }
+            Some(finished) = progress.running.join_next() => {
+                progress.note(finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))).await;
             }
             () = desk.bell.notified() => may_have_more = true,
-            () = sleep(between(Utc::now(), next_due.unwrap_or_default()).min(Duration::from_secs(60))), if next_due.is_some() => {
+            () = sleep(between(clock::now(), next_due.unwrap_or_default()).min(Duration::from_secs(60))), if next_due.is_some() => {
                 (next_due, may_have_more) = (None, true);
             }
             () = sleep_until(next_probe.unwrap_or_else(Instant::now)), if next_probe.is_some() => {}
@@ -230,7 +234,7 @@ impl<W: Worker> Progress<'_, W> {
             if self.running.is_empty() {
                 self.last_sign_of_life = Instant::now();
             }
-            let (worker, started) = (self.worker.clone(), Utc::now());
+            let (worker, started) = (self.worker.clone(), clock::now());
             self.running.spawn(async move {
                 Finished { attempts: worker.work(&tasks).await, tasks, started, was_probe }
             });
@@ -272,7 +276,7 @@ impl<W: Worker> Progress<'_, W> {
             }
             None if matches!(attempts[..], [Attempt::Interrupted]) => {}
             None => {
-                self.health = Health::after_success(Utc::now());
+                self.health = Health::after_success(clock::now());
                 if was_down {
                     info!(sink = name, "back, with {} waiting", self.waiting().await);
                     let _ = self.reader.store.hurry(name).await;
@@ -303,14 +307,15 @@ impl<W: Worker> Progress<'_, W> {
         started: Timestamp,
         last_reply: &mut Option<Json>,
     ) -> Settlement {
-        let (name, now) = (self.reader.name, Utc::now());
+        let (name, now) = (self.reader.name, clock::now());
         let (outcome, reply) = match attempt {
             Attempt::Done { reply } => (Outcome::Done, reply),
             Attempt::Continues(due) => {
-                (Outcome::Later { due, not_before: due, failures: 0, first_try: None }, None)
+                (Outcome::Later { now, due, not_before: due, failures: 0, first_try: None }, None)
             }
             Attempt::Interrupted => (
                 Outcome::Later {
+                    now,
                     due: now,
                     not_before: now,
                     failures: task.failures,
@@ -330,6 +335,7 @@ impl<W: Worker> Progress<'_, W> {
                 match now < expiry {
                     true => (
                         Outcome::Later {
+                            now,
                             due,
                             not_before: after(now, pause),
                             failures,
@@ -363,7 +369,7 @@ impl<W: Worker> Progress<'_, W> {
             *last_reply = Some(reply);
         }
         if let Outcome::Dead { reason, reply } = &outcome {
-            (self.reader.on_dead)();
+            self.reader.desks.of(name).dead.fetch_add(1, Ordering::Relaxed);
             self.dead += 1;
             // A sink that refuses everything would otherwise fill the log.
             if self.dead <= 10 || self.dead.is_multiple_of(1000) {

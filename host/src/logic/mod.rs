@@ -17,7 +17,7 @@ pub use load::Loader;
 
 use crate::Timestamp;
 use crate::fetch::{Format, Response};
-use crate::json::Json;
+use crate::json::{Fingerprint, Json};
 use crate::sandbox::Module;
 use crate::secrets::Secrets;
 
@@ -180,8 +180,8 @@ pub struct Page {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Item {
     pub data: Json,
-    /// What to compare with earlier items, if not `data`.
-    pub content: Option<Json>,
+    /// What is compared with earlier items.
+    pub content: Fingerprint,
     /// The error makes the item a dead letter.
     pub labels: Result<Labels, String>,
 }

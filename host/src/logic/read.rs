@@ -10,7 +10,7 @@ use super::{
     AskUntil, Binding, Call, Hook, Item, Labels, Logic, Next, Page, Progress, Question, Reading,
     record,
 };
-use crate::json::Json;
+use crate::json::{Canonical, Json};
 use crate::sandbox::wit::response_check::Verdict;
 use crate::sandbox::wit::{paging, terminal_condition};
 use crate::sandbox::{CallError, Instance};
@@ -91,7 +91,7 @@ impl<'a> Reader<'a> {
     }
 
     async fn items(&mut self) -> Result<Vec<Item>, String> {
-        let (texts, mut content) = match self.logic.binding(Hook::Split) {
+        let (texts, content) = match self.logic.binding(Hook::Split) {
             Some(_) if self.question.response.is_empty() => return Ok(Vec::new()),
             Some(split) => {
                 (self.session.call(split, Instance::split).await.map_err(into_text)?, None)
@@ -101,11 +101,12 @@ impl<'a> Reader<'a> {
             }
             None => {
                 let (data, content) = record::of(&self.session.page, self.question.received);
-                (vec![data.to_string()], Some(content))
+                (vec![data.to_string()], Some(content.fingerprint()))
             }
         };
         let keys = self.label_each(Hook::Key, &texts, key).await?;
         let watermarks = self.label_each(Hook::Watermark, &texts, watermark).await?;
+        let mut canonical = Canonical::default();
         let mut items = Vec::with_capacity(texts.len());
         for ((text, key), watermark) in texts.into_iter().zip(keys).zip(watermarks) {
             let data = Json::parse(text)
@@ -116,7 +117,8 @@ impl<'a> Reader<'a> {
                 format!("{split}: item {} cannot be an event: {why}", items.len() + 1)
             })?;
             let labels = key.and_then(|key| Ok(Labels { key, watermark: watermark? }));
-            items.push(Item { data, content: content.take(), labels });
+            let content = content.unwrap_or_else(|| canonical.fingerprint(&data));
+            items.push(Item { data, content, labels });
         }
         Ok(items)
     }
@@ -223,9 +225,9 @@ fn label(text: String) -> anyhow::Result<Json> {
 
 fn key(key: Json) -> anyhow::Result<Option<String>> {
     ensure!(!key.is_null(), "the key is null");
-    Ok(Some(match key.string() {
-        Some(text) => text.into_owned(),
-        None => String::from_utf8(key.canonical())?,
+    Ok(Some(match key.into_string() {
+        Ok(text) => text,
+        Err(key) => String::from_utf8(key.canonical())?,
     }))
 }
 

@@ -47,10 +47,13 @@ impl Commit {
     pub fn size(&self) -> u64 {
         self.events.iter().map(|batch| batch.text.len() as u64).sum()
     }
-    /// The batch for the next event.
-    pub fn open_batch(&mut self) -> &mut Lines {
+    /// The batch for the next event. `expected` guesses the bytes of all that are still to come.
+    pub fn open_batch(&mut self, expected: impl FnOnce() -> usize) -> &mut Lines {
         if self.events.last().is_none_or(|batch| batch.text.len() >= BATCH_SIZE) {
-            self.events.push(Lines::default());
+            self.events.push(Lines {
+                text: Vec::with_capacity(expected().min(BATCH_SIZE + BATCH_SIZE / 16)),
+                count: 0,
+            });
         }
         self.events.last_mut().expect("there is one now")
     }

@@ -50,16 +50,21 @@ impl Envelope {
     ) {
         bookmark.events += 1;
         lines.count += 1;
-        let mut append = |parts: &[&str]| {
-            parts.iter().for_each(|part| lines.text.extend_from_slice(part.as_bytes()))
-        };
-        append(&[&self.before_id, &bookmark.events.to_string(), &self.after_id]);
+        let text = &mut lines.text;
+        text.extend_from_slice(self.before_id.as_bytes());
+        append_json(text, &bookmark.events);
+        text.extend_from_slice(self.after_id.as_bytes());
         // CloudEvents does not allow an empty subject.
         if let Some(subject) = subject.filter(|subject| !subject.is_empty()) {
-            append(&[r#","subject":"#, Json::of(subject).text()]);
+            text.extend_from_slice(br#","subject":"#);
+            append_json(text, &subject);
         }
-        append(&[DATA, data.text(), "}\n"]);
+        [DATA, data.text(), "}\n"].iter().for_each(|part| text.extend_from_slice(part.as_bytes()));
     }
+}
+
+fn append_json(text: &mut Vec<u8>, value: &impl Serialize) {
+    serde_json::to_writer(text, value).expect("a Vec takes any number or string");
 }
 
 /// A stored event, with its attributes read.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use chrono::TimeDelta;
 use tracing::warn;
 
 use super::commit::DeadLetter;
@@ -74,9 +75,13 @@ pub(super) fn absorb(
     let mut fates = Vec::with_capacity(items.len());
     // For each key, the item that is delivered if it stays the key's last.
     let mut deferred = HashMap::new();
-    for (index, item) in items.iter().enumerate() {
-        let Some((key, content, rule)) = identify(rules, seen, item, is_last && bookmark.page == 1)
-        else {
+    let is_whole_poll = is_last && bookmark.page == 1 && !seen.has_unfinished_poll();
+
+    let identities: Vec<_> =
+        items.iter().map(|item| identify(rules, item, is_whole_poll)).collect();
+
+    for (index, (item, identity)) in items.iter().zip(identities).enumerate() {
+        let Some((key, content, rule)) = identity else {
             fates.push(Fate::NotCompared);
             continue;
         };
@@ -100,7 +105,13 @@ pub(super) fn absorb(
         let mut alone = Lines::default();
         match (fate, &item.labels) {
             (Fate::New | Fate::Changed | Fate::NotCompared, Ok(labels)) => {
-                envelope.write(commit.open_batch(), bookmark, labels.key.as_deref(), &item.data);
+                let expected = || (items.len() - index) * (item.data.text().len() + 256);
+                envelope.write(
+                    commit.open_batch(expected),
+                    bookmark,
+                    labels.key.as_deref(),
+                    &item.data,
+                );
             }
             (Fate::Deferred, Ok(labels)) => {
                 envelope.write(&mut alone, bookmark, labels.key.as_deref(), &item.data);
@@ -125,28 +136,25 @@ pub(super) fn absorb(
 }
 
 /// What dedupe knows an item by; `None` if it cannot be a repeat.
-fn identify(
-    rules: &Rules,
-    seen: &Seen,
-    item: &Item,
-    is_only_page: bool,
-) -> Option<(Key, Content, Rule)> {
-    let content = || item.content.as_ref().unwrap_or(&item.data).canonical();
-    let by_content = |space, rule| Some((Key::new(space, &content()), Content::NONE, rule));
-    match (&item.labels, rules.dedupe) {
+fn identify(rules: &Rules, item: &Item, is_whole_poll: bool) -> Option<(Key, Content, Rule)> {
+    if rules.dedupe == Dedupe::Off && is_whole_poll && item.labels.is_ok() {
+        return None;
+    }
+    let content = item.content;
+    let by_content = |space, rule| (Key::of_content(space, content), Content::NONE, rule);
+    Some(match (&item.labels, rules.dedupe) {
         (Err(_), _) => by_content(Space::DeadLetter, Rule::Once),
-        (Ok(_), Dedupe::Off) if is_only_page && !seen.has_unfinished_poll() => None,
         (Ok(_), Dedupe::Off) => by_content(Space::ContentInPoll, Rule::Copies),
         // All responses are about one thing, so a page that changes back has changed.
         (Ok(Labels { key: None, .. }), Dedupe::Changes) if !rules.is_split => {
-            Some((Key::new(Space::Content, b""), Content::new(&content()), Rule::Changes))
+            (Key::new(Space::Content, b""), Content::new(content), Rule::Changes)
         }
         (Ok(Labels { key: None, .. }), _) => by_content(Space::Content, Rule::Copies),
         (Ok(Labels { key: Some(key), .. }), dedupe) => {
             let rule = if dedupe == Dedupe::Key { Rule::Once } else { Rule::Changes };
-            Some((Key::new(Space::Key, key.as_bytes()), Content::new(&content()), rule))
+            (Key::new(Space::Key, key.as_bytes()), Content::new(content), rule)
         }
-    }
+    })
 }
 
 /// Comes before the page's items are sighted, while `seen` holds the earlier pages only. Returns the
@@ -180,11 +188,15 @@ pub(super) fn note_watermarks(
         };
         let time = watermark.time();
         *date = time.and_then(|time| time.timestamp().try_into().ok()).unwrap_or(0);
-        // Moving past it would jump over edits to rows whose pages have already gone by.
-        if time > Some(began) {
+        // An API that writes whole seconds dates an edit up to one second early.
+        if time > began.checked_sub_signed(TimeDelta::seconds(1)) {
             let before_edit = key(item).and_then(|key| seen.in_this_poll(key));
             bookmark.ceiling = bookmark.ceiling.into_iter().chain(before_edit).min();
-        } else if greatest.as_ref().is_none_or(|greatest| watermark.exceeds(greatest)) {
+        }
+        // Moving past the start would jump over edits to rows whose pages have already gone by.
+        if time <= Some(began)
+            && greatest.as_ref().is_none_or(|greatest| watermark.exceeds(greatest))
+        {
             greatest = Some(watermark);
         }
     }

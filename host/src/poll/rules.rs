@@ -61,6 +61,11 @@ impl Rules {
             || self.waiting.is_some_and(|rules| rules.await_signal && rules.emit == Emit::Final)
     }
 
+    /// A GET can be sent again if a commit fails; any other request must not get ahead of the store.
+    pub(super) fn can_repeat_requests(&self) -> bool {
+        self.source.request.method == Method::GET
+    }
+
     pub fn remembers_anything(&self) -> bool {
         self.has_watermark || self.dedupe != Dedupe::Off
     }

@@ -17,6 +17,7 @@ pub struct SourceState {
     pub scheduled_from: Option<Timestamp>,
     /// The end of a pause that the server, or a run of failures, has asked for.
     pub not_before: Option<Timestamp>,
+    pub last_failure: Option<Timestamp>,
     pub last_success: Option<Timestamp>,
     pub last_error: Option<String>,
     /// Failed polls since the last success.

@@ -68,7 +68,7 @@ impl World {
                 },
                 Step::Commit(commit) => {
                     self.runtime
-                        .block_on(self.store.commit(&self.rules.source.target().into(), *commit))
+                        .block_on(self.store.commit(&self.rules.source.target().into(), [*commit]))
                         .unwrap();
                     poll.committed(self.now)
                 }
@@ -108,7 +108,7 @@ type Row = (u8, u8);
 fn page(pages: &[Vec<Row>], number: usize, watermark: impl Fn(Row) -> Option<Json>) -> Reading {
     let item = |row: &Row| Item {
         data: Json::of(row),
-        content: None,
+        content: Json::of(row).fingerprint(),
         labels: Ok(Labels { key: Some(row.0.to_string()), watermark: watermark(*row) }),
     };
     let next = (number < pages.len()).then(|| Next::Cursor(Json::of(&number)));

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::{Rules, SourceState, Status};
 use crate::Timestamp;
-use crate::fetch::Retry;
 use crate::schedule::{Backoff, Schedule, after, between};
 use crate::wording;
 
@@ -21,9 +20,7 @@ impl Rules {
         if !self.is_finished(state)
             && (state.bookmark.is_some() || state.submission.is_some() || is_failing)
         {
-            return Some(
-                now.max(state.not_before.unwrap_or(now).min(after(now, Retry::LONGEST_PAUSE))),
-            );
+            return Some(now.max(state.end_of_pause(now).unwrap_or(now)));
         }
         self.next_due(state, now)
     }
@@ -46,8 +43,10 @@ impl Rules {
                 None => after(last, *every),
             },
         };
-        let asked = wait.and_then(|(_, wait)| wait.next_poll);
-        let due = asked.unwrap_or(scheduled).max(state.not_before.unwrap_or(Timestamp::MIN_UTC));
+        let asked =
+            wait.and_then(|(_, wait)| by_todays_clock(wait.next_poll, state.last_success, now));
+        let due =
+            asked.unwrap_or(scheduled).max(state.end_of_pause(now).unwrap_or(Timestamp::MIN_UTC));
         // One last look when the deadline comes.
         Some(due.min(self.deadline(state).unwrap_or(Timestamp::MAX_UTC)))
     }
@@ -95,7 +94,19 @@ impl Rules {
     }
 }
 
+/// The end of a delay that `began` then. A clock that has since been set back must not lengthen it.
+fn by_todays_clock(
+    end: Option<Timestamp>,
+    began: Option<Timestamp>,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    end.map(|end| end.min(after(now, between(began.unwrap_or(now), end))))
+}
+
 impl SourceState {
+    fn end_of_pause(&self, now: Timestamp) -> Option<Timestamp> {
+        by_todays_clock(self.not_before, self.last_failure, now)
+    }
     fn has_final_answer(&self) -> bool {
         self.bookmark.as_ref().is_some_and(|bookmark| bookmark.wait_is_over)
     }

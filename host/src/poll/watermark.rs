@@ -75,6 +75,10 @@ impl Meaning {
             return Self::List(parts.iter().map(|part| Self::of(part, times)).collect());
         }
         let text = if json.is_null() { "".into() } else { json.plain_text() };
+        // The usual case first.
+        if let Ok(time) = chrono::DateTime::parse_from_rfc3339(&text) {
+            return Self::Time(time.to_utc());
+        }
         // In a string, `12e3` is a hex id.
         let may_be_number = json.string().is_none() || !text.contains(['e', 'E']);
         match may_be_number.then(|| Decimal::parse(&text)).flatten() {

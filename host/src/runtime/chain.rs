@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use chrono::Utc;
 use tracing::debug;
 
+use super::api::LiveApi;
 use super::runner::Runner;
+use crate::clock;
 use crate::deliver::{Attempt, Failure, Policy, Worker};
 use crate::json::Json;
 use crate::poll::{Parent, SourceState, Status};
 use crate::schedule::between;
 use crate::store::{Run, Target, Task};
 
-pub(super) struct Chain(pub Runner);
+pub(super) struct Chain(pub Runner<LiveApi>);
 
 /// Where a run keeps its watermark and keys. Without a parent key, they last for that run only.
 pub fn scope_of(source: &str, parent: &Parent, event_id: &str) -> String {
@@ -73,7 +74,7 @@ impl Chain {
         if report.dead > 0 {
             shared.note_failure();
         }
-        let (state, now) = (&memory.state, Utc::now());
+        let (state, now) = (&memory.state, clock::now());
         Ok(match report.failure {
             Some(reason) if report.may_pass && state.status != Status::Failed => {
                 Attempt::Failed(Failure {

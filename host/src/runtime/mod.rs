@@ -1,12 +1,13 @@
 //! Runs sources and sinks side by side, with real time, sockets and storage.
 
+pub mod api;
 mod chain;
 mod prepare;
 mod readers;
-mod runner;
-mod source;
+pub mod runner;
+pub mod source;
+mod storing;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -23,13 +24,14 @@ pub use chain::scope_of;
 pub use prepare::{Prepared, ReadySource, open_store_to_look, prepare};
 
 use crate::config::{Config, SinkKind};
-use crate::deliver::{self, ClosedPipe, Desk, HttpSink, Reader};
+use crate::deliver::{self, ClosedPipe, Desks, HttpSink, Reader};
 use crate::fetch::Clients;
 use crate::fetch::auth::finish_renewals;
 use crate::poll::chain_reader;
 use crate::recording::Recorder;
 use crate::store::Store;
 use crate::wording::count;
+use api::LiveApi;
 use readers::Readers;
 use runner::Runner;
 
@@ -50,16 +52,11 @@ pub enum Mode {
 }
 
 /// What all tasks of a run share.
-struct Shared {
+pub struct Shared {
     mode: Mode,
     store: Store,
-    readers: Readers,
-    recorder: Option<Recorder>,
     max_outbox: ByteSize,
-    /// By reader.
-    desks: HashMap<String, Desk>,
-    /// Rung when the outbox has shrunk.
-    progress: Notify,
+    desks: Desks,
     /// Rung when another process has changed the state.
     outside_change: Notify,
     stop: watch::Sender<Option<Instant>>,
@@ -67,19 +64,28 @@ struct Shared {
 }
 
 impl Shared {
-    fn ring(&self, readers: &[String]) {
-        readers
-            .iter()
-            .filter_map(|reader| self.desks.get(reader))
-            .for_each(|desk| desk.bell.notify_one());
+    pub fn new(mode: Mode, store: Store, max_outbox: ByteSize) -> Arc<Self> {
+        Arc::new(Self {
+            mode,
+            store,
+            max_outbox,
+            desks: Desks::default(),
+            outside_change: Notify::new(),
+            stop: watch::Sender::new(None),
+            has_failed: AtomicBool::new(false),
+        })
+    }
+
+    pub fn reader<'a>(&'a self, name: &'a str) -> Reader<'a> {
+        Reader { name, store: &self.store, desks: &self.desks, stop: self.stop.subscribe() }
     }
 
     /// Whether one of the `readers` has work, and has not been stuck for all of `--drain` since `began`.
     async fn expects_progress(&self, began: Instant, readers: &[String]) -> bool {
         let is_given_up = |since: Instant| matches!(self.mode, Mode::Once { drain } if since.max(began).elapsed() >= drain);
-        let hopeful = readers.iter().filter(|name| {
-            self.desks.get(*name).is_some_and(|desk| !desk.stuck_since().is_some_and(is_given_up))
-        });
+        let hopeful = readers
+            .iter()
+            .filter(|name| !self.desks.of(name).stuck_since().is_some_and(is_given_up));
         self.store.has_work(hopeful.cloned().collect()).await.unwrap_or(!is_given_up(began))
     }
 
@@ -125,27 +131,26 @@ pub async fn run(
     let names = chains
         .map(|source| chain_reader(&source.rules.source.name))
         .chain(config.sinks.iter().map(|sink| sink.name.clone()));
-    let shared = Arc::new(Shared {
-        mode,
-        store: Store::open(&config.state_path)?,
-        readers: Readers::new(),
-        recorder,
-        max_outbox: config.max_outbox,
-        desks: names.map(|name| (name, Desk::default())).collect(),
-        progress: Notify::new(),
-        outside_change: Notify::new(),
-        stop: watch::Sender::new(None),
-        has_failed: AtomicBool::new(false),
-    });
+    let names = Vec::from_iter(names);
+    let shared = Shared::new(mode, Store::open(&config.state_path)?, config.max_outbox);
     let (mut clients, mut takers, mut scheduled) =
         (Clients::new(shared.store.clone()), Vec::new(), Vec::new());
+    let (readers, recorder) = (Arc::new(Readers::new()), recorder.map(Arc::new));
     for source in sources {
         let (client, reader) = (
             clients.client(&source.rules.source.route, source.login.clone())?,
             chain_reader(&source.rules.source.name),
         );
-        let runner =
-            Runner { rules: source.rules, logic: source.logic, client, shared: shared.clone() };
+        let runner = {
+            let api = LiveApi {
+                rules: source.rules.clone(),
+                logic: source.logic,
+                client,
+                readers: readers.clone(),
+                recorder: recorder.clone(),
+            };
+            Runner { rules: source.rules, api: api.into(), shared: shared.clone() }
+        };
         match runner.rules.source.chain {
             Some(_) => takers.push((reader, Taker::Chain(chain::Chain(runner).into()))),
             None => scheduled.push(runner),
@@ -166,12 +171,8 @@ pub async fn run(
             },
         ));
     }
-    for (reader, events) in shared
-        .store
-        .undelivered()
-        .await?
-        .iter()
-        .filter(|(reader, _)| !shared.desks.contains_key(reader))
+    for (reader, events) in
+        shared.store.undelivered().await?.iter().filter(|(reader, _)| !names.contains(reader))
     {
         warn!(
             sink = reader,
@@ -196,7 +197,7 @@ pub async fn run(
         while let Some(ended) = polls.join_next().await {
             ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
         }
-        drain(&shared).await;
+        drain(&shared, &names).await;
     };
     let mut is_signalled = false;
     tokio::select! {
@@ -210,7 +211,8 @@ pub async fn run(
         () = watch_outside(&shared) => {}
     }
     // A poll can be dropped at any point: it goes on from its last commit.
-    polls.shutdown().await;
+    // One whose module is spinning is not waited for.
+    let _ = timeout(Duration::from_millis(200), polls.shutdown()).await;
     shared.stop.send_replace(Some(Instant::now() + STOP_GRACE));
     let wind_down = async {
         let _ = timeout(2 * STOP_GRACE, takers.join_all()).await;
@@ -221,23 +223,13 @@ pub async fn run(
         () = signals.next() => {}
     }
     let is_all_delivered = report_undelivered(&shared.store).await;
-    Ok(is_signalled || (is_all_delivered && !shared.has_failed.load(Ordering::Relaxed)))
+    let has_dead = shared.desks.all().iter().any(|desk| desk.dead.load(Ordering::Relaxed) > 0);
+    Ok(is_signalled
+        || (is_all_delivered && !has_dead && !shared.has_failed.load(Ordering::Relaxed)))
 }
 
 async fn take(name: String, taker: Taker, shared: Arc<Shared>) -> Result<(), ClosedPipe> {
-    let on_progress = |readers: &[String]| {
-        shared.ring(readers);
-        shared.progress.notify_waiters();
-    };
-    let on_dead = || shared.note_failure();
-    let reader = Reader {
-        name: &name,
-        store: &shared.store,
-        desk: &shared.desks[&name],
-        on_progress: &on_progress,
-        on_dead: &on_dead,
-        stop: shared.stop.subscribe(),
-    };
+    let reader = shared.reader(&name);
     match taker {
         Taker::Stream(stream) => return stream.run(reader).await,
         Taker::Http(sink) => {
@@ -249,11 +241,11 @@ async fn take(name: String, taker: Taker, shared: Arc<Shared>) -> Result<(), Clo
 }
 
 /// Waits until no reader has anything left, or with `--once` until those that have are stuck.
-async fn drain(shared: &Shared) {
-    let (began, readers) = (Instant::now(), Vec::from_iter(shared.desks.keys().cloned()));
+async fn drain(shared: &Shared, readers: &[String]) {
+    let began = Instant::now();
     loop {
-        let progress = shared.progress.notified();
-        if !shared.expects_progress(began, &readers).await {
+        let progress = shared.desks.progress.notified();
+        if !shared.expects_progress(began, readers).await {
             return;
         }
         let _ = timeout(Duration::from_millis(100), progress).await;
@@ -265,7 +257,7 @@ async fn watch_outside(shared: &Shared) {
     loop {
         let changes = shared.store.outside_changes().await.ok();
         if std::mem::replace(&mut known, changes) != changes {
-            shared.desks.values().for_each(|desk| desk.bell.notify_one());
+            shared.desks.all().iter().for_each(|desk| desk.bell.notify_one());
             shared.outside_change.notify_waiters();
         }
         sleep(OUTSIDE_CHECK).await;

@@ -13,11 +13,26 @@ const TURN: Duration = Duration::from_millis(50);
 
 pub struct Readers {
     turns: Semaphore,
+    /// For those that read on their own thread.
+    stays: Semaphore,
 }
 
 impl Readers {
     pub fn new() -> Self {
-        Self { turns: Semaphore::new(std::thread::available_parallelism().map_or(2, usize::from)) }
+        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        Self { turns: Semaphore::new(cores), stays: Semaphore::new(cores.div_ceil(2)) }
+    }
+
+    /// For a poll of many large pages. If it can stay on its thread, the hooks' answers and its keys
+    /// stay in that core's cache, which is worth more than a second core.
+    pub async fn run_large<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce() -> T + Send + 'static,
+    ) -> Result<T, JoinError> {
+        match self.stays.try_acquire() {
+            Ok(_stay) => Ok(tokio::task::block_in_place(|| Handle::current().block_on(work()))),
+            Err(_) => self.run(work).await,
+        }
     }
 
     pub async fn run<T: Send + 'static>(

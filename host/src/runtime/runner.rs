@@ -4,28 +4,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use chrono::Utc;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
-use tracing::{debug, info, warn};
+use tracing::warn;
 
+use super::api::Api;
+use super::storing::Storing;
 use super::{Mode, Shared};
-use crate::fetch::Client;
-use crate::logic::{Logic, Question, Reading};
+use crate::logic::Reading;
 use crate::poll::{Memory, Parent, Poll, Report, Rules, Step};
-use crate::recording::Entry;
 use crate::store::Target;
+use crate::{blocking, clock};
 
-/// Hashing a page of more bytes than this takes long enough to make other sources late.
-const LARGE_PAGE: usize = 1 << 20;
+/// Sorting a page of more bytes than this takes long enough to make other sources late, and to be
+/// worth fetching the next page meanwhile.
+pub const LARGE_PAGE: usize = 64 << 10;
 
-pub(super) struct Runner {
+pub struct Runner<A> {
     pub rules: Arc<Rules>,
-    pub logic: Arc<Logic>,
-    pub client: Client,
+    pub api: Arc<A>,
     pub shared: Arc<Shared>,
 }
 
-impl Runner {
+impl<A: Api> Runner<A> {
     pub fn name(&self) -> &str {
         &self.rules.source.name
     }
@@ -38,92 +39,66 @@ impl Runner {
         parent: Option<&Parent>,
     ) -> Result<Report> {
         let store = &self.shared.store;
-        let mut backlog = self.wait_for_room(memory.backlog).await?;
+        let mut storing =
+            Storing::new(&self.shared, target, self.wait_for_room(memory.backlog).await?);
         let (mut poll, mut step) =
-            Poll::start(&self.rules, memory, parent, Utc::now(), getrandom::u64()?);
-        // A page is stored while the next is fetched and read. No other commit starts before it has ended.
-        let mut storing = None;
+            Poll::start(&self.rules, memory, parent, clock::now(), fastrand::u64(..));
+        // While a large page is sorted, the next is fetched.
+        let mut ahead = JoinSet::new();
         let report = loop {
             step = match step {
                 Step::Fetch { after, request } => {
-                    pause(after).await;
-                    let fetch = async { Ok(self.client.fetch(request).await) };
-                    poll.fetched(beside(&mut storing, &mut backlog, fetch).await?, Utc::now())
+                    let fetch = async {
+                        pause(after).await;
+                        match ahead.join_next().await {
+                            Some(result) => Ok(result?),
+                            None => Ok(self.api.fetch(request).await),
+                        }
+                    };
+                    poll.fetched(storing.beside(fetch).await?, clock::now())
                 }
                 Step::Read(question) => {
                     let response = question.response.clone();
-                    let reading = beside(&mut storing, &mut backlog, self.read(*question)).await?;
-                    let read = || poll.read(&response, reading, Utc::now());
-                    if response.body.len() > LARGE_PAGE {
-                        tokio::task::block_in_place(read)
+                    let reading = storing.beside(self.api.read(*question)).await?;
+                    if response.body.len() <= LARGE_PAGE {
+                        poll.read(&response, reading, clock::now())
                     } else {
-                        read()
+                        let has_room = storing.backlog + 4 * (response.body.len() as u64)
+                            < self.shared.max_outbox.as_u64();
+                        blocking::in_place(|| {
+                            if let Reading::Page(page) = &reading
+                                && let Some(request) =
+                                    poll.look_ahead(page, &response).filter(|_| has_room)
+                            {
+                                let api = self.api.clone();
+                                ahead.spawn(async move { api.fetch(request).await });
+                            }
+                            poll.read(&response, reading, clock::now())
+                        })
                     }
                 }
                 Step::Unspool => {
                     let page = store.top_of_spool(&target.scope).await?;
-                    tokio::task::block_in_place(|| poll.unspooled(page, Utc::now()))
+                    blocking::in_place(|| poll.unspooled(page, clock::now()))
                 }
                 Step::Commit(commit) => {
-                    if let Some(earlier) = storing.take() {
-                        backlog = earlier.await?;
+                    storing.add(*commit, !ahead.is_empty()).await?;
+                    if !poll.may_go_on_before_commit()
+                        || storing.backlog >= self.shared.max_outbox.as_u64()
+                    {
+                        storing.finish().await?;
                     }
-                    let may_overlap = poll.may_go_on_before_commit()
-                        && backlog + commit.size() < self.shared.max_outbox.as_u64();
-                    let mut stored = Box::pin(async move {
-                        let has_events = !commit.events.is_empty() || commit.finish_poll;
-                        let backlog = store.commit(target, *commit).await?;
-                        self.shared.ring(if has_events && backlog > 0 {
-                            &target.readers
-                        } else {
-                            &[]
-                        });
-                        Ok(backlog)
-                    });
-                    match may_overlap.then(|| poll.committed(Utc::now())) {
-                        Some(next @ Step::Fetch { .. }) => {
-                            storing = Some(stored);
-                            next
-                        }
-                        next => {
-                            backlog = (&mut stored).await?;
-                            let next = next.unwrap_or_else(|| poll.committed(Utc::now()));
-                            if matches!(next, Step::Fetch { .. }) {
-                                backlog = self.wait_for_room(backlog).await?;
-                            }
-                            next
-                        }
+                    let next = poll.committed(clock::now());
+                    if matches!(next, Step::Fetch { .. }) {
+                        storing.backlog = self.wait_for_room(storing.backlog).await?;
                     }
+                    next
                 }
                 Step::Finish(report) => break report,
             };
         };
-        memory.backlog = backlog;
+        memory.backlog = storing.backlog;
         Ok(report)
-    }
-
-    async fn read(&self, question: Question) -> Result<Reading> {
-        let (rules, logic, shared) = (self.rules.clone(), self.logic.clone(), self.shared.clone());
-        let read = async move || {
-            let (reading, calls) = logic.read(&question).await;
-            if let Some(recorder) = &shared.recorder {
-                recorder.save(
-                    &rules.source.name,
-                    &Entry::record(&question, &reading, &rules, &logic).await?,
-                )?;
-            }
-            anyhow::Ok((reading, calls))
-        };
-        let (reading, calls) = self.shared.readers.run(read).await??;
-        for call in calls.iter().filter(|call| !call.log.is_empty()) {
-            info!(source = self.name(), "{} printed: {}", call.hook, call.log);
-        }
-        debug!(
-            source = self.name(),
-            "hooks took {:.3} ms",
-            calls.iter().map(|call| call.milliseconds).sum::<f64>()
-        );
-        Ok(reading)
     }
 
     /// Pauses while the source's undelivered events fill `max_outbox`. Returns their size.
@@ -131,7 +106,7 @@ impl Runner {
         let limit = self.shared.max_outbox;
         let (mut shrank, mut has_warned) = (Instant::now(), false);
         while backlog >= limit.as_u64() {
-            let progress = self.shared.progress.notified();
+            let progress = self.shared.desks.progress.notified();
             let latest = self.shared.store.backlog(self.name()).await?;
             if std::mem::replace(&mut backlog, latest) > latest {
                 shrank = Instant::now();
@@ -158,23 +133,6 @@ impl Runner {
         }
         Ok(backlog)
     }
-}
-
-/// Does `work`, and meanwhile lets the commit that is under way go on.
-async fn beside<T>(
-    storing: &mut Option<impl Future<Output = Result<u64>> + Unpin>,
-    backlog: &mut u64,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let mut work = Box::pin(work);
-    if let Some(commit) = storing {
-        tokio::select! {
-            biased;
-            stored = commit => (*backlog, *storing) = (stored?, None),
-            done = &mut work => return done,
-        }
-    }
-    work.await
 }
 
 /// tokio rounds even no time up to its next millisecond, which adds up over many pages.

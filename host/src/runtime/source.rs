@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono::Utc;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, error, info};
 
 use super::Mode;
+use super::api::Api;
 use super::runner::{Runner, pause};
 use crate::Timestamp;
+use crate::clock;
 use crate::poll::{Commit, Report, SourceState, Status};
 use crate::schedule::{Schedule, after, between};
 use crate::store::Target;
@@ -22,7 +23,7 @@ const STORE_PAUSE: Duration = Duration::from_secs(2);
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
 
 /// `stagger` is the part of `every` by which a poll that is due at start-up is put off.
-pub(super) async fn run(runner: Runner, stagger: f64) {
+pub async fn run(runner: Runner<impl Api>, stagger: f64) {
     let target = Arc::new(runner.rules.source.target());
     // An error leaves the memory ahead of the store, so each round loads it afresh.
     while let Err(error) = poll_until_finished(&runner, &target, stagger).await {
@@ -34,7 +35,11 @@ pub(super) async fn run(runner: Runner, stagger: f64) {
     }
 }
 
-async fn poll_until_finished(runner: &Runner, target: &Arc<Target>, stagger: f64) -> Result<()> {
+async fn poll_until_finished(
+    runner: &Runner<impl Api>,
+    target: &Arc<Target>,
+    stagger: f64,
+) -> Result<()> {
     let Runner { rules, shared, .. } = runner;
     let mut memory = shared.store.load(&target.scope).await?;
     let mut due = first_due(runner, target, &mut memory.state, stagger).await?;
@@ -43,7 +48,7 @@ async fn poll_until_finished(runner: &Runner, target: &Arc<Target>, stagger: f64
         debug!(
             source = runner.name(),
             "starting {:.1} ms after its time",
-            between(time, Utc::now()).as_secs_f64() * 1000.0
+            between(time, clock::now()).as_secs_f64() * 1000.0
         );
         let (started, watermark) = (Instant::now(), memory.state.watermark.clone());
         // Boxed, so that a source which sleeps does not hold the room that a poll needs.
@@ -56,7 +61,7 @@ async fn poll_until_finished(runner: &Runner, target: &Arc<Target>, stagger: f64
         if is_last && !rules.is_finished(&memory.state) {
             return Ok(());
         }
-        due = rules.next_due(&memory.state, Utc::now());
+        due = rules.next_due(&memory.state, clock::now());
     }
     let name = runner.name();
     match memory.state.status {
@@ -81,11 +86,11 @@ async fn poll_until_finished(runner: &Runner, target: &Arc<Target>, stagger: f64
     Ok(())
 }
 
-async fn wait_for_signal(runner: &Runner) -> Result<()> {
+async fn wait_for_signal(runner: &Runner<impl Api>) -> Result<()> {
     loop {
         let change = runner.shared.outside_change.notified();
         if runner.shared.store.state(runner.name()).await?.status != Status::Waiting {
-            runner.shared.ring(&runner.rules.source.readers);
+            runner.shared.desks.ring(&runner.rules.source.readers);
             info!(source = runner.name(), "done");
             return Ok(());
         }
@@ -94,12 +99,12 @@ async fn wait_for_signal(runner: &Runner) -> Result<()> {
 }
 
 async fn first_due(
-    runner: &Runner,
+    runner: &Runner<impl Api>,
     target: &Arc<Target>,
     state: &mut SourceState,
     stagger: f64,
 ) -> Result<Option<Timestamp>> {
-    let now = Utc::now();
+    let now = clock::now();
     if is_once(runner) {
         return Ok((!runner.rules.is_finished(state)).then_some(now));
     }
@@ -116,7 +121,7 @@ async fn first_due(
             runner
                 .shared
                 .store
-                .commit(target, Commit { state: state.clone(), ..Commit::default() })
+                .commit(target, [Commit { state: state.clone(), ..Commit::default() }])
                 .await?;
         }
         Schedule::Cron(_) => {}
@@ -125,7 +130,7 @@ async fn first_due(
 }
 
 async fn sleep_until(schedule: &Schedule, due: Timestamp) {
-    let left = || between(Utc::now(), due);
+    let left = || between(clock::now(), due);
     match schedule {
         Schedule::Every(_) => pause(left()).await,
         Schedule::Cron(_) => {
@@ -136,7 +141,13 @@ async fn sleep_until(schedule: &Schedule, due: Timestamp) {
     }
 }
 
-fn log(runner: &Runner, report: &Report, state: &SourceState, has_moved: bool, took: Duration) {
+fn log(
+    runner: &Runner<impl Api>,
+    report: &Report,
+    state: &SourceState,
+    has_moved: bool,
+    took: Duration,
+) {
     let name = runner.name();
     if let Some(failure) = &report.failure {
         let watermark = if has_moved { "" } else { "\nThe watermark is unchanged." };
@@ -173,6 +184,6 @@ fn log(runner: &Runner, report: &Report, state: &SourceState, has_moved: bool, t
     }
 }
 
-fn is_once(runner: &Runner) -> bool {
+fn is_once(runner: &Runner<impl Api>) -> bool {
     matches!(runner.shared.mode, Mode::Once { .. })
 }

@@ -43,7 +43,7 @@ pub fn link(
         .map(|(_, hook)| hook)
         .collect();
     ensure!(
-        hooks.iter().any(|hook| *hook != Interface::SettingsCheck),
+        hooks.iter().any(|hook| hook.is_hook()),
         "exports no hook of poller:logic ({}); it is for another world, and `poller new` starts one for this",
         if exports.is_empty() {
             "nothing at all".into()
@@ -82,6 +82,7 @@ fn check_type(hook: Interface, ready: &InstancePre<Guest>) -> wasmtime::Result<(
         Interface::IdempotencyKey => ("keys", is::<(Vec<String>,), ItemAnswers>()),
         Interface::Watermark => ("watermarks", is::<(Vec<String>,), ItemAnswers>()),
         Interface::ResponseWatermark => ("response-watermark", is::<(), Answer<String>>()),
+        Interface::OwnItems => ("keys", is::<(), ItemAnswers>()),
         Interface::Paging => ("next-page", is::<(u64,), Answer<wit::paging::Next>>()),
     };
     let interface =

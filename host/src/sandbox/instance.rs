@@ -6,7 +6,7 @@ use wasmtime::Store;
 
 use super::guest::{Guest, Outside, PageInput};
 use super::output::Output;
-use super::{Module, wit};
+use super::{Interface, Module, wit};
 use crate::json::Json;
 
 #[derive(Debug)]
@@ -26,6 +26,8 @@ pub struct Instance<'module> {
     output: Output,
     /// Made by the first call, so that start-up code runs within the same limits.
     component: Option<wasmtime::component::Instance>,
+    /// Whether it still has the items, from its own `split`.
+    has_items: bool,
 }
 
 /// The generated bindings have one type for each interface, and no trait that joins them.
@@ -47,7 +49,7 @@ impl<'module> Instance<'module> {
             Store::new(module.ready.engine(), Guest::new(settings, page, &module.limits, &output));
         store.limiter(|guest| &mut guest.budget);
         store.set_hostcall_fuel(module.limits.max_reply.as_u64().try_into().unwrap_or(usize::MAX));
-        Self { module, store, output, component: None }
+        Self { module, store, output, component: None, has_items: false }
     }
 
     /// The bytes of memory that it has taken so far; it never gives any back.
@@ -73,14 +75,21 @@ impl<'module> Instance<'module> {
     }
 
     pub async fn split(&mut self) -> Result<Vec<String>, CallError> {
+        self.has_items = self.module.exports(Interface::OwnItems);
         call!(self, split.call_split())
     }
 
     pub async fn keys(&mut self, items: &[String]) -> Result<ItemAnswers, CallError> {
+        if self.has_items {
+            return call!(self, own_items.call_keys());
+        }
         call!(self, idempotency_key.call_keys(items))
     }
 
     pub async fn watermarks(&mut self, items: &[String]) -> Result<ItemAnswers, CallError> {
+        if self.has_items {
+            return call!(self, own_items.call_watermarks());
+        }
         call!(self, watermark.call_watermarks(items))
     }
 

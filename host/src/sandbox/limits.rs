@@ -4,14 +4,14 @@ use std::fmt;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use wasmtime::{Engine, ResourceLimiter, Trap};
+use wasmtime::{ResourceLimiter, Trap};
 
 use crate::wording;
 
 pub const STACK: ByteSize = ByteSize::mib(1);
-const TICK: Duration = Duration::from_millis(25);
+pub const TICK: Duration = Duration::from_millis(25);
 /// Each memory reserves gigabytes of address space, however small it is.
-const MAX_MEMORIES: usize = 16;
+pub const MAX_MEMORIES: usize = 16;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
@@ -66,17 +66,6 @@ impl Limits {
             _ => format!("the module crashed: {cause}"),
         }
     }
-}
-
-/// Makes the engine's epoch tick, for as long as the engine lives.
-pub(super) fn start_clock(engine: &Engine) -> std::io::Result<()> {
-    let engine = engine.weak();
-    let tick = move || {
-        while engine.upgrade().inspect(Engine::increment_epoch).is_some() {
-            std::thread::sleep(TICK);
-        }
-    };
-    std::thread::Builder::new().name("module-clock".into()).spawn(tick).map(drop)
 }
 
 /// wasmtime's own limiter applies its limit to each memory, of which a component can have many.

@@ -2,6 +2,7 @@
 
 mod cache;
 mod component;
+mod engine;
 mod guest;
 mod instance;
 mod limits;
@@ -15,7 +16,6 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 use wasmtime::component::{InstancePre, Linker};
-use wasmtime::{Config, Engine};
 
 pub use guest::PageInput;
 pub use instance::{CallError, Instance};
@@ -49,10 +49,11 @@ pub enum Interface {
     Watermark,
     ResponseWatermark,
     Paging,
+    OwnItems,
 }
 
 impl Interface {
-    const NAMES: [(&str, Self); 8] = [
+    const NAMES: [(&str, Self); 9] = [
         ("settings-check", Self::SettingsCheck),
         ("response-check", Self::ResponseCheck),
         ("terminal-condition", Self::TerminalCondition),
@@ -61,6 +62,7 @@ impl Interface {
         ("watermark", Self::Watermark),
         ("response-watermark", Self::ResponseWatermark),
         ("paging", Self::Paging),
+        ("own-items", Self::OwnItems),
     ];
 
     /// As the manual calls it.
@@ -74,7 +76,12 @@ impl Interface {
             "watermark",
             "response_watermark",
             "paging",
+            "split",
         ][self as usize]
+    }
+
+    fn is_hook(self) -> bool {
+        !matches!(self, Self::SettingsCheck | Self::OwnItems)
     }
 
     pub fn name(self) -> &'static str {
@@ -98,11 +105,7 @@ pub struct Module {
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
-        let mut config = Config::new();
-        config.epoch_interruption(true).max_wasm_stack(limits::STACK.as_u64() as usize);
-        let engine = Engine::new(&config)?;
-        limits::start_clock(&engine)?;
-        let mut linker = Linker::new(&engine);
+        let mut linker = Linker::new(&engine::shared()?);
         guest::link(&mut linker)?;
         Ok(Self { linker, cache: Cache::open() })
     }
@@ -150,7 +153,7 @@ impl Module {
 
 impl std::fmt::Display for Module {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let hooks = self.exports.iter().filter(|hook| **hook != Interface::SettingsCheck);
+        let hooks = self.exports.iter().filter(|hook| hook.is_hook());
         let hooks: Vec<_> = hooks.map(|hook| hook.hook()).collect();
         write!(f, "hooks   {}\nsize    {}\nsha256  {}", hooks.join(", "), self.size, self.sha256)
     }

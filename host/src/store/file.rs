@@ -55,7 +55,7 @@ pub fn open_to_write(path: &Path, reads_all: bool) -> Result<Connection> {
     let connect = || {
         let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.execute_batch(
-            "PRAGMA page_size = 16384; PRAGMA temp_store = MEMORY; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+            "PRAGMA page_size = 16384; PRAGMA cache_size = -8192; PRAGMA temp_store = MEMORY; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216;",
         )?;
         if is_new {
@@ -78,7 +78,12 @@ pub fn open_to_read(path: &Path) -> Result<Connection> {
     {
         return Ok(connection);
     }
+    in_memory()
+}
+
+pub fn in_memory() -> Result<Connection> {
     let empty = Connection::open_in_memory()?;
+    empty.set_prepared_statement_cache_capacity(64);
     create_tables(&empty)?;
     Ok(empty)
 }

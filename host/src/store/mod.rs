@@ -82,3 +82,23 @@ fn about(path: &Path) -> String {
 fn execute(database: &Connection, sql: &str, values: impl rusqlite::Params) -> Result<usize> {
     Ok(database.prepare_cached(sql)?.execute(values)?)
 }
+
+/// A store in memory whose transactions run when, and end as, the simulation says.
+#[cfg(test)]
+pub mod by_hand {
+    use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+    pub use super::file::in_memory;
+    pub use super::worker::{Job, run_group};
+    use super::{Database, Store, Worker};
+
+    pub fn open() -> (Store, UnboundedReceiver<Job>) {
+        let (jobs, waiting) = unbounded_channel();
+        let database = Database {
+            worker: Worker::without_thread(jobs),
+            path: "simulated".into(),
+            _lock: None,
+        };
+        (Store(database.into()), waiting)
+    }
+}

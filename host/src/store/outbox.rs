@@ -13,6 +13,8 @@ pub struct Batch {
     pub lines: Vec<u8>,
     /// Hand it to [`Store::acknowledge`].
     pub last_id: i64,
+    /// What the sink stored with its last acknowledgement.
+    pub checkpoint: Option<Vec<u8>>,
 }
 
 impl Store {
@@ -26,7 +28,9 @@ impl Store {
             tasks::return_to_queue(database, &sink)?;
             let mut select = database
                 .prepare_cached("SELECT queue.id, sealed FROM queue JOIN batches ON batches.id = batch WHERE reader = ? ORDER BY queue.id")?;
-            let (mut rows, mut batch) = (select.query([sink])?, Batch::default());
+            let (mut rows, mut batch) = (select.query([&sink])?, Batch::default());
+            let checkpoint = database.prepare_cached("SELECT sealed FROM checkpoints WHERE reader = ?")?.query_one([&sink], |row| row.get(0));
+            batch.checkpoint = checkpoint.optional()?.map(unseal).transpose()?;
             while batch.lines.len() < ENOUGH
                 && let Some(row) = rows.next()?
             {
@@ -57,19 +61,6 @@ impl Store {
                     )
                 })
                 .map(drop)
-        })
-        .await
-    }
-
-    pub async fn checkpoint(&self, sink: &str) -> Result<Option<Vec<u8>>> {
-        let sink = sink.to_owned();
-        self.transact(move |database| {
-            let sealed = database.query_one(
-                "SELECT sealed FROM checkpoints WHERE reader = ?",
-                [sink],
-                |row| row.get(0),
-            );
-            sealed.optional()?.map(unseal).transpose()
         })
         .await
     }

@@ -60,11 +60,13 @@ CREATE TABLE tasks (
     failures  INTEGER NOT NULL DEFAULT 0,
     first_try INTEGER,
     not_before INTEGER NOT NULL DEFAULT 0,
+    put_off   INTEGER,                   -- when `due` and `not_before` were set
     context   INTEGER,
     sealed    BLOB NOT NULL              -- the event
 ) STRICT;
 CREATE INDEX tasks_by_due ON tasks (reader, due, id, failures);
 CREATE INDEX tasks_by_lane ON tasks (reader, lane, id) WHERE lane IS NOT NULL;
+CREATE INDEX tasks_by_put_off ON tasks (reader, put_off) WHERE put_off IS NOT NULL;
 CREATE INDEX tasks_by_context ON tasks (context) WHERE context IS NOT NULL;
 
 -- The context of a batch that has been taken apart. It holds ancestors' data, so it can be large.

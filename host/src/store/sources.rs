@@ -60,9 +60,17 @@ impl Store {
     }
 
     /// Durable when it returns. The result is the source's backlog, in bytes.
-    pub async fn commit(&self, target: &Arc<Target>, commit: Commit) -> Result<u64> {
-        let target = target.clone();
-        self.transact(move |database| apply(database, &target, commit)).await
+    pub async fn commit(
+        &self,
+        target: &Arc<Target>,
+        commits: impl Into<Vec<Commit>>,
+    ) -> Result<u64> {
+        let (target, commits) = (target.clone(), commits.into());
+        self.transact(move |database| {
+            commits.into_iter().try_for_each(|commit| apply(database, &target, commit))?;
+            outbox::backlog(database, &target.source)
+        })
+        .await
     }
 
     pub async fn top_of_spool(&self, scope: &str) -> Result<SpooledPage> {
@@ -131,7 +139,7 @@ impl Store {
     }
 }
 
-fn apply(database: &Connection, target: &Target, commit: Commit) -> Result<u64> {
+fn apply(database: &Connection, target: &Target, commit: Commit) -> Result<()> {
     let (scope, context) = (&*target.scope, commit.context.as_deref());
     let outbox =
         outbox::Writer { database, source: &target.source, readers: &target.readers, context };
@@ -189,7 +197,7 @@ fn apply(database: &Connection, target: &Target, commit: Commit) -> Result<u64> 
             forget(database, scope)?;
         }
     }
-    outbox::backlog(database, &target.source)
+    Ok(())
 }
 
 fn discard_unfinished(database: &Connection, scope: &str) -> Result<()> {

@@ -36,6 +36,7 @@ pub enum Outcome {
     Done,
     /// `not_before` is what the server asked for, which holds even if the backoff is cut short.
     Later {
+        now: Timestamp,
         due: Timestamp,
         not_before: Timestamp,
         failures: u64,
@@ -70,6 +71,8 @@ impl Store {
         let (reader, now) = (reader.to_owned(), now.timestamp_millis());
         self.transact(move |database| {
             settlements.into_iter().try_for_each(|settlement| settle(database, settlement))?;
+// A clock that has been set back must not lengthen a delay.
+execute(database, "UPDATE tasks SET due = due - put_off + ?2, not_before = not_before - put_off + ?2, put_off = ?2 WHERE reader = ?1 AND put_off > ?2", params![reader, now])?;
             let find = |order, wanted| due_tasks(database, &reader, &taken, order, wanted, now);
             let (mut tasks, mut is_short) = find("due, id", wanted)?;
             // A few rounds at most, so that one key's long queue does not hold the store up.
@@ -234,17 +237,18 @@ fn settle(
     }
     match outcome {
         Outcome::Done => finish(database, task, true),
-        Outcome::Later { due, not_before, failures, first_try } => {
+        Outcome::Later { now, due, not_before, failures, first_try } => {
             let values = params![
                 due.timestamp_millis(),
                 not_before.timestamp_millis(),
                 failures,
                 first_try.map(|time| time.timestamp_millis()),
+                now.timestamp_millis(),
                 task
             ];
             execute(
                 database,
-                "UPDATE tasks SET due = ?, not_before = ?, failures = ?, first_try = ? WHERE id = ?",
+                "UPDATE tasks SET due = ?, not_before = ?, failures = ?, first_try = ?, put_off = ? WHERE id = ?",
                 values,
             )
             .map(drop)

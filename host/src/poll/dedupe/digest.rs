@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::json::Fingerprint;
+
 /// What a [`Key`] is a digest of. The numbers are stored.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Space {
@@ -31,7 +33,13 @@ pub struct Key([u8; 12]);
 
 impl Key {
     pub fn new(space: Space, text: &[u8]) -> Self {
-        let mut bytes = digest(text);
+        Self::of_content(
+            space,
+            Fingerprint(*Sha256::digest(text).first_chunk().expect("it has 32 bytes")),
+        )
+    }
+
+    pub fn of_content(space: Space, Fingerprint(mut bytes): Fingerprint) -> Self {
         bytes[0] = bytes[0] & !Space::MASK | space as u8;
         Self(bytes)
     }
@@ -56,11 +64,7 @@ impl Content {
     /// Where the key says it all.
     pub const NONE: Self = Self([0; 8]);
 
-    pub fn new(text: &[u8]) -> Self {
-        Self(digest(text))
+    pub fn new(Fingerprint(bytes): Fingerprint) -> Self {
+        Self(*bytes.first_chunk().expect("it has twelve"))
     }
-}
-
-fn digest<const LENGTH: usize>(text: &[u8]) -> [u8; LENGTH] {
-    *Sha256::digest(text).first_chunk().expect("at most 32 bytes are asked for")
 }

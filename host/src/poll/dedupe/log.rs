@@ -37,8 +37,13 @@ pub(super) struct Log {
 impl Log {
     pub fn push(&mut self, entry: &Entry) {
         let blocks = &mut self.unsaved.blocks;
-        let block = blocks.pop_if(|block| block.len() < BLOCK_SIZE).unwrap_or_default();
-        blocks.push(postcard::to_extend(entry, block).expect("a Vec takes any entry"));
+        let mut block = blocks.pop_if(|block| block.len() < BLOCK_SIZE).unwrap_or_default();
+        // Nearly all fit, and a slice takes them faster than a `Vec` does.
+        match postcard::to_slice(entry, &mut [0; 64]) {
+            Ok(bytes) => block.extend_from_slice(bytes),
+            Err(_) => block = postcard::to_extend(entry, block).expect("a Vec takes any entry"),
+        }
+        blocks.push(block);
         self.entries += 1;
         self.rewritten += usize::from(matches!(entry, Entry::Remembered { .. }));
     }

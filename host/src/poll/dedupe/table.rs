@@ -100,7 +100,13 @@ impl Table {
     /// For changing the versions without copying them. Insert them again afterwards.
     pub fn borrow(&mut self, key: Key) -> Option<(Versions, u64)> {
         let row = &self.rows[self.find(key)?];
-        Some((Versions { last: row.last, copies: self.copies.remove(&key) }, row.note()))
+        Some((
+            Versions {
+                last: row.last,
+                copies: if self.copies.is_empty() { None } else { self.copies.remove(&key) },
+            },
+            row.note(),
+        ))
     }
 
     pub fn insert(&mut self, key: Key, versions: Versions, note: u64) {

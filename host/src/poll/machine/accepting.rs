@@ -5,46 +5,64 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 
-use crate::poll::state::Validator;
+use crate::poll::state::{Bookmark, Validator};
 use crate::poll::{Commit, EventContext, Spool, SpooledPage, page};
 
 use crate::Timestamp;
 use crate::fetch::Response;
 use crate::json::Json;
 use crate::logic::{Item, Page, Progress};
+use crate::request::Request;
 use crate::schedule::between;
 
 use super::{Poll, Step};
 
 impl Poll<'_> {
-    pub(super) fn accept(&mut self, page: Page, response: &Response, now: Timestamp) -> Step {
+    /// The request that is sure to follow `page`, if it may be sent before that is stored.
+    pub fn look_ahead(&self, page: &Page, response: &Response) -> Option<Request> {
+        let goes_on = self.objection(page, response).is_none()
+            && self.report.pages + 1 < self.rules.source.max_pages;
+        let next = page.next.clone().filter(|_| goes_on && self.rules.can_repeat_requests())?;
+        let bookmark =
+            Bookmark { next: Some(next), page: self.bookmark.page + 1, ..self.bookmark.clone() };
+        let request = self.rules.request(&self.memory.state, &bookmark, self.parent).ok()?;
+        self.rules.source.route.origins.permit(&request.url).ok().map(|()| request)
+    }
+
+    /// Why the page fails the poll, if it does.
+    fn objection(&self, page: &Page, response: &Response) -> Option<String> {
         let should_have_body = response.status != StatusCode::NO_CONTENT
             && self.rules.source.request.method != Method::HEAD;
         if self.bookmark.page > 1 && should_have_body && response.is_empty() {
-            return self
-                .fail("the body is empty, though the page before said there was more".into(), now);
+            return Some("the body is empty, though the page before said there was more".into());
         }
-        if page.next.as_ref().is_some_and(|next| self.visited.contains(&self.hasher.hash_one(next)))
-        {
-            // Going on from here would only walk the same circle.
-            self.memory.state.bookmark = None;
-            return self.fail(
+        if self.is_circle(page) {
+            return Some(
                 "paging goes in a circle: the next page is one that this poll has had".into(),
-                now,
             );
         }
-        let has_good_item = page.items.iter().any(|item| item.labels.is_ok());
-        self.memory.state.has_passed_an_item |= has_good_item;
-        if let Some(Err(why)) = page.items.first().map(|item| &item.labels)
-            && !self.memory.state.has_passed_an_item
-        {
-            return self.fail(
-                format!(
-                    "{why}\nNo item has ever passed this hook, so the hook is taken to be wrong."
-                ),
-                now,
-            );
+        let why =
+            page.items.first()?.labels.as_ref().err().filter(|_| !self.has_passed_an_item(page))?;
+        Some(format!("{why}\nNo item has ever passed this hook, so the hook is taken to be wrong."))
+    }
+
+    fn is_circle(&self, page: &Page) -> bool {
+        page.next.as_ref().is_some_and(|next| self.visited.contains(&self.hasher.hash_one(next)))
+    }
+
+    fn has_passed_an_item(&self, page: &Page) -> bool {
+        self.memory.state.has_passed_an_item || page.items.iter().any(|item| item.labels.is_ok())
+    }
+
+    pub(super) fn accept(&mut self, page: Page, response: &Response, now: Timestamp) -> Step {
+        if let Some(why) = self.objection(&page, response) {
+            // Going on from here would only walk the same circle.
+            if self.is_circle(&page) {
+                self.memory.state.bookmark = None;
+            }
+            return self.fail(why, now);
         }
+        self.memory.state.has_passed_an_item = self.has_passed_an_item(&page);
 
         let Page { mut items, response_watermark, next, progress, .. } = page;
         let dates =

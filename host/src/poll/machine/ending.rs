@@ -41,7 +41,7 @@ impl Poll<'_> {
         let lines = [&format!("page {}: {cause}", self.bookmark.page), &self.exchange, advice];
         self.report.failure =
             Some(lines.into_iter().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n"));
-        state.failures += 1;
+        (state.failures, state.last_failure) = (state.failures + 1, Some(now));
         // The server would answer the same key with the same refusal.
         state.submission.take_if(|_| !self.report.may_pass);
         state.not_before =

@@ -8,7 +8,6 @@ use std::collections::HashSet;
 use std::hash::RandomState;
 use std::time::Duration;
 
-use http::Method;
 use tracing::{debug, warn};
 
 use super::state::{Bookmark, Wait};
@@ -228,12 +227,9 @@ impl<'a> Poll<'a> {
         self.fetch(Duration::ZERO, now)
     }
 
-    /// Whether [`Poll::committed`] may be called while the commit is still under way. A GET can be
-    /// sent again if that fails; any other request must not get ahead of the store.
+    /// Whether [`Poll::committed`] may be called while the commit is still under way.
     pub fn may_go_on_before_commit(&self) -> bool {
-        !self.is_over
-            && !self.bookmark.is_unspooling
-            && self.rules.source.request.method == Method::GET
+        !self.is_over && !self.bookmark.is_unspooling && self.rules.can_repeat_requests()
     }
 
     pub fn forgo_retries(&mut self) {

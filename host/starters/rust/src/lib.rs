@@ -24,19 +24,19 @@ impl Logic for Module {
     type Item = Item;
 
     fn split(&self, page: &Page) -> Result<Vec<Json>> {
-        Ok(page.json::<Listing>()?.items)
+        Ok(page.parsed::<Listing>()?.items.clone())
     }
 
-    fn key(&self, item: Item, _: &Page) -> Result<Json> {
-        Ok(item.id)
+    fn key(&self, item: &Item, _: &Page) -> Result<Json> {
+        Ok(item.id.clone())
     }
 
-    fn watermark(&self, item: Item, _: &Page) -> Result<Json> {
-        Ok(item.updated)
+    fn watermark(&self, item: &Item, _: &Page) -> Result<Json> {
+        Ok(item.updated.clone())
     }
 
     fn next_page(&self, page: &Page, _count: u64) -> Result<Next> {
-        Ok(Next::url(page.json::<Listing>()?.next))
+        Ok(Next::url(page.parsed::<Listing>()?.next.clone()))
     }
 }
 
@@ -44,10 +44,10 @@ impl Logic for Module {
 fn the_sample_has_two_items_and_a_next_page() -> Result<()> {
     let (module, page) = (Module {}, Page::new(include_str!("../sample.json")));
     let items = module.split(&page)?;
-    let last = || serde_json::from_str(items[1].get());
+    let last = serde_json::from_str(items[1].get())?;
     assert_eq!(items.len(), 2);
-    assert_eq!(module.key(last()?, &page)?.get(), r#""b""#);
-    let updated = module.watermark(last()?, &page)?;
+    assert_eq!(module.key(&last, &page)?.get(), r#""b""#);
+    let updated = module.watermark(&last, &page)?;
     assert_eq!(updated.get(), r#""2026-01-03T08:00:00Z""#);
     let next = module.next_page(&page, 2)?;
     assert_eq!(next, Next::Url("/items?page=2".into()));

@@ -1,5 +1,8 @@
 //! JSON kept as text, so that no digit, escape or order of members is lost on the way through.
 
+mod canonical;
+mod scan;
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -7,6 +10,9 @@ use anyhow::{Result, ensure};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
+
+pub use canonical::{Canonical, Fingerprint};
+use scan::end_of_string;
 
 /// Whatever walks a [`Json`] may recurse.
 const MAX_DEPTH: usize = 256;
@@ -18,27 +24,30 @@ pub struct Json(String);
 impl Json {
     pub fn parse(text: impl Into<String>) -> Result<Self> {
         let text = text.into();
+        if scan::is_compact_json(text.as_bytes()) {
+            return Ok(Self(text));
+        }
         serde_json::from_str::<IgnoredAny>(&text)?;
-        let mut bytes = text.into_bytes();
-        let (mut read, mut written, mut depth) = (0, 0, 0);
-        while let Some(&byte) = bytes.get(read) {
-            let end = if byte == b'"' { end_of_string(&bytes, read) } else { read + 1 };
+
+        let (bytes, mut compact) = (text.as_bytes(), String::new());
+        let (mut at, mut copied, mut depth) = (0, 0, 0);
+        while let Some(&byte) = bytes.get(at) {
             match byte {
-                b'[' | b'{' => depth += 1,
+                b'"' => at = end_of_string(bytes, at) - 1,
+                b'[' | b'{' => {
+                    depth += 1;
+                    ensure!(depth <= MAX_DEPTH, "it is nested more than {MAX_DEPTH} deep");
+                }
                 b']' | b'}' => depth -= 1,
+                ..=b' ' => {
+                    compact.push_str(&text[copied..at]);
+                    copied = at + 1;
+                }
                 _ => {}
             }
-            ensure!(depth <= MAX_DEPTH, "it is nested more than {MAX_DEPTH} deep");
-            if !byte.is_ascii_whitespace() {
-                if read != written {
-                    bytes.copy_within(read..end, written);
-                }
-                written += end - read;
-            }
-            read = end;
+            at += 1;
         }
-        bytes.truncate(written);
-        Ok(Self(String::from_utf8(bytes)?))
+        Ok(Self(if copied == 0 { text } else { compact + &text[copied..] }))
     }
 
     /// For the host's own types, which always serialise.
@@ -62,11 +71,24 @@ impl Json {
     /// The content of a string; `None` for any other value.
     pub fn string(&self) -> Option<Cow<'_, str>> {
         let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if !inner.contains('\\') {
+        if !inner.bytes().fold(false, |found, byte| found | (byte == b'\\')) {
             return Some(inner.into());
         }
         // Half a surrogate pair is JSON but not Unicode; its escape stands for it.
         Some(serde_json::from_str(&self.0).map_or(inner.into(), Cow::Owned))
+    }
+
+    /// The same as [`Json::string`], but in this value's own room.
+    pub fn into_string(mut self) -> Result<String, Self> {
+        match self.string() {
+            None => Err(self),
+            Some(Cow::Owned(unescaped)) => Ok(unescaped),
+            Some(Cow::Borrowed(_)) => {
+                self.0.pop();
+                self.0.remove(0);
+                Ok(self.0)
+            }
+        }
     }
 
     /// The content of a string, or any other value as it is written.
@@ -79,62 +101,14 @@ impl Json {
         self.0.starts_with('[').then(|| serde_json::from_str(&self.0).ok())?
     }
 
-    /// The text with every object's members sorted, since some APIs shuffle them between answers.
+    pub fn fingerprint(&self) -> Fingerprint {
+        Canonical::default().fingerprint(self)
+    }
+
+    /// See [`Canonical`].
     pub fn canonical(&self) -> Vec<u8> {
-        let mut out = Vec::with_capacity(self.0.len());
-        write_canonical(self.0.as_bytes(), 0, &mut out);
-        out
+        Canonical::default().of(self).into()
     }
-}
-
-/// The index after the closing quote of the string that opens at `start`.
-fn end_of_string(text: &[u8], start: usize) -> usize {
-    let mut at = start + 1;
-    while text[at] != b'"' {
-        at += if text[at] == b'\\' { 2 } else { 1 };
-    }
-    at + 1
-}
-
-/// Appends the value that begins at `start`, and returns the index after it.
-fn write_canonical(text: &[u8], start: usize, out: &mut Vec<u8>) -> usize {
-    let end = match text[start] {
-        b'"' => end_of_string(text, start),
-        b'[' | b'{' if matches!(text[start + 1], b']' | b'}') => start + 2,
-        b'[' => {
-            let mut at = start;
-            while text[at] != b']' {
-                out.push(text[at]);
-                at = write_canonical(text, at + 1, out);
-            }
-            out.push(b']');
-            return at + 1;
-        }
-        b'{' => {
-            let (mut at, base, mut members) = (start, out.len(), Vec::new());
-            while text[at] != b'}' {
-                let (name, from) = (&text[at + 1..=end_of_string(text, at + 1)], out.len());
-                out.extend_from_slice(name);
-                at = write_canonical(text, at + 1 + name.len(), out);
-                members.push((name, from..out.len()));
-            }
-            members.sort_by_key(|(name, _)| *name);
-            let unsorted_end = out.len();
-            for (index, (_, member)) in members.into_iter().enumerate() {
-                out.push(if index == 0 { b'{' } else { b',' });
-                out.extend_from_within(member);
-            }
-            out.push(b'}');
-            out.drain(base..unsorted_end);
-            return at + 1;
-        }
-        _ => {
-            let length = text[start..].iter().position(|byte| matches!(byte, b',' | b']' | b'}'));
-            length.map_or(text.len(), |length| start + length)
-        }
-    };
-    out.extend_from_slice(&text[start..end]);
-    end
 }
 
 impl fmt::Display for Json {

@@ -1,0 +1,58 @@
+//! The process's one engine, with its clock and its pool of instances.
+
+use std::sync::LazyLock;
+
+use anyhow::{Result, anyhow};
+use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
+
+use super::limits::{MAX_MEMORIES, STACK, TICK};
+
+/// As many as tokio has for reading pages at once.
+const THREADS: u32 = 512;
+/// A source can have several modules.
+const INSTANCES: u32 = 2 * THREADS;
+
+pub fn shared() -> Result<Engine> {
+    static ENGINE: LazyLock<Result<Engine>> = LazyLock::new(start);
+    ENGINE.as_ref().cloned().map_err(|error| anyhow!("the sandbox cannot start: {error:#}"))
+}
+
+fn start() -> Result<Engine> {
+    let mut config = Config::new();
+    config
+        .compiler_inlining(wasmtime::Inlining::Yes)
+        .epoch_interruption(true)
+        .max_wasm_stack(STACK.as_u64() as usize);
+    // The pool reserves terabytes of address space, which a small board or a `ulimit -v` denies.
+    let engine = Engine::new(config.clone().allocation_strategy(pool()))
+        .or_else(|_| Engine::new(&config))?;
+    let ticking = engine.clone();
+    std::thread::Builder::new().name("module-clock".into()).spawn(move || {
+        loop {
+            std::thread::sleep(TICK);
+            ticking.increment_epoch();
+        }
+    })?;
+    Ok(engine)
+}
+
+/// An instance's memory is wiped and used again, which spares the kernel mapping it anew for each
+/// page. The limits that users meet are those of `Limits`; these only have to be wider.
+fn pool() -> PoolingAllocationConfig {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(INSTANCES)
+        .total_core_instances(u32::MAX)
+        .total_stacks(THREADS + 1)
+        .total_memories(2 * INSTANCES)
+        .total_tables(4 * INSTANCES)
+        .max_memories_per_module(MAX_MEMORIES as u32)
+        .max_tables_per_module(MAX_MEMORIES as u32)
+        .table_elements(1 << 20)
+        .max_core_instance_size(64 << 20)
+        .max_component_instance_size(64 << 20)
+        .linear_memory_keep_resident(4 << 20)
+        .table_keep_resident(1 << 16)
+        .max_unused_warm_slots(8)
+        .pagemap_scan(Enabled::Auto);
+    pool
+}

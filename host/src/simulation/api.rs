@@ -1,0 +1,181 @@
+//! An API whose rows change while they are paged through, and the hooks that read it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use http::{HeaderMap, StatusCode};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::scenario::Order;
+use super::world::{Fault, Handle, World};
+use crate::fetch::{FetchError, Response};
+use crate::json::Json;
+use crate::logic::{Item, Labels, Next, Page, Question, Reading};
+use crate::request::Request;
+use crate::runtime::api::Api;
+use crate::runtime::runner::LARGE_PAGE;
+
+/// Times are whole seconds, so ties are common.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Row {
+    pub id: usize,
+    pub version: u32,
+    pub updated: i64,
+}
+
+pub struct Shop {
+    pub rows: Vec<Row>,
+}
+
+#[derive(Default, Clone, Copy, Serialize, Deserialize)]
+struct Cursor {
+    page: usize,
+    issued: i64,
+    after: (i64, usize),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Listing {
+    rows: Vec<Row>,
+    next: Option<Cursor>,
+}
+
+impl Shop {
+    pub fn new(now: i64) -> Self {
+        let row = |id| Row { id, version: 1, updated: now - fastrand::i64(1..6) };
+        Self { rows: (0..fastrand::usize(..9)).map(row).collect() }
+    }
+}
+
+impl World {
+    /// Adds or edits a row.
+    pub fn trade(&mut self) {
+        let (now, count) = (self.now().timestamp(), self.shop.rows.len());
+        let row = if count > 0 && fastrand::bool() {
+            let row = &mut self.shop.rows[fastrand::usize(..count)];
+            (row.version, row.updated) = (row.version + 1, now);
+            *row
+        } else {
+            let lateness = fastrand::i64(0..=self.scenario.lookback);
+            if lateness > 0 {
+                self.note(Fault::LateArrival);
+            }
+            *self.shop.rows.push_mut(Row { id: count, version: 1, updated: now - lateness })
+        };
+        self.tell(format_args!("the API has {row:?}"));
+    }
+
+    fn list(&mut self, url: &Url) -> Result<Listing, StatusCode> {
+        let parameter =
+            |name| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value);
+        let since = parameter("since").map_or(0, |since| since.parse().unwrap());
+        let cursor =
+            parameter("cursor").map(|cursor| serde_json::from_str::<Cursor>(&cursor).unwrap());
+        let (scenario, now) = (self.scenario, self.now().timestamp());
+        if cursor
+            .zip(scenario.cursor_lifetime)
+            .is_some_and(|(cursor, lifetime)| now > cursor.issued + lifetime)
+        {
+            self.note(Fault::ExpiredCursor);
+            return Err(StatusCode::GONE);
+        }
+        self.oracle.note_request(since, cursor.is_none(), &self.shop.rows, &scenario);
+
+        let place = |row: &Row| match scenario.order {
+            Order::OldestFirst => (row.updated, row.id),
+            Order::NewestFirst => (-row.updated, row.id),
+            Order::ById => (0, row.id),
+        };
+        let mut rows =
+            Vec::from_iter(self.shop.rows.iter().copied().filter(|row| row.updated >= since));
+        rows.sort_by_key(place);
+        let start = cursor.map_or(0, |cursor| match scenario.pages_by_offset {
+            true => rows.len().min(cursor.page * scenario.page_size),
+            false => rows.partition_point(|row| place(row) <= cursor.after),
+        });
+        let (end, page) =
+            (rows.len().min(start + scenario.page_size), cursor.unwrap_or_default().page + 1);
+        let next =
+            (end < rows.len()).then(|| Cursor { page, issued: now, after: place(&rows[end - 1]) });
+        self.tell(format_args!("since {since}, page {page}: {:?}", &rows[start..end]));
+        Ok(Listing { rows: rows[start..end].into(), next })
+    }
+
+    fn answer(
+        &mut self,
+        url: Url,
+        listing: Result<Listing, StatusCode>,
+    ) -> Result<Response, FetchError> {
+        let mut headers = HeaderMap::new();
+        if self.scenario.sends_date {
+            headers.insert("date", self.now().to_rfc2822().parse().unwrap());
+        }
+        let (status, mut body) = match listing {
+            _ if self.strikes(Fault::Reset, 1.0) => {
+                return Err(FetchError::Passing("reset".into()));
+            }
+            _ if self.strikes(Fault::ServerError, 2.0) => (StatusCode::BAD_GATEWAY, Vec::new()),
+            _ if self.strikes(Fault::TooManyRequests, 0.5) => {
+                headers.insert("retry-after", fastrand::u16(1..20).into());
+                (StatusCode::TOO_MANY_REQUESTS, Vec::new())
+            }
+            Ok(listing) => (StatusCode::OK, serde_json::to_vec(&listing).unwrap()),
+            Err(status) => (status, Vec::new()),
+        };
+        // As when the end of the connection is the end of the body. An empty one says "no items".
+        if !body.is_empty() && self.strikes(Fault::CutOffBody, 1.0) {
+            body.truncate(fastrand::usize(1..body.len()));
+        } else if self.scenario.has_large_pages {
+            body.resize(LARGE_PAGE + 1, b'.');
+        }
+        Ok(Response::new(url, status, headers, body.into()))
+    }
+
+    fn trade_during_paging(&mut self) {
+        if !self.is_calm && fastrand::u8(..8) == 0 {
+            self.note(Fault::EditDuringPaging);
+            self.trade();
+        }
+    }
+}
+
+impl Api for Handle {
+    async fn fetch(&self, request: Request) -> Result<Response, FetchError> {
+        let sent = tokio::time::Instant::now();
+        self.step(300).await;
+        self.lock().trade_during_paging();
+        let listing = self.lock().list(&request.url);
+        // The answer shows the rows as they were some time before its date.
+        self.lock().trade_during_paging();
+        self.step(500).await;
+        let response = self.lock().answer(request.url, listing)?;
+        Ok(Response { latency: sent.elapsed().max(Duration::from_millis(1)), ..response })
+    }
+
+    async fn read(&self, question: Question) -> Result<Reading> {
+        self.step(5).await;
+        let mut world = self.lock();
+        if world.strikes(Fault::Trap, 1.0) {
+            return Ok(Reading::Broken("the module panicked".into()));
+        }
+        if !question.is_success {
+            return Ok(Reading::Refused);
+        }
+        let mut values = serde_json::Deserializer::from_slice(&question.response.body).into_iter();
+        let Some(Ok(Listing { rows, next })) = values.next() else {
+            return Ok(Reading::Broken("the body is not JSON".into()));
+        };
+        world.oracle.note_page(question.page, &rows);
+        let item = |row: &Row| Item {
+            data: Json::of(row),
+            content: Json::of(row).fingerprint(),
+            labels: Ok(Labels {
+                key: world.scenario.has_keys.then(|| row.id.to_string()),
+                watermark: Some(Json::of(&row.updated)),
+            }),
+        };
+        let next = next.map(|cursor| Next::Cursor(Json::of(Json::of(&cursor).text())));
+        Ok(Reading::Page(Page { items: rows.iter().map(item).collect(), next, ..Page::default() }))
+    }
+}

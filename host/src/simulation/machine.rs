@@ -1,0 +1,205 @@
+//! The machine that poller runs on: its process, its disk and its clock.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::bail;
+use bytesize::ByteSize;
+use chrono::TimeDelta;
+use rusqlite::Connection;
+use tempfile::TempDir;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
+
+use super::world::{Fault, Handle};
+use super::{pause, receiver};
+use crate::clock;
+use crate::deliver::{Stream, work_through};
+use crate::logic::Hook;
+use crate::poll::Rules;
+use crate::runtime::runner::Runner;
+use crate::runtime::{Mode, Shared, source};
+use crate::store::by_hand::{self, Job};
+
+pub struct Machine {
+    world: Handle,
+    rules: Arc<Rules>,
+    max_outbox: ByteSize,
+    database: Arc<Mutex<Connection>>,
+    disk: TempDir,
+    is_mounted: bool,
+    rotations: usize,
+    process: JoinSet<()>,
+}
+
+impl Machine {
+    pub fn new(world: Handle) -> Self {
+        let scenario = world.lock().scenario;
+        let config = scenario.config();
+        let has = |hook| {
+            matches!(hook, Hook::Split | Hook::Watermark)
+                || (hook == Hook::Key && scenario.has_keys)
+        };
+        // In memory if possible, where a sync costs nothing.
+        let disk = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let mut machine = Self {
+            world,
+            rules: Rules::new(config.sources[0].clone(), has, String::new()).unwrap().into(),
+            max_outbox: config.max_outbox,
+            database: Arc::new(Mutex::new(by_hand::in_memory().unwrap())),
+            disk,
+            is_mounted: true,
+            rotations: 0,
+            process: JoinSet::new(),
+        };
+        fs::create_dir(machine.folder()).unwrap();
+        machine.boot();
+        machine
+    }
+
+    /// Starts poller again whenever it has crashed.
+    pub async fn run_for(&mut self, time: Duration) {
+        let (end, crashed) = (Instant::now() + time, self.world.lock().crashed.clone());
+        while timeout_at(end, crashed.notified()).await.is_ok() {
+            while let Some(ended) = self.process.join_next().await {
+                assert!(ended.is_err_and(|error| error.is_cancelled()), "a task ended by itself");
+            }
+            self.tear_last_write();
+            self.suffer();
+            pause(3000).await;
+            self.boot();
+        }
+        assert!(
+            self.process
+                .try_join_next()
+                .is_none_or(|ended| ended.is_err_and(|error| error.is_cancelled())),
+            "a task ended by itself"
+        );
+    }
+
+    /// The faults that need no action of poller's.
+    pub fn suffer(&mut self) {
+        let world = self.world.clone();
+        let mut world = world.lock();
+        if world.scenario.sends_date && world.strikes(Fault::ClockJump, 2.0) {
+            let jump = TimeDelta::seconds(
+                fastrand::i64(-20..=20) * if fastrand::bool() { 1 } else { 3600 },
+            );
+            world.tell(format_args!("by {jump}"));
+            super::set_our_time(clock::now() + jump);
+        }
+        world.is_receiver_down = if world.is_receiver_down {
+            fastrand::u8(..4) > 0
+        } else {
+            world.strikes(Fault::ReceiverOutage, 2.0)
+        };
+        if if self.is_mounted { world.strikes(Fault::FileOutage, 1.0) } else { fastrand::bool() } {
+            self.mount(!self.is_mounted);
+        }
+        if self.file().exists() && world.strikes(Fault::Rotation, 2.0) {
+            fs::rename(self.file(), self.folder().join(self.rotations.to_string())).unwrap();
+            self.rotations += 1;
+        }
+    }
+
+    pub fn mend(&mut self) {
+        self.mount(true);
+    }
+
+    pub fn missing(&self) -> Option<String> {
+        let (file, world) = (self.read_files(), self.world.lock());
+        world.oracle.missing(&file, &world.shop.rows, &world.scenario)
+    }
+
+    pub fn verdict(&self) -> Result<(), String> {
+        let (file, mut world) = (self.read_files(), self.world.lock());
+        world.tell(format_args!("the file has\n{file}"));
+        world.oracle.verdict(&file, &world.shop.rows, &world.scenario)
+    }
+
+    fn boot(&mut self) {
+        let (store, jobs) = by_hand::open();
+        let shared = Shared::new(Mode::OnSchedule, store, self.max_outbox);
+        let runner = Runner {
+            rules: self.rules.clone(),
+            api: self.world.clone().into(),
+            shared: shared.clone(),
+        };
+        let file = Stream::File(self.disk.path().join("mounted/events"));
+        let (for_file, receiver) = (shared.clone(), self.world.clone());
+        self.world.lock().tasks = vec![
+            self.process.spawn(serve(self.world.clone(), self.database.clone(), jobs)),
+            self.process.spawn(source::run(runner, 0.0)),
+            self.process.spawn(async move { file.run(for_file.reader("file")).await.unwrap() }),
+            self.process.spawn(async move {
+                work_through(shared.reader("http"), receiver::policy(), receiver).await
+            }),
+        ];
+    }
+
+    /// What is past the acknowledged length may not have reached the disk.
+    fn tear_last_write(&self) {
+        let sealed =
+            self.database
+                .lock()
+                .unwrap()
+                .query_one("SELECT sealed FROM checkpoints", [], |row| row.get::<_, Vec<u8>>(0));
+        let (Ok(sealed), Ok(metadata)) = (sealed, self.file().metadata()) else { return };
+        let checkpoint: serde_json::Value =
+            serde_json::from_slice(&sealed[..sealed.len() - 4]).unwrap();
+        let length = checkpoint["length"].as_u64().unwrap();
+        if checkpoint["inode"] == metadata.ino() && metadata.len() > length && fastrand::bool() {
+            self.world.lock().note(Fault::TornWrite);
+            let file = File::options().write(true).open(self.file()).unwrap();
+            file.set_len(fastrand::u64(length..metadata.len())).unwrap();
+        }
+    }
+
+    fn mount(&mut self, is_mounted: bool) {
+        let before = self.folder();
+        self.is_mounted = is_mounted;
+        fs::rename(before, self.folder()).unwrap();
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.disk.path().join(if self.is_mounted { "mounted" } else { "away" })
+    }
+
+    fn file(&self) -> PathBuf {
+        self.folder().join("events")
+    }
+
+    fn read_files(&self) -> String {
+        let rotated = (0..self.rotations).map(|number| self.folder().join(number.to_string()));
+        let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
+        rotated.chain([self.file()]).map(|path| read(&path)).collect()
+    }
+}
+
+/// In place of the store's thread.
+async fn serve(world: Handle, database: Arc<Mutex<Connection>>, mut jobs: UnboundedReceiver<Job>) {
+    let mut group = Vec::new();
+    while jobs.recv_many(&mut group, 256).await > 0 {
+        world.step(20).await;
+        {
+            let database = database.lock().unwrap();
+            by_hand::run_group(&database, std::mem::take(&mut group), || {
+                let mut world = world.lock();
+                if world.strikes(Fault::FailedCommit, 0.25) {
+                    bail!("the disk is full");
+                }
+                database.prepare_cached("COMMIT")?.execute([])?;
+                if world.strikes(Fault::DoubtfulCommit, 0.25) {
+                    bail!("the sync has failed");
+                }
+                Ok(())
+            });
+        }
+        // Before any caller has heard of it.
+        world.survive().await;
+    }
+}
