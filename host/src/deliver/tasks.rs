@@ -133,20 +133,17 @@ pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
             && progress.ready.iter().map(|task| task.event.line.len()).sum::<usize>() < 4 << 20;
         let wanted = if is_stopping || !has_room { 0 } else { window - progress.ready.len() };
         if exchange.is_none() && (!progress.unsettled.is_empty() || (may_have_more && wanted > 0)) {
-            let (settlements, taken) =
-                (std::mem::take(&mut progress.unsettled), progress.taken.clone());
+            let settlements = std::mem::take(&mut progress.unsettled);
+            // One that is put off may be due again by the time it is stored.
+            for settlement in &settlements {
+                progress.taken.remove(&settlement.task);
+            }
+            let taken = progress.taken.clone();
             may_have_more = wanted == 0;
             let scout = std::mem::take(&mut progress.wants_scout);
             exchange = Some(Box::pin(async move {
                 sleep_if(is_store_failing.then_some(STORE_PAUSE)).await;
-                let settled: Vec<_> =
-                    settlements.iter().map(|settlement| settlement.task).collect();
-                (
-                    settled,
-                    store
-                        .settle_and_claim(name, settlements, taken, wanted, scout, clock::now())
-                        .await,
-                )
+                store.settle_and_claim(name, settlements, taken, wanted, scout, clock::now()).await
             }));
         }
         if is_stopping && exchange.is_none() && progress.running.is_empty() {
@@ -168,9 +165,9 @@ pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
         let next_probe = next_probe.filter(|at| *at > now);
         tokio::select! {
             biased;
-            (settled, result) = async { exchange.as_mut().expect("see the condition").await }, if exchange.is_some() => {
+            result = async { exchange.as_mut().expect("see the condition").await }, if exchange.is_some() => {
                 exchange = None;
-                for task in &settled { progress.taken.remove(task); }
+
                 match result {
                     Ok(claim) => {
                         may_have_more |= !claim.tasks.is_empty();

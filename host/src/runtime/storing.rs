@@ -78,12 +78,9 @@ impl<'a> Storing<'a> {
         self.under_way = None;
         if !commits.is_empty() {
             self.under_way = Some(Box::pin(async move {
-                let backlog = store.commit(target, commits).await;
-                // A commit that is reported as failed may have been stored all the same.
-                if has_events && !matches!(backlog, Ok(0)) {
-                    desks.ring(&target.readers);
-                }
-                backlog
+                let backlog = store.commit(target, commits).await?;
+                desks.ring(if has_events && backlog > 0 { &target.readers } else { &[] });
+                Ok(backlog)
             }));
         }
         Ok(())
@@ -91,5 +88,14 @@ impl<'a> Storing<'a> {
 
     fn waiting_size(&self) -> u64 {
         self.waiting.iter().map(Commit::size).sum()
+    }
+}
+
+impl Drop for Storing<'_> {
+    /// A commit that has failed, or that nobody waits for, may be stored all the same.
+    fn drop(&mut self) {
+        if self.under_way.is_some() {
+            self.shared.desks.ring(&self.target.readers);
+        }
     }
 }

@@ -96,6 +96,9 @@ impl World {
         });
         let (end, page) =
             (rows.len().min(start + scenario.page_size), cursor.unwrap_or_default().page + 1);
+        if scenario.pages_by_offset && scenario.order == Order::OldestFirst {
+            self.oracle.note_offset(page as u64, &rows[..start]);
+        }
         let next =
             (end < rows.len()).then(|| Cursor { page, issued: now, after: place(&rows[end - 1]) });
         self.tell(format_args!("since {since}, page {page}: {:?}", &rows[start..end]));

@@ -50,7 +50,7 @@ impl Machine {
             world,
             rules: Rules::new(config.sources[0].clone(), has, String::new()).unwrap().into(),
             max_outbox: config.max_outbox,
-            database: Arc::new(Mutex::new(by_hand::in_memory().unwrap())),
+            database: empty_database(),
             disk,
             is_mounted: true,
             rotations: 0,
@@ -178,6 +178,23 @@ impl Machine {
         let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
         rotated.chain([self.file()]).map(|path| read(&path)).collect()
     }
+}
+
+/// Each thread keeps its own, since preparing the statements takes as long as a run.
+fn empty_database() -> Arc<Mutex<Connection>> {
+    thread_local!(static DATABASE: Arc<Mutex<Connection>> = Arc::new(by_hand::in_memory().unwrap().into()));
+    let shared = DATABASE.with(Arc::clone);
+    let database = shared.lock().unwrap();
+    let mut tables =
+        database.prepare_cached("SELECT name FROM sqlite_schema WHERE type = 'table'").unwrap();
+    for table in tables.query_map([], |row| row.get::<_, String>(0)).unwrap() {
+        database
+            .prepare_cached(&format!("DELETE FROM {}", table.unwrap()))
+            .unwrap()
+            .execute([])
+            .unwrap();
+    }
+    shared.clone()
 }
 
 /// In place of the store's thread.

@@ -15,6 +15,8 @@ pub struct Oracle {
     pages: BTreeMap<u64, Vec<Row>>,
     /// The rows of polls that are known to have finished, since the watermark has moved.
     promised: BTreeSet<Row>,
+    /// See [`Oracle::note_offset`].
+    forgiven: BTreeSet<Row>,
     since: i64,
     received: Vec<Event>,
     broken: Option<String>,
@@ -48,7 +50,10 @@ impl Oracle {
                 || (scenario.dedupe == Dedupe::Key
                     && self.read.iter().any(|read| read.id == row.id))
         };
-        if let Some(row) = rows.iter().find(|row| row.updated < since && !is_read(row)) {
+        if let Some(row) = rows
+            .iter()
+            .find(|row| row.updated < since && !is_read(row) && !self.forgiven.contains(row))
+        {
             self.broken.get_or_insert(format!("the watermark has passed the unread {row:?}"));
         }
         if since < self.since || (since > self.since && !is_first_page) {
@@ -59,6 +64,16 @@ impl Oracle {
         }
         if std::mem::replace(&mut self.since, since) < since {
             self.promised.extend(std::mem::take(&mut self.pages).into_values().flatten());
+        }
+    }
+
+    /// An edited row that comes again is the only sign that rows have shifted under an offset. If
+    /// another edit shifts that row past the offset too, the manual promises none that were `passed`.
+    pub fn note_offset(&mut self, page: u64, passed: &[Row]) {
+        let had = || self.pages.range(..page).flat_map(|(_, rows)| rows);
+        let skipped = Vec::from_iter(passed.iter().filter(|row| had().all(|had| had != *row)));
+        if skipped.iter().any(|row| had().any(|had| had.id == row.id)) {
+            self.forgiven.extend(skipped);
         }
     }
 
@@ -81,6 +96,7 @@ impl Oracle {
                 };
                 let row = rows
                     .iter()
+                    .filter(|row| !self.forgiven.contains(row))
                     .chain(&self.promised)
                     .find(|row| !events.iter().any(|event| stands_for(&event.data, row)))?;
                 Some(format!("{sink} never got {row:?}"))

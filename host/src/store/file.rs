@@ -83,7 +83,7 @@ pub fn open_to_read(path: &Path) -> Result<Connection> {
 
 pub fn in_memory() -> Result<Connection> {
     let empty = Connection::open_in_memory()?;
-    empty.set_prepared_statement_cache_capacity(64);
+    empty.set_prepared_statement_cache_capacity(128);
     create_tables(&empty)?;
     Ok(empty)
 }
