@@ -115,6 +115,7 @@ fn response_heads() {
 fn secrets() {
     let samples = [
         "s3cr/t+välue 12\n{\"next\":\"/a?key=s3cr%2Ft%2Bv%C3%A4lue+12&b\",\"e\":\"s3cr\\/t+v\\u00e4lue 12 &amp; &#x2F;\"}",
+        "a\\\\%25&amp;\nK3y",
     ];
     fuzz(&samples, |text| {
         let (secret, around) = text.split_once('\n').unwrap_or_default();

@@ -2,22 +2,38 @@
 
 /// How much of `text` spells `secret`.
 pub fn spelled_length(text: &str, secret: &str) -> Option<usize> {
-    let mut rest = text;
+    if !text.starts_with(|first| is_escape(first) || secret.starts_with(first)) {
+        return None;
+    }
+    // A secret may itself hold what looks like an escape, so each reading is followed.
+    let mut rests = vec![text];
     for (matched, wanted) in secret.chars().enumerate() {
         // A module may have cut its message short in the middle of the secret.
-        if matched >= 4 && rest.starts_with('…') {
-            break;
+        if let Some(cut) = rests.iter().find(|rest| matched >= 4 && rest.starts_with('…')) {
+            return Some(text.len() - cut.len());
         }
-        let may_be_escaped =
-            !wanted.is_ascii_alphanumeric() && rest.starts_with(['%', '\\', '+', '&']);
-        let escaped = || {
-            strip_url_escape(rest, wanted).or_else(|| {
-                unescape(rest).filter(|(found, _)| *found == wanted).map(|(_, after)| after)
-            })
-        };
-        rest = may_be_escaped.then(escaped).flatten().or(rest.strip_prefix(wanted))?;
+        rests = rests.iter().flat_map(|rest| after_spelling(rest, wanted)).flatten().collect();
+        rests.sort_unstable_by_key(|rest| rest.len());
+        rests.dedup_by_key(|rest| rest.len());
+        rests.first()?;
     }
-    Some(text.len() - rest.len())
+    Some(text.len() - rests[0].len())
+}
+
+fn is_escape(character: char) -> bool {
+    matches!(character, '%' | '\\' | '+' | '&')
+}
+
+/// What follows each spelling of `wanted` that `text` starts with.
+fn after_spelling(text: &str, wanted: char) -> [Option<&str>; 4] {
+    let plain = text.strip_prefix(wanted);
+    if wanted.is_ascii_alphanumeric() || !text.starts_with(is_escape) {
+        return [plain, None, None, None];
+    }
+    let unescaped = unescape(text).filter(|(found, _)| *found == wanted).map(|(_, after)| after);
+    // Twice over in a URL that is itself a parameter, as in a redirect to a login page.
+    let [once, twice] = ["%", "%25"].map(|sign| strip_percent_escape(text, sign, wanted));
+    [plain.or(text.strip_prefix('+').filter(|_| wanted == ' ')), unescaped, once, twice]
 }
 
 /// A spelling as a hook would have seen it, after parsing the JSON or XML around it.
@@ -39,7 +55,11 @@ pub fn possible_starts(text: &str, secret: &str) -> Vec<usize> {
         .next()
         .filter(|start| !start.is_empty())
     {
-        Some(start) => text.match_indices(start).map(|(at, _)| at).collect(),
+        // Matches may overlap: `aa` is twice in `aaa`.
+        Some(start) => {
+            std::iter::successors(text.find(start), |at| Some(at + 1 + text[at + 1..].find(start)?))
+                .collect()
+        }
         None => text
             .match_indices(|c| "%\\&".contains(c) || secret.starts_with(c))
             .map(|(at, _)| at)
@@ -65,17 +85,11 @@ pub fn parameter_values(text: &str) -> impl Iterator<Item = usize> {
     })
 }
 
-fn strip_url_escape(text: &str, wanted: char) -> Option<&str> {
-    // Twice over in a URL that is itself a parameter, as in a redirect to a login page.
-    let percent = |sign: &str| {
-        wanted.to_string().bytes().map(|byte| format!("{sign}{byte:02x}")).collect::<String>()
-    };
-    let mut escapes =
-        [percent("%25"), percent("%")].into_iter().chain((wanted == ' ').then(|| "+".into()));
-    escapes.find_map(|escape| {
-        let (start, after) = text.split_at_checked(escape.len())?;
-        start.eq_ignore_ascii_case(&escape).then_some(after)
-    })
+fn strip_percent_escape<'a>(text: &'a str, sign: &str, wanted: char) -> Option<&'a str> {
+    let escape =
+        String::from_iter(wanted.to_string().bytes().map(|byte| format!("{sign}{byte:02x}")));
+    let (start, after) = text.split_at_checked(escape.len())?;
+    start.eq_ignore_ascii_case(&escape).then_some(after)
 }
 
 /// The character of the JSON or HTML escape that `text` starts with, and the text after it.
