@@ -7,4 +7,5 @@ export default [
     languageOptions: { globals: globals.node },
     rules: { "no-unused-vars": ["error", { args: "none" }] },
   },
+  { files: ["**/page/*.js"], languageOptions: { globals: globals.browser } },
 ];

@@ -4,11 +4,13 @@
 //! follow a poll: `schedule`, `request`, `fetch`, `logic` (run in the `sandbox`), `poll`, `store`
 //! and `deliver`, joined by `runtime`.
 
+mod admin;
 mod authoring;
 mod blocking;
 pub mod cli;
 mod clock;
 mod config;
+mod dead_letters;
 mod deliver;
 mod demo;
 mod fetch;
@@ -16,7 +18,9 @@ mod fetch;
 mod fuzzing;
 mod json;
 mod logic;
+mod monitor;
 mod poll;
+mod postgres;
 mod recording;
 mod request;
 mod runtime;

@@ -17,6 +17,18 @@ pub fn duration(duration: Duration) -> String {
     humantime::format_duration(whole_milliseconds).to_string()
 }
 
+/// In the two largest units, like "3h 12m".
+pub fn rough_seconds(seconds: u64) -> String {
+    let units = [
+        (seconds / 86_400, 'd'),
+        (seconds / 3600 % 24, 'h'),
+        (seconds / 60 % 60, 'm'),
+        (seconds % 60, 's'),
+    ];
+    let parts = units.iter().skip_while(|(number, unit)| *number == 0 && *unit != 's').take(2);
+    Vec::from_iter(parts.map(|(number, unit)| format!("{number}{unit}"))).join(" ")
+}
+
 /// Ends a sentence about a name that is not among `known`.
 pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();

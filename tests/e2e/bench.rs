@@ -52,7 +52,23 @@ impl Bench {
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        fs::write(self.path(name), content).unwrap();
+        let mut content = content.as_ref().to_vec();
+        if name == "poller.toml" {
+            content.extend(self.shared_state(&String::from_utf8_lossy(&content)).bytes());
+        }
+        // In one step, since a running poller may be reading it.
+        fs::write(self.path("draft"), content).unwrap();
+        fs::rename(self.path("draft"), self.path(name)).unwrap();
+    }
+
+    /// With `TEST_STATE_URL`, every config that can have its state in PostgreSQL does.
+    fn shared_state(&self, config: &str) -> String {
+        let can_share =
+            !["[state]", "state.", "'file'", "\"file\""].iter().any(|word| config.contains(word));
+        let url = std::env::var("TEST_STATE_URL").ok().filter(|_| can_share);
+        let schema = self.folder.path().file_name().unwrap().display();
+        url.map(|url| format!("\n[state]\nurl = '{url}'\nschema = '{schema}'\nlease = '4s'\n"))
+            .unwrap_or_default()
     }
 
     /// The whole lines of a file so far.
@@ -125,8 +141,21 @@ impl Bench {
         )
     }
 
+    #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
-        wait_for(|| self.file("stderr").stdout.contains(text));
+        wait_for(|| self.log().contains(text));
+    }
+
+    pub fn log(&self) -> String {
+        self.file("stderr").stdout
+    }
+
+    /// Signals a reload, and waits until it is done or refused.
+    #[track_caller]
+    pub fn reload(&self, poller: &Running) {
+        let before = self.log().matches("reloaded").count();
+        poller.send(Signal::HUP);
+        wait_for(|| self.log().matches("reloaded").count() > before);
     }
 }
 
@@ -165,8 +194,12 @@ pub struct Running(pub Child);
 impl Running {
     #[track_caller]
     pub fn stop(mut self, signal: Signal) {
-        kill_process(Pid::from_child(&self.0), signal).unwrap();
+        self.send(signal);
         assert_eq!(self.wait(), Some(0));
+    }
+
+    pub fn send(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -187,9 +220,24 @@ impl Drop for Running {
 
 #[track_caller]
 pub fn wait_for(mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let deadline = Instant::now()
+        + Duration::from_secs(
+            std::env::var("PATIENCE").map_or(120, |seconds| seconds.parse().unwrap()),
+        );
     while !condition() {
-        assert!(Instant::now() < deadline, "still waiting after two minutes");
+        assert!(Instant::now() < deadline, "it has not come true in time");
         std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            eprintln!(
+                "the end of its log:\n{}",
+                &log[log.ceil_char_boundary(log.len().saturating_sub(3000))..]
+            );
+        }
     }
 }

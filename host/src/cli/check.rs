@@ -6,7 +6,7 @@ use anyhow::Result;
 use http::{Method, StatusCode};
 
 use super::log;
-use crate::config::Config;
+use crate::config::{Config, SinkKind};
 use crate::fetch::{Client, Clients};
 use crate::request::Request;
 use crate::runtime;
@@ -46,6 +46,18 @@ pub async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool
                 .clone()
                 .map(|request| probe(format!("sink {}", sink.name), client, request)),
         );
+    }
+    for sink in &config.sinks {
+        let SinkKind::Stream(stream) = sink.kind.clone() else { continue };
+        let name = sink.name.clone();
+        probes.spawn(async move {
+            let Some(result) = stream.probe().await else { return true };
+            let outcome = result
+                .as_ref()
+                .map_or_else(|error| format!("FAILED: {error:#}"), |()| "connected".into());
+            log::say(&format!("sink {name}: {outcome}"));
+            result.is_ok()
+        });
     }
     Ok(probes.join_all().await.into_iter().all(|is_fine| is_fine))
 }

@@ -1,14 +1,14 @@
 //! `poller dead`
 
-use std::collections::HashSet;
-
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 
 use super::{log, print};
 use crate::config::Config;
+use crate::dead_letters::{self, Letters, Retried};
 use crate::json::Json;
-use crate::store::{Selection, Store};
+use crate::poll::CHAIN_READER;
+use crate::store::{Access, DeadLetter, Location, Selection, Store};
 use crate::wording::count;
 
 #[derive(Subcommand)]
@@ -54,69 +54,55 @@ pub async fn execute(config: &Config, command: Command) -> Result<bool> {
         !matches!(command, Command::Drop { all: false, .. }) || !which.names.is_empty(),
         "name a source or an id, or say --all"
     );
-    let is_list = matches!(command, Command::List { .. }) || !config.state_path.exists();
-    let store = if is_list {
-        Store::open_to_read(&config.state_path)
-    } else {
-        Store::open_beside(&config.state_path)
-    }?;
+    let is_list = matches!(command, Command::List { .. })
+        || matches!(&config.state, Location::File(path) if !path.exists());
+    let store = Store::open(&config.state, if is_list { Access::Read } else { Access::Beside })?;
     let selection = select(config, &store, &which.names).await?;
-    // Beside a running poller, a letter that dies again must not be picked again.
-    let (mut after, last) = (0, store.last_dead_letter().await?);
-    let (mut done, mut stale, mut orphans) = (0, 0, 0);
-    loop {
-        let mut letters = store.dead_letters(&selection, after).await?;
-        letters.retain(|letter| letter.id <= last);
-        let Some(newest) = letters.last() else { break };
-        after = newest.id;
-        if let Command::Retry { .. } = command {
-            let is_gone = |target: &String| match target.strip_prefix(crate::poll::CHAIN_READER) {
-                Some(source) => !config.source(source).is_ok_and(|source| source.chain.is_some()),
-                None => config.sinks.iter().all(|sink| sink.name != *target),
-            };
-            orphans += letters
-                .extract_if(.., |letter| {
-                    letter.target.as_ref().map_or(config.source(&letter.source).is_err(), is_gone)
-                })
-                .count();
-        }
-        if let Command::Retry { force: false, .. } = command {
-            stale += letters.extract_if(.., |letter| letter.is_stale).count();
-        }
-        let ids = letters.iter().map(|letter| letter.id).collect();
-        done += letters.len();
+    if let Command::Retry { force, .. } = command {
+        return retry(config, &store, &selection, force).await;
+    }
+    let (mut all, mut dropped) = (Letters::of(&store, &selection).await?, 0);
+    while let Some(letters) = all.next_few().await? {
         match command {
             Command::List { json: true, .. } => {
-                letters.iter().try_for_each(|letter| print(Json::of(letter).text()))?
+                letters.iter().try_for_each(|letter| print(&Json::of(letter).for_a_terminal()))?
             }
-            Command::List { .. } => letters.iter().try_for_each(|letter| {
-                let target =
-                    letter.target.as_ref().map(|target| format!(" → {target}")).unwrap_or_default();
-                print(&log::printable(&format!(
-                    "{} {} {}{target}: {}\n{}",
-                    letter.id, letter.time, letter.source, letter.reason, letter.event
-                )))
-            })?,
-            Command::Retry { .. } => {
-                let wanted: HashSet<_> = letters.iter().map(|letter| &letter.source).collect();
-                let sources = config.sources.iter().filter(|source| wanted.contains(&source.name));
-                store
-                    .revive(
-                        ids,
-                        sources
-                            .map(|source| (source.name.clone(), source.readers.clone()))
-                            .collect(),
-                    )
-                    .await?;
+            Command::List { .. } => letters.iter().try_for_each(
+                |DeadLetter { id, time, source, target, reason, event, .. }| {
+                    let target =
+                        target.as_ref().map(|target| format!(" → {target}")).unwrap_or_default();
+                    print(&log::printable(&format!(
+                        "{id} {time} {source}{target}: {reason}\n{event}"
+                    )))
+                },
+            )?,
+            _ => {
+                dropped += letters.len();
+                store.drop_dead_letters(letters.iter().map(|letter| letter.id).collect()).await?;
             }
-            Command::Drop { .. } => store.drop_dead_letters(ids).await?,
         }
     }
-    match command {
-        Command::List { .. } => {}
-        Command::Retry { .. } => log::say(&format!("{} queued again", count(done, "dead letter"))),
-        Command::Drop { .. } => log::say(&format!("{} dropped", count(done, "dead letter"))),
+    if let Command::Drop { .. } = command {
+        log::say(&format!("{} dropped", count(dropped, "dead letter")));
     }
+    Ok(true)
+}
+
+async fn retry(config: &Config, store: &Store, selection: &Selection, force: bool) -> Result<bool> {
+    let source = |name: &str| config.sources.iter().find(|source| source.name == name);
+    let has_reader = |reader: &str| match reader.strip_prefix(CHAIN_READER) {
+        Some(name) => source(name).is_some_and(|source| source.chain.is_some()),
+        None => config.sinks.iter().any(|sink| sink.name == reader),
+    };
+    let Retried { queued, stale, orphans } = dead_letters::retry(
+        store,
+        selection,
+        force,
+        |name| Some(source(name)?.readers.clone()),
+        has_reader,
+    )
+    .await?;
+    log::say(&format!("{} queued again", count(queued, "dead letter")));
     if stale > 0 {
         log::say(&format!(
             "{stale} kept: a newer event with the same key has gone ahead. To send them after it, say --force"
@@ -137,7 +123,7 @@ async fn select(config: &Config, store: &Store, names: &[String]) -> Result<Sele
             _ => Selection { sources: vec![name.clone()], ..Selection::default() },
         };
         // A source that has left the config may still have letters.
-        if store.dead_letters(&one, 0).await?.is_empty() {
+        if store.dead_letters(&one, 0, 1).await?.is_empty() {
             ensure!(one.ids.is_empty(), "there is no dead letter {name}");
             config.source(name)?;
         }

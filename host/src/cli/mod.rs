@@ -1,9 +1,11 @@
 //! The command line.
 
+mod backup;
 mod check;
 mod dead;
 mod log;
 mod replay;
+mod run;
 mod state;
 mod trial;
 
@@ -13,12 +15,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::authoring::{self, BuildFailed, Language};
 use crate::config::{Config, Purpose};
-use crate::recording::Recorder;
-use crate::runtime::{self, Mode, StopSignals};
+use crate::runtime::StopSignals;
 
 /// Turns any HTTP API into a dependable stream of events.
 ///
@@ -33,27 +34,17 @@ struct Arguments {
     /// Also log each request, and polls that bring nothing new
     #[arg(short, long, global = true)]
     verbose: bool,
+    /// Lines for people, or one JSON object a line
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    log_format: log::Format,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Poll on schedule until stopped, or until every source has finished
-    Run {
-        /// Only these sources
-        #[arg(value_name = "SOURCE")]
-        sources: Vec<String>,
-        /// Poll each source now, deliver, and exit
-        #[arg(long)]
-        once: bool,
-        /// How long --once waits for a sink that is down
-        #[arg(long, requires = "once", value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
-        drain: Duration,
-        /// Also save each response and its results here, for `replay`
-        #[arg(long, value_name = "DIR")]
-        record: Option<PathBuf>,
-    },
+    /// Poll on schedule until stopped, or until every source has finished; SIGHUP reloads the config
+    Run(run::Options),
     /// Show one request and what each hook makes of the answer; moves and delivers nothing
     Try {
         source: String,
@@ -103,6 +94,14 @@ enum Command {
     },
     /// Release the events of a source that waits with `await_signal`
     Complete { source: String },
+    /// Stop polling a source until it is resumed, also across restarts
+    Pause { source: String },
+    /// Poll a paused source again
+    Resume { source: String },
+    /// Print a JSON Schema of the config, for editors
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// List, retry or drop the events that were set aside
     #[command(subcommand)]
     Dead(dead::Command),
@@ -116,7 +115,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    log::init(arguments.verbose);
+    log::init(arguments.verbose, arguments.log_format);
     // Event ids come of these seeds, and fastrand's own are only a hash of the time.
     let seed = || getrandom::u64().into_iter().for_each(fastrand::seed);
     let runtime =
@@ -131,7 +130,7 @@ pub fn main() -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(1),
         Err(error) => {
-            log::say(&format!("error: {error:#}"));
+            log::fail(&format!("{error:#}"));
             ExitCode::from(if error.is::<BuildFailed>() { 1 } else { 2 })
         }
     }
@@ -142,15 +141,7 @@ async fn execute(arguments: Arguments) -> Result<bool> {
     let load_for = |purpose| Config::load(&arguments.config, purpose, &|name| std::env::var(name));
     let load = || load_for(Purpose::Polling);
     match arguments.command {
-        Command::Run { sources, once, drain, record } => {
-            let mut signals = StopSignals::listen()?;
-            let config = load()?;
-            let sources = runtime::prepare(&config, &sources).await?;
-            let recorder = record.as_deref().map(Recorder::open).transpose()?;
-            raise_open_files_limit();
-            let mode = if once { Mode::Once { drain } } else { Mode::OnSchedule };
-            return runtime::run(&config, sources, mode, recorder, &mut signals).await;
-        }
+        Command::Run(options) => return run::execute(arguments.config, options).await,
         Command::Try { source, response, item, json } => {
             let config =
                 load_for(if response.is_some() { Purpose::Offline } else { Purpose::Polling })?;
@@ -179,6 +170,14 @@ async fn execute(arguments: Arguments) -> Result<bool> {
         Command::State { change: Some(change), .. } => state::change(&load()?, change).await?,
         Command::Dead(command) => return dead::execute(&load()?, command).await,
         Command::Complete { source } => state::complete(&load()?, &source).await?,
+        Command::Pause { source } => state::set_paused(&load()?, &source, true).await?,
+        Command::Resume { source } => state::set_paused(&load()?, &source, false).await?,
+        Command::Schema => print(&format!("{:#}", crate::config::json_schema()))?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "poller", &mut script);
+            print(String::from_utf8(script)?.trim_end())?;
+        }
         Command::Demo { serve: Some(port) } => crate::demo::serve(port, log::say).await?,
         Command::Demo { serve: None } => return crate::demo::run(log::say).await,
     }
@@ -197,14 +196,6 @@ async fn until_stopped(command: impl Future<Output = Result<bool>>) -> Result<bo
         () = signals.next() => {}
     }
     Ok(true)
-}
-
-/// The usual 1,024 is there for programs that use `select`, and is few for many hosts.
-fn raise_open_files_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // Where it cannot be raised, the old limit serves.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// A line of a command's result. A reader that has had enough, like `head`, is no error.

@@ -1,17 +1,20 @@
 //! `poller state`
 
+use std::collections::HashSet;
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::Subcommand;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{log, print, table};
+use super::{backup, log, print, table};
 use crate::config::{Config, Source};
 use crate::json::Json;
 use crate::logic::spell_time;
-use crate::poll::{Commit, SourceState, Status};
-use crate::store::{Store, Stored};
-use crate::wording::excerpt;
+use crate::poll::{CHAIN_READER, Commit, SourceState, Status, Watermark};
+use crate::store::{Access, Store, Stored};
+use crate::wording::{self, count, excerpt};
 
 #[derive(Subcommand)]
 pub enum Change {
@@ -24,73 +27,156 @@ pub enum Change {
     },
     /// Forget a source's watermark, keys and status
     Reset { source: String },
+    /// Write the whole state out, for a backup or a move; works beside a running poller
+    Export {
+        /// In place of standard output
+        file: Option<PathBuf>,
+    },
+    /// Read an export into a state that is empty
+    Import {
+        /// In place of standard input
+        file: Option<PathBuf>,
+        /// Throw away all that the state holds now
+        #[arg(long)]
+        replace: bool,
+    },
 }
 
 #[derive(Serialize)]
 struct Summary {
     status: Status,
+    paused: bool,
     watermark: Option<Json>,
+    /// How old the watermark is, if it is a time.
+    lag_seconds: Option<u64>,
     last_success: Option<String>,
     last_error: Option<String>,
     /// Where an unfinished poll goes on.
     next_page: Option<u64>,
     undelivered: u64,
     dead_letters: u64,
+    node: Option<String>,
 }
 
 impl Summary {
-    fn new(source: &Source, Stored { state, undelivered, dead_letters }: Stored) -> Self {
+    fn new(
+        source: &Source,
+        Stored { state, undelivered, dead_letters, is_paused }: Stored,
+        node: Option<String>,
+    ) -> Self {
         let watermark = state.watermark.as_ref().or(source.initial_watermark.as_ref());
         Self {
             status: state.status,
+            paused: is_paused,
+            lag_seconds: watermark
+                .and_then(|json| Watermark::read(json, source.times).lag(chrono::Utc::now()))
+                .map(|lag| lag.as_secs()),
             watermark: watermark.map(|watermark| source.route.secrets.hide_in_json(watermark)),
             last_success: state.last_success.map(spell_time),
             last_error: state.last_error,
             next_page: state.bookmark.map(|bookmark| bookmark.page),
             undelivered,
             dead_letters,
+            node,
         }
     }
 
-    fn row(&self, name: &str) -> [String; 6] {
+    fn row(&self, name: &str) -> [String; 8] {
+        let status = match self.status {
+            Status::Active if self.paused => "paused".into(),
+            Status::Active if self.last_error.is_some() => "failing".into(),
+            status => Json::of(&status).plain_text().into(),
+        };
         [
             name.into(),
-            Json::of(&self.status).plain_text().into(),
+            status,
             self.watermark
                 .as_ref()
                 .map_or("-".into(), |watermark| log::printable(&excerpt(watermark.text(), 60))),
+            self.lag_seconds.map_or("-".into(), wording::rough_seconds),
             self.last_success.clone().unwrap_or("-".into()),
             self.undelivered.to_string(),
             self.dead_letters.to_string(),
+            log::printable(self.node.as_deref().unwrap_or_default()),
         ]
     }
 }
 
 pub async fn show(config: &Config, as_json: bool) -> Result<()> {
-    let mut stored = Store::open_to_read(&config.state_path)?.overview().await?;
-    let summaries: IndexMap<_, _> = (config.sources.iter())
-        .map(|source| {
-            (
-                source.name.as_str(),
-                Summary::new(source, stored.remove(&source.name).unwrap_or_default()),
-            )
-        })
-        .collect();
+    let mut stored = Store::open(&config.state, Access::Read)?.overview().await?;
+    let summarise = |source: &Source| {
+        let node = stored.holders.get(&source.work_name()).cloned();
+        (
+            source.name.clone(),
+            Summary::new(source, stored.sources.remove(&source.name).unwrap_or_default(), node),
+        )
+    };
+    let summaries: IndexMap<_, _> =
+        config.sources.iter().map(|source| &**source).map(summarise).collect();
     if as_json {
-        return print(Json::of(&summaries).text());
+        return print(&Json::of(&summaries).for_a_terminal());
     }
+    let node = if stored.nodes.is_empty() { "" } else { "NODE" };
     let heading =
-        ["SOURCE", "STATUS", "WATERMARK", "LAST SUCCESS", "UNDELIVERED", "DEAD"].map(String::from);
-    let rows: Vec<_> = [heading]
-        .into_iter()
-        .chain(summaries.iter().map(|(name, summary)| summary.row(name)))
-        .collect();
-    table(rows).iter().try_for_each(|line| print(line))?;
-    for (name, summary) in &summaries {
-        if let Some(error) = &summary.last_error {
-            print(&format!("\n{name}: {}", log::printable(error)))?;
+        ["SOURCE", "STATUS", "WATERMARK", "LAG", "LAST SUCCESS", "UNDELIVERED", "DEAD", node]
+            .map(String::from);
+    let mut lines = table(
+        [heading]
+            .into_iter()
+            .chain(summaries.iter().map(|(name, summary)| summary.row(name)))
+            .collect(),
+    );
+
+    let mut sinks = vec![["SINK", "BACKLOG", "DEAD", node].map(String::from)];
+    let used: HashSet<_> = config.sources.iter().flat_map(|source| &source.readers).collect();
+    for sink in &config.sinks {
+        let waiting = stored.readers.remove(&sink.name);
+        if waiting.is_some() || used.contains(&sink.name) || sink.name != "stdout" {
+            let (waiting, node) = (
+                waiting.unwrap_or_default(),
+                stored.holders.get(&sink.name).map(|node| log::printable(node)),
+            );
+            sinks.push([
+                sink.name.clone(),
+                waiting.events.to_string(),
+                waiting.dead_letters.to_string(),
+                node.unwrap_or_default(),
+            ]);
         }
     }
+    lines.extend([String::new()].into_iter().chain(table(sinks)));
+
+    let errors = summaries
+        .iter()
+        .filter_map(|(name, summary)| Some(format!("{name}: {}", summary.last_error.as_ref()?)));
+    let is_chain = |reader: &str| {
+        reader.strip_prefix(CHAIN_READER).is_some_and(|name| summaries.contains_key(name))
+    };
+    let gone_readers = stored
+        .readers
+        .iter()
+        .filter(|(name, _)| !is_chain(name))
+        .map(|(name, left)| (name, left.events, left.dead_letters));
+    let gone_sources =
+        stored.sources.iter().map(|(name, left)| (name, left.undelivered, left.dead_letters));
+    let gone = gone_sources
+        .chain(gone_readers)
+        .filter(|(_, events, letters)| events + letters > 0)
+        .map(|(name, events, letters)| {
+            format!(
+                "{name}: no longer in the config; {} and {} are kept",
+                count(events, "event"),
+                count(letters, "dead letter")
+            )
+        });
+    lines.extend(errors.chain(gone).map(|note| format!("\n{}", log::printable(&note))));
+    lines.iter().try_for_each(|line| print(line))
+}
+
+pub async fn set_paused(config: &Config, name: &str, is_paused: bool) -> Result<()> {
+    config.source(name)?;
+    Store::open(&config.state, Access::Beside)?.set_paused(name, is_paused).await?;
+    log::say(&format!("{name}: {}", if is_paused { "paused" } else { "resumed" }));
     Ok(())
 }
 
@@ -109,7 +195,7 @@ pub async fn change(config: &Config, change: Change) -> Result<()> {
                     Json::of(&watermark)
                 )
             })?;
-            let store = Store::open(&config.state_path)?;
+            let store = Store::open(&config.state, Access::Alone)?;
             let stored = store.state(&source.name).await?;
             // The events of a source that is waiting belong to a finished poll.
             let discard_unfinished = stored.status != Status::Waiting;
@@ -127,9 +213,11 @@ pub async fn change(config: &Config, change: Change) -> Result<()> {
                 .await?;
             log::say(&format!("{}: the watermark is now {watermark}", source.name));
         }
+        Change::Export { file } => backup::export(config, file).await?,
+        Change::Import { file, replace } => backup::import(config, file, replace).await?,
         Change::Reset { source } => {
             let name = &config.source(&source)?.name;
-            Store::open(&config.state_path)?.reset(name).await?;
+            Store::open(&config.state, Access::Alone)?.reset(name).await?;
             log::say(&format!("{name}: its watermark, keys and status are forgotten"));
         }
     }
@@ -138,7 +226,7 @@ pub async fn change(config: &Config, change: Change) -> Result<()> {
 
 pub async fn complete(config: &Config, name: &str) -> Result<()> {
     let source = config.source(name)?;
-    match Store::open_beside(&config.state_path)?.complete(source.target()).await? {
+    match Store::open(&config.state, Access::Beside)?.complete(source.target()).await? {
         Status::Waiting => log::say(&format!("{name}: done; its events are released")),
         Status::Done => log::say(&format!("{name}: it was done already")),
         _ if !source.waiting.await_signal => bail!("`{name}` has no `await_signal`"),

@@ -9,7 +9,7 @@ use super::{log, print, table};
 use crate::config::Config;
 use crate::json::Json;
 use crate::runtime;
-use crate::store::Store;
+use crate::store::{Access, Store};
 use crate::trial::{self, ShownItem, ShownNext, Trial};
 use crate::wording::{count, excerpt};
 
@@ -25,7 +25,7 @@ pub async fn execute(
 ) -> Result<bool> {
     config.narrow_to(&[name])?;
     let store = if saved.is_some() {
-        Store::open_to_read(&config.state_path)?
+        Store::open(&config.state, Access::Read)?
     } else {
         runtime::open_store_to_look(&config)?
     };

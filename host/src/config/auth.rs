@@ -38,10 +38,13 @@ pub(super) fn read(value: &Value, connection: &Connection, secrets: &mut Secrets
     let kind = reader.table.read("kind", |kind| kind.one_of(&KINDS))?;
     let method = reader.table.require("kind", kind)?(&mut reader, connection)?;
     reader.finish()?;
-    let login_url =
-        if let Method::Login(login) = &method { login.request.url.as_str() } else { "" };
+    let unwritten = match &method {
+        Method::Login(login) => login.request.url.to_string(),
+        Method::Jwt(_) => hex::encode(reader.table.read("key", Value::pem)?.unwrap_or_default()),
+        _ => String::new(),
+    };
     Ok(Auth {
-        digest: hex::encode(Sha256::digest(format!("{}{login_url}", value.json()?))),
+        digest: hex::encode(Sha256::digest(format!("{}{unwritten}", value.json()?))),
         method,
     })
 }

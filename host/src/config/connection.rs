@@ -40,6 +40,8 @@ pub(super) struct Connection<'a> {
     max_body: Option<ByteSize>,
     limits: Vec<Limit>,
     retry: RetryKeys,
+    /// Of the tables that it is made of.
+    digest: u64,
 }
 
 #[derive(Clone, Default)]
@@ -53,6 +55,7 @@ struct RetryKeys {
 impl<'a> Connection<'a> {
     pub fn read(table: &mut Table<'a>) -> Result<Self> {
         Ok(Self {
+            digest: table.digest(),
             base_url: table.read("base_url", |value| read_bases(value).map(|_| value.clone()))?,
             headers: table.read("headers", read_headers)?.unwrap_or_default(),
             auth: table.get("auth"),
@@ -89,6 +92,7 @@ impl<'a> Connection<'a> {
     pub fn or(self, mut shared: Self) -> Self {
         shared.headers.retain(|(name, _)| self.headers.iter().all(|(own, _)| own != name));
         Self {
+            digest: super::digest((self.digest, shared.digest)),
             base_url: self.base_url.or(shared.base_url),
             headers: [shared.headers, self.headers].concat(),
             auth: self.auth.or(shared.auth),
@@ -160,6 +164,7 @@ impl<'a> Connection<'a> {
             .filter(|limit| !matches!(limit.kind, LimitKind::Rate(_)))
             .map(|limit| limit.count);
         Ok(Route {
+            digest: super::digest((self.digest, &self.tls, auth.as_ref().map(|auth| &auth.digest))),
             bases,
             origins: Origins::new(home, self.allow_origins.unwrap_or_default()),
             secrets,

@@ -1,5 +1,6 @@
 //! The TOML file and its tables. Everything read from it knows its line.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,8 +9,10 @@ use anyhow::{Error, Result, anyhow};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::keys::ROOT;
+use super::shape::Shape;
 use super::value::Value;
-use super::{Environment, Purpose};
+use super::{Environment, Purpose, digest};
 use crate::wording::suggestion;
 
 pub struct Document<'a> {
@@ -73,7 +76,7 @@ impl<'a> Document<'a> {
     }
 
     pub fn root(&self) -> Table<'_> {
-        Table::new(self, &self.root, self.place(0, String::new()))
+        Table::new(self, &self.root, self.place(0, String::new()), ROOT)
     }
 
     /// Paths in the config are relative to this.
@@ -94,6 +97,7 @@ impl<'a> Document<'a> {
         parent: &Place,
         name: &str,
         node: &'d Spanned<DeValue<'d>>,
+        shape: Shape,
     ) -> Value<'d> {
         let key = [parent.key.as_str(), name]
             .into_iter()
@@ -102,27 +106,35 @@ impl<'a> Document<'a> {
         Value {
             document: self,
             node: node.get_ref(),
+            shape,
             place: self.place(node.span().start, key.join(".")),
         }
     }
 }
 
-/// A table that remembers which keys were asked for, so that it can refuse the others.
+/// A table that refuses the keys which its shape does not have.
 pub struct Table<'a> {
     document: &'a Document<'a>,
     entries: &'a DeTable<'a>,
     pub place: Place,
+    shape: Shape,
+    /// The keys that were asked for. They are those of `shape`, or the parser has a bug.
     known: Vec<&'static str>,
 }
 
 impl<'a> Table<'a> {
-    pub fn new(document: &'a Document<'a>, entries: &'a DeTable<'a>, place: Place) -> Self {
-        Self { document, entries, place, known: Vec::new() }
+    pub fn new(
+        document: &'a Document<'a>,
+        entries: &'a DeTable<'a>,
+        place: Place,
+        shape: Shape,
+    ) -> Self {
+        Self { document, entries, place, shape, known: Vec::new() }
     }
 
     pub fn get(&mut self, key: &'static str) -> Option<Value<'a>> {
         self.known.push(key);
-        Some(self.document.child(&self.place, key, self.entries.get(key)?))
+        Some(self.document.child(&self.place, key, self.entries.get(key)?, self.shape_of(key)))
     }
 
     pub fn read<T>(
@@ -142,14 +154,25 @@ impl<'a> Table<'a> {
     pub fn entries(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
         self.entries.iter().map(|(name, node)| {
             let name: &str = name.get_ref();
-            (name, self.document.child(&self.place, name, node))
+            (name, self.document.child(&self.place, name, node, self.shape_of(name)))
         })
     }
 
     /// Call it before reporting a missing key, which may be there but misspelt.
     pub fn finish(&self) -> Result<()> {
+        let kind = self.kind();
+        let declared = || {
+            self.shape
+                .keys(kind.as_deref())
+                .map(|key| key.0)
+                .chain(kind.is_some().then_some("kind"))
+        };
+        debug_assert_eq!(
+            BTreeSet::from_iter(declared()),
+            BTreeSet::from_iter(self.known.iter().copied())
+        );
         let Some(unknown) =
-            self.entries.keys().find(|name| !self.known.contains(&name.get_ref().as_ref()))
+            self.entries.keys().find(|name| declared().all(|key| key != name.get_ref()))
         else {
             return Ok(());
         };
@@ -157,6 +180,20 @@ impl<'a> Table<'a> {
         let name = unknown.get_ref();
         Err(place
             .error(format!("unknown key `{name}`{}", suggestion(name, self.known.iter().copied()))))
+    }
+
+    fn kind(&self) -> Option<String> {
+        let node = self.entries.get("kind").filter(|_| matches!(self.shape, Shape::Kinds(_)))?;
+        Some(self.document.child(&self.place, "kind", node, Shape::Text).text().ok()?.trim().into())
+    }
+
+    fn shape_of(&self, key: &str) -> Shape {
+        self.shape.of_member(self.kind().as_deref(), key)
+    }
+
+    /// Changes when anything in the table does, or a variable that it uses.
+    pub fn digest(&self) -> u64 {
+        digest(Vec::from_iter(self.entries().map(|(name, value)| (name, value.json().ok()))))
     }
 
     /// This table, but at the line of `key` if it has that.

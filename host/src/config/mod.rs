@@ -1,23 +1,29 @@
 //! `poller.toml`, parsed once into types that cannot hold a wrong combination.
 
+mod admin;
 mod auth;
 mod chains;
 mod connection;
 mod document;
+mod keys;
 mod module;
 mod request;
+mod shape;
 mod sink;
 mod source;
 mod splice;
+mod state;
 mod value;
 mod variables;
 
-use std::path::{Path, PathBuf};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
+pub use admin::Admin;
 pub use document::Place;
 pub use module::{JQ_MODULE, ModuleFile};
 pub use sink::{Endpoint, Sink, SinkKind};
@@ -25,9 +31,10 @@ pub use source::{Dedupe, Emit, HookKind, Source, Waiting};
 
 use crate::fetch::Route;
 use crate::sandbox::Limits;
+use crate::store::Location;
 use crate::wording::suggestion;
 use connection::{Connection, Connections};
-use document::{Document, Table};
+use document::Document;
 use value::Value;
 
 /// Looks up an environment variable.
@@ -41,7 +48,8 @@ pub enum Purpose {
 }
 
 pub struct Config {
-    pub state_path: PathBuf,
+    pub state: Location,
+    pub admin: Option<Admin>,
     pub max_outbox: ByteSize,
     pub modules: Vec<ModuleFile>,
     pub jq_limits: Limits,
@@ -71,13 +79,13 @@ impl Config {
     ) -> Result<Self> {
         let document = Document::parse(text, path, purpose, environment)?;
         let mut root = document.root();
-        let state = root.read("state", Value::table)?;
+        let (state, admin) = (root.read("state", Value::table)?, root.read("admin", Value::table)?);
         let [modules, connections, sources, sinks] = ["modules", "connections", "sources", "sinks"]
             .map(|key| root.read(key, Value::named_tables));
         root.finish()?;
 
-        let (state_path, max_outbox) = state.map(read_state).transpose()?.unwrap_or_default();
-        let state_path = state_path.unwrap_or_else(|| document.folder().join("poller.db"));
+        let (state, max_outbox) = state::read(state, document.folder())?;
+        let admin = admin.map(admin::read).transpose()?.flatten();
         let (modules, jq_limits) = module::read_all(modules?.unwrap_or_default())?;
         let mut shared = Connections::new();
         for (name, mut table) in connections?.unwrap_or_default() {
@@ -90,7 +98,7 @@ impl Config {
             connection.clone().into_route(None, Default::default(), None, Default::default())?;
             shared.insert(name, connection);
         }
-        let sinks = sink::read_all(sinks?.unwrap_or_default(), &shared, &state_path, path)?;
+        let sinks = sink::read_all(sinks?.unwrap_or_default(), &shared, &state, path)?;
         let named = Named { connections: shared, modules: &modules, sinks: &sinks };
         let sources = sources?
             .unwrap_or_default()
@@ -104,14 +112,7 @@ impl Config {
             "{}: there is no source; add a [sources.NAME] table with a `url`",
             path.display()
         );
-        Ok(Self {
-            state_path,
-            max_outbox: max_outbox.unwrap_or(ByteSize::gib(1)),
-            modules,
-            jq_limits,
-            sources,
-            sinks,
-        })
+        Ok(Self { state, admin, max_outbox, modules, jq_limits, sources, sinks })
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
@@ -161,17 +162,19 @@ fn refuse_cycle<'a>(start: &'a str, next: impl Fn(&str) -> Vec<&'a str>) -> Resu
     Ok(())
 }
 
-fn read_state(mut table: Table) -> Result<(Option<PathBuf>, Option<ByteSize>)> {
-    let path = table.read("url", |value| {
-        value.check(
-            !value.text()?.contains("://"),
-            "expected the path of a SQLite file, like \"poller.db\"",
-        )?;
-        value.path()
-    })?;
-    let max_outbox = table.read("max_outbox", Value::size)?;
-    table.finish()?;
-    Ok((path, max_outbox))
+/// For editors.
+pub fn json_schema() -> serde_json::Value {
+    let mut schema = keys::ROOT.schema();
+    (schema["$schema"], schema["title"]) =
+        ("http://json-schema.org/draft-07/schema#".into(), "poller.toml".into());
+    schema
+}
+
+/// To tell what a reload has changed. It means nothing to another process.
+pub fn digest(of: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    of.hash(&mut hasher);
+    hasher.finish()
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ pub(super) fn read_all(tables: Vec<(&str, Table)>) -> Result<(Vec<ModuleFile>, L
     for (name, mut table) in tables {
         let limits = read_limits(&mut table)?;
         if name == JQ_MODULE {
-            if let Some(path) = table.get("path") {
+            if let Some(path) = table.get("path").or(table.get("sha256")) {
                 return Err(path
                     .place
                     .error("`jq` is the bundled module; give yours another name"));

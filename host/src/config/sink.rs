@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::connection::{Connection, Connections};
+use super::connection::{Connection, Connections, read_tls};
 use super::document::{Place, Table};
 use super::request::RequestKeys;
 use super::value::Value;
-use crate::deliver::{Policy, Stream};
+use super::{digest, state};
+use crate::deliver::{NatsSink, Policy, PostgresSink, Stream};
 use crate::fetch::{Redirects, Route};
 use crate::request::{ITEM_NAMES, Request, RequestTemplate};
+use crate::store::Location;
 
 /// The sink that is there without being defined.
 pub const DEFAULT_SINK: &str = "stdout";
@@ -20,6 +22,8 @@ pub const DEFAULT_SINK: &str = "stdout";
 pub struct Sink {
     pub name: String,
     pub kind: SinkKind,
+    /// Changes with its config.
+    pub digest: u64,
 }
 
 #[derive(Clone)]
@@ -62,19 +66,24 @@ enum KindName {
     Stdout,
     File,
     Http,
+    Postgres,
+    Nats,
 }
 
 pub(super) fn read_all<'a>(
     tables: Vec<(&'a str, Table<'a>)>,
     connections: &Connections<'a>,
-    state: &Path,
+    state: &Location,
     config: &Path,
 ) -> Result<Vec<Sink>> {
-    let state_files = ["", "-wal", "-shm", ".lock", ".lock-setup"]
-        .map(|ending| format!("{}{ending}", identity(state).display()));
-    let mut taken =
-        Vec::from(state_files.map(|file| (PathBuf::from(file), "the state".to_owned())));
-    taken.push((identity(config), "the config".into()));
+    let mut taken = vec![(identity(config), "the config".to_owned())];
+    if let Location::File(path) = state {
+        let file = |ending| PathBuf::from(format!("{}{ending}", identity(path).display()));
+        taken.extend(
+            ["", "-wal", "-shm", ".lock", ".lock-setup"]
+                .map(|ending| (file(ending), "the state".into())),
+        );
+    }
     let names: Vec<_> = tables.iter().map(|(name, _)| *name).chain([DEFAULT_SINK]).collect();
     let mut sinks = Vec::new();
     for (name, mut table) in tables {
@@ -83,11 +92,19 @@ pub(super) fn read_all<'a>(
                 ("stdout", KindName::Stdout),
                 ("file", KindName::File),
                 ("http", KindName::Http),
+                ("postgres", KindName::Postgres),
+                ("nats", KindName::Nats),
             ])
         })?;
+        let written = table.digest();
         let kind = match table.require("kind", kind)? {
             KindName::Stdout => table.finish().map(|()| SinkKind::Stream(Stream::Stdout))?,
             KindName::Http => SinkKind::Http(read_endpoint(table, connections, &names)?.into()),
+            KindName::Postgres => SinkKind::Stream(read_postgres(table)?),
+            KindName::Nats => SinkKind::Stream(read_nats(table)?),
+            KindName::File if matches!(state, Location::Shared(_)) => {
+                return Err(table.place_at("kind").error("a `file` sink cannot have each event once when the state is shared, since any node may deliver; use a `postgres`, `nats` or `http` sink"));
+            }
             KindName::File => {
                 let value = table.get("path");
                 table.finish()?;
@@ -103,10 +120,20 @@ pub(super) fn read_all<'a>(
                 SinkKind::Stream(Stream::File(path))
             }
         };
-        sinks.push(Sink { name: name.into(), kind });
+        let digest = match &kind {
+            SinkKind::Http(endpoint) => endpoint.route.digest,
+            SinkKind::Stream(Stream::Postgres(sink)) => digest((written, sink.address.tls())),
+            SinkKind::Stream(Stream::Nats(sink)) => digest((written, &sink.tls, &sink.credentials)),
+            SinkKind::Stream(_) => written,
+        };
+        sinks.push(Sink { name: name.into(), kind, digest });
     }
     if sinks.iter().all(|sink| sink.name != DEFAULT_SINK) {
-        sinks.push(Sink { name: DEFAULT_SINK.into(), kind: SinkKind::Stream(Stream::Stdout) });
+        sinks.push(Sink {
+            name: DEFAULT_SINK.into(),
+            kind: SinkKind::Stream(Stream::Stdout),
+            digest: 0,
+        });
     }
     for (sink, endpoint) in sinks.iter().filter_map(|sink| Some((sink, sink.endpoint()?))) {
         let next = |name: &str| {
@@ -117,6 +144,53 @@ pub(super) fn read_all<'a>(
         })?;
     }
     Ok(sinks)
+}
+
+fn read_postgres(mut table: Table) -> Result<Stream> {
+    let [url, name, tls] = ["url", "table", "tls"].map(|key| table.get(key));
+    table.finish()?;
+    let (url, name) = (table.require("url", url)?, table.require("table", name)?);
+    let text = name.text()?;
+    let parts = Vec::from_iter(text.splitn(2, '.'));
+    parts.iter().try_for_each(|part| state::check_identifier(&name, part))?;
+    // Offline, nothing is delivered.
+    if url.has_placeholder() {
+        return Ok(Stream::Stdout);
+    }
+    Ok(Stream::Postgres(PostgresSink::new(state::read_address(&url, tls)?, &parts).into()))
+}
+
+fn read_nats(mut table: Table) -> Result<Stream> {
+    let [url, subject, credentials, tls] =
+        ["url", "subject", "credentials", "tls"].map(|key| table.get(key));
+    table.finish()?;
+    let (url, subject) = (table.require("url", url)?, table.require("subject", subject)?);
+    if url.document.purpose == super::Purpose::Offline {
+        return Ok(Stream::Stdout);
+    }
+    let is_token = |token: &str| {
+        !token.is_empty()
+            && !token.contains(|c: char| c.is_whitespace() || c.is_control() || "*>{}".contains(c))
+    };
+    let subject = subject.parse(
+        "a subject like \"shop.orders\", with no space, wildcard or template",
+        |text| {
+            (text.split('.').all(is_token) && !text.starts_with('$') && text.len() <= 255)
+                .then(|| text.to_owned())
+        },
+    )?;
+    let address = url::Url::parse(&state::read_url(&url)?).ok().filter(|url| {
+        matches!(url.scheme(), "nats" | "tls") && url.has_host() && url.path().len() <= 1
+    });
+    let credentials = credentials
+        .map(|value| Ok::<_, anyhow::Error>(String::from_utf8(value.pem()?)?))
+        .transpose()?;
+    let url = address.ok_or_else(|| {
+        url.place.error("expected a URL like \"nats://user:${PASSWORD}@host:4222\"")
+    })?;
+    Ok(Stream::Nats(
+        NatsSink { url, subject, credentials, tls: tls.as_ref().map(read_tls).transpose()? }.into(),
+    ))
 }
 
 fn read_endpoint<'a>(

@@ -15,6 +15,7 @@ use super::value::Value;
 use crate::fetch::{Format, Retry, Route, Statuses};
 use crate::json::Json;
 use crate::logic::{Hook, spell_time};
+use crate::poll::{CHAIN_READER, POLL_WORK};
 use crate::request::{Context, ITEM_NAMES, POLL_NAMES, Request, RequestTemplate};
 use crate::schedule::{Backoff, Cron, Schedule};
 use crate::store::Target;
@@ -112,6 +113,11 @@ pub enum Emit {
 }
 
 impl Source {
+    /// The name of its task, and of its lease.
+    pub fn work_name(&self) -> String {
+        format!("{}{}", if self.chain.is_some() { CHAIN_READER } else { POLL_WORK }, self.name)
+    }
+
     pub fn target(&self) -> Target {
         Target {
             source: self.name.clone(),

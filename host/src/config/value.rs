@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use toml::de::DeValue;
 
 use super::document::{Document, Place, Table};
+use super::shape::Shape;
 use super::variables::Expanded;
 use crate::json::Json;
 use crate::schedule::Backoff;
@@ -18,6 +19,7 @@ use crate::wording::suggestion;
 pub struct Value<'a> {
     pub document: &'a Document<'a>,
     pub node: &'a DeValue<'a>,
+    pub shape: Shape,
     pub place: Place,
 }
 
@@ -141,6 +143,9 @@ impl<'a> Value<'a> {
     }
 
     pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        debug_assert!(
+            !matches!(self.shape, Shape::Choice(names) if !names.iter().eq(choices.iter().map(|(name, _)| name)))
+        );
         let names: Vec<_> = choices.iter().map(|(name, _)| format!("{name:?}")).collect();
         self.parse(&format!("one of {}", names.join(", ")), |text| {
             choices
@@ -177,16 +182,19 @@ impl<'a> Value<'a> {
     /// A list, or one value for a list of one.
     pub fn list(&self) -> Vec<Value<'a>> {
         match self.node {
-            DeValue::Array(nodes) => {
-                nodes.iter().map(|node| self.document.child(&self.place, "", node)).collect()
-            }
+            DeValue::Array(nodes) => nodes
+                .iter()
+                .map(|node| self.document.child(&self.place, "", node, Shape::Any))
+                .collect(),
             _ => vec![self.clone()],
         }
     }
 
     pub fn table(&self) -> Result<Table<'a>> {
         match self.node {
-            DeValue::Table(entries) => Ok(Table::new(self.document, entries, self.place.clone())),
+            DeValue::Table(entries) => {
+                Ok(Table::new(self.document, entries, self.place.clone(), self.shape))
+            }
             DeValue::String(_) => Err(self.place.error("expected a table, found a string")),
             _ => Err(self.expected("a table")),
         }

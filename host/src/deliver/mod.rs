@@ -4,6 +4,8 @@ mod desks;
 mod file;
 mod health;
 mod http;
+mod nats;
+mod postgres;
 mod stdout;
 mod stream;
 mod tasks;
@@ -12,8 +14,10 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use self::http::HttpSink;
-pub use desks::Desks;
-pub use stream::{ClosedPipe, Stream};
+pub use self::postgres::PostgresSink;
+pub use desks::{Desk, Desks};
+pub use nats::NatsSink;
+pub use stream::Stream;
 pub use tasks::{Attempt, Failure, Policy, Worker, run as work_through};
 
 use crate::store::Store;

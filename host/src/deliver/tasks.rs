@@ -10,8 +10,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, error, info, warn};
 
-use super::Reader;
 use super::health::Health;
+use super::{Desk, Reader};
 use crate::Timestamp;
 use crate::clock;
 use crate::fetch::Retry;
@@ -94,10 +94,10 @@ struct Progress<'a, W> {
     unsettled: Vec<Settlement>,
     /// All that are ready, running or unsettled.
     taken: HashSet<i64>,
-    dead: u64,
+    desk: Arc<Desk>,
 }
 
-pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
+pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: Arc<W>) {
     let (store, name, desks, mut stop) =
         (reader.store, reader.name, reader.desks, reader.stop.clone());
     let desk = desks.of(name);
@@ -107,7 +107,7 @@ pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
     let mut progress = Progress {
         reader,
         policy,
-        worker: Arc::new(worker),
+        worker,
         health: Health::default(),
         ready: VecDeque::new(),
         running: JoinSet::new(),
@@ -116,7 +116,7 @@ pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
         last_sign_of_life: Instant::now(),
         unsettled: Vec::new(),
         taken: HashSet::new(),
-        dead: 0,
+        desk: desk.clone(),
     };
     // A restart may well be the fix.
     let _ = store.hurry(name).await;
@@ -126,7 +126,9 @@ pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
     loop {
         let (is_stopping, now) = (stop.borrow_and_update().is_some(), Instant::now());
         // Work that cannot be recorded would only be done again.
-        if !is_stopping && !is_store_failing && progress.unsettled.len() < 4 * window {
+        let may_start =
+            !is_stopping && !desk.is_paused.load(Ordering::Relaxed) && store.is_in_term();
+        if may_start && !is_store_failing && progress.unsettled.len() < 4 * window {
             progress.start_work();
         }
         let has_room = progress.ready.len() < window / 2
@@ -147,7 +149,7 @@ pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: W) {
             }));
         }
         if is_stopping && exchange.is_none() && progress.running.is_empty() {
-            return progress.report_dead();
+            return;
         }
         let stall = Some(progress.last_sign_of_life + STALL)
             .filter(|_| W::CAN_HANG && !progress.running.is_empty());
@@ -256,6 +258,7 @@ impl<W: Worker> Progress<'_, W> {
         }) {
             Some(failure) => {
                 debug!(sink = name, "{}", failure.reason);
+                self.desk.note_failure(failure.reason.clone());
                 self.wants_scout |= was_probe && !failure.concerns_all;
                 self.health.note_failure(
                     failure,
@@ -306,7 +309,10 @@ impl<W: Worker> Progress<'_, W> {
     ) -> Settlement {
         let (name, now) = (self.reader.name, clock::now());
         let (outcome, reply) = match attempt {
-            Attempt::Done { reply } => (Outcome::Done, reply),
+            Attempt::Done { reply } => {
+                self.desk.note_delivered(1);
+                (Outcome::Done, reply)
+            }
             Attempt::Continues(due) => {
                 (Outcome::Later { now, due, not_before: due, failures: 0, first_try: None }, None)
             }
@@ -366,12 +372,7 @@ impl<W: Worker> Progress<'_, W> {
             *last_reply = Some(reply);
         }
         if let Outcome::Dead { reason, reply } = &outcome {
-            self.reader.desks.of(name).dead.fetch_add(1, Ordering::Relaxed);
-            self.dead += 1;
-            // A sink that refuses everything would otherwise fill the log.
-            if self.dead <= 10 || self.dead.is_multiple_of(1000) {
-                error!(sink = name, "dead letter {}, see `poller dead list`: {reason}", self.dead);
-            }
+            self.desk.note_dead(name, reason);
             let letter = format!(
                 r#"{{"target":{},"reason":{},"reply":{},"event":{}}}"#,
                 Json::of(name),
@@ -384,11 +385,5 @@ impl<W: Worker> Progress<'_, W> {
             }));
         }
         Settlement { task: task.id, outcome, follow_ups }
-    }
-
-    fn report_dead(&self) {
-        if self.dead > 10 {
-            error!(sink = self.reader.name, "{} in all", count(self.dead, "new dead letter"));
-        }
     }
 }

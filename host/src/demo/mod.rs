@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::config::{Config, Purpose};
-use crate::runtime::{self, Mode, StopSignals};
+use crate::runtime::{self, Mode, Run, StopSignals};
 use shop::Shop;
 
 const CONFIG: &str = include_str!("../../demo/poller.toml");
@@ -24,13 +24,13 @@ pub async fn run(say: fn(&str)) -> Result<bool> {
     fs::create_dir_all(&module_folder)?;
     fs::write(module_folder.join("module.wasm"), MODULE)?;
     fs::write(&path, CONFIG)?;
-    let config = Config::load(&path, Purpose::Polling, &|name| {
-        if name == "DEMO_API" { Ok(url.clone()) } else { Err(VarError::NotPresent) }
-    })?;
+    let environment =
+        |name: &str| if name == "DEMO_API" { Ok(url.clone()) } else { Err(VarError::NotPresent) };
     let mut poll = async || {
+        let config = Config::load(&path, Purpose::Polling, &environment)?;
         let sources = runtime::prepare(&config, &[]).await?;
-        runtime::run(&config, sources, Mode::Once { drain: Duration::ZERO }, None, &mut signals)
-            .await
+        let run = Run::open(config, sources, Mode::Once { drain: Duration::ZERO }, None).await?;
+        anyhow::Ok(run.run(&mut signals, None).await?.is_success)
     };
 
     say(&format!("# A sample shop is at {url}. The first poll brings all that it has:"));

@@ -7,6 +7,9 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use url::Url;
 
+use super::FetchError;
+use crate::store::Cluster;
+
 /// A request that has no answer after this long has surely reached the server.
 const LONGEST_TRAVEL: Duration = Duration::from_secs(1);
 
@@ -30,10 +33,18 @@ pub enum LimitKind {
 
 type Key = (Limit, Option<url::Origin>);
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Gates {
     limits: Arc<[Limit]>,
-    semaphores: Arc<Mutex<HashMap<Key, Arc<Semaphore>>>>,
+    gates: Arc<Mutex<HashMap<Key, Arc<Gate>>>>,
+    /// Where other nodes count toward a rate too.
+    cluster: Option<Arc<Cluster>>,
+}
+
+struct Gate {
+    places: Arc<Semaphore>,
+    /// One request at a time asks the cluster.
+    asking: tokio::sync::Mutex<()>,
 }
 
 pub struct Turn {
@@ -42,40 +53,62 @@ pub struct Turn {
 }
 
 impl Gates {
+    pub fn new(cluster: Option<Arc<Cluster>>) -> Self {
+        Self { limits: Arc::default(), gates: Arc::default(), cluster }
+    }
+
     /// Gates for these limits that share their counts with all others made from `self`.
     pub fn with(&self, limits: &[Limit]) -> Self {
         let mut limits = limits.to_vec();
         limits.sort_by_key(|limit| limit.kind);
-        Self { limits: limits.into(), semaphores: self.semaphores.clone() }
+        Self { limits: limits.into(), ..self.clone() }
     }
 
-    pub async fn enter(&self, url: &Url) -> Turn {
+    pub async fn enter(&self, url: &Url) -> Result<Turn, FetchError> {
         let mut turn = Turn { _places: Vec::new(), arrivals: Vec::new() };
         for limit in &*self.limits {
-            let place =
-                self.semaphore(limit, url).acquire_owned().await.expect("it is never closed");
+            let gate = self.gate(limit, url);
+            let place = gate.places.clone().acquire_owned().await.expect("it is never closed");
             let LimitKind::Rate(window) = limit.kind else {
                 turn._places.push(place);
                 continue;
             };
+            let (travel, mut shared) = (LONGEST_TRAVEL.max(window), None);
+            if let Some(cluster) = self.cluster.clone() {
+                let (_asking, name) = (
+                    gate.asking.lock().await,
+                    format!("{} {}/{window:?}", limit.owner, limit.count),
+                );
+                let taken = cluster.take_turn(&name, limit.count, travel + window).await;
+                let taken = taken.map_err(|error| {
+                    FetchError::Passing(format!("the state database keeps `rate_limit`: {error:#}"))
+                })?;
+                shared = Some((cluster, name, taken));
+            }
             // The server counts from when a request arrives, which is only known to be before its answer.
             let (arrival, arrived) = oneshot::channel();
             turn.arrivals.push(arrival);
             tokio::spawn(async move {
-                let _ = tokio::time::timeout(LONGEST_TRAVEL.max(window), arrived).await;
-                tokio::time::sleep(window).await;
+                let has_arrived = tokio::time::timeout(travel, arrived).await.is_ok();
+                let window_ends = tokio::time::sleep(window);
+                if let Some((cluster, name, taken)) = shared.filter(|_| has_arrived) {
+                    // If this fails, the turn is only free later.
+                    let _ = cluster.end_turn(&name, taken, window).await;
+                }
+                window_ends.await;
                 drop(place);
             });
         }
-        turn
+        Ok(turn)
     }
 
-    fn semaphore(&self, limit: &Limit, url: &Url) -> Arc<Semaphore> {
+    fn gate(&self, limit: &Limit, url: &Url) -> Arc<Gate> {
         let key = (limit.clone(), (limit.kind == LimitKind::PerHost).then(|| url.origin()));
-        let mut semaphores = self.semaphores.lock().expect("no holder panics");
-        semaphores
+        let places = || Semaphore::new(limit.count.min(Semaphore::MAX_PERMITS)).into();
+        let mut gates = self.gates.lock().expect("no holder panics");
+        gates
             .entry(key)
-            .or_insert_with(|| Arc::new(Semaphore::new(limit.count.min(Semaphore::MAX_PERMITS))))
+            .or_insert_with(|| Gate { places: places(), asking: Default::default() }.into())
             .clone()
     }
 }

@@ -31,6 +31,8 @@ use crate::secrets::Secrets;
 /// How one source's or sink's requests travel.
 #[derive(Clone)]
 pub struct Route {
+    /// Changes with the config of its source or sink, and with the files that this names.
+    pub digest: u64,
     pub bases: Bases,
     pub origins: Origins,
     pub secrets: Secrets,

@@ -37,9 +37,9 @@ pub struct Clients {
 impl Clients {
     pub fn new(store: Store) -> Self {
         Self {
+            gates: Gates::new(store.cluster().cloned()),
             store,
             pools: HashMap::new(),
-            gates: Gates::default(),
             resolvers: HashMap::new(),
             sessions: HashMap::new(),
         }

@@ -23,7 +23,7 @@ pub struct Transport {
 impl Transport {
     /// Waiting for a turn counts toward no time-out.
     pub async fn send(&self, request: Request) -> Result<Response, FetchError> {
-        let mut turn = self.gates.enter(&request.url).await;
+        let mut turn = self.gates.enter(&request.url).await?;
         let exchange = async {
             let (url, started) = (request.url.clone(), Instant::now());
             let head = self.build(request).send().await;

@@ -101,6 +101,21 @@ impl Json {
         self.0.starts_with('[').then(|| serde_json::from_str(&self.0).ok())?
     }
 
+    /// The same value, with the characters escaped that JSON allows but a terminal would obey.
+    pub fn for_a_terminal(&self) -> String {
+        let is_obeyed = |c: char| {
+            c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+        };
+        self.0.chars().fold(String::new(), |mut text, c| {
+            if is_obeyed(c) {
+                text += &format!("\\u{:04x}", u32::from(c))
+            } else {
+                text.push(c)
+            }
+            text
+        })
+    }
+
     pub fn fingerprint(&self) -> Fingerprint {
         Canonical::default().fingerprint(self)
     }

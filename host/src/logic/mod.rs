@@ -18,7 +18,7 @@ pub use load::Loader;
 use crate::Timestamp;
 use crate::fetch::{Format, Response};
 use crate::json::{Fingerprint, Json};
-use crate::sandbox::Module;
+use crate::sandbox::{Limits, Module};
 use crate::secrets::Secrets;
 
 /// One source's hooks, loaded and checked.
@@ -65,6 +65,10 @@ impl Logic {
             self.charset.map(Encoding::name),
         ));
         hex::encode(&<sha2::Sha256 as sha2::Digest>::digest(all.text())[..16])
+    }
+
+    pub fn limits(&self) -> Vec<Limits> {
+        self.providers.iter().map(|provider| provider.module.limits).collect()
     }
 
     /// For a recording, which has none left to hide, whatever today's variables are.
@@ -165,6 +169,8 @@ pub struct Call {
     /// The instance's bytes, after the call.
     pub memory: u64,
     pub log: String,
+    #[serde(skip)]
+    pub has_crashed: bool,
 }
 
 #[derive(Default, Clone)]

@@ -81,6 +81,7 @@ impl<'logic> Session<'logic> {
             hook: binding.label.clone(),
             milliseconds: started.elapsed().as_secs_f64() * 1000.0,
             memory: instance.memory(),
+            has_crashed: matches!(answer, Err(CallError::Crashed(_))),
             log: self.veil.clone().hide(&instance.take_output()),
         };
         let answer = answer.map_err(|error| match error {

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::Lines;
 use super::state::Bookmark;
@@ -13,12 +14,23 @@ use crate::request;
 
 /// Before the name of a source, where it reads another's events.
 pub const CHAIN_READER: &str = "source:";
+/// Before the name of a source with a schedule, where it is a piece of work beside the readers.
+pub const POLL_WORK: &str = "poll:";
 /// Its quotes would be escaped inside a string, so the first one in a line is the attribute.
 const DATA: &str = r#","data":"#;
 
 /// The name under which a source with `for_each` reads the outbox.
 pub fn chain_reader(source: &str) -> String {
     format!("{CHAIN_READER}{source}")
+}
+
+/// Keys as a name in the store, whose indexes take only so much.
+pub fn shortened(keys: Json) -> String {
+    if keys.text().len() <= 200 {
+        keys.to_string()
+    } else {
+        hex::encode(Sha256::digest(keys.text()))
+    }
 }
 
 /// The attributes that a page's events share.
@@ -93,20 +105,27 @@ impl Event {
         Ok(Self { line, ..attributes })
     }
 
+    pub fn parse_all(lines: &[u8]) -> Result<Vec<Self>> {
+        str::from_utf8(lines)?.split_terminator('\n').map(|line| Self::parse(line.into())).collect()
+    }
+
     pub fn data(&self) -> Json {
-        Json::stored(
-            self.line
-                .split_once(DATA)
-                .and_then(|(_, rest)| rest.strip_suffix('}'))
-                .unwrap_or("null")
-                .into(),
-        )
+        Json::stored(self.data_text().into())
+    }
+
+    pub fn data_text(&self) -> &str {
+        self.line.split_once(DATA).and_then(|(_, rest)| rest.strip_suffix('}')).unwrap_or("null")
     }
 
     /// Events of one lane go one at a time. In a chain, equal keys under different parents are different things.
     pub fn lane(&self, reader: &str, context: &EventContext) -> Option<String> {
         let lineage = if reader.starts_with(CHAIN_READER) { &context.lineage[..] } else { &[] };
-        Some(Json::of(&(&self.source, lineage, self.subject.as_ref()?)).to_string())
+        Some(shortened(Json::of(&(&self.source, lineage, self.subject.as_ref()?))))
+    }
+
+    /// What the line of an event with this subject contains.
+    pub fn subject_mark(subject: &str) -> String {
+        format!(r#","subject":{}{DATA}"#, Json::of(subject))
     }
 
     /// An event that comes of delivering this one to `sink`.

@@ -12,8 +12,8 @@ mod timing;
 mod watermark;
 
 pub use commit::{Commit, Lines, Spool, SpooledPage};
-pub use dedupe::{KeyLog, Seen};
-pub use event::{CHAIN_READER, Event, EventContext, Parent, chain_reader};
+pub use dedupe::{Key, KeyLog, Recollection, Seen, Space};
+pub use event::{CHAIN_READER, Event, EventContext, POLL_WORK, Parent, chain_reader, shortened};
 pub use machine::{Poll, Report, Step};
 pub use page::Fate;
 pub use rules::Rules;

@@ -16,7 +16,7 @@ use crate::config::Dedupe;
 use crate::logic::{Item, Labels};
 
 /// What becomes of an item.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fate {
     New,
     Changed,

@@ -19,6 +19,7 @@ use crate::request::{Context, Request};
 pub struct Rules {
     pub source: Arc<Source>,
     has_watermark: bool,
+    has_keys: bool,
     pub is_split: bool,
     pub has_item_watermarks: bool,
     pub dedupe: Dedupe,
@@ -42,6 +43,7 @@ impl Rules {
             if has(Hook::Key) || has(Hook::Watermark) { Dedupe::Changes } else { Dedupe::Off };
         Ok(Self {
             is_split: has(Hook::Split),
+            has_keys: has(Hook::Key),
             has_watermark: has(Hook::Watermark) || has(Hook::ResponseWatermark),
             has_item_watermarks: has(Hook::Watermark),
             dedupe: source.dedupe.unwrap_or(default_dedupe),
@@ -64,6 +66,11 @@ impl Rules {
     /// A GET can be sent again if a commit fails; any other request must not get ahead of the store.
     pub(super) fn can_repeat_requests(&self) -> bool {
         self.source.request.method == Method::GET
+    }
+
+    /// Whether dedupe knows items by their keys.
+    pub fn keeps_keys(&self) -> bool {
+        self.has_keys && self.dedupe != Dedupe::Off
     }
 
     pub fn remembers_anything(&self) -> bool {

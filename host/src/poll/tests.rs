@@ -13,7 +13,7 @@ use crate::fetch::Response;
 use crate::json::Json;
 use crate::logic::{Hook, Item, Labels, Next, Page, Reading};
 use crate::schedule::{after, between};
-use crate::store::Store;
+use crate::store::{Access, Location, Receipt, Store};
 
 struct World {
     rules: Rules,
@@ -38,7 +38,7 @@ impl World {
                 String::new(),
             )
             .unwrap(),
-            store: Store::open_to_read(Path::new("absent")).unwrap(),
+            store: Store::open(&Location::File("absent".into()), Access::Read).unwrap(),
             memory: Memory::default(),
             now: "2026-03-01T00:00:00Z".parse().unwrap(),
             runtime: tokio::runtime::Builder::new_current_thread().build().unwrap(),
@@ -85,7 +85,11 @@ impl World {
         let Some(batch) = self.runtime.block_on(self.store.next_batch("stdout")).unwrap() else {
             return Vec::new();
         };
-        self.runtime.block_on(self.store.acknowledge("stdout", batch.last_id, None)).unwrap();
+        self.runtime
+            .block_on(
+                self.store.acknowledge("stdout", Receipt { ids: batch.ids, ..Receipt::default() }),
+            )
+            .unwrap();
         let events =
             serde_json::Deserializer::from_slice(&batch.lines).into_iter::<serde_json::Value>();
         events.map(|event| serde_json::from_value(event.unwrap()["data"].take()).unwrap()).collect()

@@ -56,6 +56,11 @@ impl<'a> Watermark<'a> {
         }
     }
 
+    /// How long ago its time is.
+    pub fn lag(&self, now: Timestamp) -> Option<std::time::Duration> {
+        Some(crate::schedule::between(self.time()?, now))
+    }
+
     /// The same with its time set back by whole seconds, and spelt as before.
     pub fn set_back(&self, seconds: i64) -> Option<Json> {
         let mut parts = self.json.elements();

@@ -8,7 +8,7 @@ use tracing::{debug, info};
 use super::readers::Readers;
 use super::runner::LARGE_PAGE;
 use crate::fetch::{Client, FetchError, Response};
-use crate::logic::{Logic, Question, Reading};
+use crate::logic::{Call, Logic, Question, Reading};
 use crate::poll::Rules;
 use crate::recording::{Entry, Recorder};
 use crate::request::Request;
@@ -17,7 +17,8 @@ use crate::request::Request;
 pub trait Api: Send + Sync + 'static {
     fn fetch(&self, request: Request) -> impl Future<Output = Result<Response, FetchError>> + Send;
 
-    fn read(&self, question: Question) -> impl Future<Output = Result<Reading>> + Send;
+    fn read(&self, question: Question)
+    -> impl Future<Output = Result<(Reading, Vec<Call>)>> + Send;
 }
 
 pub struct LiveApi {
@@ -33,7 +34,7 @@ impl Api for LiveApi {
         self.client.fetch(request).await
     }
 
-    async fn read(&self, question: Question) -> Result<Reading> {
+    async fn read(&self, question: Question) -> Result<(Reading, Vec<Call>)> {
         let (rules, logic, recorder) =
             (self.rules.clone(), self.logic.clone(), self.recorder.clone());
         let is_large = question.page > 1 && question.response.body.len() > LARGE_PAGE;
@@ -61,6 +62,6 @@ impl Api for LiveApi {
             "hooks took {:.3} ms",
             calls.iter().map(|call| call.milliseconds).sum::<f64>()
         );
-        Ok(reading)
+        Ok((reading, calls))
     }
 }

@@ -7,26 +7,30 @@ use tracing::debug;
 
 use super::api::LiveApi;
 use super::runner::Runner;
+use super::shared::Stop;
 use crate::clock;
 use crate::deliver::{Attempt, Failure, Policy, Worker};
 use crate::json::Json;
-use crate::poll::{Parent, SourceState, Status};
+use crate::poll::{Parent, SourceState, Status, shortened};
 use crate::schedule::between;
 use crate::store::{Run, Target, Task};
 
-pub(super) struct Chain(pub Runner<LiveApi>);
+pub(super) struct Chain {
+    pub runner: Arc<Runner<LiveApi>>,
+    pub stop: Stop,
+}
 
 /// Where a run keeps its watermark and keys. Without a parent key, they last for that run only.
 pub fn scope_of(source: &str, parent: &Parent, event_id: &str) -> String {
     match parent.key {
-        Some(_) => format!("{source}/{}", Json::of(&parent.context.lineage)),
+        Some(_) => format!("{source}/{}", shortened(Json::of(&parent.context.lineage))),
         None => format!("{source}/{event_id}"),
     }
 }
 
 impl Chain {
     pub fn policy(&self) -> Policy {
-        let source = &self.0.rules.source;
+        let source = &self.runner.rules.source;
         let (concurrency, expire) = source
             .chain
             .as_ref()
@@ -36,14 +40,14 @@ impl Chain {
     }
 
     async fn run(&self, task: &Task) -> Result<Attempt> {
-        let Runner { rules, shared, .. } = &self.0;
+        let Runner { rules, shared, .. } = &*self.runner;
         let parent = Parent::of(&task.event, &task.context);
         let run = Run {
             task: task.id,
             leaves_nothing: parent.key.is_none() || !rules.remembers_anything(),
         };
         let target = Arc::new(Target {
-            scope: scope_of(self.0.name(), &parent, &task.event.id),
+            scope: scope_of(self.runner.name(), &parent, &task.event.id),
             run: Some(run),
             ..rules.source.target()
         });
@@ -64,9 +68,9 @@ impl Chain {
                 ..SourceState::default()
             };
         }
-        let report = self.0.poll(&mut memory, &target, Some(&parent)).await?;
+        let report = self.runner.poll(&mut memory, &target, Some(&parent)).await?;
         debug!(
-            source = self.0.name(),
+            source = self.runner.name(),
             "{}: {} new",
             parent.key.as_ref().unwrap_or(&task.event.id),
             report.new
@@ -97,12 +101,13 @@ impl Worker for Chain {
     // A run may have any number of pages.
     const CAN_HANG: bool = false;
     async fn work(&self, tasks: &[Task]) -> Vec<Attempt> {
-        let (mut attempts, mut stop) = (Vec::new(), self.0.shared.stop.subscribe());
+        let (mut attempts, mut stop) = (Vec::new(), self.runner.shared.is_stopping.subscribe());
         for task in tasks {
             // Like any poll, a run can be dropped at any point.
             let attempt = tokio::select! {
                 attempt = self.run(task) => attempt,
-                _ = stop.wait_for(Option::is_some) => Ok(Attempt::Interrupted),
+                _ = stop.wait_for(|is_stopping| *is_stopping) => Ok(Attempt::Interrupted),
+                () = self.runner.is_retired_while_full(self.stop.clone()) => Ok(Attempt::Interrupted),
             };
             attempts.push(attempt.unwrap_or_else(|error| {
                 Attempt::Failed(Failure {

@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::fetch::auth::Extract;
 use crate::logic::{Loader, Logic};
 use crate::poll::Rules;
-use crate::store::Store;
+use crate::store::{Access, Location, Store};
 
 /// A source whose modules are loaded and whose expressions compile.
 pub struct ReadySource {
@@ -48,9 +48,9 @@ pub async fn prepare(config: &Config, names: &[String]) -> Result<Prepared> {
 pub fn open_store_to_look(config: &Config) -> Result<Store> {
     let stores_tokens =
         config.routes().any(|route| route.auth.as_ref().is_some_and(|auth| auth.stores_tokens()));
-    if stores_tokens {
-        Store::open_beside(&config.state_path)
-    } else {
-        Store::open_to_read(&config.state_path)
-    }
+    let shares_rates = matches!(config.state, Location::Shared(_));
+    Store::open(
+        &config.state,
+        if stores_tokens || shares_rates { Access::Beside } else { Access::Read },
+    )
 }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use super::api::Api;
+use super::shared::{Mode, Shared, Stop};
 use super::storing::Storing;
-use super::{Mode, Shared};
 use crate::logic::Reading;
+use crate::monitor::{Journal, Watch};
 use crate::poll::{Memory, Parent, Poll, Report, Rules, Step};
 use crate::store::Target;
 use crate::{blocking, clock};
@@ -24,9 +25,22 @@ pub struct Runner<A> {
     pub rules: Arc<Rules>,
     pub api: Arc<A>,
     pub shared: Arc<Shared>,
+    pub watch: Arc<Watch>,
 }
 
 impl<A: Api> Runner<A> {
+    pub fn new(rules: Arc<Rules>, api: A, shared: Arc<Shared>) -> Self {
+        Self { watch: shared.monitor.of(&rules.source.name), rules, api: api.into(), shared }
+    }
+
+    /// A poll that is retired is left to finish, unless it waits for a reader that may be gone.
+    pub async fn is_retired_while_full(&self, mut stop: Stop) {
+        let _ = stop.wait_for(Option::is_some).await;
+        while !self.watch.now().is_outbox_full {
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
     pub fn name(&self) -> &str {
         &self.rules.source.name
     }
@@ -37,6 +51,28 @@ impl<A: Api> Runner<A> {
         memory: &mut Memory,
         target: &Arc<Target>,
         parent: Option<&Parent>,
+    ) -> Result<Report> {
+        let mut journal = Journal::open(&self.shared.monitor, &self.watch, self.name(), parent);
+        let before = memory.state.watermark.clone();
+        let result = self.take_steps(memory, target, parent, &mut journal).await;
+        let moved = memory
+            .state
+            .watermark
+            .as_ref()
+            .filter(|after| result.is_ok() && before.as_ref() != Some(after));
+        journal.close(
+            &result,
+            moved.map(|watermark| self.rules.source.route.secrets.hide_in_json(watermark)),
+        );
+        result
+    }
+
+    async fn take_steps(
+        &self,
+        memory: &mut Memory,
+        target: &Arc<Target>,
+        parent: Option<&Parent>,
+        journal: &mut Journal<'_>,
     ) -> Result<Report> {
         let store = &self.shared.store;
         let mut storing =
@@ -50,21 +86,25 @@ impl<A: Api> Runner<A> {
                 Step::Fetch { after, request } => {
                     let fetch = async {
                         pause(after).await;
+                        ensure!(store.is_in_term(), "this node's lease has run out");
                         match ahead.join_next().await {
                             Some(result) => Ok(result?),
                             None => Ok(self.api.fetch(request).await),
                         }
                     };
-                    poll.fetched(storing.beside(fetch).await?, clock::now())
+                    let result = storing.beside(fetch).await?;
+                    journal.note_request(poll.page(), poll.request_in_words(), &result);
+                    poll.fetched(result, clock::now())
                 }
                 Step::Read(question) => {
                     let response = question.response.clone();
-                    let reading = storing.beside(self.api.read(*question)).await?;
+                    let (reading, calls) = storing.beside(self.api.read(*question)).await?;
+                    journal.note_calls(calls);
                     if response.body.len() <= LARGE_PAGE {
                         poll.read(&response, reading, clock::now())
                     } else {
                         let has_room = storing.backlog + 4 * (response.body.len() as u64)
-                            < self.shared.max_outbox.as_u64();
+                            < self.shared.max_outbox();
                         blocking::in_place(|| {
                             if let Reading::Page(page) = &reading
                                 && let Some(request) =
@@ -84,10 +124,11 @@ impl<A: Api> Runner<A> {
                 Step::Commit(commit) => {
                     storing.add(*commit, !ahead.is_empty()).await?;
                     if !poll.may_go_on_before_commit()
-                        || storing.backlog >= self.shared.max_outbox.as_u64()
+                        || storing.backlog >= self.shared.max_outbox()
                     {
                         storing.finish().await?;
                     }
+                    journal.note_progress(poll.report());
                     let next = poll.committed(clock::now());
                     if matches!(next, Step::Fetch { .. }) {
                         storing.backlog = self.wait_for_room(storing.backlog).await?;
@@ -103,9 +144,9 @@ impl<A: Api> Runner<A> {
 
     /// Pauses while the source's undelivered events fill `max_outbox`. Returns their size.
     async fn wait_for_room(&self, mut backlog: u64) -> Result<u64> {
-        let limit = self.shared.max_outbox;
+        let limit = bytesize::ByteSize(self.shared.max_outbox());
         let (mut shrank, mut has_warned) = (Instant::now(), false);
-        while backlog >= limit.as_u64() {
+        while backlog >= self.shared.max_outbox() {
             let progress = self.shared.desks.progress.notified();
             let latest = self.shared.store.backlog(self.name()).await?;
             if std::mem::replace(&mut backlog, latest) > latest {
@@ -129,8 +170,10 @@ impl<A: Api> Runner<A> {
                     "paused while its undelivered events fill `max_outbox` ({limit})"
                 );
             }
+            self.watch.now().is_outbox_full = true;
             let _ = timeout(Duration::from_secs(1), progress).await;
         }
+        self.watch.now().is_outbox_full = false;
         Ok(backlog)
     }
 }

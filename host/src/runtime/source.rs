@@ -7,12 +7,14 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, error, info};
 
-use super::Mode;
 use super::api::Api;
+use super::crew::Ending;
 use super::runner::{Runner, pause};
+use super::shared::Stop;
 use crate::Timestamp;
 use crate::clock;
-use crate::poll::{Commit, Report, SourceState, Status};
+use crate::monitor::Watch;
+use crate::poll::{Commit, Memory, Report, SourceState, Status};
 use crate::schedule::{Schedule, after, between};
 use crate::store::Target;
 use crate::wording::{self, count};
@@ -22,47 +24,80 @@ const STORE_PAUSE: Duration = Duration::from_secs(2);
 /// Cron follows the wall clock, which can be set or jump after a suspend.
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
 
-/// `stagger` is the part of `every` by which a poll that is due at start-up is put off.
-pub async fn run(runner: Runner<impl Api>, stagger: f64) {
-    let target = Arc::new(runner.rules.source.target());
-    // An error leaves the memory ahead of the store, so each round loads it afresh.
-    while let Err(error) = poll_until_finished(&runner, &target, stagger).await {
-        error!(source = runner.name(), "{error:#}\nThe watermark is unchanged.");
-        if is_once(&runner) {
-            return runner.shared.note_failure();
-        }
-        sleep(STORE_PAUSE).await;
-    }
+/// Spreads the first polls of many sources.
+#[derive(Default, Clone, Copy)]
+pub struct Stagger {
+    /// Of `every`, by which a poll that is due is put off.
+    pub part: f64,
+    /// If not, this is only for a source that has never been polled.
+    pub is_start_up: bool,
 }
 
+pub async fn run(runner: &Runner<impl Api>, stagger: Stagger, mut stop: Stop) -> Ending {
+    /// Whichever way the task ends, this node no longer has a next poll of the source.
+    struct Leaves<'a>(&'a Watch);
+
+    impl Drop for Leaves<'_> {
+        fn drop(&mut self) {
+            let mut now = self.0.now();
+            (now.next_poll, now.is_outbox_full) = (None, false);
+        }
+    }
+
+    let (target, _leaves) = (Arc::new(runner.rules.source.target()), Leaves(&runner.watch));
+    // A poll that ends in the middle leaves the memory ahead of the store, so each round loads it afresh.
+    while stop.borrow().is_none() {
+        match poll_until_finished(runner, &target, stagger, &mut stop).await {
+            Ok(Some(ending)) => return ending,
+            Ok(None) => {}
+            // The runtime has one word for all sources about that.
+            Err(_) if !runner.shared.store.is_in_term() => sleep(STORE_PAUSE).await,
+            Err(error) => {
+                error!(source = runner.name(), "{error:#}\nThe watermark is unchanged.");
+                if runner.shared.is_once() {
+                    runner.shared.note_failure();
+                    return Ending::Finished;
+                }
+                sleep(STORE_PAUSE).await;
+            }
+        }
+    }
+    Ending::Stopped
+}
+
+/// `None` if a poll was cut short.
 async fn poll_until_finished(
     runner: &Runner<impl Api>,
     target: &Arc<Target>,
-    stagger: f64,
-) -> Result<()> {
-    let Runner { rules, shared, .. } = runner;
+    stagger: Stagger,
+    stop: &mut Stop,
+) -> Result<Option<Ending>> {
+    let Runner { rules, shared, watch, .. } = runner;
     let mut memory = shared.store.load(&target.scope).await?;
-    let mut due = first_due(runner, target, &mut memory.state, stagger).await?;
+    let mut due = Box::pin(first_due(runner, target, &mut memory.state, stagger)).await?;
     while let Some(time) = due {
-        sleep_until(&rules.source.schedule, time).await;
-        debug!(
-            source = runner.name(),
-            "starting {:.1} ms after its time",
-            between(time, clock::now()).as_secs_f64() * 1000.0
-        );
+        watch.now().next_poll = due;
+        tokio::select! {
+            biased;
+            _ = stop.wait_for(Option::is_some) => return Ok(Some(Ending::Stopped)),
+            () = wait_for_turn(runner, time) => {}
+        }
         let (started, watermark) = (Instant::now(), memory.state.watermark.clone());
         // Boxed, so that a source which sleeps does not hold the room that a poll needs.
-        let report = Box::pin(runner.poll(&mut memory, target, None)).await?;
+        let Some(report) = Box::pin(poll(runner, &mut memory, target, stop)).await? else {
+            return Ok(None);
+        };
         log(runner, &report, &memory.state, memory.state.watermark != watermark, started.elapsed());
-        let is_last = is_once(runner) && (report.failure.is_some() || rules.waiting.is_none());
+        let is_last = shared.is_once() && (report.failure.is_some() || rules.waiting.is_none());
         if report.dead > 0 || (is_last && report.failure.is_some()) {
             shared.note_failure();
         }
         if is_last && !rules.is_finished(&memory.state) {
-            return Ok(());
+            return Ok(Some(Ending::Finished));
         }
         due = rules.next_due(&memory.state, clock::now());
     }
+
     let name = runner.name();
     match memory.state.status {
         _ if !rules.is_finished(&memory.state) => {
@@ -77,13 +112,59 @@ async fn poll_until_finished(
         }
         Status::Waiting => {
             info!(source = name, "ready; its events are held until `poller complete {name}`");
-            if !is_once(runner) {
-                wait_for_signal(runner).await?;
+            if !runner.shared.is_once() {
+                tokio::select! {
+                 biased;
+                 _ = stop.wait_for(Option::is_some) => return Ok(Some(Ending::Stopped)),
+                 completed = Box::pin(wait_for_signal(runner)) => completed?,
+                }
             }
         }
         _ => info!(source = name, "done"),
     }
-    Ok(())
+    Ok(Some(Ending::Finished))
+}
+
+/// Until `due` unless the source is paused, or until an operator asks for a poll.
+async fn wait_for_turn(Runner { rules, watch, .. }: &Runner<impl Api>, due: Timestamp) {
+    let (mut sleep, mut was_paused) =
+        (std::pin::pin!(sleep_until(&rules.source.schedule, due)), false);
+    let earliest = due.max(clock::now());
+    while !std::mem::take(&mut watch.now().wants_poll) {
+        let is_paused = watch.now().is_paused;
+        was_paused |= is_paused;
+        tokio::select! {
+            biased;
+            () = watch.bell.notified() => {}
+            () = &mut sleep, if !is_paused => {
+                watch.now().delay = (!was_paused).then(|| between(earliest, clock::now()).as_secs_f64());
+                return;
+            }
+        }
+    }
+}
+
+/// `None` if a pause or a reload has cut it short. It then goes on from its stored page.
+async fn poll(
+    runner: &Runner<impl Api>,
+    memory: &mut Memory,
+    target: &Arc<Target>,
+    stop: &Stop,
+) -> Result<Option<Report>> {
+    let watch = &runner.watch;
+    let is_paused = async {
+        // A poll that was asked for during a pause goes on.
+        let was_paused = watch.now().is_paused;
+        while was_paused || !watch.now().is_paused {
+            watch.bell.notified().await;
+        }
+    };
+    tokio::select! {
+        biased;
+        report = runner.poll(memory, target, None) => report.map(Some),
+        () = is_paused => Ok(None),
+        () = runner.is_retired_while_full(stop.clone()) => Ok(None),
+    }
 }
 
 async fn wait_for_signal(runner: &Runner<impl Api>) -> Result<()> {
@@ -102,18 +183,21 @@ async fn first_due(
     runner: &Runner<impl Api>,
     target: &Arc<Target>,
     state: &mut SourceState,
-    stagger: f64,
+    stagger: Stagger,
 ) -> Result<Option<Timestamp>> {
     let now = clock::now();
-    if is_once(runner) {
+    if runner.shared.is_once() {
         return Ok((!runner.rules.is_finished(state)).then_some(now));
     }
     let due = runner.rules.first_due(state, now);
     match runner.rules.source.schedule {
         Schedule::Every(every) => {
-            return Ok(
-                due.map(|due| if due > now { due } else { after(now, every.mul_f64(stagger)) })
-            );
+            let part = if stagger.is_start_up || state.scheduled_from.is_none() {
+                stagger.part
+            } else {
+                0.0
+            };
+            return Ok(due.map(|due| if due > now { due } else { after(now, every.mul_f64(part)) }));
         }
         // From now on, a run that is missed while stopped can be made up.
         Schedule::Cron(_) if state.scheduled_from.is_none() => {
@@ -177,13 +261,9 @@ fn log(
         summary += &format!("; watermark {}", wording::excerpt(watermark.text(), 80));
     }
     // A quiet source would otherwise fill the log.
-    if report.new > 0 || is_once(runner) || state.wait.is_some() {
+    if report.new > 0 || runner.shared.is_once() || state.wait.is_some() {
         info!(source = name, "{summary}");
     } else {
         debug!(source = name, "{summary}");
     }
-}
-
-fn is_once(runner: &Runner<impl Api>) -> bool {
-    matches!(runner.shared.mode, Mode::Once { .. })
 }

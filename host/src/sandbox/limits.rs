@@ -13,7 +13,7 @@ pub const TICK: Duration = Duration::from_millis(25);
 /// Each memory reserves gigabytes of address space, however small it is.
 pub const MAX_MEMORIES: usize = 16;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Hash)]
 pub struct Limits {
     /// All of an instance's memories and tables together.
     pub memory: ByteSize,

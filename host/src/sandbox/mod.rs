@@ -98,7 +98,7 @@ pub struct Sandbox {
 pub struct Module {
     ready: InstancePre<Guest>,
     exports: Vec<Interface>,
-    limits: Limits,
+    pub limits: Limits,
     size: ByteSize,
     pub sha256: String,
 }

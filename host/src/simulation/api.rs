@@ -11,7 +11,7 @@ use super::scenario::Order;
 use super::world::{Fault, Handle, World};
 use crate::fetch::{FetchError, Response};
 use crate::json::Json;
-use crate::logic::{Item, Labels, Next, Page, Question, Reading};
+use crate::logic::{Call, Item, Labels, Next, Page, Question, Reading};
 use crate::request::Request;
 use crate::runtime::api::Api;
 use crate::runtime::runner::LARGE_PAGE;
@@ -156,18 +156,24 @@ impl Api for Handle {
         Ok(Response { latency: sent.elapsed().max(Duration::from_millis(1)), ..response })
     }
 
-    async fn read(&self, question: Question) -> Result<Reading> {
+    async fn read(&self, question: Question) -> Result<(Reading, Vec<Call>)> {
         self.step(5).await;
+        Ok((self.run_hooks(&question), Vec::new()))
+    }
+}
+
+impl Handle {
+    fn run_hooks(&self, question: &Question) -> Reading {
         let mut world = self.lock();
         if world.strikes(Fault::Trap, 1.0) {
-            return Ok(Reading::Broken("the module panicked".into()));
+            return Reading::Broken("the module panicked".into());
         }
         if !question.is_success {
-            return Ok(Reading::Refused);
+            return Reading::Refused;
         }
         let mut values = serde_json::Deserializer::from_slice(&question.response.body).into_iter();
         let Some(Ok(Listing { rows, next })) = values.next() else {
-            return Ok(Reading::Broken("the body is not JSON".into()));
+            return Reading::Broken("the body is not JSON".into());
         };
         world.oracle.note_page(question.page, &rows);
         let item = |row: &Row| Item {
@@ -179,6 +185,6 @@ impl Api for Handle {
             }),
         };
         let next = next.map(|cursor| Next::Cursor(Json::of(Json::of(&cursor).text())));
-        Ok(Reading::Page(Page { items: rows.iter().map(item).collect(), next, ..Page::default() }))
+        Reading::Page(Page { items: rows.iter().map(item).collect(), next, ..Page::default() })
     }
 }

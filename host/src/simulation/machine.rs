@@ -34,6 +34,7 @@ pub struct Machine {
     is_mounted: bool,
     rotations: usize,
     process: JoinSet<()>,
+    never_stops: tokio::sync::watch::Sender<Option<Instant>>,
 }
 
 impl Machine {
@@ -55,6 +56,7 @@ impl Machine {
             is_mounted: true,
             rotations: 0,
             process: JoinSet::new(),
+            never_stops: Default::default(),
         };
         fs::create_dir(machine.folder()).unwrap();
         machine.boot();
@@ -123,20 +125,20 @@ impl Machine {
 
     fn boot(&mut self) {
         let (store, jobs) = by_hand::open();
-        let shared = Shared::new(Mode::OnSchedule, store, self.max_outbox);
-        let runner = Runner {
-            rules: self.rules.clone(),
-            api: self.world.clone().into(),
-            shared: shared.clone(),
-        };
+        let shared = Shared::new(Mode::OnSchedule, store, self.max_outbox, Default::default());
+        let [stop, stop_file, stop_http] = [(); 3].map(|()| self.never_stops.subscribe());
+        let runner = Runner::new(self.rules.clone(), self.world.clone(), shared.clone());
         let file = Stream::File(self.disk.path().join("mounted/events"));
         let (for_file, receiver) = (shared.clone(), self.world.clone());
         self.world.lock().tasks = vec![
             self.process.spawn(serve(self.world.clone(), self.database.clone(), jobs)),
-            self.process.spawn(source::run(runner, 0.0)),
-            self.process.spawn(async move { file.run(for_file.reader("file")).await.unwrap() }),
+            self.process
+                .spawn(async move { drop(source::run(&runner, Default::default(), stop).await) }),
+            self.process
+                .spawn(async move { file.run(for_file.reader("file", stop_file)).await.unwrap() }),
             self.process.spawn(async move {
-                work_through(shared.reader("http"), receiver::policy(), receiver).await
+                work_through(shared.reader("http", stop_http), receiver::policy(), receiver.into())
+                    .await
             }),
         ];
     }
@@ -198,7 +200,11 @@ fn empty_database() -> Arc<Mutex<Connection>> {
 }
 
 /// In place of the store's thread.
-async fn serve(world: Handle, database: Arc<Mutex<Connection>>, mut jobs: UnboundedReceiver<Job>) {
+async fn serve(
+    world: Handle,
+    database: Arc<Mutex<Connection>>,
+    mut jobs: UnboundedReceiver<Box<dyn Job>>,
+) {
     let mut group = Vec::new();
     while jobs.recv_many(&mut group, 256).await > 0 {
         world.step(20).await;

@@ -1,16 +1,16 @@
 //! Dead letters: events that were refused or expired, bad items, and failed runs of a chain.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use anyhow::Result;
-use rusqlite::params;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::checksum::unseal;
+use super::checksum::{seal, unseal};
+use super::sql::{Database, values};
 use super::tasks::{self, NewTask};
-use super::{Store, execute, outbox};
+use super::{Store, outbox};
 use crate::json::Json;
-use crate::poll::Lines;
+use crate::poll::{Event, EventContext, Lines, chain_reader};
 
 /// Letters with one of these ids or sources; all if there is neither.
 #[derive(Default, Clone)]
@@ -35,55 +35,77 @@ pub struct DeadLetter {
 }
 
 impl Store {
-    /// The next few after the id `after`, oldest first.
-    pub async fn dead_letters(&self, selection: &Selection, after: i64) -> Result<Vec<DeadLetter>> {
-        let (ids, sources) = (Json::of(&selection.ids), Json::of(&selection.sources));
+    /// The next `count` after the id `after`, oldest first.
+    pub async fn dead_letters(
+        &self,
+        selection: &Selection,
+        after: i64,
+        count: usize,
+    ) -> Result<Vec<DeadLetter>> {
+        let Selection { ids, sources } = selection.clone();
+        let chains = Vec::from_iter(sources.iter().map(|source| chain_reader(source)));
+        let sql = "SELECT id, time, source, reader, reason, reply, sealed, is_stale = 1 OR EXISTS (
+                SELECT 1 FROM tasks WHERE tasks.reader = dead.reader AND tasks.lane = dead.lane AND coalesce(tasks.position, tasks.id) > dead.position)
+            FROM dead_letters AS dead
+            WHERE id > ?1 AND (?2 = 1 OR id IN LIST(?3) OR source IN LIST(?4) OR reader IN LIST(?5)) ORDER BY id LIMIT ?6";
         self.transact(move |database| {
-            let mut select = database.prepare_cached(
-                "SELECT id, time, source, reader, reason, reply, sealed, is_stale OR EXISTS (
-                     SELECT 1 FROM tasks WHERE tasks.reader = dead.reader AND tasks.lane = dead.lane
-                     AND coalesce(tasks.position, tasks.id) > dead.position)
-                 FROM dead_letters AS dead WHERE id > ?1 AND (?2 || ?3 = '[][]' OR id IN (SELECT value FROM json_each(?2))
-                     OR EXISTS (SELECT 1 FROM json_each(?3) WHERE value = source OR 'source:' || value = reader))
-                 ORDER BY id LIMIT 500",
+            let rows = database.all(
+                sql,
+                values![after, ids.is_empty() && sources.is_empty(), ids, sources, chains, count],
             )?;
-            let rows = select.query_map(params![after, ids.text(), sources.text()], |row| row.try_into())?;
-            rows.map(|row| {
-                let (id, time, source, target, reason, reply, sealed, is_stale): (_, _, _, _, _, Option<String>, _, _) = row?;
+            let letter = |(id, time, source, target, reason, reply, sealed, is_stale): (
+                _,
+                _,
+                _,
+                _,
+                _,
+                Option<String>,
+                _,
+                _,
+            )| {
                 let event = Json::stored(String::from_utf8(unseal(sealed)?)?);
-                Ok(DeadLetter { id, time, source, target, reason, reply: reply.map(Json::stored), is_stale, event })
-            })
-            .collect()
+                Ok(DeadLetter {
+                    id,
+                    time,
+                    source,
+                    target,
+                    reason,
+                    reply: reply.map(Json::stored),
+                    is_stale,
+                    event,
+                })
+            };
+            rows.into_iter().map(letter).collect()
         })
         .await
     }
 
     /// The id of the newest letter.
     pub async fn last_dead_letter(&self) -> Result<i64> {
-        self.transact(|database| {
-            Ok(database
-                .query_one("SELECT coalesce(max(id), 0) FROM dead_letters", [], |row| row.get(0))?)
-        })
-        .await
+        self.transact(|database| database.one("SELECT coalesce(max(id), 0) FROM dead_letters", &[]))
+            .await
     }
 
     /// Queues letters again. A bad item goes to the `readers` of its source.
     pub async fn revive(&self, ids: Vec<i64>, readers: HashMap<String, Vec<String>>) -> Result<()> {
         self.transact(move |database| {
-            let mut delete = database.prepare("DELETE FROM dead_letters WHERE id = ? RETURNING source, reader, lane, position, context, sealed")?;
+            let sql = "SELECT DISTINCT reader FROM dead_letters WHERE id IN LIST(?1) AND reader IS NOT NULL ORDER BY reader";
+            database.all::<String>(sql, values![ids])?.iter().try_for_each(|reader| database.lock(reader))?;
             for id in ids {
-                for row in delete.query_map([id], |row| row.try_into())?.collect::<Vec<_>>() {
-                    let (source, reader, lane, position, context, sealed): (String, Option<String>, Option<String>, _, Option<String>, _) = row?;
-                    let (line, context) = (unseal(sealed)?, context.as_deref());
-                    let Some(reader) = &reader else {
-                        let readers = readers.get(&source).ok_or_else(|| anyhow::anyhow!("the source `{source}` is no longer in the config"))?;
-                        outbox::Writer { database, source: &source, readers, context }.queue(Lines { text: line, count: 1 })?;
-                        continue;
-                    };
-                    let context = tasks::store_context(database, context)?;
-let size = tasks::insert(database, &NewTask { reader, source: &source, lane: lane.as_deref(), position, context }, line)?;
-                    outbox::add_to_backlog(database, &source, size)?;
-                }
+                let sql = "DELETE FROM dead_letters WHERE id = ?1 RETURNING source, reader, lane, position, context, sealed";
+                type Text = Option<String>;
+                let Some((source, reader, lane, position, context, sealed)) = database.optional::<(String, Text, Text, _, Text, _)>(sql, values![id])? else {
+                    continue;
+                };
+                let (line, context) = (unseal(sealed)?, context.as_deref());
+                let Some(reader) = &reader else {
+                    let readers = readers.get(&source).with_context(|| format!("the source `{source}` is no longer in the config"))?;
+                    outbox::Writer { database, source: &source, readers, context }.queue(Lines { text: line, count: 1 })?;
+                    continue;
+                };
+                let context = tasks::store_context(database, context)?;
+                let size = tasks::insert(database, &NewTask { reader, source: &source, lane: lane.as_deref(), position, context }, line)?;
+                outbox::add_to_backlogs(database, [(source, size)])?;
             }
             Ok(())
         })
@@ -92,10 +114,49 @@ let size = tasks::insert(database, &NewTask { reader, source: &source, lane: lan
 
     pub async fn drop_dead_letters(&self, ids: Vec<i64>) -> Result<()> {
         self.transact(move |database| {
-            ids.iter().try_for_each(|id| {
-                execute(database, "DELETE FROM dead_letters WHERE id = ?", [id]).map(drop)
-            })
+            database.execute("DELETE FROM dead_letters WHERE id IN LIST(?1)", values![ids])
         })
         .await
     }
+}
+
+pub(super) fn now() -> String {
+    crate::clock::now().format("%FT%TZ").to_string()
+}
+
+pub(super) fn has_any_with_a_key(database: &dyn Database, reader: &str) -> Result<bool> {
+    database.one(
+        "SELECT EXISTS (SELECT 1 FROM dead_letters WHERE reader = ?1 AND lane IS NOT NULL)",
+        values![reader],
+    )
+}
+
+/// Of a batch that a sink has taken in order, but for the lines that it has `reasons` against.
+pub(super) fn note_refusals(
+    database: &dyn Database,
+    sink: &str,
+    lines: &[u8],
+    reasons: &BTreeMap<usize, String>,
+) -> Result<()> {
+    if reasons.is_empty() && !has_any_with_a_key(database, sink)? {
+        return Ok(());
+    }
+    database.lock(sink)?;
+    let overtake = |lanes: Vec<String>| {
+        database.execute("UPDATE dead_letters SET is_stale = 1 WHERE reader = ?1 AND lane IN LIST(?2) AND is_stale = 0", values![sink, lanes])
+    };
+    let mut delivered = Vec::new();
+    for (index, line) in lines.split_inclusive(|byte| *byte == b'\n').enumerate() {
+        let event = Event::parse(line.into())?;
+        let lane = event.lane(sink, &EventContext::default());
+        let Some(reason) = reasons.get(&index) else {
+            delivered.extend(lane);
+            continue;
+        };
+        overtake(std::mem::take(&mut delivered))?;
+        let sql = "INSERT INTO dead_letters (source, reader, lane, time, reason, sealed) VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+        database
+            .execute(sql, values![event.source, sink, lane, now(), reason, seal(line.into())])?;
+    }
+    overtake(delivered)
 }

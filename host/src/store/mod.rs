@@ -1,86 +1,148 @@
-//! State, keys and the outbox, in one SQLite file. Every method is all or nothing.
+//! State, keys and the outbox, in SQLite or PostgreSQL. Every method is all or nothing.
 
+mod backup;
 mod checksum;
+mod controls;
 mod dead;
-mod file;
+mod history;
+mod lookup;
 mod outbox;
+mod overview;
+mod postgres;
 mod sources;
+mod sql;
+mod sqlite;
 mod tasks;
 mod tokens;
 mod worker;
 
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use rusqlite::Connection;
+use anyhow::{Context, Result, ensure};
 
-pub use dead::Selection;
-pub use outbox::Batch;
-pub use sources::{Run, Stored, Target};
+pub use controls::Control;
+pub use dead::{DeadLetter, Selection};
+pub use history::{History, polls_kept};
+pub use outbox::{Batch, Receipt};
+pub use overview::{Overview, Stored};
+pub use postgres::{Cluster, Membership, Peers, SharedState};
+pub use sources::{Run, Target};
 pub use tasks::{Outcome, Settlement, Task};
 
+use sql::Database;
+use sqlite::file;
 use worker::Worker;
 
-#[derive(Clone)]
-pub struct Store(Arc<Database>);
+const FORMAT_VERSION: i64 = 1;
+const SCHEMA: &str = include_str!("schema.sql");
 
-struct Database {
+#[derive(Clone, PartialEq)]
+pub enum Location {
+    File(PathBuf),
+    Shared(Arc<SharedState>),
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::File(path) => write!(f, "state file {}", path.display()),
+            Self::Shared(state) => write!(f, "state database {}", state.address),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// For a process that polls. A file allows one at a time.
+    Poll,
+    /// For a change that no running poller expects.
+    Alone,
+    /// For one that it does.
+    Beside,
+    /// Makes nothing, also if there is no state yet.
+    Read,
+}
+
+#[derive(Clone)]
+pub struct Store(Arc<Inner>);
+
+struct Inner {
     worker: Worker,
-    path: PathBuf,
+    location: Location,
+    cluster: Option<Arc<Cluster>>,
     /// Released after the connection has closed, which is the order of the fields.
     _lock: Option<std::fs::File>,
 }
 
 impl Store {
-    /// For the one process that polls. Makes the file if there is none.
-    pub fn open(path: &Path) -> Result<Self> {
-        let lock = file::claim(path).with_context(|| about(path))?;
-        Self::new(file::open_to_write(path, true), path, Some(lock))
+    pub fn open(location: &Location, access: Access) -> Result<Self> {
+        let open = || -> Result<_> {
+            let (worker, cluster, _lock) = match location {
+                Location::File(path) => {
+                    let is_alone = matches!(access, Access::Poll | Access::Alone);
+                    let (path, lock) =
+                        (path.clone(), is_alone.then(|| file::claim(path)).transpose()?);
+                    let worker = Worker::start(move || {
+                        let connection = match access {
+                            Access::Read => file::open_to_read(&path)?,
+                            _ => file::open_to_write(&path, is_alone)?,
+                        };
+                        Ok(move |jobs| {
+                            sqlite::run_group(&connection, jobs, || {
+                                sqlite::statement(&connection, "COMMIT")
+                            })
+                        })
+                    });
+                    (worker?, None, lock)
+                }
+                Location::Shared(state) => {
+                    let cluster = Arc::new(Cluster::new(state.clone(), access));
+                    (postgres::start(cluster.clone())?, Some(cluster), None)
+                }
+            };
+            Ok(Self(Arc::new(Inner { worker, location: location.clone(), cluster, _lock })))
+        };
+        open().with_context(|| location.to_string())
     }
 
-    /// For changes that a running poller expects from outside.
-    pub fn open_beside(path: &Path) -> Result<Self> {
-        Self::new(file::open_to_write(path, false), path, None)
+    /// If the state is shared.
+    pub fn cluster(&self) -> Option<&Arc<Cluster>> {
+        self.0.cluster.as_ref()
     }
 
-    /// Works beside a running poller, and makes no file.
-    pub fn open_to_read(path: &Path) -> Result<Self> {
-        Self::new(file::open_to_read(path), path, None)
-    }
-
-    fn new(
-        connection: Result<Connection>,
-        path: &Path,
-        lock: Option<std::fs::File>,
-    ) -> Result<Self> {
-        let worker = Worker::start(connection.with_context(|| about(path))?)?;
-        Ok(Self(Arc::new(Database { worker, path: path.into(), _lock: lock })))
+    /// Whether no other node can have taken this one's work. Ask before acting on the outside world.
+    pub fn is_in_term(&self) -> bool {
+        self.cluster().is_none_or(|cluster| cluster.term().is_some())
     }
 
     /// A number that changes when another process has written.
     pub async fn outside_changes(&self) -> Result<i64> {
-        self.transact(|database| {
-            Ok(database.prepare_cached("PRAGMA data_version")?.query_one([], |row| row.get(0))?)
-        })
-        .await
+        self.transact(|database| database.outside_changes()).await
+    }
+
+    /// Waits until all that was asked before has been stored, or has failed.
+    pub async fn flush(&self) {
+        let _ = self.transact(|_| Ok(())).await;
     }
 
     /// Once begun, the work runs to its end even if the caller stops waiting.
     async fn transact<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&dyn Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.worker.run(work).await.with_context(|| about(&self.0.path))
+        self.0.worker.run(work).await.with_context(|| self.0.location.to_string())
     }
 }
 
-fn about(path: &Path) -> String {
-    format!("state file {}", path.display())
-}
-
-fn execute(database: &Connection, sql: &str, values: impl rusqlite::Params) -> Result<usize> {
-    Ok(database.prepare_cached(sql)?.execute(values)?)
+fn check_format(version: i64) -> Result<()> {
+    ensure!(
+        version <= FORMAT_VERSION,
+        "it has format {version}, from a newer poller; this one reads format {FORMAT_VERSION}"
+    );
+    ensure!(version == FORMAT_VERSION, "it is damaged: there is no format {version}");
+    Ok(())
 }
 
 /// A store in memory whose transactions run when, and end as, the simulation says.
@@ -89,16 +151,13 @@ pub mod by_hand {
     use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
     pub use super::file::in_memory;
-    pub use super::worker::{Job, run_group};
-    use super::{Database, Store, Worker};
+    pub use super::sqlite::run_group;
+    pub use super::worker::Job;
+    use super::{Inner, Location, Store, Worker};
 
-    pub fn open() -> (Store, UnboundedReceiver<Job>) {
+    pub fn open() -> (Store, UnboundedReceiver<Box<dyn Job>>) {
         let (jobs, waiting) = unbounded_channel();
-        let database = Database {
-            worker: Worker::without_thread(jobs),
-            path: "simulated".into(),
-            _lock: None,
-        };
-        (Store(database.into()), waiting)
+        let (worker, location) = (Worker::without_thread(jobs), Location::File("simulated".into()));
+        (Store(Inner { worker, location, cluster: None, _lock: None }.into()), waiting)
     }
 }

@@ -1,66 +1,71 @@
 //! Events on their way from a commit to their readers.
 
-use anyhow::Result;
-use rusqlite::{Connection, OptionalExtension, params};
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
 
 use super::checksum::{self, seal, unseal};
-use super::{Store, execute, tasks};
+use super::sql::{Database, Value, values};
+use super::{Store, dead, tasks};
 use crate::poll::Lines;
 
 /// The next events for one sink.
 #[derive(Default)]
 pub struct Batch {
     pub lines: Vec<u8>,
-    /// Hand it to [`Store::acknowledge`].
-    pub last_id: i64,
-    /// What the sink stored with its last acknowledgement.
+    pub events: u64,
+    /// For the [`Receipt`].
+    pub ids: Vec<i64>,
+    /// What the sink stored with its last one.
     pub checkpoint: Option<Vec<u8>>,
+}
+
+/// What a sink has done with a batch.
+#[derive(Default)]
+pub struct Receipt {
+    /// None if it has only a new checkpoint.
+    pub ids: Vec<i64>,
+    pub checkpoint: Option<Vec<u8>>,
+    /// From a sink that can refuse an event: the batch, and by line why it did.
+    pub refusals: Option<(Vec<u8>, BTreeMap<usize, String>)>,
 }
 
 impl Store {
     /// The oldest events that a sink has not acknowledged. Until it does, every call starts with
-    /// the same ones and gives at least as many, which is what a sink's recovery rests on.
+    /// the same ones and gives at least as many, which is what a file's recovery rests on.
     pub async fn next_batch(&self, sink: &str) -> Result<Option<Batch>> {
-        const ENOUGH: usize = 4 << 20;
+        const ENOUGH: u64 = 4 << 20;
         let sink = sink.to_owned();
         self.transact(move |database| {
             // From when a sink of this name was of another kind, or from `dead retry`.
             tasks::return_to_queue(database, &sink)?;
-            let mut select = database
-                .prepare_cached("SELECT queue.id, sealed FROM queue JOIN batches ON batches.id = batch WHERE reader = ? ORDER BY queue.id")?;
-            let (mut rows, mut batch) = (select.query([&sink])?, Batch::default());
-            let checkpoint = database.prepare_cached("SELECT sealed FROM checkpoints WHERE reader = ?")?.query_one([&sink], |row| row.get(0));
-            batch.checkpoint = checkpoint.optional()?.map(unseal).transpose()?;
-            while batch.lines.len() < ENOUGH
-                && let Some(row) = rows.next()?
-            {
-                batch.last_id = row.get(0)?;
-                batch.lines.extend_from_slice(checksum::verified(row.get_ref(1)?.as_blob()?)?);
+            let (ids, size, events) = next_in_queue(database, &sink, |size, _| size < ENOUGH)?;
+            if ids.is_empty() {
+                return Ok(None);
             }
-            Ok((!batch.lines.is_empty()).then_some(batch))
+            let mut lines = Vec::with_capacity(size as usize);
+            let sql = "SELECT sealed FROM queue JOIN batches ON batches.id = batch WHERE queue.id IN LIST(?1) ORDER BY queue.id";
+            database.query(sql, values![ids], &mut |row| {
+                let Value::Blob(sealed) = row[0] else { bail!("it is damaged: a batch is no blob") };
+                lines.extend_from_slice(checksum::verified(sealed)?);
+                Ok(())
+            })?;
+            let checkpoint = database.optional("SELECT sealed FROM checkpoints WHERE reader = ?1", values![sink])?;
+            Ok(Some(Batch { lines, events, ids, checkpoint: checkpoint.map(unseal).transpose()? }))
         })
         .await
     }
 
-    /// Records that a sink has its events up to `last_id`, together with where that leaves it.
-    pub async fn acknowledge(
-        &self,
-        sink: &str,
-        last_id: i64,
-        checkpoint: Option<Vec<u8>>,
-    ) -> Result<()> {
+    pub async fn acknowledge(&self, sink: &str, receipt: Receipt) -> Result<()> {
         let sink = sink.to_owned();
         self.transact(move |database| {
-            dequeue(database, &sink, last_id)?;
-            checkpoint
-                .map_or(Ok(0), |checkpoint| {
-                    execute(
-                        database,
-                        "REPLACE INTO checkpoints VALUES (?, ?)",
-                        params![sink, seal(checkpoint)],
-                    )
-                })
-                .map(drop)
+            dequeue(database, &receipt.ids)?;
+            if let Some((lines, reasons)) = receipt.refusals {
+                dead::note_refusals(database, &sink, &lines, &reasons)?;
+            }
+            let Some(checkpoint) = receipt.checkpoint else { return Ok(()) };
+            let sql = "INSERT INTO checkpoints VALUES (?1, ?2) ON CONFLICT (reader) DO UPDATE SET sealed = ?2";
+            database.execute(sql, values![sink, seal(checkpoint)])
         })
         .await
     }
@@ -73,63 +78,85 @@ impl Store {
 
     /// How many events each reader has yet to take, if any.
     pub async fn undelivered(&self) -> Result<Vec<(String, u64)>> {
-        self.transact(|database| {
-            let mut select = database.prepare_cached(
-                "SELECT reader, sum(events) FROM (SELECT reader, events FROM queue JOIN batches ON batches.id = batch
-                 UNION ALL SELECT reader, count(*) FROM tasks GROUP BY reader) GROUP BY reader",
-            )?;
-            Ok(select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
-        })
-        .await
+        self.transact(undelivered).await
     }
 
     /// Whether any of these readers has events left. Unlike counting them, this is quick.
     pub async fn has_work(&self, readers: Vec<String>) -> Result<bool> {
-        self.transact(move |database| {
-            let mut select = database
-                .prepare_cached("SELECT EXISTS (SELECT 1 FROM queue WHERE reader = ?1) OR EXISTS (SELECT 1 FROM tasks WHERE reader = ?1)")?;
-            readers.iter().try_fold(false, |found, reader| Ok(found || select.query_one([reader], |row| row.get(0))?))
-        })
-        .await
+        let sql = "SELECT EXISTS (SELECT 1 FROM queue WHERE reader IN LIST(?1)) OR EXISTS (SELECT 1 FROM tasks WHERE reader IN LIST(?1))";
+        self.transact(move |database| database.one(sql, values![readers])).await
     }
 }
 
-pub(super) fn backlog(database: &Connection, source: &str) -> Result<u64> {
-    let mut select = database.prepare_cached("SELECT bytes FROM backlogs WHERE source = ?")?;
-    Ok(select.query_one([source], |row| row.get(0)).optional()?.unwrap_or(0))
+pub(super) fn undelivered(database: &dyn Database) -> Result<Vec<(String, u64)>> {
+    let sql = "SELECT reader, CAST(sum(events) AS BIGINT) FROM (SELECT reader, events FROM queue JOIN batches ON batches.id = batch
+        UNION ALL SELECT reader, count(*) FROM tasks GROUP BY reader) AS both_kinds GROUP BY reader";
+    database.all(sql, &[])
 }
 
-pub(super) fn add_to_backlog(database: &Connection, source: &str, bytes: i64) -> Result<()> {
-    execute(
-        database,
-        "INSERT INTO backlogs VALUES (?1, ?2) ON CONFLICT DO UPDATE SET bytes = bytes + ?2",
-        params![source, bytes],
-    )
-    .map(drop)
-}
-
-pub(super) fn dequeue(database: &Connection, reader: &str, last_id: i64) -> Result<()> {
-    let mut take = database
-        .prepare_cached("DELETE FROM queue WHERE reader = ? AND id <= ? RETURNING batch")?;
-    // `length` reads only the row's header, where RETURNING would read the blob.
-    let mut unwanted = database.prepare_cached("SELECT source, length(sealed) FROM batches WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM queue WHERE batch = ?1)")?;
-    for batch in take
-        .query_map(params![reader, last_id], |row| row.get(0))?
-        .collect::<Result<Vec<i64>, _>>()?
-    {
-        if let Some((source, size)) =
-            unwanted.query_one([batch], |row| <(String, i64)>::try_from(row)).optional()?
-        {
-            execute(database, "DELETE FROM batches WHERE id = ?", [batch])?;
-            add_to_backlog(database, &source, -size)?;
+/// The ids of a reader's next places in the queue, for as long as it `wants_more` after so many
+/// bytes and events; and how many of both that makes.
+pub(super) fn next_in_queue(
+    database: &dyn Database,
+    reader: &str,
+    wants_more: impl Fn(u64, u64) -> bool,
+) -> Result<(Vec<i64>, u64, u64)> {
+    // `length` does not read the blob.
+    let sql = "SELECT queue.id, length(sealed), events FROM queue JOIN batches ON batches.id = batch WHERE reader = ?1 ORDER BY queue.id LIMIT 1000";
+    let (mut ids, mut size, mut events) = (Vec::new(), 0, 0);
+    for (id, its_size, its_events) in database.all::<(i64, u64, u64)>(sql, values![reader])? {
+        if !wants_more(size, events) {
+            break;
         }
+        ids.push(id);
+        (size, events) = (size + its_size, events + its_events);
     }
-    Ok(())
+    Ok((ids, size, events))
+}
+
+pub(super) fn backlog(database: &dyn Database, source: &str) -> Result<u64> {
+    database.one(
+        "SELECT CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM backlogs WHERE source = ?1",
+        values![source],
+    )
+}
+
+/// By source.
+pub(super) fn add_to_backlogs(
+    database: &dyn Database,
+    changes: impl IntoIterator<Item = (String, i64)>,
+) -> Result<()> {
+    let mut sums = BTreeMap::<String, i64>::new();
+    changes.into_iter().for_each(|(source, bytes)| *sums.entry(source).or_default() += bytes);
+    let sql = "INSERT INTO backlogs VALUES (?1, ?2, ?3) ON CONFLICT (source, node) DO UPDATE SET bytes = backlogs.bytes + ?3";
+    sums.iter().try_for_each(|(source, bytes)| {
+        database.execute(sql, values![source, database.node().unwrap_or(0), bytes])
+    })
+}
+
+/// By their ids, not up to one: in PostgreSQL a lower id can be committed later.
+pub(super) fn dequeue(database: &dyn Database, ids: &[i64]) -> Result<()> {
+    let batches: Vec<i64> =
+        database.all("DELETE FROM queue WHERE id IN LIST(?1) RETURNING batch", values![ids])?;
+    // RETURNING would read each blob.
+    let sql = "SELECT id, source, length(sealed) FROM batches WHERE id IN LIST(?1) AND NOT EXISTS (SELECT 1 FROM queue WHERE batch = batches.id)";
+    let unwanted: Vec<(i64, String, i64)> = database.all(sql, values![batches])?;
+    database.execute(
+        "DELETE FROM batches WHERE id IN LIST(?1)",
+        values![Vec::from_iter(unwanted.iter().map(|(id, ..)| *id))],
+    )?;
+    add_to_backlogs(database, unwanted.into_iter().map(|(_, source, size)| (source, -size)))
+}
+
+/// Readers on different nodes each get a copy, so that none has to wait for another to let one go.
+pub(super) fn copy_batch(database: &dyn Database, batch: i64) -> Result<i64> {
+    let sql = "INSERT INTO batches (source, events, context, sealed) SELECT source, events, context, sealed FROM batches WHERE id = ?1 RETURNING id";
+    database.one(sql, values![batch])
 }
 
 /// Adds one source's events.
 pub(super) struct Writer<'a> {
-    pub database: &'a Connection,
+    pub database: &'a dyn Database,
     pub source: &'a str,
     pub readers: &'a [String],
     pub context: Option<&'a str>,
@@ -142,54 +169,51 @@ impl Writer<'_> {
     }
 
     pub fn hold(&self, scope: &str, events: Lines, key: Option<&[u8]>) -> Result<()> {
-        execute(
-            self.database,
-            "INSERT INTO held VALUES (?, ?, ?)",
-            params![self.insert(events)?.0, scope, key],
+        self.database.execute(
+            "INSERT INTO held VALUES (?1, ?2, ?3)",
+            values![self.insert(events)?.0, scope, key],
         )
-        .map(drop)
     }
 
     pub fn withdraw(&self, scope: &str, key: &[u8]) -> Result<()> {
-        execute(
-            self.database,
-            "DELETE FROM batches WHERE id IN (SELECT batch FROM held WHERE scope = ? AND key = ?)",
-            params![scope, key],
-        )?;
-        execute(self.database, "DELETE FROM held WHERE scope = ? AND key = ?", params![scope, key])
-            .map(drop)
+        let statements = [
+            "DELETE FROM batches WHERE id IN (SELECT batch FROM held WHERE scope = ?1 AND key = ?2)",
+            "DELETE FROM held WHERE scope = ?1 AND key = ?2",
+        ];
+        statements.iter().try_for_each(|sql| self.database.execute(sql, values![scope, key]))
     }
 
     pub fn release_held(&self, scope: &str) -> Result<()> {
-        let mut select = self.database.prepare_cached(
-            "SELECT batch, length(sealed) FROM held JOIN batches ON id = batch WHERE scope = ? ORDER BY key IS NOT NULL, batch",
-        )?;
-        for held in select.query_map([scope], |row| row.try_into())? {
-            let (batch, size) = held?;
-            self.enqueue(batch, size)?;
+        let sql = "SELECT batch, length(sealed) FROM held JOIN batches ON id = batch WHERE scope = ?1 ORDER BY key IS NOT NULL, batch";
+        let held: Vec<(i64, i64)> = self.database.all(sql, values![scope])?;
+        held.iter().try_for_each(|(batch, size)| self.enqueue(*batch, *size))?;
+        if held.is_empty() {
+            Ok(())
+        } else {
+            self.database.execute("DELETE FROM held WHERE scope = ?1", values![scope])
         }
-        execute(self.database, "DELETE FROM held WHERE scope = ?", [scope]).map(drop)
     }
 
     fn insert(&self, events: Lines) -> Result<(i64, i64)> {
         let sealed = seal(events.text);
-        let mut insert = self.database.prepare_cached(
-            "INSERT INTO batches (source, events, context, sealed) VALUES (?, ?, ?, ?)",
-        )?;
+        let sql = "INSERT INTO batches (source, events, context, sealed) VALUES (?1, ?2, ?3, ?4) RETURNING id";
         Ok((
-            insert.insert(params![self.source, events.count, self.context, sealed])?,
+            self.database.one(sql, values![self.source, events.count, self.context, sealed])?,
             sealed.len() as i64,
         ))
     }
 
-    fn enqueue(&self, batch: i64, size: i64) -> Result<()> {
-        for reader in self.readers {
-            execute(
-                self.database,
-                "INSERT INTO queue (reader, batch) VALUES (?, ?)",
-                params![reader, batch],
+    fn enqueue(&self, mut batch: i64, size: i64) -> Result<()> {
+        let mut copies = 1;
+        for (index, reader) in self.readers.iter().enumerate() {
+            if index > 0 && self.database.node().is_some() {
+                (batch, copies) = (copy_batch(self.database, batch)?, copies + 1);
+            }
+            self.database.execute(
+                "INSERT INTO queue (reader, batch) VALUES (?1, ?2)",
+                values![reader, batch],
             )?;
         }
-        add_to_backlog(self.database, self.source, size)
+        add_to_backlogs(self.database, [(self.source.to_owned(), copies * size)])
     }
 }

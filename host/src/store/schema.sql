@@ -1,4 +1,5 @@
--- Format 1. Columns named `sealed` end in a checksum; see checksum.rs.
+-- Format 1. Columns named `sealed` end in a checksum; see checksum.rs. PostgreSQL gets these
+-- tables too, with its own names for the types, and those of postgres/cluster.sql besides.
 --
 -- A `scope` has a watermark and keys of its own. It is a source's name, or in a chain `NAME/…` for
 -- each parent key. A `reader` is a sink's name, or `source:NAME` for a source with `for_each`.
@@ -75,10 +76,12 @@ CREATE TABLE contexts (
     json TEXT NOT NULL
 ) STRICT;
 
--- The bytes of each source's queued batches and tasks.
+-- The bytes of a source's queued batches and tasks are the sum of its rows. Each node writes its own.
 CREATE TABLE backlogs (
-    source TEXT PRIMARY KEY,
-    bytes  INTEGER NOT NULL
+    source TEXT NOT NULL,
+    node   INTEGER NOT NULL,
+    bytes  INTEGER NOT NULL,
+    PRIMARY KEY (source, node)
 ) STRICT;
 
 CREATE TABLE checkpoints (
@@ -93,7 +96,7 @@ CREATE TABLE dead_letters (
     lane     TEXT,
     position INTEGER,
     is_stale INTEGER NOT NULL DEFAULT 0, -- a later task of its lane has been done
-    time     TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')),
+    time     TEXT NOT NULL,
     reason   TEXT NOT NULL,
     reply    TEXT,
     context  TEXT,
@@ -104,4 +107,28 @@ CREATE INDEX dead_letters_by_lane ON dead_letters (reader, lane) WHERE lane IS N
 CREATE TABLE tokens (
     name   TEXT PRIMARY KEY,             -- a digest of the configured refresh token
     sealed BLOB NOT NULL                 -- the latest tokens, as JSON
+) STRICT;
+
+-- What an operator has asked of a source.
+CREATE TABLE controls (
+    source     TEXT PRIMARY KEY,
+    is_paused  INTEGER NOT NULL DEFAULT 0,
+    wants_poll INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+-- For the web page: each source's last few polls, and its items and errors in the last hour.
+CREATE TABLE polls (
+    id       INTEGER PRIMARY KEY,
+    source   TEXT NOT NULL,
+    is_quiet INTEGER NOT NULL,
+    json     TEXT NOT NULL
+) STRICT;
+CREATE INDEX polls_by_source ON polls (source, is_quiet, id);
+
+CREATE TABLE activity (
+    source TEXT NOT NULL,                -- or `/NODE`, for all that a node has polled
+    minute INTEGER NOT NULL,             -- since 1970
+    items  INTEGER NOT NULL,
+    errors INTEGER NOT NULL,
+    PRIMARY KEY (source, minute)
 ) STRICT;

@@ -1,20 +1,21 @@
 //! Events one by one, for readers that can fail on one and go on with another.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use rusqlite::{Connection, OptionalExtension, params};
 
+use super::Store;
 use super::checksum::{seal, unseal};
-use super::outbox::{self, add_to_backlog};
-use super::{Store, execute};
+use super::outbox::{self, add_to_backlogs};
+use super::sql::{Database, values};
 use crate::Timestamp;
 use crate::json::Json;
 use crate::poll::{Event, EventContext, Lines};
 
 /// A claim stops at this many bytes.
-const MAX_CLAIM: usize = 4 << 20;
+const MAX_CLAIM: u64 = 4 << 20;
 
 pub struct Task {
     pub id: i64,
@@ -70,9 +71,11 @@ impl Store {
     ) -> Result<Claim> {
         let (reader, now) = (reader.to_owned(), now.timestamp_millis());
         self.transact(move |database| {
-            settlements.into_iter().try_for_each(|settlement| settle(database, settlement))?;
-// A clock that has been set back must not lengthen a delay.
-execute(database, "UPDATE tasks SET due = due - put_off + ?2, not_before = not_before - put_off + ?2, put_off = ?2 WHERE reader = ?1 AND put_off > ?2", params![reader, now])?;
+            database.lock(&reader)?;
+            settle(database, settlements)?;
+            // A clock that has been set back must not lengthen a delay.
+            let sql = "UPDATE tasks SET due = due - put_off + ?2, not_before = not_before - put_off + ?2, put_off = ?2 WHERE reader = ?1 AND put_off > ?2";
+            database.execute(sql, values![reader, now])?;
             let find = |order, wanted| due_tasks(database, &reader, &taken, order, wanted, now);
             let (mut tasks, mut is_short) = find("due, id", wanted)?;
             // A few rounds at most, so that one key's long queue does not hold the store up.
@@ -88,12 +91,9 @@ execute(database, "UPDATE tasks SET due = due - put_off + ?2, not_before = not_b
                 let newest = find("id DESC", 1)?.0.pop();
                 tasks.extend(newest.filter(|newest| tasks.iter().all(|task| task.id != newest.id)));
             }
-            let mut select = database.prepare_cached(
-                "SELECT (SELECT min(due) FROM tasks WHERE reader = ?1 AND due > ?2),
-                        EXISTS (SELECT 1 FROM tasks WHERE reader = ?1)
-                        AND NOT EXISTS (SELECT 1 FROM tasks WHERE reader = ?1 AND due >= 0 AND failures = 0)",
-            )?;
-            let (next_due, is_only_failing): (Option<i64>, bool) = select.query_one(params![reader, now], |row| row.try_into())?;
+            let sql = "SELECT (SELECT min(due) FROM tasks WHERE reader = ?1 AND due > ?2),
+                EXISTS (SELECT 1 FROM tasks WHERE reader = ?1) AND NOT EXISTS (SELECT 1 FROM tasks WHERE reader = ?1 AND due >= 0 AND failures = 0)";
+            let (next_due, is_only_failing): (Option<i64>, bool) = database.one(sql, values![reader, now])?;
             let is_unfinished = has_more && is_short;
             let next_due = if is_unfinished { Some(now) } else { next_due }.and_then(Timestamp::from_timestamp_millis);
             Ok(Claim { tasks, next_due, is_only_failing: is_only_failing && !is_unfinished })
@@ -103,81 +103,87 @@ execute(database, "UPDATE tasks SET due = due - put_off + ?2, not_before = not_b
 
     /// Ends the backoff of the tasks that have been failing.
     pub async fn hurry(&self, reader: &str) -> Result<()> {
-        let reader = reader.to_owned();
-        self.transact(move |database| {
-            execute(
-                database,
-                "UPDATE tasks SET due = not_before WHERE reader = ? AND due > 0 AND failures > 0",
-                [reader],
-            )
-            .map(drop)
-        })
-        .await
+        let (reader, sql) = (
+            reader.to_owned(),
+            "UPDATE tasks SET due = not_before WHERE reader = ?1 AND due > 0 AND failures > 0",
+        );
+        self.transact(move |database| database.execute(sql, values![reader])).await
     }
 }
 
 /// The tasks, and whether there was room for more.
 fn due_tasks(
-    database: &Connection,
+    database: &dyn Database,
     reader: &str,
     taken: &HashSet<i64>,
     order: &str,
     wanted: usize,
     now: i64,
 ) -> Result<(Vec<Task>, bool)> {
-    let mut due = database.prepare_cached(&format!(
-        "SELECT id FROM tasks WHERE reader = ? AND due <= ? ORDER BY {order}"
-    ))?;
-    let mut read = database
-        .prepare_cached("SELECT failures, first_try, context, sealed FROM tasks WHERE id = ?")?;
-    let mut read_context = database.prepare_cached("SELECT json FROM contexts WHERE id = ?")?;
-    let (mut ids, mut tasks, mut size) = (due.query(params![reader, now])?, Vec::new(), 0);
-    let mut contexts = HashMap::from([(None, Arc::default())]);
-    while tasks.len() < wanted && size < MAX_CLAIM {
-        let Some(id) = ids.next()?.map(|row| row.get(0)).transpose()? else {
-            return Ok((tasks, true));
-        };
-        if taken.contains(&id) {
-            continue;
+    if wanted == 0 {
+        return Ok((Vec::new(), false));
+    }
+    let sql = format!(
+        "SELECT id, length(sealed), context FROM tasks WHERE reader = ?1 AND due <= ?2 ORDER BY {order} LIMIT ?3"
+    );
+    let due: Vec<(i64, u64, Option<i64>)> =
+        database.all(&sql, values![reader, now, wanted + taken.len()])?;
+    let (mut ids, mut size, mut contexts) =
+        (Vec::new(), 0, HashMap::from([(None, Arc::default())]));
+    for (id, length, context) in due.into_iter().filter(|(id, ..)| !taken.contains(id)).take(wanted)
+    {
+        if size >= MAX_CLAIM {
+            break;
         }
-        let (failures, first_try, context, sealed): (u64, Option<i64>, Option<i64>, Vec<u8>) =
-            read.query_one([id], |row| row.try_into())?;
-        if let std::collections::hash_map::Entry::Vacant(entry) = contexts.entry(context) {
-            let json: String = read_context.query_one([context], |row| row.get(0))?;
-            size += json.len();
+        if let Entry::Vacant(entry) = contexts.entry(context) {
+            let json: String =
+                database.one("SELECT json FROM contexts WHERE id = ?1", values![context])?;
+            size += json.len() as u64;
             entry.insert(Arc::new(EventContext::parse(Some(&json))?));
         }
-        size += sealed.len();
-        let (event, context) = (Event::parse(unseal(sealed)?)?, contexts[&context].clone());
-        tasks.push(Task {
-            id,
-            event,
-            context,
-            failures,
-            first_try: first_try.and_then(Timestamp::from_timestamp_millis),
-        });
+        ids.push(id);
+        size += length;
     }
-    Ok((tasks, false))
+    let mut tasks = HashMap::new();
+    if !ids.is_empty() {
+        let sql = "SELECT id, failures, first_try, context, sealed FROM tasks WHERE id IN LIST(?1)";
+        database.each(
+            sql,
+            values![ids],
+            |(id, failures, first_try, context, sealed): (_, _, Option<i64>, _, _)| {
+                let (event, context) = (Event::parse(unseal(sealed)?)?, contexts[&context].clone());
+                let first_try = first_try.and_then(Timestamp::from_timestamp_millis);
+                tasks.insert(id, Task { id, event, context, failures, first_try });
+                Ok(())
+            },
+        )?;
+    }
+    Ok((
+        ids.iter().filter_map(|id| tasks.remove(id)).collect(),
+        ids.len() < wanted && size < MAX_CLAIM,
+    ))
 }
 
 /// Returns the id by which tasks share it.
-pub(super) fn store_context(database: &Connection, json: Option<&str>) -> Result<Option<i64>> {
+pub(super) fn store_context(database: &dyn Database, json: Option<&str>) -> Result<Option<i64>> {
     json.map(|json| {
-        Ok(database.prepare_cached("INSERT INTO contexts (json) VALUES (?)")?.insert([json])?)
+        database.one("INSERT INTO contexts (json) VALUES (?1) RETURNING id", values![json])
     })
     .transpose()
 }
 
-/// Turns the reader's next batches into at least `wanted` tasks. Whether there was any.
-fn take_apart(database: &Connection, reader: &str, wanted: usize) -> Result<bool> {
-    let mut select = database.prepare_cached(
-        "SELECT queue.id, source, context, sealed FROM queue JOIN batches ON batches.id = batch WHERE reader = ? ORDER BY queue.id LIMIT 1",
-    )?;
-    let mut made = 0;
-    while made < wanted
-        && let Some((id, source, context, sealed)) = select
-            .query_one([reader], |row| <(i64, String, Option<String>, Vec<u8>)>::try_from(row))
-            .optional()?
+/// Turns the reader's next batches into about `wanted` tasks. Whether there was any.
+fn take_apart(database: &dyn Database, reader: &str, wanted: usize) -> Result<bool> {
+    let (ids, ..) = outbox::next_in_queue(database, reader, |size, events| {
+        events < wanted as u64 && size < MAX_CLAIM
+    })?;
+    if ids.is_empty() {
+        return Ok(false);
+    }
+    let sql = "SELECT source, context, sealed FROM queue JOIN batches ON batches.id = batch WHERE queue.id IN LIST(?1) ORDER BY queue.id";
+    let mut sizes = Vec::new();
+    for (source, context, sealed) in
+        database.all::<(String, Option<String>, _)>(sql, values![ids])?
     {
         let (parsed, mut size) = (EventContext::parse(context.as_deref())?, 0);
         let context = store_context(database, context.as_deref())?;
@@ -194,12 +200,11 @@ fn take_apart(database: &Connection, reader: &str, wanted: usize) -> Result<bool
                 },
                 line.into(),
             )?;
-            made += 1;
         }
-        add_to_backlog(database, &source, size)?;
-        outbox::dequeue(database, reader, id)?;
+        sizes.push((source, size));
     }
-    Ok(made > 0)
+    add_to_backlogs(database, sizes)?;
+    outbox::dequeue(database, &ids).map(|()| true)
 }
 
 pub(super) struct NewTask<'a> {
@@ -211,106 +216,102 @@ pub(super) struct NewTask<'a> {
 }
 
 /// Returns its size, for the backlog.
-pub(super) fn insert(database: &Connection, task: &NewTask, line: Vec<u8>) -> Result<i64> {
+pub(super) fn insert(database: &dyn Database, task: &NewTask, line: Vec<u8>) -> Result<i64> {
     let sealed = seal(line);
     let sql = "INSERT INTO tasks (reader, source, lane, position, context, sealed, due) VALUES (?1, ?2, ?3, ?4, ?5, ?6,
-               iif(EXISTS (SELECT 1 FROM tasks WHERE reader = ?1 AND lane = ?3), NULL, 0))";
-    execute(
-        database,
+        CASE WHEN EXISTS (SELECT 1 FROM tasks WHERE reader = ?1 AND lane = ?3) THEN NULL ELSE 0 END)";
+    database.execute(
         sql,
-        params![task.reader, task.source, task.lane, task.position, task.context, sealed],
+        values![task.reader, task.source, task.lane, task.position, task.context, sealed],
     )?;
     Ok(sealed.len() as i64)
 }
 
-fn settle(
-    database: &Connection,
-    Settlement { task, outcome, follow_ups }: Settlement,
-) -> Result<()> {
-    for (sink, events) in follow_ups {
-        let mut select =
-            database.prepare_cached("SELECT source, json FROM tasks LEFT JOIN contexts ON contexts.id = context WHERE tasks.id = ?")?;
-        let (source, context): (String, Option<String>) =
-            select.query_one([task], |row| row.try_into())?;
-        outbox::Writer { database, source: &source, readers: &[sink], context: context.as_deref() }
+fn settle(database: &dyn Database, settlements: Vec<Settlement>) -> Result<()> {
+    let (mut done, mut dead) = (Vec::new(), Vec::new());
+    for Settlement { task, outcome, follow_ups } in settlements {
+        for (sink, events) in follow_ups {
+            let sql = "SELECT source, json FROM tasks LEFT JOIN contexts ON contexts.id = context WHERE tasks.id = ?1";
+            let (source, context): (String, Option<String>) = database.one(sql, values![task])?;
+            outbox::Writer {
+                database,
+                source: &source,
+                readers: &[sink],
+                context: context.as_deref(),
+            }
             .queue(events)?;
-    }
-    match outcome {
-        Outcome::Done => finish(database, task, true),
-        Outcome::Later { now, due, not_before, failures, first_try } => {
-            let values = params![
-                due.timestamp_millis(),
-                not_before.timestamp_millis(),
-                failures,
-                first_try.map(|time| time.timestamp_millis()),
-                now.timestamp_millis(),
-                task
-            ];
-            execute(
-                database,
-                "UPDATE tasks SET due = ?, not_before = ?, failures = ?, first_try = ?, put_off = ? WHERE id = ?",
-                values,
-            )
-            .map(drop)
         }
-        Outcome::Dead { reason, reply } => {
-            let sql = "INSERT INTO dead_letters (source, reader, lane, position, reason, reply, context, sealed)
-                       SELECT source, reader, lane, coalesce(position, tasks.id), ?, ?, json, sealed
-                       FROM tasks LEFT JOIN contexts ON contexts.id = context WHERE tasks.id = ?";
-            execute(database, sql, params![reason, reply.as_ref().map(Json::text), task])?;
-            finish(database, task, false)
+        match outcome {
+            Outcome::Done => done.push(task),
+            Outcome::Later { now, due, not_before, failures, first_try } => {
+                let [now, due, not_before] =
+                    [now, due, not_before].map(|time| time.timestamp_millis());
+                let sql = "UPDATE tasks SET due = ?2, not_before = ?3, failures = ?4, first_try = ?5, put_off = ?6 WHERE id = ?1";
+                database.execute(
+                    sql,
+                    values![
+                        task,
+                        due,
+                        not_before,
+                        failures,
+                        first_try.map(|time| time.timestamp_millis()),
+                        now
+                    ],
+                )?;
+            }
+            Outcome::Dead { reason, reply } => {
+                let sql = "INSERT INTO dead_letters (source, reader, lane, position, time, reason, reply, context, sealed)
+                    SELECT source, reader, lane, coalesce(position, tasks.id), ?2, ?3, ?4, json, sealed
+                    FROM tasks LEFT JOIN contexts ON contexts.id = context WHERE tasks.id = ?1";
+                database.execute(
+                    sql,
+                    values![task, super::dead::now(), reason, reply.as_ref().map(Json::text)],
+                )?;
+                dead.push(task);
+            }
         }
     }
+    finish(database, &done, true)?;
+    finish(database, &dead, false)
 }
 
-/// Removes a task, if it is still there, and lets the next in its lane go.
-pub(super) fn finish(database: &Connection, task: i64, is_done: bool) -> Result<()> {
-    let mut delete = database.prepare_cached(
-        "DELETE FROM tasks WHERE id = ?
-         RETURNING reader, source, lane, coalesce(position, id), length(sealed), context",
-    )?;
-    let deleted = delete
-        .query_one([task], |row| {
-            <(String, String, Option<String>, i64, i64, Option<i64>)>::try_from(row)
-        })
-        .optional()?;
-    let Some((reader, source, lane, position, size, context)) = deleted else { return Ok(()) };
-    if context.is_some() {
-        execute(
-            database,
-            "DELETE FROM contexts WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM tasks WHERE context = ?1)",
-            [context],
-        )?;
+/// Removes the tasks that are still there, and lets the next in each lane go.
+pub(super) fn finish(database: &dyn Database, tasks: &[i64], is_done: bool) -> Result<()> {
+    if tasks.is_empty() {
+        return Ok(());
     }
-    if let Some(lane) = lane {
-        execute(
-            database,
-            "UPDATE tasks SET due = 0 WHERE id = (SELECT min(id) FROM tasks WHERE reader = ? AND lane = ?)",
-            params![reader, lane],
-        )?;
-        if is_done {
-            execute(
-                database,
-                "UPDATE dead_letters SET is_stale = 1 WHERE reader = ? AND lane = ? AND position < ?",
-                params![reader, lane, position],
-            )?;
+    let sql = "DELETE FROM tasks WHERE id IN LIST(?1) RETURNING reader, source, lane, coalesce(position, id), length(sealed), context";
+    let deleted: Vec<(String, String, Option<String>, i64, i64, Option<i64>)> =
+        database.all(sql, values![tasks])?;
+    let Some((reader, ..)) = deleted.first() else { return Ok(()) };
+    let contexts = Vec::from_iter(deleted.iter().filter_map(|(.., context)| *context));
+    if !contexts.is_empty() {
+        let sql = "DELETE FROM contexts WHERE id IN LIST(?1) AND NOT EXISTS (SELECT 1 FROM tasks WHERE context = contexts.id)";
+        database.execute(sql, values![contexts])?;
+    }
+    let lanes = Vec::from_iter(deleted.iter().filter_map(|(_, _, lane, ..)| lane.clone()));
+    if !lanes.is_empty() {
+        let sql = "UPDATE tasks SET due = 0 WHERE id = (SELECT min(id) FROM tasks WHERE reader = ?1 AND lane = ?2)";
+        lanes.iter().try_for_each(|lane| database.execute(sql, values![reader, lane]))?;
+    }
+    if is_done && !lanes.is_empty() && super::dead::has_any_with_a_key(database, reader)? {
+        for (_, _, lane, position, ..) in &deleted {
+            let sql = "UPDATE dead_letters SET is_stale = 1 WHERE reader = ?1 AND lane = ?2 AND position < ?3";
+            database.execute(sql, values![reader, lane, position])?;
         }
     }
-    add_to_backlog(database, &source, -size)
+    add_to_backlogs(database, deleted.into_iter().map(|(_, source, _, _, size, _)| (source, -size)))
 }
 
-pub(super) fn return_to_queue(database: &Connection, reader: &str) -> Result<()> {
-    let mut select = database.prepare_cached("SELECT id FROM tasks WHERE reader = ?")?;
-    let mut ids = select.query_map([reader], |row| row.get(0))?.collect::<Result<Vec<i64>, _>>()?;
+pub(super) fn return_to_queue(database: &dyn Database, reader: &str) -> Result<()> {
+    let mut ids: Vec<i64> =
+        database.all("SELECT id FROM tasks WHERE reader = ?1", values![reader])?;
     ids.sort_unstable();
-    for id in ids {
-        let (source, sealed): (String, Vec<u8>) =
-            database.query_one("SELECT source, sealed FROM tasks WHERE id = ?", [id], |row| {
-                row.try_into()
-            })?;
+    for id in &ids {
+        let (source, sealed): (String, _) =
+            database.one("SELECT source, sealed FROM tasks WHERE id = ?1", values![id])?;
         outbox::Writer { database, source: &source, readers: &[reader.into()], context: None }
             .queue(Lines { text: unseal(sealed)?, count: 1 })?;
-        finish(database, id, false)?;
     }
-    Ok(())
+    finish(database, &ids, false)
 }

@@ -55,12 +55,14 @@ impl Log {
 }
 
 impl Seen {
-    /// Applies the next stored block.
-    pub fn replay(&mut self, mut block: &[u8]) -> Result<()> {
+    /// Applies the next stored block, or what it has about `only` one key.
+    pub fn replay(&mut self, mut block: &[u8], only: Option<Key>) -> Result<()> {
         while !block.is_empty() {
             let entry: Entry;
             (entry, block) = postcard::take_from_bytes(block)?;
             match entry {
+                Entry::Sighted { key, .. } | Entry::Remembered { key, .. }
+                    if only.is_some_and(|only| only != key) => {}
                 Entry::Began { is_held } => self.begin_poll(is_held),
                 Entry::Sighted { key, content, rule } => drop(self.sight(key, content, rule, 0)),
                 Entry::Finished { clock, horizon } => self.close(clock, horizon),

@@ -42,6 +42,14 @@ pub struct Sighting {
     pub supersedes_deferred: bool,
 }
 
+/// What is known of one key.
+#[derive(Clone, Copy, Serialize)]
+pub struct Recollection {
+    is_in_unfinished_poll: bool,
+    /// The time of successful polling since a finished poll last returned it.
+    seconds_ago: Option<u64>,
+}
+
 #[derive(Default)]
 pub struct Seen {
     /// From finished polls, each noted with the `clock` of the last that returned it.
@@ -167,6 +175,18 @@ impl Seen {
     /// If this poll has had the key, what its first item was `dated`.
     pub fn in_this_poll(&self, key: Key) -> Option<u32> {
         self.current.get(key).map(|(_, note)| Note::unpack(note).dated)
+    }
+
+    pub fn recollect(&self, key: Key) -> Option<Recollection> {
+        let is_unfinished = self.current.get(key).or(self.unfinished.get(key)).is_some();
+        let returned_at = self
+            .remembered
+            .get(key)
+            .map(|(_, returned_at)| returned_at)
+            .filter(|at| *at >= self.horizon);
+        let seconds_ago = returned_at.map(|at| (self.clock - at) / 1000);
+        (is_unfinished || seconds_ago.is_some())
+            .then_some(Recollection { is_in_unfinished_poll: is_unfinished, seconds_ago })
     }
 
     pub fn has_unfinished_poll(&self) -> bool {

@@ -35,7 +35,7 @@ fn the_log_stays_in_proportion_to_the_keys_and_loses_none() {
         stored.extend(log.blocks);
         assert!(stored.concat().len() < 40_000);
         seen = Seen::default();
-        stored.iter().for_each(|block| seen.replay(block).unwrap());
+        stored.iter().for_each(|block| seen.replay(block, None).unwrap());
     }
     assert!(seen.remembered.iter().count() < 400);
 }

@@ -178,7 +178,7 @@ impl Poll<'_> {
             is_last,
             now,
         );
-        self.fates.iter().for_each(|fate| self.report.count(*fate));
+        items.iter().zip(&self.fates).for_each(|(item, fate)| self.report.count(item, *fate));
         commit
     }
 

@@ -4,7 +4,7 @@ mod accepting;
 mod asking;
 mod ending;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::RandomState;
 use std::time::Duration;
 
@@ -16,10 +16,12 @@ use super::{Commit, Fate, Memory, Parent, Rules, Status};
 use crate::Timestamp;
 use crate::fetch::{FetchError, Response, Retry};
 use crate::json::Json;
-use crate::logic::{Progress, Question, Reading};
+use crate::logic::{Item, Labels, Progress, Question, Reading};
 use crate::request::Request;
+use crate::wording::excerpt;
 
 const MAX_FAILED_RESUMES: u64 = 3;
+const SAMPLES_OF_EACH_FATE: u64 = 10;
 
 pub enum Step {
     /// Answer with [`Poll::fetched`].
@@ -42,6 +44,10 @@ pub struct Report {
     pub new: u64,
     pub repeated: u64,
     pub dead: u64,
+    /// How many items met each fate.
+    pub fates: BTreeMap<Fate, u64>,
+    /// The keys of the first few that did.
+    pub samples: Vec<(String, Fate)>,
     pub failure: Option<String>,
     /// The failure is of a kind that time can mend.
     pub may_pass: bool,
@@ -50,7 +56,14 @@ pub struct Report {
 }
 
 impl Report {
-    fn count(&mut self, fate: Fate) {
+    fn count(&mut self, item: &Item, fate: Fate) {
+        let count = self.fates.entry(fate).or_default();
+        *count += 1;
+        if *count <= SAMPLES_OF_EACH_FATE
+            && let Ok(Labels { key: Some(key), .. }) = &item.labels
+        {
+            self.samples.push((excerpt(key, 80), fate));
+        }
         match fate {
             Fate::New | Fate::Changed | Fate::NotCompared => self.new += 1,
             Fate::SetAside => self.dead += 1,
@@ -234,6 +247,15 @@ impl<'a> Poll<'a> {
 
     pub fn forgo_retries(&mut self) {
         self.retry.times = 0;
+    }
+
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    /// The request that is due, with no secret; and whether it has been tried before.
+    pub fn request_in_words(&self) -> (&str, bool) {
+        (&self.exchange, self.failed_tries > 0)
     }
 
     pub fn page(&self) -> u64 {

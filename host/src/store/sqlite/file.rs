@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::checksum::unseal;
+use crate::store::checksum::unseal;
+use crate::store::{FORMAT_VERSION, SCHEMA, check_format};
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"poll");
-const FORMAT_VERSION: i32 = 1;
 const SEALED_TABLES: [&str; 8] =
     ["scopes", "key_blocks", "spool", "batches", "tasks", "checkpoints", "dead_letters", "tokens"];
 
@@ -92,7 +92,7 @@ pub fn in_memory() -> Result<Connection> {
 fn inspect(path: &Path, reads_all: bool) -> Result<Option<Connection>> {
     let inspect = || {
         let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        let (application, version, tables): (i32, i32, i32) = connection.query_one(
+        let (application, version, tables): (i32, i64, i32) = connection.query_one(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
              FROM pragma_application_id, pragma_user_version",
             [],
@@ -102,11 +102,7 @@ fn inspect(path: &Path, reads_all: bool) -> Result<Option<Connection>> {
             return Ok(None);
         }
         ensure!(application == APPLICATION_ID, "it is another program's database");
-        ensure!(
-            version <= FORMAT_VERSION,
-            "it has format {version}, from a newer poller; this one reads format {FORMAT_VERSION}"
-        );
-        ensure!(version == FORMAT_VERSION, "it is damaged: there is no format {version}");
+        check_format(version)?;
         if reads_all {
             verify(&connection)?;
         }
@@ -135,14 +131,13 @@ fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
         access | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
     connection.busy_timeout(Duration::from_secs(10))?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(128);
     Ok(connection)
 }
 
 fn create_tables(connection: &Connection) -> rusqlite::Result<()> {
-    let schema = include_str!("schema.sql");
     connection.execute_batch(&format!(
-        "BEGIN; {schema} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+        "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
     ))
 }
 

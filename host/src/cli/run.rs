@@ -1,0 +1,151 @@
+//! `poller run`
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Args;
+use tokio::task::JoinSet;
+use tracing::info;
+
+use super::log;
+use crate::admin;
+use crate::config::{Config, Purpose, SinkKind};
+use crate::deliver::Stream;
+use crate::monitor::Totals;
+use crate::poll::CHAIN_READER;
+use crate::recording::Recorder;
+use crate::runtime::{self, Mode, Plan, Reloader, Run, Shared, StopSignals};
+use crate::wording::{self, count};
+
+#[derive(Args)]
+pub struct Options {
+    /// Only these sources
+    #[arg(value_name = "SOURCE")]
+    sources: Vec<String>,
+    /// Poll each source now, deliver, and exit
+    #[arg(long)]
+    once: bool,
+    /// How long --once waits for a sink that is down
+    #[arg(long, requires = "once", value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    drain: Duration,
+    /// Also save each response and its results here, for `replay`
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+}
+
+pub async fn execute(
+    path: PathBuf,
+    Options { sources, once, drain, record }: Options,
+) -> Result<bool> {
+    let (began, mut signals) = (Instant::now(), StopSignals::listen()?);
+    let mut reloader =
+        (!once).then(|| Reloader::listen(path.clone(), sources.clone())).transpose()?;
+    let config = Config::load(&path, Purpose::Polling, &|name| std::env::var(name))?;
+    reloader.iter_mut().for_each(|reloader| reloader.started_with(&config));
+    let prepared = runtime::prepare(&config, &sources).await?;
+    let recorder = record.as_deref().map(Recorder::open).transpose()?;
+    raise_open_files_limit();
+    let (location, shows_progress) =
+        (config.state.clone(), log::is_for_a_terminal() && !prints_to_terminal(&config));
+    let run = Run::open(
+        config,
+        prepared,
+        if once { Mode::Once { drain } } else { Mode::OnSchedule },
+        recorder,
+    )
+    .await?;
+
+    let (shared, plan, mut beside) = (run.shared.clone(), run.plan.subscribe(), JoinSet::new());
+    beside.extend(admin::listen(shared.clone(), plan.clone(), &location).await?);
+    if shows_progress {
+        beside.spawn(show_progress(shared.clone()));
+    }
+    let outcome = run.run(&mut signals, reloader).await;
+    beside.shutdown().await;
+    log::set_progress(String::new());
+    let outcome = outcome?;
+    if once {
+        info!("{}", summary(&shared, &plan.borrow(), outcome.undelivered, began.elapsed()));
+    }
+    Ok(outcome.is_success)
+}
+
+fn summary(shared: &Shared, plan: &Plan, undelivered: Option<u64>, took: Duration) -> String {
+    let totals = Vec::from_iter(plan.sources().map(|source| source.watch.now().totals));
+    let sum = |part: fn(&Totals) -> u64| totals.iter().map(part).sum::<u64>();
+    let desks = Vec::from_iter(plan.readers().map(|name| (name, shared.desks.of(name))));
+    let delivered: u64 = desks
+        .iter()
+        .filter(|(name, _)| !name.starts_with(CHAIN_READER))
+        .map(|(_, desk)| desk.delivered.load(Relaxed))
+        .sum();
+    let dead = sum(|totals| totals.set_aside)
+        + desks.iter().map(|(_, desk)| desk.dead.load(Relaxed)).sum::<u64>();
+    let mut parts = vec![
+        format!("{} new", sum(|totals| totals.items)),
+        format!("{} skipped", sum(|totals| totals.skipped)),
+        format!("{delivered} delivered"),
+    ];
+    parts.extend(undelivered.filter(|left| *left > 0).map(|left| format!("{left} undelivered")));
+    parts.extend((dead > 0).then(|| count(dead, "dead letter")));
+    parts.extend(
+        Some(sum(|totals| totals.failures))
+            .filter(|failures| *failures > 0)
+            .map(|failures| count(failures, "failed poll")),
+    );
+    format!(
+        "{} in {}: {}",
+        count(totals.len(), "source"),
+        wording::duration(took),
+        parts.join(", ")
+    )
+}
+
+/// Events would run into the progress line, and show progress well enough by themselves.
+fn prints_to_terminal(config: &Config) -> bool {
+    let mut printing =
+        config.sinks.iter().filter(|sink| matches!(sink.kind, SinkKind::Stream(Stream::Stdout)));
+    std::io::stdout().is_terminal()
+        && printing
+            .any(|sink| config.sources.iter().any(|source| source.readers.contains(&sink.name)))
+}
+
+async fn show_progress(shared: Arc<Shared>) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        let running =
+            Vec::from_iter(shared.monitor.sources().iter().filter_map(|(name, watch)| {
+                let running = watch
+                    .now()
+                    .running
+                    .filter(|running| running.since.elapsed() > Duration::from_secs(1))?;
+                Some((running.since, name.clone(), running.pages, running.items))
+            }));
+        let line = running.iter().min().map(|(since, name, pages, items)| {
+            let others = if running.len() > 1 {
+                format!(", and {} more", running.len() - 1)
+            } else {
+                String::new()
+            };
+            format!(
+                "{name}: page {}, {} in {}{others}",
+                pages + 1,
+                count(*items, "item"),
+                wording::rough_seconds(since.elapsed().as_secs())
+            )
+        });
+        log::set_progress(line.unwrap_or_default());
+    }
+}
+
+/// The usual 1,024 is there for programs that use `select`, and is few for many hosts.
+fn raise_open_files_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // Where it cannot be raised, the old limit serves.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

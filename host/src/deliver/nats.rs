@@ -1,0 +1,151 @@
+//! Each event as a message to JetStream, which acknowledges it and drops a repeat of its id.
+
+use std::collections::{BTreeMap, HashSet};
+use std::error::Error as _;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Error, Result, anyhow, ensure};
+use async_nats::jetstream::context::{PublishAckFuture, PublishError, PublishErrorKind};
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::{self, Context, ErrorCode};
+use async_nats::{ConnectErrorKind, ConnectOptions};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::fetch::Tls;
+use crate::poll::Event;
+use crate::postgres::Refused;
+use crate::store::Store;
+
+const MOST_UNANSWERED: usize = 500;
+
+pub struct NatsSink {
+    pub url: Url,
+    pub subject: String,
+    /// The content of a `.creds` file.
+    pub credentials: Option<String>,
+    pub tls: Option<Arc<Tls>>,
+}
+
+#[derive(Default)]
+pub struct Link {
+    context: Option<Context>,
+    /// Of a batch that failed half-way. The stream may have forgotten their ids by the next try.
+    acknowledged: HashSet<String>,
+}
+
+impl NatsSink {
+    pub async fn probe(&self) -> Result<()> {
+        self.connect().await.map(drop).with_context(|| self.address())
+    }
+
+    /// Returns, by index, why the stream refuses some.
+    pub async fn write(
+        &self,
+        link: &mut Link,
+        events: Vec<Event>,
+        store: &Store,
+    ) -> Result<BTreeMap<usize, String>> {
+        let write = async {
+            // After an error the client is dropped, and with it whatever it would still send.
+            let context = match link.context.take() {
+                Some(context) => context,
+                None => self.connect().await?,
+            };
+            let (mut reasons, mut unanswered, mut keys) =
+                (BTreeMap::new(), Vec::new(), HashSet::new());
+            for (index, Event { id, source, subject, line, .. }) in events.into_iter().enumerate() {
+                if link.acknowledged.contains(&id) {
+                    continue;
+                }
+                // An event goes only once the last of its key is in, which might else fail and come after it.
+                let key = subject.map(|subject| (source, subject));
+                if unanswered.len() == MOST_UNANSWERED
+                    || key.as_ref().is_some_and(|key| keys.contains(key))
+                {
+                    self.collect(std::mem::take(&mut unanswered), link, &mut reasons).await?;
+                    keys.clear();
+                }
+                ensure!(store.is_in_term(), "this node's lease has run out");
+                keys.extend(key);
+                let message = PublishMessage::build()
+                    .message_id(&id)
+                    .header("Content-Type", "application/cloudevents+json");
+                match context.send_publish(self.subject.clone(), message.payload(line.into())).await
+                {
+                    Ok(answer) => unanswered.push((index, id, answer)),
+                    Err(error) => drop(reasons.insert(index, self.reason(error)?)),
+                }
+            }
+            self.collect(unanswered, link, &mut reasons).await?;
+            *link = Link { context: Some(context), acknowledged: HashSet::new() };
+            anyhow::Ok(reasons)
+        };
+        write.await.with_context(|| format!("cannot publish to {}", self.address()))
+    }
+
+    async fn collect(
+        &self,
+        unanswered: Vec<(usize, String, PublishAckFuture)>,
+        link: &mut Link,
+        reasons: &mut BTreeMap<usize, String>,
+    ) -> Result<()> {
+        for (index, id, answer) in unanswered {
+            match answer.await {
+                Ok(_) => _ = link.acknowledged.insert(id),
+                Err(error) => drop(reasons.insert(index, self.reason(error)?)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Why one message is refused; or an error, if any other would have failed too.
+    fn reason(&self, error: PublishError) -> Result<String> {
+        let code = error
+            .source()
+            .and_then(|cause| cause.downcast_ref::<jetstream::Error>())
+            .map(jetstream::Error::error_code);
+        match (error.kind(), code) {
+            (PublishErrorKind::MaxPayloadExceeded, _)
+            | (_, Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)) => {
+                Ok(format!("it is too large for NATS: {error}"))
+            }
+            (PublishErrorKind::StreamNotFound, _) => {
+                Err(anyhow!("no JetStream stream takes the subject `{}`; add one", self.subject))
+            }
+            _ => Err(anyhow!("{error}")),
+        }
+    }
+
+    async fn connect(&self) -> Result<Context> {
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let options = match (&self.credentials, self.url.username(), self.url.password()) {
+            (Some(credentials), ..) => ConnectOptions::with_credentials(credentials)
+                .map_err(|_| Refused("`credentials` is no .creds file".into()))?,
+            (None, "", None) => ConnectOptions::new(),
+            (None, token, None) => ConnectOptions::with_token(decode(token)),
+            (None, user, Some(password)) => {
+                ConnectOptions::with_user_and_password(decode(user), decode(password))
+            }
+        };
+        let options = options
+            .name("poller")
+            .tls_client_config(self.tls.clone().unwrap_or_default().config()?);
+        let options = if self.tls.is_some() || self.url.scheme() == "tls" {
+            options.require_tls(true)
+        } else {
+            options.tls_optional()
+        };
+        let client = options.connect(self.address()).await.map_err(|error| match error.kind() {
+            ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+                Refused(format!("cannot connect: {error}")).into()
+            }
+            _ => Error::msg(format!("cannot connect: {error}")),
+        })?;
+        Ok(jetstream::new(client))
+    }
+
+    fn address(&self) -> String {
+        crate::request::without_login(&self.url)
+    }
+}

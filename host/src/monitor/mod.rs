@@ -1,0 +1,116 @@
+//! What this process's sources are doing and have done, for the web page, metrics and the terminal.
+
+mod journal;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+pub use journal::Journal;
+
+use crate::Timestamp;
+use crate::json::Json;
+use crate::store::{History, polls_kept};
+
+#[derive(Default)]
+pub struct Monitor {
+    sources: Mutex<HashMap<String, Arc<Watch>>>,
+    /// What the store has yet to get; `None` if there is no page to show it.
+    unsaved: Option<Mutex<HashMap<String, History>>>,
+    reload_error: Mutex<Option<String>>,
+}
+
+/// One source's. It outlasts reloads.
+#[derive(Default)]
+pub struct Watch {
+    /// Rung when `is_paused` or `wants_poll` has changed.
+    pub bell: Notify,
+    now: Mutex<Now>,
+}
+
+#[derive(Default, Clone)]
+pub struct Now {
+    pub totals: Totals,
+    pub is_paused: bool,
+    pub wants_poll: bool,
+    pub is_outbox_full: bool,
+    pub next_poll: Option<Timestamp>,
+    /// By how many seconds the last poll started late.
+    pub delay: Option<f64>,
+    pub running: Option<Running>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Running {
+    pub since: Instant,
+    pub pages: u64,
+    pub items: u64,
+}
+
+/// Since the process started.
+#[derive(Default, Clone, Copy)]
+pub struct Totals {
+    pub successes: u64,
+    pub failures: u64,
+    pub requests: u64,
+    pub retries: u64,
+    pub items: u64,
+    pub skipped: u64,
+    pub set_aside: u64,
+    pub module_seconds: f64,
+    pub traps: u64,
+}
+
+impl Monitor {
+    pub fn with_history() -> Self {
+        Self { unsaved: Some(Mutex::default()), ..Self::default() }
+    }
+
+    pub fn of(&self, source: &str) -> Arc<Watch> {
+        self.sources().entry(source.into()).or_default().clone()
+    }
+
+    pub fn sources(&self) -> MutexGuard<'_, HashMap<String, Arc<Watch>>> {
+        self.sources.lock().expect("no holder panics")
+    }
+
+    /// Why the last reload failed, if it did.
+    pub fn reload_error(&self) -> Option<String> {
+        self.reload_error.lock().expect("no holder panics").clone()
+    }
+
+    pub fn set_reload_error(&self, error: Option<String>) {
+        *self.reload_error.lock().expect("no holder panics") = error;
+    }
+
+    pub fn take_history(&self) -> Vec<(String, History)> {
+        self.unsaved
+            .iter()
+            .flat_map(|unsaved| std::mem::take(&mut *unsaved.lock().expect("no holder panics")))
+            .collect()
+    }
+
+    fn add_history(&self, source: &str, add: impl FnOnce(&mut History)) {
+        if let Some(unsaved) = &self.unsaved {
+            add(unsaved.lock().expect("no holder panics").entry(source.into()).or_default());
+        }
+    }
+
+    fn add_poll(&self, source: &str, is_quiet: bool, poll: impl FnOnce() -> Json) {
+        self.add_history(source, |History { polls, .. }| {
+            let alike = |(other, _): &(bool, Json)| *other == is_quiet;
+            if polls.iter().filter(|poll| alike(poll)).count() >= polls_kept(is_quiet) {
+                polls.remove(polls.iter().position(alike).expect("they were counted"));
+            }
+            polls.push((is_quiet, poll()));
+        });
+    }
+}
+
+impl Watch {
+    pub fn now(&self) -> MutexGuard<'_, Now> {
+        self.now.lock().expect("no holder panics")
+    }
+}

@@ -1,0 +1,138 @@
+//! Reaching a PostgreSQL server, for the state and for sinks.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::{Client, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::fetch::Tls;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A commit is on disk when it is answered, whatever the server's default.
+pub const DURABLE_COMMITS: &str = "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// It is displayed without its password.
+#[derive(Clone, PartialEq)]
+pub struct Address {
+    config: Config,
+    tls: Arc<Tls>,
+}
+
+impl Address {
+    /// No error quotes the URL.
+    pub fn parse(url: &str, tls: Option<Arc<Tls>>) -> Result<Self> {
+        let rest =
+            ["postgres://", "postgresql://"].iter().find_map(|scheme| url.strip_prefix(scheme));
+        let rest =
+            rest.context("expected a URL like \"postgres://user:${PASSWORD}@host/database\"")?;
+        ensure!(
+            rest.matches('@').count() <= 1,
+            "write an `@` in a name or password as `%40`, or put it in a variable"
+        );
+        ensure!(
+            !rest.contains("sslrootcert=") && !rest.contains("sslcert="),
+            "certificates go in `tls = {{ ca, cert, key }}`, not in the URL"
+        );
+        // A certificate is always verified, so these are what `require` does.
+        let url = url
+            .replace("sslmode=verify-full", "sslmode=require")
+            .replace("sslmode=verify-ca", "sslmode=require");
+        let mut config: Config =
+            url.parse().map_err(|error| anyhow!("it is no PostgreSQL URL: {}", describe(error)))?;
+        ensure!(!config.get_hosts().is_empty(), "it names no host");
+        let is_local = |host: &Host| match host {
+            Host::Tcp(name) => {
+                name == "localhost"
+                    || name.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+            }
+            Host::Unix(_) => true,
+        };
+        if !url.contains("sslmode=") {
+            config.ssl_mode(if tls.is_none() && config.get_hosts().iter().all(is_local) {
+                SslMode::Disable
+            } else {
+                SslMode::Require
+            });
+        }
+        Ok(Self { config, tls: tls.unwrap_or_default() })
+    }
+
+    pub fn tls(&self) -> &Tls {
+        &self.tls
+    }
+
+    /// `name` is what the server's own lists show. The connection lives on the present runtime.
+    pub async fn connect(&self, name: &str) -> Result<Client> {
+        let mut config = self.config.clone();
+        config.application_name(name).keepalives_idle(Duration::from_secs(30));
+        let connecting = config.connect(MakeRustlsConnect::new(self.tls.config()?));
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting)
+            .await
+            .context("cannot connect: no answer")?;
+        let (client, connection) = connected.map_err(|error| {
+            let is_refusal = error
+                .code()
+                .is_some_and(|code| code.code().starts_with("28") || code.code() == "3D000");
+            let why = describe(error).to_string();
+            let advice = match () {
+                () if why.contains("does not support TLS") => {
+                    "; if the network is yours alone, add `?sslmode=disable`"
+                }
+                () if why.contains("UnknownIssuer") || why.contains("CaUsedAsEndEntity") => {
+                    "; for a private or self-signed one, set `tls.ca`"
+                }
+                () => "",
+            };
+            let text = format!("cannot connect: {why}{advice}");
+            if is_refusal || why.contains("password missing") {
+                Refused(text).into()
+            } else {
+                Error::msg(text)
+            }
+        })?;
+        tokio::spawn(connection);
+        Ok(client)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let host = match &self.config.get_hosts()[0] {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(folder) => folder.display().to_string(),
+        };
+        let port = self.config.get_ports().first().unwrap_or(&5432);
+        write!(f, "postgres://{host}:{port}/{}", self.config.get_dbname().unwrap_or_default())
+    }
+}
+
+/// A server has answered that the login or the database is wrong, which waiting will not mend.
+#[derive(Debug)]
+pub struct Refused(pub String);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+/// The server's own words, without the details that may quote a row.
+pub fn describe(error: tokio_postgres::Error) -> Error {
+    match error.as_db_error() {
+        Some(refusal) => anyhow!("{}", refusal.message()),
+        None if error.is_closed() => anyhow!("the connection is lost"),
+        None => anyhow!("{:#}", Error::new(error)),
+    }
+}
+
+/// As an identifier, whatever it holds.
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

@@ -1,0 +1,176 @@
+//! What the runtime does now and then, beside the sources and sinks.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{info, warn};
+
+use super::plan::Plan;
+use super::shared::Shared;
+use crate::clock;
+use crate::poll::{Status, chain_reader};
+use crate::store::Control;
+use crate::wording::count;
+
+/// How soon what another process or node has stored takes effect here.
+const OUTSIDE_CHECK: Duration = Duration::from_millis(250);
+
+pub async fn watch_outside(shared: Arc<Shared>) -> Infallible {
+    let mut known = None;
+    loop {
+        let is_nudged = timeout(OUTSIDE_CHECK, shared.nudge.notified()).await.is_ok();
+        let changes = shared.store.outside_changes().await.ok();
+        if std::mem::replace(&mut known, changes) != changes || is_nudged {
+            shared.desks.all().iter().for_each(|desk| desk.bell.notify_one());
+            shared.outside_change.notify_waiters();
+            if follow_controls(&shared).await.is_err() {
+                known = None;
+            }
+        }
+    }
+}
+
+/// `--once` also polls the sources that are paused.
+pub async fn follow_controls(shared: &Shared) -> Result<()> {
+    let mut paused = shared.paused.lock().await;
+    let controls = if shared.is_once() { Vec::new() } else { shared.store.controls().await? };
+    let now_paused: HashSet<_> = controls
+        .iter()
+        .filter(|control| control.is_paused)
+        .map(|control| control.source.clone())
+        .collect();
+    for source in now_paused.symmetric_difference(&paused) {
+        let (watch, desk, is_paused) = (
+            shared.monitor.of(source),
+            shared.desks.of(&chain_reader(source)),
+            now_paused.contains(source),
+        );
+        info!(source, "{}", if is_paused { "paused" } else { "resumed" });
+        watch.now().is_paused = is_paused;
+        desk.is_paused.store(is_paused, Relaxed);
+        watch.bell.notify_one();
+        desk.bell.notify_one();
+    }
+    *paused = now_paused;
+    for Control { source, .. } in controls.iter().filter(|control| control.wants_poll) {
+        // Only on the node that runs it.
+        let watch = shared.monitor.of(source);
+        if watch.now().next_poll.is_some() {
+            shared.store.set_wants_poll(source, false).await?;
+            watch.now().wants_poll = true;
+            watch.bell.notify_one();
+        }
+    }
+    Ok(())
+}
+
+pub async fn keep_history(shared: Arc<Shared>, plan: watch::Receiver<Arc<Plan>>) -> Infallible {
+    loop {
+        for _ in 0..3600 {
+            sleep(Duration::from_secs(1)).await;
+            save_history(&shared).await;
+        }
+        let sources = plan.borrow().sources().map(|source| source.name().to_owned()).collect();
+        let _ = shared.store.drop_old_history(sources, clock::now()).await;
+    }
+}
+
+/// If the store cannot take it, it is dropped: the log has it too.
+pub async fn save_history(shared: &Shared) {
+    let mut histories = shared.monitor.take_history();
+    // A few at a time, so that no commit waits long behind them.
+    while !histories.is_empty() {
+        let _ = shared
+            .store
+            .add_history(histories.split_off(histories.len().saturating_sub(200)), clock::now())
+            .await;
+    }
+}
+
+/// Waits until no reader has anything left, or with `--once` until those that have are stuck.
+pub async fn drain(shared: Arc<Shared>, plan: Arc<Plan>) {
+    let (began, readers) = (Instant::now(), Vec::from_iter(plan.readers().cloned()));
+    loop {
+        let progress = shared.desks.progress.notified();
+        if !shared.expects_progress(began, &readers).await {
+            return;
+        }
+        let _ = timeout(Duration::from_millis(100), progress).await;
+    }
+}
+
+/// Waits until every source is a wait that has ended, on whichever node, and all is delivered.
+pub async fn finish_in_cluster(shared: Arc<Shared>, plan: Arc<Plan>) {
+    for rules in
+        plan.sources().map(|source| &source.rules).filter(|rules| rules.source.chain.is_none())
+    {
+        if rules.waiting.is_none() {
+            std::future::pending().await
+        }
+        while !shared
+            .store
+            .state(&rules.source.name)
+            .await
+            .is_ok_and(|state| matches!(state.status, Status::Done | Status::Failed))
+        {
+            sleep(OUTSIDE_CHECK).await;
+        }
+    }
+    drain(shared, plan).await
+}
+
+/// Tells of the events that are stored for sinks which the `plan` lacks, and for sources that only the `old` one had.
+pub async fn report_removed(shared: &Shared, plan: &Plan, old: &Plan) -> Result<()> {
+    for (reader, events) in shared
+        .store
+        .undelivered()
+        .await?
+        .iter()
+        .filter(|(reader, _)| !plan.units.contains_key(reader))
+    {
+        warn!(
+            sink = reader,
+            "no longer in the config; add it again to get its {}",
+            count(*events, "stored event")
+        );
+    }
+    let gone = Vec::from_iter(
+        old.sources().map(|source| source.name()).filter(|name| plan.source(name).is_none()),
+    );
+    if !gone.is_empty() {
+        let stored = shared.store.overview().await?.sources;
+        for source in gone {
+            let (events, letters) = stored
+                .get(source)
+                .map_or((0, 0), |stored| (stored.undelivered, stored.dead_letters));
+            warn!(
+                source,
+                "no longer in the config; its state is kept, with {} for its sinks and {}",
+                count(events, "stored event"),
+                count(letters, "dead letter")
+            );
+        }
+    }
+    Ok(())
+}
+
+/// How many events are left in the outbox, if that can be known.
+pub async fn report_undelivered(shared: &Shared) -> Option<u64> {
+    let undelivered =
+        shared.store.undelivered().await.inspect_err(|error| warn!("{error:#}")).ok()?;
+    let when = if shared.store.cluster().is_some() {
+        "another node or the next run"
+    } else {
+        "the next run"
+    };
+    for (reader, events) in &undelivered {
+        warn!(sink = reader, "{} not delivered, and stored for {when}", count(*events, "event"));
+    }
+    Some(undelivered.iter().map(|(_, events)| events).sum())
+}

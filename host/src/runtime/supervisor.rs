@@ -1,0 +1,231 @@
+//! Keeps the crew in step with the config and the leases, until the run ends.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until, timeout};
+use tracing::{error, info};
+
+use super::cluster::{Change, Leases};
+use super::crew::{Crew, Ending};
+use super::plan::{Plan, is_poll};
+use super::{Prepared, Reloader, Run, StopSignals, chores};
+use crate::config::Config;
+use crate::fetch::auth::finish_renewals;
+
+/// After a signal, sinks get this long to take what is stored, and as long again to finish a write.
+const STOP_GRACE: Duration = Duration::from_secs(4);
+
+pub struct Supervisor {
+    run: Run,
+    crew: Crew,
+    reloader: Option<Reloader>,
+    /// With shared state, and then only the work in `held` is ours.
+    leases: Option<Leases>,
+    held: HashSet<String>,
+    surplus: HashSet<String>,
+    /// The term is over, and some of its tasks are not.
+    lost: Option<oneshot::Sender<()>>,
+    /// For `--once` in a cluster, which starts nothing before it has all the work.
+    must_have_all_by: Option<Instant>,
+    polls: usize,
+    /// Ready when nothing is left to do.
+    finishing: Option<BoxFuture<'static, ()>>,
+}
+
+impl Supervisor {
+    pub fn start(run: Run, reloader: Option<Reloader>) -> Self {
+        let (shared, cluster) = (&run.shared, run.shared.store.cluster());
+        let mut supervisor = Self {
+            crew: Crew::new(shared.clone()),
+            reloader,
+            leases: cluster.map(|cluster| {
+                Leases::start(cluster.clone(), shared.clone(), run.plan.subscribe())
+            }),
+            held: HashSet::new(),
+            surplus: HashSet::new(),
+            lost: None,
+            must_have_all_by: None,
+            polls: 0,
+            finishing: None,
+            run,
+        };
+        supervisor.expect_all_work();
+        supervisor.adopt_plan();
+        supervisor
+    }
+
+    /// Whether a signal ended it, and how many events are left.
+    pub async fn run(mut self, signals: &mut StopSignals) -> Result<(bool, Option<u64>)> {
+        let ended = self.supervise(signals).await;
+        // One whose module is spinning is not waited for.
+        self.crew.abort(is_poll);
+        let _ = timeout(Duration::from_millis(200), async {
+            while self.crew.has_polls() && self.crew.next_ending().await.is_some() {}
+        })
+        .await;
+        self.run.shared.is_stopping.send_replace(true);
+        self.crew.stop(Instant::now() + STOP_GRACE);
+        let (crew, shared) = (&mut self.crew, &self.run.shared);
+        let wind_down = async {
+            let _ = timeout(2 * STOP_GRACE, async {
+                while crew.has_readers() && crew.next_ending().await.is_some() {}
+            })
+            .await;
+            finish_renewals().await;
+        };
+        tokio::select! {
+            () = wind_down => {}
+            () = signals.next() => {}
+        }
+        self.crew.abort(|_| true);
+        chores::save_history(shared).await;
+        let undelivered =
+            if ended.is_ok() { chores::report_undelivered(shared).await } else { None };
+        if let Some(leases) = self.leases {
+            let _ = timeout(STOP_GRACE, leases.leave()).await;
+        }
+        Ok((ended?, undelivered))
+    }
+
+    /// Whether a signal ended it.
+    async fn supervise(&mut self, signals: &mut StopSignals) -> Result<bool> {
+        loop {
+            tokio::select! {
+                biased;
+                () = signals.next() => {
+                    info!("stopping");
+                    return Ok(true);
+                }
+                Some(Some(change)) = OptionFuture::from(self.leases.as_mut().map(|leases| leases.changes.recv())) => self.note_change(change).await,
+                Some((name, ending)) = self.crew.next_ending() => match ending {
+                    Ending::ClosedPipe => return Ok(false),
+                    _ => self.note_ending(name),
+                },
+                Some(loaded) = OptionFuture::from(self.reloader.as_mut().map(Reloader::next)) => self.reload(loaded),
+                Some(()) = OptionFuture::from(self.finishing.as_mut()) => return Ok(false),
+                Some(()) = OptionFuture::from(self.must_have_all_by.map(sleep_until)) => {
+                    if self.run.shared.store.is_in_term() && self.crew.finished() == 0 {
+                        bail!("the state is in use by another node, and --once needs all of its sources and sinks; stop that one first");
+                    }
+                    error!("stopped, because this node has not got its work back");
+                    self.run.shared.note_failure();
+                    return Ok(false);
+                }
+            }
+        }
+    }
+
+    fn plan(&self) -> Arc<Plan> {
+        self.run.plan.borrow().clone()
+    }
+
+    fn follow_plan(&mut self) {
+        let (plan, is_alone) = (self.plan(), self.leases.is_none());
+        self.must_have_all_by.take_if(|_| self.held.len() == plan.units.len());
+        self.crew.follow(&plan, |name| {
+            is_alone || (self.must_have_all_by.is_none() && self.held.contains(name))
+        });
+    }
+
+    fn adopt_plan(&mut self) {
+        let (plan, shared) = (self.plan(), self.run.shared.clone());
+        self.polls = plan.units.keys().filter(|name| is_poll(name)).count();
+        self.finishing = (self.leases.is_some() && !shared.is_once())
+            .then(|| chores::finish_in_cluster(shared, plan).boxed());
+        self.follow_plan();
+        self.look_for_the_end();
+    }
+
+    fn look_for_the_end(&mut self) {
+        if self.finishing.is_none() && self.crew.finished() == self.polls && !self.crew.has_polls()
+        {
+            self.finishing = Some(chores::drain(self.run.shared.clone(), self.plan()).boxed());
+        }
+    }
+
+    /// A node that has died keeps its leases for as long as they last.
+    fn expect_all_work(&mut self) {
+        let cluster = self.run.shared.store.cluster().filter(|_| self.run.shared.is_once());
+        self.must_have_all_by =
+            cluster.map(|cluster| Instant::now() + cluster.state.lease + Duration::from_secs(2));
+    }
+
+    fn note_ending(&mut self, name: String) {
+        self.lost.take_if(|_| !self.crew.has_polls() && !self.crew.has_readers());
+        match (&self.leases, self.plan().units.get(&name)) {
+            (Some(leases), _) if self.surplus.remove(&name) => leases.release(name),
+            (Some(_), _) if !self.held.contains(&name) => {}
+            (_, Some(unit)) => self.crew.start(&name, unit, Default::default()),
+            (_, None) => {}
+        }
+        self.look_for_the_end();
+    }
+
+    async fn note_change(&mut self, change: Change) {
+        let (shared, leases) = (&self.run.shared, self.leases.as_ref().expect("they told of it"));
+        match change {
+            Change::Gained(work) => {
+                // Before anything starts, which may be paused.
+                if self.held.is_empty() {
+                    let plan = self.plan();
+                    let _ = chores::follow_controls(shared).await;
+                    let _ = chores::report_removed(shared, &plan, &plan).await;
+                }
+                self.held.extend(work);
+            }
+            Change::Surplus(work) => {
+                for name in work {
+                    self.held.remove(&name);
+                    if self.crew.runs(&name) {
+                        self.surplus.insert(name);
+                    } else {
+                        leases.release(name)
+                    }
+                }
+            }
+            Change::Lost(stopped) => {
+                (self.held, self.surplus) = Default::default();
+                self.crew.abort(|_| true);
+                self.lost =
+                    Some(stopped).filter(|_| self.crew.has_polls() || self.crew.has_readers());
+                self.expect_all_work();
+            }
+        }
+        self.follow_plan();
+    }
+
+    fn reload(&mut self, loaded: Result<(Config, Prepared)>) {
+        let (old, shared) = (self.plan(), self.run.shared.clone());
+        let plan = match loaded
+            .and_then(|(config, prepared)| self.run.planner.plan(config, prepared, &old))
+        {
+            Ok(plan) => Arc::new(plan),
+            Err(error) => {
+                shared.monitor.set_reload_error(Some(format!("{error:#}")));
+                return error!("not reloaded; the old config goes on: {error:#}");
+            }
+        };
+        let kept = Vec::from_iter(
+            plan.units
+                .iter()
+                .filter_map(|(name, unit)| Some(Arc::ptr_eq(old.units.get(name)?, unit))),
+        );
+        let (added, removed) = (plan.units.len() - kept.len(), old.units.len() - kept.len());
+        shared.monitor.set_reload_error(None);
+        self.run.plan.send_replace(plan.clone());
+        self.adopt_plan();
+        info!(
+            "reloaded: {added} added, {} changed, {removed} removed",
+            kept.iter().filter(|is_same| !**is_same).count()
+        );
+        if removed > 0 {
+            tokio::spawn(async move { chores::report_removed(&shared, &plan, &old).await });
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The `postgres` and `nats` sinks, on real servers.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::bench::*;
+use crate::databases::*;
+use crate::server::*;
+
+/// Polls `items` into a sink whose login is in a variable.
+fn bench_with(items: &str, sink: &str) -> Bench {
+    let api = Server::always(Reply::json(format!(r#"{{"items": [{items}]}}"#)));
+    Bench::source(&api.url, &[SPLIT, "key = '.id'\nsink = 'out'\n[sinks.out]", sink])
+        .with_variable("PASSWORD", PASSWORD)
+}
+
+/// Runs it, and again from a backup in which the same events are undelivered, as after a crash.
+fn deliver_twice(bench: &Bench, port: &str, status: i32) {
+    let config = std::fs::read_to_string(bench.path("poller.toml")).unwrap();
+    bench.write("poller.toml", config.replace(port, refusing_url().rsplit(':').next().unwrap()));
+    bench.poller(&["run", "--once", "--drain", "0s"], 1).says(&["cannot connect", "not delivered"]);
+    bench.write("poller.toml", config);
+    bench.poller(&["state", "export", "backup"], 0);
+    bench.poller(&["run", "--once"], status);
+    bench.poller(&["state", "import", "backup", "--replace"], 0);
+    bench.poller(&["run", "--once"], status);
+}
+
+fn assert_a_wrong_password_stops_the_start(bench: Bench) {
+    let bench = bench.with_variable("PASSWORD", "not-the-password");
+    for (command, status) in [(&["run"][..], 2), (&["check", "--connect"], 1)] {
+        assert!(
+            !bench
+                .poller(command, status)
+                .says(&["sink out", "cannot connect"])
+                .stderr
+                .contains("not-the-password")
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs postgresql"]
+fn postgres_has_each_event_once_and_what_it_cannot_hold_is_a_dead_letter() {
+    let server = Postgres::start();
+    let items = r#"{"id": 1, "n": 12345678901234567890.10}, {"id": 2, "nul": "\u0000"}, {"id": 2}, {"id": "\u0000"}, {"id": 4, "half": "\ud83d"}, {"id": "';--"}"#;
+    let bench = bench_with(
+        items,
+        &format!("kind = 'postgres'\nurl = '{}'\ntable = 'a\"; DROP TABLE b; --'", server.url()),
+    );
+    deliver_twice(&bench, &server.port.to_string(), 1);
+    let rows = server.query(
+        r#"SELECT source, type, subject, data FROM "a""; DROP TABLE b; --" ORDER BY position"#,
+    );
+    assert_eq!(
+        rows,
+        "s|poller.item|1|{\"n\": 12345678901234567890.10, \"id\": 1}\ns|poller.item|2|{\"id\": 2}\ns|poller.item|';--|{\"id\": \"';--\"}"
+    );
+    let letters = bench.poller(&["dead", "list", "--json"], 0).stdout;
+    assert_eq!(
+        Vec::from_iter(letters.lines().map(|letter| letter.contains(r#""is_stale":true"#))),
+        [true, false, false]
+    );
+    assert_a_wrong_password_stops_the_start(bench);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn jetstream_has_each_event_once_and_one_too_large_is_a_dead_letter() {
+    let server = Nats::start();
+    let sink = format!("kind = 'nats'\nurl = '{}'\nsubject = 'shop.orders'", server.url());
+    bench_with(r#"{"id": 1}"#, &sink)
+        .poller(&["run", "--once", "--drain", "0s"], 1)
+        .says(&["no JetStream stream takes the subject `shop.orders`", "1 undelivered"]);
+
+    server.ask(
+        "STREAM.CREATE.shop",
+        json!({"name": "shop", "subjects": ["shop.>"], "max_msg_size": 5000}),
+    );
+    let items = [(1, 0), (2, 10_000), (3, 2 << 20), (1, 1), (4, 0)]
+        .map(|(id, size)| json!({"id": id, "text": "x".repeat(size)}).to_string());
+    let bench = bench_with(&items.join(","), &sink);
+    deliver_twice(&bench, server.address.rsplit(':').next().unwrap(), 1);
+    assert_eq!(server.ask("STREAM.INFO.shop", json!({}))["state"]["messages"], 3);
+    let message = server.ask("STREAM.MSG.GET.shop", json!({"seq": 2}))["message"].take();
+    let [head, body] = ["hdrs", "data"].map(|part| {
+        String::from_utf8(BASE64_STANDARD.decode(message[part].as_str().unwrap()).unwrap()).unwrap()
+    });
+    let event: Value = serde_json::from_str(&body).unwrap();
+    assert_eq!(event["data"], json!({"id": 1, "text": "x"}));
+    assert!(head.contains(&format!("Nats-Msg-Id: {}", event["id"].as_str().unwrap())));
+    assert_eq!(bench.poller(&["dead", "list"], 0).stdout.matches("too large for NATS").count(), 2);
+    assert_a_wrong_password_stops_the_start(bench);
+}
