@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import urllib.request
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from typing import Any
 REPOSITORY = Path(__file__).resolve().parents[2]
 POLLER = Path(os.environ.get("POLLER", REPOSITORY / "target/release/poller"))
 ENVIRONMENT = os.environ | {"NO_PROXY": "127.0.0.1"}
+ADMIN = 'admin.listen = "127.0.0.1:0"\n'
 TO_FILE = 'sink = "out"\n[sinks.out]\nkind = "file"\npath = "out.ndjson"\n'
 
 
@@ -62,11 +64,11 @@ class Site:
         return f"{self.url}/{name}/0.json"
 
     def fresh(self, config: str) -> Path:
-        """An empty folder but for this config."""
+        """An empty folder but for this config, which also gets the admin port."""
         folder = self.folder / "run"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        (folder / "poller.toml").write_text(config)
+        (folder / "poller.toml").write_text(ADMIN + config)
         return folder
 
 
@@ -142,6 +144,15 @@ class Daemon:
 
     process: subprocess.Popen[bytes]
     seconds_to_start: float
+    admin: str
+
+    def seconds_to_get(self, path: str) -> float:
+        started = time.perf_counter()
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            self.admin + path
+        ) as answer:
+            answer.read()
+        return time.perf_counter() - started
 
     def megabytes(self, field: str) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -166,7 +177,11 @@ def daemon(folder: Path, log_name: str = "log") -> Iterator[Daemon]:
             while b"polling " not in log.read_bytes():
                 assert process.poll() is None, log.read_text()
                 time.sleep(0.005)
-            yield Daemon(process, time.perf_counter() - started)
+            yield Daemon(
+                process,
+                time.perf_counter() - started,
+                re.findall(r"is at (\S+)", log.read_text())[0],
+            )
         finally:
             process.terminate()
 

@@ -5,7 +5,7 @@ import json
 import time
 from collections import defaultdict
 
-from harness import POLLER, Site, daemon, print_table, site, timed
+from harness import ADMIN, POLLER, Site, daemon, print_table, site, timed
 
 SECONDS = 35
 KNOWN = ",".join(f'{{"id":{n},"updated":{n},"status":"paid"}}' for n in range(9))
@@ -16,7 +16,7 @@ LOCATION = f"""location /s/ {{
 }}"""
 
 
-def config(web: Site, count: int, every: str) -> str:
+def source_tables(web: Site, count: int, every: str) -> str:
     sources = (
         f"""[sources.s{number}]
         url = "{web.url}/s/{number}"
@@ -29,7 +29,11 @@ def config(web: Site, count: int, every: str) -> str:
         """
         for number in range(count)
     )
-    return "".join(sources) + '[sinks.out]\nkind = "file"\npath = "out.ndjson"\n'
+    return "".join(sources)
+
+
+def config(web: Site, count: int, every: str) -> str:
+    return source_tables(web, count, every) + '[sinks.out]\nkind = "file"\npath = "out.ndjson"\n'
 
 
 def take_polls(web: Site) -> dict[str, list[float]]:
@@ -46,7 +50,14 @@ def measure(web: Site, count: int) -> list[str]:
     folder = web.fresh(config(web, count, "10s"))
     timed([POLLER, "check"], folder)  # fills the compile cache
     with daemon(folder) as poller:
-        time.sleep(SECONDS)
+        # As with the page open, and Prometheus looking every 15 seconds.
+        began, page = time.monotonic(), []
+        for second in range(SECONDS):
+            if second % 2 == 0:
+                page.append(poller.seconds_to_get("/api/overview"))
+            if second % 15 == 14:
+                poller.seconds_to_get("/metrics")
+            time.sleep(max(0, began + second + 1 - time.monotonic()))
         peak, busy = poller.megabytes("VmHWM"), poller.cpu_seconds() / SECONDS
     polls = take_polls(web)
     assert len(polls) == count and all(len(times) >= SECONDS // 10 for times in polls.values())
@@ -57,7 +68,7 @@ def measure(web: Site, count: int) -> list[str]:
     assert expected - 100 <= len(set(events)) == len(events) <= expected
     late = sorted(b - a - 10 for times in polls.values() for a, b in itertools.pairwise(times))
 
-    (folder / "poller.toml").write_text(config(web, count, "24h"))
+    (folder / "poller.toml").write_text(ADMIN + config(web, count, "24h"))
     with daemon(folder) as restarted:
         time.sleep(3)
         before = restarted.cpu_seconds()
@@ -71,12 +82,21 @@ def measure(web: Site, count: int) -> list[str]:
         f"{late[len(late) * 99 // 100] * 1000:.0f} ms",
         f"{busy:.0%}",
         f"{idle:.1%}",
+        f"{max(page) * 1000:.0f} ms",
     ]
 
 
 def main() -> None:
     with site(LOCATION) as web:
         print_table(
-            ["Sources", "Ready in", "Peak memory", "99% start within", "Of a core", "When idle"],
+            [
+                "Sources",
+                "Ready in",
+                "Peak memory",
+                "99% start within",
+                "Of a core",
+                "When idle",
+                "Web page",
+            ],
             [measure(web, count) for count in (1000, 10_000)],
         )

@@ -36,7 +36,8 @@ fn the_other_tests_pass_with_their_state_in_postgres() {
     let areas = "admin:: backups:: chains:: duplicates:: logins:: paging:: reloads:: schedules:: waiting:: watermarks:: webhooks::";
     let output = Command::new(std::env::current_exe().unwrap())
         .args(areas.split(' '))
-        .arg("--test-threads=4")
+        // These two need a file.
+        .args(["--skip=a_large_ancestor", "--skip=goes_to_the_file", "--test-threads=4"])
         .env("TEST_STATE_URL", url)
         .output()
         .unwrap();

@@ -90,6 +90,10 @@ impl Run {
         let sources = plan.units.keys().filter(|name| plan::is_poll(name)).count();
         drop(plan);
         let supervisor = Supervisor::start(self, reloader);
+        // Joining takes a moment. If it takes longer, the log has said why.
+        for _ in (0..400).take_while(|_| !shared.store.is_in_term()) {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
         if !shared.is_once() {
             info!("polling {}", count(sources, "source"));
         }

@@ -35,7 +35,7 @@ const SOURCES_AT_A_TIME = 50;
 const section = (/** @type {string} */ key, /** @type {Child[]} */ ...children) =>
   h("section", { "data-key": key }, ...children);
 const lag = (/** @type {Source} */ { lag_seconds }) =>
-  lag_seconds === null ? "–" : duration(lag_seconds);
+  lag_seconds === null ? "–" : duration(lag_seconds).replace(" ", "\u00a0");
 const watermark = (/** @type {Source} */ source) =>
   source.watermark ? h("code", {}, source.watermark.replace(/^"([^"\\]*)"$/, "$1")) : "–";
 const letters = (/** @type {number} */ dead, /** @type {string} */ source = "") =>
