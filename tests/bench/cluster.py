@@ -1,5 +1,6 @@
 """Shared state: the pace of the postgres and nats sinks, failover, and the database's load."""
 
+import itertools
 import signal
 import time
 from contextlib import ExitStack
@@ -61,7 +62,7 @@ def failover(web: Site, database: Postgres, how: signal.Signals) -> list[str]:
         ended = time.time()
     polls = take_polls(web)
     assert len(polls) == 30 and all(times[-1] > ended - 1 for times in polls.values())
-    gaps = [b - a for times in polls.values() for a, b in zip(times, times[1:], strict=False)]
+    gaps = [b - a for times in polls.values() for a, b in itertools.pairwise(times)]
     return [how.name, f"{max(gaps):.1f} s"]
 
 
