@@ -49,13 +49,15 @@ fn paths_and_members() {
     #[derive(Debug, PartialEq, Deserialize)]
     struct Item {
         a: Option<Value>,
+        n: Option<u128>,
         #[serde(default, alias = "c")]
         b: Vec<String>,
     }
 
     let samples = [
         r#" { "x":[1,{"a":"]}"}], "a" : {"b":-1.10,"\u0062":"\ud83d\\"}, "b":["a long \"string\" of text"] }"#,
-        r#"{"a":{"b":{}},"c":[]}"#,
+        r#"{"a":{"b":{}},"c":[],"n":15}"#,
+        r#"{"n":1.5}"#,
     ];
     fuzz(&samples, |text| {
         let (path, parsed) = (Path::parse(".a.b").unwrap(), json::read(text));

@@ -137,7 +137,9 @@ struct Value<'de>(&'de str);
 macro_rules! leave_to_serde_json {
     ($($method:ident($($name:ident: $type:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($name: $type,)* visitor: V) -> Result<V::Value, Error> {
-            serde_json::Deserializer::from_str(self.0).$method($($name,)* visitor)
+            let mut reader = serde_json::Deserializer::from_str(self.0);
+            let value = reader.$method($($name,)* visitor)?;
+            reader.end().map(|()| value)
         }
     )*};
 }

@@ -56,7 +56,8 @@ fn watermarks() {
         let values = Vec::from_iter(text.lines().flat_map(Json::parse));
         let [a, b] = &values[..] else { return };
         let [a, b] = [a, b].map(|json| Watermark::read(json, TIMES));
-        assert!(!(a.exceeds(&b) && b.exceeds(&a)) && !a.exceeds(&a));
+        assert!(!(a.exceeds(&b) && b.exceeds(&a)));
+        assert!(!a.exceeds(&a));
         if let Some(earlier) = a.set_back(7200) {
             assert!(Watermark::read(&earlier, TIMES).time() <= a.time());
         }

@@ -42,8 +42,10 @@ impl Address {
         let url = url
             .replace("sslmode=verify-full", "sslmode=require")
             .replace("sslmode=verify-ca", "sslmode=require");
-        let mut config: Config =
-            url.parse().map_err(|error| anyhow!("it is no PostgreSQL URL: {}", describe(error)))?;
+        let mut config: Config = url.parse().map_err(|error| match url.contains("password=") {
+            true => anyhow!("it is no PostgreSQL URL; is the password percent-encoded?"),
+            false => anyhow!("it is no PostgreSQL URL: {}", describe(error)),
+        })?;
         ensure!(!config.get_hosts().is_empty(), "it names no host");
         let is_local = |host: &Host| match host {
             Host::Tcp(name) => {

@@ -97,6 +97,7 @@ def site(locations: str = "") -> Iterator[Site]:
                 access_log off; sendfile on; etag off; keepalive_requests 10000000;
                 default_type application/json; client_max_body_size 0;
                 {" ".join(f"{kind}_temp_path tmp;" for kind in kinds)}
+                map $status $is_ok {{ 200 1; default 0; }}
                 log_format id $http_ce_id; log_format poll '$uri $msec $status';
                 server {{
                     listen 127.0.0.1:{port}; root www;

@@ -18,6 +18,7 @@ location /s/ {{
     return 200 '{{"items":[{NEW}]}}';
 }}
 location /flaky {{
+    access_log taken.log id buffer=1m flush=100ms if=$is_ok;
     if ($request_id ~ ^0) {{ return 444; }}
     return 200 '{{}}';
 }}"""
@@ -67,6 +68,14 @@ def main() -> None:
         answered = sum(line.endswith(" 200") for line in log) * ITEMS
         with (folder / "out.ndjson").open() as lines:
             keys = Counter(json.loads(line)["subject"] for line in lines)
+        # The chain's responses go to the HTTP sink too. Its own requests have no id.
+        taken = set((web.folder / "taken.log").read_text().split()) - {"-"}
+        runs = sum(line.startswith("/s/0 ") and line.endswith(" 200") for line in log) * ITEMS
+        assert 0 <= answered + runs - len(taken) <= 2 * SOURCES * ITEMS, (
+            answered,
+            runs,
+            len(taken),
+        )
         # The stop cuts each source's last poll short at worst.
         assert answered - SOURCES * ITEMS <= len(keys) == keys.total() <= answered
 

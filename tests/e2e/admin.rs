@@ -102,6 +102,8 @@ fn a_poll_tells_its_story_without_its_secrets() {
     assert!(first["log"].as_str().unwrap().contains("\"a\""));
     assert_eq!(admin.get("/api/sources/s/key?key=a")["remembered"]["seconds_ago"], 0);
     assert_eq!(admin.get("/api/sources/s/key?key=b")["remembered"], json!(null));
+    assert_eq!(admin.get("/api/sources/s/key?key=key")["events"][0]["place"], "set_aside");
+    assert_eq!(admin.get("/api/sources/s/key?key=ke")["events"], json!([]));
     for (name, value) in [
         ("polls_total", 2),
         ("poll_failures_total", 1),
@@ -201,4 +203,18 @@ fn promtool_accepts_the_metrics_and_the_rules_use_no_others() {
     {
         assert!(metrics.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "{name}");
     }
+}
+
+#[test]
+fn a_poll_that_a_pause_cuts_short_on_its_first_page_is_taken_up_again() {
+    let api = Server::in_turn([Reply::json("{}").fault(Fault::Stall), Reply::json("{}")]);
+    let bench = Bench::source(&api.url, &["cron = '@yearly'", ADMIN]);
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    admin.post("/api/sources/s/poll");
+    wait_for(|| api.count() == 1);
+    admin.post("/api/sources/s/pause");
+    wait_for(|| admin.get("/api/sources/s")["polls"][0]["is_cut_short"] == true);
+    admin.post("/api/sources/s/resume");
+    wait_for(|| api.count() == 2);
 }

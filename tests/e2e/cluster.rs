@@ -74,10 +74,10 @@ fn three_nodes_lose_nothing_to_a_kill_a_freeze_a_cut_wire_or_a_database_crash() 
         wait_for(|| ledger.len() > length && ledger.received().len() > received);
     };
     settle(&[2, 2, 2]);
-    for turn in 0..3 {
-        nodes[turn].send(Signal::STOP);
+    for node in &nodes {
+        node.send(Signal::STOP);
         settle(&[3, 3]);
-        nodes[turn].send(Signal::CONT);
+        node.send(Signal::CONT);
         settle(&[2, 2, 2]);
     }
     drop(nodes.remove(0));
@@ -236,4 +236,58 @@ fn a_wrong_database_is_a_clear_error_and_tls_is_verified() {
     );
     start(&url, "", 2).says(&["format 2, from a newer poller"]);
     start(&url, "schema = 'theirs'", 2).says(&["another program's tables"]);
+}
+
+#[test]
+#[ignore = "needs postgresql"]
+fn a_token_that_is_renewed_as_the_connection_drops_is_not_spent_again() {
+    let server = Postgres::start();
+    let (wire, issued) = (Wire::to(server.port), AtomicUsize::new(0));
+    let url = server.url().replace(&server.port.to_string(), &wire.port.to_string());
+    let tokens = Server::new(move |request| {
+        assert!(
+            request.body.contains(&format!("refresh_token=r{}&", issued.load(SeqCst))),
+            "spent twice"
+        );
+        let number = issued.fetch_add(1, SeqCst) + 1;
+        if number == 3 {
+            wire.cut();
+            std::thread::sleep(Duration::from_secs(2));
+        }
+        json!({"access_token": format!("a{number}"), "refresh_token": format!("r{number}"), "expires_in": 1})
+    });
+    let auth = format!(
+        "auth = {{ kind = 'oauth2', token_url = '{}', client_id = 'me', refresh_token = 'r0' }}",
+        tokens.url
+    );
+    let api = Server::always(json!([]));
+    let sources = ["a", "b"].map(|name| {
+        format!("[sources.{name}]\nurl = '{}'\nsplit = '.[]'\nevery = '50ms'\n{auth}\n", api.url)
+    });
+    let bench = bench_on(&url, "15s", &sources.concat());
+    let _nodes = [(); 2].map(|()| bench.start(&[]));
+    wait_for(|| tokens.count() >= 6);
+    let mut spent = Vec::from_iter(tokens.requests().into_iter().map(|request| request.body));
+    let count = spent.len();
+    spent.dedup();
+    assert_eq!(spent.len(), count);
+}
+
+#[test]
+#[ignore = "needs postgresql"]
+fn a_stopping_node_hands_its_sources_over_before_a_slow_sink_is_done() {
+    let (server, api) = (Postgres::start(), Server::always(json!({})));
+    let receiver = Server::always(Reply::json("{}").fault(Fault::Stall));
+    let config = format!(
+        "[sources.s]\nurl = '{}'\nevery = '50ms'\nsink = 'slow'\n[sinks.slow]\nkind = 'http'\nurl = '{}'",
+        api.url, receiver.url
+    );
+    let bench = bench_on(&server.url(), "1h", &config);
+    let mut first = bench.start(&[]);
+    wait_for(|| receiver.count() > 0);
+    let holder = bench.state()["node"].take();
+    first.send(Signal::TERM);
+    let _second = bench.start(&[]);
+    wait_for(|| ![json!(null), holder.clone()].contains(&bench.state()["node"]));
+    assert!(!first.has_ended());
 }

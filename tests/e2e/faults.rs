@@ -21,6 +21,7 @@ fn kills_at_random_moments_lose_and_repeat_nothing() {
         ledgers[0].source("small", "every = '0s'\nsink = ['out', 'hook']"),
         ledgers[0].source("atomic", "every = '0s'\natomic = true\nsink = ['out', 'hook']"),
         ledgers[1].source("large", "every = '0s'\nsink = 'out'"),
+        ledgers[1].source("large-atomic", "every = '0s'\natomic = true\nsink = 'out'"),
         ledgers[0].http_sink(),
     ];
     let (bench, mut dice) =
@@ -37,12 +38,15 @@ fn kills_at_random_moments_lose_and_repeat_nothing() {
     ledgers.iter().for_each(Ledger::close);
     // The first may only finish a poll that was cut short.
     bench.polls(2);
-    let (large, small): (Vec<_>, Vec<_>) =
-        bench.file("out.ndjson").events().into_iter().partition(|event| event["source"] == "large");
+    let (large, small): (Vec<_>, Vec<_>) = bench
+        .file("out.ndjson")
+        .events()
+        .into_iter()
+        .partition(|event| event["source"].as_str().unwrap().starts_with("large"));
     assert!(ledgers.iter().all(|ledger| ledger.len() > 30));
     ledgers[0].assert_exactly_once(&small, 2);
     ledgers[0].assert_at_least_once(&ledgers[0].received(), 2);
-    ledgers[1].assert_exactly_once(&large, 1);
+    ledgers[1].assert_exactly_once(&large, 2);
     println!("{kills} kills, {} events", small.len() + large.len());
 }
 

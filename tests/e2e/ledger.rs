@@ -22,7 +22,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Each poll finds three more pages, of `page_size` items that are `padding` bytes longer than needed.
+    /// Each poll finds three more pages, or nine if they are large, of `page_size` items that are `padding` bytes longer than needed.
     pub fn new(page_size: usize, padding: usize) -> Self {
         let (length, is_closed) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
         let received = Arc::<Mutex<Vec<Value>>>::default();
@@ -30,7 +30,7 @@ impl Ledger {
         let api = Server::new(move |request| {
             let (since, after) = (request.count("since"), request.count("after"));
             if after == 0 && !closed.load(SeqCst) {
-                grows.fetch_max(since + 3 * page_size, SeqCst);
+                grows.fetch_max(since + if padding > 1000 { 9 } else { 3 } * page_size, SeqCst);
             }
             let (start, length) = (since.max(after), grows.load(SeqCst));
             let end = length.min(start + page_size);

@@ -172,3 +172,14 @@ fn reverse_delivers_last_to_first_also_after_a_failure() {
     third.store(200, Ordering::SeqCst);
     assert_eq!(bench.once().data(), Value::from_iter((0..45).rev()));
 }
+
+#[test]
+fn a_large_page_is_fetched_ahead_only_within_max_pages() {
+    let api = Server::new(|request| {
+        let page = request.count("page") + 1;
+        json!({"items": [page], "padding": "x".repeat(70_000), "next": (page < 9).then(|| format!("?page={page}"))})
+    });
+    let bench = Bench::source(&api.url, &[SPLIT, "next_url = '.next'\nmax_pages = 6"]);
+    assert_eq!((bench.once_failing().data(), api.count()), (json!([1, 2, 3, 4, 5, 6]), 6));
+    assert_eq!((bench.once().data(), api.count()), (json!([7, 8, 9]), 9));
+}

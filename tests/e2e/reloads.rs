@@ -140,10 +140,44 @@ fn a_source_that_waits_for_a_removed_sink_takes_its_new_config() {
     )));
     let poller = bench.start(&[]);
     bench.wait_for_log("paused while");
-    bench.write("poller.toml", config("").replace("'1B'", "'1MB'"));
+    bench.write("poller.toml", config(""));
     bench.reload(&poller);
     wait_for(|| !bench.file("stdout").stdout.is_empty());
     bench.write("poller.toml", format!("state.url = 'other.db'\n{}", config("")));
     bench.reload(&poller);
     assert!(bench.log().contains("change only with a restart"));
+}
+
+#[test]
+fn a_rotated_key_replaces_the_old_one_in_a_stored_link() {
+    let api = Server::new(
+        |request| json!({"items": [], "delta": format!("/?k={}&d=1", request.query("k").unwrap())}),
+    );
+    let lines = format!(
+        "base_url = '{}'\nresponse_watermark = '.delta'\nauth = {{ kind = 'api_key', query = 'k', value = '${{file:key}}' }}",
+        api.url
+    );
+    let bench = Bench::source("{{ watermark | default('/') }}", &[SPLIT, &lines]);
+    bench.write("key", "the-old-key-12345");
+    bench.once();
+    bench.write("key", "the-new-key-67890");
+    assert_eq!(bench.state()["watermark"], "/?k=${value}&d=1");
+    bench.once();
+    assert_eq!(api.targets()[1], "/?d=1&k=the-new-key-67890");
+}
+
+#[test]
+fn a_poll_that_is_retrying_shows_as_failing_and_gives_way_to_a_new_config() {
+    let api = Server::new(|request| {
+        Reply::json("{}").status(if request.path() == "/right" { 200 } else { 503 })
+    });
+    let lines = ["every = '1h'\nretry.delay = '1h'", crate::client::ADMIN];
+    let bench = Bench::source(&api.url, &lines);
+    let poller = bench.start(&[]);
+    let admin = crate::client::Client::of_admin(&bench, 1);
+    wait_for(|| admin.get("/api/overview")["statuses"]["failing"] == 1);
+    bench.edit(&format!("{}/right", api.url), &lines);
+    bench.reload(&poller);
+    wait_for(|| admin.get("/api/sources/s")["polls"][1]["is_cut_short"] == true);
+    assert_eq!(api.targets(), ["/", "/right"]);
 }

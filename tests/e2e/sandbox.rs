@@ -261,3 +261,15 @@ fn the_default_limits_fit_a_body_of_the_default_max_body() {
     );
     assert_eq!(bench.once().stdout.lines().count(), count);
 }
+
+#[test]
+fn hooks_run_where_address_space_is_short() {
+    let bench = Bench::source(&Server::always(json!({"items": [1]})).url, &[SPLIT]);
+    assert_eq!(
+        bench
+            .start_under(&["sh", "-c", r#"ulimit -v 3000000 && exec "$@""#, "-"], &["--once"])
+            .wait(),
+        Some(0)
+    );
+    assert_eq!(bench.file("stdout").data(), json!([1]));
+}

@@ -92,3 +92,25 @@ fn jetstream_has_each_event_once_and_one_too_large_is_a_dead_letter() {
     assert_eq!(bench.poller(&["dead", "list"], 0).stdout.matches("too large for NATS").count(), 2);
     assert_a_wrong_password_stops_the_start(bench);
 }
+
+#[test]
+#[ignore = "needs postgresql"]
+fn a_dead_letter_that_is_retried_goes_before_the_newer_events_that_wait() {
+    let server = Postgres::start();
+    server.query("CREATE TABLE events (id text UNIQUE, source text, type text, time timestamptz, subject text, data jsonb CONSTRAINT no CHECK (false), position serial)");
+    let api =
+        Server::new(|request| json!({"items": [{"id": "k", "version": request.number.min(2)}]}));
+    let sink = format!(
+        "key = '.id'\nsink = 'out'\n[sinks.out]\nkind = 'postgres'\nurl = '{}'\ntable = 'events'",
+        server.url()
+    );
+    let bench = Bench::source(&api.url, &[SPLIT, &sink]).with_variable("PASSWORD", PASSWORD);
+    bench.once_failing().says(&["1 dead letter"]);
+    server.query("ALTER TABLE events DROP CONSTRAINT no");
+    server.control("stop");
+    bench.poller(&["run", "--once", "--drain", "0s"], 1).says(&["1 undelivered"]);
+    bench.poller(&["dead", "retry"], 0);
+    server.control("start");
+    bench.once();
+    assert_eq!(server.query("SELECT data->'version' FROM events ORDER BY position"), "1\n2");
+}

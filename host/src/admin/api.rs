@@ -17,7 +17,7 @@ use crate::runtime::api::LiveApi;
 use crate::runtime::runner::Runner;
 use crate::store::Selection;
 use crate::wording::excerpt;
-use crate::{blocking, clock, dead_letters};
+use crate::{clock, dead_letters};
 
 const SOURCES_AT_A_TIME: usize = 50;
 const LETTERS_AT_A_TIME: usize = 20;
@@ -39,7 +39,7 @@ pub(super) async fn overview(
     Query(filter): Query<Filter>,
 ) -> Answer {
     let (plan, stored, now) = (admin.plan(), admin.overview().await?, clock::now());
-    let mut sources = blocking::in_place(|| SourceView::all(&plan, &admin.shared, &stored, now));
+    let mut sources = SourceView::all(&plan, &admin.shared, &stored, now);
     let mut statuses = BTreeMap::<_, usize>::new();
     sources.iter().for_each(|source| *statuses.entry(source.status).or_default() += 1);
     let wanted = filter.q.trim().to_lowercase();

@@ -9,7 +9,7 @@ use axum::response::IntoResponse;
 
 use super::Admin;
 use super::view::{SinkView, SourceView};
-use crate::{Timestamp, blocking, clock};
+use crate::{Timestamp, clock};
 
 /// Its name without `poller_`, which ends in `_total` for a counter; its meaning; and its value, if it has one.
 type Metric<View> = (&'static str, &'static str, fn(&View) -> Option<f64>);
@@ -71,7 +71,7 @@ pub(super) async fn get(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     // While the state is away, what this process has counted is still worth having.
     let (plan, overview) = (admin.plan(), admin.overview().await.ok());
     let (is_up, overview) = (overview.is_some(), overview.unwrap_or_default());
-    let text = blocking::in_place(|| {
+    let text = {
         let mut out = String::new();
         let mut write = |name: &str,
                          help: &str,
@@ -117,7 +117,7 @@ pub(super) async fn get(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
             );
         }
         out
-    });
+    };
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 

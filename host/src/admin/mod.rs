@@ -15,7 +15,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::{Instant, timeout};
 use tracing::info;
 
@@ -41,12 +41,26 @@ struct Admin {
     started: Timestamp,
 }
 
-/// Takes the port, if the config has one, and returns what serves it.
+/// It is served until this is dropped.
+pub struct Port {
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<std::thread::JoinHandle<std::io::Result<()>>>,
+}
+
+impl Drop for Port {
+    /// The thread holds the state, which must be closed before the process ends.
+    fn drop(&mut self) {
+        self.stop = None;
+        let _ = self.thread.take().map(|thread| thread.join());
+    }
+}
+
+/// Takes the port, if the config has one.
 pub async fn listen(
     shared: Arc<Shared>,
     plan: watch::Receiver<Arc<Plan>>,
     state: &Location,
-) -> Result<Option<impl Future<Output = ()> + use<>>> {
+) -> Result<Option<Port>> {
     let Some(address) = plan.borrow().admin.as_ref().map(|admin| admin.listen) else {
         return Ok(None);
     };
@@ -76,7 +90,18 @@ pub async fn listen(
     let router =
         router.layer(middleware::from_fn_with_state(admin.clone(), guard::check)).with_state(admin);
     info!("the web page is at http://{}", listener.local_addr()?);
-    Ok(Some(async { drop(axum::serve(listener, router).await) }))
+    // A thread of its own, so that a page of thousands of sources makes no poll late.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (listener, (stop, stopped)) = (listener.into_std()?, oneshot::channel::<()>());
+    let thread = std::thread::Builder::new().name("admin".into()).spawn(move || {
+    runtime.block_on(async {
+        tokio::select! {
+            served = async { axum::serve(TcpListener::from_std(listener)?, router).await } => served,
+            _ = stopped => Ok(()),
+        }
+    })
+})?;
+    Ok(Some(Port { stop: Some(stop), thread: Some(thread) }))
 }
 
 impl Admin {
@@ -90,6 +115,7 @@ impl Admin {
         if let Some((_, overview)) = kept.as_ref().filter(|(until, _)| *until > Instant::now()) {
             return Ok(overview.clone());
         }
+        *kept = None;
         let asked = Instant::now();
         let overview = Arc::new(self.reading.overview().await?);
         *kept =

@@ -64,12 +64,13 @@ impl<'a> SourceView<'a> {
     ) -> Self {
         let (source, work, nothing) = (&*rules.source, rules.source.work_name(), Stored::default());
         let Stored { state, undelivered, dead_letters, is_paused } =
-            overview.sources.get(&source.name).unwrap_or(&nothing);
+            overview.sources.get(&source.name).map_or(&nothing, Box::as_ref);
         let error = if source.chain.is_some() {
             shared.desks.of(&work).error()
         } else {
             state.last_error.clone()
         };
+        let error = live.running.as_ref().and_then(|running| running.trouble.clone()).or(error);
         let status = match state.status {
             Status::Waiting => Condition::Waiting,
             Status::Failed if rules.is_finished(state) => Condition::Failed,
@@ -88,7 +89,8 @@ impl<'a> SourceView<'a> {
             for_each: source.chain.as_ref().map(|chain| &*chain.parent),
             readers: &source.readers,
             watermark: watermark
-                .map(|json| excerpt(source.route.secrets.hide_in_json(json).text(), 200)),
+                .and(source.shown_watermark(state))
+                .map(|json| excerpt(json.text(), 200)),
             lag_seconds: watermark
                 .and_then(|json| Watermark::read(json, source.times).lag(now))
                 .map(|lag| lag.as_secs_f64()),
@@ -97,7 +99,7 @@ impl<'a> SourceView<'a> {
             next_poll: is_scheduled
                 .then(|| live.next_poll.or_else(|| rules.next_due(state, now)))
                 .flatten(),
-            running_page: live.running.map(|running| running.pages + 1),
+            running_page: live.running.as_ref().map(|running| running.pages + 1),
             failures: state.failures,
             error,
             undelivered: *undelivered,
@@ -114,11 +116,11 @@ impl<'a> SourceView<'a> {
         overview: &'a Overview,
         now: Timestamp,
     ) -> Vec<Self> {
-        plan.sources()
-            .map(|source| {
-                Self::new(&source.rules, source.watch.now().clone(), shared, overview, now)
-            })
-            .collect()
+        let mut all = Vec::with_capacity(plan.units.len());
+        all.extend(plan.sources().map(|source| {
+            Self::new(&source.rules, source.watch.now().clone(), shared, overview, now)
+        }));
+        all
     }
 }
 

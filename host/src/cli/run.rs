@@ -60,7 +60,7 @@ pub async fn execute(
     .await?;
 
     let (shared, plan, mut beside) = (run.shared.clone(), run.plan.subscribe(), JoinSet::new());
-    beside.extend(admin::listen(shared.clone(), plan.clone(), &location).await?);
+    let _port = admin::listen(shared.clone(), plan.clone(), &location).await?;
     if shows_progress {
         beside.spawn(show_progress(shared.clone()));
     }
@@ -122,6 +122,7 @@ async fn show_progress(shared: Arc<Shared>) {
                 let running = watch
                     .now()
                     .running
+                    .clone()
                     .filter(|running| running.since.elapsed() > Duration::from_secs(1))?;
                 Some((running.since, name.clone(), running.pages, running.items))
             }));

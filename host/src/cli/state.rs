@@ -71,7 +71,7 @@ impl Summary {
             lag_seconds: watermark
                 .and_then(|json| Watermark::read(json, source.times).lag(chrono::Utc::now()))
                 .map(|lag| lag.as_secs()),
-            watermark: watermark.map(|watermark| source.route.secrets.hide_in_json(watermark)),
+            watermark: source.shown_watermark(&state),
             last_success: state.last_success.map(spell_time),
             last_error: state.last_error,
             next_page: state.bookmark.map(|bookmark| bookmark.page),
@@ -108,7 +108,7 @@ pub async fn show(config: &Config, as_json: bool) -> Result<()> {
         let node = stored.holders.get(&source.work_name()).cloned();
         (
             source.name.clone(),
-            Summary::new(source, stored.sources.remove(&source.name).unwrap_or_default(), node),
+            Summary::new(source, *stored.sources.remove(&source.name).unwrap_or_default(), node),
         )
     };
     let summaries: IndexMap<_, _> =

@@ -115,7 +115,7 @@ impl Config {
         Ok(Self { state, admin, max_outbox, modules, jq_limits, sources, sinks })
     }
 
-    pub fn routes(&self) -> impl Iterator<Item = &Route> {
+    pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {
         let sinks = self.sinks.iter().filter_map(Sink::endpoint).map(|endpoint| &endpoint.route);
         self.sources.iter().map(|source| &source.route).chain(sinks)
     }

@@ -1,6 +1,7 @@
 //! `[sinks.NAME]`
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -38,7 +39,7 @@ pub struct Endpoint {
     pub request: RequestTemplate,
     /// As much of a request as is known without an event.
     pub sample: Option<Request>,
-    pub route: Route,
+    pub route: Arc<Route>,
     pub policy: Policy,
     pub is_batched: bool,
     pub uses_item: bool,
@@ -237,7 +238,7 @@ fn read_endpoint<'a>(
         place: table.place,
         request,
         sample,
-        route,
+        route: route.into(),
         policy,
         is_batched: batch.is_some(),
         uses_item,

@@ -1,5 +1,6 @@
 //! `[sources.NAME]`
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,7 +16,7 @@ use super::value::Value;
 use crate::fetch::{Format, Retry, Route, Statuses};
 use crate::json::Json;
 use crate::logic::{Hook, spell_time};
-use crate::poll::{CHAIN_READER, POLL_WORK};
+use crate::poll::{CHAIN_READER, POLL_WORK, SourceState};
 use crate::request::{Context, ITEM_NAMES, POLL_NAMES, Request, RequestTemplate};
 use crate::schedule::{Backoff, Cron, Schedule};
 use crate::store::Target;
@@ -31,7 +32,7 @@ pub struct Source {
     /// Its first request, as far as that is known before there is any state.
     pub sample: Option<Request>,
     pub request: RequestTemplate,
-    pub route: Route,
+    pub route: Arc<Route>,
     pub retry: Retry,
     pub format: Option<Format>,
     pub charset: Option<&'static Encoding>,
@@ -113,6 +114,20 @@ pub enum Emit {
 }
 
 impl Source {
+    /// The stored one, with any secret in it as that is today.
+    pub fn renewed_watermark(&self, state: &SourceState) -> Option<Json> {
+        Some(self.route.secrets.renew_in(state.watermark.as_ref()?, &state.secrets_in_watermark))
+    }
+
+    /// The stored one, else the initial one, with no secret.
+    pub fn shown_watermark(&self, state: &SourceState) -> Option<Json> {
+        Some(
+            self.route
+                .secrets
+                .hide_in_json(&self.renewed_watermark(state).or(self.initial_watermark.clone())?),
+        )
+    }
+
     /// The name of its task, and of its lease.
     pub fn work_name(&self) -> String {
         format!("{}{}", if self.chain.is_some() { CHAIN_READER } else { POLL_WORK }, self.name)
@@ -201,7 +216,7 @@ impl Source {
             lookback,
             reverse,
             retry: connection.retry(),
-            route: connection.into_route(sample.as_ref(), secrets, format, success)?,
+            route: connection.into_route(sample.as_ref(), secrets, format, success)?.into(),
             sample,
             format,
             charset,
@@ -298,6 +313,7 @@ fn read_hooks(table: &mut Table, named: &Named) -> Result<Vec<HookChoice>> {
         };
         choices.push(HookChoice { hook, place: value.place, kind });
     }
+    choices.shrink_to_fit();
     Ok(choices)
 }
 

@@ -37,7 +37,7 @@ pub(super) fn read(table: Option<Table>, folder: &Path) -> Result<(Location, Byt
         ),
         Some(url) => {
             url.check(
-                !url.text()?.contains("password=") && !url.text()?.starts_with("postgres:"),
+                !looks_like_a_login(&url.text()?),
                 "a PostgreSQL URL starts with postgres://",
             )?;
             Location::File(url.path()?)
@@ -73,4 +73,12 @@ pub(super) fn check_identifier(value: &Value, name: &str) -> Result<()> {
         (1..64).contains(&name.len()) && !name.contains('\0'),
         "a name in PostgreSQL has 1 to 63 bytes",
     )
+}
+
+/// A file's name is shown in messages, so a mistyped URL must not pass for one.
+fn looks_like_a_login(text: &str) -> bool {
+    text.contains("password=")
+        || text
+            .split_once(':')
+            .is_some_and(|(start, rest)| rest.contains('@') || start.starts_with("postgres"))
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Error};
 
@@ -11,8 +12,9 @@ use crate::poll::Event;
 use crate::postgres::{Address, describe, quote};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-/// The classes of error that a row's own values cause: bad data, a constraint, a limit, a trigger's refusal.
-const ABOUT_A_ROW: [&str; 4] = ["22", "23", "54", "P0001"];
+/// The classes of error that a row's own values cause: bad data, a constraint, a limit, a trigger's
+/// refusal, or an escape that the database's encoding cannot take.
+const ABOUT_A_ROW: [&str; 5] = ["22", "23", "54", "P0001", "0A000"];
 
 pub struct PostgresSink {
     pub address: Address,
@@ -53,6 +55,9 @@ impl PostgresSink {
                     .context("no answer came in time")?
                 {
                     Ok(()) => {}
+                    Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                        bail!("{}; the user needs `GRANT INSERT, SELECT (id)`", describe(error))
+                    }
                     Err(error)
                         if !error.code().is_some_and(|code| {
                             ABOUT_A_ROW.iter().any(|class| code.code().starts_with(class))
@@ -80,7 +85,7 @@ impl PostgresSink {
         let client = self.address.connect("poller sink").await?;
         let prepare = async {
             client.batch_execute(crate::postgres::DURABLE_COMMITS).await?;
-            // A user who may only insert is refused even a CREATE that would do nothing.
+            // A user who may not make tables is refused even a CREATE that would do nothing.
             if client.query_one("SELECT to_regclass($1) IS NULL", &[&self.table]).await?.get(0) {
                 let sql = format!(
                     "SELECT pg_advisory_xact_lock(hashtext('poller sink')); CREATE TABLE IF NOT EXISTS {} (

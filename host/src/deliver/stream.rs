@@ -100,7 +100,9 @@ impl Stream {
         Reader { name, store, desks, .. }: &Reader<'_>,
         links: &mut Links,
     ) -> Result<bool> {
-        let Some(Batch { lines, events, ids, checkpoint }) = store.next_batch(name).await? else {
+        let Some(Batch { lines, events, ids, checkpoint }) =
+            store.next_batch(name, matches!(self, Self::File(_))).await?
+        else {
             return Ok(false);
         };
         ensure!(store.is_in_term(), "this node's lease has run out");
@@ -114,7 +116,7 @@ impl Stream {
                         .await??;
                 receipt.checkpoint = Some(outcome.checkpoint);
                 if !outcome.is_written {
-                    receipt.ids.clear();
+                    receipt.ids = Default::default();
                     return store.acknowledge(name, receipt).await.map(|()| true);
                 }
             }

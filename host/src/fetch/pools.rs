@@ -46,7 +46,7 @@ impl Clients {
     }
 
     /// `extract` finds the token in the answer to a login.
-    pub fn client(&mut self, route: &Route, extract: Option<Extract>) -> Result<Client> {
+    pub fn client(&mut self, route: &Arc<Route>, extract: Option<Extract>) -> Result<Client> {
         let needs_dns = route.pool.dns.is_some() || matches!(route.bases, Bases::Service { .. });
         if needs_dns && !self.resolvers.contains_key(&route.pool.dns) {
             self.resolvers
@@ -63,12 +63,11 @@ impl Clients {
             let session = || Arc::new(Session::new(auth.clone(), self.store.clone(), extract));
             self.sessions.entry(auth.digest.clone()).or_insert_with(session).clone()
         });
-        let route = Arc::new(route.clone());
         let transport = Transport {
             http: self.pools[&route.pool].clone(),
             gates: self.gates.with(&route.limits),
             route: route.clone(),
-            endpoints: Endpoints::new(route, dns).into(),
+            endpoints: Endpoints::new(route.clone(), dns).into(),
         };
         Ok(Client { transport, session })
     }

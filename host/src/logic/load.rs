@@ -137,6 +137,9 @@ impl Loader {
             };
             self.check(name, settings.clone()).await.map_err(refusal)?;
         }
+        // There may be thousands of sources.
+        logic.providers.shrink_to_fit();
+        logic.bindings.shrink_to_fit();
         Ok(logic)
     }
 

@@ -67,6 +67,10 @@ impl Logic {
         hex::encode(&<sha2::Sha256 as sha2::Digest>::digest(all.text())[..16])
     }
 
+    pub fn modules(&self) -> usize {
+        self.providers.len()
+    }
+
     pub fn limits(&self) -> Vec<Limits> {
         self.providers.iter().map(|provider| provider.module.limits).collect()
     }

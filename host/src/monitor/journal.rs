@@ -1,5 +1,7 @@
 //! The story of one poll, of bounded size however long the poll is.
 
+use std::time::Duration;
+
 use indexmap::IndexMap;
 use serde::Serialize;
 use tokio::time::Instant;
@@ -41,10 +43,13 @@ struct Story {
     requests: Vec<Exchange>,
     requests_left_out: u64,
     items: Vec<Fate>,
+    #[serde(with = "indexmap::map::serde_seq")]
     hooks: IndexMap<String, Cost>,
     log: String,
     watermark: Option<String>,
     error: Option<String>,
+    /// By a pause, a reload or a stop.
+    is_cut_short: bool,
 }
 
 #[derive(Serialize)]
@@ -81,7 +86,8 @@ impl<'a> Journal<'a> {
     ) -> Self {
         // A chain has many runs at once.
         if parent.is_none() {
-            watch.now().running = Some(Running { since: Instant::now(), pages: 0, items: 0 });
+            watch.now().running =
+                Some(Running { since: Instant::now(), pages: 0, items: 0, trouble: None });
         }
         let parent_key = parent.and_then(|parent| Some(excerpt(parent.key.as_ref()?, 80)));
         Self {
@@ -90,7 +96,7 @@ impl<'a> Journal<'a> {
             source,
             began: (clock::now(), Instant::now()),
             counted: [0; 3],
-            story: Story { parent_key, ..Story::default() },
+            story: Story { parent_key, is_cut_short: true, ..Story::default() },
         }
     }
 
@@ -126,6 +132,17 @@ impl<'a> Journal<'a> {
             outcome,
             milliseconds,
         });
+    }
+
+    /// Before each request, with the time until it is sent.
+    pub fn note_next_try(&self, is_retry: bool, delay: Duration) {
+        let last = self.story.requests.last().filter(|_| is_retry);
+        if let Some(running) = &mut self.watch.now().running {
+            let at = crate::schedule::after(clock::now(), delay).format("%TZ");
+            running.trouble = last.map(|Exchange { page, outcome, request, .. }| {
+                format!("page {page}: {outcome}; trying again at {at}\n{request}")
+            });
+        }
     }
 
     pub fn note_calls(&mut self, calls: Vec<Call>) {
@@ -164,41 +181,41 @@ impl<'a> Journal<'a> {
 
     /// `watermark` is the new one, if it has moved.
     pub fn close(mut self, result: &anyhow::Result<Report>, watermark: Option<Json>) {
-        let mut story = std::mem::take(&mut self.story);
+        let story = &mut self.story;
         story.error = result
             .as_ref()
             .map_or_else(|error| Some(format!("{error:#}")), |report| report.failure.clone());
-        let has_failed = story.error.is_some();
-        {
-            let totals = &mut self.watch.now().totals;
-            *(if has_failed { &mut totals.failures } else { &mut totals.successes }) += 1;
+        (story.is_cut_short, story.watermark) =
+            (false, watermark.map(|watermark| excerpt(watermark.text(), 200)));
+        for report in result.iter() {
+            story.items.extend(report.fates.iter().map(|(fate, count)| {
+                let (action, why) = fate.in_words();
+                let keys = report
+                    .samples
+                    .iter()
+                    .filter(|(_, other)| other == fate)
+                    .map(|(key, _)| key.clone())
+                    .collect();
+                Fate { action, why, count: *count, keys }
+            }));
         }
+        let has_failed = story.error.is_some();
         self.monitor.add_history(self.source, |history| history.errors += u64::from(has_failed));
-        [story.new, story.skipped, story.set_aside] = self.counted;
-        let is_quiet = !has_failed && story.new + story.set_aside + story.retries == 0;
-        self.monitor.add_poll(self.source, is_quiet, || {
-            (story.started, story.milliseconds) =
-                (spell_time(self.began.0), self.began.1.elapsed().as_millis());
-            story.watermark = watermark.map(|watermark| excerpt(watermark.text(), 200));
-            for report in result.iter() {
-                story.items.extend(report.fates.iter().map(|(fate, count)| {
-                    let (action, why) = fate.in_words();
-                    let keys = report
-                        .samples
-                        .iter()
-                        .filter(|(_, other)| other == fate)
-                        .map(|(key, _)| key.clone())
-                        .collect();
-                    Fate { action, why, count: *count, keys }
-                }));
-            }
-            Json::of(&story)
-        });
+        let totals = &mut self.watch.now().totals;
+        *(if has_failed { &mut totals.failures } else { &mut totals.successes }) += 1;
     }
 }
 
 impl Drop for Journal<'_> {
     fn drop(&mut self) {
         self.watch.now().running = None;
+        let story = &mut self.story;
+        [story.new, story.skipped, story.set_aside] = self.counted;
+        let is_quiet = story.error.is_none() && story.new + story.set_aside + story.retries == 0;
+        self.monitor.add_poll(self.source, is_quiet, || {
+            (story.started, story.milliseconds) =
+                (spell_time(self.began.0), self.began.1.elapsed().as_millis());
+            Json::of(story)
+        });
     }
 }

@@ -35,18 +35,24 @@ pub struct Now {
     pub totals: Totals,
     pub is_paused: bool,
     pub wants_poll: bool,
+    /// One has been cut short.
+    pub owes_poll: bool,
     pub is_outbox_full: bool,
+    /// The bytes of its events that are for sinks which have left the config, as far as is known.
+    pub orphaned: u64,
     pub next_poll: Option<Timestamp>,
     /// By how many seconds the last poll started late.
     pub delay: Option<f64>,
     pub running: Option<Running>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Running {
     pub since: Instant,
     pub pages: u64,
     pub items: u64,
+    /// Why it is trying a page again, if it is.
+    pub trouble: Option<String>,
 }
 
 /// Since the process started.

@@ -12,6 +12,7 @@ use super::state::Bookmark;
 use super::{Parent, SourceState, Watermark};
 use crate::Timestamp;
 use crate::config::{Dedupe, Emit, Source, Waiting};
+use crate::fetch::auth;
 use crate::json::Json;
 use crate::logic::{AskUntil, Hook, Next, spell_time};
 use crate::request::{Context, Request};
@@ -172,7 +173,22 @@ impl Rules {
             .into_iter()
             .flat_map(|page| self.request(state, page, parent))
             .collect();
-        digest(&format!("{} {}", self.source.atomic, self.source.reverse), &requests)
+        // A stored link may hold a key that goes in the query.
+        let key = self
+            .source
+            .route
+            .auth
+            .as_ref()
+            .filter(|auth| matches!(auth.method, auth::Method::Query { .. }));
+        digest(
+            &format!(
+                "{} {}{}",
+                self.source.atomic,
+                self.source.reverse,
+                key.map_or("", |auth| &auth.digest)
+            ),
+            &requests,
+        )
     }
 
     /// What must stay the same for an ETag to hold; `None` if the request cannot use one.

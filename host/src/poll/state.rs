@@ -13,6 +13,9 @@ pub struct SourceState {
     pub status: Status,
     /// `None` until something has replaced `initial_watermark`.
     pub watermark: Option<Json>,
+    /// A link may hold a key that is rotated later; see [`crate::secrets::Secrets::found_in`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets_in_watermark: Vec<(String, String)>,
     /// The start of the last poll. A cron source that has had none counts from its first start-up.
     pub scheduled_from: Option<Timestamp>,
     /// The end of a pause that the server, or a run of failures, has asked for.
@@ -25,7 +28,7 @@ pub struct SourceState {
     /// Until one item has passed `key` and `watermark`, the hooks are to blame, not the items.
     pub has_passed_an_item: bool,
     pub wait: Option<Wait>,
-    pub bookmark: Option<Bookmark>,
+    pub bookmark: Option<Box<Bookmark>>,
     pub validator: Option<Validator>,
     /// The start of a POST's `Idempotency-Key`, until the poll has succeeded.
     pub submission: Option<String>,

@@ -63,7 +63,7 @@ impl World {
                 Step::Read(question) => match read(question.page as usize) {
                     Some(reading) => poll.read(&question.response, reading, self.now),
                     None => {
-                        return self.memory = self.runtime.block_on(self.store.load("s")).unwrap();
+                        return self.memory = *self.runtime.block_on(self.store.load("s")).unwrap();
                     }
                 },
                 Step::Commit(commit) => {
@@ -82,7 +82,8 @@ impl World {
     }
 
     fn take_delivered(&self) -> Vec<Row> {
-        let Some(batch) = self.runtime.block_on(self.store.next_batch("stdout")).unwrap() else {
+        let Some(batch) = self.runtime.block_on(self.store.next_batch("stdout", false)).unwrap()
+        else {
             return Vec::new();
         };
         self.runtime

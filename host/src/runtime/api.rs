@@ -1,11 +1,12 @@
 //! An API as a poll meets it: what it answers, and what the hooks make of that.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 use tracing::{debug, info};
 
-use super::readers::Readers;
+use super::readers::{Readers, TURN};
 use super::runner::LARGE_PAGE;
 use crate::fetch::{Client, FetchError, Response};
 use crate::logic::{Call, Logic, Question, Reading};
@@ -27,6 +28,8 @@ pub struct LiveApi {
     pub client: Client,
     pub readers: Arc<Readers>,
     pub recorder: Option<Arc<Recorder>>,
+    /// While a page is read in place its poll stores nothing, so the hooks must have been quick.
+    pub was_quick: AtomicBool,
 }
 
 impl Api for LiveApi {
@@ -37,8 +40,13 @@ impl Api for LiveApi {
     async fn read(&self, question: Question) -> Result<(Reading, Vec<Call>)> {
         let (rules, logic, recorder) =
             (self.rules.clone(), self.logic.clone(), self.recorder.clone());
-        let is_large = question.page > 1 && question.response.body.len() > LARGE_PAGE;
+        let is_large = question.page > 2
+            && question.response.body.len() > LARGE_PAGE
+            && self.was_quick.load(Relaxed);
+        let room =
+            self.readers.instances.clone().acquire_many_owned(logic.modules() as u32).await?;
         let read = async move || {
+            let _room = room;
             let (reading, calls) = logic.read(&question).await;
             if let Some(recorder) = recorder {
                 recorder.save(
@@ -53,15 +61,13 @@ impl Api for LiveApi {
         } else {
             self.readers.run(read).await
         }??;
-        let source = &self.rules.source.name;
+        let (source, milliseconds) =
+            (&self.rules.source.name, calls.iter().map(|call| call.milliseconds).sum::<f64>());
+        self.was_quick.store(milliseconds < TURN.as_secs_f64() * 1000.0, Relaxed);
         for call in calls.iter().filter(|call| !call.log.is_empty()) {
             info!(source, "{} printed: {}", call.hook, call.log);
         }
-        debug!(
-            source,
-            "hooks took {:.3} ms",
-            calls.iter().map(|call| call.milliseconds).sum::<f64>()
-        );
+        debug!(source, "hooks took {milliseconds:.3} ms");
         Ok((reading, calls))
     }
 }

@@ -58,6 +58,7 @@ impl Chain {
             let old = std::mem::take(&mut memory.state);
             memory.state = SourceState {
                 watermark: old.watermark,
+                secrets_in_watermark: old.secrets_in_watermark,
                 last_success: old.last_success,
                 has_passed_an_item: old.has_passed_an_item,
                 validator: old.validator,
@@ -107,7 +108,7 @@ impl Worker for Chain {
             let attempt = tokio::select! {
                 attempt = self.run(task) => attempt,
                 _ = stop.wait_for(|is_stopping| *is_stopping) => Ok(Attempt::Interrupted),
-                () = self.runner.is_retired_while_full(self.stop.clone()) => Ok(Attempt::Interrupted),
+                () = self.runner.is_retired_while_stuck(self.stop.clone()) => Ok(Attempt::Interrupted),
             };
             attempts.push(attempt.unwrap_or_else(|error| {
                 Attempt::Failed(Failure {

@@ -4,12 +4,13 @@
 use std::collections::{BTreeSet, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
 use super::plan::{Plan, is_poll};
@@ -31,6 +32,7 @@ pub struct Leases {
     pub changes: mpsc::UnboundedReceiver<Change>,
     released: mpsc::UnboundedSender<String>,
     leave: oneshot::Sender<()>,
+    is_leaving: Arc<AtomicBool>,
     task: tokio::task::JoinHandle<()>,
 }
 
@@ -47,7 +49,17 @@ impl Leases {
             rustix::system::uname().nodename().to_string_lossy(),
             std::process::id()
         );
-        let mut node = Node { name, cluster, shared, plan, tell, to_release, membership: None };
+        let is_leaving = Arc::<AtomicBool>::default();
+        let mut node = Node {
+            is_leaving: is_leaving.clone(),
+            name,
+            cluster,
+            shared,
+            plan,
+            tell,
+            to_release,
+            membership: None,
+        };
         let task = tokio::spawn(async move {
             tokio::select! {
                 () = node.run() => {}
@@ -58,21 +70,29 @@ impl Leases {
                 let _ = membership.leave().await;
             }
         });
-        Self { changes, released, leave, task }
+        Self { changes, released, leave, is_leaving, task }
     }
 
     pub fn release(&self, work: String) {
         let _ = self.released.send(work);
     }
 
-    pub async fn leave(self) {
+    /// From now on the node takes no work, counts toward no share, and may release any that it holds.
+    pub fn begin_leaving(&self) {
+        self.is_leaving.store(true, Relaxed);
+    }
+
+    pub async fn leave(mut self) {
         drop(self.leave);
-        let _ = self.task.await;
+        if timeout(Duration::from_secs(2), &mut self.task).await.is_err() {
+            self.task.abort();
+        }
     }
 }
 
 struct Node {
     name: String,
+    is_leaving: Arc<AtomicBool>,
     cluster: Arc<Cluster>,
     shared: Arc<Shared>,
     plan: watch::Receiver<Arc<Plan>>,
@@ -118,14 +138,19 @@ impl Node {
         let (mut held, mut leaving, mut known, mut offer) =
             (BTreeSet::new(), HashSet::new(), None, self.offer());
         loop {
-            if self.plan.has_changed()? {
+            let is_leaving = self.is_leaving.load(Relaxed);
+            if is_leaving {
+                leaving.extend(std::mem::take(&mut held));
+                offer = self.name.clone();
+            } else if self.plan.has_changed()? {
                 offer = self.offer();
             }
             let (membership, plan) =
                 (self.membership.as_ref().expect("it has joined"), self.plan.borrow().clone());
             let released = Vec::from_iter(
-                std::iter::from_fn(|| self.to_release.try_recv().ok())
-                    .filter(|work| leaving.remove(work)),
+                std::iter::from_fn(|| self.to_release.try_recv().ok()).filter(|work| {
+                    leaving.remove(work) || (self.is_leaving.load(Relaxed) && held.remove(work))
+                }),
             );
             if !released.is_empty() {
                 membership.release(&released).await?;
@@ -134,7 +159,7 @@ impl Node {
             let mut surplus =
                 Vec::from_iter(held.extract_if(.., |work| !plan.units.contains_key(work)));
             // Polls and readers are spread each by themselves, or one node could have all the delivering.
-            for polls in [true, false] {
+            for polls in [true, false].into_iter().filter(|_| !is_leaving) {
                 let all = Vec::from_iter(plan.units.keys().filter(|work| is_poll(work) == polls));
                 let (share, own) = (
                     share_of(membership.node, &peers, all.len(), polls),

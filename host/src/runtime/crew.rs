@@ -98,6 +98,10 @@ impl Crew {
         self.finished.len()
     }
 
+    pub fn has_retiring(&self) -> bool {
+        self.members.values().any(|member| member.stop.borrow().is_some())
+    }
+
     pub fn has_polls(&self) -> bool {
         self.members.keys().any(|name| is_poll(name))
     }

@@ -119,6 +119,7 @@ impl Planner {
                     client,
                     readers,
                     recorder,
+                    was_quick: false.into(),
                 };
                 let runner = Runner::new(rules, api, self.shared.clone());
                 Ok(if source.chain.is_some() {
@@ -138,7 +139,8 @@ impl Planner {
                 }
             })?;
         }
-        self.shared.set_max_outbox(config.max_outbox);
-        Ok(Plan { units, admin: config.admin })
+        let plan = Plan { units, admin: config.admin };
+        self.shared.follow_config(config.max_outbox, plan.readers().cloned().collect());
+        Ok(plan)
     }
 }

@@ -12,7 +12,7 @@ use super::api::Api;
 use super::shared::{Mode, Shared, Stop};
 use super::storing::Storing;
 use crate::logic::Reading;
-use crate::monitor::{Journal, Watch};
+use crate::monitor::{Journal, Now, Watch};
 use crate::poll::{Memory, Parent, Poll, Report, Rules, Step};
 use crate::store::Target;
 use crate::{blocking, clock};
@@ -33,10 +33,14 @@ impl<A: Api> Runner<A> {
         Self { watch: shared.monitor.of(&rules.source.name), rules, api: api.into(), shared }
     }
 
-    /// A poll that is retired is left to finish, unless it waits for a reader that may be gone.
-    pub async fn is_retired_while_full(&self, mut stop: Stop) {
+    /// A poll that is retired is left to finish, unless it is stuck on what the new config may mend.
+    pub async fn is_retired_while_stuck(&self, mut stop: Stop) {
         let _ = stop.wait_for(Option::is_some).await;
-        while !self.watch.now().is_outbox_full {
+        let is_stuck = |now: &Now| {
+            now.is_outbox_full
+                || now.running.as_ref().is_some_and(|running| running.trouble.is_some())
+        };
+        while !is_stuck(&self.watch.now()) {
             sleep(Duration::from_millis(100)).await;
         }
     }
@@ -84,6 +88,7 @@ impl<A: Api> Runner<A> {
         let report = loop {
             step = match step {
                 Step::Fetch { after, request } => {
+                    journal.note_next_try(poll.request_in_words().1, after);
                     let fetch = async {
                         pause(after).await;
                         ensure!(store.is_in_term(), "this node's lease has run out");
@@ -103,8 +108,8 @@ impl<A: Api> Runner<A> {
                     if response.body.len() <= LARGE_PAGE {
                         poll.read(&response, reading, clock::now())
                     } else {
-                        let has_room = storing.backlog + 4 * (response.body.len() as u64)
-                            < self.shared.max_outbox();
+                        let has_room =
+                            storing.backlog + 4 * (response.body.len() as u64) < self.room();
                         blocking::in_place(|| {
                             if let Reading::Page(page) = &reading
                                 && let Some(request) =
@@ -123,9 +128,7 @@ impl<A: Api> Runner<A> {
                 }
                 Step::Commit(commit) => {
                     storing.add(*commit, !ahead.is_empty()).await?;
-                    if !poll.may_go_on_before_commit()
-                        || storing.backlog >= self.shared.max_outbox()
-                    {
+                    if !poll.may_go_on_before_commit() || storing.backlog >= self.room() {
                         storing.finish().await?;
                     }
                     journal.note_progress(poll.report());
@@ -142,11 +145,16 @@ impl<A: Api> Runner<A> {
         Ok(report)
     }
 
+    /// Events for a sink that is gone cannot be waited out, and do not grow.
+    fn room(&self) -> u64 {
+        self.shared.max_outbox().saturating_add(self.watch.now().orphaned)
+    }
+
     /// Pauses while the source's undelivered events fill `max_outbox`. Returns their size.
     async fn wait_for_room(&self, mut backlog: u64) -> Result<u64> {
         let limit = bytesize::ByteSize(self.shared.max_outbox());
-        let (mut shrank, mut has_warned) = (Instant::now(), false);
-        while backlog >= self.shared.max_outbox() {
+        let (mut shrank, mut has_warned, mut has_looked) = (Instant::now(), false, false);
+        while backlog >= self.room() {
             let progress = self.shared.desks.progress.notified();
             let latest = self.shared.store.backlog(self.name()).await?;
             if std::mem::replace(&mut backlog, latest) > latest {
@@ -154,9 +162,19 @@ impl<A: Api> Runner<A> {
                 continue;
             }
 
+            // Finding those takes a look at every event, so not while the backlog moves.
+            if shrank.elapsed() >= Duration::from_secs(1)
+                && !std::mem::replace(&mut has_looked, true)
+            {
+                let orphaned =
+                    self.shared.store.orphaned(self.name(), self.shared.readers()).await?;
+                self.watch.now().orphaned = orphaned;
+                continue;
+            }
             let has_waited =
                 matches!(self.shared.mode, Mode::Once { drain } if shrank.elapsed() > drain);
             if has_waited
+                && has_looked
                 && !self.shared.expects_progress(shrank, &self.rules.source.readers).await
                 && self.shared.store.backlog(self.name()).await? >= latest
             {

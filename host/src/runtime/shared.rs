@@ -38,6 +38,8 @@ pub struct Shared {
     /// The sources that have been told so.
     pub(super) paused: tokio::sync::Mutex<std::collections::HashSet<String>>,
     max_outbox: AtomicU64,
+    /// Those of the config.
+    readers: std::sync::Mutex<Vec<String>>,
     has_failed: AtomicBool,
 }
 
@@ -53,6 +55,7 @@ impl Shared {
             is_stopping: watch::Sender::new(false),
             max_outbox: max_outbox.as_u64().into(),
             paused: Default::default(),
+            readers: Default::default(),
             has_failed: false.into(),
         })
     }
@@ -69,8 +72,14 @@ impl Shared {
         self.max_outbox.load(Relaxed)
     }
 
-    pub(super) fn set_max_outbox(&self, size: ByteSize) {
-        self.max_outbox.store(size.as_u64(), Relaxed);
+    pub(super) fn readers(&self) -> Vec<String> {
+        self.readers.lock().expect("no holder panics").clone()
+    }
+
+    pub fn follow_config(&self, max_outbox: ByteSize, readers: Vec<String>) {
+        self.max_outbox.store(max_outbox.as_u64(), Relaxed);
+        *self.readers.lock().expect("no holder panics") = readers;
+        self.monitor.sources().values().for_each(|watch| watch.now().orphaned = 0);
     }
 
     /// Whether one of the `readers` has work, and has not been stuck for all of `--drain` since `began`.

@@ -75,6 +75,9 @@ async fn poll_until_finished(
     let Runner { rules, shared, watch, .. } = runner;
     let mut memory = shared.store.load(&target.scope).await?;
     let mut due = Box::pin(first_due(runner, target, &mut memory.state, stagger)).await?;
+    if std::mem::take(&mut watch.now().owes_poll) {
+        due = due.map(|_| clock::now());
+    }
     while let Some(time) = due {
         watch.now().next_poll = due;
         tokio::select! {
@@ -85,6 +88,8 @@ async fn poll_until_finished(
         let (started, watermark) = (Instant::now(), memory.state.watermark.clone());
         // Boxed, so that a source which sleeps does not hold the room that a poll needs.
         let Some(report) = Box::pin(poll(runner, &mut memory, target, stop)).await? else {
+            // It may not have stored a page yet, which would make it due.
+            watch.now().owes_poll = true;
             return Ok(None);
         };
         log(runner, &report, &memory.state, memory.state.watermark != watermark, started.elapsed());
@@ -154,16 +159,21 @@ async fn poll(
     let watch = &runner.watch;
     let is_paused = async {
         // A poll that was asked for during a pause goes on.
-        let was_paused = watch.now().is_paused;
-        while was_paused || !watch.now().is_paused {
+        let mut was_paused = watch.now().is_paused;
+        loop {
             watch.bell.notified().await;
+            let is_paused = watch.now().is_paused;
+            if is_paused && !was_paused {
+                return;
+            }
+            was_paused = is_paused;
         }
     };
     tokio::select! {
         biased;
         report = runner.poll(memory, target, None) => report.map(Some),
         () = is_paused => Ok(None),
-        () = runner.is_retired_while_full(stop.clone()) => Ok(None),
+        () = runner.is_retired_while_stuck(stop.clone()) => Ok(None),
     }
 }
 

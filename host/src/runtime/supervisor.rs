@@ -34,6 +34,8 @@ pub struct Supervisor {
     /// For `--once` in a cluster, which starts nothing before it has all the work.
     must_have_all_by: Option<Instant>,
     polls: usize,
+    /// The plan before a reload that removed something, while its last polls may still add events; and when that was.
+    removed: Option<(Arc<Plan>, Instant)>,
     /// Ready when nothing is left to do.
     finishing: Option<BoxFuture<'static, ()>>,
 }
@@ -52,6 +54,7 @@ impl Supervisor {
             lost: None,
             must_have_all_by: None,
             polls: 0,
+            removed: None,
             finishing: None,
             run,
         };
@@ -63,34 +66,59 @@ impl Supervisor {
     /// Whether a signal ended it, and how many events are left.
     pub async fn run(mut self, signals: &mut StopSignals) -> Result<(bool, Option<u64>)> {
         let ended = self.supervise(signals).await;
-        // One whose module is spinning is not waited for.
-        self.crew.abort(is_poll);
-        let _ = timeout(Duration::from_millis(200), async {
-            while self.crew.has_polls() && self.crew.next_ending().await.is_some() {}
-        })
-        .await;
-        self.run.shared.is_stopping.send_replace(true);
-        self.crew.stop(Instant::now() + STOP_GRACE);
-        let (crew, shared) = (&mut self.crew, &self.run.shared);
-        let wind_down = async {
-            let _ = timeout(2 * STOP_GRACE, async {
-                while crew.has_readers() && crew.next_ending().await.is_some() {}
-            })
-            .await;
-            finish_renewals().await;
-        };
+        let shared = self.run.shared.clone();
         tokio::select! {
-            () = wind_down => {}
-            () = signals.next() => {}
+            _ = timeout(2 * STOP_GRACE, self.wind_down()) => {}
+            () = signals.next() => return Ok((ended?, None)),
         }
         self.crew.abort(|_| true);
-        chores::save_history(shared).await;
-        let undelivered =
-            if ended.is_ok() { chores::report_undelivered(shared).await } else { None };
-        if let Some(leases) = self.leases {
-            let _ = timeout(STOP_GRACE, leases.leave()).await;
-        }
+        let close = async {
+            finish_renewals().await;
+            let report = async {
+                chores::save_history(&shared).await;
+                if ended.is_ok() { chores::report_undelivered(&shared).await } else { None }
+            };
+            // A file always answers, but a database may hang.
+            let patience =
+                if self.leases.is_some() { STOP_GRACE } else { Duration::from_secs(3600) };
+            let undelivered = timeout(patience, report).await.ok().flatten();
+            OptionFuture::from(self.leases.map(Leases::leave)).await;
+            undelivered
+        };
+        let undelivered = tokio::select! {
+            undelivered = close => undelivered,
+            () = signals.next() => None,
+        };
         Ok((ended?, undelivered))
+    }
+
+    /// Polls stop at once, and readers when they have nothing left. Each is handed over as it ends.
+    async fn wind_down(&mut self) {
+        self.leases.iter().for_each(Leases::begin_leaving);
+        self.crew.abort(is_poll);
+        // One whose module is spinning is not waited for.
+        let polls_end =
+            async { while self.crew.has_polls() && self.crew.next_ending().await.is_some() {} };
+        let _ = timeout(Duration::from_millis(200), polls_end).await;
+        self.run.shared.is_stopping.send_replace(true);
+        self.crew.stop(Instant::now() + STOP_GRACE);
+        if let Some(leases) = &self.leases {
+            let _ = timeout(STOP_GRACE, self.run.shared.store.flush()).await.map(|()| {
+                self.held
+                    .drain()
+                    .chain(self.surplus.drain())
+                    .filter(|name| !self.crew.runs(name))
+                    .for_each(|name| leases.release(name));
+            });
+        }
+        while self.crew.has_readers()
+            && let Some((name, _)) = self.crew.next_ending().await
+        {
+            self.leases
+                .iter()
+                .filter(|_| !is_poll(&name))
+                .for_each(|leases| leases.release(name.clone()));
+        }
     }
 
     /// Whether a signal ended it.
@@ -164,6 +192,14 @@ impl Supervisor {
             (_, Some(unit)) => self.crew.start(&name, unit, Default::default()),
             (_, None) => {}
         }
+        if let Some((old, _)) = self
+            .removed
+            .take_if(|_| !self.crew.has_retiring())
+            .filter(|(_, since)| since.elapsed() > Duration::from_secs(1))
+        {
+            let (shared, plan) = (self.run.shared.clone(), self.plan());
+            tokio::spawn(async move { chores::report_removed(&shared, &plan, &old).await });
+        }
         self.look_for_the_end();
     }
 
@@ -225,6 +261,7 @@ impl Supervisor {
             kept.iter().filter(|is_same| !**is_same).count()
         );
         if removed > 0 {
+            self.removed = Some((old.clone(), Instant::now()));
             tokio::spawn(async move { chores::report_removed(&shared, &plan, &old).await });
         }
     }

@@ -7,10 +7,10 @@ use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
 use super::limits::{MAX_MEMORIES, STACK, TICK};
 
-/// As many as tokio has for reading pages at once.
-const THREADS: u32 = 512;
-/// A source can have several modules.
-const INSTANCES: u32 = 2 * THREADS;
+/// How many instances may read pages at once.
+pub const MOST_INSTANCES: u32 = 1000;
+/// With room for logins, and for the checks of a reload.
+const INSTANCES: u32 = MOST_INSTANCES + 24;
 
 pub fn shared() -> Result<Engine> {
     static ENGINE: LazyLock<Result<Engine>> = LazyLock::new(start);
@@ -19,13 +19,16 @@ pub fn shared() -> Result<Engine> {
 
 fn start() -> Result<Engine> {
     let mut config = Config::new();
-    config
-        .compiler_inlining(wasmtime::Inlining::Yes)
-        .epoch_interruption(true)
-        .max_wasm_stack(STACK.as_u64() as usize);
+    config.epoch_interruption(true).max_wasm_stack(STACK.as_u64() as usize);
     // The pool reserves terabytes of address space, which a small board or a `ulimit -v` denies.
-    let engine = Engine::new(config.clone().allocation_strategy(pool()))
-        .or_else(|_| Engine::new(&config))?;
+    let engine = Engine::new(config.clone().allocation_strategy(pool())).or_else(|_| {
+        Engine::new(
+            config
+                .memory_reservation(0)
+                .memory_guard_size(1 << 16)
+                .memory_reservation_for_growth(16 << 20),
+        )
+    })?;
     let ticking = engine.clone();
     std::thread::Builder::new().name("module-clock".into()).spawn(move || {
         loop {
@@ -42,7 +45,7 @@ fn pool() -> PoolingAllocationConfig {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(INSTANCES)
         .total_core_instances(u32::MAX)
-        .total_stacks(THREADS + 1)
+        .total_stacks(INSTANCES)
         .total_memories(2 * INSTANCES)
         .total_tables(4 * INSTANCES)
         .max_memories_per_module(MAX_MEMORIES as u32)

@@ -17,6 +17,7 @@ use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 use wasmtime::component::{InstancePre, Linker};
 
+pub use engine::MOST_INSTANCES;
 pub use guest::PageInput;
 pub use instance::{CallError, Instance};
 pub use limits::Limits;

@@ -112,6 +112,44 @@ impl Secrets {
         self.veil().hide_in_json(json)
     }
 
+    /// The whole secrets in a link or token that is to be stored, each by its name and as it is spelt there.
+    pub fn found_in(&self, json: &Json) -> Vec<(String, String)> {
+        let mut veil = self.veil();
+        veil.hide_in_json(json);
+        let name_of = |spelling: &str| {
+            let is_whole = |secret: &&Secret| self.whole(&secret.name) == Some(&secret.value);
+            Some(
+                self.0
+                    .iter()
+                    .filter(is_whole)
+                    .find(|secret| spelled_length(spelling, &secret.value) == Some(spelling.len()))?
+                    .name
+                    .clone(),
+            )
+        };
+        veil.hidden
+            .into_iter()
+            .filter_map(|(_, spelling)| Some((name_of(&spelling)?, spelling)))
+            .collect()
+    }
+
+    /// With today's value for each of those that has changed since.
+    pub fn renew_in(&self, json: &Json, found: &[(String, String)]) -> Json {
+        let renewed =
+            found.iter().fold(json.to_string(), |text, (name, spelling)| match self.whole(name) {
+                Some(value) if spelled_length(spelling, value).is_none() => {
+                    text.replace(spelling, &crate::request::Landing::Url.encode(value))
+                }
+                _ => text,
+            });
+        Json::parse(renewed).unwrap_or_else(|_| json.clone())
+    }
+
+    /// The others of that name are its parts.
+    fn whole(&self, name: &str) -> Option<&String> {
+        self.0.iter().find(|secret| secret.name == name).map(|secret| &secret.value)
+    }
+
     pub fn veil(&self) -> Veil {
         Veil { secrets: self.clone(), hidden: Vec::new() }
     }

@@ -126,14 +126,16 @@ impl Machine {
     fn boot(&mut self) {
         let (store, jobs) = by_hand::open();
         let shared = Shared::new(Mode::OnSchedule, store, self.max_outbox, Default::default());
+        shared.follow_config(self.max_outbox, self.rules.source.readers.clone());
         let [stop, stop_file, stop_http] = [(); 3].map(|()| self.never_stops.subscribe());
         let runner = Runner::new(self.rules.clone(), self.world.clone(), shared.clone());
         let file = Stream::File(self.disk.path().join("mounted/events"));
         let (for_file, receiver) = (shared.clone(), self.world.clone());
         self.world.lock().tasks = vec![
             self.process.spawn(serve(self.world.clone(), self.database.clone(), jobs)),
-            self.process
-                .spawn(async move { drop(source::run(&runner, Default::default(), stop).await) }),
+            self.process.spawn(async move {
+                source::run(&runner, Default::default(), stop).await;
+            }),
             self.process
                 .spawn(async move { file.run(for_file.reader("file", stop_file)).await.unwrap() }),
             self.process.spawn(async move {

@@ -7,7 +7,7 @@ use super::Store;
 use super::checksum::unseal;
 use super::sources::SCOPES_OF_SOURCE;
 use super::sql::values;
-use crate::poll::{Event, Key, Recollection, Seen, Space};
+use crate::poll::{Event, Key, Recollection, Seen, Space, SpooledPage};
 
 const MOST_EVENTS: usize = 20;
 
@@ -16,13 +16,15 @@ pub struct Traces {
     /// What dedupe knows of it, if anything.
     remembered: Option<Recollection>,
     events: Vec<StoredEvent>,
+    /// It is on a page that a `reverse` poll has yet to turn round.
+    is_spooled: bool,
 }
 
 #[derive(Serialize)]
 struct StoredEvent {
     id: String,
     time: String,
-    /// `queued`, `held` or `dead`.
+    /// `queued`, `held` or `dead`; or `set_aside`, for an item without a key that has this value somewhere.
     place: String,
     reader: Option<String>,
     failures: u64,
@@ -45,18 +47,22 @@ impl Store {
             })?;
             traces.remembered = traces.remembered.or(seen.recollect(digest));
 
-            let sql = "SELECT 'dead', reader, 0, reason, sealed FROM dead_letters WHERE source = ?1
+            let sql = "SELECT CASE WHEN reader IS NULL THEN 'set_aside' ELSE 'dead' END, reader, 0, reason, sealed FROM dead_letters WHERE source = ?1
                 UNION ALL SELECT 'queued', reader, failures, NULL, sealed FROM tasks WHERE source = ?1
                 UNION ALL SELECT CASE WHEN reader IS NULL THEN 'held' ELSE 'queued' END, reader, 0, NULL, sealed
                     FROM batches LEFT JOIN queue ON batch = batches.id WHERE source = ?1";
-            let mark = Event::subject_mark(&key);
+            database.each(&format!("SELECT sealed FROM spool WHERE {SCOPES_OF_SOURCE}"), values![source], |sealed| {
+    let page: SpooledPage = serde_json::from_slice(&unseal(sealed)?)?;
+    traces.is_spooled |= page.items.iter().flat_map(|item| &item.labels).any(|labels| labels.key.as_ref() == Some(&key));
+    Ok(())
+})?;
+let mark = Event::subject_mark(&key);
             database.each(sql, values![source], |(place, reader, failures, reason, sealed): (String, Option<String>, _, Option<String>, _)| {
                 let lines = String::from_utf8(unseal(sealed)?)?;
-                // An item that `key` failed on has no subject, so any mention of the key will do.
-                let is_keyless = place == "dead" && reader.is_none();
+                let is_keyless = place == "set_aside";
                 for line in lines.lines().filter(|line| line.contains(if is_keyless { &key } else { &mark })) {
                     let event = Event::parse(line.into())?;
-                    let is_match = if is_keyless { event.data().text().contains(&key) } else { event.subject.as_ref() == Some(&key) };
+                    let is_match = if is_keyless { mentions(event.data_text(), &key) } else { event.subject.as_ref() == Some(&key) };
                     if is_match && traces.events.len() < MOST_EVENTS {
                         let (place, reader, reason) = (place.clone(), reader.clone(), reason.clone());
                         traces.events.push(StoredEvent { id: event.id, time: event.time, place, reader, failures, reason });
@@ -68,4 +74,10 @@ impl Store {
         })
         .await
     }
+}
+
+/// As a whole string or number.
+fn mentions(json: &str, key: &str) -> bool {
+    json.contains(crate::json::Json::of(key).text())
+        || json.split([':', ',', '[', ']', '}']).any(|value| value == key)
 }

@@ -99,7 +99,7 @@ impl Store {
                 }
                 Location::Shared(state) => {
                     let cluster = Arc::new(Cluster::new(state.clone(), access));
-                    (postgres::start(cluster.clone())?, Some(cluster), None)
+                    (postgres::start(cluster.clone())?.detached(), Some(cluster), None)
                 }
             };
             Ok(Self(Arc::new(Inner { worker, location: location.clone(), cluster, _lock })))

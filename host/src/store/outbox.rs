@@ -15,30 +15,39 @@ pub struct Batch {
     pub lines: Vec<u8>,
     pub events: u64,
     /// For the [`Receipt`].
-    pub ids: Vec<i64>,
+    pub ids: Ids,
     /// What the sink stored with its last one.
     pub checkpoint: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub struct Ids {
+    queue: Vec<i64>,
+    tasks: Vec<i64>,
 }
 
 /// What a sink has done with a batch.
 #[derive(Default)]
 pub struct Receipt {
     /// None if it has only a new checkpoint.
-    pub ids: Vec<i64>,
+    pub ids: Ids,
     pub checkpoint: Option<Vec<u8>>,
     /// From a sink that can refuse an event: the batch, and by line why it did.
     pub refusals: Option<(Vec<u8>, BTreeMap<usize, String>)>,
 }
 
 impl Store {
-    /// The oldest events that a sink has not acknowledged. Until it does, every call starts with
-    /// the same ones and gives at least as many, which is what a file's recovery rests on.
-    pub async fn next_batch(&self, sink: &str) -> Result<Option<Batch>> {
+    /// The oldest events that a sink has not acknowledged. Until it does, a file's every batch
+    /// starts with the same ones and has at least as many, which is what its recovery rests on.
+    pub async fn next_batch(&self, sink: &str, is_file: bool) -> Result<Option<Batch>> {
         const ENOUGH: u64 = 4 << 20;
         let sink = sink.to_owned();
         self.transact(move |database| {
-            // From when a sink of this name was of another kind, or from `dead retry`.
-            tasks::return_to_queue(database, &sink)?;
+            // Tasks are from `dead retry`, or from when the sink was of another kind. They are the older events.
+if is_file { tasks::return_to_queue(database, &sink)?; }
+else if let (tasks, lines) = tasks::oldest(database, &sink, ENOUGH)? && !tasks.is_empty() {
+    return Ok(Some(Batch { lines, events: tasks.len() as u64, ids: Ids { tasks, queue: Vec::new() }, checkpoint: None }));
+}
             let (ids, size, events) = next_in_queue(database, &sink, |size, _| size < ENOUGH)?;
             if ids.is_empty() {
                 return Ok(None);
@@ -51,7 +60,7 @@ impl Store {
                 Ok(())
             })?;
             let checkpoint = database.optional("SELECT sealed FROM checkpoints WHERE reader = ?1", values![sink])?;
-            Ok(Some(Batch { lines, events, ids, checkpoint: checkpoint.map(unseal).transpose()? }))
+            Ok(Some(Batch { lines, events, ids: Ids { queue: ids, tasks: Vec::new() }, checkpoint: checkpoint.map(unseal).transpose()? }))
         })
         .await
     }
@@ -59,7 +68,8 @@ impl Store {
     pub async fn acknowledge(&self, sink: &str, receipt: Receipt) -> Result<()> {
         let sink = sink.to_owned();
         self.transact(move |database| {
-            dequeue(database, &receipt.ids)?;
+            dequeue(database, &receipt.ids.queue)?;
+tasks::finish(database, &receipt.ids.tasks, true)?;
             if let Some((lines, reasons)) = receipt.refusals {
                 dead::note_refusals(database, &sink, &lines, &reasons)?;
             }
@@ -74,6 +84,16 @@ impl Store {
     pub async fn backlog(&self, source: &str) -> Result<u64> {
         let source = source.to_owned();
         self.transact(move |database| backlog(database, &source)).await
+    }
+
+    /// The part of a source's backlog that is for none of these `readers`.
+    pub async fn orphaned(&self, source: &str, readers: Vec<String>) -> Result<u64> {
+        let source = source.to_owned();
+        let sql = "SELECT CAST(coalesce(sum(size), 0) AS BIGINT) FROM (
+        SELECT length(sealed) AS size FROM tasks WHERE source = ?1 AND NOT reader IN LIST(?2)
+        UNION ALL SELECT length(sealed) FROM batches WHERE source = ?1 AND id IN (SELECT batch FROM queue WHERE NOT reader IN LIST(?2))
+            AND NOT EXISTS (SELECT 1 FROM queue WHERE batch = batches.id AND reader IN LIST(?2))) AS both_kinds";
+        self.transact(move |database| database.one(sql, values![source, readers])).await
     }
 
     /// How many events each reader has yet to take, if any.

@@ -11,7 +11,7 @@ use crate::poll::SourceState;
 #[derive(Default)]
 pub struct Overview {
     /// All that have stored anything.
-    pub sources: HashMap<String, Stored>,
+    pub sources: HashMap<String, Box<Stored>>,
     pub readers: BTreeMap<String, Waiting>,
     /// With shared state: the name of the node that holds each piece of work, and of every node.
     pub holders: HashMap<String, String>,

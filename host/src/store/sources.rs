@@ -30,10 +30,11 @@ pub struct Run {
 }
 
 impl Store {
-    pub async fn load(&self, scope: &str) -> Result<Memory> {
+    pub async fn load(&self, scope: &str) -> Result<Box<Memory>> {
         let scope = scope.to_owned();
         self.transact(move |database| {
-            let mut memory = Memory { state: state_of(database, &scope)?, ..Memory::default() };
+            let mut memory =
+                Box::new(Memory { state: state_of(database, &scope)?, ..Memory::default() });
             database.each(
                 "SELECT sealed FROM key_blocks WHERE scope = ?1 ORDER BY id",
                 values![scope],

@@ -281,8 +281,8 @@ pub(super) fn finish(database: &dyn Database, tasks: &[i64], is_done: bool) -> R
         return Ok(());
     }
     let sql = "DELETE FROM tasks WHERE id IN LIST(?1) RETURNING reader, source, lane, coalesce(position, id), length(sealed), context";
-    let deleted: Vec<(String, String, Option<String>, i64, i64, Option<i64>)> =
-        database.all(sql, values![tasks])?;
+    let deleted = database
+        .all::<(String, String, Option<String>, i64, i64, Option<i64>)>(sql, values![tasks])?;
     let Some((reader, ..)) = deleted.first() else { return Ok(()) };
     let contexts = Vec::from_iter(deleted.iter().filter_map(|(.., context)| *context));
     if !contexts.is_empty() {
@@ -301,6 +301,29 @@ pub(super) fn finish(database: &dyn Database, tasks: &[i64], is_done: bool) -> R
         }
     }
     add_to_backlogs(database, deleted.into_iter().map(|(_, source, _, _, size, _)| (source, -size)))
+}
+
+/// The ids and lines of a reader's first tasks, up to about `enough` bytes.
+pub(super) fn oldest(
+    database: &dyn Database,
+    reader: &str,
+    enough: u64,
+) -> Result<(Vec<i64>, Vec<u8>)> {
+    let sql = "SELECT id, length(sealed) FROM tasks WHERE reader = ?1 ORDER BY coalesce(position, id) LIMIT 5000";
+    let (mut size, mut lines) = (0, Vec::new());
+    let all = database.all::<(i64, u64)>(sql, values![reader])?.into_iter();
+    let ids = Vec::from_iter(
+        all.take_while(|(_, length)| {
+            size += length;
+            size - length < enough
+        })
+        .map(|(id, _)| id),
+    );
+    if !ids.is_empty() {
+        let sql = "SELECT sealed FROM tasks WHERE id IN LIST(?1) ORDER BY coalesce(position, id)";
+        database.each(sql, values![ids], |sealed| unseal(sealed).map(|line| lines.extend(line)))?;
+    }
+    Ok((ids, lines))
 }
 
 pub(super) fn return_to_queue(database: &dyn Database, reader: &str) -> Result<()> {

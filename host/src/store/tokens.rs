@@ -1,12 +1,21 @@
 //! OAuth tokens, which any command or node may have to renew.
 
 use std::fs::File;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::time::{Instant, sleep};
 
 use super::checksum::{seal, unseal};
 use super::sql::values;
 use super::{Access, Location, Store, file};
+
+const WRITE: &str =
+    "INSERT INTO tokens VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET sealed = ?2";
+const DELETE: &str = "DELETE FROM tokens WHERE name = ?1";
+const PAUSE: Duration = Duration::from_millis(250);
+const RETURN_TIME: Duration = Duration::from_secs(20);
+const LONGEST_OUTAGE: Duration = Duration::from_secs(24 * 3600);
 
 /// The right to renew one set of tokens, until it is dropped.
 pub struct TokenSlot {
@@ -34,27 +43,64 @@ impl Store {
             .transact(move |database| database.one::<i64>(sql, values![lock]))
             .await
             .context("another node is renewing the token")?;
-        Ok(TokenSlot { store, name, _lock: None })
+        let slot = TokenSlot { store, name, _lock: None };
+        // A lock goes with its connection. A node that lost it while it spent the token is given time to come back.
+        for _ in 0..RETURN_TIME.div_duration_f64(PAUSE) as u32 {
+            if slot.read_row(slot.marker()).await?.is_none() {
+                break;
+            }
+            sleep(PAUSE).await;
+        }
+        Ok(slot)
     }
 }
 
 impl TokenSlot {
     pub async fn read(&self) -> Result<Option<Vec<u8>>> {
-        let (name, sql) = (self.name.clone(), "SELECT sealed FROM tokens WHERE name = ?1");
+        self.read_row(self.name.clone()).await
+    }
+
+    /// Tells other nodes, before the token is spent and if that has failed.
+    pub async fn set_renewing(&self, is_renewing: bool) -> Result<()> {
+        let marker = self.marker();
         self.store
-            .transact(move |database| {
-                database.optional(sql, values![name])?.map(unseal).transpose()
+            .transact(move |database| match database.node() {
+                Some(_) if is_renewing => {
+                    database.execute(WRITE, values![marker, seal(Vec::new())])
+                }
+                _ => database.execute(DELETE, values![marker]),
             })
             .await
     }
 
+    /// A database that is away is waited for, since the other nodes have only the token that is spent.
     pub async fn write(&self, tokens: Vec<u8>) -> Result<()> {
-        let (name, sql) = (
-            self.name.clone(),
-            "INSERT INTO tokens VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET sealed = ?2",
-        );
+        let (began, sealed) = (Instant::now(), seal(tokens));
+        loop {
+            let (name, marker, sealed) = (self.name.clone(), self.marker(), sealed.clone());
+            let written = self.store.transact(move |database| {
+                database.execute(WRITE, values![name, sealed])?;
+                database.execute(DELETE, values![marker])
+            });
+            match written.await {
+                Err(_) if self.store.cluster().is_some() && began.elapsed() < LONGEST_OUTAGE => {
+                    sleep(PAUSE).await
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn marker(&self) -> String {
+        format!("{} renewing", self.name)
+    }
+
+    async fn read_row(&self, name: String) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT sealed FROM tokens WHERE name = ?1";
         self.store
-            .transact(move |database| database.execute(sql, values![name, seal(tokens)]))
+            .transact(move |database| {
+                database.optional(sql, values![name])?.map(unseal).transpose()
+            })
             .await
     }
 }

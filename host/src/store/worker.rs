@@ -70,6 +70,12 @@ impl Worker {
         has_opened.recv().map_or(Ok(Self { jobs: Some(jobs), thread: Some(thread) }), Err)
     }
 
+    /// For a connection that has nothing to finish as it closes, and may hang.
+    pub fn detached(mut self) -> Self {
+        self.thread = None;
+        self
+    }
+
     #[cfg(test)]
     pub fn without_thread(jobs: mpsc::UnboundedSender<Box<dyn Job>>) -> Self {
         Self { jobs: Some(jobs), thread: None }

@@ -93,7 +93,7 @@ pub async fn run(
     let secrets = &source.route.secrets;
     let mut trial = Trial {
         source: source.name.clone(),
-        watermark: rules.watermark(&memory.state).map(|json| secrets.hide_in_json(json)),
+        watermark: source.shown_watermark(&memory.state),
         verdict: "fail".into(),
         ..Trial::default()
     };

@@ -25,10 +25,10 @@ import {
 /** @typedef {{name: string, kind: string, backlog: number, dead_letters: number, delivered: number, error: string?, node: string?}} Sink */
 /** @typedef {{page: number, request: string, is_retry: boolean, outcome: string, milliseconds: number}} Exchange */
 /** @typedef {{action: string, why: string, count: number, keys: string[]}} Fate */
-/** @typedef {{started: string, milliseconds: number, parent_key?: string, pages: number, new: number, skipped: number, set_aside: number, retries: number, requests: Exchange[], requests_left_out: number, items: Fate[], hooks: Record<string, {calls: number, microseconds: number, memory: number}>, log: string, watermark: string?, error: string?}} Poll */
+/** @typedef {{started: string, milliseconds: number, parent_key?: string, pages: number, new: number, skipped: number, set_aside: number, retries: number, requests: Exchange[], requests_left_out: number, items: Fate[], hooks: [string, {calls: number, microseconds: number, memory: number}][], is_cut_short: boolean, log: string, watermark: string?, error: string?}} Poll */
 /** @typedef {{id: number, time: string, source: string, target: string?, reason: string, is_stale: boolean, reply: string?, event: string}} Letter */
 /** @typedef {{id: string, time: string, place: string, reader: string?, failures: number, reason: string?}} StoredEvent */
-/** @typedef {{keeps_keys: boolean, remembered: {is_in_unfinished_poll: boolean, seconds_ago: number?}?, events: StoredEvent[]}} Traces */
+/** @typedef {{keeps_keys: boolean, is_spooled: boolean, remembered: {is_in_unfinished_poll: boolean, seconds_ago: number?}?, events: StoredEvent[]}} Traces */
 
 const SOURCES_AT_A_TIME = 50;
 
@@ -213,8 +213,9 @@ function poll(poll, now) {
     count(poll.pages, "page"),
     poll.retries && `${number(poll.retries)} retried`,
     `${number(poll.milliseconds)} ms`,
+    poll.is_cut_short && "cut short",
   ];
-  const hooks = Object.entries(poll.hooks);
+  const hooks = poll.hooks;
   return h(
     "details",
     { "data-key": `${poll.started} ${poll.parent_key}` },
@@ -277,9 +278,13 @@ function poll(poll, now) {
 }
 
 /** What has become of a key, in a sentence. */
-function verdict(/** @type {Traces} */ { keeps_keys, remembered, events }) {
+function verdict(/** @type {Traces} */ { keeps_keys, remembered, events, is_spooled }) {
   if (events.some((event) => event.place === "dead")) return "It is in a dead letter.";
-  if (events.length) return "It has been read, and awaits delivery.";
+  if (is_spooled) return "It has been read, and is held until its poll's last page is in.";
+  if (events.some((event) => event.place !== "set_aside"))
+    return "It has been read, and awaits delivery.";
+  if (events.length && !remembered)
+    return "No item has had this key, but one that a hook failed on has the value.";
   if (!keeps_keys)
     return "No event of it is waiting. This source remembers no keys, so nothing more is known.";
   if (!remembered)
@@ -288,7 +293,7 @@ function verdict(/** @type {Traces} */ { keeps_keys, remembered, events }) {
     remembered.is_in_unfinished_poll || !remembered.seconds_ago
       ? "The latest poll returned it"
       : `A poll last returned it ${duration(remembered.seconds_ago)} before the latest`;
-  return `${when}, and no event of it is waiting: it has been delivered. Since then it is skipped, as \`dedupe\` says.`;
+  return `${when}, and no event of it is waiting: it has been delivered, unless it was dropped as a dead letter. Since then it is skipped, as \`dedupe\` says.`;
 }
 
 /** A look-up reads all of a source's keys, so it is not repeated as the page updates. */
@@ -359,7 +364,11 @@ export async function source(ask, { key }, name) {
         table(traces.events, [
           ["Event", (event) => h("code", {}, event.id)],
           ["Read", (event) => relative(event.time, now)],
-          ["Is", ({ place }) => (place === "held" ? "held until its poll or wait ends" : place)],
+          [
+            "Is",
+            ({ place }) =>
+              place === "held" ? "held until its poll or wait ends" : place.replace("_", " "),
+          ],
           ["For", (event) => (event.reader ? reader(event.reader) : "–")],
           [
             "Why",

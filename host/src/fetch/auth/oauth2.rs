@@ -42,6 +42,9 @@ pub struct Tokens {
     refresh: Option<String>,
     /// What `access` was asked for with; another scope needs another token.
     parameters: Vec<(String, String)>,
+    /// The stored refresh token, while these are not stored yet.
+    #[serde(skip)]
+    replaces: Option<String>,
 }
 
 impl OAuth2 {
@@ -64,6 +67,9 @@ impl OAuth2 {
             .await
             .map_err(unstored)?
             .and_then(|text| serde_json::from_slice::<Tokens>(&text).ok());
+        // Another process has got further since.
+        let replaces = stored.as_ref().and_then(|tokens| tokens.refresh.clone());
+        unsaved.take_if(|tokens| tokens.replaces != replaces);
         let known = unsaved.clone().or(stored);
         let is_usable = |tokens: &Tokens| {
             let grant = tokens.clone().into_grant();
@@ -76,11 +82,17 @@ impl OAuth2 {
             known => {
                 let refresh =
                     known.and_then(|tokens| tokens.refresh).unwrap_or_else(|| configured.clone());
-                let tokens = self.request(transport, Some(&refresh)).await?;
+                slot.set_renewing(true).await.map_err(unstored)?;
+                let answer = self.request(transport, Some(&refresh)).await;
+                if answer.is_err() {
+                    let _ = slot.set_renewing(false).await;
+                }
+                let tokens = answer?;
                 unsaved
                     .insert(Tokens {
                         refresh: tokens.refresh.or(Some(refresh)),
                         parameters: self.parameters.clone(),
+                        replaces,
                         ..tokens
                     })
                     .clone()
@@ -174,6 +186,7 @@ impl Tokens {
             renew_at: lifetime.map(renewal_time),
             refresh: text("refresh_token"),
             parameters: Vec::new(),
+            replaces: None,
         })
     }
 

@@ -183,7 +183,7 @@ impl Poll<'_> {
     }
 
     pub(super) fn commit_and_go_on(&mut self, commit: Commit) -> Step {
-        self.memory.state.bookmark = Some(self.bookmark.clone());
+        self.memory.state.bookmark = Some(self.bookmark.clone().into());
         self.commit(Commit { hold: self.rules.holds_events(), ..commit })
     }
 

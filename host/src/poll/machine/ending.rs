@@ -75,6 +75,9 @@ impl Poll<'_> {
     }
 
     pub(super) fn commit(&mut self, commit: Commit) -> Step {
+        let (state, secrets) = (&mut self.memory.state, &self.rules.source.route.secrets);
+        state.secrets_in_watermark =
+            state.watermark.as_ref().map(|json| secrets.found_in(json)).unwrap_or_default();
         Step::Commit(Box::new(Commit {
             discard_unfinished: std::mem::take(&mut self.is_fresh),
             keys: self.memory.seen.take_log(),

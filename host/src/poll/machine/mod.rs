@@ -113,7 +113,8 @@ impl<'a> Poll<'a> {
             Some(wait) => Wait { next_poll: None, ..wait },
             None => Wait { began: now, polls: 0, next_poll: None },
         });
-        let stored = state.bookmark.clone();
+        state.watermark = rules.source.renewed_watermark(state);
+        let stored = state.bookmark.as_deref().cloned();
         let mut poll = Self {
             rules,
             memory,

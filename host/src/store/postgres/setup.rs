@@ -12,6 +12,12 @@ pub async fn prepare(client: &Client, cluster: &Cluster) -> Result<bool> {
     let run = async |sql: &str| client.batch_execute(sql).await.map_err(describe);
     let ask =
         async |sql: &str| client.query_one(sql, &[&cluster.state.schema]).await.map_err(describe);
+    let encoding: String =
+        client.query_one("SHOW server_encoding", &[]).await.map_err(describe)?.get(0);
+    ensure!(
+        matches!(&*encoding, "UTF8" | "SQL_ASCII"),
+        "its encoding is {encoding}, which cannot hold every key; use a database in UTF8"
+    );
     let survey = "SELECT count(*), count(*) FILTER (WHERE tablename IN ('format', 'leases')), EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)
         FROM pg_tables WHERE schemaname = $1";
     if ask(survey).await?.get::<_, i64>(0) == 0 {
