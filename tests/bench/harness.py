@@ -123,6 +123,7 @@ class Run:
 
 def timed(command: Sequence[str | Path], folder: Path, status: int = 0) -> Run:
     """Runs a whole process. GNU time reads its peak, which a child of ours would inherit from us."""
+    os.sync()  # or this run's syncs would wait for what the last one wrote
     with tempfile.NamedTemporaryFile("r") as peak:
         started = time.perf_counter()
         result = subprocess.run(

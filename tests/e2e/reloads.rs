@@ -161,7 +161,7 @@ fn a_rotated_key_replaces_the_old_one_in_a_stored_link() {
     bench.write("key", "the-old-key-12345");
     bench.once();
     bench.write("key", "the-new-key-67890");
-    assert_eq!(bench.state()["watermark"], "/?k=${value}&d=1");
+    assert_eq!(bench.state()["watermark"], "/?k=${file:key}&d=1");
     bench.once();
     assert_eq!(api.targets()[1], "/?d=1&k=the-new-key-67890");
 }
