@@ -23,13 +23,16 @@ use crate::runtime::{Plan, Shared};
 use crate::store::{Access, Location, Overview, Store};
 use crate::{Timestamp, clock};
 
-const PAGE: [(&str, &str, &str); 6] = [
+const PAGE: [(&str, &str, &str); 9] = [
     ("/", "text/html", include_str!("page/index.html")),
     ("/style.css", "text/css", include_str!("page/style.css")),
     ("/app.js", "text/javascript", include_str!("page/app.js")),
     ("/dom.js", "text/javascript", include_str!("page/dom.js")),
     ("/parts.js", "text/javascript", include_str!("page/parts.js")),
-    ("/views.js", "text/javascript", include_str!("page/views.js")),
+    ("/sections.js", "text/javascript", include_str!("page/sections.js")),
+    ("/overview.js", "text/javascript", include_str!("page/overview.js")),
+    ("/source.js", "text/javascript", include_str!("page/source.js")),
+    ("/dead.js", "text/javascript", include_str!("page/dead.js")),
 ];
 
 struct Admin {

@@ -28,7 +28,7 @@ use guest::Guest;
 pub mod wit {
     wasmtime::component::bindgen!({
         path: "wit",
-        world: "logic",
+        world: "host",
         imports: { default: trappable },
         exports: { default: async },
     });

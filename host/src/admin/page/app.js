@@ -2,7 +2,9 @@
 
 import { h, update } from "./dom.js";
 import { address, count } from "./parts.js";
-import { dead, forgetLookup, overview, source } from "./views.js";
+import { dead } from "./dead.js";
+import { overview } from "./overview.js";
+import { forgetLookup, source } from "./source.js";
 
 const [main, trouble, notice] = ["main", "#trouble", "#notice"].map(
   (selector) => /** @type {HTMLElement} */ (document.querySelector(selector)),
