@@ -4,6 +4,7 @@
 //! row for each key would touch a B-tree page for each key. Loading replays the log.
 
 mod digest;
+mod index;
 mod log;
 mod table;
 

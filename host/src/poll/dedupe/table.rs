@@ -1,12 +1,13 @@
-//! A map from key to versions in about 35 bytes a key. A `HashMap` of the same takes two to three
+//! A map from key to versions in about 32 bytes a key. A `HashMap` of the same takes two to three
 //! times that, because its spare room is in whole entries; here it is in 4-byte indices.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 
-use hashbrown::{DefaultHashBuilder, HashTable};
+use hashbrown::DefaultHashBuilder;
 use serde::{Deserialize, Serialize};
 
+use super::index::Index;
 use super::{Content, Key};
 
 type Copies = HashMap<Content, u64>;
@@ -80,7 +81,7 @@ impl Row {
 #[derive(Default)]
 pub struct Table {
     rows: Vec<Row>,
-    index: HashTable<u32>,
+    index: Index,
     hasher: DefaultHashBuilder,
     copies: HashMap<Key, Copies>,
 }
@@ -123,14 +124,11 @@ impl Table {
         if let Some(at) = self.find(key) {
             return self.rows[at] = row;
         }
-        if self.index.len() == self.index.capacity() {
-            self.reindex(self.rows.len() + 1);
+        if !self.index.can_hold(self.rows.len() + 1) {
+            self.reindex();
         }
-        let Self { rows, index, hasher, .. } = self;
-        index.insert_unique(hasher.hash_one(key), rows.len() as u32, |at| {
-            hasher.hash_one(rows[*at as usize].key)
-        });
-        rows.push(row);
+        self.index.insert(self.hasher.hash_one(key), self.rows.len());
+        self.rows.push(row);
     }
 
     /// Drops the keys for which `note` gives `None`, and gives the others that note.
@@ -146,7 +144,7 @@ impl Table {
         });
         if self.rows.len() < before {
             self.rows.shrink_to_fit();
-            self.reindex(self.rows.len());
+            self.reindex();
         }
     }
 
@@ -158,7 +156,7 @@ impl Table {
 
     /// Gives its memory back as it goes, so that moving keys to another table takes no more.
     pub fn drain(mut self) -> impl Iterator<Item = (Key, Versions, u64)> {
-        self.index = HashTable::new();
+        self.index = Index::default();
         std::iter::from_fn(move || {
             if self.rows.len().is_multiple_of(1 << 16) {
                 self.rows.shrink_to_fit();
@@ -173,20 +171,15 @@ impl Table {
     }
 
     fn find(&self, key: Key) -> Option<usize> {
-        self.index
-            .find(self.hasher.hash_one(key), |at| self.rows[*at as usize].key == key)
-            .map(|at| *at as usize)
+        self.index.find(self.hasher.hash_one(key), |at| self.rows[at].key == key)
     }
 
     /// From the rows, which is quicker than growing and never holds two indices at once.
-    fn reindex(&mut self, capacity: usize) {
-        let Self { rows, index, hasher, .. } = self;
-        *index = HashTable::new();
-        *index = HashTable::with_capacity(capacity);
-        for (at, row) in rows.iter().enumerate() {
-            index.insert_unique(hasher.hash_one(row.key), at as u32, |at| {
-                hasher.hash_one(rows[*at as usize].key)
-            });
+    fn reindex(&mut self) {
+        self.index = Index::default();
+        self.index = Index::with_room_for(self.rows.len());
+        for (at, row) in self.rows.iter().enumerate() {
+            self.index.insert(self.hasher.hash_one(row.key), at);
         }
     }
 }
