@@ -107,22 +107,26 @@ pub async fn drain(shared: Arc<Shared>, plan: Arc<Plan>) {
 
 /// Waits until every source is a wait that has ended, on whichever node, and all is delivered.
 pub async fn finish_in_cluster(shared: Arc<Shared>, plan: Arc<Plan>) {
+    let mut failed = Vec::new();
     for rules in
         plan.sources().map(|source| &source.rules).filter(|rules| rules.source.chain.is_none())
     {
         if rules.waiting.is_none() {
             std::future::pending().await
         }
-        while !shared
-            .store
-            .state(&rules.source.name)
-            .await
-            .is_ok_and(|state| matches!(state.status, Status::Done | Status::Failed))
-        {
-            sleep(OUTSIDE_CHECK).await;
+        loop {
+            match shared.store.state(&rules.source.name).await.map(|state| state.status) {
+                Ok(Status::Done) => break,
+                Ok(Status::Failed) => break failed.push(rules.source.name.clone()),
+                _ => sleep(OUTSIDE_CHECK).await,
+            }
         }
     }
-    drain(shared, plan).await
+    drain(shared.clone(), plan).await;
+    // Their tasks may be on another node, or not have started yet.
+    if !shared.has_failed() {
+        failed.iter().for_each(|name| super::source::report_failed_wait(&shared, name));
+    }
 }
 
 /// Tells of the events that are stored for sinks which the `plan` lacks, and for sources that only the `old` one had.

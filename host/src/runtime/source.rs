@@ -108,13 +108,7 @@ async fn poll_until_finished(
         _ if !rules.is_finished(&memory.state) => {
             info!(source = name, "its `cron` has no more runs")
         }
-        Status::Failed => {
-            error!(
-                source = name,
-                "the wait has failed; `poller state reset {name}` starts it again"
-            );
-            shared.note_failure();
-        }
+        Status::Failed => report_failed_wait(shared, name),
         Status::Waiting => {
             info!(source = name, "ready; its events are held until `poller complete {name}`");
             if !runner.shared.is_once() {
@@ -128,6 +122,11 @@ async fn poll_until_finished(
         _ => info!(source = name, "done"),
     }
     Ok(Some(Ending::Finished))
+}
+
+pub(super) fn report_failed_wait(shared: &super::Shared, name: &str) {
+    error!(source = name, "the wait has failed; `poller state reset {name}` starts it again");
+    shared.note_failure();
 }
 
 /// Until `due` unless the source is paused, or until an operator asks for a poll.
