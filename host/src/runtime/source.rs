@@ -113,9 +113,9 @@ async fn poll_until_finished(
             info!(source = name, "ready; its events are held until `poller complete {name}`");
             if !runner.shared.is_once() {
                 tokio::select! {
-                 biased;
-                 _ = stop.wait_for(Option::is_some) => return Ok(Some(Ending::Stopped)),
-                 completed = Box::pin(wait_for_signal(runner)) => completed?,
+                    biased;
+                    _ = stop.wait_for(Option::is_some) => return Ok(Some(Ending::Stopped)),
+                    completed = Box::pin(wait_for_signal(runner)) => completed?,
                 }
             }
         }

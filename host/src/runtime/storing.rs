@@ -56,12 +56,12 @@ impl<'a> Storing<'a> {
         let mut work = Box::pin(work);
         loop {
             tokio::select! {
-                            biased;
-                            stored = async { self.under_way.as_mut().expect("see the condition").await }, if self.under_way.is_some() => {
-                (self.backlog, self.under_way) = (stored? + self.waiting_size(), None);
-            }
-            done = &mut work => return done,
-            () = sleep(LONGEST_WAIT), if self.under_way.is_none() && !self.waiting.is_empty() => self.advance().await?,
+                biased;
+                stored = async { self.under_way.as_mut().expect("see the condition").await }, if self.under_way.is_some() => {
+                    (self.backlog, self.under_way) = (stored? + self.waiting_size(), None);
+                }
+                done = &mut work => return done,
+                () = sleep(LONGEST_WAIT), if self.under_way.is_none() && !self.waiting.is_empty() => self.advance().await?,
             }
         }
     }
