@@ -69,13 +69,23 @@ impl Postgres {
     }
 
     pub fn query(&self, sql: &str) -> String {
+        self.client("psql", &["-XAtq", "-c", sql]).trim().into()
+    }
+
+    pub fn run_script(&self, sql: &str) {
+        self.home.write("script.sql", sql);
+        self.client("psql", &["-Xq", "-v", "ON_ERROR_STOP=1", "-f", "script.sql"]);
+    }
+
+    /// A script that makes the schema again, with its rows.
+    pub fn dump(&self, schema: &str) -> String {
+        self.client("pg_dump", &["--no-owner", "--schema", schema])
+    }
+
+    fn client(&self, program: &str, arguments: &[&str]) -> String {
         let port = self.port.to_string();
-        self.run(
-            "psql",
-            &["-XAtq", "-h", "127.0.0.1", "-p", &port, "-U", "app", "-d", "postgres", "-c", sql],
-        )
-        .trim()
-        .into()
+        let login = ["-h", "127.0.0.1", "-p", &port, "-U", "app", "-d", "postgres"];
+        self.run(program, &[&login, arguments].concat())
     }
 
     /// The rows of a sink's table as events, in the order of their arrival.

@@ -33,6 +33,7 @@ mod state;
 mod stream_sinks;
 mod terminal;
 mod trying;
+mod upgrades;
 mod waiting;
 mod watermarks;
 mod webhooks;
