@@ -79,7 +79,11 @@ impl Postgres {
 
     /// A script that makes the schema again, with its rows.
     pub fn dump(&self, schema: &str) -> String {
-        self.client("pg_dump", &["--no-owner", "--schema", schema])
+        let script = self.client("pg_dump", &["--no-owner", "--schema", schema]);
+        // Only recent versions of psql know these commands.
+        let is_guard =
+            |line: &str| line.starts_with("\\restrict") || line.starts_with("\\unrestrict");
+        script.split_inclusive('\n').filter(|line| !is_guard(line)).collect()
     }
 
     fn client(&self, program: &str, arguments: &[&str]) -> String {

@@ -140,6 +140,7 @@ fn goes_on(bench: &Bench, api: &Server) {
         ]),
         json!([3, 3, "done"])
     );
+    assert_eq!(state["motto"]["paused"], true);
     assert_eq!(bench.poller(&["dead", "list", "--json"], 0).events().len(), 3);
     bench.poller(&["state", "export"], 0);
 
@@ -149,6 +150,7 @@ fn goes_on(bench: &Bench, api: &Server) {
             "catalog": [3], "filtered": [3], "prices": ["2"], "trees": [{"@id": "2"}], "news": ["c"],
             "orders": [5, 6], "held": [1, 2, 3, 4, 5, 6], "spooled": [6, 5, 4, 3, 2, 1],
             "posts": [9], "job": [{"ready": 7}], "private": ["new"],
+            "approved": [{"ready": true}],
         })
     );
     assert_eq!(bodies_sent_to(api, "/away"), ["a1", "a2", "b1"]);
@@ -254,6 +256,8 @@ fn todays_state_goes_on_too() {
     for database in [None, Some(&database)] {
         let before = bench(&shop(false), database);
         before.poller(&["run", "--once", "--drain", "1s", "--record", "recording"], 1);
+        before.poller(&["complete", "approved"], 0);
+        before.poller(&["pause", "motto"], 0);
         if let Some(folder) = &folder {
             save_state(folder, &before, database);
         }
@@ -281,7 +285,14 @@ fn save_state(folder: &Path, bench: &Bench, database: Option<&Postgres>) {
 }
 
 fn save_modules(folder: &Path) {
-    let bench = Bench::new("");
+    // Panic messages name source files, and the builder's folders do not belong in a fixture.
+    let registries =
+        fs::read_dir(Path::new(&std::env::var("CARGO_HOME").unwrap()).join("registry/src"))
+            .unwrap();
+    let flags = registries.map(|registry| {
+        format!("--remap-path-prefix={}=crates ", registry.unwrap().path().display())
+    });
+    let bench = Bench::new("").with_variable("RUSTFLAGS", &String::from_iter(flags));
     for language in ["rust", "c", "python", "js"] {
         bench.poller(&["new", language, "--lang", language], 0);
         bench.poller(&["build", language], 0);
