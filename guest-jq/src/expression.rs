@@ -9,6 +9,7 @@ use jaq_json::{Num, Val};
 use poller_sdk::{Error, Json, Page, Result, anyhow, bail};
 use serde::Deserialize;
 
+use crate::outline::Outline;
 use crate::path::Path;
 use crate::{excerpt, json};
 
@@ -33,11 +34,6 @@ pub struct Variables([Val; VARIABLES.len()]);
 impl Variables {
     pub fn new(page: &Page, body: Val) -> Result<Self> {
         let number = |number: u64| Val::Num(Num::from_integral(number));
-        let object = |pairs: &[(String, String)]| {
-            let pair =
-                |(name, value): &(String, String)| (name.clone().into(), value.clone().into());
-            Val::obj(pairs.iter().map(pair).collect())
-        };
         let value =
             |json: Option<Json>| json.map_or(Ok(Val::Null), |json| json::read_valid(json.get()));
         Ok(Self([
@@ -57,12 +53,19 @@ impl Variables {
     }
 }
 
+pub fn object(pairs: &[(String, String)]) -> Val {
+    let pair = |(name, value): &(String, String)| (name.clone().into(), value.clone().into());
+    Val::obj(pairs.iter().map(pair).collect())
+}
+
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub struct Expression {
     text: String,
     #[serde(skip)]
     path: OnceCell<Option<Path>>,
+    #[serde(skip)]
+    outline: OnceCell<Outline>,
     #[serde(skip)]
     compiled: OnceCell<Filter<JustLut<Val>>>,
 }
@@ -74,6 +77,10 @@ impl Expression {
 
     pub fn path(&self) -> Option<&Path> {
         self.path.get_or_init(|| Path::parse(&self.text)).as_ref()
+    }
+
+    pub fn outline(&self) -> &Outline {
+        self.outline.get_or_init(|| Outline::of(&self.text))
     }
 
     pub fn reads_status_or_headers(&self) -> bool {

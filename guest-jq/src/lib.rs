@@ -2,17 +2,23 @@
 
 mod body;
 mod csv;
+mod envelope;
 mod expression;
 mod feed;
 mod json;
+mod outline;
 mod path;
+mod place;
+mod rows;
 mod xml;
 
 use std::cell::{Cell, OnceCell};
 use std::time::Duration;
 
 use jaq_json::Val;
-use poller_sdk::{Context, Error, Json, Logic, Next, Page, Progress, Result, Text, Verdict, bail};
+use poller_sdk::{
+    Context, Error, Json, Logic, Next, Page, Progress, Result, Rows, Text, Verdict, bail,
+};
 use serde::Deserialize;
 
 use expression::{Expression, Variables};
@@ -28,6 +34,7 @@ struct Jq {
     key: Option<Expression>,
     watermark: Option<Expression>,
     response_watermark: Option<Expression>,
+    count_rows: Option<Expression>,
     next_url: Option<Expression>,
     next_cursor: Option<Expression>,
     #[serde(skip)]
@@ -35,12 +42,17 @@ struct Jq {
     /// Whether a plain path has read the whole body as JSON.
     #[serde(skip)]
     is_valid: Cell<bool>,
+    /// For the hooks that do not read the body, which need not be parsed for them.
+    #[serde(skip)]
+    variables_without_body: OnceCell<Variables>,
+    /// The rows of the list that `split` has walked through.
+    #[serde(skip)]
+    rows: OnceCell<Rows>,
 }
 
 /// The page as jq values, made once for all hooks.
 struct Parsed {
     body: Result<Val, String>,
-    is_empty: bool,
     variables: Variables,
 }
 
@@ -59,6 +71,7 @@ impl Logic for Jq {
             &self.key,
             &self.watermark,
             &self.response_watermark,
+            &self.count_rows,
         ];
         counting.into_iter().flatten().try_for_each(|hook| hook.check(true))?;
         others.into_iter().flatten().try_for_each(|hook| hook.check(false))
@@ -90,22 +103,25 @@ impl Logic for Jq {
 
     fn split(&self, page: &Page) -> Result<Vec<Json>> {
         let split = self.split.as_ref().context("no expression")?;
-        if let Some(items) = split.path().and_then(|path| path.items(json_text(page)?)) {
-            self.is_valid.set(true);
-            return Ok(items);
-        }
-        let parsed = self.parsed(page)?;
-        let body = parsed.body.clone().map_err(Error::msg)?;
-        let explain = |error| body::explain_missing_path(split.text(), &body, error);
-        let mut items = Vec::new();
-        for output in split.run(body.clone(), &parsed.variables, None)? {
-            match output.map_err(explain)? {
-                Val::Null => {
-                    bail!(explain(Error::msg(format!("item {} is null", items.len() + 1))))
-                }
-                item => items.push(json::write(&item)?),
+        let (items, rows) = match split.path().and_then(|path| path.items(json_text(page)?)) {
+            Some(items) => {
+                self.is_valid.set(true);
+                let rows = Rows::Exactly(items.len() as u64);
+                (items, rows)
             }
+            None => self.split_parsed(split, page)?,
+        };
+        let has_no_rows = match &rows {
+            Rows::Exactly(count) => *count == 0,
+            Rows::OneOf(counts) => counts.iter().all(|count| *count == 0),
+        };
+        if has_no_rows
+            && self.fail_when.is_none()
+            && let Some(text) = json_text(page)
+        {
+            envelope::refuse_error(split, &envelope::read(text))?;
         }
+        self.rows.get_or_init(|| rows);
         Ok(items)
     }
 
@@ -121,13 +137,24 @@ impl Logic for Jq {
         json::write(&self.ask(&self.response_watermark, page, None)?)
     }
 
-    fn next_page(&self, page: &Page, count: u64) -> Result<Next> {
-        if self.next_cursor.is_some() {
-            let cursor = self.ask(&self.next_cursor, page, Some(count))?;
-            return Next::cursor(Some(json::write(&cursor)?));
+    fn count_rows(&self, page: &Page) -> Result<Rows> {
+        if self.count_rows.is_none() {
+            return self.rows.get().cloned().context("`split` has not been asked");
         }
-        match self.ask(&self.next_url, page, Some(count))? {
-            Val::Null | Val::Bool(false) => Ok(Next::End),
+        rows::interpret(&self.ask(&self.count_rows, page, None)?).map(Rows::Exactly)
+    }
+
+    fn next_page(&self, page: &Page, count: u64) -> Result<Next> {
+        let choice = if self.next_cursor.is_some() { &self.next_cursor } else { &self.next_url };
+        let hook = choice.as_ref().context("no expression")?;
+        // A hook like `$page + 1` leaves it to the server to end the poll, with no content.
+        if is_empty(page) && !hook.outline().has_condition && !hook.reads_status_or_headers() {
+            return Ok(Next::End);
+        }
+        match self.ask(choice, page, Some(count))? {
+            Val::Null | Val::Bool(false) => self.end(hook, page),
+            Val::TStr(text) if text.is_empty() => self.end(hook, page),
+            cursor if self.next_cursor.is_some() => Next::cursor(Some(json::write(&cursor)?)),
             url @ Val::TStr(_) => Ok(Next::Url(json::to_plain_text(&url)?)),
             other => bail!("{} is not a URL", excerpt(&other.to_string())),
         }
@@ -135,15 +162,60 @@ impl Logic for Jq {
 }
 
 impl Jq {
+    fn split_parsed(&self, split: &Expression, page: &Page) -> Result<(Vec<Json>, Rows)> {
+        let (body, variables) = self.input_of(split, page)?;
+        let body = rows::with_lists(split, page, body)?;
+        let explain = |error| body::explain_missing_path(split.text(), &body, error);
+        let mut items = Vec::new();
+        for output in split.run(body.clone(), variables, None)? {
+            match output.map_err(explain)? {
+                Val::Null => {
+                    bail!(explain(Error::msg(format!("item {} is null", items.len() + 1))))
+                }
+                item => items.push(json::write(&item)?),
+            }
+        }
+        let rows = rows::count(split, page, &body, items.len() as u64);
+        Ok((items, rows))
+    }
+
+    /// Ends the poll, unless the paging `hook` seems to look in the wrong place.
+    fn end(&self, hook: &Expression, page: &Page) -> Result<Next> {
+        if !page.has_paged && !hook.outline().lookups.is_empty() {
+            let body = match json_text(page) {
+                Some(text) => envelope::read(text),
+                None => self.parsed(page)?.body.clone().unwrap_or_default(),
+            };
+            envelope::refuse_missed_page(hook, page, &body)?;
+        }
+        Ok(Next::End)
+    }
+
+    /// Returns the body and the variables for a hook. One that does not read the body gets `null`.
+    fn input_of(&self, hook: &Expression, page: &Page) -> Result<(Val, &Variables)> {
+        if !hook.outline().reads_body {
+            return Ok((Val::Null, self.variables_without_body(page)?));
+        }
+        let parsed = self.parsed(page)?;
+        Ok((parsed.body.clone().map_err(Error::msg)?, &parsed.variables))
+    }
+
+    fn variables_without_body(&self, page: &Page) -> Result<&Variables> {
+        if let Some(variables) = self.variables_without_body.get() {
+            return Ok(variables);
+        }
+        let variables = Variables::new(page, Val::Null)?;
+        Ok(self.variables_without_body.get_or_init(|| variables))
+    }
+
     fn parsed(&self, page: &Page) -> Result<&Parsed> {
         if let Some(parsed) = self.parsed.get() {
             return Ok(parsed);
         }
-        let is_empty = page.text().is_ok_and(|text| text.trim_ascii().is_empty());
-        let body = if is_empty { Ok(Val::Null) } else { body::parse(page) };
+        let body = if is_empty(page) { Ok(Val::Null) } else { body::parse(page) };
         let body = body.map_err(|error| format!("{error:#}"));
         let variables = Variables::new(page, body.clone().unwrap_or_default())?;
-        Ok(self.parsed.get_or_init(|| Parsed { body, is_empty, variables }))
+        Ok(self.parsed.get_or_init(|| Parsed { body, variables }))
     }
 
     /// What a hook makes of the body: `null` if there is no such hook, or it gives no output.
@@ -162,12 +234,12 @@ impl Jq {
             let link = page.links.iter().find(|(name, _)| name == relation);
             return Ok(link.map_or(Val::Null, |(_, url)| url.clone().into()));
         }
-        let parsed = self.parsed(page)?;
         // On an empty body `.ok | not` would be true, though nothing said so.
-        if parsed.is_empty && !hook.reads_status_or_headers() {
+        if is_empty(page) && hook.outline().reads_body && !hook.reads_status_or_headers() {
             return Ok(Val::Null);
         }
-        hook.run_for_one(parsed.body.clone().map_err(Error::msg)?, &parsed.variables, count)
+        let (body, variables) = self.input_of(hook, page)?;
+        hook.run_for_one(body, variables, count)
     }
 
     /// Error pages are rarely in the API's own format, yet `$status == 410` must work on them.
@@ -187,13 +259,21 @@ impl Jq {
         if let Some(value) = hook.path().and_then(|path| path.value_in_valid(item.get())) {
             return Ok(value);
         }
-        let variables = &self.parsed(page)?.variables;
+        let variables = if hook.text().contains("$response") {
+            &self.parsed(page)?.variables
+        } else {
+            self.variables_without_body(page)?
+        };
         json::write(&hook.run_for_one(json::read_valid(item.get())?, variables, None)?)
     }
 }
 
 fn json_text(page: &Page) -> Option<&str> {
     page.text().ok().filter(|_| page.format == "json")
+}
+
+fn is_empty(page: &Page) -> bool {
+    page.text().is_ok_and(|text| text.trim_ascii().is_empty())
 }
 
 fn is_true(value: &Val) -> bool {

@@ -221,3 +221,143 @@ fn an_entry_without_an_id_gets_one_that_stays() {
     assert_eq!(split(".entries[].id", &page), split(".entries[].id", &page));
     assert_eq!(split("[.entries[].id] | unique | map(length)", &page), "[32,32]");
 }
+
+/// The counts that the page's rows may have, without repeats.
+fn rows(expression: &str, body: &str) -> Vec<u64> {
+    let mut page = Page::new(body);
+    if body.starts_with('<') {
+        page.format = "xml".into();
+    }
+    let jq = jq("split", expression);
+    jq.split(&page).unwrap();
+    let mut counts = match jq.count_rows(&page).unwrap() {
+        Rows::Exactly(count) => vec![count],
+        Rows::OneOf(counts) => counts,
+    };
+    counts.sort_unstable();
+    counts.dedup();
+    counts
+}
+
+const ORDERS: &str = r#"{"tags": [1], "by-id": {"a": 1, "b": 2, "c": 3},
+    "items": [{"ok": true, "lines": [1, 2, 3, 4]}, {"lines": []}, {"lines": [5]}]}"#;
+
+#[test]
+fn a_filter_or_a_reshaping_does_not_change_the_rows() {
+    for expression in [
+        ".items[]",
+        ".items[]? | select(.ok) | {ok}",
+        ".items[] | select(any(.lines[]; . == 5))",
+        ".items[] | {all: [.lines[]]}, 7",
+        ".items[].lines",
+        ".items | map(select(.ok)) | .[]",
+        ".items | map(select(.ok))[] | .more = .lines[0]",
+        "[.items[] | select(.ok)] | reverse | .[]",
+        "(.items // [])[] | if .ok then . else empty end",
+        ".tags as $tags | $response.items[] | select(.ok) | . + {$tags}",
+        ".items[] as $item | $item | select(.ok)",
+        "def wanted: select(.ok); .items[] | wanted",
+        r#".["by-id"] | to_entries[] | select(.value > 2)"#,
+        "limit(1; .items[])",
+        ".absent[]?, (.items[] | select(.ok))",
+    ] {
+        assert_eq!(rows(expression, ORDERS), [3], "{expression}");
+    }
+    assert_eq!(rows(".", ORDERS), [1]);
+    assert_eq!(rows(".absent[]? | select(.ok)", ORDERS), [0]);
+    assert_eq!(rows(".r.list[].id[]", "<r><list><id>1</id><id>2</id></list></r>"), [2]);
+}
+
+#[test]
+fn where_several_lists_may_be_the_paged_one_each_is_counted() {
+    assert_eq!(rows(".items[].lines[]", ORDERS), [3, 5]);
+    assert_eq!(rows(".items[] | {line: .lines[]} | select(.line > 4)", ORDERS), [3, 5]);
+    assert_eq!(rows(".tags[], .items[]", ORDERS), [1, 3, 4]);
+    assert_eq!(rows(".items[1:][]", ORDERS), [2, 3]);
+    assert_eq!(rows("(.absent // .items)[] | select(.ok)", ORDERS), [1, 3]);
+}
+
+#[test]
+fn the_rows_can_be_stated_as_a_count_or_a_list() {
+    let count = |expression| jq("count_rows", expression).count_rows(&Page::new(ORDERS));
+    for expression in [".items", ".items | length", r#""3""#] {
+        assert_eq!(count(expression).unwrap(), Rows::Exactly(3));
+    }
+    assert!(count("-1").unwrap_err().to_string().contains("neither a count nor a list"));
+}
+
+#[test]
+fn an_optional_list_may_be_missing_and_nothing_else() {
+    check(".items[]?", r#"{"items": null}"#, "");
+    check(".items[]?", r#"{"items": "busy"}"#, r#"error: `.items` is not a list, but "busy""#);
+    check(".a | .b[]? | {id}", r#"{"a": {"b": 429}}"#, "error: `.a.b` is not a list");
+    check(".[]?", "false", "error: `.` is not a list");
+    check(".[][]?", r#"["note", [1]]"#, "1");
+    check(".r.id[]?", "<r><id>3</id></r>", r#""3""#);
+    check(".r.id[]?", "<r><id/></r>", "");
+    check(".r.a[].id[]", "<r><a><id>1</id></a><a><id>2</id><id>3</id></a></r>", r#""1" "2" "3""#);
+}
+
+#[test]
+fn an_error_beside_an_empty_list_is_no_empty_page() {
+    check(".items[]?", r#"{"error": "busy"}"#, r#"error: no rows, and `.error` is "busy""#);
+    check(".items[]", r#"{"ok": false, "items": []}"#, "error: `.ok` is false");
+    check(".items[]", r#"{"errors": [], "error": "none", "ok": true, "items": []}"#, "");
+    check(".items[] | select(. > 1)", r#"{"errors": ["slow"], "items": [1]}"#, "");
+    let lenient: Jq =
+        serde_json::from_value(json!({"split": ".items[]?", "fail_when": "false"})).unwrap();
+    assert!(lenient.split(&Page::new(r#"{"error": "nothing found"}"#)).unwrap().is_empty());
+}
+
+#[test]
+fn a_hook_that_does_not_read_the_body_is_asked_whatever_the_body_is() {
+    for body in ["", "<html>", "{}"] {
+        let page = Page::new(body);
+        let next = |hook| jq("next_cursor", hook).next_page(&page, 0).unwrap();
+        assert_eq!(next("select($page < 3) | $page"), Next::Cursor("1".into()));
+        assert_eq!(
+            next(r#"if $total == 0 then "p\($page)" else null end"#),
+            Next::Cursor(r#""p1""#.into())
+        );
+        assert_eq!(next("$page + 1") == Next::End, body.is_empty());
+        assert_eq!(jq("until", "$page == 1").until(&page).unwrap(), Progress::Done);
+    }
+    for hook in
+        [". != 1", "select(true)", "{a}", "tojson", "@json", "$response == 1", ". as $x | $x"]
+    {
+        assert!(jq("until", hook).until(&Page::new("<html>")).is_err(), "{hook}");
+    }
+}
+
+#[test]
+fn a_paging_hook_that_looks_in_the_wrong_place_is_named_with_the_right_one() {
+    let long_list = format!(r#"{{"items": [{}0], "meta": {{"next_page": 2}}}}"#, "0,".repeat(5000));
+    for (hook, body, places) in [
+        (".nxt", r#"{"next": "/b"}"#, Some("`.nxt`, but `.next`")),
+        (".next // empty", &long_list, Some("`.next`, but `.meta.next_page`")),
+        (
+            "$links.next",
+            r#"{"@odata.nextLink": "/b"}"#,
+            Some(r#"`$links.next`, but `.["@odata.nextLink"]`"#),
+        ),
+        (
+            ".paging.next.cursor",
+            r#"{"paging": {"next": {"after": "a"}}}"#,
+            Some("but `.paging.next`"),
+        ),
+        ("select(.has_more) | .cursr", r#"{"has_more": true}"#, Some("`.cursr`, but `.has_more`")),
+        (".next", r#"{"links": [{"rel": "next"}]}"#, Some("but `.links`")),
+        (".nxt", r#"{"next": null, "next_run": "soon", "items": [{"next": 1}]}"#, None),
+        (".next", r#"{"next": null, "has_more": true}"#, None),
+        (".cursor", r#"{"next_page": 2, "has_more": false}"#, None),
+        ("select(.has_more) | .next_cursor", r#"{"next_cursor": "a"}"#, None),
+    ] {
+        let mut page = Page::new(body);
+        match (jq("next_url", hook).next_page(&page, 1), places) {
+            (Err(error), Some(places)) => assert!(error.to_string().contains(places), "{error}"),
+            (answer, _) => assert_eq!((answer.unwrap(), places), (Next::End, None), "{hook}"),
+        }
+        page.has_paged = true;
+        assert_eq!(jq("next_url", hook).next_page(&page, 1).unwrap(), Next::End);
+    }
+}

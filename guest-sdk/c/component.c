@@ -14,6 +14,7 @@
 #pragma weak poller_key
 #pragma weak poller_watermark
 #pragma weak poller_response_watermark
+#pragma weak poller_count_rows
 #pragma weak poller_next_url
 #pragma weak poller_next_cursor
 
@@ -175,6 +176,12 @@ bool exports_poller_logic_response_watermark_response_watermark(string *out, str
     if (!succeeded(poller_response_watermark(page(), &token), error)) return false;
     *out = from_json(token);
     return true;
+}
+
+bool exports_poller_logic_row_count_count_rows(logic_list_u64_t *out, string *error) {
+    uint64_t *count = allocate(1, sizeof *count);
+    *out = (logic_list_u64_t){count, 1};
+    return succeeded(poller_count_rows(page(), count), error);
 }
 
 bool exports_poller_logic_paging_next_page(

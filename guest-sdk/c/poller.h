@@ -57,7 +57,7 @@ typedef struct {
     poller_json item;
     poller_json outputs;
     uint64_t number;
-    // How many items the poll's earlier pages had, and (for paging only) how many this one has.
+    // How many rows the poll's earlier pages had, and (for paging only) how many this one has.
     uint64_t total;
     uint64_t count;
     // When the poll started, in RFC 3339.
@@ -98,6 +98,8 @@ const char *poller_split(const poller_page *page, poller_items *items);
 const char *poller_key(poller_json item, const poller_page *page, poller_json *key);
 const char *poller_watermark(poller_json item, const poller_page *page, poller_json *watermark);
 const char *poller_response_watermark(const poller_page *page, poller_json *token);
+// How many rows the API sent, for a poller_split that filters them. Otherwise rows are items.
+const char *poller_count_rows(const poller_page *page, uint64_t *count);
 const char *poller_next_url(const poller_page *page, const char **url);
 const char *poller_next_cursor(const poller_page *page, poller_json *cursor);
 

@@ -43,6 +43,7 @@ export function interfaces(hooks, host) {
     idempotencyKey: { keys: askOfEach("key") },
     watermark: { watermarks: askOfEach("watermark") },
     responseWatermark: { responseWatermark: guard(() => stringify(ask("responseWatermark"))) },
+    rowCount: { countRows: guard(() => toCounts(ask("countRows"))) },
     paging: {
       nextPage: guard((/** @type {bigint} */ count) => {
         page().count = Number(count);
@@ -143,6 +144,12 @@ function toItems(items) {
     );
   }
   return Array.from(items, (item) => stringify(now(item)));
+}
+
+/** @param {any} count */
+function toCounts(count) {
+  if (Number.isSafeInteger(count) && count >= 0) return BigUint64Array.of(BigInt(count));
+  throw new TypeError(`expected a count, not ${stringify(count)}`);
 }
 
 /** @param {unknown} url */

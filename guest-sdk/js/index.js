@@ -7,6 +7,7 @@
 //   key(item, page)
 //   watermark(item, page)
 //   responseWatermark(page)    a token, or null
+//   countRows(page)            how many rows the API sent, if split filters them
 //   nextUrl(page)              a URL, or null
 //   nextCursor(page)           a cursor, or null
 //
@@ -38,7 +39,7 @@ export class Page {
   /** @type {any} In a chain, every ancestor's, by source. */
   outputs = null;
   number = 1;
-  /** How many items the poll's earlier pages had. */
+  /** How many rows the poll's earlier pages had. */
   total = 0;
   /** How many this page has. Only `nextUrl` and `nextCursor` see it. */
   count = 0;

@@ -30,6 +30,15 @@ pub enum Progress {
     Failed(String),
 }
 
+/// How many rows the API's list has on one page.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Rows {
+    /// The list has this many.
+    Exactly(u64),
+    /// It is unclear which list is paged. The poll fails unless each count gives the same next page.
+    OneOf(Vec<u64>),
+}
+
 /// Where the next page is.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Next {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::items::Items;
-use crate::{Logic, Next, Page, Progress, Result, Verdict, imports};
+use crate::{Logic, Next, Page, Progress, Result, Rows, Verdict, imports};
 
 pub use crate::heap::Heap;
 
@@ -68,6 +68,11 @@ interface!(
     "package poller:sdk; world only-response-watermark { import poller:logic/page@0.1.0; export poller:logic/response-watermark@0.1.0; }"
 );
 interface!(
+    count_rows,
+    "export_count_rows",
+    "package poller:sdk; world only-row-count { import poller:logic/page@0.1.0; export poller:logic/row-count@0.1.0; }"
+);
+interface!(
     next_page,
     "export_next_page",
     "package poller:sdk; world only-paging { import poller:logic/page@0.1.0; export poller:logic/paging@0.1.0; }"
@@ -81,6 +86,7 @@ interface!(
 
 use check_response::exports::poller::logic::response_check as response_check_wit;
 use check_settings::exports::poller::logic::settings_check as settings_check_wit;
+use count_rows::exports::poller::logic::row_count as row_count_wit;
 use key::exports::poller::logic::idempotency_key as idempotency_key_wit;
 use next_page::exports::poller::logic::paging as paging_wit;
 use own_items::exports::poller::logic::own_items as own_items_wit;
@@ -161,6 +167,15 @@ impl<L: Logic> own_items_wit::Guest for Exported<L> {
 impl<L: Logic> response_watermark_wit::Guest for Exported<L> {
     fn response_watermark() -> Answer<String> {
         ask(|logic: &L, page| to_json(logic.response_watermark(page)?))
+    }
+}
+
+impl<L: Logic> row_count_wit::Guest for Exported<L> {
+    fn count_rows() -> Answer<Vec<u64>> {
+        Ok(match ask(L::count_rows)? {
+            Rows::Exactly(count) => vec![count],
+            Rows::OneOf(counts) => counts,
+        })
     }
 }
 

@@ -33,6 +33,7 @@ pub fn page() -> Page {
         format: response.format,
         number: position.number,
         total: position.total,
+        has_paged: host::has_paged(),
         now: position.now,
         watermark: position.watermark,
         cursor: position.cursor,

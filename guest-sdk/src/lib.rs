@@ -55,7 +55,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use __members::{Text, member};
-pub use answer::{Next, Progress, Verdict};
+pub use answer::{Next, Progress, Rows, Verdict};
 pub use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 pub use page::Page;
 pub use poller_sdk_macros::module;
@@ -109,7 +109,13 @@ pub trait Logic: DeserializeOwned + 'static {
         Ok(())
     }
 
-    /// Finds the next page. `count` is the number of items on this one.
+    /// Counts the API's rows, if `split` leaves some out or makes several items of one. A module
+    /// that does not define this has as many rows as items.
+    fn count_rows(&self, page: &Page) -> Result<Rows> {
+        Ok(Rows::Exactly(self.split(page)?.len() as u64))
+    }
+
+    /// Finds the next page. `count` is the number of rows on this one.
     fn next_page(&self, page: &Page, count: u64) -> Result<Next> {
         Ok(Next::End)
     }

@@ -28,8 +28,10 @@ pub struct Page {
     pub format: String,
     /// The page's number, from 1.
     pub number: u64,
-    /// How many items the poll's earlier pages had.
+    /// How many rows the poll's earlier pages had.
     pub total: u64,
+    /// Whether `next_page` has ever given this source a page.
+    pub has_paged: bool,
     /// When the poll started, in RFC 3339.
     pub now: String,
     pub(crate) watermark: Option<String>,
@@ -56,6 +58,7 @@ impl Page {
             format: "json".into(),
             number: 1,
             total: 0,
+            has_paged: false,
             now: "2026-01-01T00:00:00Z".into(),
             watermark: None,
             cursor: None,

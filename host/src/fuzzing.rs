@@ -125,7 +125,10 @@ fn secrets() {
         let text = format!("{around}{secret}{around}");
         assert!(!secrets.hide(&text).contains(&secret));
         assert!(
-            !String::from_utf8_lossy(&secrets.veil().hide_in_links(&text.into())).contains(&secret)
+            !String::from_utf8_lossy(
+                &secrets.veil().hide_in_data(&text.into(), encoding_rs::UTF_8)
+            )
+            .contains(&secret)
         );
     });
 }

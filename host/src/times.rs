@@ -93,6 +93,26 @@ impl Times {
         Some(format!("{}{rest}", local.format(start)))
     }
 
+    /// Returns the first instant after the day, minute, second or fraction that `text` stands for.
+    /// `time` is what it was read as.
+    pub fn end_of_tick(&self, text: &str, time: Timestamp) -> Option<Timestamp> {
+        let format = split(text.trim()).map(|(local, format, _)| (local, format));
+        let tick = match (format, time.timestamp_subsec_micros()) {
+            // A day is not always 24 hours long.
+            (Some((local, format)), _) if DATES.contains(&format) => {
+                return self.in_zone(local.checked_add_signed(TimeDelta::days(1))?);
+            }
+            (Some((_, format)), _) if format.ends_with("%R") => TimeDelta::minutes(1),
+            // Many APIs keep whole seconds, and write `.000`.
+            (_, 0) => TimeDelta::seconds(1),
+            (_, micros) => {
+                let steps = [100_000, 10_000, 1000, 1];
+                TimeDelta::microseconds(steps.into_iter().find(|step| micros % step == 0)?.into())
+            }
+        };
+        time.checked_add_signed(tick)
+    }
+
     fn number<'a>(&self, text: &'a str) -> Option<(&'a str, i64)> {
         let is_number =
             !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
@@ -160,5 +180,23 @@ fn a_shifted_time_keeps_its_spelling() {
         ["1767225600", "01/02/2026", "31-12-26", "2026-03-01 08:10123", "2026-03-01T08:10:00 soon"]
     {
         assert_eq!(Times::default().read(other), None, "{other}");
+    }
+}
+
+#[test]
+fn a_tick_is_as_long_as_its_spelling_says() {
+    let times = Times { zone: Tz::Europe__Berlin, per_second: Some(1000) };
+    for (text, milliseconds) in [
+        ("2026-03-01T08:10:00Z", 1000),
+        ("2026-03-01T08:10:05.000+0100", 1000),
+        ("2026-03-01T08:10:05.123Z", 1),
+        ("2026-03-01 08:10", 60_000),
+        ("2026-10-25", 25 * 3_600_000),
+        ("1767225600000", 1000),
+        ("1767225600001", 1),
+    ] {
+        let time = times.read(text).unwrap();
+        let tick = times.end_of_tick(text, time).unwrap() - time;
+        assert_eq!(tick.num_milliseconds(), milliseconds, "{text}");
     }
 }

@@ -50,3 +50,9 @@ pub fn excerpt(text: &str, limit: usize) -> String {
     let start = text[..end].split_whitespace().collect::<Vec<_>>().join(" ");
     if end < text.len() { start + "…" } else { start }
 }
+
+/// Whether a terminal would take the character for a command, or reorder the text around it.
+pub fn steers_a_terminal(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{061C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}

@@ -5,8 +5,16 @@ use quote::{format_ident, quote};
 use syn::{ImplItem, ItemImpl, parse_macro_input, parse_quote};
 
 /// The methods of `Logic` that have an interface of their own to export.
-const HOOKS: [&str; 7] =
-    ["check_response", "until", "split", "key", "watermark", "response_watermark", "next_page"];
+const HOOKS: [&str; 8] = [
+    "check_response",
+    "until",
+    "split",
+    "key",
+    "watermark",
+    "response_watermark",
+    "count_rows",
+    "next_page",
+];
 
 /// Makes an `impl Logic` block the crate's module, exporting just the hooks that it defines.
 /// It also sets the crate's allocator.

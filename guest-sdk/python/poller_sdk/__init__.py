@@ -7,6 +7,7 @@
     def key(item)                      or key(item, page)
     def watermark(item)                or watermark(item, page)
     def response_watermark(page)       a token, or None
+    def count_rows(page)               how many rows the API sent, if split filters them
     def next_url(page)                 a URL, or None
     def next_cursor(page)              a cursor, or None
 
@@ -46,7 +47,7 @@ class Page:
     """In a chain, every ancestor's, by source."""
     number: int = 1
     total: int = 0
-    """How many items the poll's earlier pages had."""
+    """How many rows the poll's earlier pages had."""
     count: int = 0
     """How many this page has. Only next_url and next_cursor see it."""
     now: str = "2026-01-01T00:00:00Z"

@@ -176,6 +176,15 @@ class ResponseWatermark:
         return dumps(hooks.response_watermark(_page()))
 
 
+class RowCount:
+    @_hook
+    def count_rows(self) -> list[int]:
+        count = hooks.count_rows(_page())
+        if type(count) is not int or count < 0:
+            raise TypeError(f"expected a count, not {count!r}")
+        return [count]
+
+
 class Paging:
     @_hook
     def next_page(self, count: int) -> paging.Next:

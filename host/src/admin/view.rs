@@ -71,7 +71,7 @@ impl<'a> SourceView<'a> {
             state.last_error.clone()
         };
         let error = live.running.as_ref().and_then(|running| running.trouble.clone()).or(error);
-        let status = match state.status {
+        let status = match source.status(state) {
             Status::Waiting => Condition::Waiting,
             Status::Failed if rules.is_finished(state) => Condition::Failed,
             Status::Done if rules.is_finished(state) => Condition::Done,
@@ -80,7 +80,7 @@ impl<'a> SourceView<'a> {
             _ if error.is_some() => Condition::Failing,
             _ => Condition::Active,
         };
-        let watermark = rules.watermark(state).filter(|_| source.chain.is_none());
+        let watermark = source.watermark(state).filter(|_| source.chain.is_none());
         let is_scheduled = source.chain.is_none() && !is_paused && !rules.is_finished(state);
         Self {
             name: &source.name,
@@ -89,10 +89,11 @@ impl<'a> SourceView<'a> {
             for_each: source.chain.as_ref().map(|chain| &*chain.parent),
             readers: &source.readers,
             watermark: watermark
+                .as_ref()
                 .and(source.shown_watermark(state))
                 .map(|json| excerpt(json.text(), 200)),
             lag_seconds: watermark
-                .and_then(|json| Watermark::read(json, source.times).lag(now))
+                .and_then(|json| Watermark::read(&json, source.times).lag(now))
                 .map(|lag| lag.as_secs_f64()),
             last_poll: state.last_success.max(state.last_failure),
             last_success: state.last_success,

@@ -2,17 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::BuildFailed;
 use super::files::WIT;
 use crate::sandbox::Interface;
-use crate::wording::suggestion;
 
 pub const NAME: &str = "module";
 
 /// The functions that an author may write, as Python names them.
-pub const FUNCTIONS: [(&str, Interface); 9] = [
+pub const FUNCTIONS: [(&str, Interface); 10] = [
     ("check_settings", Interface::SettingsCheck),
     ("check_response", Interface::ResponseCheck),
     ("until", Interface::TerminalCondition),
@@ -20,6 +19,7 @@ pub const FUNCTIONS: [(&str, Interface); 9] = [
     ("key", Interface::IdempotencyKey),
     ("watermark", Interface::Watermark),
     ("response_watermark", Interface::ResponseWatermark),
+    ("count_rows", Interface::RowCount),
     ("next_url", Interface::Paging),
     ("next_cursor", Interface::Paging),
 ];
@@ -36,13 +36,16 @@ impl World {
             .map(|(_, export)| *export)
             .collect();
         // A misspelt `next_url` would silently end every poll after one page.
-        for name in defined.iter().filter(|name| hooks.iter().all(|(hook, _)| hook != *name)) {
+        let is_helper = |name: &&&str| hooks.iter().all(|(hook, _)| hook != *name);
+        for name in defined.iter().filter(is_helper).filter(|name| !name.starts_with('_')) {
             let plain = |name: &str| name.to_lowercase().replace('_', "");
             let mut missing = hooks.iter().filter(|(_, interface)| !exports.contains(interface));
             if let Some((hook, _)) = missing.find(|(hook, _)| {
                 strsim::normalized_damerau_levenshtein(&plain(name), &plain(hook)) > 0.85
             }) {
-                tracing::warn!("`{name}` is not a hook{}", suggestion(name, [hook.as_str()]));
+                bail!(BuildFailed(format!(
+                    "`{name}` is not a hook; did you mean `{hook}`? If it is a helper, call it `_{name}`"
+                )));
             }
         }
         let names = hooks.each_ref().map(|(name, _)| name.as_str());
@@ -52,7 +55,7 @@ impl World {
         );
         ensure!(
             exports.iter().filter(|export| **export == Interface::Paging).count() < 2,
-            BuildFailed(format!("the module defines both {} and {}; keep one", names[7], names[8]))
+            BuildFailed(format!("the module defines both {} and {}; keep one", names[8], names[9]))
         );
         Ok(Self(exports))
     }

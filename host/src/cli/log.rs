@@ -89,10 +89,9 @@ pub fn printable(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\n' => printable.push_str("\n  "),
-            '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}' => {
-                printable.extend(character.escape_unicode())
+            _ if crate::wording::steers_a_terminal(character) => {
+                printable.extend(character.escape_default())
             }
-            _ if character.is_control() => printable.extend(character.escape_default()),
             _ => printable.push(character),
         }
     }

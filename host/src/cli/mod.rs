@@ -118,8 +118,12 @@ pub fn main() -> ExitCode {
     log::init(arguments.verbose, arguments.log_format);
     // Event ids come of these seeds, and fastrand's own are only a hash of the time.
     let seed = || getrandom::u64().into_iter().for_each(fastrand::seed);
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().on_thread_start(seed).build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .on_thread_start(seed)
+        // Each instance may keep a thread, and the sinks must still find one.
+        .max_blocking_threads(crate::sandbox::MOST_INSTANCES as usize + 512)
+        .build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(execute(arguments));
         // A module may still be spinning, or a write be stuck on a pipe. Neither holds any state.
@@ -127,8 +131,7 @@ pub fn main() -> ExitCode {
         result
     });
     match result {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::from(1),
+        Ok(code) => code,
         Err(error) => {
             log::fail(&format!("{error:#}"));
             ExitCode::from(if error.is::<BuildFailed>() { 1 } else { 2 })
@@ -136,8 +139,12 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Whether all went well. An error means that the command could not start its work.
-async fn execute(arguments: Arguments) -> Result<bool> {
+fn exit_code(is_success: bool) -> ExitCode {
+    if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// An error means that the command could not start its work.
+async fn execute(arguments: Arguments) -> Result<ExitCode> {
     let load_for = |purpose| Config::load(&arguments.config, purpose, &|name| std::env::var(name));
     let load = || load_for(Purpose::Polling);
     match arguments.command {
@@ -149,7 +156,9 @@ async fn execute(arguments: Arguments) -> Result<bool> {
                 .await;
         }
         Command::Replay { folder, accept } => {
-            return replay::execute(load_for(Purpose::Offline)?, &folder, accept).await;
+            return replay::execute(load_for(Purpose::Offline)?, &folder, accept)
+                .await
+                .map(exit_code);
         }
         Command::New { folder, language } => {
             authoring::create(&folder, language)?;
@@ -168,7 +177,7 @@ async fn execute(arguments: Arguments) -> Result<bool> {
         }
         Command::State { json, change: None } => state::show(&load()?, json).await?,
         Command::State { change: Some(change), .. } => state::change(&load()?, change).await?,
-        Command::Dead(command) => return dead::execute(&load()?, command).await,
+        Command::Dead(command) => return dead::execute(&load()?, command).await.map(exit_code),
         Command::Complete { source } => state::complete(&load()?, &source).await?,
         Command::Pause { source } => state::set_paused(&load()?, &source, true).await?,
         Command::Resume { source } => state::set_paused(&load()?, &source, false).await?,
@@ -179,23 +188,23 @@ async fn execute(arguments: Arguments) -> Result<bool> {
             print(String::from_utf8(script)?.trim_end())?;
         }
         Command::Demo { serve: Some(port) } => crate::demo::serve(port, log::say).await?,
-        Command::Demo { serve: None } => return crate::demo::run(log::say).await,
+        Command::Demo { serve: None } => return crate::demo::run(log::say).await.map(exit_code),
     }
-    Ok(true)
+    Ok(ExitCode::SUCCESS)
 }
 
 /// For a command that may renew a token, which a signal must not cut in half.
-async fn until_stopped(command: impl Future<Output = Result<bool>>) -> Result<bool> {
+async fn until_stopped(command: impl Future<Output = Result<bool>>) -> Result<ExitCode> {
     let mut signals = StopSignals::listen()?;
-    tokio::select! {
-        result = command => return result,
-        () = signals.next() => {}
-    }
+    let signal = tokio::select! {
+        result = command => return result.map(exit_code),
+        signal = signals.next() => signal,
+    };
     tokio::select! {
         () = crate::fetch::auth::finish_renewals() => {}
-        () = signals.next() => {}
+        _ = signals.next() => {}
     }
-    Ok(true)
+    Ok(ExitCode::from(128 + signal as u8))
 }
 
 /// A line of a command's result. A reader that has had enough, like `head`, is no error.

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -40,7 +41,7 @@ pub struct Options {
 pub async fn execute(
     path: PathBuf,
     Options { sources, once, drain, record }: Options,
-) -> Result<bool> {
+) -> Result<ExitCode> {
     let (began, mut signals) = (Instant::now(), StopSignals::listen()?);
     let mut reloader =
         (!once).then(|| Reloader::listen(path.clone(), sources.clone())).transpose()?;
@@ -71,7 +72,11 @@ pub async fn execute(
     if once {
         info!("{}", summary(&shared, &plan.borrow(), outcome.undelivered, began.elapsed()));
     }
-    Ok(outcome.is_success)
+    Ok(match outcome.signal {
+        // Whoever runs `--once` takes 0 to mean that all was polled and delivered.
+        Some(signal) if once => ExitCode::from(128 + signal as u8),
+        _ => super::exit_code(outcome.is_success),
+    })
 }
 
 fn summary(shared: &Shared, plan: &Plan, undelivered: Option<u64>, took: Duration) -> String {

@@ -12,7 +12,7 @@ use super::{backup, log, print, table};
 use crate::config::{Config, Source};
 use crate::json::Json;
 use crate::logic::spell_time;
-use crate::poll::{CHAIN_READER, Commit, SourceState, Status, Watermark};
+use crate::poll::{CHAIN_READER, Commit, KeyLog, SourceState, Status, Watermark};
 use crate::store::{Access, Store, Stored};
 use crate::wording::{self, count, excerpt};
 
@@ -64,12 +64,12 @@ impl Summary {
         Stored { state, undelivered, dead_letters, is_paused }: Stored,
         node: Option<String>,
     ) -> Self {
-        let watermark = state.watermark.as_ref().or(source.initial_watermark.as_ref());
+        let watermark = source.watermark(&state);
         Self {
-            status: state.status,
+            status: source.status(&state),
             paused: is_paused,
             lag_seconds: watermark
-                .and_then(|json| Watermark::read(json, source.times).lag(chrono::Utc::now()))
+                .and_then(|json| Watermark::read(&json, source.times).lag(chrono::Utc::now()))
                 .map(|lag| lag.as_secs()),
             watermark: source.shown_watermark(&state),
             last_success: state.last_success.map(spell_time),
@@ -203,12 +203,18 @@ pub async fn change(config: &Config, change: Change) -> Result<()> {
                 watermark: Some(watermark.clone()).filter(|json| !json.is_null()),
                 bookmark: None,
                 validator: None,
+                stall: None,
                 ..stored
             };
             store
                 .commit(
                     &source.target().into(),
-                    [Commit { state, discard_unfinished, ..Commit::default() }],
+                    [Commit {
+                        state,
+                        discard_unfinished,
+                        keys: KeyLog::dropping_carried(),
+                        ..Commit::default()
+                    }],
                 )
                 .await?;
             log::say(&format!("{}: the watermark is now {watermark}", source.name));

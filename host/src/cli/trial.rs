@@ -32,7 +32,7 @@ pub async fn execute(
     let source = runtime::prepare(&config, &[]).await?.sources.remove(0);
     let trial = trial::run(source, store, saved, item).await?;
     if as_json {
-        print(Json::of(&trial).text())?;
+        print(&Json::of(&trial).for_a_terminal())?;
     } else {
         for (label, lines) in sections(&trial) {
             for (index, line) in lines.iter().flat_map(|text| text.lines()).enumerate() {
@@ -73,6 +73,9 @@ fn sections(trial: &Trial) -> Vec<(&'static str, Vec<String>)> {
     }
     if trial.error.is_none() || !trial.items.is_empty() {
         sections.push(("items", items(&trial.items)));
+        if let Some(rows) = trial.rows.filter(|rows| *rows != trial.items.len() as u64) {
+            sections.push(("rows", vec![format!("{rows} in the API's list")]));
+        }
         let next = trial.next.as_ref().map_or("none".into(), |next| match next {
             ShownNext::Url(url) => url.clone(),
             ShownNext::Cursor(cursor) => format!("cursor {cursor}"),

@@ -18,7 +18,7 @@ use crate::fetch::auth::{
 };
 use crate::json::Json;
 use crate::request::Context;
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, names_a_credential};
 
 type Read = fn(&mut Reader, &Connection) -> Result<Method>;
 
@@ -66,7 +66,7 @@ impl Reader<'_, '_> {
 
     /// A name, like a user's: hidden in messages, but it may be in the data too.
     fn name(&mut self, key: &'static str) -> Result<Option<String>> {
-        Ok(self.plain(key)?.inspect(|text| self.secrets.add(key, text, None)))
+        Ok(self.plain(key)?.inspect(|text| self.secrets.add_login(key, text)))
     }
 
     fn secret(&mut self, key: &'static str) -> Result<Option<String>> {
@@ -105,6 +105,10 @@ fn basic(reader: &mut Reader, _: &Connection) -> Result<Method> {
         (reader.need("username", Reader::name)?, reader.secret("password")?.unwrap_or_default());
     if username.contains(':') {
         return Err(reader.table.place_at("username").error("a user name cannot have a `:`"));
+    }
+    // Many APIs take their key as the user name.
+    if password.len() <= 1 {
+        reader.secrets.add_credential("username", &username, None);
     }
     let login = auth::basic(&username, &password);
     reader.secrets.add_credential("login", &login, None);
@@ -168,6 +172,9 @@ fn oauth2(reader: &mut Reader, _: &Connection) -> Result<Method> {
     for (name, value) in reader.table.read("params", Value::table)?.iter().flat_map(Table::entries)
     {
         value.expanded()?.add_secrets_to(reader.secrets, None);
+        if names_a_credential(name) {
+            reader.secrets.add_credential(name, &value.text()?, None);
+        }
         parameters.push((name.into(), value.text()?));
     }
     reader.finish()?;
@@ -242,7 +249,7 @@ fn login(reader: &mut Reader, connection: &Connection) -> Result<Method> {
         keys.build(&connection.for_login(headers), &reader.table.place, &[])?;
     reader.secrets.extend(&secrets);
     for value in keys.strings() {
-        reader.secrets.add("login", &value.text()?, None);
+        reader.secrets.add_login("login", &value.text()?);
     }
     let request = template
         .render(&Context::empty())

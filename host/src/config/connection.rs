@@ -10,6 +10,7 @@ use http::HeaderName;
 use url::Url;
 
 use super::document::Table;
+use super::limits::MAX_HEADERS;
 use super::value::Value;
 use super::{Purpose, auth, request};
 use crate::fetch::{Bases, Format, Limit, LimitKind, Pool, Redirects, Retry, Route, Statuses, Tls};
@@ -227,6 +228,10 @@ fn http_url(text: &str) -> Option<Url> {
 pub(super) fn read_headers<'a>(value: &Value<'a>) -> Result<Vec<(HeaderName, Value<'a>)>> {
     let mut headers: Vec<(HeaderName, Value)> = Vec::new();
     for (name, value) in value.table()?.entries() {
+        value.check(
+            headers.len() < MAX_HEADERS,
+            format_args!("a table may have at most {MAX_HEADERS} headers"),
+        )?;
         let name: HeaderName =
             name.parse().map_err(|_| value.place.error("this is not a valid header name"))?;
         value.check(

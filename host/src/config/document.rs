@@ -182,7 +182,7 @@ impl<'a> Table<'a> {
             .error(format!("unknown key `{name}`{}", suggestion(name, self.known.iter().copied()))))
     }
 
-    fn kind(&self) -> Option<String> {
+    pub fn kind(&self) -> Option<String> {
         let node = self.entries.get("kind").filter(|_| matches!(self.shape, Shape::Kinds(_)))?;
         Some(self.document.child(&self.place, "kind", node, Shape::Text).text().ok()?.trim().into())
     }

@@ -22,7 +22,7 @@ pub const ROOT: Shape = Table(&[&[
 
 const STATE: Shape = Table(&[&[
     Key("url", Text, "A SQLite file (poller.db), or postgres://… for several machines."),
-    Key("max_outbox", Size, "A source pauses while this much of it awaits delivery (1GiB)."),
+    Key("max_outbox", Size, "A source pauses while this much of it is undelivered or dead (1GiB)."),
     Key("lease", Duration, "PostgreSQL: how soon a dead node's work moves on (15s)."),
     Key("schema", Text, "PostgreSQL: where the tables are (poller)."),
     Key("tls", TLS, "PostgreSQL: certificates."),
@@ -118,14 +118,22 @@ const SOURCE: &[Key] = &[
     Key("charset", Text, "Of the body (as declared, else UTF-8)."),
     Key("module", Text, "A module, for every hook that it exports."),
     Key("settings", Named(&Any), "For the source's modules."),
-    Key("initial_watermark", Any, "Where the first poll starts."),
+    Key("initial_watermark", Any, "Where the first poll starts. It may be a template over now."),
     Key("watermark_unit", Choice(&["s", "ms", "us", "ns"]), "Makes a number a time."),
     Key("lookback", Duration, "Sets the watermark back in requests."),
     Key("dedupe", Choice(&["changes", "key", "off"]), "Which items are skipped."),
     Key("remember", Duration, "How long a key is kept that no poll returns (30d)."),
     Key("atomic", Boolean, "Holds a poll's events until its last page is in."),
     Key("reverse", Boolean, "The same, and delivers them last to first."),
-    Key("max_pages", Count, "In one go (100000)."),
+    Key("max_pages", Count, "In one go, or for a whole poll that holds its events (100000)."),
+    Key("max_held", Size, "The most that a poll may hold back on disk (4GiB)."),
+    Key(
+        "recheck",
+        Boolean,
+        "Reads pages twice before the watermark passes (if they are by position).",
+    ),
+    Key("etag", Boolean, "Sends If-None-Match where a 304 can be trusted (true)."),
+    Key("empty", Any, "Statuses that mean no items and no next page."),
     Key("for_each", Text, "Runs once for each event of this source."),
     Key("sink", Some(&Text), "Where its events go (stdout)."),
 ];
@@ -141,6 +149,7 @@ const HOOKS: &[Key] = &[
     Key("key", HOOK, "What an item is about."),
     Key("watermark", HOOK, "An item's place in the order."),
     Key("response_watermark", HOOK, "A token for the next poll."),
+    Key("count_rows", HOOK, "The API's own list on a page, or its length."),
     Key("next_url", HOOK, "The next page's URL."),
     Key("next_cursor", HOOK, "The next page's cursor."),
 ];

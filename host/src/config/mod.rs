@@ -5,7 +5,9 @@ mod auth;
 mod chains;
 mod connection;
 mod document;
+mod initial_watermark;
 mod keys;
+mod limits;
 mod module;
 mod request;
 mod shape;
@@ -17,6 +19,7 @@ mod value;
 mod variables;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -66,8 +69,16 @@ struct Named<'a> {
 
 impl Config {
     pub fn load(path: &Path, purpose: Purpose, environment: Environment) -> Result<Self> {
-        let text = std::fs::read_to_string(path)
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(limits::MAX_FILE_SIZE + 1).read_to_string(&mut text))
             .with_context(|| format!("cannot read the config {}", path.display()))?;
+        ensure!(
+            text.len() as u64 <= limits::MAX_FILE_SIZE,
+            "{}: a config may have at most {}",
+            path.display(),
+            ByteSize(limits::MAX_FILE_SIZE)
+        );
         Self::parse(&text, path, purpose, environment)
     }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use http::{Method, header};
+use sha2::{Digest, Sha256};
 use toml::de::DeValue;
 
 use super::connection::{self, Connection};
@@ -9,7 +10,7 @@ use super::document::{Place, Table};
 use super::value::Value;
 use crate::json::Json;
 use crate::request::{
-    BodyTemplate, Context, JsonTemplate, Landing, Request, RequestTemplate, Template,
+    BodyTemplate, Context, JsonTemplate, Landing, Request, RequestTemplate, Template, kept,
 };
 use crate::secrets::{Secrets, names_a_credential};
 
@@ -45,6 +46,30 @@ impl<'a> RequestKeys<'a> {
             .flatten()
             .flat_map(Value::strings)
             .collect()
+    }
+
+    /// Returns a digest of what the request asks for: its URL and query, credentials aside.
+    pub fn subject(&self, connection: &Connection) -> Result<String> {
+        let text = |value: &Value| match value.node {
+            DeValue::String(_) => Ok(value.expanded()?.without_credentials()),
+            _ => value.json().map(|json| json.to_string()),
+        };
+        let base_url = connection.base_url.iter().flat_map(Value::list).take(1);
+        let url = base_url.chain(self.url.clone()).map(|value| text(&value));
+        let mut query = Vec::new();
+        for (name, values) in self
+            .query
+            .iter()
+            .flat_map(Value::table)
+            .flat_map(|table| Vec::from_iter(table.entries()))
+        {
+            for value in values.list().iter().filter(|_| !names_a_credential(name)) {
+                query.push((name, text(value)?));
+            }
+        }
+        query.sort();
+        let subject = Json::of(&(url.collect::<Result<String>>()?, query));
+        Ok(hex::encode(&Sha256::digest(subject.text())[..16]))
     }
 
     /// The request, and whatever variables put into it. `names` are those that its templates see.
@@ -96,7 +121,7 @@ impl<'a> RequestKeys<'a> {
     ) -> Result<Option<BodyTemplate>> {
         Ok(Some(match (&self.json, &self.form, &self.body) {
             (None, None, None) => return Ok(None),
-            (Some(value), None, None) => BodyTemplate::Json(builder.json(value)?),
+            (Some(value), None, None) => BodyTemplate::Json(builder.json(value, 0)?),
             (None, Some(value), None) => BodyTemplate::Form(builder.pairs(value)?),
             (None, None, Some(value)) => {
                 BodyTemplate::Text(builder.template(value, body_landing(connection)?)?)
@@ -126,10 +151,11 @@ pub(super) fn sample(
         .map_err(located)?;
     // Later requests take other branches, where a filter may be misspelt.
     let one = Json::of(&1);
+    let is_lasting = |why: &str| why.starts_with("unknown ") || why.starts_with("past the limit");
     match request.render(
         &Context::new(Some(&one), Some(&one), 2, "", Default::default()).with_item([&one; 4]),
     ) {
-        Err(error) if error.root_cause().to_string().starts_with("unknown ") => Err(located(error)),
+        Err(error) if is_lasting(&error.root_cause().to_string()) => Err(located(error)),
         _ => Ok(first),
     }
 }
@@ -157,10 +183,11 @@ pub(super) fn template(
     names: &[&str],
 ) -> Result<Template> {
     match value.node {
-        DeValue::String(_) => {
+        DeValue::String(written) => {
             let text = value.expanded()?;
             text.add_secrets_to(secrets, (landing == Landing::Url).then_some(""));
-            Template::parse(text.to_jinja(landing), landing, names)
+            kept::keep_defaults(text.to_jinja(landing), written)
+                .and_then(|source| Template::parse(source, landing, names))
                 .map_err(|error| value.place.error(secrets.hide(&error.to_string())))
         }
         DeValue::Array(_) | DeValue::Table(_) => {
@@ -196,11 +223,7 @@ impl Builder<'_> {
             && name != "cookie"
             && !value.has_placeholder()
         {
-            self.secrets.add_credential(
-                name,
-                text.trim().rsplit(' ').next().unwrap_or_default(),
-                lead,
-            );
+            self.secrets.add_credential(name, &text, lead);
         }
         Ok(())
     }
@@ -215,23 +238,30 @@ impl Builder<'_> {
                     value.expanded()?.add_secrets_to(&mut self.secrets, Some(&lead));
                 }
                 self.note_credential(name, &value, Some(&lead))?;
-                pairs.push((name.to_owned(), self.template(&value, Landing::Plain)?));
+                pairs.push((name.to_owned(), self.template(&value, Landing::Parameter)?));
             }
         }
         Ok(pairs)
     }
 
-    fn json(&mut self, value: &Value) -> Result<JsonTemplate> {
+    fn json(&mut self, value: &Value, depth: usize) -> Result<JsonTemplate> {
         Ok(match value.node {
             DeValue::String(_) => JsonTemplate::Text(self.template(value, Landing::Plain)?),
-            DeValue::Array(_) => JsonTemplate::List(
-                value.list().iter().map(|value| self.json(value)).collect::<Result<_>>()?,
-            ),
+            DeValue::Array(_) => {
+                let elements = value.list().into_iter().map(|value| self.json(&value, depth + 1));
+                JsonTemplate::List(elements.collect::<Result<_>>()?)
+            }
             DeValue::Table(_) => {
-                let table = value.table()?;
-                let members =
-                    table.entries().map(|(name, value)| Ok((name.to_owned(), self.json(&value)?)));
-                JsonTemplate::Object(members.collect::<Result<_>>()?)
+                let mut members = Vec::new();
+                for (name, value) in value.table()?.entries() {
+                    // In a filter like `{ key = "last_modified", … }`, it names a field of the data.
+                    let names_a_field = depth > 0 && name == "key";
+                    if !names_a_field {
+                        self.note_credential(name, &value, None)?;
+                    }
+                    members.push((name.to_owned(), self.json(&value, depth + 1)?));
+                }
+                JsonTemplate::Object(members)
             }
             _ => JsonTemplate::Constant(value.json()?),
         })

@@ -86,6 +86,9 @@ pub(super) fn read_all<'a>(
         );
     }
     let names: Vec<_> = tables.iter().map(|(name, _)| *name).chain([DEFAULT_SINK]).collect();
+    let is_nats =
+        |table: &Table| table.kind().is_some_and(|kind| kind.eq_ignore_ascii_case("nats"));
+    let has_several_nats = tables.iter().filter(|(_, table)| is_nats(table)).count() > 1;
     let mut sinks = Vec::new();
     for (name, mut table) in tables {
         let kind = table.read("kind", |value| {
@@ -102,7 +105,10 @@ pub(super) fn read_all<'a>(
             KindName::Stdout => table.finish().map(|()| SinkKind::Stream(Stream::Stdout))?,
             KindName::Http => SinkKind::Http(read_endpoint(table, connections, &names)?.into()),
             KindName::Postgres => SinkKind::Stream(read_postgres(table)?),
-            KindName::Nats => SinkKind::Stream(read_nats(table)?),
+            KindName::Nats => {
+                let id_suffix = if has_several_nats { format!("@{name}") } else { String::new() };
+                SinkKind::Stream(read_nats(table, id_suffix)?)
+            }
             KindName::File if matches!(state, Location::Shared(_)) => {
                 return Err(table.place_at("kind").error("a `file` sink cannot have each event once when the state is shared, since any node may deliver; use a `postgres`, `nats` or `http` sink"));
             }
@@ -124,7 +130,9 @@ pub(super) fn read_all<'a>(
         let digest = match &kind {
             SinkKind::Http(endpoint) => endpoint.route.digest,
             SinkKind::Stream(Stream::Postgres(sink)) => digest((written, sink.address.tls())),
-            SinkKind::Stream(Stream::Nats(sink)) => digest((written, &sink.tls, &sink.credentials)),
+            SinkKind::Stream(Stream::Nats(sink)) => {
+                digest((written, &sink.tls, &sink.credentials, &sink.id_suffix))
+            }
             SinkKind::Stream(_) => written,
         };
         sinks.push(Sink { name: name.into(), kind, digest });
@@ -161,7 +169,7 @@ fn read_postgres(mut table: Table) -> Result<Stream> {
     Ok(Stream::Postgres(PostgresSink::new(state::read_address(&url, tls)?, &parts).into()))
 }
 
-fn read_nats(mut table: Table) -> Result<Stream> {
+fn read_nats(mut table: Table, id_suffix: String) -> Result<Stream> {
     let [url, subject, credentials, tls] =
         ["url", "subject", "credentials", "tls"].map(|key| table.get(key));
     table.finish()?;
@@ -190,7 +198,14 @@ fn read_nats(mut table: Table) -> Result<Stream> {
         url.place.error("expected a URL like \"nats://user:${PASSWORD}@host:4222\"")
     })?;
     Ok(Stream::Nats(
-        NatsSink { url, subject, credentials, tls: tls.as_ref().map(read_tls).transpose()? }.into(),
+        NatsSink {
+            url,
+            subject,
+            id_suffix,
+            credentials,
+            tls: tls.as_ref().map(read_tls).transpose()?,
+        }
+        .into(),
     ))
 }
 

@@ -4,19 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use chrono_tz::Tz;
 use encoding_rs::Encoding;
 
 use super::Named;
 use super::connection::Connection;
 use super::document::{Place, Table};
+use super::initial_watermark::InitialWatermark;
 use super::request::RequestKeys;
-
 use super::value::Value;
 use crate::fetch::{Format, Retry, Route, Statuses};
 use crate::json::Json;
 use crate::logic::{Hook, spell_time};
-use crate::poll::{CHAIN_READER, POLL_WORK, SourceState};
+use crate::poll::{CHAIN_READER, POLL_WORK, SourceState, Status};
+use crate::request::kept::KeptValues;
 use crate::request::{Context, ITEM_NAMES, POLL_NAMES, Request, RequestTemplate};
 use crate::schedule::{Backoff, Cron, Schedule};
 use crate::store::Target;
@@ -43,7 +45,7 @@ pub struct Source {
     /// Offline: the error for a variable that its hooks need and that is not set.
     pub unset_variable: Option<String>,
     pub settings_place: Place,
-    pub initial_watermark: Option<Json>,
+    pub initial_watermark: Option<InitialWatermark>,
     pub lookback: Option<Duration>,
     /// The default depends on the hooks that the module turns out to have.
     pub dedupe: Option<Dedupe>,
@@ -52,12 +54,23 @@ pub struct Source {
     pub atomic: bool,
     pub reverse: bool,
     pub max_pages: u64,
+    /// The most that one poll may hold back or spool.
+    pub max_held: ByteSize,
+    /// Whether several pages are read twice. By default that depends on how they are asked for.
+    pub recheck: Option<bool>,
+    pub etag: bool,
+    /// The statuses that mean "no items and no next page".
+    pub empty: Option<Statuses>,
+    /// A digest of what the request asks for. A wait for another subject is another wait.
+    pub subject: String,
     pub waiting: Waiting,
     /// The first of the keys that need an `until` hook.
     pub waiting_place: Option<Place>,
     /// Its sinks, and the sources that run for each of its events.
     pub readers: Vec<String>,
     pub chain: Option<Chain>,
+    /// The sources below it in its chains, at any depth.
+    pub descendants: Vec<String>,
     /// As a parent or a child.
     pub is_in_chain: bool,
     /// Whether a reader has a use for its responses' headers.
@@ -119,13 +132,32 @@ impl Source {
         Some(self.route.secrets.renew_in(state.watermark.as_ref()?, &state.secrets_in_watermark))
     }
 
+    /// Returns the stored watermark, or else the initial one.
+    pub fn watermark(&self, state: &SourceState) -> Option<Json> {
+        state.watermark.clone().or_else(|| {
+            let initial = self.initial_watermark.as_ref()?;
+            // The template has been tried when the config was read.
+            initial.value(KeptValues::new(&state.kept), crate::clock::now(), self.times).ok()?
+        })
+    }
+
     /// The stored one, else the initial one, with no secret.
     pub fn shown_watermark(&self, state: &SourceState) -> Option<Json> {
-        Some(
-            self.route
-                .secrets
-                .hide_in_json(&self.renewed_watermark(state).or(self.initial_watermark.clone())?),
-        )
+        let watermark = self.renewed_watermark(state).or_else(|| self.watermark(state))?;
+        Some(self.route.secrets.hide_in_json(&watermark))
+    }
+
+    /// Whether the stored wait was for something else than what the source asks for now.
+    pub fn has_new_subject(&self, state: &SourceState) -> bool {
+        state.wait_subject.as_ref().is_some_and(|subject| *subject != self.subject)
+    }
+
+    /// Returns the stored status, unless that is of a wait for something else.
+    pub fn status(&self, state: &SourceState) -> Status {
+        match state.status {
+            Status::Done | Status::Failed if self.has_new_subject(state) => Status::Active,
+            status => status,
+        }
     }
 
     /// The name of its task, and of its lease.
@@ -141,6 +173,7 @@ impl Source {
             run: None,
         }
     }
+
     pub(super) fn read<'a>(name: &str, mut table: Table<'a>, named: &Named<'a>) -> Result<Self> {
         let connection = Connection::read_with_shared(&mut table, &named.connections)?;
         let request_keys = RequestKeys::read(&mut table, "GET")?;
@@ -156,11 +189,12 @@ impl Source {
         let hooks = read_hooks(&mut table, named)?;
         let module = table.read("module", |value| module_name(value, named))?;
         let settings = table.get("settings");
-        let initial_watermark = table.read("initial_watermark", Value::json)?;
         let per_second = table.read("watermark_unit", |value| {
             value.one_of(&[("s", 1), ("ms", 1000), ("us", 1_000_000), ("ns", 1_000_000_000)])
         })?;
         let times = Times { zone: timezone, per_second };
+        let initial_watermark =
+            table.read("initial_watermark", |value| InitialWatermark::read(value, times))?;
         let lookback = table.read("lookback", Value::duration)?;
         let reverse = table.read("reverse", Value::boolean)?.unwrap_or(false);
         let dedupe = table.read("dedupe", |value| {
@@ -174,6 +208,10 @@ impl Source {
             table.read("remember", Value::duration)?.unwrap_or(Duration::from_secs(30 * 24 * 3600));
         let atomic = table.read("atomic", Value::boolean)?.unwrap_or(false) || reverse;
         let max_pages = table.read("max_pages", Value::positive_count)?.unwrap_or(100_000);
+        let max_held = table.read("max_held", Value::size)?.unwrap_or(ByteSize::gib(4));
+        let recheck = table.read("recheck", Value::boolean)?;
+        let etag = table.read("etag", Value::boolean)?.unwrap_or(true);
+        let empty = table.read("empty", read_statuses)?;
         let (waiting, waiting_place) = read_waiting(&mut table, &schedule)?;
         let readers = table.read("sink", |value| read_sinks(value, named))?.unwrap_or_default();
         let chain = read_chain(&mut table)?;
@@ -198,13 +236,12 @@ impl Source {
             .find_map(|value| Some(value.require_variables().err()?.to_string()));
         let names = [&POLL_NAMES[..], if chain.is_some() { &ITEM_NAMES } else { &[] }].concat();
         let (request, secrets) = request_keys.build(&connection, &table.place, &names)?;
-        let first = Context::new(
-            initial_watermark.as_ref(),
-            None,
-            1,
-            &spell_time(chrono::Utc::now()),
-            times,
-        );
+        let now = chrono::Utc::now();
+        let first_watermark = match &initial_watermark {
+            Some(initial) => initial.value(Arc::default(), now, times)?,
+            None => None,
+        };
+        let first = Context::new(first_watermark.as_ref(), None, 1, &spell_time(now), times);
         let sample =
             super::request::sample(&request, &secrets, &table, chain.is_none().then_some(&first))?;
 
@@ -216,6 +253,7 @@ impl Source {
             lookback,
             reverse,
             retry: connection.retry(),
+            subject: request_keys.subject(&connection)?,
             route: connection.into_route(sample.as_ref(), secrets, format, success)?.into(),
             sample,
             format,
@@ -230,10 +268,15 @@ impl Source {
             remember,
             atomic,
             max_pages,
+            max_held,
+            recheck,
+            etag,
+            empty,
             waiting,
             waiting_place,
             readers,
             chain,
+            descendants: Vec::new(),
             is_in_chain: false,
             keeps_headers: false,
             place: table.place,

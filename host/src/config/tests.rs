@@ -38,7 +38,7 @@ fn values_keep_their_spelling_and_variables_work_in_any_string() {
             "[sources.s]\nurl = 'https://api.example'\ninitial_watermark = {value}"
         ))
         .unwrap();
-        config.sources[0].initial_watermark.clone().unwrap().to_string()
+        config.sources[0].watermark(&Default::default()).unwrap().to_string()
     };
     assert_eq!(
         watermark("[1.10, 1_000, 0x10, 2026-03-01T08:00:00Z]"),
@@ -64,4 +64,51 @@ fn a_secret_file_loses_only_what_an_editor_adds() {
         config.sources[0].request.render(&context).unwrap().url.query(),
         Some("p=pass%20word")
     );
+}
+
+#[test]
+fn an_absurd_config_is_refused_with_its_limit() {
+    let lines = |count, line: fn(usize) -> String| String::from_iter((0..count).map(line));
+    for (text, limit) in [
+        (lines(40_000, |n| format!("headers.h{n} = 1\n")), "256 headers"),
+        (format!("query.a = '{}'", "${TOKEN}".repeat(100_000)), "500 variables"),
+        (lines(501, |n| format!("query.p{n} = '${{TOKEN}}'\n")), "500 variables"),
+        (format!("json = [{}]", "0,".repeat(100_000)), "100000 values"),
+        (format!("body = '{}'", "x".repeat(2 << 20)), "1 MiB"),
+        (
+            lines(102, |n| {
+                let parent = n.checked_sub(1).map_or("s".into(), |n| format!("c{n}"));
+                format!("[sources.c{n}]\nurl = 'https://a.example'\nfor_each = '{parent}'\n")
+            }),
+            "100 deep",
+        ),
+    ] {
+        let error =
+            parse(&format!("[sources.s]\nurl = 'https://a.example'\n{text}")).err().unwrap();
+        assert!(error.to_string().contains(limit), "{error}");
+    }
+}
+
+#[test]
+fn a_waits_subject_is_its_url_and_query_without_credentials() {
+    let subject = |value: &str, lines: &str| {
+        let text = format!("[sources.s]\nbase_url = 'https://a.example'\n{lines}");
+        let config =
+            Config::parse(&text, Path::new("poller.toml"), Purpose::Polling, &|_| Ok(value.into()));
+        config.unwrap().sources[0].subject.clone()
+    };
+    for (lines, is_credential) in [
+        ("url = '/jobs/${JOB}'", false),
+        ("query.job = '${JOB}'", false),
+        ("url = '/bot${BOT_TOKEN}/job'", true),
+        ("url = '/job/${secret:PATH}'", true),
+        ("url = '/job?sig=${LINK}&n=1'", true),
+        ("url = 'https://me:${LOGIN}@a.example/job'", true),
+        ("query.api_key = '${LOGIN}'", true),
+    ] {
+        assert_eq!(subject("one", lines) == subject("two", lines), is_credential, "{lines}");
+    }
+    let link =
+        |signature| subject(&format!("https://a.example/7?sig={signature}"), "url = '${JOB}'");
+    assert_eq!(link("one"), link("two"));
 }

@@ -211,6 +211,7 @@ impl<'a> Value<'a> {
                 && !name.starts_with('.')
                 && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
             value.check(is_plain, "a name may have letters, digits, `-`, `_` and `.`")?;
+            super::limits::check_table(&value)?;
             Ok((name, value.table()?))
         };
         self.table()?.entries().map(named).collect()

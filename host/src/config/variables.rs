@@ -1,4 +1,4 @@
-//! `${VAR}`, `${VAR:-default}` and `${file:path}` in the config's strings.
+//! `${VAR}`, `${VAR:-default}`, `${secret:VAR}` and `${file:path}` in the config's strings.
 
 use std::env::VarError;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
 use super::Purpose;
 use super::document::Document;
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, ends_in_credential_name, named_credentials, names_a_credential};
 
 /// A string whose inserted parts are still apart, so that they never become code.
 pub struct Expanded(pub Vec<Piece>);
@@ -17,6 +17,8 @@ pub enum Piece {
     Inserted {
         text: String,
         secret_name: Option<String>,
+        /// Whether `secret:`, or the name of its variable or parameter, says that it is one.
+        is_credential: bool,
     },
     /// Offline only: `text` is a placeholder.
     Unset {
@@ -40,7 +42,11 @@ impl Expanded {
                 let (reference, after) = after
                     .split_once('}')
                     .context("`${` is not closed; write `$${` for the text itself")?;
-                pieces.extend([Piece::Written(before.into()), look_up(reference, document)?]);
+                let mut piece = look_up(reference, document)?;
+                if let Piece::Inserted { is_credential, .. } = &mut piece {
+                    *is_credential |= ends_in_credential_name(before);
+                }
+                pieces.extend([Piece::Written(before.into()), piece]);
                 rest = after;
             }
         }
@@ -77,16 +83,55 @@ impl Expanded {
                     let start = text.rfind(['?', '&', '}']).map(|at| at + 1).max(path_step);
                     lead = lead.map(|lead| start.map_or(lead + text, |start| text[start..].into()));
                 }
-                Piece::Inserted { text, secret_name: Some(name) } => {
+                Piece::Inserted { text, secret_name: Some(name), is_credential: true } => {
+                    secrets.add_credential(name, text, lead.as_deref())
+                }
+                Piece::Inserted { text, secret_name: Some(name), .. } => {
                     secrets.add(name, text, lead.as_deref())
                 }
                 _ => {}
             }
         }
+        // A whole URL, typed in or from one variable, may have a parameter like `api_key`.
+        let text = self.to_text();
+        for (name, place) in named_credentials(&text) {
+            // A short value is rather a field's name, as in `?key=id`.
+            if place.len() >= 8 && !text[place.clone()].contains('{') {
+                let value = percent_encoding::percent_decode_str(&text[place]).decode_utf8_lossy();
+                secrets.add_credential(name, &value, Some(&format!("{name}=")));
+            }
+        }
+    }
+
+    /// Returns the text without anything that changes when a credential is rotated.
+    pub fn without_credentials(&self) -> String {
+        let texts = self.0.iter().map(|piece| match piece {
+            Piece::Inserted { is_credential: true, .. } => "",
+            Piece::Written(text) | Piece::Inserted { text, .. } | Piece::Unset { text, .. } => text,
+        });
+        let mut text: String = texts.collect();
+        let places: Vec<_> = named_credentials(&text).map(|(_, place)| place).collect();
+        for place in places.into_iter().rev() {
+            text.replace_range(place, "");
+        }
+        let login = text.find("://").and_then(|scheme| {
+            let authority = text[scheme + 3..].split(['/', '?']).next()?;
+            Some(scheme + 3..scheme + 3 + authority.rfind('@')?)
+        });
+        text.replace_range(login.unwrap_or_default(), "");
+        text
     }
 }
 
 fn look_up(reference: &str, document: &Document) -> Result<Piece> {
+    // In `${secret:-default}`, `secret` is the variable.
+    let marked = reference.strip_prefix("secret:").filter(|rest| !rest.starts_with('-'));
+    let reference = marked.unwrap_or(reference);
+    let inserted = |text: String, name: &str| Piece::Inserted {
+        text,
+        secret_name: Some(name.into()),
+        is_credential: marked.is_some() || names_a_credential(name),
+    };
     let unset = |error: Error| match document.purpose {
         Purpose::Polling => Err(error),
         Purpose::Offline => {
@@ -102,7 +147,7 @@ fn look_up(reference: &str, document: &Document) -> Result<Piece> {
                 // Editors add both, and neither is part of a token.
                 let text =
                     text.trim_start_matches('\u{FEFF}').trim_end_matches(['\r', '\n']).to_owned();
-                Ok(Piece::Inserted { text, secret_name: Some(reference.into()) })
+                Ok(inserted(text, reference))
             }
             Err(error) => unset(error),
         };
@@ -112,16 +157,16 @@ fn look_up(reference: &str, document: &Document) -> Result<Piece> {
         .map_or((reference, None), |(name, default)| (name, Some(default)));
     ensure!(
         !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
-        "`${{{reference}}}` is none of `${{VAR}}`, `${{VAR:-default}}` and `${{file:path}}`; write `$${{` for the text itself"
+        "`${{{reference}}}` is none of `${{VAR}}`, `${{VAR:-default}}`, `${{secret:VAR}}` and `${{file:path}}`; write `$${{` for the text itself"
     );
     match ((document.environment)(name), default) {
         (Err(VarError::NotUnicode(_)), _) => {
             bail!("the environment variable {name} is not valid UTF-8")
         }
-        (Ok(text), default) if !text.is_empty() || default.is_none() => {
-            Ok(Piece::Inserted { text, secret_name: Some(name.into()) })
+        (Ok(text), default) if !text.is_empty() || default.is_none() => Ok(inserted(text, name)),
+        (_, Some(default)) => {
+            Ok(Piece::Inserted { text: default.into(), secret_name: None, is_credential: false })
         }
-        (_, Some(default)) => Ok(Piece::Inserted { text: default.into(), secret_name: None }),
         (_, None) => unset(anyhow!("the environment variable {name} is not set")),
     }
 }

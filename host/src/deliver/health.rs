@@ -4,19 +4,24 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Failure;
+use super::{Failure, Refusal};
 use crate::Timestamp;
 use crate::fetch::Retry;
 
 /// This many failures with no success between them are an outage.
-const STREAK: u64 = 3;
+const FAILURE_STREAK: u64 = 3;
+/// So are this many refusals.
+pub const REFUSAL_STREAK: u64 = 10;
 
+/// What has happened since the endpoint last took something.
 #[derive(Default)]
 pub struct Health {
+    /// `None` if it has taken nothing since this reader started.
     last_success: Option<Timestamp>,
     failures: u64,
     /// Of those, the ones on events that had not failed before.
     fresh_failures: u64,
+    refusals: u64,
     probes: u64,
     next_probe: Option<Instant>,
 }
@@ -27,12 +32,16 @@ impl Health {
     }
 
     pub fn is_down(&self) -> bool {
-        self.failures >= STREAK
+        self.failures >= FAILURE_STREAK || self.refuses_everything()
+    }
+
+    pub fn refuses_everything(&self) -> bool {
+        self.refusals >= REFUSAL_STREAK
     }
 
     /// While only old events fail, the fault may be theirs, so new ones are not kept waiting.
     pub fn holds_back_fresh_events(&self) -> bool {
-        self.fresh_failures >= STREAK
+        self.fresh_failures >= FAILURE_STREAK || self.refuses_everything()
     }
 
     pub fn next_probe(&self) -> Option<Instant> {
@@ -55,14 +64,29 @@ impl Health {
         if !failure.concerns_all && failing_since.is_some() && failing_since < self.last_success {
             return;
         }
-        let (was_down, weight) = (self.is_down(), if failure.concerns_all { STREAK } else { 1 });
+        let was_down = self.is_down();
+        let weight = if failure.concerns_all { FAILURE_STREAK } else { 1 };
         self.failures += weight;
-        self.fresh_failures +=
-            if failing_since.is_none() || failure.concerns_all { weight } else { 0 };
+        if failing_since.is_none() || failure.concerns_all {
+            self.fresh_failures += weight;
+        }
+        self.plan_probe(was_down, failure.pause, retry);
+    }
+
+    pub fn note_refusal(&mut self, refusal: &Refusal, retry: &Retry) {
+        let was_down = self.is_down();
+        // An endpoint that refuses is at least there.
+        self.failures = 0;
+        self.fresh_failures = 0;
+        self.refusals += if refusal.is_unauthorized { REFUSAL_STREAK } else { 1 };
+        self.plan_probe(was_down, Duration::ZERO, retry);
+    }
+
+    fn plan_probe(&mut self, was_down: bool, pause: Duration, retry: &Retry) {
         if self.is_down() {
             let first_delay =
                 if was_down { Duration::ZERO } else { retry.delay_after(1, fastrand::f64()) };
-            self.put_off(failure.pause.max(first_delay));
+            self.put_off(pause.max(first_delay));
         }
     }
 

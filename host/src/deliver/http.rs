@@ -1,21 +1,27 @@
 //! Events as requests, by the CloudEvents HTTP binding: one in binary mode, or several as a batch.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use anyhow::Result;
-use chrono::Utc;
-use http::Method;
+use chrono::{TimeDelta, Utc};
 use http::header::{self, HeaderName, HeaderValue};
+use http::{Method, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
-use super::{Attempt, Failure, Worker};
+use super::health::REFUSAL_STREAK;
+use super::{Attempt, Failure, Refusal, Worker, WorkerKind};
 use crate::config::Endpoint;
-use crate::fetch::{Client, FetchError};
+use crate::fetch::{Client, FetchError, Response};
 use crate::json::Json;
 use crate::logic::{record, spell_time};
 use crate::poll::Parent;
 use crate::request::{Body, Context, IDEMPOTENCY_KEY, Request};
 use crate::store::Task;
 
+/// A receiver is taken to have finished with an unanswered request after this long. Some answer 409
+/// to every repeat for ever.
+const CONFLICT_TIME: TimeDelta = TimeDelta::minutes(10);
 /// As the binding prescribes for attributes in headers.
 const NOT_IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 /// They describe the polled response's own transfer, or would steer ours.
@@ -37,80 +43,123 @@ const NEVER_FORWARDED: [&str; 13] = [
 
 pub struct HttpSink {
     pub endpoint: Endpoint,
-    pub client: Client,
+    client: Client,
+    /// How many answers in a row were no success.
+    rejections: AtomicU64,
 }
 
 impl Worker for HttpSink {
-    const CAN_HANG: bool = true;
+    const KIND: WorkerKind = WorkerKind::Sink;
+
+    /// A batch that is refused may be too large, or have one event to blame, so it is halved.
     async fn work(&self, tasks: &[Task]) -> Vec<Attempt> {
-        match self.send(tasks).await {
-            // The batch may be too large, or one event be to blame.
-            Attempt::Refused { .. } if tasks.len() > 1 => {
-                let (first, second) = tasks.split_at(tasks.len() / 2);
-                [self.work_boxed(first).await, self.work_boxed(second).await].concat()
+        let (mut attempts, mut parts, mut refusals) = (Vec::new(), vec![tasks], 0);
+        while let Some(part) = parts.pop() {
+            // The endpoint seems to refuse everything, and the rest is spared the halving.
+            if refusals >= REFUSAL_STREAK {
+                attempts.extend(vec![Attempt::Interrupted; part.len()]);
+                continue;
             }
-            attempt => vec![attempt; tasks.len()],
+            match self.send(part).await {
+                Attempt::Refused(Refusal { is_unauthorized: false, .. }) | Attempt::Invalid(_)
+                    if part.len() > 1 =>
+                {
+                    let (first, second) = part.split_at(part.len() / 2);
+                    parts.extend([second, first]);
+                }
+                attempt => {
+                    refusals =
+                        if matches!(attempt, Attempt::Refused(_)) { refusals + 1 } else { 0 };
+                    attempts.extend(vec![attempt; part.len()]);
+                }
+            }
         }
+        attempts
     }
 }
 
 impl HttpSink {
-    fn work_boxed<'a>(
-        &'a self,
-        tasks: &'a [Task],
-    ) -> std::pin::Pin<Box<dyn Future<Output = Vec<Attempt>> + Send + 'a>> {
-        Box::pin(self.work(tasks))
+    pub fn new(endpoint: Endpoint, client: Client) -> Self {
+        Self { endpoint, client, rejections: AtomicU64::new(0) }
     }
 
     async fn send(&self, tasks: &[Task]) -> Attempt {
+        let mut result = self.fetch(tasks).await;
+        if let Ok(response) = &result
+            && self.has_fresh_token_after(response).await
+        {
+            result = self.fetch(tasks).await;
+        }
+        let failed = |reason, failure| Attempt::Failed(Failure { reason, ..failure });
+        let outage = Failure { concerns_all: true, ..Failure::default() };
+        match result {
+            Ok(response) => self.judge(&response, tasks),
+            Err(FetchError::Lasting(reason)) => {
+                Attempt::Invalid(Refusal { reason, ..Refusal::default() })
+            }
+            Err(FetchError::Paused(reason, pause)) => failed(reason, Failure { pause, ..outage }),
+            Err(FetchError::Passing(reason)) => {
+                failed(reason, Failure { is_unanswered: true, ..Failure::default() })
+            }
+            Err(FetchError::Unreachable(reason) | FetchError::Denied(reason)) => {
+                failed(reason, outage)
+            }
+        }
+    }
+
+    async fn fetch(&self, tasks: &[Task]) -> Result<Response, FetchError> {
         let route = &self.endpoint.route;
         let request = match tasks {
             [task] if !self.endpoint.is_batched => self.single(task),
             _ => self.batch(tasks),
         };
-        let result = match request
-            .and_then(|request| route.origins.permit(&request.url).map(|()| request))
-        {
+        match request.and_then(|request| route.origins.permit(&request.url).map(|()| request)) {
             Ok(request) => self.client.fetch(request).await,
             Err(error) => Err(FetchError::Lasting(route.secrets.hide(&format!("{error:#}")))),
-        };
-        match result {
-            Ok(response) if route.success.contains(response.status) => Attempt::Done {
-                reply: self
-                    .endpoint
-                    .policy
-                    .responses
-                    .as_ref()
-                    .map(|_| record::of_reply(&response, &route.secrets)),
-            },
-            Ok(response) => {
-                let reason = format!(
-                    "the server answered {}{}",
-                    response.status,
-                    response.quote(&route.secrets)
-                );
-                let reply = Some(record::of_refusal(&response, &route.secrets));
-                match response.is_worth_retrying() {
-                    true => Attempt::Failed(Failure {
-                        reason,
-                        reply,
-                        pause: response.pause(Utc::now()),
-                        concerns_all: response.status == http::StatusCode::TOO_MANY_REQUESTS,
-                    }),
-                    false => Attempt::Refused { reason, reply },
-                }
-            }
-            Err(FetchError::Lasting(reason)) => Attempt::Refused { reason, reply: None },
-            Err(FetchError::Paused(reason, pause)) => {
-                Attempt::Failed(Failure { reason, pause, concerns_all: true, reply: None })
-            }
-            Err(FetchError::Passing(reason)) => {
-                Attempt::Failed(Failure { reason, ..Failure::default() })
-            }
-            Err(FetchError::Unreachable(reason) | FetchError::Denied(reason)) => {
-                Attempt::Failed(Failure { reason, concerns_all: true, ..Failure::default() })
-            }
         }
+    }
+
+    /// Some endpoints answer a dead token with anything but a 401, and most often with a 403.
+    async fn has_fresh_token_after(&self, response: &Response) -> bool {
+        if self.endpoint.route.success.contains(response.status) {
+            return false;
+        }
+        let is_suspect = match response.status.as_u16() {
+            401 | 409 | 429 => false,
+            403 => true,
+            _ => self.rejections.fetch_add(1, Relaxed) > 0,
+        };
+        let may_repeat_at_once = response.pause(Utc::now()).is_zero();
+        is_suspect && self.client.doubt_token(Utc::now()).await && may_repeat_at_once
+    }
+
+    fn judge(&self, response: &Response, tasks: &[Task]) -> Attempt {
+        let (route, status, now) = (&self.endpoint.route, response.status, Utc::now());
+        if route.success.contains(status) {
+            self.rejections.store(0, Relaxed);
+            self.client.note_accepted();
+            let wants_reply = self.endpoint.policy.responses.is_some();
+            return Attempt::Done {
+                reply: wants_reply.then(|| record::of_reply(response, &route.secrets)),
+            };
+        }
+        let reason = format!("the server answered {status}{}", response.quote(&route.secrets));
+        let reply = Some(record::of_refusal(response, &route.secrets));
+        // The receiver is still at work on our own earlier try with this `Idempotency-Key`.
+        let was_unanswered =
+            |task: &Task| task.tries.unanswered_at.is_some_and(|time| now - time < CONFLICT_TIME);
+        let is_our_conflict = status == StatusCode::CONFLICT && tasks.iter().any(was_unanswered);
+        if !response.is_worth_retrying() && !is_our_conflict {
+            let is_unauthorized = status == StatusCode::UNAUTHORIZED;
+            return Attempt::Refused(Refusal { reason, reply, is_unauthorized });
+        }
+        Attempt::Failed(Failure {
+            reason,
+            reply,
+            pause: response.pause(now),
+            concerns_all: status == StatusCode::TOO_MANY_REQUESTS,
+            is_unanswered: matches!(status, StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT),
+        })
     }
 
     fn single(&self, Task { event, context, .. }: &Task) -> Result<Request> {

@@ -1,14 +1,19 @@
 //! Takes each reader's events from the outbox, hands them on, and only then lets them go.
 
+mod blame;
 mod desks;
 mod file;
 mod health;
 mod http;
 mod nats;
 mod postgres;
+mod progress;
+mod ready;
+mod settle;
 mod stdout;
 mod stream;
 mod tasks;
+mod worker;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -18,7 +23,8 @@ pub use self::postgres::PostgresSink;
 pub use desks::{Desk, Desks};
 pub use nats::NatsSink;
 pub use stream::Stream;
-pub use tasks::{Attempt, Failure, Policy, Worker, run as work_through};
+pub use tasks::run as work_through;
+pub use worker::{Attempt, Failure, Policy, Refusal, Worker, WorkerKind};
 
 use crate::store::Store;
 

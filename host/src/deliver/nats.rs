@@ -22,6 +22,9 @@ const MOST_UNANSWERED: usize = 500;
 pub struct NatsSink {
     pub url: Url,
     pub subject: String,
+    /// Follows the event's id in `Nats-Msg-Id`. A stream drops a repeated id whatever its subject, so
+    /// several sinks each need their own.
+    pub id_suffix: String,
     /// The content of a `.creds` file.
     pub credentials: Option<String>,
     pub tls: Option<Arc<Tls>>,
@@ -69,7 +72,7 @@ impl NatsSink {
                 ensure!(store.is_in_term(), "this node's lease has run out");
                 keys.extend(key);
                 let message = PublishMessage::build()
-                    .message_id(&id)
+                    .message_id(format!("{id}{}", self.id_suffix))
                     .header("Content-Type", "application/cloudevents+json");
                 match context.send_publish(self.subject.clone(), message.payload(line.into())).await
                 {

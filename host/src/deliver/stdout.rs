@@ -1,12 +1,14 @@
 //! Writes whole lines to standard output, whatever kind of file that is.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::sync::Mutex;
 
 use anyhow::{Context, Error, Result};
 use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::json::Json;
 
 /// A pipe takes this much in one piece or not at all, so stopping leaves no half line in it.
 const PIPE_BUF: usize = 4096;
@@ -15,6 +17,14 @@ const PIPE_BUF: usize = 4096;
 static UNFINISHED_LINE: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 pub fn write(lines: &[u8]) -> Result<()> {
+    if !io::stdout().is_terminal() {
+        return write_as_is(lines);
+    }
+    let escape = |line: &str| Json::stored(line.into()).for_a_terminal() + "\n";
+    write_as_is(String::from_iter(str::from_utf8(lines)?.lines().map(escape)).as_bytes())
+}
+
+fn write_as_is(lines: &[u8]) -> Result<()> {
     let mut unfinished = UNFINISHED_LINE.lock().expect("no holder panics");
     let mut write = || {
         let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);

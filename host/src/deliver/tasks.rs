@@ -1,389 +1,249 @@
 //! Works through a reader's events side by side: one at a time for each key, and with those that
 //! fail put back in the store. HTTP sinks and chains both run on this.
+//!
+//! The [`Dispatcher`] trades with the store, one exchange at a time: it hands over the settlements
+//! and claims new tasks. [`Progress`] decides what becomes of each task in between.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::task::JoinSet;
+use anyhow::Result;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::{Instant, sleep, sleep_until};
-use tracing::{debug, error, info, warn};
+use tracing::{error, info, warn};
 
-use super::health::Health;
-use super::{Desk, Reader};
-use crate::Timestamp;
-use crate::clock;
-use crate::fetch::Retry;
-use crate::json::Json;
-use crate::poll::Lines;
-use crate::schedule::{after, between};
-use crate::store::{Outcome, Settlement, Task};
-use crate::wording::{self, count};
+use super::progress::{Finished, Progress};
+use super::{Desk, Policy, Reader, Worker, WorkerKind};
+use crate::schedule::between;
+use crate::store::{Claim, Demand, Scout};
+use crate::wording::count;
+use crate::{Timestamp, clock};
 
 /// After this long with no answer, `--drain` starts to count.
 const STALL: Duration = Duration::from_secs(3);
 const STORE_PAUSE: Duration = Duration::from_secs(2);
-
-pub trait Worker: Send + Sync + 'static {
-    /// Whether an attempt that takes long is a bad sign.
-    const CAN_HANG: bool;
-
-    /// One attempt for each task, in order.
-    fn work(&self, tasks: &[Task]) -> impl Future<Output = Vec<Attempt>> + Send;
-}
-
-#[derive(Clone)]
-pub struct Policy {
-    pub concurrency: usize,
-    /// How many tasks one call of the worker gets at most.
-    pub batch: usize,
-    pub expire: Duration,
-    pub retry: Retry,
-    /// The sinks that get the dead letters and the replies.
-    pub errors: Option<String>,
-    pub responses: Option<String>,
-}
-
-#[derive(Clone)]
-pub enum Attempt {
-    Done {
-        reply: Option<Json>,
-    },
-    /// Nothing is wrong, but it is not finished.
-    Continues(Timestamp),
-    /// By a stop.
-    Interrupted,
-    Failed(Failure),
-    Refused {
-        reason: String,
-        reply: Option<Json>,
-    },
-}
-
-/// One that may pass.
-#[derive(Clone, Default)]
-pub struct Failure {
-    pub reason: String,
-    pub reply: Option<Json>,
-    /// What the server has asked for.
-    pub pause: Duration,
-    /// Any other task would have failed too.
-    pub concerns_all: bool,
-}
-
-struct Finished {
-    tasks: Vec<Task>,
-    attempts: Vec<Attempt>,
-    started: Timestamp,
-    was_probe: bool,
-}
-
-struct Progress<'a, W> {
-    reader: Reader<'a>,
-    policy: Policy,
-    worker: Arc<W>,
-    health: Health,
-    ready: VecDeque<Task>,
-    running: JoinSet<Finished>,
-    is_probing: bool,
-    /// For the next probe: a task from beyond those that are ready, which may all be bad.
-    wants_scout: bool,
-    /// When work last began from rest, or an attempt ended.
-    last_sign_of_life: Instant,
-    unsettled: Vec<Settlement>,
-    /// All that are ready, running or unsettled.
-    taken: HashSet<i64>,
-    desk: Arc<Desk>,
-}
+/// Due times follow the wall clock, which can be set.
+const CLOCK_CHECK: Duration = Duration::from_secs(60);
 
 pub async fn run<W: Worker>(reader: Reader<'_>, policy: Policy, worker: Arc<W>) {
-    let (store, name, desks, mut stop) =
-        (reader.store, reader.name, reader.desks, reader.stop.clone());
-    let desk = desks.of(name);
-    let window = (2 * policy.concurrency.saturating_mul(policy.batch).min(5000)).max(512);
-    let followers =
-        Vec::from_iter([&policy.errors, &policy.responses].into_iter().flatten().cloned());
-    let mut progress = Progress {
-        reader,
-        policy,
-        worker,
-        health: Health::default(),
-        ready: VecDeque::new(),
-        running: JoinSet::new(),
-        is_probing: false,
-        wants_scout: false,
-        last_sign_of_life: Instant::now(),
-        unsettled: Vec::new(),
-        taken: HashSet::new(),
-        desk: desk.clone(),
-    };
+    let (store, name) = (reader.store, reader.name);
+    // If the store cannot take these, the first exchange says so.
+    if W::KIND == WorkerKind::Sink {
+        let _ = store.mark_running(name, clock::now()).await;
+    }
     // A restart may well be the fix.
     let _ = store.hurry(name).await;
-    let (mut may_have_more, mut next_due, mut is_only_failing, mut is_store_failing) =
-        (true, None, false, false);
-    let mut exchange = None;
-    loop {
-        let (is_stopping, now) = (stop.borrow_and_update().is_some(), Instant::now());
-        // Work that cannot be recorded would only be done again.
-        let may_start =
-            !is_stopping && !desk.is_paused.load(Ordering::Relaxed) && store.is_in_term();
-        if may_start && !is_store_failing && progress.unsettled.len() < 4 * window {
-            progress.start_work();
+    Dispatcher::new(reader, policy, worker).run().await;
+    if W::KIND == WorkerKind::Sink {
+        let _ = store.mark_stopped(name).await;
+    }
+}
+
+/// What the last exchange has shown of the tasks in the store.
+#[derive(Clone, Copy, PartialEq)]
+enum Outlook {
+    Fine,
+    /// All that could be tried have been failing.
+    OnlyFailing,
+    /// The store itself has failed.
+    Unavailable,
+}
+
+struct Dispatcher<'a, W> {
+    reader: Reader<'a>,
+    desk: Arc<Desk>,
+    progress: Progress<W>,
+    /// How many tasks are claimed ahead.
+    window: usize,
+    /// How many due waits are.
+    wait_window: usize,
+    /// The sinks that get this one's replies and dead letters.
+    followers: Vec<String>,
+    /// The tasks that are claimed, and not yet on their way back to the store.
+    taken: HashSet<i64>,
+    exchange: Option<BoxFuture<'a, Result<Claim>>>,
+    /// Whether the store may have due tasks that are not claimed.
+    may_have_more: bool,
+    next_due: Option<Timestamp>,
+    outlook: Outlook,
+    /// When the loop last looked at what is due. An alarm that has passed since must still ring.
+    last_look: Instant,
+}
+
+impl<'a, W: Worker> Dispatcher<'a, W> {
+    fn new(reader: Reader<'a>, policy: Policy, worker: Arc<W>) -> Self {
+        let desk = reader.desks.of(reader.name);
+        Self {
+            window: (2 * policy.concurrency.saturating_mul(policy.batch).min(5000)).max(512),
+            wait_window: if W::KIND == WorkerKind::Chain {
+                policy.concurrency.min(5000)
+            } else {
+                0
+            },
+            followers: [&policy.errors, &policy.responses].into_iter().flatten().cloned().collect(),
+            progress: Progress::new(reader.name, policy, worker, desk.clone()),
+            reader,
+            desk,
+            taken: HashSet::new(),
+            exchange: None,
+            may_have_more: true,
+            next_due: None,
+            outlook: Outlook::Fine,
+            last_look: Instant::now(),
         }
-        let has_room = progress.ready.len() < window / 2
-            && progress.ready.iter().map(|task| task.event.line.len()).sum::<usize>() < 4 << 20;
-        let wanted = if is_stopping || !has_room { 0 } else { window - progress.ready.len() };
-        if exchange.is_none() && (!progress.unsettled.is_empty() || (may_have_more && wanted > 0)) {
-            let settlements = std::mem::take(&mut progress.unsettled);
-            // One that is put off may be due again by the time it is stored.
-            for settlement in &settlements {
-                progress.taken.remove(&settlement.task);
+    }
+
+    async fn run(mut self) {
+        loop {
+            self.last_look = Instant::now();
+            let is_stopping = self.reader.stop.borrow_and_update().is_some();
+            if !is_stopping && self.may_start() {
+                self.progress.start_work();
             }
-            let taken = progress.taken.clone();
-            may_have_more = wanted == 0;
-            let scout = std::mem::take(&mut progress.wants_scout);
-            exchange = Some(Box::pin(async move {
-                sleep_if(is_store_failing.then_some(STORE_PAUSE)).await;
-                store.settle_and_claim(name, settlements, taken, wanted, scout, clock::now()).await
-            }));
+            if self.exchange.is_none() {
+                self.begin_exchange(is_stopping);
+            }
+            if is_stopping && self.exchange.is_none() && self.progress.running.is_empty() {
+                return;
+            }
+            self.desk.set_stuck(self.is_stuck());
+            let until_due = self.next_due.map(|due| between(clock::now(), due).min(CLOCK_CHECK));
+            let alarm = self.next_alarm(is_stopping);
+            tokio::select! {
+                biased;
+                Some(claim) = OptionFuture::from(self.exchange.as_mut()) => self.end_exchange(claim),
+                Some(finished) = self.progress.running.join_next() => match finished {
+                    Ok(finished) => self.note(finished).await,
+                    Err(error) => std::panic::resume_unwind(error.into_panic()),
+                },
+                () = self.desk.bell.notified() => self.may_have_more = true,
+                Some(()) = OptionFuture::from(until_due.map(sleep)) => {
+                    self.next_due = None;
+                    self.may_have_more = true;
+                }
+                Some(()) = OptionFuture::from(alarm.map(sleep_until)) => {}
+                Ok(()) = self.reader.stop.changed() => {}
+            }
         }
-        if is_stopping && exchange.is_none() && progress.running.is_empty() {
+    }
+
+    /// Work that cannot be recorded would only be done again.
+    fn may_start(&self) -> bool {
+        !self.desk.is_paused.load(Ordering::Relaxed)
+            && self.reader.store.is_in_term()
+            && self.outlook != Outlook::Unavailable
+            && self.progress.settler.settlements.len() < 4 * self.window
+    }
+
+    /// Starts an exchange with the store, if there is anything to settle or to claim.
+    fn begin_exchange(&mut self, is_stopping: bool) {
+        let progress = &mut self.progress;
+        let is_idle = progress.ready.is_empty()
+            && progress.running.is_empty()
+            && progress.settler.settlements.is_empty()
+            && !self.may_have_more
+            && self.next_due.is_none_or(|due| due > clock::now());
+        if is_idle {
+            progress.let_refusals_stand();
+        }
+        let tasks = if is_stopping { 0 } else { progress.ready.room(self.window) };
+        let seeks_newest = progress.health.refuses_everything() && !is_stopping;
+        let can_claim = tasks > 0 || seeks_newest;
+        if progress.settler.settlements.is_empty() && !(self.may_have_more && can_claim) {
             return;
         }
-        let stall = Some(progress.last_sign_of_life + STALL)
-            .filter(|_| W::CAN_HANG && !progress.running.is_empty());
-        let is_hanging = stall.is_some_and(|at| at <= now);
-        desk.set_stuck(
-            is_hanging
-                || is_only_failing
-                || is_store_failing
-                || progress.health.holds_back_fresh_events(),
-        );
-        let next_probe = progress
-            .health
-            .next_probe()
-            .filter(|_| !progress.is_probing && !progress.ready.is_empty() && !is_stopping);
-        let next_probe = next_probe.filter(|at| *at > now);
-        tokio::select! {
-            biased;
-            result = async { exchange.as_mut().expect("see the condition").await }, if exchange.is_some() => {
-                exchange = None;
+        self.may_have_more = !can_claim;
 
-                match result {
-                    Ok(claim) => {
-                        may_have_more |= !claim.tasks.is_empty();
-                        progress.taken.extend(claim.tasks.iter().map(|task| task.id));
-                        progress.ready.extend(claim.tasks);
-                        (next_due, is_only_failing, is_store_failing) = (claim.next_due, claim.is_only_failing, false);
-                    }
-                    Err(error) => {
-                        if !std::mem::replace(&mut is_store_failing, true) {
-                            error!(sink = name, "{error:#}\nThe events stay stored, and some may be delivered again.");
-                        }
-                        may_have_more = true;
-                    }
+        let settlements = std::mem::take(&mut progress.settler.settlements);
+        // One that is put off may be due again by the time it is stored.
+        for settlement in &settlements {
+            self.taken.remove(&settlement.task);
+        }
+        let scout = if seeks_newest {
+            Some(Scout::Newest)
+        } else {
+            progress.wants_scout.then_some(Scout::NextBatch)
+        };
+        progress.wants_scout = false;
+        let waits = if is_stopping { 0 } else { self.wait_window - progress.ready.waits() };
+        let demand = Demand { taken: self.taken.clone(), tasks, waits, scout };
+        let (store, name, outlook) = (self.reader.store, self.reader.name, self.outlook);
+        self.exchange = Some(Box::pin(async move {
+            if outlook == Outlook::Unavailable {
+                sleep(STORE_PAUSE).await;
+            }
+            store.settle_and_claim(name, settlements, demand, clock::now()).await
+        }));
+    }
+
+    fn end_exchange(&mut self, claim: Result<Claim>) {
+        self.exchange = None;
+        match claim {
+            Ok(Claim { tasks, waits, next_due, is_only_failing }) => {
+                self.may_have_more |= !tasks.is_empty();
+                self.taken.extend(tasks.iter().chain(&waits).map(|task| task.id));
+                self.progress.ready.add(tasks, waits);
+                for surplus in self.progress.ready.trim(2 * self.window) {
+                    self.taken.remove(&surplus.id);
                 }
-                desks.ring(&followers);
-                desks.progress.notify_waiters();
+                self.next_due = next_due;
+                self.outlook = if is_only_failing { Outlook::OnlyFailing } else { Outlook::Fine };
             }
-            Some(finished) = progress.running.join_next() => {
-                progress.note(finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))).await;
-            }
-            () = desk.bell.notified() => may_have_more = true,
-            () = sleep(between(clock::now(), next_due.unwrap_or_default()).min(Duration::from_secs(60))), if next_due.is_some() => {
-                (next_due, may_have_more) = (None, true);
-            }
-            () = sleep_until(next_probe.unwrap_or_else(Instant::now)), if next_probe.is_some() => {}
-            () = sleep_until(stall.unwrap_or(now)), if stall.is_some() && !is_hanging => {}
-            Ok(()) = stop.changed() => {}
-        }
-    }
-}
-
-async fn sleep_if(pause: Option<Duration>) {
-    if let Some(pause) = pause {
-        sleep(pause).await;
-    }
-}
-
-impl<W: Worker> Progress<'_, W> {
-    fn start_work(&mut self) {
-        while self.running.len() < self.policy.concurrency && !self.ready.is_empty() {
-            let (tasks, was_probe): (Vec<_>, _) = match self.health.next_probe() {
-                None => {
-                    (self.ready.drain(..self.policy.batch.min(self.ready.len())).collect(), false)
-                }
-                Some(_) if let Some(fresh) = self.take_fresh() => (vec![fresh], false),
-                Some(at) if self.is_probing || at > Instant::now() => return,
-                // At random, or a few events that always fail would be the only ones ever tried.
-                Some(_) => (
-                    Vec::from_iter(if fastrand::bool() {
-                        self.ready.pop_back()
-                    } else {
-                        self.ready.remove(fastrand::usize(..self.ready.len()))
-                    }),
-                    true,
-                ),
-            };
-            if was_probe {
-                self.is_probing = true;
-                self.health.note_probe(&self.policy.retry);
-            }
-            if self.running.is_empty() {
-                self.last_sign_of_life = Instant::now();
-            }
-            let (worker, started) = (self.worker.clone(), clock::now());
-            self.running.spawn(async move {
-                Finished { attempts: worker.work(&tasks).await, tasks, started, was_probe }
-            });
-        }
-    }
-
-    /// A task that has never failed, unless those are held back too.
-    fn take_fresh(&mut self) -> Option<Task> {
-        if self.health.holds_back_fresh_events() {
-            return None;
-        }
-        let at = self.ready.iter().position(|task| task.failures == 0)?;
-        self.ready.remove(at)
-    }
-
-    async fn note(&mut self, Finished { tasks, attempts, started, was_probe }: Finished) {
-        let (name, was_down) = (self.reader.name, self.health.is_down());
-        self.is_probing &= !was_probe;
-        self.last_sign_of_life = Instant::now();
-        match attempts.iter().find_map(|attempt| {
-            if let Attempt::Failed(failure) = attempt { Some(failure) } else { None }
-        }) {
-            Some(failure) => {
-                debug!(sink = name, "{}", failure.reason);
-                self.desk.note_failure(failure.reason.clone());
-                self.wants_scout |= was_probe && !failure.concerns_all;
-                self.health.note_failure(
-                    failure,
-                    tasks.iter().map(|task| task.first_try).min().flatten(),
-                    &self.policy.retry,
-                );
-                if self.health.is_down() && !was_down {
-                    warn!(
-                        sink = name,
-                        "down, with {} waiting: {}",
-                        self.waiting().await,
-                        failure.reason
+            Err(error) => {
+                if self.outlook != Outlook::Unavailable {
+                    error!(
+                        sink = self.reader.name,
+                        "{error:#}\nThe events stay stored, and some may be delivered again."
                     );
                 }
-            }
-            None if matches!(attempts[..], [Attempt::Interrupted]) => {}
-            None => {
-                self.health = Health::after_success(clock::now());
-                if was_down {
-                    info!(sink = name, "back, with {} waiting", self.waiting().await);
-                    let _ = self.reader.store.hurry(name).await;
-                }
+                self.outlook = Outlook::Unavailable;
+                self.may_have_more = true;
             }
         }
-        let mut last_reply = None;
-        for (task, attempt) in tasks.into_iter().zip(attempts) {
-            let settlement = self.settle(&task, attempt, started, &mut last_reply);
-            self.unsettled.push(settlement);
+        self.reader.desks.ring(&self.followers);
+        self.reader.desks.progress.notify_waiters();
+    }
+
+    async fn note(&mut self, finished: Finished) {
+        let (store, name) = (self.reader.store, self.reader.name);
+        let was_down = self.progress.health.is_down();
+        self.progress.note(finished);
+        let is_down = self.progress.health.is_down();
+        if is_down == was_down {
+            return;
+        }
+        let backlogs = store.undelivered().await.unwrap_or_default();
+        let backlog = backlogs.into_iter().find(|(reader, _)| reader == name);
+        let waiting = count(backlog.map_or(0, |(_, events)| events), "event");
+        if is_down {
+            let reason = self.desk.error().unwrap_or_default();
+            warn!(sink = name, "down, with {waiting} waiting: {reason}");
+        } else {
+            info!(sink = name, "back, with {waiting} waiting");
+            let _ = store.hurry(name).await;
+            self.may_have_more = true;
         }
     }
 
-    async fn waiting(&self) -> String {
-        let all = self.reader.store.undelivered().await.unwrap_or_default();
-        count(
-            all.into_iter()
-                .find(|(reader, _)| reader == self.reader.name)
-                .map_or(0, |(_, events)| events),
-            "event",
-        )
+    /// Returns when a sink whose requests are all silent starts to count as stuck.
+    fn stalls_at(&self) -> Option<Instant> {
+        let can_stall = W::KIND == WorkerKind::Sink && !self.progress.running.is_empty();
+        can_stall.then(|| self.progress.last_sign_of_life + STALL)
     }
 
-    fn settle(
-        &mut self,
-        task: &Task,
-        attempt: Attempt,
-        started: Timestamp,
-        last_reply: &mut Option<Json>,
-    ) -> Settlement {
-        let (name, now) = (self.reader.name, clock::now());
-        let (outcome, reply) = match attempt {
-            Attempt::Done { reply } => {
-                self.desk.note_delivered(1);
-                (Outcome::Done, reply)
-            }
-            Attempt::Continues(due) => {
-                (Outcome::Later { now, due, not_before: due, failures: 0, first_try: None }, None)
-            }
-            Attempt::Interrupted => (
-                Outcome::Later {
-                    now,
-                    due: now,
-                    not_before: now,
-                    failures: task.failures,
-                    first_try: task.first_try,
-                },
-                None,
-            ),
-            Attempt::Refused { reason, reply } => {
-                (Outcome::Dead { reason, reply: reply.clone() }, reply)
-            }
-            Attempt::Failed(Failure { reason, reply, pause, .. }) => {
-                let (first_try, failures) = (task.first_try.unwrap_or(started), task.failures + 1);
-                let expiry = after(first_try, self.policy.expire);
-                let due = after(now, self.policy.retry.delay_after(failures, fastrand::f64()))
-                    .min(expiry)
-                    .max(after(now, pause));
-                match now < expiry {
-                    true => (
-                        Outcome::Later {
-                            now,
-                            due,
-                            not_before: after(now, pause),
-                            failures,
-                            first_try: Some(first_try),
-                        },
-                        None,
-                    ),
-                    false => (
-                        Outcome::Dead {
-                            reason: format!(
-                                "still failing after `expire` ({}): {reason}",
-                                wording::duration(self.policy.expire)
-                            ),
-                            reply,
-                        },
-                        None,
-                    ),
-                }
-            }
-        };
-        let mut follow_ups: Vec<(String, Lines)> = Vec::new();
-        // The events of a batch share one reply.
-        if let Some((sink, reply)) = self
-            .policy
-            .responses
-            .clone()
-            .zip(reply)
-            .filter(|(_, reply)| last_reply.as_ref() != Some(reply))
-        {
-            follow_ups.push((sink, task.event.follow_up(name, "poller.response", now, &reply)));
-            *last_reply = Some(reply);
-        }
-        if let Outcome::Dead { reason, reply } = &outcome {
-            self.desk.note_dead(name, reason);
-            let letter = format!(
-                r#"{{"target":{},"reason":{},"reply":{},"event":{}}}"#,
-                Json::of(name),
-                Json::of(reason),
-                Json::of(reply),
-                task.event.line
-            );
-            follow_ups.extend(self.policy.errors.clone().map(|sink| {
-                (sink, task.event.follow_up(name, "poller.dead_letter", now, &Json::stored(letter)))
-            }));
-        }
-        Settlement { task: task.id, outcome, follow_ups }
+    fn is_stuck(&self) -> bool {
+        self.outlook != Outlook::Fine
+            || self.progress.health.holds_back_fresh_events()
+            || self.stalls_at().is_some_and(|at| at <= Instant::now())
+    }
+
+    /// Returns the next time at which a probe is due or a stall begins.
+    fn next_alarm(&self, is_stopping: bool) -> Option<Instant> {
+        let can_probe =
+            !self.progress.is_probing && !self.progress.ready.is_empty() && !is_stopping;
+        let probe = if can_probe { self.progress.health.next_probe() } else { None };
+        probe.into_iter().chain(self.stalls_at()).filter(|at| *at > self.last_look).min()
     }
 }

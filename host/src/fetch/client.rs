@@ -1,13 +1,15 @@
 //! One try of a request: picks an address, follows redirects, and signs each hop that stays at home.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::{StatusCode, header};
 
 use super::auth::{Grant, Session};
-
+use super::cookies::CookieJar;
 use super::transport::Transport;
 use super::{FetchError, Redirects, Response};
+use crate::Timestamp;
 use crate::request::Request;
 use crate::secrets::Secrets;
 
@@ -15,7 +17,6 @@ const MAX_REDIRECTS: usize = 10;
 
 pub struct Client {
     pub(super) transport: Transport,
-
     pub(super) session: Option<Arc<Session>>,
 }
 
@@ -28,6 +29,20 @@ impl Client {
             .first_to_answer(request, |request| self.authorized(request))
             .await;
         result.map_err(|error| error.map(|text| self.transport.route.secrets.hide(&text)))
+    }
+
+    /// Gets a fresh token for a request that keeps being rejected, if that could help. Returns
+    /// whether it did.
+    pub async fn doubt_token(&self, rejected_at: Timestamp) -> bool {
+        match &self.session {
+            Some(session) => session.doubt(&self.transport, rejected_at).await,
+            None => false,
+        }
+    }
+
+    /// Notes that an answer was good, and so the token is.
+    pub fn note_accepted(&self) {
+        self.session.iter().for_each(|session| session.note_accepted());
     }
 
     /// Sends the request to every address, for `check --connect`.
@@ -79,6 +94,8 @@ impl Client {
     ) -> Result<Response, FetchError> {
         let route = &self.transport.route;
         let mut credentials = Secrets::default();
+        // Browsers send a cookie to any port of its host, but another port is another origin.
+        let mut jars = HashMap::<_, CookieJar>::new();
         for _ in 0..=MAX_REDIRECTS {
             let mut hop = request.clone();
             let login = login.filter(|_| route.origins.is_home(&hop.url));
@@ -86,6 +103,10 @@ impl Client {
                 session.sign(&mut hop, grant, &mut credentials)?;
             } else if !route.origins.is_home(&hop.url) {
                 self.leave_credentials_behind(&mut hop)?;
+            }
+            let port = hop.url.port();
+            if let Some(jar) = jars.get(&port) {
+                jar.add_to(&mut hop, &mut credentials);
             }
             let mut response = self.transport.send(hop).await?;
             login.inspect(|(_, grant)| grant.note_cookies(&response));
@@ -100,6 +121,7 @@ impl Client {
             };
             match response.header(header::LOCATION.as_str()).filter(is_followed) {
                 Some(location) => {
+                    jars.entry(port).or_default().store(&response);
                     request = request
                         .redirected(response.status, &location)
                         .map_err(|error| FetchError::Lasting(format!("{error:#}")))?;

@@ -2,6 +2,7 @@
 
 pub mod auth;
 mod client;
+mod cookies;
 mod decompress;
 mod endpoints;
 mod limits;

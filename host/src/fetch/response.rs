@@ -93,12 +93,14 @@ impl Response {
     /// The start of an error's body, which is where APIs say what is wrong, to end a message with.
     pub fn quote(&self, secrets: &Secrets) -> String {
         // Hidden before it is cut short, so that no half of a secret is left.
-        let start = String::from_utf8_lossy(&self.body[..self.body.len().min(1 << 16)]);
-        match crate::wording::excerpt(&self.veil(secrets).hide(&start), 300) {
+        let (charset, mut veil) = (self.charset_or_utf8(None), self.veil(secrets));
+        let start = veil.hide_in_bytes(&self.body.slice(..self.body.len().min(1 << 16)), charset);
+        match crate::wording::excerpt(&veil.hide(&charset.decode(&start).0), 300) {
             body if body.is_empty() => body,
             body => format!(": {body}"),
         }
     }
+
     /// All values of a header, joined by commas.
     pub fn header(&self, name: &str) -> Option<String> {
         let values = self
@@ -111,6 +113,15 @@ impl Response {
 
     /// For hiding `secrets` in this response, and the cookies that it sets.
     pub fn veil(&self, secrets: &Secrets) -> Veil {
+        self.with_own(secrets).veil()
+    }
+
+    /// The same for credentials only, where the response goes to a hook, a chain or a sink.
+    pub fn credentials_veil(&self, secrets: &Secrets) -> Veil {
+        self.with_own(secrets).credentials().veil()
+    }
+
+    fn with_own(&self, secrets: &Secrets) -> Secrets {
         let mut secrets = secrets.clone();
         secrets.extend(&self.credentials);
         for cookie in self.headers.get_all("set-cookie") {
@@ -119,7 +130,7 @@ impl Response {
                 false,
             );
         }
-        secrets.veil()
+        secrets
     }
 
     /// The headers as anything outside the host may see them.
@@ -171,21 +182,7 @@ impl Response {
 
     /// The body in the charset that its byte order mark, the config or the response names.
     pub fn text(&self, configured: Option<&'static Encoding>) -> Result<Cow<'_, str>> {
-        let (encoding, mark_length) =
-            match (Encoding::for_bom(&self.body), configured, self.declared_charset()) {
-                (Some(marked), ..) => marked,
-                (None, Some(encoding), _) => (encoding, 0),
-                (None, None, Some(label)) => {
-                    let encoding = Encoding::for_label(label.as_bytes());
-                    (
-                        encoding.with_context(|| {
-                            format!("the body is in the unknown charset {label:?}; set `charset`")
-                        })?,
-                        0,
-                    )
-                }
-                (None, None, None) => (encoding_rs::UTF_8, 0),
-            };
+        let (encoding, mark_length) = self.charset(configured)?;
         encoding
             .decode_without_bom_handling_and_without_replacement(&self.body[mark_length..])
             .with_context(|| {
@@ -194,6 +191,26 @@ impl Response {
                     encoding.name()
                 )
             })
+    }
+
+    /// Returns the body's charset, for a use that must go on even if that is unknown.
+    pub fn charset_or_utf8(&self, configured: Option<&'static Encoding>) -> &'static Encoding {
+        self.charset(configured).map_or(encoding_rs::UTF_8, |(encoding, _)| encoding)
+    }
+
+    /// Returns the body's charset and the length of its byte order mark.
+    fn charset(&self, configured: Option<&'static Encoding>) -> Result<(&'static Encoding, usize)> {
+        match (Encoding::for_bom(&self.body), configured, self.declared_charset()) {
+            (Some(marked), ..) => Ok(marked),
+            (None, Some(encoding), _) => Ok((encoding, 0)),
+            (None, None, Some(label)) => {
+                let encoding = Encoding::for_label(label.as_bytes()).with_context(|| {
+                    format!("the body is in the unknown charset {label:?}; set `charset`")
+                })?;
+                Ok((encoding, 0))
+            }
+            (None, None, None) => Ok((encoding_rs::UTF_8, 0)),
+        }
     }
 
     fn declared_charset(&self) -> Option<String> {
@@ -231,6 +248,11 @@ impl Statuses {
             Some(status(from)?..=status(to)?).filter(|range| !range.is_empty())
         });
         ranges.collect::<Option<_>>().map(Self)
+    }
+
+    /// Whether the status is listed by itself, and not only as a part of a range.
+    pub fn names(&self, status: StatusCode) -> bool {
+        self.0.contains(&(status.as_u16()..=status.as_u16()))
     }
 
     pub fn contains(&self, status: StatusCode) -> bool {

@@ -103,11 +103,8 @@ impl Json {
 
     /// The same value, with the characters escaped that JSON allows but a terminal would obey.
     pub fn for_a_terminal(&self) -> String {
-        let is_obeyed = |c: char| {
-            c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
-        };
         self.0.chars().fold(String::new(), |mut text, c| {
-            if is_obeyed(c) {
+            if crate::wording::steers_a_terminal(c) {
                 text += &format!("\\u{:04x}", u32::from(c))
             } else {
                 text.push(c)

@@ -11,12 +11,13 @@ pub enum Hook {
     Key,
     Watermark,
     ResponseWatermark,
+    CountRows,
     NextUrl,
     NextCursor,
 }
 
 impl Hook {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::RetryWhen,
         Self::ResetWhen,
         Self::FailWhen,
@@ -25,6 +26,7 @@ impl Hook {
         Self::Key,
         Self::Watermark,
         Self::ResponseWatermark,
+        Self::CountRows,
         Self::NextUrl,
         Self::NextCursor,
     ];
@@ -39,6 +41,7 @@ impl Hook {
             Self::Key => "key",
             Self::Watermark => "watermark",
             Self::ResponseWatermark => "response_watermark",
+            Self::CountRows => "count_rows",
             Self::NextUrl => "next_url",
             Self::NextCursor => "next_cursor",
         }
@@ -52,6 +55,7 @@ impl Hook {
             Self::Key => Interface::IdempotencyKey,
             Self::Watermark => Interface::Watermark,
             Self::ResponseWatermark => Interface::ResponseWatermark,
+            Self::CountRows => Interface::RowCount,
             Self::NextUrl | Self::NextCursor => Interface::Paging,
         }
     }

@@ -82,7 +82,13 @@ impl Loader {
             HookKind::Jq { code, .. } => Some((choice.hook.key(), code)),
             HookKind::Module(_) => None,
         });
-        let expressions = Json::of(&BTreeMap::from_iter(expressions));
+        let mut expressions = BTreeMap::from_iter(expressions);
+        // jq's `split` looks for an error in an empty page only if no hook does.
+        let never = "false".to_owned();
+        if self.has_module_for(source, Hook::FailWhen) {
+            expressions.insert(Hook::FailWhen.key(), &never);
+        }
+        let expressions = Json::of(&expressions);
 
         for choice in &source.hooks {
             let hook = choice.hook;
@@ -129,6 +135,16 @@ impl Loader {
                 )));
             }
         }
+        // Whoever splits the page knows which list the items came from.
+        let is_paged = logic.has(Hook::NextUrl) || logic.has(Hook::NextCursor);
+        if let Some(&Binding { provider, .. }) = logic.binding(Hook::Split)
+            && logic.providers[provider].module.exports(Interface::RowCount)
+            && is_paged
+            && !logic.has(Hook::CountRows)
+        {
+            let label = "count_rows, from split".into();
+            logic.bindings.push(Binding { hook: Hook::CountRows, provider, label });
+        }
         for Provider { name, settings, .. } in
             logic.providers.iter().filter(|provider| provider.name != JQ_MODULE)
         {
@@ -141,6 +157,13 @@ impl Loader {
         logic.providers.shrink_to_fit();
         logic.bindings.shrink_to_fit();
         Ok(logic)
+    }
+
+    fn has_module_for(&self, source: &Source, hook: Hook) -> bool {
+        match source.hooks.iter().find(|choice| choice.hook == hook) {
+            Some(choice) => matches!(choice.kind, HookKind::Module(_)),
+            None => source.module.iter().any(|name| self.modules[name].exports(hook.interface())),
+        }
     }
 
     fn bind_module(&self, logic: &mut Logic, hook: Hook, name: &str, source: &Source) {

@@ -67,8 +67,9 @@ impl Logic {
         hex::encode(&<sha2::Sha256 as sha2::Digest>::digest(all.text())[..16])
     }
 
-    pub fn modules(&self) -> usize {
-        self.providers.len()
+    /// Returns how many instances one page takes.
+    pub fn instances(&self) -> u32 {
+        self.providers.len() as u32
     }
 
     pub fn limits(&self) -> Vec<Limits> {
@@ -86,31 +87,62 @@ impl Logic {
 }
 
 /// A response, with what the hooks may know about the poll.
+#[derive(Clone)]
 pub struct Question {
     pub response: Response,
-    pub is_success: bool,
+    pub status: StatusMeaning,
     pub received: Timestamp,
     pub watermark: Option<Json>,
     pub cursor: Option<Json>,
     pub page: u64,
-    pub total: u64,
+    /// The rows of the poll's earlier pages.
+    pub total: Rows,
+    /// Whether the paging hook has ever given this source a page.
+    pub has_paged: bool,
     pub started: Timestamp,
     pub until: AskUntil,
     pub parent: Option<crate::poll::Parent>,
 }
 
+/// What a source's config makes of a response's status.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum StatusMeaning {
+    Success,
+    /// It is listed under `empty`: there are no items and no next page, whatever the body says.
+    Empty,
+    Refusal,
+}
+
+/// A number of the API's rows. The two differ where it is unclear which list is paged.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Rows {
+    pub least: u64,
+    pub most: u64,
+}
+
+impl Rows {
+    pub fn exactly(count: u64) -> Self {
+        Self { least: count, most: count }
+    }
+}
+
 impl Question {
+    pub fn is_success(&self) -> bool {
+        self.status == StatusMeaning::Success
+    }
+
     /// For a response that is no part of a poll.
     pub fn alone(response: Response) -> Self {
         let now = chrono::Utc::now();
         Self {
             response,
-            is_success: true,
+            status: StatusMeaning::Success,
             received: now,
             watermark: None,
             cursor: None,
             page: 1,
-            total: 0,
+            total: Rows::default(),
+            has_paged: false,
             started: now,
             until: AskUntil::No,
             parent: None,
@@ -127,7 +159,7 @@ pub enum AskUntil {
     AlongWithItems,
 }
 
-/// What the hooks say. Its texts hold no secrets.
+/// What the hooks say. Its messages hold no secrets.
 pub enum Reading {
     /// Repeat the request, after at least this long.
     Retry(Duration),
@@ -180,6 +212,7 @@ pub struct Call {
 #[derive(Default, Clone)]
 pub struct Page {
     pub items: Vec<Item>,
+    pub rows: Rows,
     pub response_watermark: Option<Json>,
     pub next: Option<Next>,
     /// `next` as the hook spelt it, if it is a URL.

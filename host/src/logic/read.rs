@@ -8,20 +8,31 @@ use http::StatusCode;
 use super::session::Session;
 use super::{
     AskUntil, Binding, Call, Hook, Item, Labels, Logic, Next, Page, Progress, Question, Reading,
-    record,
+    Rows, StatusMeaning, record,
 };
 use crate::json::{Canonical, Json};
 use crate::sandbox::wit::response_check::Verdict;
 use crate::sandbox::wit::{paging, terminal_condition};
-use crate::sandbox::{CallError, Instance};
+use crate::sandbox::{CallError, Instance, Overtime};
 
 /// Keys, watermarks and cursors are stored and sent on, so they cannot be whole documents.
 const MAX_LABEL_LENGTH: usize = 64 * 1024;
+const MAX_COUNTS: usize = 16;
+const UNCLEAR_LIST: &str = "the next page depends on `$count` or `$total`, and it is unclear which of the lists in `split` the API pages. Name that list, like `count_rows = \".items\"`";
 
 impl Logic {
     /// Computes on the calling thread for as long as the hooks take.
     pub async fn read(&self, question: &Question) -> (Reading, Vec<Call>) {
-        let mut reader = Reader { logic: self, question, session: Session::new(self, question) };
+        self.read_paced(question, None).await
+    }
+
+    /// The same, but a hook that takes long waits for its turns in `overtime`.
+    pub async fn read_paced(
+        &self,
+        question: &Question,
+        overtime: Option<Overtime>,
+    ) -> (Reading, Vec<Call>) {
+        let mut reader = Reader::new(self, question, overtime);
         (reader.read().await.unwrap_or_else(Reading::Broken), reader.session.calls)
     }
 }
@@ -33,11 +44,15 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    fn new(logic: &'a Logic, question: &'a Question, overtime: Option<Overtime>) -> Self {
+        Self { logic, question, session: Session::new(logic, question, overtime) }
+    }
+
     async fn read(&mut self) -> Result<Reading, String> {
         if let Some(objection) = self.check_response().await? {
             return Ok(objection);
         }
-        if !self.question.is_success {
+        if self.question.status == StatusMeaning::Refusal {
             return Ok(Reading::Refused);
         }
         let mut page = Page::default();
@@ -61,9 +76,14 @@ impl<'a> Reader<'a> {
             }
             page.progress = Some(progress);
         }
+        if self.question.status == StatusMeaning::Empty {
+            return Ok(Reading::Page(page));
+        }
         page.items = self.items().await?;
         page.response_watermark = self.response_watermark().await?;
-        (page.next, page.link) = self.next_page(page.items.len() as u64).await?;
+        let counts = self.count_rows(page.items.len() as u64).await?;
+        page.rows = Rows { least: counts[0], most: counts[counts.len() - 1] };
+        (page.next, page.link) = self.next_page(&counts).await?;
         Ok(Reading::Page(page))
     }
 
@@ -81,7 +101,7 @@ impl<'a> Reader<'a> {
                     Reading::Retry(Duration::from_millis(delay))
                 }
                 (Hook::ResetWhen, Some(Verdict::Reset)) => Reading::Reset,
-                (Hook::FailWhen, Some(Verdict::Fail(why))) if self.question.is_success => {
+                (Hook::FailWhen, Some(Verdict::Fail(why))) if self.question.is_success() => {
                     Reading::Failed(self.session.blame(binding, &why))
                 }
                 _ => continue,
@@ -100,7 +120,12 @@ impl<'a> Reader<'a> {
                 return Ok(Vec::new());
             }
             None => {
-                let (data, content) = record::of(&self.session.page, self.question.received);
+                let (data, content) = record::of(
+                    &self.question.response,
+                    &self.logic.secrets,
+                    self.logic.charset,
+                    self.question.received,
+                );
                 (vec![data.to_string()], Some(content.fingerprint()))
             }
         };
@@ -154,16 +179,60 @@ impl<'a> Reader<'a> {
         };
         let token = label(self.session.veil.restore_in_json(text));
         Ok(Some(token.map_err(|why| self.session.blame(binding, &format!("{why:#}")))?)
-            .filter(|token| !token.is_null()))
+            .filter(is_a_value))
     }
 
-    /// The next page, and the link to it as the hook gave that.
-    async fn next_page(&mut self, count: u64) -> Result<(Option<Next>, Option<String>), String> {
+    /// Returns each number of rows that the page may have, in ascending order. There is at least one.
+    async fn count_rows(&mut self, items: u64) -> Result<Vec<u64>, String> {
+        let binding = self.logic.binding(Hook::CountRows);
+        let Some(binding) = binding.filter(|_| !self.question.response.is_empty()) else {
+            return Ok(vec![items]);
+        };
+        let mut counts =
+            self.session.call(binding, Instance::count_rows).await.map_err(into_text)?;
+        counts.sort_unstable();
+        counts.dedup();
+        match counts.len() {
+            0 => Err(self.session.blame(binding, "it gave no count")),
+            1..=MAX_COUNTS => Ok(counts),
+            _ => Err(self.session.blame(binding, UNCLEAR_LIST)),
+        }
+    }
+
+    /// Returns the next page, and the link to it as the hook gave that.
+    async fn next_page(
+        &mut self,
+        counts: &[u64],
+    ) -> Result<(Option<Next>, Option<String>), String> {
         let Some(binding) =
             self.logic.binding(Hook::NextUrl).or(self.logic.binding(Hook::NextCursor))
         else {
             return Ok((None, None));
         };
+        let answer = self.next_page_after(binding, counts[0]).await?;
+        let mut others = Vec::new();
+        for count in &counts[1..] {
+            others.push(self.next_page_after(binding, *count).await?.0);
+        }
+        // An instance knows one total, so the other one needs an instance of its own.
+        let total = self.question.total;
+        if total.least != total.most {
+            let question = Question { total: Rows::exactly(total.most), ..self.question.clone() };
+            self.session.drop_instances();
+            let mut reader = Reader::new(self.logic, &question, self.session.overtime.clone());
+            others.push(reader.next_page_after(binding, counts[counts.len() - 1]).await?.0);
+        }
+        if others.iter().any(|other| *other != answer.0) {
+            return Err(self.session.blame(binding, UNCLEAR_LIST));
+        }
+        Ok(answer)
+    }
+
+    async fn next_page_after(
+        &mut self,
+        binding: &Binding,
+        count: u64,
+    ) -> Result<(Option<Next>, Option<String>), String> {
         let answer = self.ask(binding, async |instance| instance.next_page(count).await).await?;
         let link =
             if let Some(paging::Next::Url(link)) = &answer { Some(link.clone()) } else { None };
@@ -189,8 +258,7 @@ impl<'a> Reader<'a> {
             }
             Some(paging::Next::Cursor(text)) => {
                 let cursor = label(veil.restore_in_json(text))?;
-                Ok((!matches!(cursor.text(), "null" | "false" | "\"\""))
-                    .then_some(Next::Cursor(cursor)))
+                Ok(is_a_value(&cursor).then_some(Next::Cursor(cursor)))
             }
             _ => Ok(None),
         }
@@ -205,7 +273,7 @@ impl<'a> Reader<'a> {
         match self.session.call(binding, hook).await {
             Ok(answer) => Ok(Some(answer)),
             Err(CallError::Refused(_))
-                if !self.question.is_success || self.question.response.is_empty() =>
+                if !self.question.is_success() || self.question.response.is_empty() =>
             {
                 Ok(None)
             }
@@ -223,6 +291,11 @@ fn label(text: String) -> anyhow::Result<Json> {
     Json::parse(text).context("the answer is not JSON")
 }
 
+/// Whether a position or a watermark is one. APIs write "none" in all of these ways.
+fn is_a_value(answer: &Json) -> bool {
+    !matches!(answer.text(), "null" | "false" | "\"\"")
+}
+
 fn key(key: Json) -> anyhow::Result<Option<String>> {
     ensure!(!key.is_null(), "the key is null");
     Ok(Some(match key.into_string() {
@@ -233,8 +306,8 @@ fn key(key: Json) -> anyhow::Result<Option<String>> {
 
 fn watermark(mark: Json) -> anyhow::Result<Option<Json>> {
     ensure!(
-        !mark.text().starts_with(['{', 't', 'f']),
+        !mark.text().starts_with(['{', 't']),
         "a watermark is a number, a string or a list of those, not {mark}"
     );
-    Ok((!matches!(mark.text(), "null" | "\"\"" | "[]")).then_some(mark))
+    Ok((is_a_value(&mark) && mark.text() != "[]").then_some(mark))
 }

@@ -2,23 +2,22 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use encoding_rs::Encoding;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::session::Session;
-use super::{Logic, Question};
 use crate::Timestamp;
 use crate::fetch::Response;
 use crate::json::Json;
-use crate::sandbox::PageInput;
+use crate::request::without_login;
 use crate::secrets::Secrets;
 
 #[derive(Serialize)]
 struct Record<'a> {
     ts: i64,
-    url: &'a str,
+    url: String,
     status: u16,
-    headers: IndexMap<&'a str, &'a str>,
+    headers: IndexMap<String, String>,
     #[serde(flatten)]
     body: &'a Body,
 }
@@ -31,41 +30,36 @@ enum Body {
     Binary(String),
 }
 
-/// The record, and the part of it that dedupe compares: the time and headers always differ.
-pub(super) fn of(page: &PageInput, received: Timestamp) -> (Json, Json) {
-    let body = match (page.text)() {
-        Ok(text) if !text.contains('\0') => Body::Text(text),
-        _ => Body::Binary(BASE64_STANDARD.encode(&page.body)),
+/// Returns the record of a successful response, and the part of it that dedupe compares: the time
+/// and headers always differ.
+pub(super) fn of(
+    response: &Response,
+    secrets: &Secrets,
+    charset: Option<&'static Encoding>,
+    received: Timestamp,
+) -> (Json, Json) {
+    let mut veil = response.veil(secrets);
+    let url = veil.hide_in_url(&without_login(&response.url));
+    let headers = response.veiled_headers(&mut veil).into_iter().collect();
+    let body = veil.hide_in_data(&response.body, response.charset_or_utf8(charset));
+    let hidden = Response { body, ..response.clone() };
+    let body = match hidden.text(charset) {
+        Ok(text) if !text.contains('\0') => Body::Text(text.into()),
+        _ => Body::Binary(BASE64_STANDARD.encode(&hidden.body)),
     };
-    let record = Record {
-        ts: received.timestamp_millis(),
-        url: &page.head.url,
-        status: page.head.status,
-        headers: page
-            .head
-            .headers
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.as_str()))
-            .collect(),
-        body: &body,
-    };
-    (Json::of(&record), Json::of(&(record.status, &body)))
+    let (ts, status) = (received.timestamp_millis(), response.status.as_u16());
+    (Json::of(&Record { ts, url, status, headers, body: &body }), Json::of(&(status, &body)))
 }
 
-/// The record of a sink's reply.
+/// Returns the record of a sink's reply.
 pub fn of_reply(response: &Response, secrets: &Secrets) -> Json {
-    let logic = Logic { secrets: secrets.clone(), ..Logic::default() };
-    let question = Question::alone(response.clone());
-    of(&Session::new(&logic, &question).page, question.received).0
+    of(response, secrets, None, chrono::Utc::now()).0
 }
 
-/// The same for a dead letter, which keeps only the start of the body.
+/// Returns the record for a dead letter. It keeps only the start of the body, with every variable
+/// hidden as in a message.
 pub fn of_refusal(response: &Response, secrets: &Secrets) -> Json {
-    of_reply(
-        &Response {
-            body: response.body.slice(..response.body.len().min(1 << 16)),
-            ..response.clone()
-        },
-        secrets,
-    )
+    let start = response.body.slice(..response.body.len().min(1 << 16));
+    let body = response.veil(secrets).hide_in_bytes(&start, response.charset_or_utf8(None));
+    of_reply(&Response { body, ..response.clone() }, secrets)
 }

@@ -25,7 +25,7 @@ pub fn chain_reader(source: &str) -> String {
 }
 
 /// Keys as a name in the store, whose indexes take only so much.
-pub fn shortened(keys: Json) -> String {
+fn shortened(keys: Json) -> String {
     if keys.text().len() <= 200 {
         keys.to_string()
     } else {
@@ -177,6 +177,15 @@ impl Parent {
         context.outputs.insert(event.source.clone(), item.clone());
         context.lineage.extend(event.subject.clone());
         Self { item, key: event.subject.clone(), context }
+    }
+
+    /// Returns where a run of `source` keeps its watermark and keys. Without a parent key, they last
+    /// for that run only.
+    pub fn scope(&self, source: &str, event_id: &str) -> String {
+        match self.key {
+            Some(_) => format!("{source}/{}", shortened(Json::of(&self.context.lineage))),
+            None => format!("{source}/{event_id}"),
+        }
     }
 
     pub fn add_to(&self, context: request::Context) -> request::Context {

@@ -1,11 +1,15 @@
 //! One poll, as a state machine without I/O. It is handed the time and the result of its last
 //! [`Step`], and answers with the next.
 
+mod advance;
 mod commit;
+mod coverage;
 mod dedupe;
 mod event;
 mod machine;
 mod page;
+mod position;
+mod recheck;
 mod rules;
 mod state;
 mod timing;
@@ -13,8 +17,8 @@ mod watermark;
 
 pub use commit::{Commit, Lines, Spool, SpooledPage};
 pub use dedupe::{Key, KeyLog, Recollection, Seen, Space};
-pub use event::{CHAIN_READER, Event, EventContext, POLL_WORK, Parent, chain_reader, shortened};
-pub use machine::{Poll, Report, Step};
+pub use event::{CHAIN_READER, Event, EventContext, POLL_WORK, Parent, chain_reader};
+pub use machine::{Cause, Poll, Report, Step};
 pub use page::Fate;
 pub use rules::Rules;
 pub use state::{SourceState, Status};
@@ -26,7 +30,7 @@ pub use watermark::Watermark;
 pub struct Memory {
     pub state: SourceState,
     pub seen: Seen,
-    /// The bytes of its undelivered events, when last known. Since then they can only have shrunk.
+    /// The bytes of its undelivered events and dead letters, when last known.
     pub backlog: u64,
 }
 

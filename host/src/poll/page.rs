@@ -1,15 +1,13 @@
-//! Sorts a page's items into events, repeats and dead letters, and notes their watermarks.
+//! Sorts a page's items into events, repeats and dead letters.
 
 use std::collections::HashMap;
 
-use chrono::TimeDelta;
 use tracing::warn;
 
 use super::commit::DeadLetter;
 use super::dedupe::{Content, Key, Rule, Sighting, Space, Verdict};
 use super::event::Envelope;
 use super::state::Bookmark;
-use super::watermark::Watermark;
 use super::{Commit, Lines, Rules, Seen};
 use crate::Timestamp;
 use crate::config::Dedupe;
@@ -61,24 +59,41 @@ impl Fate {
     }
 }
 
-/// `dates` are from [`note_watermarks`], or empty.
+/// Where a page stands in its reading.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Order {
+    Earlier,
+    Last {
+        /// Whether the watermark stays short of some items, so that they will be read again.
+        is_held_back: bool,
+    },
+}
+
+/// `dates` are from [`super::advance::note_watermarks`], or empty.
 pub(super) fn absorb(
     rules: &Rules,
     seen: &mut Seen,
     bookmark: &mut Bookmark,
     items: &[Item],
     dates: &[u32],
-    is_last: bool,
+    order: Order,
     now: Timestamp,
 ) -> (Commit, Vec<Fate>) {
     let mut commit = Commit::default();
     let mut fates = Vec::with_capacity(items.len());
     // For each key, the item that is delivered if it stays the key's last.
     let mut deferred = HashMap::new();
-    let is_whole_poll = is_last && bookmark.page == 1 && !seen.has_unfinished_poll();
+    let is_last = order != Order::Earlier;
+    let is_read_once = order == Order::Last { is_held_back: false }
+        && bookmark.page == 1
+        && !seen.expects_repeats();
+    if rules.dedupe == Dedupe::Off && rules.is_keyed_parent() {
+        for key in items.iter().flat_map(|item| &item.labels).flat_map(|labels| &labels.key) {
+            seen.sight(Key::new(Space::Parent, key.as_bytes()), Content::NONE, Rule::Once, 0);
+        }
+    }
 
-    let identities: Vec<_> =
-        items.iter().map(|item| identify(rules, item, is_whole_poll)).collect();
+    let identities: Vec<_> = items.iter().map(|item| identify(rules, item, is_read_once)).collect();
 
     for (index, (item, identity)) in items.iter().zip(identities).enumerate() {
         let Some((key, content, rule)) = identity else {
@@ -136,8 +151,8 @@ pub(super) fn absorb(
 }
 
 /// What dedupe knows an item by; `None` if it cannot be a repeat.
-fn identify(rules: &Rules, item: &Item, is_whole_poll: bool) -> Option<(Key, Content, Rule)> {
-    if rules.dedupe == Dedupe::Off && is_whole_poll && item.labels.is_ok() {
+fn identify(rules: &Rules, item: &Item, is_read_once: bool) -> Option<(Key, Content, Rule)> {
+    if rules.dedupe == Dedupe::Off && is_read_once && item.labels.is_ok() {
         return None;
     }
     let content = item.content;
@@ -155,81 +170,4 @@ fn identify(rules: &Rules, item: &Item, is_whole_poll: bool) -> Option<(Key, Con
             (Key::new(Space::Key, key.as_bytes()), Content::new(content), rule)
         }
     })
-}
-
-/// Comes before the page's items are sighted, while `seen` holds the earlier pages only. Returns the
-/// Unix time of each item's watermark, or 0.
-pub(super) fn note_watermarks(
-    rules: &Rules,
-    seen: &mut Seen,
-    bookmark: &mut Bookmark,
-    items: &[Item],
-) -> Vec<u32> {
-    if !rules.has_item_watermarks {
-        return Vec::new();
-    }
-    // Where dedupe has not seen the earlier pages' keys, they are noted here.
-    let space = if rules.dedupe == Dedupe::Off || rules.source.reverse {
-        Space::KeyInPoll
-    } else {
-        Space::Key
-    };
-    let key =
-        |item: &Item| Some(Key::new(space, item.labels.as_ref().ok()?.key.as_ref()?.as_bytes()));
-    let read = |json| Watermark::read(json, rules.source.times);
-    let began = bookmark.server_started.unwrap_or(bookmark.started);
-    let earlier = bookmark.greatest_watermark.take();
-    let (mut greatest, mut dates) = (earlier.as_ref().map(read), vec![0; items.len()]);
-    for (item, date) in items.iter().zip(&mut dates) {
-        let Some(watermark) =
-            item.labels.as_ref().ok().and_then(|labels| labels.watermark.as_ref()).map(read)
-        else {
-            continue;
-        };
-        let time = watermark.time();
-        *date = time.and_then(|time| time.timestamp().try_into().ok()).unwrap_or(0);
-        // An API that writes whole seconds dates an edit up to one second early.
-        if time > began.checked_sub_signed(TimeDelta::seconds(1)) {
-            let before_edit = key(item).and_then(|key| seen.in_this_poll(key));
-            bookmark.ceiling = bookmark.ceiling.into_iter().chain(before_edit).min();
-        }
-        // Moving past the start would jump over edits to rows whose pages have already gone by.
-        if time <= Some(began)
-            && greatest.as_ref().is_none_or(|greatest| watermark.exceeds(greatest))
-        {
-            greatest = Some(watermark);
-        }
-    }
-    bookmark.greatest_watermark = greatest.map(|greatest| greatest.json.clone());
-    if space == Space::KeyInPoll {
-        for (key, date) in items
-            .iter()
-            .zip(&dates)
-            .filter(|(_, date)| **date > 0)
-            .filter_map(|(item, date)| Some((key(item)?, *date)))
-        {
-            seen.sight(key, Content::NONE, Rule::Once, date);
-        }
-    }
-    let first =
-        items.iter().flat_map(|item| &item.labels).find_map(|labels| labels.watermark.as_ref());
-    let is_far_off = |json| {
-        Watermark::read(json, rules.source.times)
-            .time()
-            .is_some_and(|time| (time - began).num_days() > 366)
-    };
-    let doubt = match first {
-        None if !items.is_empty() => Some("is null for every item; is its path right?"),
-        Some(json) if bookmark.greatest_watermark.is_none() && is_far_off(json) => {
-            Some("is years ahead and does not move; is `watermark_unit` right?")
-        }
-        Some(json) if Watermark::read(json, rules.source.times).looks_like_unknown_time() => Some(
-            "looks like a time, but compares as text; convert it in the hook, as with `strptime(…) | mktime`",
-        ),
-        _ => None,
-    };
-    if let Some(doubt) = doubt.filter(|_| bookmark.page == 1) {
-        warn!(source = rules.source.name, "on page 1, `watermark` {doubt}");
-    }
-    dates
 }

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use http::header::IF_NONE_MATCH;
+use http::header::{IF_NONE_MATCH, RANGE};
 use http::{Method, StatusCode};
 use sha2::{Digest, Sha256};
-use tracing::warn;
 
 use super::state::Bookmark;
 use super::{Parent, SourceState, Watermark};
-use crate::Timestamp;
-use crate::config::{Dedupe, Emit, Source, Waiting};
+use crate::config::{Dedupe, Emit, HookKind, Source, Waiting};
 use crate::fetch::auth;
 use crate::json::Json;
-use crate::logic::{AskUntil, Hook, Next, spell_time};
+use crate::logic::{AskUntil, Hook, Next, StatusMeaning, spell_time};
+use crate::request::kept::{Kept, KeptValues};
 use crate::request::{Context, Request};
 
 pub struct Rules {
@@ -23,11 +22,45 @@ pub struct Rules {
     has_keys: bool,
     pub is_split: bool,
     pub has_item_watermarks: bool,
+    /// Whether the request asks for the items from the watermark on.
+    pub(super) uses_watermark: bool,
+    pub(super) paging: Paging,
     pub dedupe: Dedupe,
     /// Present if the source has `until`.
     pub waiting: Option<Waiting>,
     /// See [`crate::logic::Logic::digest`].
     logic: String,
+}
+
+/// Where the paging hook finds the next page.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Paging {
+    None,
+    InBody,
+    /// In a header, which an ETag does not cover. A module may look there too.
+    Anywhere,
+}
+
+impl Paging {
+    fn of(source: &Source, has: &impl Fn(Hook) -> bool) -> Self {
+        if !has(Hook::NextUrl) && !has(Hook::NextCursor) {
+            return Self::None;
+        }
+        let is_paging = |hook| matches!(hook, Hook::NextUrl | Hook::NextCursor | Hook::CountRows);
+        let is_in_body = |kind: &HookKind| match kind {
+            HookKind::Jq { code, .. } => {
+                !["$links", "$headers", "$now"].iter().any(|name| code.contains(name))
+            }
+            HookKind::Module(_) => false,
+        };
+        let mut choices = source.hooks.iter().filter(|choice| is_paging(choice.hook));
+        let is_jq = choices.clone().any(|choice| choice.hook != Hook::CountRows);
+        if is_jq && choices.all(|choice| is_in_body(&choice.kind)) {
+            Self::InBody
+        } else {
+            Self::Anywhere
+        }
+    }
 }
 
 impl Rules {
@@ -42,20 +75,19 @@ impl Rules {
         }
         let default_dedupe =
             if has(Hook::Key) || has(Hook::Watermark) { Dedupe::Changes } else { Dedupe::Off };
+        let has_watermark = has(Hook::Watermark) || has(Hook::ResponseWatermark);
         Ok(Self {
+            uses_watermark: has_watermark && source.request.mentions("watermark"),
+            paging: Paging::of(&source, &has),
             is_split: has(Hook::Split),
             has_keys: has(Hook::Key),
-            has_watermark: has(Hook::Watermark) || has(Hook::ResponseWatermark),
+            has_watermark,
             has_item_watermarks: has(Hook::Watermark),
             dedupe: source.dedupe.unwrap_or(default_dedupe),
             waiting: has(Hook::Until).then_some(source.waiting),
             logic,
             source,
         })
-    }
-
-    pub fn watermark<'a>(&'a self, state: &'a SourceState) -> Option<&'a Json> {
-        state.watermark.as_ref().or(self.source.initial_watermark.as_ref())
     }
 
     /// Whether a poll that is given up has delivered nothing.
@@ -74,12 +106,29 @@ impl Rules {
         self.has_keys && self.dedupe != Dedupe::Off
     }
 
-    pub fn remembers_anything(&self) -> bool {
-        self.has_watermark || self.dedupe != Dedupe::Off
+    /// Whether sources below it in a chain keep state for each of its keys.
+    pub(super) fn is_keyed_parent(&self) -> bool {
+        self.has_keys && !self.source.descendants.is_empty()
     }
 
-    pub fn accepts(&self, status: StatusCode) -> bool {
-        self.source.route.success.contains(status) || status == StatusCode::NOT_MODIFIED
+    pub fn remembers_anything(&self) -> bool {
+        self.has_watermark || self.dedupe != Dedupe::Off || self.is_keyed_parent()
+    }
+
+    pub fn meaning_of(&self, status: StatusCode) -> StatusMeaning {
+        if self.source.empty.as_ref().is_some_and(|empty| empty.contains(status)) {
+            StatusMeaning::Empty
+        } else if self.source.route.success.contains(status) || status == StatusCode::NOT_MODIFIED {
+            StatusMeaning::Success
+        } else {
+            StatusMeaning::Refusal
+        }
+    }
+
+    /// Whether the config expects a 206.
+    pub(super) fn asks_for_a_part(&self) -> bool {
+        self.source.request.headers.iter().any(|(name, _)| name == RANGE)
+            || self.source.route.success.names(StatusCode::PARTIAL_CONTENT)
     }
 
     pub fn ask_until(&self, wait_is_over: bool) -> AskUntil {
@@ -96,69 +145,64 @@ impl Rules {
         bookmark: &Bookmark,
         parent: Option<&Parent>,
     ) -> Result<Request> {
+        let kept = (!state.kept.is_empty()).then(|| KeptValues::new(&state.kept));
+        self.render(state, bookmark, parent, kept)
+    }
+
+    /// Returns what the templates of a first request have to keep, now that there is no watermark.
+    pub(super) fn values_to_keep(
+        &self,
+        state: &SourceState,
+        bookmark: &Bookmark,
+        parent: Option<&Parent>,
+    ) -> Result<Kept> {
+        let kept = KeptValues::new(&state.kept);
+        match &self.source.initial_watermark {
+            Some(initial) => {
+                drop(initial.value(kept.clone(), bookmark.started, self.source.times)?)
+            }
+            None => drop(self.render(state, bookmark, parent, Some(kept.clone()))?),
+        }
+        Ok(kept.used())
+    }
+
+    fn render(
+        &self,
+        state: &SourceState,
+        bookmark: &Bookmark,
+        parent: Option<&Parent>,
+        kept: Option<Arc<KeptValues>>,
+    ) -> Result<Request> {
         let watermark = self.watermark_to_send(state)?;
-        let context = Context::new(
+        let mut context = Context::new(
             watermark.as_ref(),
             bookmark.cursor(),
             bookmark.page,
             &spell_time(bookmark.started),
             self.source.times,
         );
-        let context = if let Some(parent) = parent { parent.add_to(context) } else { context };
+        if let Some(parent) = parent {
+            context = parent.add_to(context);
+        }
+        if let Some(kept) = kept {
+            context = context.with_kept(kept);
+        }
         match &bookmark.next {
             Some(Next::Url(url)) => self.source.request.render_to(url.clone(), &context),
             _ => self.source.request.render(&context),
         }
     }
 
-    /// What is stored as the watermark when the poll ends.
-    pub(super) fn next_watermark(&self, state: &SourceState, bookmark: &Bookmark) -> Option<Json> {
-        let read = |json| Watermark::read(json, self.source.times);
-        let greatest = bookmark.greatest_watermark.as_ref().and_then(|json| {
-            match (bookmark.ceiling, read(json).time()) {
-                (None, _) => Some(json.clone()),
-                (Some(0), _) | (_, None) => None,
-                (Some(ceiling), Some(time)) => {
-                    let excess = time - Timestamp::from_timestamp(ceiling.into(), 0)?;
-                    read(json).set_back((excess.as_seconds_f64().ceil() as i64).max(0))
-                }
-            }
-        });
-        let moves = |new: &Json| {
-            let (new, Some(old)) =
-                (Watermark::read(new, self.source.times), self.watermark(state).map(read))
-            else {
-                return true;
-            };
-            // An `initial_watermark` of 0 is just a way to say "everything".
-            let is_placeholder =
-                state.watermark.is_none() && !(new.is_text() && old.time().is_some());
-            let moves = new.exceeds(&old) || (!new.is_like(&old) && is_placeholder);
-            if !moves && !new.is_like(&old) {
-                let [new, old] =
-                    [new.json, old.json].map(|json| self.source.route.secrets.hide_in_json(json));
-                warn!(
-                    source = self.source.name,
-                    "the watermark stays {old}, since {new} is of another kind; `poller state set` moves it"
-                );
-            }
-            moves
-        };
-        bookmark.response_watermark.clone().or(greatest.filter(moves)).or(state.watermark.clone())
-    }
-
     fn watermark_to_send(&self, state: &SourceState) -> Result<Option<Json>> {
-        let (Some(watermark), Some(lookback)) = (self.watermark(state), self.source.lookback)
-        else {
-            return Ok(self.watermark(state).cloned());
-        };
-        let set_back = Watermark::read(watermark, self.source.times)
+        let Some(watermark) = self.source.watermark(state) else { return Ok(None) };
+        let Some(lookback) = self.source.lookback else { return Ok(Some(watermark)) };
+        let set_back = Watermark::read(&watermark, self.source.times)
             .set_back(lookback.as_secs_f64().ceil() as i64);
         ensure!(
             set_back.is_some() || state.watermark.is_none(),
             "`lookback` needs a time, and the watermark is {watermark}; a number is one only with `watermark_unit`"
         );
-        Ok(set_back.or(Some(watermark.clone())))
+        Ok(set_back.or(Some(watermark)))
     }
 
     /// See [`Bookmark::requests`].
@@ -198,14 +242,17 @@ impl Rules {
         parent: Option<&Parent>,
     ) -> Option<String> {
         // With dedupe off, the same answer is new events; and a wait may turn on more than the body.
-        let is_eligible =
-            self.dedupe != Dedupe::Off && self.waiting.is_none() && request.method == Method::GET;
+        let is_eligible = self.source.etag
+            && self.dedupe != Dedupe::Off
+            && self.waiting.is_none()
+            && request.method == Method::GET;
         let auth = self.source.route.auth.as_ref().map_or("", |auth| &auth.digest);
         let rest = format!(
-            "{} {} {auth} {}",
+            "{} {} {auth} {} {}",
             self.logic,
             self.dedupe == Dedupe::Key,
-            Json::of(&parent.map(|parent| &parent.context.outputs))
+            Json::of(&parent.map(|parent| &parent.context.outputs)),
+            self.paging == Paging::Anywhere
         );
         (is_eligible && !request.headers.contains_key(IF_NONE_MATCH))
             .then(|| digest(&rest, std::slice::from_ref(request)))

@@ -1,11 +1,15 @@
 //! What is stored about a source, besides its keys and events. This is the stored format: a new
 //! field needs a default, and none may change its meaning.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use super::recheck::{Recheck, Stall};
 use crate::Timestamp;
 use crate::json::Json;
-use crate::logic::Next;
+use crate::logic::{Next, Rows};
+use crate::request::kept::Kept;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,6 +20,12 @@ pub struct SourceState {
     /// A link may hold a key that is rotated later; see [`crate::secrets::Secrets::found_in`].
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets_in_watermark: Vec<(String, String)>,
+    /// What templates have worked out in place of a watermark.
+    #[serde(skip_serializing_if = "Kept::is_empty")]
+    pub kept: Kept,
+    /// Set while second readings keep the watermark from moving.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Box<Stall>>,
     /// The start of the last poll. A cron source that has had none counts from its first start-up.
     pub scheduled_from: Option<Timestamp>,
     /// The end of a pause that the server, or a run of failures, has asked for.
@@ -27,7 +37,19 @@ pub struct SourceState {
     pub failures: u64,
     /// Until one item has passed `key` and `watermark`, the hooks are to blame, not the items.
     pub has_passed_an_item: bool,
+    /// The rows of the last page that had a next one. `None` until the paging hook has given a page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub full_page: Option<u64>,
+    /// When the server or a hook last rejected a request, if no page has been accepted since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejected_at: Option<Timestamp>,
+    /// When such rejections last led to a fresh token, if no poll has succeeded since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_doubted_at: Option<Timestamp>,
     pub wait: Option<Wait>,
+    /// See [`crate::config::Source::subject`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_subject: Option<String>,
     pub bookmark: Option<Box<Bookmark>>,
     pub validator: Option<Validator>,
     /// The start of a POST's `Idempotency-Key`, until the poll has succeeded.
@@ -35,6 +57,31 @@ pub struct SourceState {
     /// In a chain: the task that the last run was for, and the id of its event.
     pub task: Option<i64>,
     pub event: Option<String>,
+    /// In a chain: the keys of the run's ancestors.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lineage: Vec<String>,
+    /// The keys' horizon when the children of forgotten keys were last removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub swept_at: Option<Duration>,
+}
+
+impl SourceState {
+    /// Returns what outlasts one run of a chain.
+    pub fn between_runs(self) -> Self {
+        Self {
+            watermark: self.watermark,
+            secrets_in_watermark: self.secrets_in_watermark,
+            kept: self.kept,
+            stall: self.stall,
+            last_success: self.last_success,
+            has_passed_an_item: self.has_passed_an_item,
+            full_page: self.full_page,
+            validator: self.validator,
+            lineage: self.lineage,
+            swept_at: self.swept_at,
+            ..Self::default()
+        }
+    }
 }
 
 /// The ETag of the last poll's only response.
@@ -66,7 +113,8 @@ pub struct Wait {
 }
 
 /// A poll in progress, as of the page that it asks for next.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Bookmark {
     /// The first part of its events' ids.
     pub poll_id: String,
@@ -76,9 +124,24 @@ pub struct Bookmark {
     /// `None` for the first page.
     pub next: Option<Next>,
     pub page: u64,
-    pub items: u64,
+    /// The rows of the earlier pages.
+    #[serde(rename = "items")]
+    pub rows: u64,
+    /// How many more there are, if it is unclear which list is paged.
+    pub unclear_rows: u64,
     pub events: u64,
+    /// The bytes of the events and pages that wait for the poll's end.
+    pub held_bytes: u64,
+    /// Of the items that the watermark may move to.
     pub greatest_watermark: Option<Json>,
+    /// Whether an item was too recent for that.
+    pub has_recent_item: bool,
+    /// Whether a page was a 200 without a body, which says nothing about its items.
+    pub has_silent_page: bool,
+    /// Present if the pages are read twice.
+    pub recheck: Option<Recheck>,
+    /// Whether one request has given different pages, so that the server keeps the position.
+    pub is_server_side: bool,
     pub response_watermark: Option<Json>,
     /// An item was edited and came again, so a later one may have slipped between two pages. This is
     /// the Unix time that it had before, or 0 if a restart has lost that.
@@ -96,23 +159,16 @@ pub struct Bookmark {
 
 impl Bookmark {
     pub fn first_page(poll_id: String, started: Timestamp) -> Self {
-        Self {
-            poll_id,
-            started,
-            server_started: None,
-            next: None,
-            page: 1,
-            items: 0,
-            events: 0,
-            greatest_watermark: None,
-            response_watermark: None,
-            ceiling: None,
-            spooled: 0,
-            is_unspooling: false,
-            wait_is_over: false,
-            requests: String::new(),
-            failed_resumes: 0,
-        }
+        Self { poll_id, started, page: 1, ..Self::default() }
+    }
+
+    pub fn total(&self) -> Rows {
+        Rows { least: self.rows, most: self.rows.saturating_add(self.unclear_rows) }
+    }
+
+    pub fn add_rows(&mut self, rows: Rows) {
+        self.rows = self.rows.saturating_add(rows.least);
+        self.unclear_rows = self.unclear_rows.saturating_add(rows.most - rows.least);
     }
 
     pub fn cursor(&self) -> Option<&Json> {

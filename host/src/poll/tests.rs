@@ -50,7 +50,7 @@ impl World {
         let (mut poll, mut step) = Poll::start(&self.rules, &mut self.memory, None, self.now, 0);
         loop {
             step = match step {
-                Step::Fetch { after: delay, request } => {
+                Step::Fetch { after: delay, request, .. } => {
                     self.now = after(self.now, delay);
                     let response = Response::new(
                         request.url,

@@ -56,6 +56,18 @@ impl<'a> Watermark<'a> {
         }
     }
 
+    /// Whether an item that is written at `moment` or later can still get this time, or an earlier one.
+    pub fn is_open_at(&self, moment: Timestamp) -> bool {
+        let Some(time) = self.time() else { return false };
+        // No tick is as long as this, and most items are older.
+        if moment - time > chrono::TimeDelta::days(2) {
+            return false;
+        }
+        let parts = self.json.elements();
+        let first = parts.as_ref().and_then(|parts| parts.first()).unwrap_or(self.json);
+        self.times.end_of_tick(&first.plain_text(), time).is_none_or(|end| end > moment)
+    }
+
     /// How long ago its time is.
     pub fn lag(&self, now: Timestamp) -> Option<std::time::Duration> {
         Some(crate::schedule::between(self.time()?, now))

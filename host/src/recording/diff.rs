@@ -16,6 +16,11 @@ pub fn differences(old: &Results, new: &Results) -> Vec<String> {
     }
     let mut lines = Vec::new();
     lines.extend(change("next page", &old.next, &new.next));
+    // A change in the number of items is told item by item below.
+    let counts_rows = |results: &Results| results.rows != Some(results.items.len() as u64);
+    if old.rows.is_some() && (counts_rows(old) || counts_rows(new)) {
+        lines.extend(change("rows", &old.rows, &new.rows));
+    }
     lines.extend(change("response watermark", &old.response_watermark, &new.response_watermark));
 
     // By content, so that one item more does not make all after it differ.

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use encoding_rs::{Encoding, UTF_8};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 use crate::fetch::Response;
 use crate::json::Json;
-use crate::logic::{AskUntil, Logic, Next, Question, Reading};
+use crate::logic::{AskUntil, Logic, Next, Question, Reading, Rows};
 use crate::poll::{Parent, Rules};
 use crate::request::without_login;
 use crate::secrets::Veil;
@@ -32,6 +33,12 @@ pub struct Entry {
     received: Timestamp,
     pub page: u64,
     total: u64,
+    /// The rows beyond `total`, if it is unclear which list is paged.
+    #[serde(default)]
+    unclear_rows: u64,
+    /// Whether the paging hook had yet to give its first page.
+    #[serde(default)]
+    has_never_paged: bool,
     watermark: Option<Json>,
     cursor: Option<Json>,
     wait_is_over: bool,
@@ -46,6 +53,9 @@ pub struct Results {
     /// For the reader. It quotes the hook, so it may change while the verdict does not.
     pub reason: Option<String>,
     pub next: Option<String>,
+    /// What the paging hook saw as the count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
     pub response_watermark: Option<Json>,
     pub items: Vec<ItemResult>,
 }
@@ -76,13 +86,17 @@ impl Entry {
                 source = rules.source.name,
                 "the hooks need a variable's value that is in the body, so the recording keeps it; credentials stay hidden"
             );
-            entry = Self::new(question, rules, Veil::hide_in_links);
+            entry = Self::new(question, rules, Veil::hide_in_data);
             entry.results = entry.replay(rules, logic).await?;
         }
         Ok(entry)
     }
 
-    fn new(question: &Question, rules: &Rules, hide: fn(&mut Veil, &Bytes) -> Bytes) -> Self {
+    fn new(
+        question: &Question,
+        rules: &Rules,
+        hide: fn(&mut Veil, &Bytes, &'static Encoding) -> Bytes,
+    ) -> Self {
         let response = &question.response;
         let mut veil = response.veil(&rules.source.route.secrets);
         Self {
@@ -90,11 +104,13 @@ impl Entry {
             url: veil.hide_in_url(&without_login(&response.url)),
             status: response.status.as_u16(),
             headers: response.veiled_headers(&mut veil).into_iter().collect(),
-            body: hide(&mut veil, &response.body),
+            body: hide(&mut veil, &response.body, response.charset_or_utf8(rules.source.charset)),
             started: question.started,
             received: question.received,
             page: question.page,
-            total: question.total,
+            total: question.total.least,
+            unclear_rows: question.total.most - question.total.least,
+            has_never_paged: !question.has_paged,
             watermark: question.watermark.as_ref().map(|json| veil.hide_in_json(json)),
             cursor: question.cursor.as_ref().map(|json| veil.hide_in_json(json)),
             wait_is_over: rules.waiting.is_some() && question.until == AskUntil::No,
@@ -138,20 +154,22 @@ impl Entry {
             self.body.clone(),
         );
         let question = Question {
-            is_success: rules.accepts(response.status),
+            status: rules.meaning_of(response.status),
             response,
             received: self.received,
             watermark: self.watermark.clone(),
             cursor: self.cursor.clone(),
             page: self.page,
-            total: self.total,
+            total: Rows { least: self.total, most: self.total.saturating_add(self.unclear_rows) },
+            has_paged: !self.has_never_paged,
             started: self.started,
             until: rules.ask_until(self.wait_is_over),
             parent: self.parent.clone(),
         };
         let results = Json::of(&Results::of(logic.without_secrets().read(&question).await.0));
         // An expression may have a credential of its own to build a link with.
-        let hidden = rules.source.route.secrets.veil().hide_in_links(&results.to_string().into());
+        let hidden =
+            rules.source.route.secrets.veil().hide_in_data(&results.to_string().into(), UTF_8);
         Ok(serde_json::from_slice(&hidden)?)
     }
 }
@@ -185,6 +203,7 @@ impl Results {
             verdict,
             reason: None,
             next,
+            rows: Some(page.rows.least),
             response_watermark: page.response_watermark,
             items: items.collect(),
         }

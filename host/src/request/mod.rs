@@ -1,8 +1,10 @@
 //! From a source's templates and its place in a poll to one HTTP request.
 
 mod filters;
+pub mod kept;
 mod origins;
 mod template;
+mod tokens;
 mod value;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -187,7 +189,9 @@ impl RequestTemplate {
 impl BodyTemplate {
     fn render(&self, context: &Context) -> Result<Body> {
         let (content_type, text) = match self {
-            Self::Json(json) => ("application/json", json.render(context).context("json")?),
+            Self::Json(json) => {
+                ("application/json", json.render(context).context("json")?.unwrap_or("null".into()))
+            }
             Self::Form(fields) => (
                 "application/x-www-form-urlencoded",
                 encode_pairs(&render_pairs(fields, context).context("form")?),
@@ -211,19 +215,22 @@ impl JsonTemplate {
         }
     }
 
-    fn render(&self, context: &Context) -> Result<String> {
+    /// Returns the JSON text, or `None` for a value that is `omit`.
+    fn render(&self, context: &Context) -> Result<Option<String>> {
         Ok(match self {
-            Self::Constant(json) => json.to_string(),
+            Self::Constant(json) => Some(json.to_string()),
             Self::Text(template) => template.render_json(context)?,
             Self::List(values) => {
-                let values = values.iter().map(|value| value.render(context));
-                format!("[{}]", values.collect::<Result<Vec<_>>>()?.join(","))
+                let values = values.iter().filter_map(|value| value.render(context).transpose());
+                Some(format!("[{}]", values.collect::<Result<Vec<_>>>()?.join(",")))
             }
             Self::Object(members) => {
-                let members = members.iter().map(|(name, value)| {
-                    Ok(format!("{}:{}", Json::of(name), value.render(context)?))
-                });
-                format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(","))
+                let mut texts = Vec::new();
+                for (name, value) in members {
+                    let text = value.render(context)?;
+                    texts.extend(text.map(|text| format!("{}:{text}", Json::of(name))));
+                }
+                Some(format!("{{{}}}", texts.join(",")))
             }
         })
     }
@@ -259,20 +266,22 @@ impl Request {
         if !self.url.username().is_empty() {
             let login =
                 format!("{}:{}", self.url.username(), self.url.password().unwrap_or_default());
-            secrets.add(
+            secrets.add_credential(
                 "login",
                 &BASE64_STANDARD
                     .encode(Vec::from_iter(percent_encoding::percent_decode_str(&login))),
                 None,
             );
+            let password =
+                percent_encoding::percent_decode_str(self.url.password().unwrap_or_default());
+            secrets.add_credential("password", &password.decode_utf8_lossy(), None);
         }
     }
 
     pub fn body_holds_any(&self, secrets: &Secrets) -> bool {
-        self.body.as_ref().is_some_and(|body| {
-            let text = String::from_utf8_lossy(&body.bytes);
-            secrets.hide(&text) != text
-        })
+        self.body
+            .as_ref()
+            .is_some_and(|body| secrets.any_is_in(&String::from_utf8_lossy(&body.bytes)))
     }
 }
 

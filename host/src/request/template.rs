@@ -1,14 +1,17 @@
 //! Jinja templates whose values are encoded for the place where they land.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
+use std::io;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, anyhow, bail};
 use minijinja::syntax::SyntaxConfig;
+use minijinja::value::ValueKind;
 use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{filters, value};
+use super::kept::{self, KeptValues};
+use super::{filters, tokens, value};
 use crate::json::Json;
 use crate::times::Times;
 use crate::wording::suggestion;
@@ -19,14 +22,22 @@ pub const POLL_NAMES: [&str; 4] = ["watermark", "cursor", "page", "now"];
 pub const ITEM_NAMES: [&str; 4] = ["item", "key", "outputs", "response_headers"];
 /// Marks where an empty value went into a URL. Any other value there is percent-encoded.
 const EMPTY: &str = "\u{E000}";
+/// Stands for the `%` that `urlencode` writes in a URL, so that it is not encoded again. Unicode
+/// keeps this code for a program's own use.
+const ENCODED: &str = "\u{FDD0}";
+/// The steps of the template engine that one rendering may take.
+const MAX_STEPS: u64 = 5_000_000;
+const MAX_OUTPUT: usize = 256 << 20;
 const URL_RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// The kind of text that a value is put into.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Landing {
-    /// The result is encoded as a whole afterwards, or needs no encoding.
+    /// The result needs no encoding, or goes into a JSON body as a whole.
     Plain,
+    /// A value of `query` or `form`, which is percent-encoded as a whole afterwards.
+    Parameter,
     Url,
     JsonString,
     Xml,
@@ -35,7 +46,7 @@ pub enum Landing {
 impl Landing {
     pub fn encode(self, text: &str) -> Cow<'_, str> {
         match self {
-            Self::Plain => text.into(),
+            Self::Plain | Self::Parameter => text.into(),
             Self::Url => utf8_percent_encode(text, URL_RESERVED).into(),
             Self::JsonString => {
                 let quoted = Json::of(text);
@@ -51,8 +62,9 @@ impl Landing {
     }
 
     fn environment(self) -> &'static Environment<'static> {
-        static ALL: LazyLock<[Environment; 4]> = LazyLock::new(|| {
-            [Landing::Plain, Landing::Url, Landing::JsonString, Landing::Xml].map(environment)
+        static ALL: LazyLock<[Environment; 5]> = LazyLock::new(|| {
+            [Landing::Plain, Landing::Parameter, Landing::Url, Landing::JsonString, Landing::Xml]
+                .map(environment)
         });
         &ALL[self as usize]
     }
@@ -68,21 +80,40 @@ fn environment(landing: Landing) -> Environment<'static> {
         if landing == Landing::Url && text.is_empty() {
             return Ok(out.write_str(EMPTY)?);
         }
-        Ok(out.write_str(&if value.is_safe() {
-            text.as_str().into()
-        } else {
-            landing.encode(&text)
-        })?)
+        if value.is_safe() {
+            return Ok(out.write_str(&text)?);
+        }
+        let parts: Vec<_> = text.split(ENCODED).map(|part| landing.encode(part)).collect();
+        Ok(out.write_str(&parts.join(ENCODED))?)
     });
     jinja.add_filter("tojson", move |value: &Value| match landing {
         Landing::JsonString => Value::from_safe_string(value::to_json(value)),
         _ => Value::from(value::to_json(value)),
     });
-    // Habit puts this filter in URLs, where encoding again would change the value.
-    jinja.add_filter("urlencode", |value: Value| value);
+    jinja.add_filter("urlencode", move |value: Value| urlencode(value, landing));
+    jinja.add_global("omit", Value::from_object(value::Omit));
+    jinja.set_fuel(Some(MAX_STEPS));
+    kept::add_to(&mut jinja);
     value::add_number_filters(&mut jinja);
     filters::add_to(&mut jinja);
     jinja
+}
+
+/// Encodes a value once, however the text that it goes into is encoded later.
+fn urlencode(value: Value, landing: Landing) -> Value {
+    let encode = |value: &Value| Some(Landing::Url.encode(&value::to_text(value)?).into_owned());
+    if value.kind() == ValueKind::Map {
+        let pairs = value.try_iter().into_iter().flatten().filter_map(|name| {
+            Some(format!("{}={}", encode(&name)?, encode(&value.get_item(&name).ok()?)?))
+        });
+        let query = pairs.collect::<Vec<_>>().join("&");
+        return if landing == Landing::Url { Value::from_safe_string(query) } else { query.into() };
+    }
+    match (encode(&value), landing) {
+        (None, _) | (_, Landing::Parameter) => value,
+        (Some(text), Landing::Url) => text.replace('%', ENCODED).into(),
+        (Some(text), _) => text.into(),
+    }
 }
 
 /// What templates see.
@@ -109,6 +140,11 @@ impl Context {
         Self(minijinja::value::merge_maps([self.0, added]))
     }
 
+    pub fn with_kept(self, values: Arc<KeptValues>) -> Self {
+        let added = Value::from_pairs([(kept::KEPT, Value::from_dyn_object(values))]);
+        Self(minijinja::value::merge_maps([self.0, added]))
+    }
+
     pub fn empty() -> Self {
         Self(Value::UNDEFINED)
     }
@@ -118,7 +154,7 @@ impl Context {
 pub enum Template {
     Constant(String),
     /// The expression of a template that is just one `{{ … }}`, whose value keeps its type.
-    OneValue(String),
+    OneValue(String, Landing),
     Text(String, Landing),
 }
 
@@ -128,6 +164,7 @@ impl Template {
         if !["{{", "{%", "{#"].iter().any(|opening| source.contains(opening)) {
             return Ok(Self::Constant(source));
         }
+        tokens::read(&source)?;
         let jinja = landing.environment();
         let mut used = Vec::from_iter(
             jinja.template_from_str(&source).map_err(describe)?.undeclared_variables(false),
@@ -143,7 +180,7 @@ impl Template {
         let is_expression =
             |inner: &&str| jinja.template_from_str(&format!("{{% set value = {inner} %}}")).is_ok();
         Ok(match inner.map(without_trim_marks).filter(is_expression) {
-            Some(expression) => Self::OneValue(expression.to_owned()),
+            Some(expression) => Self::OneValue(expression.to_owned(), landing),
             None => Self::Text(source, landing),
         })
     }
@@ -157,7 +194,7 @@ impl Template {
         };
         match self {
             Self::Constant(_) => false,
-            Self::OneValue(expression) => {
+            Self::OneValue(expression, _) => {
                 names(&format!("{{{{{expression}}}}}")).is_ok_and(|names| names.contains(variable))
             }
             Self::Text(source, _) => names(source).is_ok_and(|names| names.contains(variable)),
@@ -169,17 +206,14 @@ impl Template {
     }
 
     pub fn is_one_value(&self) -> bool {
-        matches!(self, Self::OneValue(_))
+        matches!(self, Self::OneValue(..))
     }
 
     /// `None` if the template is one value, and that is undefined or null.
     pub fn render(&self, context: &Context) -> Result<Option<String>> {
         let text = value::to_text(&self.evaluate(context)?);
-        Ok(if matches!(self, Self::Text(_, Landing::Url)) {
-            text.map(|text| text.replace(EMPTY, ""))
-        } else {
-            text
-        })
+        let is_url = matches!(self, Self::Text(_, Landing::Url) | Self::OneValue(_, Landing::Url));
+        Ok(if is_url { text.map(without_marks) } else { text })
     }
 
     /// With an item that has no id, `/orders/{{ item.id }}` must not become a request for all orders.
@@ -190,35 +224,58 @@ impl Template {
         if has_gap && ITEM_NAMES.iter().any(|name| self.mentions(name)) {
             bail!("a value for its path is missing or empty");
         }
-        Ok(Some(text.replace(EMPTY, "")))
+        Ok(Some(without_marks(text)))
     }
 
     /// The text before the first tag.
     pub fn fixed_start(&self) -> &str {
         match self {
             Self::Constant(text) => text,
-            Self::OneValue(_) => "",
+            Self::OneValue(..) => "",
             Self::Text(source, _) => source.split('{').next().unwrap_or_default(),
         }
     }
 
-    pub fn render_json(&self, context: &Context) -> Result<String> {
-        Ok(value::to_json(&self.evaluate(context)?))
+    /// Returns the value as JSON text, or `None` if it is `omit`.
+    pub fn render_json(&self, context: &Context) -> Result<Option<String>> {
+        let value = self.evaluate(context)?;
+        Ok((!value::is_omitted(&value)).then(|| value::to_json(&value)))
     }
 
     fn evaluate(&self, Context(context): &Context) -> Result<Value> {
         match self {
             Self::Constant(text) => Ok(text.as_str().into()),
-            Self::OneValue(expression) => Landing::Plain
-                .environment()
-                .compile_expression(expression)
-                .and_then(|expression| expression.eval(context.clone())),
+            Self::OneValue(expression, landing) => {
+                let expression = landing.environment().compile_expression(expression);
+                expression.and_then(|expression| expression.eval(context.clone())).map_err(describe)
+            }
             Self::Text(source, landing) => {
-                landing.environment().render_str(source, context.clone()).map(Value::from)
+                let template = landing.environment().template_from_str(source).map_err(describe)?;
+                let mut output = BoundedOutput(Vec::new());
+                template.render_captured_to(context.clone(), &mut output).map_err(describe)?;
+                Ok(String::from_utf8(output.0)?.into())
             }
         }
-        .map_err(describe)
     }
+}
+
+struct BoundedOutput(Vec<u8>);
+
+impl io::Write for BoundedOutput {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_OUTPUT {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn without_marks(url: String) -> String {
+    url.replace(EMPTY, "").replace(ENCODED, "%")
 }
 
 fn without_trim_marks(inner: &str) -> &str {
@@ -229,6 +286,12 @@ fn without_trim_marks(inner: &str) -> &str {
 /// minijinja's own message names a template file, and may quote the source with its secrets.
 fn describe(error: minijinja::Error) -> anyhow::Error {
     match error.detail() {
+        _ if error.kind() == ErrorKind::OutOfFuel => {
+            anyhow!("past the limit for a template: it takes more than {MAX_STEPS} steps")
+        }
+        _ if error.kind() == ErrorKind::WriteFailure => {
+            anyhow!("past the limit for a template: it writes more than {} MiB", MAX_OUTPUT >> 20)
+        }
         Some(detail)
             if error.kind() == ErrorKind::InvalidOperation && detail.contains("undefined") =>
         {

@@ -66,15 +66,15 @@ proptest! {
     #[test]
     fn any_number_is_sent_back_as_it_came(number in r"-?(0|[1-9][0-9]{0,45})(\.[0-9]{1,25})?([eE][+-]?[0-9]{1,3})?") {
         let context = with_watermark(&format!(r#"{{"z":{number},"a":[{number}]}}"#));
-        prop_assert_eq!(plain("{{ watermark.z }}").render_json(&context).unwrap(), &*number);
+        prop_assert_eq!(plain("{{ watermark.z }}").render_json(&context).unwrap().unwrap(), &*number);
         prop_assert_eq!(plain("n{{ watermark.a[0] }}").render(&context).unwrap(), Some(format!("n{number}")));
-        prop_assert_eq!(plain("{{ watermark }}").render_json(&context).unwrap(), format!(r#"{{"z":{number},"a":[{number}]}}"#));
+        prop_assert_eq!(plain("{{ watermark }}").render_json(&context).unwrap().unwrap(), format!(r#"{{"z":{number},"a":[{number}]}}"#));
     }
 }
 
 #[test]
 fn one_value_keeps_its_type_and_undefined_is_left_out() {
-    let json = |source| plain(source).render_json(&with_watermark("7")).unwrap();
+    let json = |source| plain(source).render_json(&with_watermark("7")).unwrap().unwrap();
     assert_eq!(json("{{ watermark + 1 }}"), "8");
     assert_eq!(json("{{ watermark > 1 }}"), "true");
     assert_eq!(json("{{ cursor.after }}"), "null");
@@ -83,7 +83,7 @@ fn one_value_keeps_its_type_and_undefined_is_left_out() {
     assert_eq!(json("{{ watermark | string }}"), r#""7""#);
     assert_eq!(plain("{{ cursor }}").render(&with_watermark("7")).unwrap(), None);
     assert_eq!(
-        plain("{{ watermark | float + 1 }}").render_json(&with_watermark("1.50")).unwrap(),
+        plain("{{ watermark | float + 1 }}").render_json(&with_watermark("1.50")).unwrap().unwrap(),
         "2.5"
     );
 }
@@ -140,5 +140,86 @@ fn a_wildcard_allows_subdomains_only() {
         "https://a.cdn.example:8443",
     ] {
         assert!(!permits(other), "{other}");
+    }
+}
+
+#[test]
+fn urlencode_encodes_once_wherever_its_value_lands() {
+    let context = with_watermark(r#""R&D 100%""#);
+    for url in [
+        "{{ '/?q=' ~ (watermark | urlencode) }}",
+        "/?q={{ watermark | urlencode }}",
+        "/?q={{ '' ~ (watermark | urlencode) }}",
+        "/?{{ {'q': watermark, 'after': cursor} | urlencode }}",
+    ] {
+        let request = get(Some("https://a.example"), url).render(&context).unwrap();
+        assert_eq!(request.url.query(), Some("q=R%26D%20100%25"), "{url}");
+    }
+    let render =
+        |landing| template("{{ watermark | urlencode }}", landing).render(&context).unwrap();
+    assert_eq!(render(Landing::Plain).unwrap(), "R%26D%20100%25");
+    assert_eq!(render(Landing::Parameter).unwrap(), "R&D 100%");
+}
+
+#[test]
+fn omit_leaves_a_member_out() {
+    let text = |source| JsonTemplate::Text(plain(source));
+    let members = [
+        ("a", text("{{ cursor | default(omit) }}")),
+        ("b", JsonTemplate::List(vec![text("{{ omit }}"), text("{{ page | default(omit) }}")])),
+        ("c", text("{{ {'d': cursor | default(omit), 'e': cursor} }}")),
+    ];
+    let json = JsonTemplate::Object(members.map(|(name, value)| (name.into(), value)).into());
+    assert_eq!(body(BodyTemplate::Json(json), &with_watermark("7")), r#"{"b":[1],"c":{"e":null}}"#);
+    assert_eq!(plain("{{ cursor | default(omit) }}").render(&with_watermark("7")).unwrap(), None);
+}
+
+#[test]
+fn what_stands_in_for_the_watermark_is_kept_and_nothing_else() {
+    for (source, expected) in [
+        ("{{ watermark | default(now) }} {{ now }}", "first second"),
+        ("é{{ watermark.at | d(now | upper) ~ now }}", "éFIRSTsecond"),
+        ("{{ (watermark or now) ~ now }}", "firstsecond"),
+        ("{{ watermark if watermark is defined else now }}", "first"),
+        ("{% if watermark %}{% else %}{{ now }}{% endif %} {{ now }}", "first second"),
+        ("{% set start = now %}{{ watermark | default(start) }}", "first"),
+        ("{{ watermark }}{{ cursor | default(now) }}", "second"),
+    ] {
+        let template = plain(&kept::keep_defaults(source.into(), source).unwrap());
+        let mut stored = kept::Kept::new();
+        let rendered = ["first", "second"].map(|now| {
+            let values = kept::KeptValues::new(&stored);
+            let context = Context::new(None, None, 1, now, Default::default());
+            let text = template.render(&context.with_kept(values.clone())).unwrap().unwrap();
+            stored = values.used();
+            text
+        });
+        assert_eq!(rendered[1], expected, "{source}");
+    }
+}
+
+#[test]
+fn a_template_works_up_to_its_limits_and_is_refused_past_them() {
+    let render = |source: String| {
+        Template::parse(source, Landing::Plain, &POLL_NAMES)?.render(&with_watermark("7"))
+    };
+    let filters = |count| format!("{{{{ page{} }}}}", "|int".repeat(count));
+    let branches =
+        |count| format!("{{% if cursor %}}{}1{{% endif %}}", "{% elif page %}1".repeat(count));
+    assert_eq!(render(filters(249)).unwrap().unwrap(), "1");
+    assert_eq!(render(branches(100)).unwrap().unwrap(), "1");
+    let twice = |inside| {
+        format!(
+            "{{% for a in range(9999) %}}{{% for b in range(9999) %}}{inside}{{% endfor %}}{{% endfor %}}"
+        )
+    };
+    for (source, limit) in [
+        (filters(20_000), "at most 500"),
+        (branches(101), "at most 100"),
+        ("{{ 1 }}".repeat(10_001), "at most 10000"),
+        (twice(String::new()), "5000000 steps"),
+        (twice("x".repeat(1 << 20)), "256 MiB"),
+    ] {
+        assert!(render(source).unwrap_err().to_string().contains(limit), "{limit}");
     }
 }

@@ -23,6 +23,20 @@ impl Object for ExactNumber {
     }
 }
 
+/// The value of `omit`, which leaves its member out of a JSON body.
+#[derive(Debug)]
+pub struct Omit;
+
+impl Object for Omit {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+}
+
+pub fn is_omitted(value: &Value) -> bool {
+    value.downcast_object_ref::<Omit>().is_some()
+}
+
 pub fn from_json(json: &Json) -> Value {
     let text = json.text();
     if let Some(string) = json.string() {
@@ -46,6 +60,7 @@ pub fn to_json(value: &Value) -> String {
     let children = || value.try_iter().into_iter().flatten();
     match value.kind() {
         ValueKind::Undefined | ValueKind::None => "null".into(),
+        _ if is_omitted(value) => "null".into(),
         ValueKind::Bool => value.is_true().to_string(),
         ValueKind::Number
             if f64::try_from(value.clone()).is_ok_and(|number| !number.is_finite()) =>
@@ -57,18 +72,14 @@ pub fn to_json(value: &Value) -> String {
             value.to_string()
         }
         ValueKind::Seq | ValueKind::Iterable => {
-            format!(
-                "[{}]",
-                children().map(|element| to_json(&element)).collect::<Vec<_>>().join(",")
-            )
+            let elements = children().filter(|element| !is_omitted(element));
+            format!("[{}]", elements.map(|element| to_json(&element)).collect::<Vec<_>>().join(","))
         }
         ValueKind::Map => {
-            let members = children().map(|name| {
-                format!(
-                    "{}:{}",
-                    Json::of(&name.to_string()),
-                    to_json(&value.get_item(&name).unwrap_or_default())
-                )
+            let members = children().filter_map(|name| {
+                let member = value.get_item(&name).unwrap_or_default();
+                let name = Json::of(&name.to_string());
+                (!is_omitted(&member)).then(|| format!("{name}:{}", to_json(&member)))
             });
             format!("{{{}}}", members.collect::<Vec<_>>().join(","))
         }
@@ -76,11 +87,11 @@ pub fn to_json(value: &Value) -> String {
     }
 }
 
-/// A string's own text, nothing for undefined and null, and JSON for the rest.
+/// A string's own text, nothing for undefined, null and `omit`, and JSON for the rest.
 pub fn to_text(value: &Value) -> Option<String> {
     match value.as_str() {
         Some(text) => Some(text.to_owned()),
-        None if value.is_undefined() || value.is_none() => None,
+        None if value.is_undefined() || value.is_none() || is_omitted(value) => None,
         None => Some(to_json(value)),
     }
 }

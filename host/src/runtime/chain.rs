@@ -5,30 +5,21 @@ use std::sync::Arc;
 use anyhow::Result;
 use tracing::debug;
 
-use super::api::LiveApi;
+use super::api::Api;
 use super::runner::Runner;
 use super::shared::Stop;
 use crate::clock;
-use crate::deliver::{Attempt, Failure, Policy, Worker};
-use crate::json::Json;
-use crate::poll::{Parent, SourceState, Status, shortened};
+use crate::deliver::{Attempt, Failure, Policy, Refusal, Worker, WorkerKind};
+use crate::poll::{Cause, Parent, SourceState};
 use crate::schedule::between;
 use crate::store::{Run, Target, Task};
 
-pub(super) struct Chain {
-    pub runner: Arc<Runner<LiveApi>>,
+pub struct Chain<A> {
+    pub runner: Arc<Runner<A>>,
     pub stop: Stop,
 }
 
-/// Where a run keeps its watermark and keys. Without a parent key, they last for that run only.
-pub fn scope_of(source: &str, parent: &Parent, event_id: &str) -> String {
-    match parent.key {
-        Some(_) => format!("{source}/{}", shortened(Json::of(&parent.context.lineage))),
-        None => format!("{source}/{event_id}"),
-    }
-}
-
-impl Chain {
+impl<A: Api> Chain<A> {
     pub fn policy(&self) -> Policy {
         let source = &self.runner.rules.source;
         let (concurrency, expire) = source
@@ -47,7 +38,7 @@ impl Chain {
             leaves_nothing: parent.key.is_none() || !rules.remembers_anything(),
         };
         let target = Arc::new(Target {
-            scope: scope_of(self.runner.name(), &parent, &task.event.id),
+            scope: parent.scope(self.runner.name(), &task.event.id),
             run: Some(run),
             ..rules.source.target()
         });
@@ -55,18 +46,18 @@ impl Chain {
         if memory.state.task != Some(task.id) {
             // A dead letter that is sent again goes on from its page, but with a wait of its own.
             let is_same_event = memory.state.event.as_ref() == Some(&task.event.id);
-            let old = std::mem::take(&mut memory.state);
+            let mut old = std::mem::take(&mut memory.state);
             memory.state = SourceState {
-                watermark: old.watermark,
-                secrets_in_watermark: old.secrets_in_watermark,
-                last_success: old.last_success,
-                has_passed_an_item: old.has_passed_an_item,
-                validator: old.validator,
-                bookmark: old.bookmark.filter(|_| is_same_event),
-                submission: old.submission.filter(|_| is_same_event),
+                bookmark: old.bookmark.take().filter(|_| is_same_event),
+                submission: old.submission.take().filter(|_| is_same_event),
                 task: Some(task.id),
                 event: Some(task.event.id.clone()),
-                ..SourceState::default()
+                lineage: if parent.key.is_some() {
+                    parent.context.lineage.clone()
+                } else {
+                    Vec::new()
+                },
+                ..old.between_runs()
             };
         }
         let report = self.runner.poll(&mut memory, &target, Some(&parent)).await?;
@@ -80,34 +71,37 @@ impl Chain {
             shared.note_failure();
         }
         let (state, now) = (&memory.state, clock::now());
-        Ok(match report.failure {
-            Some(reason) if report.may_pass && state.status != Status::Failed => {
-                Attempt::Failed(Failure {
-                    reason,
-                    reply: report.reply,
-                    pause: between(now, state.not_before.unwrap_or(now)),
-                    concerns_all: false,
-                })
-            }
-            Some(reason) => Attempt::Refused { reason, reply: report.reply },
-            None => match rules.next_due(state, now).filter(|_| rules.waiting.is_some()) {
+        let Some(reason) = report.failure else {
+            return Ok(match rules.waiting.and_then(|_| rules.next_due(state, now)) {
                 Some(due) => Attempt::Continues(due),
                 None => Attempt::Done { reply: None },
-            },
+            });
+        };
+        let (reply, is_unauthorized) = (report.reply, report.cause == Cause::Unauthorized);
+        Ok(match report.cause {
+            Cause::Transient => {
+                let pause = between(now, state.not_before.unwrap_or(now));
+                Attempt::Failed(Failure { reason, reply, pause, ..Failure::default() })
+            }
+            Cause::Refusal | Cause::Unauthorized => {
+                Attempt::Refused(Refusal { reason, reply, is_unauthorized })
+            }
+            Cause::Permanent => Attempt::Invalid(Refusal { reason, reply, is_unauthorized }),
         })
     }
 }
 
-impl Worker for Chain {
-    // A run may have any number of pages.
-    const CAN_HANG: bool = false;
+impl<A: Api> Worker for Chain<A> {
+    const KIND: WorkerKind = WorkerKind::Chain;
+
     async fn work(&self, tasks: &[Task]) -> Vec<Attempt> {
         let (mut attempts, mut stop) = (Vec::new(), self.runner.shared.is_stopping.subscribe());
         for task in tasks {
             // Like any poll, a run can be dropped at any point.
             let attempt = tokio::select! {
-                attempt = self.run(task) => attempt,
+                biased;
                 _ = stop.wait_for(|is_stopping| *is_stopping) => Ok(Attempt::Interrupted),
+                attempt = self.run(task) => attempt,
                 () = self.runner.is_retired_while_stuck(self.stop.clone()) => Ok(Attempt::Interrupted),
             };
             attempts.push(attempt.unwrap_or_else(|error| {

@@ -115,7 +115,12 @@ pub async fn finish_in_cluster(shared: Arc<Shared>, plan: Arc<Plan>) {
             std::future::pending().await
         }
         loop {
-            match shared.store.state(&rules.source.name).await.map(|state| state.status) {
+            match shared
+                .store
+                .state(&rules.source.name)
+                .await
+                .map(|state| rules.source.status(&state))
+            {
                 Ok(Status::Done) => break,
                 Ok(Status::Failed) => break failed.push(rules.source.name.clone()),
                 _ => sleep(OUTSIDE_CHECK).await,

@@ -1,7 +1,7 @@
 //! Runs sources and sinks side by side, with real time, sockets and storage.
 
 pub mod api;
-mod chain;
+pub mod chain;
 mod chores;
 mod cluster;
 mod crew;
@@ -23,7 +23,6 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-pub use chain::scope_of;
 pub use plan::{Plan, Work};
 pub use prepare::{Prepared, ReadySource, open_store_to_look, prepare};
 pub use reload::Reloader;
@@ -49,6 +48,8 @@ pub struct Run {
 
 pub struct Outcome {
     pub is_success: bool,
+    /// The signal that has stopped the run.
+    pub signal: Option<i32>,
     /// `None` if the store could not say.
     pub undelivered: Option<u64>,
 }
@@ -97,10 +98,11 @@ impl Run {
         if !shared.is_once() {
             info!("polling {}", count(sources, "source"));
         }
-        let (is_signalled, undelivered) = supervisor.run(signals).await?;
+        let (signal, undelivered) = supervisor.run(signals).await?;
         chores.shutdown().await;
         Ok(Outcome {
-            is_success: is_signalled || (undelivered == Some(0) && !shared.has_failed()),
+            is_success: signal.is_some() || (undelivered == Some(0) && !shared.has_failed()),
+            signal,
             undelivered,
         })
     }

@@ -104,6 +104,7 @@ impl Planner {
             let digest = digest((
                 source.route.digest,
                 &source.readers,
+                &source.descendants,
                 source.is_in_chain,
                 source.keeps_headers,
                 logic.digest(),
@@ -119,7 +120,7 @@ impl Planner {
                     client,
                     readers,
                     recorder,
-                    was_quick: false.into(),
+                    pace: Default::default(),
                 };
                 let runner = Runner::new(rules, api, self.shared.clone());
                 Ok(if source.chain.is_some() {
@@ -135,7 +136,7 @@ impl Planner {
                 SinkKind::Http(endpoint) => {
                     let client =
                         self.clients.client(&endpoint.route, sink_logins.remove(&sink.name))?;
-                    Ok(Work::Http(HttpSink { client, endpoint: (**endpoint).clone() }.into()))
+                    Ok(Work::Http(HttpSink::new((**endpoint).clone(), client).into()))
                 }
             })?;
         }

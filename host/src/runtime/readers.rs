@@ -1,58 +1,109 @@
 //! Runs hooks off the async threads, about one page for each core at a time.
+//!
+//! Each source has a [`Pace`], by how its hooks did on its last page, and each pace has a [`Lane`]
+//! of its own. So hundreds of sources whose hooks spin queue behind each other, and behind nobody else.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use tokio::task::JoinError;
+use crate::logic::Call;
+use crate::sandbox::{MOST_INSTANCES, Overtime};
 
-/// A page that takes longer goes on, but gives up its turn: a module that spins until its time-out
-/// must not keep other sources waiting.
-pub const TURN: Duration = Duration::from_millis(50);
+/// A page that takes longer goes on, but gives up its turn.
+const TURN: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Pace {
+    /// The source has not had a page yet.
+    #[default]
+    Unknown,
+    Quick,
+    Slow,
+    /// A hook took long and then crashed, as one does that runs out of time.
+    Runaway,
+}
+
+impl Pace {
+    pub fn of(calls: &[Call]) -> Self {
+        let milliseconds: f64 = calls.iter().map(|call| call.milliseconds).sum();
+        if milliseconds < TURN.as_secs_f64() * 1000.0 {
+            Self::Quick
+        } else if calls.iter().any(|call| call.has_crashed) {
+            Self::Runaway
+        } else {
+            Self::Slow
+        }
+    }
+}
+
+struct Lane {
+    turns: Semaphore,
+    overtime: Overtime,
+    /// The lane's share of the sandbox's instances.
+    instances: Arc<Semaphore>,
+}
+
+impl Lane {
+    fn new(cores: usize, instances: u32) -> Self {
+        Self {
+            turns: Semaphore::new(cores),
+            overtime: Overtime::new(cores),
+            instances: Semaphore::new(instances as usize).into(),
+        }
+    }
+}
 
 pub struct Readers {
-    turns: Semaphore,
+    /// In the order of [`Pace`].
+    lanes: [Lane; 4],
     /// For those that read on their own thread.
     stays: Semaphore,
-    /// A page waits for room in the sandbox, where it would else be refused.
-    pub instances: Arc<Semaphore>,
 }
 
 impl Readers {
     pub fn new() -> Self {
         let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        let share = MOST_INSTANCES / 10;
+        let lanes = [(cores, 3 * share), (cores, 3 * share), (cores, 2 * share), (1, 2 * share)];
         Self {
-            turns: Semaphore::new(cores),
+            lanes: lanes.map(|(cores, instances)| Lane::new(cores, instances)),
             stays: Semaphore::new(cores.div_ceil(2)),
-            instances: Semaphore::new(crate::sandbox::MOST_INSTANCES as usize).into(),
         }
     }
 
-    /// For a poll of many large pages. If it can stay on its thread, the hooks' answers and its keys
+    /// Runs `work`, which makes this many `instances` and paces them by the queue that it is given.
+    ///
+    /// A poll of many large pages `may_stay` on its thread. The hooks' answers and its keys then
     /// stay in that core's cache, which is worth more than a second core.
-    pub async fn run_large<T: Send + 'static>(
-        &self,
-        work: impl AsyncFnOnce() -> T + Send + 'static,
-    ) -> Result<T, JoinError> {
-        match self.stays.try_acquire() {
-            Ok(_stay) => Ok(tokio::task::block_in_place(|| Handle::current().block_on(work()))),
-            Err(_) => self.run(work).await,
-        }
-    }
-
     pub async fn run<T: Send + 'static>(
         &self,
-        work: impl AsyncFnOnce() -> T + Send + 'static,
-    ) -> Result<T, JoinError> {
-        let turn = self.turns.acquire().await;
-        let mut running = tokio::task::spawn_blocking(move || Handle::current().block_on(work()));
+        pace: Pace,
+        instances: u32,
+        may_stay: bool,
+        work: impl AsyncFnOnce(Overtime) -> T + Send + 'static,
+    ) -> Result<T> {
+        let lane = &self.lanes[pace as usize];
+        // A page waits for room in the sandbox, where it would else be refused.
+        let room = lane.instances.clone().acquire_many_owned(instances).await?;
+        let overtime = lane.overtime.clone();
+        let work = move || {
+            let _room = room;
+            Handle::current().block_on(work(overtime))
+        };
+        if may_stay && let Ok(_stay) = self.stays.try_acquire() {
+            return Ok(tokio::task::block_in_place(work));
+        }
+        let turn = lane.turns.acquire().await;
+        let mut running = tokio::task::spawn_blocking(work);
         let early = tokio::time::timeout(TURN, &mut running).await;
         drop(turn);
         match early {
-            Ok(result) => result,
-            Err(_) => running.await,
+            Ok(result) => Ok(result?),
+            Err(_) => Ok(running.await?),
         }
     }
 }

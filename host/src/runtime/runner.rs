@@ -87,14 +87,14 @@ impl<A: Api> Runner<A> {
         let mut ahead = JoinSet::new();
         let report = loop {
             step = match step {
-                Step::Fetch { after, request } => {
+                Step::Fetch { after, request, rejected_at } => {
                     journal.note_next_try(poll.request_in_words().1, after);
                     let fetch = async {
                         pause(after).await;
                         ensure!(store.is_in_term(), "this node's lease has run out");
                         match ahead.join_next().await {
                             Some(result) => Ok(result?),
-                            None => Ok(self.api.fetch(request).await),
+                            None => Ok(self.api.fetch(request, rejected_at).await),
                         }
                     };
                     let result = storing.beside(fetch).await?;
@@ -105,7 +105,7 @@ impl<A: Api> Runner<A> {
                     let response = question.response.clone();
                     let (reading, calls) = storing.beside(self.api.read(*question)).await?;
                     journal.note_calls(calls);
-                    if response.body.len() <= LARGE_PAGE {
+                    if response.body.len() <= LARGE_PAGE && !poll.has_many_keys() {
                         poll.read(&response, reading, clock::now())
                     } else {
                         let has_room =
@@ -116,7 +116,7 @@ impl<A: Api> Runner<A> {
                                     poll.look_ahead(page, &response).filter(|_| has_room)
                             {
                                 let api = self.api.clone();
-                                ahead.spawn(async move { api.fetch(request).await });
+                                ahead.spawn(async move { api.fetch(request, None).await });
                             }
                             poll.read(&response, reading, clock::now())
                         })
@@ -142,6 +142,12 @@ impl<A: Api> Runner<A> {
             };
         };
         memory.backlog = storing.backlog;
+        if report.is_sweep_due {
+            let lineage = parent.map_or(&[][..], |parent| &parent.context.lineage);
+            for child in &self.rules.source.descendants {
+                store.sweep(child, lineage, |key| !memory.seen.knows_parent(key)).await?;
+            }
+        }
         Ok(report)
     }
 
@@ -150,7 +156,7 @@ impl<A: Api> Runner<A> {
         self.shared.max_outbox().saturating_add(self.watch.now().orphaned)
     }
 
-    /// Pauses while the source's undelivered events fill `max_outbox`. Returns their size.
+    /// Pauses while the source's undelivered events and dead letters fill `max_outbox`. Returns their size.
     async fn wait_for_room(&self, mut backlog: u64) -> Result<u64> {
         let limit = bytesize::ByteSize(self.shared.max_outbox());
         let (mut shrank, mut has_warned, mut has_looked) = (Instant::now(), false, false);
@@ -178,14 +184,16 @@ impl<A: Api> Runner<A> {
                 && !self.shared.expects_progress(shrank, &self.rules.source.readers).await
                 && self.shared.store.backlog(self.name()).await? >= latest
             {
-                bail!("stopped, because its undelivered events fill `max_outbox` ({limit})");
+                bail!(
+                    "stopped, because its undelivered events and dead letters fill `max_outbox` ({limit})"
+                );
             }
             if shrank.elapsed() >= Duration::from_secs(1)
                 && !std::mem::replace(&mut has_warned, true)
             {
                 warn!(
                     source = self.name(),
-                    "paused while its undelivered events fill `max_outbox` ({limit})"
+                    "paused while its undelivered events and dead letters fill `max_outbox` ({limit})"
                 );
             }
             self.watch.now().is_outbox_full = true;

@@ -65,7 +65,7 @@ pub async fn run(runner: &Runner<impl Api>, stagger: Stagger, mut stop: Stop) ->
     Ending::Stopped
 }
 
-/// `None` if a poll was cut short.
+/// Returns `None` if the source has to be loaded again, as after a poll that was cut short.
 async fn poll_until_finished(
     runner: &Runner<impl Api>,
     target: &Arc<Target>,
@@ -74,6 +74,9 @@ async fn poll_until_finished(
 ) -> Result<Option<Ending>> {
     let Runner { rules, shared, watch, .. } = runner;
     let mut memory = shared.store.load(&target.scope).await?;
+    if rules.waiting.is_some() {
+        Box::pin(follow_subject(runner, target, &mut memory)).await?;
+    }
     let mut due = Box::pin(first_due(runner, target, &mut memory.state, stagger)).await?;
     if std::mem::take(&mut watch.now().owes_poll) {
         due = due.map(|_| clock::now());
@@ -110,18 +113,48 @@ async fn poll_until_finished(
         }
         Status::Failed => report_failed_wait(shared, name),
         Status::Waiting => {
-            info!(source = name, "ready; its events are held until `poller complete {name}`");
+            let is_outdated = rules.source.has_new_subject(&memory.state);
+            if is_outdated {
+                error!(
+                    source = name,
+                    "its URL has changed, but it still holds the events of the earlier wait; `poller complete {name}` delivers them, and `poller state reset {name}` drops them"
+                );
+                shared.note_failure();
+            } else {
+                info!(source = name, "ready; its events are held until `poller complete {name}`");
+            }
             if !runner.shared.is_once() {
                 tokio::select! {
                     biased;
                     _ = stop.wait_for(Option::is_some) => return Ok(Some(Ending::Stopped)),
                     completed = Box::pin(wait_for_signal(runner)) => completed?,
                 }
+                if is_outdated {
+                    return Ok(None);
+                }
             }
         }
         _ => info!(source = name, "done"),
     }
     Ok(Some(Ending::Finished))
+}
+
+/// Makes a finished wait a new one if its request now asks for something else.
+async fn follow_subject(
+    Runner { rules, shared, .. }: &Runner<impl Api>,
+    target: &Arc<Target>,
+    memory: &mut Memory,
+) -> Result<()> {
+    let (source, state) = (&rules.source, &mut memory.state);
+    if source.status(state) != state.status {
+        info!(source = source.name, "its URL has changed, so this is a new wait");
+        // The watermark and the keys were of the other thing too.
+        shared.store.reset(&source.name).await?;
+        *memory = Memory { backlog: memory.backlog, ..Memory::default() };
+    } else if state.wait_subject.is_none() && state.status != Status::Active {
+        shared.store.adopt_subject(&target.scope, &source.subject).await?;
+    }
+    Ok(())
 }
 
 pub(super) fn report_failed_wait(shared: &super::Shared, name: &str) {

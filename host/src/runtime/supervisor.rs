@@ -63,13 +63,13 @@ impl Supervisor {
         supervisor
     }
 
-    /// Whether a signal ended it, and how many events are left.
-    pub async fn run(mut self, signals: &mut StopSignals) -> Result<(bool, Option<u64>)> {
+    /// Returns the signal that ended it, if one did, and how many events are left.
+    pub async fn run(mut self, signals: &mut StopSignals) -> Result<(Option<i32>, Option<u64>)> {
         let ended = self.supervise(signals).await;
         let shared = self.run.shared.clone();
         tokio::select! {
             _ = timeout(2 * STOP_GRACE, self.wind_down()) => {}
-            () = signals.next() => return Ok((ended?, None)),
+            _ = signals.next() => return Ok((ended?, None)),
         }
         self.crew.abort(|_| true);
         let close = async {
@@ -87,7 +87,7 @@ impl Supervisor {
         };
         let undelivered = tokio::select! {
             undelivered = close => undelivered,
-            () = signals.next() => None,
+            _ = signals.next() => None,
         };
         Ok((ended?, undelivered))
     }
@@ -121,29 +121,29 @@ impl Supervisor {
         }
     }
 
-    /// Whether a signal ended it.
-    async fn supervise(&mut self, signals: &mut StopSignals) -> Result<bool> {
+    /// Returns the signal that ended it, if one did.
+    async fn supervise(&mut self, signals: &mut StopSignals) -> Result<Option<i32>> {
         loop {
             tokio::select! {
                 biased;
-                () = signals.next() => {
+                signal = signals.next() => {
                     info!("stopping");
-                    return Ok(true);
+                    return Ok(Some(signal));
                 }
                 Some(Some(change)) = OptionFuture::from(self.leases.as_mut().map(|leases| leases.changes.recv())) => self.note_change(change).await,
                 Some((name, ending)) = self.crew.next_ending() => match ending {
-                    Ending::ClosedPipe => return Ok(false),
+                    Ending::ClosedPipe => return Ok(None),
                     _ => self.note_ending(name),
                 },
                 Some(loaded) = OptionFuture::from(self.reloader.as_mut().map(Reloader::next)) => self.reload(loaded),
-                Some(()) = OptionFuture::from(self.finishing.as_mut()) => return Ok(false),
+                Some(()) = OptionFuture::from(self.finishing.as_mut()) => return Ok(None),
                 Some(()) = OptionFuture::from(self.must_have_all_by.map(sleep_until)) => {
                     if self.run.shared.store.is_in_term() && self.crew.finished() == 0 {
                         bail!("the state is in use by another node, and --once needs all of its sources and sinks; stop that one first");
                     }
                     error!("stopped, because this node has not got its work back");
                     self.run.shared.note_failure();
-                    return Ok(false);
+                    return Ok(None);
                 }
             }
         }

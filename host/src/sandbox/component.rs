@@ -82,6 +82,7 @@ fn check_type(hook: Interface, ready: &InstancePre<Guest>) -> wasmtime::Result<(
         Interface::IdempotencyKey => ("keys", is::<(Vec<String>,), ItemAnswers>()),
         Interface::Watermark => ("watermarks", is::<(Vec<String>,), ItemAnswers>()),
         Interface::ResponseWatermark => ("response-watermark", is::<(), Answer<String>>()),
+        Interface::RowCount => ("count-rows", is::<(), Answer<Vec<u64>>>()),
         Interface::OwnItems => ("keys", is::<(), ItemAnswers>()),
         Interface::Paging => ("next-page", is::<(u64,), Answer<wit::paging::Next>>()),
     };

@@ -15,6 +15,7 @@ use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtx, WasiCtxView, Was
 
 use super::limits::{Limits, MemoryBudget};
 use super::output::Output;
+use super::pacing::Pacer;
 use super::wit::page::{self, PollPosition, ResponseHead};
 use crate::Timestamp;
 use crate::json::Json;
@@ -27,6 +28,7 @@ pub struct PageInput {
     /// Decodes the body, for a module that asks.
     pub text: Box<dyn Fn() -> Result<String, String> + Send + Sync>,
     pub now: Timestamp,
+    pub has_paged: bool,
 }
 
 pub struct Guest {
@@ -35,6 +37,7 @@ pub struct Guest {
     wasi: WasiCtx,
     table: ResourceTable,
     pub(super) budget: MemoryBudget,
+    pub(super) pacer: Pacer,
     pub(super) reached_for: Option<Outside>,
 }
 
@@ -97,6 +100,7 @@ impl Guest {
             wasi,
             table: ResourceTable::new(),
             budget: MemoryBudget { bytes_left: limits.memory.as_u64() },
+            pacer: Pacer::new(),
             reached_for: None,
         }
     }
@@ -134,6 +138,10 @@ impl page::Host for Guest {
 
     fn text(&mut self) -> wasmtime::Result<Result<String, String>> {
         Ok((self.page()?.text)())
+    }
+
+    fn has_paged(&mut self) -> wasmtime::Result<bool> {
+        Ok(self.page()?.has_paged)
     }
 }
 

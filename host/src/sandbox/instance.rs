@@ -6,6 +6,7 @@ use wasmtime::Store;
 
 use super::guest::{Guest, Outside, PageInput};
 use super::output::Output;
+use super::pacing::{Overtime, SLICE_TICKS};
 use super::{Interface, Module, wit};
 use crate::json::Json;
 
@@ -28,6 +29,7 @@ pub struct Instance<'module> {
     component: Option<wasmtime::component::Instance>,
     /// Whether it still has the items, from its own `split`.
     has_items: bool,
+    overtime: Option<Overtime>,
 }
 
 /// The generated bindings have one type for each interface, and no trait that joins them.
@@ -49,7 +51,13 @@ impl<'module> Instance<'module> {
             Store::new(module.ready.engine(), Guest::new(settings, page, &module.limits, &output));
         store.limiter(|guest| &mut guest.budget);
         store.set_hostcall_fuel(module.limits.max_reply.as_u64().try_into().unwrap_or(usize::MAX));
-        Self { module, store, output, component: None, has_items: false }
+        store.epoch_deadline_callback(|mut store| Ok(store.data_mut().pacer.end_slice()));
+        Self { module, store, output, component: None, has_items: false, overtime: None }
+    }
+
+    /// Makes its long calls take turns with the others in this queue.
+    pub fn paced_by(self, overtime: Option<Overtime>) -> Self {
+        Self { overtime, ..self }
     }
 
     /// The bytes of memory that it has taken so far; it never gives any back.
@@ -97,6 +105,10 @@ impl<'module> Instance<'module> {
         call!(self, response_watermark.call_response_watermark())
     }
 
+    pub async fn count_rows(&mut self) -> Result<Vec<u64>, CallError> {
+        call!(self, row_count.call_count_rows())
+    }
+
     pub async fn next_page(&mut self, count: u64) -> Result<wit::paging::Next, CallError> {
         call!(self, paging.call_next_page(count))
     }
@@ -110,7 +122,8 @@ impl<'module> Instance<'module> {
         ) -> wasmtime::Result<Result<T, String>>,
     ) -> Result<T, CallError> {
         let limits = self.module.limits;
-        self.store.set_epoch_deadline(limits.ticks());
+        self.store.data_mut().pacer.begin_call(limits.timeout, self.overtime.clone());
+        self.store.set_epoch_deadline(SLICE_TICKS);
         let run = async {
             let component = match self.component {
                 Some(component) => component,
@@ -122,6 +135,7 @@ impl<'module> Instance<'module> {
         };
         // The epoch stops a module that computes; this stops one that sleeps.
         let result = tokio::time::timeout(limits.timeout, run).await;
+        self.store.data_mut().pacer.end_call();
         let noted = |why| format!("{why} (a module has no files, network or environment)");
         match (result, self.store.data_mut().reached_for.take()) {
             (Ok(Ok(Err(why))), Some(outside)) if outside.explains(&why) => {
@@ -131,7 +145,6 @@ impl<'module> Instance<'module> {
             (Ok(Err(error)), Some(Outside::FileOrNetwork)) => {
                 Err(CallError::Crashed(noted(limits.explain(&error))))
             }
-
             (Ok(Err(error)), _) => Err(CallError::Crashed(limits.explain(&error))),
             (Err(_), _) => Err(CallError::Crashed(limits.out_of_time())),
         }

@@ -34,12 +34,6 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// The time-out in ticks of the engine's clock, whose first tick may come at once.
-    pub(super) fn ticks(&self) -> u64 {
-        u64::from(u32::try_from(self.timeout.as_millis() / TICK.as_millis()).unwrap_or(u32::MAX))
-            + 2
-    }
-
     pub(super) fn out_of_time(&self) -> String {
         format!(
             "the module ran past its time limit (`timeout` = {})",

@@ -7,6 +7,7 @@ mod guest;
 mod instance;
 mod limits;
 mod output;
+mod pacing;
 
 use std::fs::File;
 use std::io::Read;
@@ -21,6 +22,7 @@ pub use engine::MOST_INSTANCES;
 pub use guest::PageInput;
 pub use instance::{CallError, Instance};
 pub use limits::Limits;
+pub use pacing::Overtime;
 
 use cache::Cache;
 use guest::Guest;
@@ -49,12 +51,13 @@ pub enum Interface {
     IdempotencyKey,
     Watermark,
     ResponseWatermark,
+    RowCount,
     Paging,
     OwnItems,
 }
 
 impl Interface {
-    const NAMES: [(&str, Self); 9] = [
+    const NAMES: [(&str, Self); 10] = [
         ("settings-check", Self::SettingsCheck),
         ("response-check", Self::ResponseCheck),
         ("terminal-condition", Self::TerminalCondition),
@@ -62,6 +65,7 @@ impl Interface {
         ("idempotency-key", Self::IdempotencyKey),
         ("watermark", Self::Watermark),
         ("response-watermark", Self::ResponseWatermark),
+        ("row-count", Self::RowCount),
         ("paging", Self::Paging),
         ("own-items", Self::OwnItems),
     ];
@@ -76,6 +80,7 @@ impl Interface {
             "key",
             "watermark",
             "response_watermark",
+            "count_rows",
             "paging",
             "split",
         ][self as usize]

@@ -7,11 +7,12 @@ use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::scenario::Order;
+use super::scenario::{Order, Paging, Scenario, Since};
 use super::world::{Fault, Handle, World};
+use crate::Timestamp;
 use crate::fetch::{FetchError, Response};
 use crate::json::Json;
-use crate::logic::{Call, Item, Labels, Next, Page, Question, Reading};
+use crate::logic::{Call, Item, Labels, Next, Page, Question, Reading, Rows};
 use crate::request::Request;
 use crate::runtime::api::Api;
 use crate::runtime::runner::LARGE_PAGE;
@@ -24,13 +25,21 @@ pub struct Row {
     pub updated: i64,
 }
 
-pub struct Shop {
-    pub rows: Vec<Row>,
+impl Row {
+    pub fn passes_filter(&self, scenario: &Scenario) -> bool {
+        !scenario.has_filter || self.id % 3 != 1
+    }
 }
 
-#[derive(Default, Clone, Copy, Serialize, Deserialize)]
+pub struct Shop {
+    pub rows: Vec<Row>,
+    /// How many rows it has ever had.
+    pub ids: usize,
+}
+
+/// It is sent in hex, as an opaque text.
+#[derive(Serialize, Deserialize)]
 struct Cursor {
-    page: usize,
     issued: i64,
     after: (i64, usize),
 }
@@ -38,20 +47,34 @@ struct Cursor {
 #[derive(Serialize, Deserialize)]
 struct Listing {
     rows: Vec<Row>,
-    next: Option<Cursor>,
+    next: Option<Json>,
 }
 
 impl Shop {
     pub fn new(now: i64) -> Self {
         let row = |id| Row { id, version: 1, updated: now - fastrand::i64(1..6) };
-        Self { rows: (0..fastrand::usize(..9)).map(row).collect() }
+        let ids = fastrand::usize(..12);
+        Self { rows: (0..ids).map(row).collect(), ids }
     }
 }
 
+fn parameter(url: &Url, name: &str) -> Option<String> {
+    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into())
+}
+
+fn since(url: &Url) -> i64 {
+    parameter(url, "since").map_or(0, |since| since.parse().unwrap())
+}
+
 impl World {
-    /// Adds or edits a row.
+    /// Adds, edits or deletes a row.
     pub fn trade(&mut self) {
-        let (now, count) = (self.now().timestamp(), self.shop.rows.len());
+        let (now, count) = (self.now().timestamp() - self.scenario.skew, self.shop.rows.len());
+        if count > 0 && self.scenario.deletes_rows && fastrand::u8(..3) == 0 {
+            let row = self.shop.rows.remove(fastrand::usize(..count));
+            self.note(Fault::Deletion);
+            return self.tell(format_args!("the API deletes {row:?}"));
+        }
         let row = if count > 0 && fastrand::bool() {
             let row = &mut self.shop.rows[fastrand::usize(..count)];
             (row.version, row.updated) = (row.version + 1, now);
@@ -61,26 +84,22 @@ impl World {
             if lateness > 0 {
                 self.note(Fault::LateArrival);
             }
-            *self.shop.rows.push_mut(Row { id: count, version: 1, updated: now - lateness })
+            let id = self.shop.ids;
+            self.shop.ids += 1;
+            *self.shop.rows.push_mut(Row { id, version: 1, updated: now - lateness })
         };
         self.tell(format_args!("the API has {row:?}"));
     }
 
     fn list(&mut self, url: &Url) -> Result<Listing, StatusCode> {
-        let parameter =
-            |name| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value);
-        let since = parameter("since").map_or(0, |since| since.parse().unwrap());
-        let cursor =
-            parameter("cursor").map(|cursor| serde_json::from_str::<Cursor>(&cursor).unwrap());
-        let (scenario, now) = (self.scenario, self.now().timestamp());
-        if cursor
-            .zip(scenario.cursor_lifetime)
-            .is_some_and(|(cursor, lifetime)| now > cursor.issued + lifetime)
-        {
-            self.note(Fault::ExpiredCursor);
-            return Err(StatusCode::GONE);
+        // The details of a row are that row again.
+        if let Some(row) = parameter(url, "row") {
+            return Ok(Listing { rows: vec![serde_json::from_str(&row).unwrap()], next: None });
         }
-        self.oracle.note_request(since, cursor.is_none(), &self.shop.rows, &scenario);
+        let (since, cursor) = (since(url), parameter(url, "cursor"));
+        let (scenario, now) = (self.scenario, self.now().timestamp());
+        let first = if scenario.since == Since::After && since > 0 { since + 1 } else { since };
+        self.oracle.note_request(first, cursor.is_none(), &self.shop.rows, &scenario);
 
         let place = |row: &Row| match scenario.order {
             Order::OldestFirst => (row.updated, row.id),
@@ -88,20 +107,30 @@ impl World {
             Order::ById => (0, row.id),
         };
         let mut rows =
-            Vec::from_iter(self.shop.rows.iter().copied().filter(|row| row.updated >= since));
+            Vec::from_iter(self.shop.rows.iter().copied().filter(|row| row.updated >= first));
         rows.sort_by_key(place);
-        let start = cursor.map_or(0, |cursor| match scenario.pages_by_offset {
-            true => rows.len().min(cursor.page * scenario.page_size),
-            false => rows.partition_point(|row| place(row) <= cursor.after),
-        });
-        let (end, page) =
-            (rows.len().min(start + scenario.page_size), cursor.unwrap_or_default().page + 1);
-        if scenario.pages_by_offset && scenario.order == Order::OldestFirst {
-            self.oracle.note_offset(page as u64, &rows[..start]);
-        }
-        let next =
-            (end < rows.len()).then(|| Cursor { page, issued: now, after: place(&rows[end - 1]) });
-        self.tell(format_args!("since {since}, page {page}: {:?}", &rows[start..end]));
+        let start = match (cursor, scenario.paging) {
+            (None, _) => 0,
+            (Some(text), Paging::Cursor(lifetime)) => {
+                let cursor: Cursor = serde_json::from_slice(&hex::decode(text).unwrap()).unwrap();
+                if lifetime.is_some_and(|lifetime| now > cursor.issued + lifetime) {
+                    self.note(Fault::ExpiredCursor);
+                    return Err(StatusCode::GONE);
+                }
+                rows.partition_point(|row| place(row) <= cursor.after)
+            }
+            (Some(offset), _) => rows.len().min(offset.parse().unwrap()),
+        };
+        let end = rows.len().min(start + scenario.page_size);
+        let next = match scenario.paging {
+            Paging::Cursor(_) => (end < rows.len()).then(|| {
+                let cursor = Cursor { issued: now, after: place(&rows[end - 1]) };
+                Json::of(&hex::encode(Json::of(&cursor).text()))
+            }),
+            Paging::Offset => (end < rows.len()).then(|| Json::of(&end)),
+            Paging::OffsetToEmptyPage => (start < end).then(|| Json::of(&end)),
+        };
+        self.tell(format_args!("since {since}, from {start}: {:?}", &rows[start..end]));
         Ok(Listing { rows: rows[start..end].into(), next })
     }
 
@@ -144,7 +173,7 @@ impl World {
 }
 
 impl Api for Handle {
-    async fn fetch(&self, request: Request) -> Result<Response, FetchError> {
+    async fn fetch(&self, request: Request, _: Option<Timestamp>) -> Result<Response, FetchError> {
         let sent = tokio::time::Instant::now();
         self.step(300).await;
         self.lock().trade_during_paging();
@@ -168,23 +197,31 @@ impl Handle {
         if world.strikes(Fault::Trap, 1.0) {
             return Reading::Broken("the module panicked".into());
         }
-        if !question.is_success {
+        if !question.is_success() {
             return Reading::Refused;
         }
         let mut values = serde_json::Deserializer::from_slice(&question.response.body).into_iter();
         let Some(Ok(Listing { rows, next })) = values.next() else {
             return Reading::Broken("the body is not JSON".into());
         };
-        world.oracle.note_page(question.page, &rows);
+        let (scenario, url) = (world.scenario, &question.response.url);
+        let is_child = question.parent.is_some();
+        if !is_child {
+            world.oracle.note_page(question.page, since(url), &rows, &scenario);
+        }
         let item = |row: &Row| Item {
             data: Json::of(row),
             content: Json::of(row).fingerprint(),
             labels: Ok(Labels {
-                key: world.scenario.has_keys.then(|| row.id.to_string()),
-                watermark: Some(Json::of(&row.updated)),
+                key: scenario.has_keys.then(|| row.id.to_string()),
+                watermark: (!is_child).then(|| Json::of(&row.updated)),
             }),
         };
-        let next = next.map(|cursor| Next::Cursor(Json::of(Json::of(&cursor).text())));
-        Reading::Page(Page { items: rows.iter().map(item).collect(), next, ..Page::default() })
+        Reading::Page(Page {
+            items: rows.iter().filter(|row| row.passes_filter(&scenario)).map(item).collect(),
+            rows: Rows::exactly(rows.len() as u64),
+            next: next.map(Next::Cursor),
+            ..Page::default()
+        })
     }
 }

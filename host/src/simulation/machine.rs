@@ -15,12 +15,14 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
+use super::oracle::Leftovers;
 use super::world::{Fault, Handle};
 use super::{pause, receiver};
 use crate::clock;
 use crate::deliver::{Stream, work_through};
 use crate::logic::Hook;
 use crate::poll::Rules;
+use crate::runtime::chain::Chain;
 use crate::runtime::runner::Runner;
 use crate::runtime::{Mode, Shared, source};
 use crate::store::by_hand::{self, Job};
@@ -28,6 +30,7 @@ use crate::store::by_hand::{self, Job};
 pub struct Machine {
     world: Handle,
     rules: Arc<Rules>,
+    child: Option<Arc<Rules>>,
     max_outbox: ByteSize,
     database: Arc<Mutex<Connection>>,
     disk: TempDir,
@@ -45,11 +48,16 @@ impl Machine {
             matches!(hook, Hook::Split | Hook::Watermark)
                 || (hook == Hook::Key && scenario.has_keys)
         };
+        let child = config.sources.get(1).map(|source| {
+            let has = |hook| hook != Hook::Watermark && has(hook);
+            Arc::new(Rules::new(source.clone(), has, String::new()).unwrap())
+        });
         // In memory if possible, where a sync costs nothing.
         let disk = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let mut machine = Self {
             world,
             rules: Rules::new(config.sources[0].clone(), has, String::new()).unwrap().into(),
+            child,
             max_outbox: config.max_outbox,
             database: empty_database(),
             disk,
@@ -87,7 +95,8 @@ impl Machine {
     pub fn suffer(&mut self) {
         let world = self.world.clone();
         let mut world = world.lock();
-        if world.scenario.sends_date && world.strikes(Fault::ClockJump, 2.0) {
+        let can_jump = world.scenario.sends_date && !world.scenario.forgets_soon();
+        if can_jump && world.strikes(Fault::ClockJump, 2.0) {
             let jump = TimeDelta::seconds(
                 fastrand::i64(-20..=20) * if fastrand::bool() { 1 } else { 3600 },
             );
@@ -120,7 +129,24 @@ impl Machine {
     pub fn verdict(&self) -> Result<(), String> {
         let (file, mut world) = (self.read_files(), self.world.lock());
         world.tell(format_args!("the file has\n{file}"));
-        world.oracle.verdict(&file, &world.shop.rows, &world.scenario)
+        world.oracle.verdict(&file, &world.shop.rows, &world.scenario)?;
+        world.oracle.judge_state(&self.leftovers(), &world.shop.rows, &world.scenario)
+    }
+
+    pub fn leftovers(&self) -> Leftovers {
+        let database = self.database.lock().unwrap();
+        let number = |sql: &str| {
+            let mut statement = database.prepare_cached(sql).unwrap();
+            statement.query_one([], |row| row.get::<_, Option<i64>>(0)).unwrap().unwrap_or(0)
+        };
+        let tables = ["batches", "queue", "held", "spool", "tasks", "contexts", "dead_letters"];
+        let rows = tables.map(|table| number(&format!("SELECT count(*) FROM {table}")));
+        let sizes = "SELECT sum(length(sealed)) AS size FROM key_blocks GROUP BY scope";
+        Leftovers {
+            waiting: rows.iter().sum::<i64>() + number("SELECT sum(abs(bytes)) FROM backlogs"),
+            key_log: number(&format!("SELECT max(size) FROM ({sizes})")) as usize,
+            child_scopes: number("SELECT count(*) FROM scopes WHERE scope LIKE '%/%'") as usize,
+        }
     }
 
     fn boot(&mut self) {
@@ -131,6 +157,15 @@ impl Machine {
         let runner = Runner::new(self.rules.clone(), self.world.clone(), shared.clone());
         let file = Stream::File(self.disk.path().join("mounted/events"));
         let (for_file, receiver) = (shared.clone(), self.world.clone());
+        let child = self.child.clone().map(|rules| {
+            let runner = Runner::new(rules, self.world.clone(), shared.clone());
+            let (shared, stop) = (shared.clone(), self.never_stops.subscribe());
+            let chain = Chain { runner: runner.into(), stop: stop.clone() };
+            self.process.spawn(async move {
+                let reader = shared.reader("source:details", stop);
+                work_through(reader, chain.policy(), chain.into()).await
+            })
+        });
         self.world.lock().tasks = vec![
             self.process.spawn(serve(self.world.clone(), self.database.clone(), jobs)),
             self.process.spawn(async move {
@@ -143,15 +178,16 @@ impl Machine {
                     .await
             }),
         ];
+        self.world.lock().tasks.extend(child);
     }
 
     /// What is past the acknowledged length may not have reached the disk.
     fn tear_last_write(&self) {
-        let sealed =
-            self.database
-                .lock()
-                .unwrap()
-                .query_one("SELECT sealed FROM checkpoints", [], |row| row.get::<_, Vec<u8>>(0));
+        let sealed = self.database.lock().unwrap().query_one(
+            "SELECT sealed FROM checkpoints WHERE reader = 'file'",
+            [],
+            |row| row.get::<_, Vec<u8>>(0),
+        );
         let (Ok(sealed), Ok(metadata)) = (sealed, self.file().metadata()) else { return };
         let checkpoint: serde_json::Value =
             serde_json::from_slice(&sealed[..sealed.len() - 4]).unwrap();

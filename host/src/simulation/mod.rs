@@ -29,6 +29,8 @@ const EVERY: Duration = Duration::from_secs(10);
 const STORM: Duration = Duration::from_secs(35);
 /// After the storm, a server's longest pause and the longest backoff fit into this many times over.
 const RECOVERY: Duration = Duration::from_secs(600);
+/// This is enough polls for a log of keys to outgrow its bound, if it is never rewritten.
+const LONG_RUN: Duration = Duration::from_secs(3000);
 
 thread_local! {
     /// What the simulated machine's clock showed at an instant.
@@ -69,6 +71,14 @@ fn run(seed: u64, tells_story: bool) -> Outcome {
         }
         // One more poll, which must bring nothing twice.
         machine.run_for(EVERY + Duration::from_secs(1)).await;
+        if world.lock().scenario.is_long {
+            machine.run_for(LONG_RUN).await;
+        }
+        // A poll may be under way, so the state is judged at the next moment of rest.
+        let rest_by = Instant::now() + RECOVERY;
+        while Instant::now() < rest_by && machine.leftovers().waiting > 0 {
+            machine.run_for(Duration::from_millis(700)).await;
+        }
         let verdict = machine.verdict();
         let mut world = world.lock();
         Outcome {

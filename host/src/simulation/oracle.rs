@@ -5,19 +5,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use super::api::Row;
-use super::scenario::Scenario;
+use super::scenario::{Scenario, Since};
 use crate::config::Dedupe;
 
 #[derive(Default)]
 pub struct Oracle {
     read: BTreeSet<Row>,
-    /// Of the poll in progress, each as it was last read.
+    /// Of the reading in progress, each as it was last read.
     pages: BTreeMap<u64, Vec<Row>>,
     /// The rows of polls that are known to have finished, since the watermark has moved.
     promised: BTreeSet<Row>,
-    /// See [`Oracle::note_offset`].
-    forgiven: BTreeSet<Row>,
-    since: i64,
+    /// The rows that the manual counts as new items again; see [`Oracle::note_page`].
+    counted_again: BTreeSet<Row>,
+    /// The rows that a `reverse` poll has read after an earlier version, in the same reading.
+    second_versions: BTreeSet<Row>,
+    /// The earliest time that the last request asked for.
+    first: i64,
     received: Vec<Event>,
     broken: Option<String>,
 }
@@ -25,8 +28,19 @@ pub struct Oracle {
 #[derive(Debug, Deserialize)]
 struct Event {
     id: String,
+    source: String,
     subject: Option<String>,
     data: Row,
+}
+
+/// What the store holds once all is delivered.
+pub struct Leftovers {
+    /// The rows of the tables that hold events and pages, and the bytes that are counted for them.
+    pub waiting: i64,
+    /// The bytes of the largest log of keys.
+    pub key_log: usize,
+    /// How many parent keys the child keeps state for.
+    pub child_scopes: usize,
 }
 
 macro_rules! require {
@@ -38,48 +52,48 @@ macro_rules! require {
 }
 
 impl Oracle {
+    /// The request asks for the `rows` that are dated `first` or later.
     pub fn note_request(
         &mut self,
-        since: i64,
+        first: i64,
         is_first_page: bool,
         rows: &[Row],
         scenario: &Scenario,
     ) {
-        let is_read = |row: &Row| {
-            self.read.contains(row)
-                || (scenario.dedupe == Dedupe::Key
-                    && self.read.iter().any(|read| read.id == row.id))
-        };
-        if let Some(row) = rows
-            .iter()
-            .find(|row| row.updated < since && !is_read(row) && !self.forgiven.contains(row))
-        {
+        let is_read = |row: &Row| self.read.iter().any(|read| scenario.stands_for(read, row));
+        let is_lost =
+            |row: &&Row| row.updated < first && row.passes_filter(scenario) && !is_read(row);
+        if let Some(row) = rows.iter().find(is_lost) {
             self.broken.get_or_insert(format!("the watermark has passed the unread {row:?}"));
         }
-        if since < self.since || (since > self.since && !is_first_page) {
-            self.broken.get_or_insert(format!(
-                "the watermark went from {} to {since} out of turn",
-                self.since
-            ));
+        if first < self.first || (first > self.first && !is_first_page) {
+            let turn = format!("the watermark went from {} to {first} out of turn", self.first);
+            self.broken.get_or_insert(turn);
         }
-        if std::mem::replace(&mut self.since, since) < since {
+        if first > self.first {
             self.promised.extend(std::mem::take(&mut self.pages).into_values().flatten());
         }
+        self.first = first;
     }
 
-    /// An edited row that comes again is the only sign that rows have shifted under an offset. If
-    /// another edit shifts that row past the offset too, the manual promises none that were `passed`.
-    pub fn note_offset(&mut self, page: u64, passed: &[Row]) {
-        let had = || self.pages.range(..page).flat_map(|(_, rows)| rows);
-        let skipped = Vec::from_iter(passed.iter().filter(|row| had().all(|had| had != *row)));
-        if skipped.iter().any(|row| had().any(|had| had.id == row.id)) {
-            self.forgiven.extend(skipped);
-        }
-    }
-
-    pub fn note_page(&mut self, number: u64, rows: &[Row]) {
-        self.read.extend(rows);
+    /// Without keys or without dedupe, identical items of one reading all count. With dedupe off, so
+    /// does a row that is asked for although the watermark has reached it.
+    pub fn note_page(&mut self, number: u64, since: i64, rows: &[Row], scenario: &Scenario) {
         self.pages.split_off(&number);
+        let is_off = scenario.dedupe == Dedupe::Off;
+        for row in rows {
+            let is_twin = self.pages.values().flatten().any(|earlier| earlier == row);
+            let is_passed =
+                scenario.since == Since::Unused || row.updated <= since + scenario.lookback;
+            if (is_twin && (is_off || !scenario.has_keys)) || (is_off && is_passed) {
+                self.counted_again.insert(*row);
+            }
+            let is_older = |earlier: &Row| earlier.id == row.id && earlier.version < row.version;
+            if scenario.reverse && self.pages.values().flatten().any(is_older) {
+                self.second_versions.insert(*row);
+            }
+        }
+        self.read.extend(rows);
         self.pages.insert(number, rows.into());
     }
 
@@ -89,19 +103,23 @@ impl Oracle {
 
     pub fn missing(&self, file: &str, rows: &[Row], scenario: &Scenario) -> Option<String> {
         let written: Vec<Event> = file.lines().flat_map(serde_json::from_str).collect();
-        [("the file", &written), ("the receiver", &self.received)].into_iter().find_map(
-            |(sink, events)| {
-                let stands_for = |got: &Row, row: &Row| {
-                    got == row || (scenario.keeps_first_version() && got.id == row.id)
-                };
-                let row = rows
-                    .iter()
-                    .filter(|row| !self.forgiven.contains(row))
-                    .chain(&self.promised)
-                    .find(|row| !events.iter().any(|event| stands_for(&event.data, row)))?;
-                Some(format!("{sink} never got {row:?}"))
-            },
-        )
+        let sources = if scenario.has_child { &["s", "details"][..] } else { &["s"] };
+        // A `reverse` poll leaves a key's second version to the next reading, which may find a third.
+        let is_overtaken = |row: &Row| self.second_versions.contains(row) && !rows.contains(row);
+        let promised = self.promised.iter().filter(|row| !is_overtaken(row));
+        for row in rows.iter().chain(promised).filter(|row| row.passes_filter(scenario)) {
+            for (sink, events) in [("the file", &written), ("the receiver", &self.received)] {
+                for source in sources {
+                    let is_it = |event: &Event| {
+                        event.source == *source && scenario.stands_for(&event.data, row)
+                    };
+                    if !events.iter().any(is_it) {
+                        return Some(format!("{sink} never got {row:?} from {source}"));
+                    }
+                }
+            }
+        }
+        None
     }
 
     pub fn verdict(&self, file: &str, rows: &[Row], scenario: &Scenario) -> Result<(), String> {
@@ -116,22 +134,49 @@ impl Oracle {
             require!(ids.insert(&event.id), "the file has {event:?} twice");
         }
         let (mut row_of_id, mut id_of_item) = (BTreeMap::new(), BTreeMap::new());
-        for event @ Event { id, subject, data } in written.iter().chain(&self.received) {
+        for event @ Event { id, source, subject, data } in written.iter().chain(&self.received) {
             let is_genuine = self.read.contains(data)
+                && data.passes_filter(scenario)
                 && *subject == scenario.has_keys.then(|| data.id.to_string());
             require!(is_genuine, "{event:?} is invented");
             require!(*row_of_id.entry(id).or_insert(data) == data, "two items have the id {id}");
-            let item = (data.id, if scenario.keeps_first_version() { 0 } else { data.version });
-            let is_repeat = *id_of_item.entry(item).or_insert(id) != id;
-            require!(!is_repeat || scenario.may_repeat(), "{data:?} came under two ids");
+            let version = if scenario.keeps_first_version() { 0 } else { data.version };
+            let is_repeat = *id_of_item.entry((source, data.id, version)).or_insert(id) != id;
+            require!(
+                !is_repeat || self.counted_again.contains(data),
+                "{event:?} came under two ids"
+            );
         }
         for (sink, events) in [("the file", &written), ("the receiver", &self.received)] {
             let mut newest = BTreeMap::new();
-            for Event { data, .. } in events.iter().filter(|_| scenario.has_keys) {
-                let before = newest.insert(data.id, data.version).unwrap_or(0);
+            for Event { source, data, .. } in events.iter().filter(|_| scenario.has_keys) {
+                let before = newest.insert((source, data.id), data.version).unwrap_or(0);
                 require!(before <= data.version, "{sink} got {data:?} after version {before}");
             }
         }
+        Ok(())
+    }
+
+    /// Checks that the state is no larger than the rows need, however long polling has gone on.
+    pub fn judge_state(
+        &self,
+        left: &Leftovers,
+        rows: &[Row],
+        scenario: &Scenario,
+    ) -> Result<(), String> {
+        require!(left.waiting == 0, "events or pages are left in the store");
+        // An entry has about 25 bytes, and a log is rewritten at twice its keys and 1,000 more.
+        let key_log = 30 * (1000 + 8 * self.read.len());
+        require!(left.key_log <= key_log, "a log of keys has grown to {} bytes", left.key_log);
+        let parents: BTreeSet<_> = match scenario.forgets_soon() {
+            _ if !scenario.has_keys => BTreeSet::new(),
+            true => rows.iter().map(|row| row.id).collect(),
+            false => self.read.iter().map(|row| row.id).collect(),
+        };
+        require!(
+            left.child_scopes <= parents.len(),
+            "the child keeps state for a parent that is gone"
+        );
         Ok(())
     }
 }
@@ -141,7 +186,7 @@ impl Scenario {
         self.dedupe == Dedupe::Key && self.has_keys
     }
 
-    fn may_repeat(&self) -> bool {
-        self.dedupe == Dedupe::Off
+    fn stands_for(&self, got: &Row, row: &Row) -> bool {
+        got == row || (self.keeps_first_version() && got.id == row.id)
     }
 }

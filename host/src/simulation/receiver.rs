@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::world::{Fault, Handle};
-use crate::deliver::{Attempt, Failure, Policy, Worker};
+use crate::deliver::{Attempt, Failure, Policy, Worker, WorkerKind};
 use crate::fetch::Retry;
 use crate::store::Task;
 
@@ -19,7 +19,7 @@ pub fn policy() -> Policy {
 }
 
 impl Worker for Handle {
-    const CAN_HANG: bool = true;
+    const KIND: WorkerKind = WorkerKind::Sink;
 
     async fn work(&self, tasks: &[Task]) -> Vec<Attempt> {
         let failed = |failure| vec![Attempt::Failed(failure); tasks.len()];

@@ -12,23 +12,50 @@ pub enum Order {
     ById,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Paging {
+    /// By a cursor that names the last row, and perhaps expires after so many seconds.
+    Cursor(Option<i64>),
+    Offset,
+    /// By offset, until a page has no rows.
+    OffsetToEmptyPage,
+}
+
+/// Which rows the API returns for a request.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Since {
+    From,
+    After,
+    /// All of them, since the request does not use the watermark.
+    Unused,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Scenario {
     pub order: Order,
-    /// Else by a cursor that names the last row.
-    pub pages_by_offset: bool,
+    pub paging: Paging,
+    pub since: Since,
     pub page_size: usize,
     pub has_large_pages: bool,
-    pub cursor_lifetime: Option<i64>,
+    pub max_pages: u64,
     /// Without it our clock decides what is dated after a poll began, so it must not jump.
     pub sends_date: bool,
+    /// By how many seconds the clock that dates the rows is behind the `Date` header.
+    pub skew: i64,
     /// In seconds. It is also how late a row can arrive.
     pub lookback: i64,
+    pub deletes_rows: bool,
+    /// Whether `split` leaves out every third row.
+    pub has_filter: bool,
     pub has_keys: bool,
     pub dedupe: Dedupe,
     pub atomic: bool,
     pub reverse: bool,
+    /// Whether a second source asks for the details of each event.
+    pub has_child: bool,
     pub has_small_outbox: bool,
+    /// Whether polling goes on for long after the faults, to show what piles up.
+    pub is_long: bool,
     /// The chance of each fault, where it can happen.
     pub bad_luck: f64,
 }
@@ -40,17 +67,29 @@ fn one_of<T: Copy>(choices: &[T]) -> T {
 impl Scenario {
     pub fn pick() -> Self {
         let order = one_of(&[Order::OldestFirst, Order::NewestFirst, Order::ById]);
-        let pages_by_offset = fastrand::bool();
+        let lifetime = one_of(&[None, Some(3), Some(15)]);
+        let paging = one_of(&[Paging::Cursor(lifetime), Paging::Offset, Paging::OffsetToEmptyPage]);
+        let since = one_of(&[Since::From, Since::From, Since::From, Since::After, Since::Unused]);
+        // Without a watermark, nothing shows that a row on a later page is the newer version.
+        let can_reverse = order == Order::NewestFirst
+            && (since != Since::Unused || matches!(paging, Paging::Cursor(_)));
+        let reverse = can_reverse && fastrand::bool();
+        let atomic = reverse || one_of(&[false, false, true]);
+        let can_pause = !atomic && !matches!(paging, Paging::Cursor(Some(_)));
         Self {
             order,
-            pages_by_offset,
+            paging,
+            since,
             page_size: fastrand::usize(2..=5),
             has_large_pages: one_of(&[false, false, true]),
-            cursor_lifetime: one_of(&[None, Some(3), Some(15)]),
+            max_pages: if can_pause { one_of(&[3, 1000, 1000]) } else { 1000 },
             sends_date: one_of(&[true, true, true, false]),
+            // A tie under `>` is safe only once the row's own clock has left that second.
+            skew: if since == Since::After { 0 } else { one_of(&[0, 0, 3]) },
             lookback: one_of(&[0, 0, 4]),
-            // Only keys show that rows have shifted under an offset.
-            has_keys: pages_by_offset || one_of(&[true, true, false]),
+            deletes_rows: fastrand::bool(),
+            has_filter: one_of(&[false, false, true]),
+            has_keys: one_of(&[true, true, false]),
             dedupe: one_of(&[
                 Dedupe::Changes,
                 Dedupe::Changes,
@@ -58,38 +97,61 @@ impl Scenario {
                 Dedupe::Key,
                 Dedupe::Off,
             ]),
-            atomic: one_of(&[false, false, true]),
-            // Under an offset, a row's later version can come on a later page, and so go first.
-            reverse: order == Order::NewestFirst && !pages_by_offset && fastrand::bool(),
+            atomic,
+            reverse,
+            has_child: one_of(&[false, false, true]),
+            is_long: fastrand::u8(..if since == Since::Unused { 15 } else { 100 }) == 0,
             has_small_outbox: one_of(&[false, false, false, true]),
             bad_luck: one_of(&[0.0, 0.01, 0.02, 0.04, 0.08]),
         }
     }
 
+    /// Whether keys are forgotten within the run. A jump of our clock would then forget too many.
+    pub fn forgets_soon(&self) -> bool {
+        self.is_long && self.since == Since::Unused
+    }
+
     pub fn config(&self) -> Config {
-        let Self { lookback, atomic, reverse, .. } = self;
+        let Self { lookback, atomic, reverse, max_pages, .. } = self;
         let (every, dedupe) = (EVERY.as_secs(), format!("{:?}", self.dedupe));
         let max_outbox = if self.has_small_outbox { "600B" } else { "1GiB" };
-        let text = format!(
+        let since = if self.since == Since::Unused { "0" } else { "{{ watermark }}" };
+        let remember = if self.forgets_soon() { "15m" } else { "30d" };
+        let mut text = format!(
             "state.max_outbox = '{max_outbox}'
             [sources.s]
             url = 'https://api.example/'
-            query = {{ since = '{{{{ watermark }}}}', cursor = '{{{{ cursor }}}}' }}
+            query = {{ since = '{since}', cursor = '{{{{ cursor }}}}' }}
             every = '{every}s'
             watermark_unit = 's'
             lookback = '{lookback}s'
             dedupe = '{dedupe}'
+            remember = '{remember}'
             atomic = {atomic}
             reverse = {reverse}
+            max_pages = {max_pages}
             retry = {{ times = 2, max_delay = '8s' }}"
         );
+        if self.has_child {
+            text += "
+                [sources.details]
+                for_each = 's'
+                url = 'https://api.example/details'
+                query.row = '{{ item }}'
+                concurrency = 2
+                expire = '1000d'
+                retry = { times = 1, max_delay = '8s' }";
+        }
         let mut config =
             Config::parse(&text, Path::new("poller.toml"), Purpose::Polling, &|name| {
                 std::env::var(name)
             })
             .unwrap();
-        std::sync::Arc::get_mut(&mut config.sources[0]).unwrap().readers =
-            vec!["file".into(), "http".into()];
+        for source in &mut config.sources {
+            let readers = &mut std::sync::Arc::get_mut(source).unwrap().readers;
+            readers.retain(|reader| reader != "stdout");
+            readers.extend(["file".into(), "http".into()]);
+        }
         config
     }
 }

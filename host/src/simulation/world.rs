@@ -20,6 +20,7 @@ pub enum Fault {
     ServerError,
     ExpiredCursor,
     EditDuringPaging,
+    Deletion,
     LateArrival,
     Trap,
     ClockJump,
@@ -62,7 +63,7 @@ impl Handle {
         super::set_our_time(now);
         let mut world = World {
             scenario,
-            shop: Shop::new(now.timestamp()),
+            shop: Shop::new(now.timestamp() - scenario.skew),
             oracle: Oracle::default(),
             is_calm: false,
             is_receiver_down: false,

@@ -9,9 +9,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::sql::{Database, Value, values};
-use super::{FORMAT_VERSION, Store, check_format, outbox};
+use super::{FORMAT_VERSION, Store, check_format, dead, outbox};
 
-/// The web page's history is left out, and `backlogs` is worked out anew.
+/// The web page's history is left out, and `backlogs` is worked out anew. So are the columns that
+/// format 1 lacks, which only spare an event a try.
 const TABLES: [(&str, &str); 12] = [
     ("scopes", "scope, sealed"),
     ("key_blocks", "id, scope, sealed"),
@@ -112,7 +113,9 @@ impl Store {
             }
             let sql = "SELECT source, CAST(sum(length(sealed)) AS BIGINT) FROM batches WHERE id IN (SELECT batch FROM queue) GROUP BY source
                 UNION ALL SELECT source, CAST(sum(length(sealed)) AS BIGINT) FROM tasks GROUP BY source";
-            outbox::add_to_backlogs(database, database.all(sql, &[])?).map(|()| rows)
+            outbox::add_to_backlogs(database, database.all(sql, &[])?)?;
+            let sql = format!("SELECT source, {} FROM dead_letters", dead::SIZE);
+            outbox::add_to_backlogs(database, database.all(&sql, &[])?).map(|()| rows)
         })
         .await
     }

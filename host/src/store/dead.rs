@@ -6,11 +6,15 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::checksum::{seal, unseal};
-use super::sql::{Database, values};
+use super::sql::{Database, Value, values};
 use super::tasks::{self, NewTask};
-use super::{Store, outbox};
+use super::{Store, children, outbox};
 use crate::json::Json;
-use crate::poll::{Event, EventContext, Lines, chain_reader};
+use crate::poll::{CHAIN_READER, Event, EventContext, Lines, chain_reader};
+
+/// What a letter counts toward its source's backlog, and so toward `max_outbox`.
+pub(super) const SIZE: &str =
+    "length(sealed) + length(reason) + coalesce(length(reply), 0) + coalesce(length(context), 0)";
 
 /// Letters with one of these ids or sources; all if there is neither.
 #[derive(Default, Clone)]
@@ -92,12 +96,10 @@ impl Store {
             let sql = "SELECT DISTINCT reader FROM dead_letters WHERE id IN LIST(?1) AND reader IS NOT NULL ORDER BY reader";
             database.all::<String>(sql, values![ids])?.iter().try_for_each(|reader| database.lock(reader))?;
             for id in ids {
-                let sql = "DELETE FROM dead_letters WHERE id = ?1 RETURNING source, reader, lane, position, context, sealed";
-                type Text = Option<String>;
-                let Some((source, reader, lane, position, context, sealed)) = database.optional::<(String, Text, Text, _, Text, _)>(sql, values![id])? else {
+                let Some(Removed { source, reader, lane, position, context, line }) = remove(database, id)? else {
                     continue;
                 };
-                let (line, context) = (unseal(sealed)?, context.as_deref());
+                let context = context.as_deref();
                 let Some(reader) = &reader else {
                     let readers = readers.get(&source).with_context(|| format!("the source `{source}` is no longer in the config"))?;
                     outbox::Writer { database, source: &source, readers, context }.queue(Lines { text: line, count: 1 })?;
@@ -114,10 +116,48 @@ impl Store {
 
     pub async fn drop_dead_letters(&self, ids: Vec<i64>) -> Result<()> {
         self.transact(move |database| {
-            database.execute("DELETE FROM dead_letters WHERE id IN LIST(?1)", values![ids])
+            for id in ids {
+                let Some(letter) = remove(database, id)? else { continue };
+                if let Some(child) =
+                    letter.reader.as_deref().and_then(|reader| reader.strip_prefix(CHAIN_READER))
+                {
+                    let context = EventContext::parse(letter.context.as_deref())?;
+                    children::drop_run(database, child, &Event::parse(letter.line)?, &context)?;
+                }
+            }
+            Ok(())
         })
         .await
     }
+}
+
+/// Runs an `INSERT INTO dead_letters`, and counts the letter.
+pub(super) fn add(database: &dyn Database, insert: &str, values: &[Value]) -> Result<()> {
+    let sizes = database.all(&format!("{insert} RETURNING source, {SIZE}"), values)?;
+    outbox::add_to_backlogs(database, sizes)
+}
+
+struct Removed {
+    source: String,
+    reader: Option<String>,
+    lane: Option<String>,
+    position: Option<i64>,
+    context: Option<String>,
+    line: Vec<u8>,
+}
+
+/// Returns `None` if another command has been quicker.
+fn remove(database: &dyn Database, id: i64) -> Result<Option<Removed>> {
+    let sql = format!(
+        "DELETE FROM dead_letters WHERE id = ?1 RETURNING source, reader, lane, position, context, sealed, {SIZE}"
+    );
+    let Some((source, reader, lane, position, context, sealed, size)) =
+        database.optional::<(String, _, _, _, _, _, i64)>(&sql, values![id])?
+    else {
+        return Ok(None);
+    };
+    outbox::add_to_backlogs(database, [(source.clone(), -size)])?;
+    Ok(Some(Removed { source, reader, lane, position, context, line: unseal(sealed)? }))
 }
 
 pub(super) fn now() -> String {
@@ -155,8 +195,7 @@ pub(super) fn note_refusals(
         };
         overtake(std::mem::take(&mut delivered))?;
         let sql = "INSERT INTO dead_letters (source, reader, lane, time, reason, sealed) VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
-        database
-            .execute(sql, values![event.source, sink, lane, now(), reason, seal(line.into())])?;
+        add(database, sql, values![event.source, sink, lane, now(), reason, seal(line.into())])?;
     }
     overtake(delivered)
 }

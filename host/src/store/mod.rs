@@ -2,10 +2,12 @@
 
 mod backup;
 mod checksum;
+mod children;
 mod controls;
 mod dead;
 mod history;
 mod lookup;
+mod migrations;
 mod outbox;
 mod overview;
 mod postgres;
@@ -20,7 +22,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 pub use controls::Control;
 pub use dead::{DeadLetter, Selection};
@@ -29,13 +31,13 @@ pub use outbox::{Batch, Receipt};
 pub use overview::{Overview, Stored};
 pub use postgres::{Cluster, Membership, Peers, SharedState};
 pub use sources::{Run, Target};
-pub use tasks::{Outcome, Settlement, Task};
+pub use tasks::{Claim, Demand, Outcome, Scout, Settlement, Task, Tries};
 
+use migrations::{FORMAT_VERSION, check_format};
 use sql::Database;
 use sqlite::file;
 use worker::Worker;
 
-const FORMAT_VERSION: i64 = 1;
 const SCHEMA: &str = include_str!("schema.sql");
 
 #[derive(Clone, PartialEq)]
@@ -134,15 +136,6 @@ impl Store {
     ) -> Result<T> {
         self.0.worker.run(work).await.with_context(|| self.0.location.to_string())
     }
-}
-
-fn check_format(version: i64) -> Result<()> {
-    ensure!(
-        version <= FORMAT_VERSION,
-        "it has format {version}, from a newer poller; this one reads format {FORMAT_VERSION}"
-    );
-    ensure!(version == FORMAT_VERSION, "it is damaged: there is no format {version}");
-    Ok(())
 }
 
 /// A store in memory whose transactions run when, and end as, the simulation says.

@@ -80,7 +80,7 @@ tasks::finish(database, &receipt.ids.tasks, true)?;
         .await
     }
 
-    /// The bytes of a source's events that some reader has yet to take.
+    /// The bytes of a source's dead letters, and of its events that some reader has yet to take.
     pub async fn backlog(&self, source: &str) -> Result<u64> {
         let source = source.to_owned();
         self.transact(move |database| backlog(database, &source)).await

@@ -1,4 +1,4 @@
--- Format 1. Columns named `sealed` end in a checksum; see checksum.rs. PostgreSQL gets these
+-- Format 2. Columns named `sealed` end in a checksum; see checksum.rs. PostgreSQL gets these
 -- tables too, with its own names for the types, and those of postgres/cluster.sql besides.
 --
 -- A `scope` has a watermark and keys of its own. It is a source's name, or in a chain `NAME/…` for
@@ -63,7 +63,9 @@ CREATE TABLE tasks (
     not_before INTEGER NOT NULL DEFAULT 0,
     put_off   INTEGER,                   -- when `due` and `not_before` were set
     context   INTEGER,
-    sealed    BLOB NOT NULL              -- the event
+    sealed    BLOB NOT NULL,             -- the event
+    is_refused INTEGER NOT NULL DEFAULT 0, -- while its endpoint refused everything
+    unanswered_at INTEGER                -- when a try last got no answer
 ) STRICT;
 CREATE INDEX tasks_by_due ON tasks (reader, due, id, failures);
 CREATE INDEX tasks_by_lane ON tasks (reader, lane, id) WHERE lane IS NOT NULL;
@@ -76,7 +78,8 @@ CREATE TABLE contexts (
     json TEXT NOT NULL
 ) STRICT;
 
--- The bytes of a source's queued batches and tasks are the sum of its rows. Each node writes its own.
+-- The bytes of a source's queued batches, tasks and dead letters are the sum of its rows. Each node
+-- writes its own.
 CREATE TABLE backlogs (
     source TEXT NOT NULL,
     node   INTEGER NOT NULL,
@@ -84,6 +87,7 @@ CREATE TABLE backlogs (
     PRIMARY KEY (source, node)
 ) STRICT;
 
+-- A row `NAME running` says that the HTTP sink NAME has been started, and has not stopped in order.
 CREATE TABLE checkpoints (
     reader TEXT PRIMARY KEY,
     sealed BLOB NOT NULL                 -- the sink's own, as JSON

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::Store;
 use super::checksum::{seal, unseal};
 use super::outbox::{self, add_to_backlogs};
 use super::sql::{Database, values};
+use super::{Store, dead};
 use crate::Timestamp;
 use crate::json::Json;
 use crate::poll::{Event, EventContext, Lines};
@@ -17,13 +17,44 @@ use crate::poll::{Event, EventContext, Lines};
 /// A claim stops at this many bytes.
 const MAX_CLAIM: u64 = 4 << 20;
 
+/// Fresh tasks come first, since theirs is 0.
+const DUE_TASKS: &str = "SELECT id, length(sealed), context FROM tasks WHERE reader = ?1 AND due <= ?2 ORDER BY due, id LIMIT ?3";
+const DUE_WAITS: &str = "SELECT id, length(sealed), context FROM tasks
+    WHERE reader = ?1 AND due > 0 AND due <= ?2 AND failures = 0 ORDER BY due, id LIMIT ?3";
+const NEWEST_UNTRIED: &str = "SELECT id, length(sealed), context FROM tasks
+    WHERE reader = ?1 AND due = 0 AND due <= ?2 AND failures = 0 ORDER BY id DESC LIMIT ?3";
+const TASKS: &str = "SELECT id, failures, first_try, is_refused, unanswered_at, context, sealed
+    FROM tasks WHERE id IN LIST(?1)";
+/// A clock that has been set back must not lengthen a delay.
+const FOLLOW_CLOCK: &str = "UPDATE tasks SET due = due - put_off + ?2, not_before = not_before - put_off + ?2, put_off = ?2
+    WHERE reader = ?1 AND put_off > ?2";
+const OUTLOOK: &str = "SELECT (SELECT min(due) FROM tasks WHERE reader = ?1 AND due > ?2),
+    EXISTS (SELECT 1 FROM tasks WHERE reader = ?1)
+        AND NOT EXISTS (SELECT 1 FROM tasks WHERE reader = ?1 AND due >= 0 AND failures = 0)";
+const PUT_OFF: &str =
+    "UPDATE tasks SET due = ?2, not_before = ?3, failures = ?4, first_try = ?5, put_off = ?6,
+    is_refused = ?7, unanswered_at = ?8 WHERE id = ?1";
+const MARK_RUNNING: &str = "INSERT INTO checkpoints VALUES (?1 || ' running', ?2) ON CONFLICT (reader) DO NOTHING RETURNING reader";
+const MARK_STOPPED: &str = "DELETE FROM checkpoints WHERE reader = ?1 || ' running'";
+const MARK_UNANSWERED: &str = "UPDATE tasks SET unanswered_at = ?2 WHERE reader = ?1 AND due >= 0";
+
 pub struct Task {
     pub id: i64,
     pub event: Event,
     pub context: Arc<EventContext>,
-    /// In a row; `first_try` is the time of the first of them.
+    pub tries: Tries,
+}
+
+/// How a task's tries have gone since the last one that went well.
+#[derive(Clone, Copy, Default)]
+pub struct Tries {
     pub failures: u64,
-    pub first_try: Option<Timestamp>,
+    /// The start of the first of them.
+    pub first: Option<Timestamp>,
+    /// Whether one was refused, at a time when the endpoint may have refused everything.
+    pub is_refused: bool,
+    /// When one last got no answer.
+    pub unanswered_at: Option<Timestamp>,
 }
 
 pub struct Settlement {
@@ -40,8 +71,7 @@ pub enum Outcome {
         now: Timestamp,
         due: Timestamp,
         not_before: Timestamp,
-        failures: u64,
-        first_try: Option<Timestamp>,
+        tries: Tries,
     },
     Dead {
         reason: String,
@@ -49,8 +79,26 @@ pub enum Outcome {
     },
 }
 
+/// Which tasks a reader has room for.
+pub struct Demand {
+    /// The ids of those that it has.
+    pub taken: HashSet<i64>,
+    pub tasks: usize,
+    /// The runs of a chain that are due for their next look, besides `tasks`.
+    pub waits: usize,
+    pub scout: Option<Scout>,
+}
+
+/// One more task from further on, to probe an endpoint with. Those at the front may all be bad.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scout {
+    NextBatch,
+    Newest,
+}
+
 pub struct Claim {
     pub tasks: Vec<Task>,
+    pub waits: Vec<Task>,
     /// When the next task that is not due yet will be.
     pub next_due: Option<Timestamp>,
     /// Whether there are tasks, and all that could be tried have been failing.
@@ -58,47 +106,39 @@ pub struct Claim {
 }
 
 impl Store {
-    /// Settles what is finished, and then finds up to `wanted` tasks that are due and not `taken`.
-    /// With `scout`, the last is from further on.
+    /// Settles what is finished, and then finds tasks that are due.
     pub async fn settle_and_claim(
         &self,
         reader: &str,
         settlements: Vec<Settlement>,
-        taken: HashSet<i64>,
-        wanted: usize,
-        scout: bool,
+        demand: Demand,
         now: Timestamp,
     ) -> Result<Claim> {
-        let (reader, now) = (reader.to_owned(), now.timestamp_millis());
+        let reader = reader.to_owned();
         self.transact(move |database| {
             database.lock(&reader)?;
             settle(database, settlements)?;
-            // A clock that has been set back must not lengthen a delay.
-            let sql = "UPDATE tasks SET due = due - put_off + ?2, not_before = not_before - put_off + ?2, put_off = ?2 WHERE reader = ?1 AND put_off > ?2";
-            database.execute(sql, values![reader, now])?;
-            let find = |order, wanted| due_tasks(database, &reader, &taken, order, wanted, now);
-            let (mut tasks, mut is_short) = find("due, id", wanted)?;
-            // A few rounds at most, so that one key's long queue does not hold the store up.
-            let (mut rounds, mut has_more) = (0..4, true);
-            while is_short && has_more && rounds.next().is_some() {
-                has_more = take_apart(database, &reader, wanted)?;
-                if has_more {
-                    (tasks, is_short) = find("due, id", wanted)?;
-                }
-            }
-            if scout {
-                take_apart(database, &reader, 1)?;
-                let newest = find("id DESC", 1)?.0.pop();
-                tasks.extend(newest.filter(|newest| tasks.iter().all(|task| task.id != newest.id)));
-            }
-            let sql = "SELECT (SELECT min(due) FROM tasks WHERE reader = ?1 AND due > ?2),
-                EXISTS (SELECT 1 FROM tasks WHERE reader = ?1) AND NOT EXISTS (SELECT 1 FROM tasks WHERE reader = ?1 AND due >= 0 AND failures = 0)";
-            let (next_due, is_only_failing): (Option<i64>, bool) = database.one(sql, values![reader, now])?;
-            let is_unfinished = has_more && is_short;
-            let next_due = if is_unfinished { Some(now) } else { next_due }.and_then(Timestamp::from_timestamp_millis);
-            Ok(Claim { tasks, next_due, is_only_failing: is_only_failing && !is_unfinished })
+            claim(database, &reader, demand, now.timestamp_millis())
         })
         .await
+    }
+
+    /// Notes that a sink starts sending. If it did not stop in order, any of its tasks may have been
+    /// under way.
+    pub async fn mark_running(&self, sink: &str, now: Timestamp) -> Result<()> {
+        let sink = sink.to_owned();
+        self.transact(move |database| {
+            match database.optional::<String>(MARK_RUNNING, values![sink, seal(Vec::new())])? {
+                Some(_) => Ok(()),
+                None => database.execute(MARK_UNANSWERED, values![sink, now.timestamp_millis()]),
+            }
+        })
+        .await
+    }
+
+    pub async fn mark_stopped(&self, sink: &str) -> Result<()> {
+        let sink = sink.to_owned();
+        self.transact(move |database| database.execute(MARK_STOPPED, values![sink])).await
     }
 
     /// Ends the backoff of the tasks that have been failing.
@@ -111,23 +151,59 @@ impl Store {
     }
 }
 
-/// The tasks, and whether there was room for more.
+fn claim(database: &dyn Database, reader: &str, mut demand: Demand, now: i64) -> Result<Claim> {
+    database.execute(FOLLOW_CLOCK, values![reader, now])?;
+    let (waits, _) = due_tasks(database, DUE_WAITS, reader, &demand.taken, demand.waits, now)?;
+    demand.taken.extend(waits.iter().map(|task| task.id));
+
+    let find = || due_tasks(database, DUE_TASKS, reader, &demand.taken, demand.tasks, now);
+    let (mut tasks, mut is_short) = find()?;
+    // A few rounds at most, so that one key's long queue does not hold the store up.
+    let (mut rounds, mut has_more) = (0..4, true);
+    while is_short && has_more && rounds.next().is_some() {
+        has_more = take_apart(database, reader, demand.tasks)?;
+        if has_more {
+            (tasks, is_short) = find()?;
+        }
+    }
+    let mut is_unfinished = has_more && is_short;
+
+    if let Some(scout) = demand.scout {
+        // The newest event may have an older one of its key in any batch, so all are taken apart.
+        let wanted = if scout == Scout::Newest { 5000 } else { 1 };
+        let is_on_the_way = take_apart(database, reader, wanted)? && scout == Scout::Newest;
+        is_unfinished |= is_on_the_way;
+        if !is_on_the_way {
+            demand.taken.extend(tasks.iter().map(|task| task.id));
+            let (newest, _) = due_tasks(database, NEWEST_UNTRIED, reader, &HashSet::new(), 1, now)?;
+            tasks.extend(newest.into_iter().filter(|task| !demand.taken.contains(&task.id)));
+        }
+    }
+    let (next_due, is_only_failing): (Option<i64>, bool) =
+        database.one(OUTLOOK, values![reader, now])?;
+    let next_due = if is_unfinished { Some(now) } else { next_due };
+    Ok(Claim {
+        tasks,
+        waits,
+        next_due: next_due.and_then(Timestamp::from_timestamp_millis),
+        is_only_failing: is_only_failing && !is_unfinished,
+    })
+}
+
+/// Returns the tasks that `sql` finds, and whether there was room for more.
 fn due_tasks(
     database: &dyn Database,
+    sql: &str,
     reader: &str,
     taken: &HashSet<i64>,
-    order: &str,
     wanted: usize,
     now: i64,
 ) -> Result<(Vec<Task>, bool)> {
     if wanted == 0 {
         return Ok((Vec::new(), false));
     }
-    let sql = format!(
-        "SELECT id, length(sealed), context FROM tasks WHERE reader = ?1 AND due <= ?2 ORDER BY {order} LIMIT ?3"
-    );
     let due: Vec<(i64, u64, Option<i64>)> =
-        database.all(&sql, values![reader, now, wanted + taken.len()])?;
+        database.all(sql, values![reader, now, wanted + taken.len()])?;
     let (mut ids, mut size, mut contexts) =
         (Vec::new(), 0, HashMap::from([(None, Arc::default())]));
     for (id, length, context) in due.into_iter().filter(|(id, ..)| !taken.contains(id)).take(wanted)
@@ -146,14 +222,20 @@ fn due_tasks(
     }
     let mut tasks = HashMap::new();
     if !ids.is_empty() {
-        let sql = "SELECT id, failures, first_try, context, sealed FROM tasks WHERE id IN LIST(?1)";
+        let time =
+            |milliseconds: Option<i64>| milliseconds.and_then(Timestamp::from_timestamp_millis);
         database.each(
-            sql,
+            TASKS,
             values![ids],
-            |(id, failures, first_try, context, sealed): (_, _, Option<i64>, _, _)| {
-                let (event, context) = (Event::parse(unseal(sealed)?)?, contexts[&context].clone());
-                let first_try = first_try.and_then(Timestamp::from_timestamp_millis);
-                tasks.insert(id, Task { id, event, context, failures, first_try });
+            |(id, failures, first, is_refused, unanswered_at, context, sealed)| {
+                let tries = Tries {
+                    failures,
+                    first: time(first),
+                    is_refused,
+                    unanswered_at: time(unanswered_at),
+                };
+                let event = Event::parse(unseal(sealed)?)?;
+                tasks.insert(id, Task { id, event, context: contexts[&context].clone(), tries });
                 Ok(())
             },
         )?;
@@ -228,7 +310,7 @@ pub(super) fn insert(database: &dyn Database, task: &NewTask, line: Vec<u8>) -> 
 }
 
 fn settle(database: &dyn Database, settlements: Vec<Settlement>) -> Result<()> {
-    let (mut done, mut dead) = (Vec::new(), Vec::new());
+    let (mut done, mut died) = (Vec::new(), Vec::new());
     for Settlement { task, outcome, follow_ups } in settlements {
         for (sink, events) in follow_ups {
             let sql = "SELECT source, json FROM tasks LEFT JOIN contexts ON contexts.id = context WHERE tasks.id = ?1";
@@ -243,36 +325,32 @@ fn settle(database: &dyn Database, settlements: Vec<Settlement>) -> Result<()> {
         }
         match outcome {
             Outcome::Done => done.push(task),
-            Outcome::Later { now, due, not_before, failures, first_try } => {
+            Outcome::Later { now, due, not_before, tries } => {
                 let [now, due, not_before] =
                     [now, due, not_before].map(|time| time.timestamp_millis());
-                let sql = "UPDATE tasks SET due = ?2, not_before = ?3, failures = ?4, first_try = ?5, put_off = ?6 WHERE id = ?1";
+                let [first, unanswered_at] = [tries.first, tries.unanswered_at]
+                    .map(|time| time.map(|time| time.timestamp_millis()));
+                let Tries { failures, is_refused, .. } = tries;
                 database.execute(
-                    sql,
-                    values![
-                        task,
-                        due,
-                        not_before,
-                        failures,
-                        first_try.map(|time| time.timestamp_millis()),
-                        now
-                    ],
+                    PUT_OFF,
+                    values![task, due, not_before, failures, first, now, is_refused, unanswered_at],
                 )?;
             }
             Outcome::Dead { reason, reply } => {
                 let sql = "INSERT INTO dead_letters (source, reader, lane, position, time, reason, reply, context, sealed)
                     SELECT source, reader, lane, coalesce(position, tasks.id), ?2, ?3, ?4, json, sealed
                     FROM tasks LEFT JOIN contexts ON contexts.id = context WHERE tasks.id = ?1";
-                database.execute(
+                dead::add(
+                    database,
                     sql,
-                    values![task, super::dead::now(), reason, reply.as_ref().map(Json::text)],
+                    values![task, dead::now(), reason, reply.as_ref().map(Json::text)],
                 )?;
-                dead.push(task);
+                died.push(task);
             }
         }
     }
     finish(database, &done, true)?;
-    finish(database, &dead, false)
+    finish(database, &died, false)
 }
 
 /// Removes the tasks that are still there, and lets the next in each lane go.
@@ -294,7 +372,7 @@ pub(super) fn finish(database: &dyn Database, tasks: &[i64], is_done: bool) -> R
         let sql = "UPDATE tasks SET due = 0 WHERE id = (SELECT min(id) FROM tasks WHERE reader = ?1 AND lane = ?2)";
         lanes.iter().try_for_each(|lane| database.execute(sql, values![reader, lane]))?;
     }
-    if is_done && !lanes.is_empty() && super::dead::has_any_with_a_key(database, reader)? {
+    if is_done && !lanes.is_empty() && dead::has_any_with_a_key(database, reader)? {
         for (_, _, lane, position, ..) in &deleted {
             let sql = "UPDATE dead_letters SET is_stale = 1 WHERE reader = ?1 AND lane = ?2 AND position < ?3";
             database.execute(sql, values![reader, lane, position])?;

@@ -28,6 +28,8 @@ pub struct Trial {
     pub request: Option<ShownRequest>,
     pub response: Option<ShownResponse>,
     pub items: Vec<ShownItem>,
+    /// What the paging hook saw as `$count`.
+    pub rows: Option<u64>,
     pub next: Option<ShownNext>,
     pub watermark: Option<Json>,
     /// What this page would make it, were it the last.
@@ -80,9 +82,9 @@ pub async fn run(
 ) -> Result<Trial> {
     let ReadySource { rules, logic, login } = source;
     let parent = parent_of(&rules.source, item)?;
-    let scope = parent.as_ref().map_or(rules.source.name.clone(), |parent| {
-        crate::runtime::scope_of(&rules.source.name, parent, "trial")
-    });
+    let scope = parent
+        .as_ref()
+        .map_or(rules.source.name.clone(), |parent| parent.scope(&rules.source.name, "trial"));
     let mut memory = store.load(&scope).await?;
     // This request is no retry of a real one.
     memory.state.submission = Some(format!("trial {}", Utc::now()));
@@ -101,6 +103,10 @@ pub async fn run(
     let (mut poll, mut step) =
         quietly(|| Poll::start(&rules, &mut memory, parent.as_ref(), now, 0));
     poll.forgo_retries();
+    // A poll may store something before its first request. Here that is dropped.
+    if matches!(&step, Step::Commit(_)) && poll.report().failure.is_none() {
+        step = quietly(|| poll.committed(now));
+    }
     trial.page = poll.page();
     if let Step::Fetch { request, .. } = step {
         trial.request = Some(show_request(&request, secrets, saved.is_none()));
@@ -119,6 +125,7 @@ pub async fn run(
         trial.hints = hints::about(&rules, &logic, &question, page.as_ref());
         step = quietly(|| poll.read(response, reading, Utc::now()));
         if let Some(page) = page {
+            trial.rows = Some(page.rows.least);
             trial.next = page.next.map(|next| match next {
                 Next::Url(url) => ShownNext::Url(secrets.hide(&without_login(&url))),
                 Next::Cursor(cursor) => ShownNext::Cursor(secrets.hide_in_json(&cursor)),

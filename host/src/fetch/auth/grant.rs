@@ -3,19 +3,18 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use cookie_store::{CookieStore, RawCookie};
 use http::HeaderName;
-use url::Url;
 
 use crate::Timestamp;
 use crate::fetch::Response;
+use crate::fetch::cookies::CookieJar;
 use crate::schedule::after;
 use crate::secrets::Secrets;
 
 #[derive(Default)]
 pub struct Grant {
     pub header: Option<(HeaderName, String)>,
-    pub cookies: Option<Mutex<CookieStore>>,
+    pub cookies: Option<Mutex<CookieJar>>,
     pub renew_at: Option<Timestamp>,
     pub secrets: Secrets,
 }
@@ -43,18 +42,8 @@ impl Grant {
     /// A session's cookie may change with any response.
     pub fn note_cookies(&self, response: &Response) {
         if let Some(jar) = &self.cookies {
-            let headers = response.headers.get_all("set-cookie").iter();
-            let cookies = headers
-                .filter_map(|header| RawCookie::parse(header.to_str().ok()?.to_owned()).ok());
-            jar.lock().expect("no holder panics").store_response_cookies(cookies, &response.url);
+            jar.lock().expect("no holder panics").store(response);
         }
-    }
-
-    pub fn cookies_for(&self, url: &Url) -> Option<String> {
-        let jar = self.cookies.as_ref()?.lock().expect("no holder panics");
-        let cookies: Vec<_> =
-            jar.get_request_values(url).map(|(name, value)| format!("{name}={value}")).collect();
-        (!cookies.is_empty()).then(|| cookies.join("; "))
     }
 }
 

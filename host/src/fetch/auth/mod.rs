@@ -6,6 +6,7 @@ mod login;
 mod oauth1;
 mod oauth2;
 mod session;
+mod trust;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderName;

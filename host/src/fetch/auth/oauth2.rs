@@ -114,9 +114,10 @@ impl OAuth2 {
         secrets.add_credential("refresh_token", refresh.unwrap_or_default(), None);
         let first = self.client_auth.unwrap_or(ClientAuth::Basic);
         let mut response = transport.send(self.build(refresh, first, &mut secrets)?).await?;
-        let may_want_body = self.client_auth.is_none()
-            && self.client_secret.is_some()
-            && matches!(response.status.as_u16(), 400 | 401 | 403 | 422);
+        let is_refused = matches!(response.status.as_u16(), 400 | 401 | 403 | 422)
+            || (response.status.is_success() && reports_error(&response));
+        let may_want_body =
+            self.client_auth.is_none() && self.client_secret.is_some() && is_refused;
         if may_want_body && !String::from_utf8_lossy(&response.body).contains("invalid_grant") {
             response = transport.send(self.build(refresh, ClientAuth::Body, &mut secrets)?).await?;
         }
@@ -150,6 +151,16 @@ impl OAuth2 {
     }
 }
 
+fn parse_answer(response: &Response) -> serde_json::Value {
+    serde_json::from_str(&response.text(None).unwrap_or_default()).unwrap_or_default()
+}
+
+/// Slack, GitHub and others refuse a client inside a 200.
+fn reports_error(response: &Response) -> bool {
+    let answer = parse_answer(response);
+    !answer["error"].is_null() && answer["access_token"].as_str().is_none_or(str::is_empty)
+}
+
 pub(super) fn token_request(url: &Url, fields: &[(&str, &str)]) -> Request {
     let mut request = Request::form(
         url.clone(),
@@ -166,8 +177,7 @@ impl Tokens {
         if !response.status.is_success() {
             return Err(refusal(response, secrets));
         }
-        let answer: serde_json::Value =
-            serde_json::from_str(&response.text(None).unwrap_or_default()).unwrap_or_default();
+        let answer = parse_answer(response);
         let text =
             |name: &str| answer[name].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
         // The rest of such an answer may be tokens under other names, so it is not quoted.
@@ -178,9 +188,9 @@ impl Tokens {
             FetchError::Lasting(format!("the answer from `token_url` has no `access_token`{error}"))
         })?;
         let lifetime = answer["expires_in"].as_f64().or_else(|| text("expires_in")?.parse().ok());
-        let lifetime = lifetime
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-            .filter(|lifetime| !lifetime.is_zero());
+        // A token with no time left serves the request that has asked for it, and no other.
+        let lifetime =
+            lifetime.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         Ok(Self {
             access,
             renew_at: lifetime.map(renewal_time),

@@ -7,7 +7,9 @@ use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
 use tokio::sync::{Mutex, RwLock};
 
+use super::trust::Trust;
 use super::{Auth, Extract, Grant, Method, encode};
+use crate::Timestamp;
 use crate::fetch::transport::Transport;
 use crate::fetch::{FetchError, Response};
 use crate::request::Request;
@@ -32,6 +34,7 @@ pub struct Session {
     store: Store,
     extract: Option<Extract>,
     current: Arc<Mutex<Current>>,
+    trust: std::sync::Mutex<Trust>,
 }
 
 #[derive(Default)]
@@ -44,7 +47,7 @@ struct Current {
 
 impl Session {
     pub fn new(auth: Arc<Auth>, store: Store, extract: Option<Extract>) -> Self {
-        Self { auth, store, extract, current: Arc::default() }
+        Self { auth, store, extract, current: Arc::default(), trust: Default::default() }
     }
 
     /// A grant to sign with, other than one that the server has `refused`.
@@ -89,6 +92,27 @@ impl Session {
         renewal.await.unwrap_or_else(|error| Err(FetchError::Passing(error.to_string())))
     }
 
+    pub fn note_accepted(&self) {
+        self.trust.lock().expect("no holder panics").note_accepted(chrono::Utc::now());
+    }
+
+    /// Replaces the grant, since it may have died without a 401. Returns whether it did.
+    pub async fn doubt(self: &Arc<Self>, transport: &Transport, rejected_at: Timestamp) -> bool {
+        if !matches!(self.auth.method, Method::OAuth2(_) | Method::Jwt(_) | Method::Login(_)) {
+            return false;
+        }
+        // This process's first grant will be a new one, unless it comes from the store.
+        let has_old_grant = self.auth.stores_tokens() || self.current.lock().await.grant.is_some();
+        if !has_old_grant || !self.trust.lock().expect("no holder panics").doubt(rejected_at) {
+            return false;
+        }
+        // If there is no new one to be had, the old grant stays and may yet work.
+        match self.grant(transport, None).await {
+            Ok(grant) => self.grant(transport, Some(&grant)).await.is_ok(),
+            Err(_) => false,
+        }
+    }
+
     /// Whether a new grant could change this answer.
     pub fn is_refusal(&self, response: &Response) -> bool {
         let is_unauthorized = response.status == StatusCode::UNAUTHORIZED;
@@ -120,12 +144,10 @@ impl Session {
             Method::OAuth1(oauth) => Some((header::AUTHORIZATION, oauth.authorization(request))),
             _ => grant.header.clone(),
         };
-        let cookies = grant.cookies_for(&request.url).map(|session| {
-            used.add_cookies(&session, true);
-            let own = request.headers.get(header::COOKIE).and_then(|own| own.to_str().ok());
-            (header::COOKIE, own.map_or(session.clone(), |own| format!("{own}; {session}")))
-        });
-        header.into_iter().chain(cookies).try_for_each(|(name, value)| set(request, name, &value))
+        if let Some(jar) = &grant.cookies {
+            jar.lock().expect("no holder panics").add_to(request, used);
+        }
+        header.map_or(Ok(()), |(name, value)| set(request, name, &value))
     }
 
     async fn renew(

@@ -15,11 +15,19 @@ pub enum Space {
     /// With dedupe off, these two last only until the poll finishes.
     KeyInPoll = 3,
     ContentInPoll = 4,
+    /// With dedupe off, a key whose children in a chain have state of their own.
+    Parent = 5,
 }
 
 impl Space {
-    const ALL: [Self; 5] =
-        [Self::Key, Self::Content, Self::DeadLetter, Self::KeyInPoll, Self::ContentInPoll];
+    const ALL: [Self; 6] = [
+        Self::Key,
+        Self::Content,
+        Self::DeadLetter,
+        Self::KeyInPoll,
+        Self::ContentInPoll,
+        Self::Parent,
+    ];
     const MASK: u8 = 0b111;
 
     pub fn outlives_its_poll(self) -> bool {

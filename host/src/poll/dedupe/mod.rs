@@ -18,6 +18,10 @@ pub use log::KeyLog;
 use log::{Entry, Log};
 use table::{Table, Versions, VersionsRef};
 
+/// A carried item is dropped once this many polls in a row have not returned it. One is too few,
+/// since pages that shift can hide it.
+const MAX_CARRIED_AGE: u64 = 6;
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Rule {
     /// Only a key's first item is new.
@@ -59,6 +63,11 @@ pub struct Seen {
     unfinished: Table,
     /// Each with a [`Note`].
     current: Table,
+    /// With dedupe off, the items that were delivered ahead of the watermark and so are read again.
+    /// Each is noted with the number of polls since one returned it.
+    carried: Table,
+    /// The rows of a first reading that is to be checked, each noted with its page.
+    places: Table,
     /// Whether the current poll's events are held back, and so are lost with it.
     is_held: bool,
     /// Milliseconds of successful polling.
@@ -92,6 +101,12 @@ impl Note {
 impl Seen {
     /// Gives up the poll in progress, if there is one.
     pub fn begin_poll(&mut self, is_held: bool) {
+        self.drop_places();
+        self.give_up_poll(is_held);
+        self.compact_log();
+    }
+
+    fn give_up_poll(&mut self, is_held: bool) {
         if self.current.is_empty() && self.is_held == is_held {
             return;
         }
@@ -165,12 +180,64 @@ impl Seen {
         }
         let milliseconds = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
         let clock = self.clock.saturating_add(milliseconds(elapsed)).min(Table::MAX_NOTE);
-        let was_empty = self.remembered.is_empty();
         self.close(clock, self.horizon.max(clock.saturating_sub(milliseconds(remember))));
-        // After a first poll, the log has nothing to spare.
-        if self.log.is_due_for_rewrite() && !was_empty {
-            self.rewrite_log();
+        self.compact_log();
+    }
+
+    /// Renews the carried items that this poll has returned. If the watermark `is_held_back`, all of
+    /// its other items will be read again too. Call it before [`Seen::finish_poll`].
+    pub fn carry_over(&mut self, is_held_back: bool) {
+        if self.carried.is_empty()
+            && (!is_held_back || self.current.is_empty() && self.unfinished.is_empty())
+        {
+            return;
         }
+        self.log.push(&Entry::CarriedOver { is_held_back });
+        self.carried.retain(|_, age| (age < MAX_CARRIED_AGE).then_some(age + 1));
+        for (key, versions, _) in self.unfinished.iter().chain(self.current.iter()) {
+            let earlier = self.carried.get(key).map(|(earlier, _)| earlier);
+            if key.space() == Space::ContentInPoll && (is_held_back || earlier.is_some()) {
+                let mut versions = versions.to_owned();
+                earlier.into_iter().for_each(|earlier| versions.unite(earlier));
+                self.carried.insert(key, versions, 0);
+            }
+        }
+    }
+
+    /// Notes the page of a row in a first reading, unless an earlier page has had it.
+    pub fn place(&mut self, key: Key, page: u64) {
+        if self.places.get(key).is_none() {
+            self.log.push(&Entry::Placed { key, page });
+            self.places.insert(key, Versions::one(Content::NONE), page);
+        }
+    }
+
+    pub fn page_of(&self, key: Key) -> Option<u64> {
+        self.places.get(key).map(|(_, page)| page)
+    }
+
+    pub fn drop_places(&mut self) {
+        if !std::mem::take(&mut self.places).is_empty() {
+            self.log.push(&Entry::PlacesDropped);
+        }
+    }
+
+    /// Returns the number of entries in all tables.
+    pub fn len(&self) -> usize {
+        let tables =
+            [&self.remembered, &self.unfinished, &self.current, &self.carried, &self.places];
+        tables.iter().map(|table| table.len()).sum()
+    }
+
+    /// Returns the time of successful polling before which all keys are forgotten.
+    pub fn horizon(&self) -> Duration {
+        Duration::from_millis(self.horizon)
+    }
+
+    /// Whether a poll within `remember` has returned this parent key.
+    pub fn knows_parent(&self, key: &str) -> bool {
+        let is_known = |space| self.recollect(Key::new(space, key.as_bytes())).is_some();
+        is_known(Space::Key) || is_known(Space::Parent)
     }
 
     /// If this poll has had the key, what its first item was `dated`.
@@ -190,8 +257,9 @@ impl Seen {
             .then_some(Recollection { is_in_unfinished_poll: is_unfinished, seconds_ago })
     }
 
-    pub fn has_unfinished_poll(&self) -> bool {
-        !self.unfinished.is_empty()
+    /// Whether an earlier poll has delivered items that this one must skip even with dedupe off.
+    pub fn expects_repeats(&self) -> bool {
+        !self.unfinished.is_empty() || !self.carried.is_empty()
     }
 
     fn close(&mut self, clock: u64, horizon: u64) {
@@ -217,7 +285,8 @@ impl Seen {
     }
 
     fn earlier(&self, key: Key) -> Option<VersionsRef<'_>> {
-        self.unfinished.get(key).map(|(versions, _)| versions).or_else(|| self.remembered(key))
+        let recent = self.unfinished.get(key).or_else(|| self.carried.get(key));
+        recent.map(|(versions, _)| versions).or_else(|| self.remembered(key))
     }
 
     fn remembered(&self, key: Key) -> Option<VersionsRef<'_>> {

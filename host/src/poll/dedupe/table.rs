@@ -89,6 +89,10 @@ pub struct Table {
 impl Table {
     pub const MAX_NOTE: u64 = (1 << 40) - 1;
 
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }

@@ -39,3 +39,27 @@ fn the_log_stays_in_proportion_to_the_keys_and_loses_none() {
     }
     assert!(seen.remembered.iter().count() < 400);
 }
+
+#[test]
+fn the_log_stays_short_with_dedupe_off_and_while_polls_keep_failing() {
+    for (space, finishes) in [(Space::ContentInPoll, true), (Space::Key, false)] {
+        let (mut seen, mut stored) = (Seen::default(), Vec::new());
+        for poll in 0..100 {
+            seen.begin_poll(false);
+            for key in 0..200_u32 {
+                let key = Key::new(space, &key.to_le_bytes());
+                let verdict = seen.sight(key, Content::NONE, Rule::Copies, 0).verdict;
+                assert_eq!(verdict == Verdict::New, finishes || poll == 0);
+            }
+            if finishes {
+                seen.finish_poll(DAY, DAY);
+            }
+            let log = seen.take_log();
+            stored.retain(|_| !log.replaces_all);
+            stored.extend(log.blocks);
+            assert!(stored.concat().len() < 50_000);
+            seen = Seen::default();
+            stored.iter().for_each(|block| seen.replay(block, None).unwrap());
+        }
+    }
+}

@@ -1,119 +1,141 @@
 //! A page that is good: what is stored of it, and where the poll goes from there.
 
-use std::hash::BuildHasher;
-use std::time::Duration;
+use chrono::TimeDelta;
 
-use http::{Method, StatusCode};
-
-use crate::poll::state::{Bookmark, Validator};
-use crate::poll::{Commit, EventContext, Spool, SpooledPage, page};
-
+use super::paging::Objection;
+use super::{Cause, Poll, Step};
 use crate::Timestamp;
 use crate::fetch::Response;
 use crate::json::Json;
 use crate::logic::{Item, Page, Progress};
+use crate::poll::coverage::End;
+use crate::poll::page::{self, Order};
+use crate::poll::recheck::{PageRows, Recheck};
+use crate::poll::{Commit, EventContext, Spool, SpooledPage, advance, position};
 use crate::request::Request;
-use crate::schedule::between;
-
-use super::{Poll, Step};
 
 impl Poll<'_> {
-    /// The request that is sure to follow `page`, if it may be sent before that is stored.
-    pub fn look_ahead(&self, page: &Page, response: &Response) -> Option<Request> {
-        let goes_on = self.objection(page, response).is_none()
-            && self.report.pages + 1 < self.rules.source.max_pages;
-        let next = page.next.clone().filter(|_| goes_on && self.rules.can_repeat_requests())?;
-        let bookmark =
-            Bookmark { next: Some(next), page: self.bookmark.page + 1, ..self.bookmark.clone() };
-        let request = self.rules.request(&self.memory.state, &bookmark, self.parent).ok()?;
-        self.rules.source.route.origins.permit(&request.url).ok().map(|()| request)
-    }
-
-    /// Why the page fails the poll, if it does.
-    fn objection(&self, page: &Page, response: &Response) -> Option<String> {
-        let should_have_body = response.status != StatusCode::NO_CONTENT
-            && self.rules.source.request.method != Method::HEAD;
-        if self.bookmark.page > 1 && should_have_body && response.is_empty() {
-            return Some("the body is empty, though the page before said there was more".into());
+    pub(super) fn accept(&mut self, mut page: Page, response: &Response, now: Timestamp) -> Step {
+        let next_request = self.request_after(&page);
+        if let Some(objection) = self.objection(&page, response, next_request.as_ref()) {
+            return self.object(objection, response, now);
         }
-        if self.is_circle(page) {
-            return Some(
-                "paging goes in a circle: the next page is one that this poll has had".into(),
-            );
-        }
-        let why =
-            page.items.first()?.labels.as_ref().err().filter(|_| !self.has_passed_an_item(page))?;
-        Some(format!("{why}\nNo item has ever passed this hook, so the hook is taken to be wrong."))
-    }
-
-    fn is_circle(&self, page: &Page) -> bool {
-        page.next.as_ref().is_some_and(|next| self.visited.contains(&self.hasher.hash_one(next)))
-    }
-
-    fn has_passed_an_item(&self, page: &Page) -> bool {
-        self.memory.state.has_passed_an_item || page.items.iter().any(|item| item.labels.is_ok())
-    }
-
-    pub(super) fn accept(&mut self, page: Page, response: &Response, now: Timestamp) -> Step {
-        if let Some(why) = self.objection(&page, response) {
-            // Going on from here would only walk the same circle.
-            if self.is_circle(&page) {
-                self.memory.state.bookmark = None;
-            }
-            return self.fail(why, now);
-        }
-        self.memory.state.has_passed_an_item = self.has_passed_an_item(&page);
-
-        let Page { mut items, response_watermark, next, progress, .. } = page;
-        let dates =
-            page::note_watermarks(self.rules, &mut self.memory.seen, &mut self.bookmark, &items);
-        self.bookmark.items += items.len() as u64;
-        self.bookmark.response_watermark =
-            response_watermark.or(self.bookmark.response_watermark.take());
-        self.bookmark.wait_is_over |= progress == Some(Progress::Done);
-        self.report.pages += 1;
-        (self.is_resuming, self.failed_tries, self.bookmark.failed_resumes) = (false, 0, 0);
+        self.note_paging(&page, response, next_request.as_ref());
+        let dates = self.note_progress(&mut page, response, now);
         self.context = self.context_of(response);
-        let is_modified = response.status != StatusCode::NOT_MODIFIED;
-        if is_modified {
-            let validator =
-                response.header("etag").zip(self.etag_conditions.take()).filter(|_| next.is_none());
-            self.memory.state.validator =
-                validator.map(|(etag, conditions)| Validator { etag, conditions });
-        }
-        let Some(next) = next else {
-            if self.rules.source.reverse {
-                items.reverse();
-            }
-            return self.deliver(&items, Spool::Keep, progress, is_modified, now);
-        };
 
+        let Some(next) = page.next.take() else {
+            let end = self.end_at(&page, response);
+            if self.rules.source.reverse {
+                page.items.reverse();
+            }
+            return self.deliver(&page.items, Spool::Keep, page.progress, end, now);
+        };
         let commit = if self.rules.source.reverse {
             self.bookmark.spooled += 1;
-            Commit {
-                spool: Spool::Push(SpooledPage { items, context: self.context.take() }),
-                ..Commit::default()
-            }
+            self.bookmark.held_bytes +=
+                page.items.iter().map(|item| item.data.text().len() as u64).sum::<u64>();
+            let spooled = SpooledPage { items: page.items, context: self.context.take() };
+            Commit { spool: Spool::Push(spooled), ..Commit::default() }
         } else {
-            self.absorb(&items, &dates, false, now)
+            let commit = self.absorb(&page.items, &dates, Order::Earlier, now);
+            if self.rules.holds_events() {
+                self.bookmark.held_bytes += commit.size();
+            }
+            commit
         };
-        if self.bookmark.page == 1 {
-            // An answer is dated at its end, but may show the data as of its start. An edit in
-            // between is missing from it, and no item of a later page may carry the watermark past that.
-            self.bookmark.server_started =
-                self.bookmark.server_started.map(|date| date - response.latency);
-        }
-        (self.bookmark.next, self.bookmark.page) = (Some(next), self.bookmark.page + 1);
-        self.bookmark.requests =
-            self.rules.digest_requests(&self.memory.state, &self.bookmark, self.parent);
-        self.commit_and_go_on(commit)
+        self.bookmark.next = Some(next);
+        self.bookmark.page += 1;
+        self.store_bookmark();
+        self.commit(Commit { hold: self.rules.holds_events(), ..commit })
     }
 
-    pub(super) fn context_of(&self, response: &Response) -> Option<String> {
+    fn object(&mut self, objection: Objection, response: &Response, now: Timestamp) -> Step {
+        match objection {
+            Objection::Fail(why) => self.reject(why, response, now),
+            Objection::Circle => {
+                // Going on from here would only walk the same circle.
+                self.memory.state.bookmark = None;
+                let why =
+                    "paging goes in a circle: this poll has had this page, with the same items";
+                self.fail(Cause::Permanent, why.into(), now)
+            }
+            Objection::Restart(why) if self.restarts > self.retry.times => {
+                self.memory.state.bookmark = None;
+                self.fail(Cause::Transient, why.into(), now)
+            }
+            Objection::Restart(why) => {
+                self.restarts += 1;
+                self.begin_again(why, now)
+            }
+        }
+    }
+
+    /// Learns from the `next` request how the API pages.
+    fn note_paging(&mut self, page: &Page, response: &Response, next: Option<&Request>) {
+        if page.next.is_some() {
+            self.memory.state.full_page = Some(page.rows.least);
+        }
+        let (Some(request), Some(next)) = (&self.request, next) else { return };
+        self.bookmark.is_server_side |= self.repeats_a_request(next);
+        self.trail.add(request, page, response);
+        if self.bookmark.page == 1 && self.bookmark.recheck.is_none() && self.rules.uses_watermark {
+            let is_by_position =
+                || position::is_by_position(request, next, page.rows.least, &page.items);
+            if self.rules.source.recheck.unwrap_or_else(is_by_position) {
+                self.bookmark.recheck = Some(Recheck::default());
+            }
+        }
+    }
+
+    /// Adds the page to the bookmark. Returns the Unix time of each item's watermark, or 0.
+    fn note_progress(&mut self, page: &mut Page, response: &Response, now: Timestamp) -> Vec<u32> {
+        self.memory.state.has_passed_an_item = self.has_passed_an_item(page);
+        self.memory.state.rejected_at = None;
+        self.bookmark.has_silent_page |= self.is_silent(response);
+        self.report.pages += 1;
+        self.pages_in_one_go += 1;
+        self.is_resuming = false;
+        self.has_lost_answer = false;
+        self.failed_tries = 0;
+
+        let (rules, seen, bookmark) = (self.rules, &mut self.memory.seen, &mut self.bookmark);
+        if rules.source.reverse && bookmark.recheck.is_some() {
+            let server_now = response.time("date").unwrap_or(now) + TimeDelta::seconds(1);
+            advance::put_off_edited_rows(rules, seen, bookmark, &mut page.items, server_now);
+        }
+        let dates = advance::note_watermarks(rules, seen, bookmark, &page.items);
+        if let Some(recheck) = &mut bookmark.recheck {
+            let rows = PageRows {
+                number: bookmark.page,
+                rows: page.rows.least,
+                items: &page.items,
+                is_last: page.next.is_none(),
+            };
+            recheck.note_page(
+                seen,
+                &rows,
+                bookmark.greatest_watermark.as_ref(),
+                rules.source.times,
+            );
+        }
+        // A second reading's token would stand for rows that have been read only once.
+        if page.response_watermark.is_some()
+            && !bookmark.recheck.as_ref().is_some_and(Recheck::is_second_reading)
+        {
+            bookmark.response_watermark = page.response_watermark.take();
+        }
+        bookmark.add_rows(page.rows);
+        bookmark.wait_is_over |= page.progress == Some(Progress::Done);
+        bookmark.failed_resumes = 0;
+        dates
+    }
+
+    fn context_of(&self, response: &Response) -> Option<String> {
         let source = &self.rules.source;
-        let headers = source
-            .keeps_headers
-            .then(|| response.veiled_headers(&mut response.veil(&source.route.secrets)));
+        let headers = source.keeps_headers.then(|| {
+            response.veiled_headers(&mut response.credentials_veil(&source.route.secrets))
+        });
         (headers.is_some() || self.parent.is_some()).then(|| {
             let inherited = self.parent.map(|parent| parent.context.clone()).unwrap_or_default();
             Json::of(&EventContext {
@@ -132,62 +154,45 @@ impl Poll<'_> {
         self.context = context;
         items.reverse();
         self.bookmark.spooled -= 1;
-        self.deliver(&items, Spool::Pop, None, true, now)
+        self.deliver(&items, Spool::Pop, None, self.end_of_several_pages(), now)
     }
 
-    /// Once nothing is left to fetch: the last page, and after it those in the spool.
-    pub(super) fn deliver(
+    /// Takes what is left once nothing is to be fetched: the last page, and then those in the spool.
+    fn deliver(
         &mut self,
         items: &[Item],
         spool: Spool,
         progress: Option<Progress>,
-        is_modified: bool,
+        end: End,
         now: Timestamp,
     ) -> Step {
         self.bookmark.is_unspooling = self.bookmark.spooled > 0;
-        let commit = Commit { spool, ..self.absorb(items, &[], !self.bookmark.is_unspooling, now) };
-        if self.bookmark.is_unspooling {
-            return self.commit_and_go_on(commit);
+        if !self.bookmark.is_unspooling {
+            return self.end_reading(items, spool, progress, end, now);
         }
-        let state = &self.memory.state;
-        // Keys age only from one whole answer to the next, so an outage or a 304 forgets nothing.
-        let last = state.last_success.filter(|_| state.failures == 0 && is_modified);
-        let elapsed = last
-            .map_or(Duration::ZERO, |last| between(last, now).min(self.rules.longest_gap(last)));
-        self.memory.seen.finish_poll(elapsed, self.rules.source.remember);
-        self.memory.state.watermark = self.rules.next_watermark(&self.memory.state, &self.bookmark);
-        let progress = if self.bookmark.wait_is_over { Some(Progress::Done) } else { progress };
-        let hold = self.awaits_signal();
-        self.finish(Commit { finish_poll: !hold, hold, ..commit }, progress, now)
+        let commit = self.absorb(items, &[], Order::Earlier, now);
+        self.store_bookmark();
+        self.commit(Commit { spool, hold: true, ..commit })
     }
 
     pub(super) fn absorb(
         &mut self,
         items: &[Item],
         dates: &[u32],
-        is_last: bool,
+        order: Order,
         now: Timestamp,
     ) -> Commit {
-        let commit;
-        (commit, self.fates) = page::absorb(
-            self.rules,
-            &mut self.memory.seen,
-            &mut self.bookmark,
-            items,
-            dates,
-            is_last,
-            now,
-        );
-        items.iter().zip(&self.fates).for_each(|(item, fate)| self.report.count(item, *fate));
+        let (seen, bookmark) = (&mut self.memory.seen, &mut self.bookmark);
+        let (commit, fates) = page::absorb(self.rules, seen, bookmark, items, dates, order, now);
+        items.iter().zip(&fates).for_each(|(item, fate)| self.report.count(item, *fate));
+        self.fates = fates;
         commit
     }
 
-    pub(super) fn commit_and_go_on(&mut self, commit: Commit) -> Step {
+    /// Makes the next commit store the place from which the poll goes on.
+    pub(super) fn store_bookmark(&mut self) {
+        self.bookmark.requests =
+            self.rules.digest_requests(&self.memory.state, &self.bookmark, self.parent);
         self.memory.state.bookmark = Some(self.bookmark.clone().into());
-        self.commit(Commit { hold: self.rules.holds_events(), ..commit })
-    }
-
-    pub(super) fn awaits_signal(&self) -> bool {
-        self.bookmark.wait_is_over && self.rules.waiting.is_some_and(|rules| rules.await_signal)
     }
 }

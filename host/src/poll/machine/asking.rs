@@ -1,42 +1,53 @@
-//! Which request comes next: the first, the next page, or the same again.
+//! Which request comes next: the first, or the one for the next page.
 
-use std::hash::BuildHasher;
 use std::time::Duration;
 
 use http::header::IF_NONE_MATCH;
 use tracing::warn;
 
+use super::paging::Trail;
+use super::{Cause, Poll, Step};
+use crate::Timestamp;
 use crate::poll::Commit;
+use crate::poll::recheck::Recheck;
 use crate::poll::state::Bookmark;
-
-use crate::fetch::Response;
-use crate::logic::{Next, record};
-use crate::request::{IDEMPOTENCY_KEY, without_login};
-use crate::schedule::after;
-use crate::{Timestamp, wording};
-
-use super::{Poll, Step};
+use crate::request::{IDEMPOTENCY_KEY, Request, without_login};
 
 impl Poll<'_> {
     /// Starts from the watermark. What an unfinished poll has delivered will be skipped.
     pub(super) fn begin(&mut self, now: Timestamp) -> Step {
+        self.rewind(now);
+        let (source, state) = (&self.rules.source, &mut self.memory.state);
+        let mut must_commit = false;
+        // In a chain a POST starts a job, which a crash or a lost answer must not start twice.
+        if source.is_in_chain && source.request.submits() && state.submission.is_none() {
+            state.submission = Some(self.bookmark.poll_id.clone());
+            must_commit = true;
+        }
+        // If the request cannot be made, the fetch says why.
+        if state.watermark.is_none()
+            && self.rules.remembers_anything()
+            && let Ok(kept) = self.rules.values_to_keep(state, &self.bookmark, self.parent)
+            && kept != state.kept
+        {
+            state.kept = kept;
+            must_commit = true;
+        }
+        if must_commit { self.commit(Commit::default()) } else { self.fetch(Duration::ZERO, now) }
+    }
+
+    pub(super) fn rewind(&mut self, now: Timestamp) {
         // The time keeps ids apart even if two seeds should ever be equal.
         let poll_id = format!("{:x}{:016x}", now.timestamp_millis(), self.dice.u64(..));
         self.bookmark = Bookmark::first_page(poll_id, now);
         self.memory.state.bookmark = None;
         self.memory.seen.begin_poll(self.rules.holds_events());
-        self.visited.clear();
-        (self.is_resuming, self.is_fresh, self.failed_tries) = (false, true, 0);
-        // In a chain a POST starts a job, which a crash or a lost answer must not start twice.
-        if self.rules.source.is_in_chain
-            && self.rules.source.request.submits()
-            && self.memory.state.submission.is_none()
-        {
-            self.memory.state.submission = Some(self.bookmark.poll_id.clone());
-
-            return self.commit(Commit::default());
-        }
-        self.fetch(Duration::ZERO, now)
+        self.trail = Trail::default();
+        self.is_resuming = false;
+        self.is_fresh = true;
+        self.has_lost_answer = false;
+        self.failed_tries = 0;
+        self.pages_in_one_go = 0;
     }
 
     pub(super) fn begin_again(&mut self, why: &str, now: Timestamp) -> Step {
@@ -48,87 +59,77 @@ impl Poll<'_> {
         self.begin(now)
     }
 
+    pub(super) fn fetch_next_page(&mut self, now: Timestamp) -> Step {
+        let Some(why) = self.exceeded_limit(&self.bookmark, self.pages_in_one_go) else {
+            return self.fetch(Duration::ZERO, now);
+        };
+        self.exchange.clear();
+        self.fail(Cause::Transient, why, now)
+    }
+
+    /// Says why the page of this `bookmark` may not be asked for, after so many `pages_in_one_go`.
+    pub(super) fn exceeded_limit(
+        &self,
+        bookmark: &Bookmark,
+        pages_in_one_go: u64,
+    ) -> Option<String> {
+        let (max_pages, max_held) = (self.rules.source.max_pages, self.rules.source.max_held);
+        let advice = "Its events stay held. If the list is really that long, raise the limit.";
+        if self.rules.holds_events() && bookmark.page > max_pages {
+            Some(format!("stopped after `max_pages` ({max_pages})\n{advice}"))
+        } else if bookmark.held_bytes > max_held.as_u64() {
+            Some(format!("stopped, because its events fill `max_held` ({max_held})\n{advice}"))
+        } else if pages_in_one_go >= max_pages {
+            Some(format!("stopped after `max_pages` ({max_pages}) in one go"))
+        } else {
+            None
+        }
+    }
+
     pub(super) fn fetch(&mut self, after: Duration, now: Timestamp) -> Step {
         self.exchange.clear();
-        let request = self.rules.request(&self.memory.state, &self.bookmark, self.parent).and_then(
-            |request| {
-                self.exchange =
-                    format!("{} {}", request.method, self.hide(&without_login(&request.url)));
-                self.rules.source.route.origins.permit(&request.url).map(|()| request)
-            },
-        );
-        match request {
+        match self.permitted_request() {
             Ok(mut request) => {
-                self.etag_conditions = self
-                    .rules
-                    .etag_conditions(&request, self.parent)
-                    .filter(|_| self.bookmark.page == 1);
-                let validator = self
-                    .memory
-                    .state
-                    .validator
-                    .as_ref()
-                    .filter(|known| Some(&known.conditions) == self.etag_conditions.as_ref());
-                request.headers.extend(
-                    validator.and_then(|known| Some((IF_NONE_MATCH, known.etag.parse().ok()?))),
-                );
-                if self.rules.source.request.submits() {
-                    let submission =
-                        self.memory.state.submission.as_ref().unwrap_or(&self.bookmark.poll_id);
-                    let key = crate::poll::rules::digest(
-                        &format!("{submission} {}", self.bookmark.page),
-                        std::slice::from_ref(&request),
-                    );
-                    request
-                        .headers
-                        .entry(IDEMPOTENCY_KEY)
-                        .or_insert(key.parse().expect("it is hex"));
-                }
-                let position =
-                    self.bookmark.next.clone().unwrap_or_else(|| Next::Url(request.url.clone()));
-                self.visited.insert(self.hasher.hash_one(position));
-                Step::Fetch { after, request }
+                self.request = Some(request.clone());
+                self.add_etag(&mut request);
+                self.add_idempotency_key(&mut request);
+                Step::Fetch { after, request, rejected_at: self.doubt_token(now) }
             }
-            Err(error) => self.fail(self.hide(&format!("{error:#}")), now),
+            Err(error) => self.fail(Cause::Permanent, self.hide(&format!("{error:#}")), now),
         }
     }
 
-    pub(super) fn retry(&mut self, why: String, pause: Duration, now: Timestamp) -> Step {
-        let retry = self.retry;
-        self.failed_tries += 1;
-        let delay = retry.delay_after(self.failed_tries, self.dice.f64()).max(pause);
-        let is_too_late = self
-            .rules
-            .deadline(&self.memory.state)
-            .is_some_and(|deadline| after(now, delay) > deadline);
-        if self.failed_tries > retry.times || is_too_late {
-            self.memory.state.not_before = Some(after(now, pause));
-            self.report.may_pass = true;
-            let tries = if self.failed_tries > 1 {
-                format!(" (tried {} times)", self.failed_tries)
-            } else {
-                String::new()
-            };
-            return self.fail(why + &tries, now);
-        }
-        let (page, wait) = (self.bookmark.page, wording::duration(delay));
-        warn!(source = self.rules.source.name, "page {page}: {why}; trying again in {wait}");
-        self.fetch(delay, now)
+    fn permitted_request(&mut self) -> anyhow::Result<Request> {
+        let request = self.rules.request(&self.memory.state, &self.bookmark, self.parent)?;
+        self.exchange = format!("{} {}", request.method, self.hide(&without_login(&request.url)));
+        self.rules.source.route.origins.permit(&request.url)?;
+        Ok(request)
     }
 
-    pub(super) fn refused(&mut self, response: &Response, now: Timestamp) -> Step {
-        let why = format!("the server answered {}{}", response.status, self.quote(response));
-        self.report.reply =
-            self.parent.map(|_| record::of_refusal(response, &self.rules.source.route.secrets));
-        if response.is_worth_retrying() {
-            self.retry(why, response.pause(now), now)
-        } else if self.is_resuming
-            && response.status.is_client_error()
-            && !matches!(response.status.as_u16(), 401 | 403)
+    fn add_etag(&mut self, request: &mut Request) {
+        let is_first_request = self.bookmark.page == 1 && self.bookmark.recheck.is_none();
+        self.etag_conditions =
+            is_first_request.then(|| self.rules.etag_conditions(request, self.parent)).flatten();
+        if let Some(known) = &self.memory.state.validator
+            && self.etag_conditions.as_ref() == Some(&known.conditions)
+            && let Ok(etag) = known.etag.parse()
         {
-            self.begin_again(&why, now)
-        } else {
-            self.fail(why, now)
+            request.headers.insert(IF_NONE_MATCH, etag);
         }
+    }
+
+    fn add_idempotency_key(&self, request: &mut Request) {
+        if !self.rules.source.request.submits() {
+            return;
+        }
+        let submission = self.memory.state.submission.as_ref().unwrap_or(&self.bookmark.poll_id);
+        // Under the same key, a server would give the first reading's answer again.
+        let is_second = self.bookmark.recheck.as_ref().is_some_and(Recheck::is_second_reading);
+        let reading = if is_second { " again" } else { "" };
+        let key = crate::poll::rules::digest(
+            &format!("{submission} {}{reading}", self.bookmark.page),
+            std::slice::from_ref(request),
+        );
+        request.headers.entry(IDEMPOTENCY_KEY).or_insert(key.parse().expect("it is hex"));
     }
 }

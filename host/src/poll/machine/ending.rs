@@ -6,7 +6,7 @@ use crate::Timestamp;
 use crate::logic::Progress;
 use crate::schedule::after;
 
-use super::{Poll, Step};
+use super::{Cause, Poll, Step};
 
 impl Poll<'_> {
     pub(super) fn finish(
@@ -31,19 +31,20 @@ impl Poll<'_> {
             }
         }
         state.submission = None;
+        state.rejected_at = None;
+        state.token_doubted_at = None;
         let is_success_for_good = state.wait.is_none() || state.status == Status::Done;
         self.end(Commit { is_success_for_good, ..commit }, now)
     }
 
-    pub(super) fn fail(&mut self, why: String, now: Timestamp) -> Step {
+    pub(super) fn fail(&mut self, kind: Cause, why: String, now: Timestamp) -> Step {
         let state = &mut self.memory.state;
         let (cause, advice) = why.split_once('\n').unwrap_or((&why, ""));
         let lines = [&format!("page {}: {cause}", self.bookmark.page), &self.exchange, advice];
         self.report.failure =
             Some(lines.into_iter().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n"));
         (state.failures, state.last_failure) = (state.failures + 1, Some(now));
-        // The server would answer the same key with the same refusal.
-        state.submission.take_if(|_| !self.report.may_pass);
+        self.report.cause = kind;
         state.not_before =
             state.not_before.max(Some(after(now, self.rules.pause_after_failures(state.failures))));
         if let Some(stored) = state.bookmark.as_mut().filter(|_| self.is_resuming) {
@@ -68,6 +69,9 @@ impl Poll<'_> {
                     .collect::<Vec<_>>()
                     .join("\n"),
             );
+        }
+        if state.status == Status::Failed {
+            self.report.cause = Cause::Permanent;
         }
         state.last_error = self.report.failure.clone();
         self.is_over = true;

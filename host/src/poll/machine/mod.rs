@@ -2,32 +2,37 @@
 
 mod accepting;
 mod asking;
+mod covering;
 mod ending;
+mod paging;
+mod report;
+mod retrying;
 
-use std::collections::{BTreeMap, HashSet};
-use std::hash::RandomState;
 use std::time::Duration;
 
+use http::StatusCode;
 use tracing::{debug, warn};
 
-use super::state::{Bookmark, Wait};
-use super::{Commit, Fate, Memory, Parent, Rules, Status};
+pub use report::{Cause, Report};
 
+use super::state::{Bookmark, Validator, Wait};
+use super::{Commit, Fate, Memory, Parent, Rules, Status};
 use crate::Timestamp;
 use crate::fetch::{FetchError, Response, Retry};
 use crate::json::Json;
-use crate::logic::{Item, Labels, Progress, Question, Reading};
+use crate::logic::{Progress, Question, Reading};
 use crate::request::Request;
-use crate::wording::excerpt;
+use paging::Trail;
 
 const MAX_FAILED_RESUMES: u64 = 3;
-const SAMPLES_OF_EACH_FATE: u64 = 10;
 
 pub enum Step {
     /// Answer with [`Poll::fetched`].
     Fetch {
         after: Duration,
         request: Request,
+        /// If the request keeps being rejected, when it last was. It should get a fresh token.
+        rejected_at: Option<Timestamp>,
     },
     /// Answer with [`Poll::read`].
     Read(Box<Question>),
@@ -36,41 +41,6 @@ pub enum Step {
     /// Answer with [`Poll::committed`], or drop the poll if the commit fails.
     Commit(Box<Commit>),
     Finish(Report),
-}
-
-#[derive(Debug, Default, Clone)]
-pub struct Report {
-    pub pages: u64,
-    pub new: u64,
-    pub repeated: u64,
-    pub dead: u64,
-    /// How many items met each fate.
-    pub fates: BTreeMap<Fate, u64>,
-    /// The keys of the first few that did.
-    pub samples: Vec<(String, Fate)>,
-    pub failure: Option<String>,
-    /// The failure is of a kind that time can mend.
-    pub may_pass: bool,
-    /// The response that refused a chain's run.
-    pub reply: Option<Json>,
-}
-
-impl Report {
-    fn count(&mut self, item: &Item, fate: Fate) {
-        let count = self.fates.entry(fate).or_default();
-        *count += 1;
-        if *count <= SAMPLES_OF_EACH_FATE
-            && let Ok(Labels { key: Some(key), .. }) = &item.labels
-        {
-            self.samples.push((excerpt(key, 80), fate));
-        }
-        match fate {
-            Fate::New | Fate::Changed | Fate::NotCompared => self.new += 1,
-            Fate::SetAside => self.dead += 1,
-            Fate::Deferred => {}
-            _ => self.repeated += 1,
-        }
-    }
 }
 
 pub struct Poll<'a> {
@@ -89,8 +59,17 @@ pub struct Poll<'a> {
     is_over: bool,
     retry: Retry,
     failed_tries: u64,
-    visited: HashSet<u64>,
-    hasher: RandomState,
+    /// Whether an earlier try of this page may have reached the server without an answer to show for it.
+    has_lost_answer: bool,
+    /// How often a lost answer has made the poll start again.
+    restarts: u64,
+    /// The pages of this reading since the process took it up, which `max_pages` bounds.
+    pages_in_one_go: u64,
+    trail: Trail,
+    /// The current request, without the headers that the poll adds.
+    request: Option<Request>,
+    /// The ETag of the reading's first page, if a later poll could send it.
+    etag: Option<Validator>,
     /// The current request and its status, for messages.
     exchange: String,
     etag_conditions: Option<String>,
@@ -109,12 +88,17 @@ impl<'a> Poll<'a> {
     ) -> (Self, Step) {
         let state = &mut memory.state;
         (state.status, state.scheduled_from, state.not_before) = (Status::Active, Some(now), None);
+        if rules.source.has_new_subject(state) {
+            state.wait = None;
+        }
+        state.wait_subject = rules.waiting.map(|_| rules.source.subject.clone());
         state.wait = rules.waiting.map(|_| match state.wait.take() {
             Some(wait) => Wait { next_poll: None, ..wait },
             None => Wait { began: now, polls: 0, next_poll: None },
         });
         state.watermark = rules.source.renewed_watermark(state);
         let stored = state.bookmark.as_deref().cloned();
+        let has_submitted = state.submission.is_some();
         let mut poll = Self {
             rules,
             memory,
@@ -132,8 +116,12 @@ impl<'a> Poll<'a> {
                 ..rules.source.retry
             },
             failed_tries: 0,
-            visited: HashSet::new(),
-            hasher: RandomState::new(),
+            has_lost_answer: true,
+            restarts: 0,
+            pages_in_one_go: 0,
+            trail: Trail::default(),
+            request: None,
+            etag: None,
             exchange: String::new(),
             etag_conditions: None,
             fates: Vec::new(),
@@ -151,72 +139,94 @@ impl<'a> Poll<'a> {
             {
                 poll.begin_again("the request has been edited", now)
             }
-            Some(_) => poll.fetch(Duration::ZERO, now),
+            Some(stored) if stored.is_server_side => {
+                poll.begin_again("the server keeps the position, and may have moved on", now)
+            }
+            Some(_) => poll.fetch_next_page(now),
         };
+        poll.has_lost_answer |= has_submitted;
         (poll, step)
     }
 
     pub fn fetched(&mut self, result: Result<Response, FetchError>, now: Timestamp) -> Step {
         let response = match result {
             Ok(response) => response,
-            Err(FetchError::Paused(why, pause)) => return self.retry(why, pause, now),
-            Err(error) if error.is_worth_retrying() => {
-                return self.retry(error.text().into(), Duration::ZERO, now);
-            }
-            Err(error) => {
-                self.report.may_pass = matches!(error, FetchError::Denied(_));
-                return self.fail(error.text().into(), now);
-            }
+            Err(error) => return self.unanswered(error, now),
         };
         self.exchange += &format!(" → {}", response.status.as_u16());
         debug!(source = self.rules.source.name, "{}", self.exchange);
+        if response.status == StatusCode::PARTIAL_CONTENT && !self.rules.asks_for_a_part() {
+            let why = "the server answered 206, with only a part of the body\nIf each part is a whole page, list the status: `success = \"200,206\"`.";
+            return self.reject(why.into(), &response, now);
+        }
         if self.bookmark.page == 1 {
-            self.bookmark.server_started = response.time("date");
+            self.bookmark.server_started = self.start_by_server(&response, now);
         }
         Step::Read(Box::new(Question {
-            is_success: self.rules.accepts(response.status),
+            status: self.rules.meaning_of(response.status),
             response,
             received: now,
-            watermark: self.rules.watermark(&self.memory.state).cloned(),
+            watermark: self.rules.source.watermark(&self.memory.state),
             cursor: self.bookmark.cursor().cloned(),
             page: self.bookmark.page,
-            total: self.bookmark.items,
+            total: self.bookmark.total(),
+            has_paged: self.memory.state.full_page.is_some() || self.bookmark.page > 1,
             started: self.bookmark.started,
             parent: self.parent.cloned(),
             until: self.rules.ask_until(self.bookmark.wait_is_over),
         }))
     }
 
+    /// Returns a time by the server's clock that is no later than the data in its answer. The `Date`
+    /// is of the answer's end, and is rounded down to the second.
+    fn start_by_server(&self, response: &Response, now: Timestamp) -> Option<Timestamp> {
+        let date = response.time("date")?;
+        let earliest = date - response.latency;
+        let clocks_agree = date.timestamp() == now.timestamp();
+        Some(if clocks_agree {
+            earliest.max(self.bookmark.started.min(now - response.latency))
+        } else {
+            earliest
+        })
+    }
+
     pub fn read(&mut self, response: &Response, reading: Reading, now: Timestamp) -> Step {
         match reading {
+            _ if self.is_not_ready(response, &reading) => {
+                let why = "the server answered 202 Accepted, and has no items yet".into();
+                self.retry(why, response.pause(now), now)
+            }
             Reading::Retry(delay) => {
+                self.note_rejection(response, now);
                 let pause = delay.min(Retry::LONGEST_PAUSE).max(response.pause(now));
-                self.retry(
-                    format!("a hook asks for another try{}", self.quote(response)),
-                    pause,
-                    now,
-                )
+                let why = format!("a hook asks for another try{}", self.quote(response));
+                self.retry(why, pause, now)
             }
             Reading::Reset if self.has_reset => {
-                self.fail("a hook asks for a reset again, right after one".into(), now)
+                self.reject("a hook asks for a reset again, right after one".into(), response, now)
             }
             Reading::Reset => {
                 warn!(
                     source = self.rules.source.name,
                     "the watermark has expired; going back to `initial_watermark`"
                 );
-                (self.has_reset, self.memory.state.watermark, self.memory.state.validator) =
-                    (true, None, None);
+                self.has_reset = true;
+                let state = &mut self.memory.state;
+                state.watermark = None;
+                state.validator = None;
+                state.stall = None;
                 self.begin(now)
             }
             Reading::Refused => self.refused(response, now),
             Reading::Failed(why) => {
+                // The server would answer the same key with the same error.
+                self.memory.state.submission = None;
                 if self.rules.waiting.is_some() {
                     self.memory.state.status = Status::Failed;
                 }
-                self.fail(why, now)
+                self.reject(why, response, now)
             }
-            Reading::Broken(why) => self.fail(why, now),
+            Reading::Broken(why) => self.reject(why, response, now),
             Reading::Pending(delay) => {
                 self.report.pages += 1;
                 self.finish(Commit::default(), Some(Progress::Pending(delay)), now)
@@ -232,13 +242,7 @@ impl<'a> Poll<'a> {
         if self.bookmark.is_unspooling {
             return Step::Unspool;
         }
-        if self.report.pages >= self.rules.source.max_pages {
-            self.exchange.clear();
-            self.report.may_pass = true;
-            return self
-                .fail(format!("stopped after `max_pages` ({}) in one go", self.report.pages), now);
-        }
-        self.fetch(Duration::ZERO, now)
+        self.fetch_next_page(now)
     }
 
     /// Whether [`Poll::committed`] may be called while the commit is still under way.
@@ -248,6 +252,11 @@ impl<'a> Poll<'a> {
 
     pub fn forgo_retries(&mut self) {
         self.retry.times = 0;
+    }
+
+    /// Whether the index of keys is large enough for the end of a poll to take a while.
+    pub fn has_many_keys(&self) -> bool {
+        self.memory.seen.len() > 50_000
     }
 
     pub fn report(&self) -> &Report {
@@ -270,11 +279,8 @@ impl<'a> Poll<'a> {
 
     /// What the watermark becomes if the poll ends here.
     pub fn watermark_so_far(&self) -> Option<Json> {
-        self.rules.next_watermark(&self.memory.state, &self.bookmark).or(self
-            .rules
-            .source
-            .initial_watermark
-            .clone())
+        let state = &self.memory.state;
+        self.rules.goal(state, &self.bookmark).or_else(|| self.rules.source.watermark(state))
     }
 
     fn hide(&self, text: &str) -> String {

@@ -9,7 +9,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use crate::store::checksum::unseal;
-use crate::store::{FORMAT_VERSION, SCHEMA, check_format};
+use crate::store::{FORMAT_VERSION, SCHEMA, check_format, migrations};
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"poll");
 const SEALED_TABLES: [&str; 8] =
@@ -38,7 +38,8 @@ fn lock_file(path: &Path, ending: &str) -> Result<File> {
     create_private(name.as_ref()).context("it cannot be opened")
 }
 
-pub fn open_to_write(path: &Path, reads_all: bool) -> Result<Connection> {
+/// A process that `is_alone` holds the lock of [`claim`], and checks the whole file first.
+pub fn open_to_write(path: &Path, is_alone: bool) -> Result<Connection> {
     let _setup = wait_for_lock(path, ".lock-setup")?;
     match path.metadata() {
         Ok(metadata) if metadata.len() == 0 => {
@@ -49,7 +50,12 @@ pub fn open_to_write(path: &Path, reads_all: bool) -> Result<Connection> {
         Err(_) => drop(create_private(path).context("it cannot be made")?),
     }
     // A connection that may write would fold the log into a damaged file as it closes.
-    let is_new = inspect(path, reads_all)?.is_none();
+    let version = inspect(path, is_alone)?.map(|(_, version)| version);
+    let old_version = version.filter(|version| *version < FORMAT_VERSION);
+    // An earlier release must not have its tables changed while it runs.
+    let _alone = (old_version.is_some() && !is_alone)
+        .then(|| claim(path).context("it has to be upgraded to this release's format"))
+        .transpose()?;
     // A copy from a backup may have lost its mode, and the file holds tokens.
     let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600));
     let connect = || {
@@ -58,10 +64,16 @@ pub fn open_to_write(path: &Path, reads_all: bool) -> Result<Connection> {
             "PRAGMA page_size = 16384; PRAGMA cache_size = -8192; PRAGMA temp_store = MEMORY; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216;",
         )?;
-        if is_new {
+        if version.is_none() {
             create_tables(&connection)?;
         }
-        if reads_all {
+        if let Some(version) = old_version {
+            let statements = migrations::statements_from(version);
+            connection.execute_batch(&format!(
+                "BEGIN; {statements} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+            ))?;
+        }
+        if is_alone {
             // Gives back the room of a backlog that is gone. A full disk is for the first write to report.
             let _ = connection
                 .prepare("PRAGMA incremental_vacuum")
@@ -73,7 +85,7 @@ pub fn open_to_write(path: &Path, reads_all: bool) -> Result<Connection> {
 }
 
 pub fn open_to_read(path: &Path) -> Result<Connection> {
-    if let Some(connection) =
+    if let Some((connection, _)) =
         path.try_exists()?.then(|| inspect(path, false)).transpose()?.flatten()
     {
         return Ok(connection);
@@ -88,8 +100,8 @@ pub fn in_memory() -> Result<Connection> {
     Ok(empty)
 }
 
-/// A read-only connection to a sound file of our format; `None` if it has no tables yet.
-fn inspect(path: &Path, reads_all: bool) -> Result<Option<Connection>> {
+/// Returns a read-only connection to a sound file, and its format; `None` if it has no tables yet.
+fn inspect(path: &Path, reads_all: bool) -> Result<Option<(Connection, i64)>> {
     let inspect = || {
         let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
         let (application, version, tables): (i32, i64, i32) = connection.query_one(
@@ -106,7 +118,7 @@ fn inspect(path: &Path, reads_all: bool) -> Result<Option<Connection>> {
         if reads_all {
             verify(&connection)?;
         }
-        Ok(Some(connection))
+        Ok(Some((connection, version)))
     };
     inspect().map_err(|error| anyhow!("{:#}. It has been left untouched", without_codes(error)))
 }

@@ -1,0 +1,213 @@
+//! Decides which of a reader's tasks start, and what each attempt means for its task and for the
+//! endpoint.
+//!
+//! A refusal is provisional at first, since the endpoint may be refusing everything. If another task
+//! then passes, the refused one is tried once more. If many are refused in a row, all of them wait
+//! as in an outage. If nothing else is left to try, the refusal stands.
+
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::blame::Blame;
+use super::health::Health;
+use super::ready::Ready;
+use super::settle::Settler;
+use super::{Attempt, Desk, Failure, Policy, Refusal, Worker};
+use crate::store::{Task, Tries};
+use crate::{Timestamp, clock};
+
+/// One call of the worker that has ended.
+pub struct Finished {
+    tasks: Vec<Task>,
+    attempts: Vec<Attempt>,
+    started: Timestamp,
+    /// Its number, for [`Blame`].
+    number: u64,
+    /// The tasks for which a refusal is final.
+    last_tries: Vec<i64>,
+    /// The value of [`Progress::successes`] at its start.
+    successes_before: u64,
+    was_probe: bool,
+}
+
+struct Provisional {
+    task: Task,
+    refusal: Refusal,
+    started: Timestamp,
+}
+
+pub struct Progress<W> {
+    name: String,
+    policy: Policy,
+    worker: Arc<W>,
+    desk: Arc<Desk>,
+    pub health: Health,
+    pub ready: Ready,
+    pub running: JoinSet<Finished>,
+    pub settler: Settler,
+    blame: Blame,
+    provisional: Vec<Provisional>,
+    /// How many tasks have passed.
+    successes: u64,
+    pub is_probing: bool,
+    /// Whether a probe has failed in a way that may be its own task's fault.
+    pub wants_scout: bool,
+    /// When work last began from rest, or an attempt ended.
+    pub last_sign_of_life: Instant,
+}
+
+impl<W: Worker> Progress<W> {
+    pub fn new(name: &str, policy: Policy, worker: Arc<W>, desk: Arc<Desk>) -> Self {
+        Self {
+            name: name.into(),
+            settler: Settler::new(name, policy.clone(), desk.clone()),
+            policy,
+            worker,
+            desk,
+            health: Health::default(),
+            ready: Ready::default(),
+            running: JoinSet::new(),
+            blame: Blame::default(),
+            provisional: Vec::new(),
+            successes: 0,
+            is_probing: false,
+            wants_scout: false,
+            last_sign_of_life: Instant::now(),
+        }
+    }
+
+    pub fn start_work(&mut self) {
+        while self.running.len() < self.policy.concurrency && !self.ready.is_empty() {
+            match self.health.next_probe() {
+                None => {
+                    let batch = self.ready.take_batch(self.policy.batch);
+                    self.start(batch, false);
+                }
+                Some(_) if let Some(fresh) = self.take_fresh() => self.start(vec![fresh], false),
+                Some(at) if self.is_probing || at > Instant::now() => return,
+                Some(_) => self.start_probe(),
+            }
+        }
+    }
+
+    fn take_fresh(&mut self) -> Option<Task> {
+        if self.health.holds_back_fresh_events() { None } else { self.ready.take_fresh() }
+    }
+
+    fn start_probe(&mut self) {
+        // If it is the events that are wrong, the newest is the likeliest to be right.
+        let newest = self.health.refuses_everything().then(|| self.ready.take_newest_untried());
+        let task = newest.flatten().or_else(|| self.ready.take_any());
+        self.is_probing = true;
+        self.health.note_probe(&self.policy.retry);
+        self.start(Vec::from_iter(task), true);
+    }
+
+    fn start(&mut self, tasks: Vec<Task>, was_probe: bool) {
+        if self.running.is_empty() {
+            self.last_sign_of_life = Instant::now();
+        }
+        let (worker, started, successes_before) =
+            (self.worker.clone(), clock::now(), self.successes);
+        let is_last_try = |task: &&Task| self.blame.is_last_try(task, || self.ready.has_untried());
+        let last_tries = tasks.iter().filter(is_last_try).map(|task| task.id).collect();
+        let number = self.blame.begin_try();
+        self.running.spawn(async move {
+            let attempts = worker.work(&tasks).await;
+            Finished { tasks, attempts, started, number, last_tries, successes_before, was_probe }
+        });
+    }
+
+    pub fn note(&mut self, finished: Finished) {
+        let Finished { tasks, attempts, started, number, last_tries, successes_before, was_probe } =
+            finished;
+        self.is_probing &= !was_probe;
+        self.last_sign_of_life = Instant::now();
+        self.settler.begin_batch();
+        // A batch that fails is one failure of the endpoint, however many events it has.
+        let mut has_counted_failure = false;
+        let failing_since = tasks.iter().map(|task| task.tries.first).min().flatten();
+        for (task, attempt) in tasks.into_iter().zip(attempts) {
+            match attempt {
+                Attempt::Done { reply } => {
+                    self.note_success(number);
+                    self.settler.done(&task, reply);
+                }
+                Attempt::Continues(due) => {
+                    self.note_success(number);
+                    self.settler.put_off(&task, due, due, Tries::default());
+                }
+                Attempt::Interrupted => {
+                    let now = clock::now();
+                    self.settler.put_off(&task, now, now, task.tries);
+                }
+                Attempt::Failed(failure) => {
+                    if !has_counted_failure {
+                        has_counted_failure = true;
+                        self.note_trouble(&failure.reason);
+                        self.wants_scout |= was_probe && !failure.concerns_all;
+                        self.health.note_failure(&failure, failing_since, &self.policy.retry);
+                    }
+                    self.settler.failed(&task, failure, started);
+                }
+                Attempt::Invalid(refusal) => self.settler.refused(&task, refusal),
+                Attempt::Refused(refusal) if last_tries.contains(&task.id) => {
+                    self.settler.refused(&task, refusal);
+                }
+                Attempt::Refused(refusal) => {
+                    self.blame.note_refusal(&task, number);
+                    // If another task has passed meanwhile, the endpoint may just have come back.
+                    if self.successes > successes_before {
+                        self.try_once_more(task);
+                    } else {
+                        self.note_refusal(Provisional { task, refusal, started });
+                    }
+                }
+            }
+        }
+    }
+
+    fn note_success(&mut self, number: u64) {
+        self.blame.note_success(number);
+        self.successes += 1;
+        self.health = Health::after_success(clock::now());
+        for Provisional { task, .. } in std::mem::take(&mut self.provisional).into_iter().rev() {
+            self.try_once_more(task);
+        }
+    }
+
+    fn try_once_more(&mut self, mut task: Task) {
+        task.tries.is_refused = true;
+        self.ready.add_first(task);
+    }
+
+    fn note_refusal(&mut self, refused: Provisional) {
+        self.health.note_refusal(&refused.refusal, &self.policy.retry);
+        self.provisional.push(refused);
+        if !self.health.refuses_everything() {
+            return;
+        }
+        for Provisional { mut task, refusal, started } in std::mem::take(&mut self.provisional) {
+            self.note_trouble(&refusal.reason);
+            task.tries.is_refused = true;
+            let failure =
+                Failure { reason: refusal.reason, reply: refusal.reply, ..Failure::default() };
+            self.settler.failed(&task, failure, started);
+        }
+    }
+
+    fn note_trouble(&self, reason: &str) {
+        debug!(sink = self.name, "{reason}");
+        self.desk.note_failure(reason.into());
+    }
+
+    /// Makes dead letters of the provisional refusals. Call it when no other task is left to try.
+    pub fn let_refusals_stand(&mut self) {
+        for Provisional { task, refusal, .. } in std::mem::take(&mut self.provisional) {
+            self.settler.refused(&task, refusal);
+        }
+    }
+}

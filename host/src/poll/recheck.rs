@@ -1,0 +1,150 @@
+//! The second reading of pages that are asked for by position.
+//!
+//! When a row leaves a page that has been read, all later rows move up, and one slips into the gap
+//! between two pages. The second reading finds it, unless it has a gap in the same place. So each
+//! gap of the first reading must be closed: one page of the second has rows from both of its sides,
+//! or the two readings are the same up to there. A [`Recheck`] follows this page by page.
+
+use serde::{Deserialize, Serialize};
+
+use super::coverage::Confirmation;
+use super::dedupe::{Key, Seen, Space};
+use super::watermark::Watermark;
+use crate::json::Json;
+use crate::logic::{Item, Labels};
+use crate::times::Times;
+
+/// A list that is too busy for its gaps to close is passed after this many polls. No row is
+/// missed by all of their readings but by a long run of bad luck.
+const MAX_STALLED_POLLS: u64 = 3;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Recheck {
+    /// A digest of this reading's pages so far.
+    pages: Option<Key>,
+    /// The most rows that a page of either reading has had.
+    largest_page: u64,
+    /// The number and the rows of the first reading's last page that had any.
+    last_rows: (u64, u64),
+    /// Present once the first reading has ended.
+    second: Option<SecondReading>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct SecondReading {
+    /// The number of the first reading's last page.
+    last_page: u64,
+    /// The gaps before this page of the first reading are closed.
+    closed_up_to: u64,
+    earliest_missed: Option<Json>,
+}
+
+/// One page, as a [`Recheck`] needs it.
+pub struct PageRows<'a> {
+    pub number: u64,
+    pub rows: u64,
+    pub items: &'a [Item],
+    pub is_last: bool,
+}
+
+impl Recheck {
+    pub fn is_second_reading(&self) -> bool {
+        self.second.is_some()
+    }
+
+    pub fn begin_second_reading(&mut self, last_page: u64) {
+        self.pages = None;
+        self.second = Some(SecondReading { last_page, closed_up_to: 1, earliest_missed: None });
+    }
+
+    /// `goal` is the watermark that the first reading has come to.
+    pub fn note_page(
+        &mut self,
+        seen: &mut Seen,
+        page: &PageRows,
+        goal: Option<&Json>,
+        times: Times,
+    ) {
+        let identities: Vec<_> = page.items.iter().map(identity).collect();
+        let mut summary = Vec::from(page.rows.to_le_bytes());
+        summary.extend(self.pages.iter().chain(&identities).flat_map(|key| key.to_bytes()));
+        let pages = *self.pages.insert(Key::new(Space::Content, &summary));
+        let is_short = page.rows < self.largest_page;
+        self.largest_page = self.largest_page.max(page.rows);
+
+        let Some(second) = &mut self.second else {
+            for key in identities.into_iter().chain([pages]) {
+                seen.place(key, page.number);
+            }
+            if page.rows > 0 {
+                self.last_rows = (page.number, page.rows);
+            }
+            return;
+        };
+
+        let earlier_pages: Vec<_> = identities.iter().map(|key| seen.page_of(*key)).collect();
+        let known = || earlier_pages.iter().flatten().copied();
+        let first = if page.number == 1 { Some(1) } else { known().min() };
+        if first.is_some_and(|first| first <= second.closed_up_to) {
+            let last = if page.is_last || is_short { Some(u64::MAX) } else { known().max() };
+            second.closed_up_to = second.closed_up_to.max(last.unwrap_or(0));
+        }
+        if seen.page_of(pages).is_some() {
+            second.closed_up_to = second.closed_up_to.max(page.number + 1);
+        }
+
+        let Some(goal) = goal.map(|json| Watermark::read(json, times)) else { return };
+        let missed = page.items.iter().zip(&earlier_pages).filter(|(_, earlier)| earlier.is_none());
+        for json in missed.filter_map(|(item, _)| item.labels.as_ref().ok()?.watermark.as_ref()) {
+            let watermark = Watermark::read(json, times);
+            let earliest = second.earliest_missed.as_ref().map(|json| Watermark::read(json, times));
+            if !watermark.exceeds(&goal)
+                && earliest.is_none_or(|earliest| earliest.exceeds(&watermark))
+            {
+                second.earliest_missed = Some(json.clone());
+            }
+        }
+    }
+
+    /// Says what the readings have shown, once the last page of one is in.
+    pub fn confirmation(&self) -> Confirmation {
+        let Some(second) = &self.second else { return Confirmation::Due };
+        // No row can have slipped past a page that had room for it.
+        let (last_with_rows, its_rows) = self.last_rows;
+        let last_page =
+            if its_rows < self.largest_page { last_with_rows } else { second.last_page };
+        match &second.earliest_missed {
+            _ if second.closed_up_to < last_page => Confirmation::Doubtful,
+            Some(earliest) => Confirmation::UpTo(earliest.clone()),
+            None => Confirmation::Confirmed,
+        }
+    }
+}
+
+/// Identifies a row as long as it keeps its place in the order. A field like `checked_at` may differ
+/// from one reading to the next, so the content counts only where there is no key.
+fn identity(item: &Item) -> Key {
+    match &item.labels {
+        Ok(Labels { key: Some(key), watermark }) => {
+            let watermark = watermark.as_ref().map_or("", Json::text);
+            Key::new(Space::Key, format!("{watermark} {key}").as_bytes())
+        }
+        _ => Key::of_content(Space::Content, item.content),
+    }
+}
+
+/// A run of polls whose second readings have all kept the watermark where it was.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stall {
+    /// The watermark that the first of them came to. All of them have read up to there.
+    goal: Json,
+    polls: u64,
+}
+
+impl Stall {
+    /// Counts one more such poll, and returns the watermark to move to if that was enough of them.
+    pub fn prolong(stall: &mut Option<Box<Self>>, goal: Json) -> Option<Json> {
+        stall.get_or_insert_with(|| Box::new(Self { goal, polls: 0 })).polls += 1;
+        stall.take_if(|stall| stall.polls >= MAX_STALLED_POLLS).map(|stall| stall.goal)
+    }
+}
