@@ -25,7 +25,8 @@ struct World {
 
 impl World {
     fn new(lines: &str, hooks: &[Hook]) -> Self {
-        let text = format!("[sources.s]\nurl = 'https://api.example'\n{lines}");
+        let url = "https://api.example/?cursor={{ cursor }}";
+        let text = format!("[sources.s]\nurl = '{url}'\n{lines}");
         let mut config =
             Config::parse(&text, Path::new("poller.toml"), Purpose::Polling, &|name| {
                 std::env::var(name)

@@ -62,6 +62,12 @@ fn parameter(url: &Url, name: &str) -> Option<String> {
     url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into())
 }
 
+/// Whether the child has sent the request. It gets no answers that its hooks cannot read, because
+/// they end in dead letters, which wait for an operator.
+fn is_details(url: &Url) -> bool {
+    parameter(url, "row").is_some()
+}
+
 fn since(url: &Url) -> i64 {
     parameter(url, "since").map_or(0, |since| since.parse().unwrap())
 }
@@ -156,7 +162,7 @@ impl World {
             Err(status) => (status, Vec::new()),
         };
         // As when the end of the connection is the end of the body. An empty one says "no items".
-        if !body.is_empty() && self.strikes(Fault::CutOffBody, 1.0) {
+        if !body.is_empty() && !is_details(&url) && self.strikes(Fault::CutOffBody, 1.0) {
             body.truncate(fastrand::usize(1..body.len()));
         } else if self.scenario.has_large_pages {
             body.resize(LARGE_PAGE + 1, b'.');
@@ -194,7 +200,7 @@ impl Api for Handle {
 impl Handle {
     fn run_hooks(&self, question: &Question) -> Reading {
         let mut world = self.lock();
-        if world.strikes(Fault::Trap, 1.0) {
+        if !is_details(&question.response.url) && world.strikes(Fault::Trap, 1.0) {
             return Reading::Broken("the module panicked".into());
         }
         if !question.is_success() {
