@@ -62,7 +62,7 @@ fn a_damaged_export_changes_nothing() {
         (without_end, "cut off"),
         (&export[..export.len() / 2], "cut off"),
         (&export.replace("[\"s\",", "[\"t\","), "checksum"),
-        (&export.replace("\"format\":1", "\"format\":2"), "newer poller"),
+        (&export.replace("\"format\":2", "\"format\":3"), "newer poller"),
     ] {
         bench.write("backup", text);
         bench.poller(&["state", "import", "backup", "--replace"], 2).says(&[why]);

@@ -174,7 +174,9 @@ fn the_webhook_recipe() {
     });
     let bench = recipe("webhook", &api);
     bench.once_failing();
-    assert_eq!(sorted(json!(api.targets())), json!(["/orders", "/orders/1", "/orders/2"]));
+    // A refused event gets a second try if the other one was waiting at the time.
+    let targets = std::collections::BTreeSet::from_iter(api.targets());
+    assert_eq!(json!(targets), json!(["/orders", "/orders/1", "/orders/2"]));
     assert_eq!(bench.file("refused.ndjson").events()[0]["subject"], "2");
 }
 

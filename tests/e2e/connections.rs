@@ -175,7 +175,7 @@ fn an_etag_is_sent_while_the_request_and_the_logic_stay_the_same() {
     let api = Server::new(|request| match request.header("if-none-match") {
         Some(_) => Reply::empty(304),
         None => Reply::json(json!({"items": [1], "next": request.query("more").map(|_| "/2")}))
-            .header("ETag", "W/\"v1\""),
+            .header("ETag", "\"v1\""),
     });
     let bench = Bench::new("");
     let is_conditional = |lines: &[&str]| {
@@ -184,16 +184,19 @@ fn an_etag_is_sent_while_the_request_and_the_logic_stay_the_same() {
         bench.polls(2);
         let first_pages =
             api.requests().into_iter().skip(before).filter(|request| request.path() == "/");
-        Vec::from_iter(
-            first_pages.map(|request| request.header("if-none-match") == Some("W/\"v1\"")),
-        )
+        Vec::from_iter(first_pages.map(|request| request.header("if-none-match") == Some("\"v1\"")))
     };
     assert_eq!(is_conditional(&["key = '.'"]), [false, true]);
     assert_eq!(is_conditional(&["key = '. + 1'"]), [false, true]);
     assert_eq!(is_conditional(&["key = '. + 1'", "query.a = 1"]), [false, true]);
     bench.poller(&["state", "set", "s", "null"], 0);
     assert_eq!(is_conditional(&["key = '. + 1'", "query.a = 1"]), [false, true]);
-    for never in [&[][..], &["key = '.'", "method = 'POST'"], &["key = '.'", "query.more = 1"]] {
+    for never in [
+        &[][..],
+        &["key = '.'", "method = 'POST'"],
+        &["key = '.'", "query.more = 1"],
+        &["key = '.'", "etag = false"],
+    ] {
         assert_eq!(is_conditional(never), [false, false]);
     }
 }
@@ -242,7 +245,7 @@ fn a_bomb_and_absurd_nesting_are_refused() {
             kind,
             opening.repeat(1_000_000) + &closing.repeat(1_000_000),
         ));
-        Bench::source(&api.url, &["split = '1'", "[modules.jq]", "memory = '128MiB'"])
+        Bench::source(&api.url, &["split = 'length'", "[modules.jq]", "memory = '128MiB'"])
             .once_failing()
             .says(&["nested"]);
     }

@@ -152,6 +152,8 @@ fn every_hook_works_in_every_language_and_an_exception_has_its_place() {
                 &[
                     "module = 'm'",
                     "initial_watermark = 7",
+                    "query.offset = '{{ cursor }}'",
+                    "next_cursor = '$count'",
                     line,
                     "[modules.m]",
                     "path = 'module.wasm'",
@@ -182,12 +184,13 @@ fn every_hook_works_in_every_language_and_an_exception_has_its_place() {
 
         let done = trial(
             200,
-            r#"{"st\u0061te": "done", "token": [9007199254740993], "items": [{"id": {"inner": "\u00e9\ud83d\ude00\t"}}, {}]}"#,
+            r#"{"st\u0061te": "done", "rows": 5, "token": [9007199254740993], "items": [{"id": {"inner": "\u00e9\ud83d\ude00\t"}}, {}]}"#,
         );
         assert_eq!(
             json!([done["verdict"], done["next_watermark"], done["items"][0]["key"]]),
             json!(["done", [9007199254740993_u64], "é😀\t"])
         );
+        assert!(done["next"].to_string().contains("offset=5"), "{done}");
         assert!(done["items"][1]["why"].as_str().unwrap().ends_with(place), "{}", done["items"][1]);
         assert!(
             done["hooks"][2]["log"].as_str().unwrap().ends_with("splitting hello /2 7 1"),
@@ -276,8 +279,8 @@ fn a_failed_build_keeps_the_old_module() {
             .unwrap()
             .replace("poller_next_cursor", "poller_nextcursor"),
     );
-    bench.poller(&["build"], 0).says(&["did you mean `poller_next_cursor`"]);
     let module = fs::read(bench.path("module.wasm")).unwrap();
+    bench.poller(&["build"], 1).says(&["`poller_next_cursor`"]);
     for (source, cause) in
         [("int broken(", "module.c:1"), ("int helper(void) { return 1; }", "defines no hook")]
     {

@@ -253,7 +253,7 @@ fn a_signal_waits_for_a_single_use_token_and_each_scope_gets_its_own() {
         bench.edit(&api.url, &[&format!("auth = {{ kind = 'oauth2', token_url = '{}/{scope}', client_id = 'id', refresh_token = 'r0', scope = '{scope}' }}", tokens.url)])
     };
     configure("mail");
-    let trying = Running(
+    let mut trying = Running(
         bench
             .command(&["try", "s"])
             .stdout(std::process::Stdio::null())
@@ -262,7 +262,8 @@ fn a_signal_waits_for_a_single_use_token_and_each_scope_gets_its_own() {
             .unwrap(),
     );
     wait_for(|| tokens.count() == 1);
-    trying.stop(rustix::process::Signal::INT);
+    trying.send(rustix::process::Signal::INT);
+    assert_eq!(trying.wait(), Some(130));
     configure("files");
     bench.once();
     assert!(tokens.requests()[1].body.contains("refresh_token=r1&scope=files"));

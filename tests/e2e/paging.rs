@@ -138,7 +138,7 @@ fn a_circle_fails_each_time_without_repeats() {
         |request| json!({"items": [request.count("offset")], "offset": request.count("offset") % 2 + 1}),
     );
     let bench = Bench::source(&api.url, &[SPLIT, BY_CURSOR]);
-    assert_eq!(bench.once_failing().says(&["circle"]).data(), json!([0, 1]));
+    assert_eq!(bench.once_failing().says(&["circle"]).data(), json!([0, 1, 2]));
     assert_eq!(bench.once_failing().stdout, "");
 }
 

@@ -26,7 +26,7 @@ pub fn recipe(name: &str, api: &Server) -> Bench {
     })
 }
 
-/// Five rows arrive, oldest first; then only the two that were added; then nothing.
+/// Five rows arrive, oldest first; then only the three that were added; then nothing.
 #[track_caller]
 fn check(
     name: &str,
@@ -47,8 +47,8 @@ fn check(
         )
     };
     assert_eq!(ids(), ['1', '2', '3', '4', '5']);
-    rows.lock().unwrap().extend([(6, START + 5000), (7, START + 6000)]);
-    assert_eq!([ids(), ids()], [vec!['6', '7'], vec![]]);
+    rows.lock().unwrap().extend([(6, START + 5000), (7, START + 5500), (8, START + 6000)]);
+    assert_eq!([ids(), ids()], [vec!['6', '7', '8'], vec![]]);
     api
 }
 
@@ -96,6 +96,20 @@ fn github_issues() {
 }
 
 #[test]
+fn github_secondary_rate_limit() {
+    let message = json!({"message": "You have exceeded a secondary rate limit. Please wait."});
+    for name in ["github-issues", "issues-with-comments"] {
+        for status in [403, 429] {
+            let api = Server::always(Reply::json(&message).status(status));
+            let bench = recipe(name, &api);
+            let _poller = bench.start(&["-v"]);
+            bench.wait_for_log("1m");
+            assert_eq!(api.count(), 1);
+        }
+    }
+}
+
+#[test]
 fn stripe_events() {
     let api = check("stripe-events", |request, rows| {
         let before = request
@@ -120,11 +134,23 @@ fn slack_history() {
     let stamp = |id, time| format!("{time}.00000{id}");
     check("slack-history", move |request, rows| {
         let oldest = request.query("oldest").unwrap_or_default();
-        let (messages, next) = page(
-            rows.iter().rev().filter(|row| stamp(row.0, row.1) > oldest),
+        let latest = request.query("latest");
+        let mut rows = Vec::from_iter(rows.iter().filter(|row| {
+            let stamp = stamp(row.0, row.1);
+            stamp > oldest && latest.as_ref().is_none_or(|latest| stamp < *latest)
+        }));
+        let goes_forward = !oldest.is_empty() && latest.is_none();
+        if !goes_forward {
+            rows.reverse();
+        }
+        let (mut messages, next) = page(
+            rows.into_iter(),
             request.count("cursor"),
             |id, time| json!({"ts": stamp(id, time)}),
         );
+        if goes_forward {
+            messages.reverse();
+        }
         json!({"ok": true, "messages": messages, "response_metadata": {"next_cursor": next.map(|next| next.to_string()).unwrap_or_default()}}).into()
     });
     recipe("slack-history", &Server::always(json!({"ok": false, "error": "not_in_channel"})))
@@ -146,12 +172,18 @@ fn okta_system_log() {
             .header("Link", &format!("<{}>; rel=\"self\"", link(request, "")))
             .header("Link", &format!("<{next}>; rel=\"next\""))
     });
-    assert_eq!(api.targets().pop().unwrap(), "/api/v1/logs?after=7");
+    assert_eq!(api.targets().pop().unwrap(), "/api/v1/logs?after=8");
 }
 
 #[test]
 fn graph_delta() {
-    check("graph-delta", |request, rows| {
+    for code in ["syncStateNotFound", "Request_UnsupportedQuery"] {
+        check_graph_delta(code);
+    }
+}
+
+fn check_graph_delta(code_for_an_old_link: &'static str) {
+    check("graph-delta", move |request, rows| {
         if request.path() == "/tenant_id/oauth2/v2.0/token" {
             return json!({"token_type": "Bearer", "expires_in": 3599, "access_token": "t"}).into();
         }
@@ -159,8 +191,8 @@ fn graph_delta() {
             (request.path(), request.header("authorization")),
             ("/v1.0/users/delta", Some("Bearer t"))
         );
-        if request.count("$deltatoken") == 7 {
-            return Reply::json(json!({"error": {"code": "syncStateNotFound"}})).status(400);
+        if request.count("$deltatoken") == 8 {
+            return Reply::json(json!({"error": {"code": code_for_an_old_link}})).status(400);
         }
         match page(rows.iter(), request.count("$skiptoken") + request.count("$deltatoken"), |id, _| json!({"id": id})) {
             (value, Some(next)) => json!({"value": value, "@odata.nextLink": link(request, &format!("$skiptoken={next}"))}).into(),
@@ -186,6 +218,9 @@ fn jira_search() {
         api.requests().pop().unwrap().query("jql").unwrap(),
         format!("updated >= {}000 ORDER BY updated ASC", START + 6000 - 300)
     );
+    let anonymous = Reply::json(json!({"issues": [], "isLast": true}));
+    let api = Server::always(anonymous.header("X-Seraph-LoginReason", "AUTHENTICATED_FAILED"));
+    recipe("jira-search", &api).once_failing().says(&["refused the login: AUTHENTICATED_FAILED"]);
 }
 
 #[test]

@@ -96,7 +96,12 @@ fn each_page_gets_a_fresh_instance() {
     let api = Server::always(json!("count_calls"));
     let bench = Bench::source(
         &api.url,
-        &["module = 'unruly'", "next_cursor = 'select($page < 3) | $page'", &unruly("")],
+        &[
+            "module = 'unruly'",
+            "query.page = '{{ page }}'",
+            "next_cursor = 'select($page < 3) | $page'",
+            &unruly(""),
+        ],
     );
     assert_eq!(bench.once().data(), json!([1, 1, 1]));
 }

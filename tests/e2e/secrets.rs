@@ -111,7 +111,7 @@ fn a_short_variable_does_not_hide_the_page_number_that_equals_it() {
     let bench =
         Bench::source(&format!("{}/v${{V}}/x", api.url), &["split = '., $links[]'", paging])
             .with_variable("V", "2");
-    assert_eq!(bench.once().data(), json!([1, "/v${V}/x?page=2", 2]));
+    assert_eq!(bench.once().data(), json!([1, "/v2/x?page=2", 2]));
 }
 
 #[test]
@@ -127,4 +127,48 @@ fn echoed_logins_and_cookies_are_hidden() {
     );
     bench.once_failing().says(&[r#"["Basic ${login}","old=${cookie}; a=b","${cookie~2}"]"#]);
     assert_eq!(api.requests()[0].header("authorization"), Some("Basic bWU6czNjcmV0L3ZhbHVlKzE="));
+}
+
+#[test]
+fn only_a_credential_is_hidden_in_data() {
+    let api = Server::new(|request| json!({"items": [request.json(), request.target]}));
+    let lines = [
+        SPLIT,
+        "method = 'POST'\nquery = { cid = '${CHANNEL}', project = '${PROJECT_KEY}' }",
+        "json = { password = '${LOGIN}', plain = '${API_TOKEN}', other = '${secret:OTHER}' }",
+    ];
+    let names = ["CHANNEL", "PROJECT_KEY", "LOGIN", "API_TOKEN", "OTHER"];
+    let bench = names.iter().fold(Bench::source(&api.url, &lines), |bench, name| {
+        bench.with_variable(name, &format!("{}-0123456789abcdef", name.len()).repeat(name.len()))
+    });
+    let data = bench.once().data();
+    assert_eq!(data[1], api.targets()[0]);
+    assert!(!data[0].to_string().contains("0123"), "{data}");
+}
+
+#[test]
+fn a_token_that_is_echoed_in_utf_16_is_hidden() {
+    let api = Server::new(|request| {
+        let text = format!("\u{FEFF}{}", json!({"items": [request.header("authorization")]}));
+        Reply::raw(
+            "application/json",
+            Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)),
+        )
+    });
+    let bench = Bench::source(&api.url, &[SPLIT, "auth = { kind = 'bearer', token = '${T}' }"])
+        .with_variable("T", "hush-0123456789abcdef");
+    assert_eq!(bench.once().data(), json!(["Bearer ${T}"]));
+}
+
+#[test]
+fn a_signed_link_of_an_item_is_requested_whole_and_logged_without_its_signature() {
+    let link = "/file?X-Amz-Signature=hush0123456789";
+    let api = Server::new(move |request| match request.path() {
+        "/" => Reply::json(json!({"items": [link]})),
+        _ => Reply::empty(400),
+    });
+    let child = format!("[sources.file]\nfor_each = 's'\nbase_url = '{}'", api.url);
+    let log = Bench::source(&api.url, &[SPLIT, &child, "url = '{{ item }}'"]).once_failing().stderr;
+    assert!(log.contains("X-Amz-Signature") && !log.contains("hush0123456789"), "{log}");
+    assert_eq!(api.targets()[1], link);
 }

@@ -94,6 +94,40 @@ fn jetstream_has_each_event_once_and_one_too_large_is_a_dead_letter() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
+fn an_event_over_a_streams_max_bytes_is_a_dead_letter_and_pushes_no_other_out() {
+    let server = Nats::start();
+    for discard in ["old", "new"] {
+        let settings =
+            json!({"name": discard, "subjects": [discard], "max_bytes": 5000, "discard": discard});
+        server.ask(&format!("STREAM.CREATE.{discard}"), settings);
+        let items = [(1, 0), (2, 6000), (3, 0)]
+            .map(|(id, size)| json!({"id": id, "text": "x".repeat(size)}).to_string());
+        let sink = format!("kind = 'nats'\nurl = '{}'\nsubject = '{discard}'", server.url());
+        bench_with(&items.join(","), &sink).once_failing().says(&["`max_bytes` is 5000", "1 dead"]);
+        assert_eq!(
+            server.ask(&format!("STREAM.INFO.{discard}"), json!({}))["state"]["messages"],
+            2
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn two_sinks_on_one_stream_each_get_the_event() {
+    let server = Nats::start();
+    server.ask("STREAM.CREATE.shop", json!({"name": "shop", "subjects": ["shop.>"]}));
+    let sink = |name| {
+        format!("[sinks.{name}]\nkind = 'nats'\nurl = '{}'\nsubject = 'shop.{name}'", server.url())
+    };
+    let api = Server::always(json!({"items": [1]}));
+    Bench::source(&api.url, &[SPLIT, "sink = ['a', 'b']", &sink("a"), &sink("b")])
+        .with_variable("PASSWORD", PASSWORD)
+        .once();
+    assert_eq!(server.ask("STREAM.INFO.shop", json!({}))["state"]["num_subjects"], 2);
+}
+
+#[test]
 #[ignore = "needs postgresql"]
 fn a_dead_letter_that_is_retried_goes_before_the_newer_events_that_wait() {
     let server = Postgres::start();

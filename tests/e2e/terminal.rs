@@ -52,6 +52,17 @@ fn a_terminal_gets_progress_and_colour_unless_it_is_not_wanted() {
 }
 
 #[test]
+#[ignore = "needs script, for a terminal"]
+fn events_on_a_terminal_have_their_controls_escaped() {
+    let item = "a\u{9b}2J\u{202e}b";
+    let bench = Bench::source(&Server::always(json!({"items": [item]})).url, &[SPLIT]);
+    let command = format!("NO_PROXY=127.0.0.1 {} run --once", env!("CARGO_BIN_EXE_poller"));
+    shell(&bench, &format!("script --quiet --command '{command}' screen"));
+    assert!(bench.file("screen").stdout.contains(r#""a\u009b2J\u202eb""#));
+    assert!(bench.once().stdout.contains(item));
+}
+
+#[test]
 fn completions_know_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
         assert!(Bench::new("").poller(&["completions", shell], 0).stdout.contains("log-format"));

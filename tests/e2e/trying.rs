@@ -89,11 +89,10 @@ fn try_points_out_the_usual_slips() {
             "{hints}"
         );
     }
-    assert!(
-        offline(&[SPLIT, "next_url = '.nxt'"], json!({"items": [], "next": "/2"}))["hints"][0]
-            .to_string()
-            .contains("`.next` suggests")
-    );
+    let bench = Bench::source("https://api.example", &[SPLIT, "next_url = '.nxt'"]);
+    bench.write("saved.json", json!({"items": [], "next": "/2"}).to_string());
+    let screen = bench.poller(&["try", "s", "--response", "saved.json"], 1).stdout;
+    assert!(screen.contains("`.nxt`") && screen.contains("`.next`"), "{screen}");
     assert_eq!(
         offline(&[SPLIT, SINCE, "key = '.id'", "watermark = '.id'"], body)["hints"],
         json!([])

@@ -207,6 +207,19 @@ fn a_released_database_goes_on_and_so_does_an_export_in_a_new_one() {
 }
 
 #[test]
+fn a_command_that_only_reads_leaves_a_released_file_as_it_is() {
+    for release in RELEASES {
+        let (bench, file) =
+            (bench(&shop(true), None), unpack(&fixture(release).join("poller.db.zst")));
+        bench.write("poller.db", &file);
+        for command in [&["state"][..], &["state", "export"], &["dead", "list"]] {
+            assert!(bench.poller(command, 0).stdout.contains("catalog"), "{command:?}");
+        }
+        assert!(fs::read(bench.path("poller.db")).unwrap() == file);
+    }
+}
+
+#[test]
 fn a_released_recording_replays_unchanged() {
     for release in RELEASES {
         let recording = fixture(release).join("recording");

@@ -1,3 +1,4 @@
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::bench::*;
@@ -73,4 +74,33 @@ fn an_outage_does_not_end_a_wait() {
     let api = Server::in_turn([Reply::json("{}").status(503), json!({"state": "ready"}).into()]);
     let bench = Bench::source(&api.url, &[UNTIL_READY, "fail_when = '.state | not'", NO_RETRY]);
     assert_eq!(bench.poller(&["run"], 0).pluck("status"), json!([200]));
+}
+
+#[test]
+fn a_finished_wait_for_another_url_is_a_new_wait_but_not_for_another_token() {
+    let api = Server::new(|request| json!({"state": request.path()}));
+    let lines = [
+        "query.token = '${TOKEN}'",
+        "until = '.state == \"/done\"'\nfail_when = '.state == \"/failed\"'",
+    ];
+    let mut bench = Bench::source(&format!("{}/${{JOB}}", api.url), &lines);
+    for (job, token, status, requests) in
+        [("done", "a", 0, 1), ("done", "b", 0, 1), ("failed", "b", 1, 2), ("done", "b", 0, 3)]
+    {
+        bench = bench.with_variable("JOB", job).with_variable("TOKEN", token);
+        bench.poller(&["run", "--once"], status);
+        assert_eq!(api.count(), requests);
+    }
+}
+
+#[test]
+fn a_single_run_that_a_signal_cuts_short_is_no_success() {
+    for (signal, status) in [(Signal::TERM, 143), (Signal::INT, 130)] {
+        let api = Server::always(json!({}));
+        let bench = Bench::source(&api.url, &["until = '.ready'"]);
+        let mut poller = bench.start(&["--once"]);
+        wait_for(|| api.count() > 0);
+        poller.send(signal);
+        assert_eq!(poller.wait(), Some(status));
+    }
 }

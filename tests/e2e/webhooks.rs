@@ -182,10 +182,11 @@ fn a_refused_event_is_kept_with_its_reply_and_can_be_sent_again_while_running() 
     );
 
     status.store(200, Ordering::SeqCst);
+    let tries = target.count();
     let poller = bench.start(&[]);
     bench.wait_for_log("polling");
     bench.poller(&["dead", "retry", "s"], 0).says(&["1 dead letter queued"]);
-    wait_for(|| target.count() == 4);
+    wait_for(|| target.count() > tries);
     poller.stop(Signal::TERM);
     assert_eq!((dead(&bench, "/id"), &bench.state()["undelivered"]), (json!([]), &json!(0)));
 }
@@ -286,7 +287,7 @@ fn a_refused_batch_is_halved_until_the_culprit_is_found() {
     });
     assert_eq!(
         Value::from_iter(sent),
-        json!([["a", "b", "c", "d"], ["a", "b"], ["c", "d"], ["c"], ["d"], ["a2"]])
+        json!([["a", "b", "c", "d"], ["a", "b"], ["c", "d"], ["c"], ["d"], ["c"], ["a2"]])
     );
     assert_eq!(dead(&bench, "/event/data"), json!(["c"]));
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::error::Error as _;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Error, Result, anyhow, ensure};
 use async_nats::jetstream::context::{PublishAckFuture, PublishError, PublishErrorKind};
@@ -18,6 +19,10 @@ use crate::postgres::Refused;
 use crate::store::Store;
 
 const MOST_UNANSWERED: usize = 500;
+/// A stream counts up to this many bytes for a message beside its subject, id and payload.
+const MESSAGE_OVERHEAD: usize = 110;
+/// The server gives no answer at all to a user who may not ask for a stream's settings.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct NatsSink {
     pub url: Url,
@@ -33,6 +38,8 @@ pub struct NatsSink {
 #[derive(Default)]
 pub struct Link {
     context: Option<Context>,
+    /// The stream's `max_bytes`, if it has one and tells it.
+    max_bytes: Option<usize>,
     /// Of a batch that failed half-way. The stream may have forgotten their ids by the next try.
     acknowledged: HashSet<String>,
 }
@@ -51,13 +58,23 @@ impl NatsSink {
     ) -> Result<BTreeMap<usize, String>> {
         let write = async {
             // After an error the client is dropped, and with it whatever it would still send.
+            let is_new = link.context.is_none();
             let context = match link.context.take() {
                 Some(context) => context,
                 None => self.connect().await?,
             };
+            // The limit may have been raised, so no event is refused on an old answer.
+            if is_new || events.iter().any(|event| self.oversize(event, link).is_some()) {
+                link.max_bytes = self.max_bytes(&context).await;
+            }
             let (mut reasons, mut unanswered, mut keys) =
                 (BTreeMap::new(), Vec::new(), HashSet::new());
-            for (index, Event { id, source, subject, line, .. }) in events.into_iter().enumerate() {
+            for (index, event) in events.into_iter().enumerate() {
+                if let Some(reason) = self.oversize(&event, link) {
+                    reasons.insert(index, reason);
+                    continue;
+                }
+                let Event { id, source, subject, line, .. } = event;
                 if link.acknowledged.contains(&id) {
                     continue;
                 }
@@ -81,10 +98,32 @@ impl NatsSink {
                 }
             }
             self.collect(unanswered, link, &mut reasons).await?;
-            *link = Link { context: Some(context), acknowledged: HashSet::new() };
+            link.context = Some(context);
+            link.acknowledged.clear();
             anyhow::Ok(reasons)
         };
         write.await.with_context(|| format!("cannot publish to {}", self.address()))
+    }
+
+    async fn max_bytes(&self, context: &Context) -> Option<usize> {
+        let lookup = async {
+            let name = context.stream_by_subject(&self.subject).await.ok()?;
+            let stream = context.get_stream(name).await.ok()?;
+            // A stream without a limit reports -1.
+            usize::try_from(stream.cached_info().config.max_bytes).ok()
+        };
+        tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await.ok().flatten()
+    }
+
+    /// Says why an event cannot fit into the stream even if that is empty. Publishing it would not
+    /// tell: the stream answers that it is full, or it acknowledges and then discards every message.
+    fn oversize(&self, event: &Event, link: &Link) -> Option<String> {
+        let max_bytes = link.max_bytes?;
+        let names = self.subject.len() + event.id.len() + self.id_suffix.len();
+        let size = event.line.len() + names + MESSAGE_OVERHEAD;
+        (size > max_bytes).then(|| {
+            format!("it is too large for NATS: {size} bytes, and the stream's `max_bytes` is {max_bytes}")
+        })
     }
 
     async fn collect(

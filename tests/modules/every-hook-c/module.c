@@ -38,3 +38,8 @@ const char *poller_response_watermark(const poller_page *page, poller_json *toke
     *token = poller_get(page->json, "token");
     return NULL;
 }
+
+const char *poller_count_rows(const poller_page *page, uint64_t *count) {
+    *count = poller_get(page->json, "rows").text[0] - '0';
+    return NULL;
+}

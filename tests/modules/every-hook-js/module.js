@@ -22,3 +22,5 @@ export function key(item) {
 }
 
 export const responseWatermark = (page) => page.json().token;
+
+export const countRows = (page) => page.json().rows;

@@ -31,3 +31,7 @@ def key(item, prefix=""):
 def response_watermark(page):
     datetime.strptime(b"2026".decode("cp1252"), "%Y").astimezone(UTC)
     return page.json()["token"]
+
+
+def count_rows(page):
+    return page.json()["rows"]

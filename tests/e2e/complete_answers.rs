@@ -1,0 +1,303 @@
+//! Silence is not taken for "nothing more": rows and items, shifting pages, and answers that only
+//! look like the end.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+use crate::bench::*;
+use crate::server::*;
+
+const KEY: &str = "key = '.id'";
+const BY_TIME: &str = "watermark = '.at'";
+const BY_NUMBER: &str = "query.page = '{{ page }}'\nnext_cursor = 'select($count > 0) | $page'";
+const BY_OFFSET: &str =
+    "query.offset = '{{ cursor }}'\nnext_cursor = 'select($count > 0) | $total + $count'";
+const BY_LINK: &str = "next_url = '$links.next'";
+
+type Table = Arc<Mutex<Vec<Value>>>;
+
+fn minute(number: usize) -> String {
+    format!("2026-03-01T{:02}:{:02}:00Z", number / 60, number % 60)
+}
+
+fn dated(count: usize) -> Table {
+    Arc::new(Mutex::new((0..count).map(|id| json!({"id": id, "at": minute(id)})).collect()))
+}
+
+fn page_of(table: &Table, size: usize, request: &Request) -> Reply {
+    let since = request.query("since").unwrap_or_default();
+    let mut rows = table.lock().unwrap().clone();
+    rows.retain(|row| row["at"].as_str().unwrap() >= since.as_str());
+    rows.sort_by_key(|row| row["at"].to_string());
+    let number = request.count("page").max(1);
+    let start = request.count("offset") + (number - 1) * size;
+    let reply = Reply::json(json!({"items": Vec::from_iter(rows.iter().skip(start).take(size))}));
+    if start + size >= rows.len() {
+        return reply;
+    }
+    reply.header("Link", &format!("</?since={since}&page={}>; rel=next", number + 1))
+}
+
+/// Serves the table oldest first, and makes the `change` once, between the first two pages.
+fn listing(table: &Table, size: usize, change: fn(&mut Vec<Value>)) -> Server {
+    let table = table.clone();
+    Server::new(move |request| {
+        if request.number == 2 {
+            change(&mut table.lock().unwrap());
+        }
+        page_of(&table, size, request)
+    })
+}
+
+fn ids_of_polls(bench: &Bench, polls: usize) -> Vec<u64> {
+    let events = (0..polls).flat_map(|_| bench.once().events());
+    let mut ids = Vec::from_iter(events.map(|event| event["data"]["id"].as_u64().unwrap()));
+    ids.sort();
+    ids
+}
+
+#[test]
+fn a_filter_or_a_reshaping_in_split_does_not_change_the_count_of_rows() {
+    for paging in [BY_NUMBER, BY_OFFSET] {
+        for (split, ids) in [
+            (".items[] | select(.id != 2 and .id != 3)", json!([0, 1, 4, 5])),
+            (".items | map(select(.id > 3)) | .[]", json!([4, 5])),
+            (
+                ".items[] | (., {id: (.id + 10)}) | select(.id > 4)",
+                json!([10, 11, 12, 13, 14, 5, 15]),
+            ),
+        ] {
+            let api = listing(&dated(6), 2, |_| {});
+            let bench = Bench::source(&api.url, &[paging, &format!("split = '{split}'")]);
+            assert_eq!(bench.once().pluck("id"), ids, "{split}");
+        }
+    }
+}
+
+#[test]
+fn a_count_that_is_unclear_fails_the_poll_until_count_rows_says() {
+    let api = Server::new(|request| {
+        let lines = |order: usize| json!({"lines": [order * 10, order * 10 + 1]});
+        json!({"items": Vec::from_iter((request.count("offset")..4).take(2).map(lines))})
+    });
+    let bench = Bench::source(&api.url, &[BY_OFFSET, "split = '.items[].lines[]'"]);
+    assert_eq!(bench.once_failing().says(&["count_rows"]).stdout, "");
+    bench.edit(
+        &api.url,
+        &[BY_OFFSET, "split = '.items[].lines[]'", "count_rows = '.items | length'"],
+    );
+    assert_eq!(bench.once().data(), json!([0, 1, 10, 11, 20, 21, 30, 31]));
+}
+
+#[test]
+fn a_deletion_between_two_pages_hides_no_row_and_repeats_none() {
+    for paging in [BY_NUMBER, BY_OFFSET, BY_LINK] {
+        for dedupe in [KEY, "", "dedupe = 'off'"] {
+            let api = listing(&dated(25), 10, |rows| drop(rows.remove(3)));
+            let bench = Bench::source(&api.url, &[SPLIT, SINCE, BY_TIME, paging, dedupe]);
+            assert_eq!(ids_of_polls(&bench, 1), Vec::from_iter(0..25), "{paging} {dedupe}");
+        }
+    }
+}
+
+#[test]
+fn an_edit_that_a_filter_hides_hides_no_other_row() {
+    let api = listing(&dated(25), 10, |rows| rows[3]["at"] = json!("2999-01-01T00:00:00Z"));
+    let split = "split = '.items[] | select(.id != 3)'";
+    let bench = Bench::source(&api.url, &[split, SINCE, BY_TIME, BY_LINK, KEY]);
+    assert_eq!(ids_of_polls(&bench, 3), Vec::from_iter((0..25).filter(|id| *id != 3)));
+    assert_eq!(bench.state()["watermark"], minute(24));
+}
+
+#[test]
+fn a_list_at_rest_is_read_twice_unless_that_is_needless_or_turned_off() {
+    for (lines, requests) in
+        [(&[SINCE, BY_TIME][..], 20), (&[SINCE, BY_TIME, "recheck = false"], 10), (&[], 10)]
+    {
+        let api = listing(&dated(100), 10, |_| {});
+        let bench = Bench::source(&api.url, &[&[SPLIT, KEY, BY_LINK], lines].concat());
+        assert_eq!((ids_of_polls(&bench, 1), api.count()), (Vec::from_iter(0..100), requests));
+    }
+}
+
+#[test]
+fn a_tie_in_the_open_tick_survives_a_strict_filter() {
+    for (earlier, open) in [
+        ("2026-03-01T08:00:04Z", "2026-03-01T08:00:05Z"),
+        ("2026-03-01T07:59", "2026-03-01T08:00"),
+        ("2026-02-28", "2026-03-01"),
+    ] {
+        let api = Server::new(move |request| {
+            let since = request.query("since").unwrap_or_default();
+            let rows = [(1, earlier), (2, open), (3, open)].into_iter().take(request.number + 1);
+            let rows =
+                rows.filter(|row| *row.1 > *since).map(|(id, at)| json!({"id": id, "at": at}));
+            Reply::json(json!({"items": Vec::from_iter(rows)}))
+                .header("Date", "Sun, 01 Mar 2026 08:00:05 GMT")
+        });
+        let bench = Bench::source(&api.url, &[SPLIT, SINCE, BY_TIME, "dedupe = 'off'"]);
+        assert_eq!(ids_of_polls(&bench, 3), [1, 2, 3], "{open}");
+    }
+}
+
+#[test]
+fn a_304_on_a_full_page_does_not_hide_the_next() {
+    let table = dated(2);
+    let served = table.clone();
+    let api = Server::new(move |request| match request.header("if-none-match") {
+        Some(_) => Reply::empty(304),
+        None => page_of(&served, 2, request).header("ETag", "\"rows\""),
+    });
+    let bench = Bench::source(&api.url, &[SPLIT, KEY, BY_LINK]);
+    assert_eq!(ids_of_polls(&bench, 1), [0, 1]);
+    table.lock().unwrap().push(json!({"id": 2, "at": minute(2)}));
+    assert_eq!(ids_of_polls(&bench, 1), [2]);
+}
+
+#[test]
+fn a_next_page_that_the_hook_misses_fails_the_poll() {
+    for (reply, hook, offer) in [
+        (Reply::json(json!({"items": [1], "next": "/b"})), "next_url = '.nxt'", ".next"),
+        (
+            Reply::json(json!({"items": [1]})).header("Link", "</b>; rel=next"),
+            "next_url = '.nxt'",
+            "$links.next",
+        ),
+        (
+            Reply::json(json!({"items": [1], "meta": {"next_cursor": "abc"}})),
+            "query.c = '{{ cursor }}'\nnext_cursor = '.nxt'",
+            ".meta.next_cursor",
+        ),
+    ] {
+        let bench =
+            Bench::source(&Server::always(reply).url, &[SPLIT, SINCE, "watermark = '.'", hook]);
+        bench.once_failing().says(&[".nxt", offer]);
+        assert_eq!(bench.state()["watermark"], Value::Null);
+    }
+}
+
+#[test]
+fn null_false_and_the_empty_text_replace_no_token() {
+    let tokens = [json!("t1"), json!(""), json!(false), Value::Null];
+    let api = Server::in_turn(tokens.map(|token| json!({"items": [], "token": token})));
+    Bench::source(&api.url, &[SPLIT, SINCE, "response_watermark = '.token'"]).polls(5);
+    assert_eq!(api.targets()[1..], ["/?since=t1"; 4]);
+}
+
+#[test]
+fn a_204_ends_paging_only_where_the_hook_has_no_condition() {
+    for (hook, items) in [("select($page < 3) | $page", json!([1, 3])), ("$page", json!([1]))] {
+        let page = |item| Reply::json(json!({"items": [item]}));
+        let api = Server::in_turn([page(1), Reply::empty(204), page(3)]);
+        let paging = format!("query.day = '{{{{ page }}}}'\nnext_cursor = '{hook}'");
+        assert_eq!(Bench::source(&api.url, &[SPLIT, &paging]).once().data(), items);
+    }
+}
+
+#[test]
+fn an_empty_200_moves_no_watermark() {
+    for (paging, status) in [("next_url = '.next'", 1), (BY_NUMBER, 0)] {
+        let first = Reply::json(json!({"items": [9], "next": "/b"}));
+        let api = Server::in_turn([first, Reply::empty(200)]);
+        let bench = Bench::source(&api.url, &[SPLIT, SINCE, "watermark = '.'", paging]);
+        assert_eq!(bench.poller(&["run", "--once"], status).data(), json!([9]));
+        assert_eq!(bench.state()["watermark"], Value::Null);
+    }
+}
+
+#[test]
+fn a_202_is_retried_and_a_206_that_was_not_asked_for_fails() {
+    let page = || Reply::json(json!({"items": [1]}));
+    let api = Server::in_turn([Reply::json("{}").status(202), Reply::empty(202), page()]);
+    assert_eq!(Bench::source(&api.url, &[SPLIT, QUICK_RETRY]).once().data(), json!([1]));
+
+    let api = Server::always(page().status(206));
+    assert_eq!(Bench::source(&api.url, &[SPLIT]).once_failing().says(&["206"]).stdout, "");
+    for asking in ["headers.Range = 'items=0-0'", "success = '200,206'"] {
+        assert_eq!(Bench::source(&api.url, &[SPLIT, asking]).once().data(), json!([1]));
+    }
+}
+
+#[test]
+fn a_status_under_empty_is_the_end_whatever_its_body() {
+    let api = Server::new(|request| match request.count("page") {
+        1 => Reply::json(json!({"items": [1, 2]})),
+        _ => Reply::raw("text/html", "<h1>Not here").status(404),
+    });
+    let bench =
+        Bench::source(&api.url, &[SPLIT, BY_NUMBER, "watermark = '.'", "empty = '404,410'"]);
+    assert_eq!((bench.once().data(), &bench.state()["watermark"]), (json!([1, 2]), &json!(2)));
+}
+
+#[test]
+fn an_optional_list_may_be_missing_and_nothing_else() {
+    let poll = |reply: Reply, status| {
+        let bench = Bench::source(&Server::always(reply).url, &["split = '.r.items[]?'"]);
+        bench.poller(&["run", "--once"], status).data()
+    };
+    for body in [json!({"r": {}}), json!({"r": {"items": null}})] {
+        assert_eq!(poll(body.into(), 0), json!([]));
+    }
+    for body in [json!({"r": {"items": "try later"}}), json!({"r": {"items": 503}})] {
+        assert_eq!(poll(body.into(), 1), json!([]));
+    }
+    assert_eq!(poll(Reply::raw("text/xml", "<r><items>a</items></r>"), 0), json!(["a"]));
+}
+
+#[test]
+fn an_error_beside_an_empty_list_fails_unless_fail_when_decides() {
+    let api = Server::always(json!({"items": [], "error": "quota exceeded"}));
+    Bench::source(&api.url, &[SPLIT]).once_failing().says(&["quota exceeded", "fail_when"]);
+    Bench::source(&api.url, &[SPLIT, "fail_when = 'false'"]).once();
+}
+
+#[test]
+fn a_position_on_the_server_is_no_circle_and_starts_again_after_a_lost_answer() {
+    let (position, has_failed) = (Mutex::new(0), AtomicBool::new(false));
+    let api = Server::new(move |request| {
+        let mut position = position.lock().unwrap();
+        *position = if request.query("scroll").is_some() { *position + 1 } else { 1 };
+        let items = Vec::from_iter((*position <= 5).then_some(json!({"id": *position})));
+        let is_lost = *position == 4 && !has_failed.swap(true, Ordering::SeqCst);
+        Reply::json(json!({"items": items, "scroll": "h"})).fault(is_lost.then_some(Fault::Cut))
+    });
+    let paging = "query.scroll = '{{ cursor }}'\nnext_cursor = 'select($count > 0) | .scroll'";
+    let bench = Bench::source(&api.url, &[SPLIT, QUICK_RETRY, paging]);
+    assert_eq!(ids_of_polls(&bench, 1), [1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn a_default_over_now_is_kept_until_a_reset_or_an_edit() {
+    let now = "now | date(\"%s%6f\")";
+    for start in [
+        format!("query.since = '{{{{ watermark | default({now}) }}}}'"),
+        format!("{SINCE}\ninitial_watermark = '{{{{ {now} }}}}'"),
+    ] {
+        let api = Server::always(json!({"items": []}));
+        let bench = Bench::source(&api.url, &[SPLIT, BY_TIME, &start]);
+        bench.polls(2);
+        bench.poller(&["state", "reset", "s"], 0);
+        bench.polls(2);
+        bench.edit(&api.url, &[SPLIT, BY_TIME, &start.replace("now", "now | shift(\"-1s\")")]);
+        bench.once();
+        let is_same = Vec::from_iter(api.targets().windows(2).map(|pair| pair[0] == pair[1]));
+        assert_eq!(is_same, [true, false, true, false], "{:?}", api.targets());
+    }
+}
+
+#[test]
+fn omit_leaves_a_member_out_and_urlencode_encodes_once() {
+    let api = Server::in_turn([json!({"items": [], "next": "b"}), json!({"items": []})]);
+    let lines = [
+        SPLIT,
+        &format!("base_url = '{}'", api.url),
+        "method = 'POST'\nnext_cursor = '.next'\ninitial_watermark = 'R&D #1'",
+        "json = { size = 9, start = '{{ cursor | default(omit) }}' }",
+    ];
+    Bench::source("{{ '/search?q=' ~ (watermark | urlencode) }}", &lines).once();
+    let bodies = Value::from_iter(api.requests().iter().map(Request::json));
+    assert_eq!(bodies, json!([{"size": 9}, {"size": 9, "start": "b"}]));
+    assert_eq!(api.requests()[0].query("q").unwrap(), "R&D #1");
+}
