@@ -198,9 +198,10 @@ fn a_204_ends_paging_only_where_the_hook_has_no_condition() {
 
 #[test]
 fn an_empty_200_moves_no_watermark() {
-    for (paging, status) in [("next_url = '.next'", 1), (BY_NUMBER, 0)] {
-        let first = Reply::json(json!({"items": [9], "next": "/b"}));
-        let api = Server::in_turn([first, Reply::empty(200)]);
+    let paging = "query.page = '{{ page }}'\nnext_cursor = 'select($page < 2) | $page'";
+    let (full, empty) = (Reply::json(json!({"items": [9]})), Reply::empty(200));
+    for (pages, status) in [([full.clone(), empty.clone()], 1), ([empty, full], 0)] {
+        let api = Server::in_turn(pages);
         let bench = Bench::source(&api.url, &[SPLIT, SINCE, "watermark = '.'", paging]);
         assert_eq!(bench.poller(&["run", "--once"], status).data(), json!([9]));
         assert_eq!(bench.state()["watermark"], Value::Null);
