@@ -7,6 +7,8 @@ use poller_sdk::{Error, Json, Result, bail};
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use crate::dialect::number;
+
 pub fn read(text: &str) -> Result<Val> {
     serde_json::from_str::<IgnoredAny>(text)?;
     let (mut depth, mut bytes) = (0, text.bytes());
@@ -61,10 +63,27 @@ fn mend_surrogates(text: &str) -> String {
     mended + rest
 }
 
+/// Which text a number gets.
+#[derive(Clone, Copy, PartialEq)]
+enum Numbers {
+    /// A decimal keeps the API's own spelling, and what JSON cannot hold is an error.
+    Exact,
+    AsJqPrints,
+}
+
 pub fn write(value: &Val) -> Result<Json> {
     let mut text = Vec::with_capacity(64);
-    write_to(&mut text, value)?;
+    write_to(&mut text, value, Numbers::Exact)?;
     Ok(RawValue::from_string(String::from_utf8(text)?)?)
+}
+
+/// Returns what jq's `tojson` gives.
+pub fn to_jq_text(value: &Val) -> String {
+    let mut text = Vec::new();
+    match write_to(&mut text, value, Numbers::AsJqPrints) {
+        Ok(()) => String::from_utf8_lossy(&text).replace('\x7f', "\\u007f"),
+        Err(_) => value.to_string(),
+    }
 }
 
 /// A string's own text, or any other value as JSON.
@@ -75,14 +94,14 @@ pub fn to_plain_text(value: &Val) -> Result<String> {
     })
 }
 
-fn write_to(out: &mut Vec<u8>, value: &Val) -> Result<()> {
+fn write_to(out: &mut Vec<u8>, value: &Val, numbers: Numbers) -> Result<()> {
     match value {
-        Val::Num(Num::Float(number)) if !number.is_finite() => {
+        Val::Num(Num::Float(float)) if !float.is_finite() && numbers == Numbers::Exact => {
             bail!("{value} is not a JSON number")
         }
-        // As in jq, `6 / 2` is 3: no API takes "3.0" for a page number.
-        Val::Num(Num::Float(number)) if number.fract() == 0.0 && number.abs() < 1e17 => {
-            write!(out, "{number}")?
+        Val::Num(Num::Float(float)) => out.extend(number::format_float(*float).bytes()),
+        Val::Num(Num::Dec(text)) if numbers == Numbers::AsJqPrints => {
+            out.extend(number::format_decimal(text).as_ref().unwrap_or(text).bytes())
         }
         Val::Null | Val::Bool(_) | Val::Num(_) => write!(out, "{value}")?,
         Val::TStr(text) | Val::BStr(text) => match std::str::from_utf8(text) {
@@ -93,20 +112,17 @@ fn write_to(out: &mut Vec<u8>, value: &Val) -> Result<()> {
             out.push(b'[');
             for (index, value) in values.iter().enumerate() {
                 out.extend((index > 0).then_some(b','));
-                write_to(out, value)?;
+                write_to(out, value, numbers)?;
             }
             out.push(b']');
         }
         Val::Obj(members) => {
             out.push(b'{');
             for (index, (name, value)) in members.iter().enumerate() {
-                if !matches!(name, Val::TStr(_)) {
-                    bail!("an object's key must be a string, not {name}");
-                }
                 out.extend((index > 0).then_some(b','));
-                write_to(out, name)?;
+                write_to(out, name, numbers)?;
                 out.push(b':');
-                write_to(out, value)?;
+                write_to(out, value, numbers)?;
             }
             out.push(b'}');
         }

@@ -2,6 +2,7 @@
 
 mod body;
 mod csv;
+mod dialect;
 mod envelope;
 mod expression;
 mod feed;

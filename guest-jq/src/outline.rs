@@ -7,6 +7,7 @@ use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Pattern, Term};
 use jaq_core::path::{Opt, Part};
 
+use crate::dialect::{self, Tree};
 use crate::place::{Place, Root, Step};
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ impl Outline {
     pub fn of(expression: &str) -> Self {
         let mut tracer = Tracer::default();
         // `poller check` has refused an expression that does not parse.
-        if let Some(term) = jaq_core::load::parse(expression, |parser| parser.term()) {
+        if let Ok(term) = dialect::parse(expression) {
             let output = tracer.trace(&term, Value::at(Root::Body));
             tracer.read(&output);
         }
@@ -61,8 +62,6 @@ impl Value {
         Self::At(Place { root, steps: Vec::new() })
     }
 }
-
-type Tree<'a> = Term<&'a str>;
 
 #[derive(Default)]
 struct Tracer<'a> {

@@ -38,7 +38,7 @@ fn only_json_goes_in_and_comes_out() {
         check(".[]?", body, "error: not valid JSON");
     }
     check("nan", "0", "error: not a JSON number");
-    check("{(1): 2}", "0", "error: must be a string");
+    check("{(1): 2}", "0", "error: as object key");
 }
 
 #[test]

@@ -184,9 +184,11 @@ fn an_operator_finds_a_lost_item_and_mends_it_by_keyboard() {
     browser.wait_for("Reply");
     browser.look("dead");
     is_mended.store(true, SeqCst);
+    let tries = || api.requests().iter().filter(|request| request.path() == "/hook").count();
+    let before = tries();
     browser.type_keys(&format!("{TAB}{ENTER}"));
     browser.wait_for("1 dead letter queued again.");
-    wait_for(|| api.requests().iter().filter(|request| request.path() == "/hook").count() == 3);
+    wait_for(|| tries() == before + 1);
 
     browser.at("Overview", ENTER);
     browser.at("export", ENTER);

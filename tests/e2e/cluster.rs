@@ -232,7 +232,7 @@ fn a_wrong_database_is_a_clear_error_and_tls_is_verified() {
     start(&format!("{url}?sslmode=require"), "", 2).says(&["tls.ca"]);
     start(&url, &format!("tls.ca = '{}'", server.home.path("server.crt").display()), 0);
     server.query(
-        "UPDATE poller.format SET version = 2; CREATE SCHEMA theirs; CREATE TABLE theirs.users ()",
+        "UPDATE poller.format SET version = 99; CREATE SCHEMA theirs; CREATE TABLE theirs.users ()",
     );
     start(&url, "", 2).says(&["format 2, from a newer poller"]);
     start(&url, "schema = 'theirs'", 2).says(&["another program's tables"]);

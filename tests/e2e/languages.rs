@@ -37,7 +37,7 @@ fn starter_works(language: &str, checks: &[&str]) {
     let new = json!({"id": 9007199254740993_u64, "updated": "2026-01-03T00:00:00Z"});
     let api = Server::in_turn([
         json!({"items": [old]}),
-        json!({"items": [old], "next": "/2"}),
+        json!({"items": [old], "next": "/more"}),
         json!({"items": [new]}),
         json!({}),
     ]);
@@ -190,7 +190,7 @@ fn every_hook_works_in_every_language_and_an_exception_has_its_place() {
             json!([done["verdict"], done["next_watermark"], done["items"][0]["key"]]),
             json!(["done", [9007199254740993_u64], "é😀\t"])
         );
-        assert!(done["next"].to_string().contains("offset=5"), "{done}");
+        assert_eq!(done["next"], json!({"cursor": 5}));
         assert!(done["items"][1]["why"].as_str().unwrap().ends_with(place), "{}", done["items"][1]);
         assert!(
             done["hooks"][2]["log"].as_str().unwrap().ends_with("splitting hello /2 7 1"),

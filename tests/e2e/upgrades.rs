@@ -156,7 +156,9 @@ fn goes_on(bench: &Bench, api: &Server) {
     assert_eq!(bodies_sent_to(api, "/away"), ["a1", "a2", "b1"]);
     let count =
         |ending: &str| api.targets().iter().filter(|target| target.ends_with(ending)).count();
-    assert_eq!([count("/numbers"), count("/ready"), count("/busy?since=8")], [0, 0, 1]);
+    // The three unfinished polls go on from their page. Only a second reading starts at the first.
+    assert_eq!(count("/numbers"), count("/numbers?offset=4") - 3);
+    assert_eq!([count("/ready"), count("/busy?since=8")], [0, 1]);
 
     bench.poller(&["dead", "retry"], 0);
     bench.poller(&["complete", "approval"], 0);

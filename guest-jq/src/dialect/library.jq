@@ -1,0 +1,114 @@
+# Filters of jq that jaq lacks or defines in another way. A name with `_` in front is a helper.
+
+# What the rewriting of the syntax calls.
+def _location: {file: "<top-level>", line: 1};
+def _last_or_null(update): [update] | .[-1];
+def _only_output(update):
+  [update] | if length == 1 then .[0] else error("a step of `foreach` must have one output") end;
+
+# Generators.
+def _count: if . < 0 then error("a count must not be negative") end;
+def _bound: if type != "number" then error("Range bounds must be numeric") end;
+def limit($count; outputs): _limit($count | _count; outputs);
+def skip($count; outputs): _skip($count | _count; outputs);
+def range($from; $to; $step):
+  if $step == 0 then empty else _range($from | _bound; $to | _bound; $step | _bound) end;
+
+# Paths.
+def del(doomed): delpaths([path(doomed)]);
+def pick(kept): . as $whole | reduce path(kept) as $path (null; setpath($path; $whole | getpath($path)));
+def walk(change):
+  def step: if type == "array" then map(step) elif type == "object" then map_values(step) end | change;
+  step;
+
+# Streams.
+def tostream:
+  def events($path):
+    if (type == "array" or type == "object") and length > 0 then
+      keys_unsorted as $keys | ($keys[] as $key | .[$key] | events($path + [$key])), [$path + $keys[-1:]]
+    else [$path, .] end;
+  events([]);
+def fromstream(events):
+  foreach events as $event ({};
+    if .is_whole then {} end
+    | if $event | length == 2 then setpath(["value"] + $event[0]; $event[1]) end
+    | .is_whole = ($event[0] | length) + ($event | length) == 2;
+    select(.is_whole) | .value);
+def truncate_stream(events): . as $depth | null | events | select(.[0] | length > $depth) | .[0] |= .[$depth:];
+
+# Arrays and objects.
+def reverse: if length == 0 then [] else _reverse end;
+def transpose: . as $rows | [range(map(length) | max // 0) as $column | $rows | map(.[$column])];
+def flatten($depth):
+  ($depth | _count) as $depth
+  | [.[] | if type == "array" and $depth != 0 then flatten($depth - 1)[] end];
+def flatten: flatten(infinite);
+def from_entries:
+  reduce .[] as $entry ({};
+    . + ($entry | {(.key // .Key // .name // .Name): (if has("value") then .value else .Value end)}));
+def IN(wanted): . as $value | any(wanted; . == $value);
+def IN(values; wanted): any(values | IN(wanted); .);
+def INDEX(rows; name): reduce rows as $row ({}; .[$row | name | tostring] = $row);
+def INDEX(name): INDEX(.[]; name);
+def JOIN($index; rows; name): rows | [., $index[name]];
+def JOIN($index; rows; name; combine): JOIN($index; rows; name) | combine;
+def JOIN($index; name): [JOIN($index; .[]; name)];
+
+# Strings and their formats.
+def trimstr($edge): ltrimstr($edge) | rtrimstr($edge);
+def toboolean:
+  if . == true or . == "true" then true
+  elif . == false or . == "false" then false
+  else error("\(type) (\(tojson)) cannot be parsed as a boolean") end;
+def _scalar: if type == "array" or type == "object" then error("\(type) (\(tojson)) is not valid in a row") end;
+def _row(quote; $separator):
+  if type != "array" then error("\(type) (\(tojson)) cannot be formatted as a row, only an array can") end
+  | map(_scalar | if type == "string" then quote elif isnan then null end)
+  | join($separator);
+def _replace($old; $new): . / $old | join($new);
+def @csv: _row("\"" + _replace("\""; "\"\"") + "\""; ",");
+def @tsv: _row(_replace("\\"; "\\\\") | _replace("\t"; "\\t") | _replace("\r"; "\\r") | _replace("\n"; "\\n"); "\t");
+def @sh: [if type == "array" then .[] end | _scalar | if type == "string" then "'\(escape_sh)'" else tojson end] | join(" ");
+def @urid:
+  tostring
+  | if _test("%(?![0-9A-Fa-f]{2})"; null) then error("\(tojson) is not a valid uri encoding") end
+  | decode_uri
+  | if explode | any(. < 0) then error("a uri encoding is not valid UTF-8") end;
+def format($name):
+  if $name == "text" then @text elif $name == "json" then @json elif $name == "csv" then @csv
+  elif $name == "tsv" then @tsv elif $name == "html" then @html elif $name == "uri" then @uri
+  elif $name == "urid" then @urid elif $name == "sh" then @sh elif $name == "base64" then @base64
+  elif $name == "base64d" then @base64d else error("\($name) is not a valid format") end;
+
+# Regular expressions. Where one argument is given, it may be `[pattern, flags]`.
+def _pattern: if type == "array" then .[0] end;
+def _flags: if type == "array" then .[1] else null end;
+def test($pattern; $flags): _test($pattern; $flags);
+def test($both): test($both | _pattern; $both | _flags);
+def match($pattern; $flags): _matches($pattern; $flags)[];
+def match($both): match($both | _pattern; $both | _flags);
+def capture($pattern; $flags):
+  match($pattern; $flags) | reduce (.captures[] | select(.name)) as $group ({}; .[$group.name] = $group.string);
+def capture($both): capture($both | _pattern; $both | _flags);
+def scan($pattern; $flags):
+  match($pattern; "g" + $flags) | if .captures == [] then .string else [.captures[].string] end;
+def split($pattern; $flags): _gaps($pattern; "g" + $flags);
+def sub($pattern; replacement; $flags):
+  _gaps($pattern; $flags) as $gaps
+  | [capture($pattern; $flags) | [replacement]] as $choices
+  | ($choices | map(length) | max // 0) as $outputs
+  | if $outputs > 0 then
+      range($outputs) as $output
+      | [range($choices | length) as $at | $choices[$at] | select(has($output)) | $gaps[$at] + .[$output]]
+      | . + $gaps[-1:] | join("")
+    end;
+
+# Numbers and times. The sandbox's zone is UTC.
+def have_decnum: true;
+def have_literal_numbers: true;
+def nearbyint: rint;
+def gamma: lgamma;
+def isfinite: type == "number" and (isinfinite | not);
+def localtime: gmtime;
+def strflocaltime($format): strftime($format);
+def todateiso8601: strftime("%Y-%m-%dT%H:%M:%SZ");
