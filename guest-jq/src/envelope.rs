@@ -177,7 +177,7 @@ impl Signs {
             if !is_blank {
                 self.links.push(place.clone());
             }
-        } else if name == "links" && has_next_relation(value) {
+        } else if matches!(&*name, "links" | "link") && has_next_relation(value) {
             self.links.push(place.clone());
         }
     }
@@ -190,6 +190,9 @@ fn names_next_page(name: &str) -> bool {
 
 /// Whether it is a list like `[{"rel": "next", "href": "…"}]`.
 fn has_next_relation(links: &Val) -> bool {
-    let relations = Place { root: Root::Body, steps: vec![Step::Each, Step::Name("rel".into())] };
-    relations.values(links).contains(&&Val::from("next".to_owned()))
+    ["rel", "relation"].into_iter().any(|name| {
+        let relations =
+            Place { root: Root::Body, steps: vec![Step::Each, Step::Name(name.into())] };
+        relations.values(links).contains(&&Val::from("next".to_owned()))
+    })
 }

@@ -112,11 +112,7 @@ impl Logic for Jq {
             }
             None => self.split_parsed(split, page)?,
         };
-        let has_no_rows = match &rows {
-            Rows::Exactly(count) => *count == 0,
-            Rows::OneOf(counts) => counts.iter().all(|count| *count == 0),
-        };
-        if has_no_rows
+        if rows::most(&rows) == 0
             && self.fail_when.is_none()
             && let Some(text) = json_text(page)
         {
@@ -142,7 +138,13 @@ impl Logic for Jq {
         if self.count_rows.is_none() {
             return self.rows.get().cloned().context("`split` has not been asked");
         }
-        rows::interpret(&self.ask(&self.count_rows, page, None)?).map(Rows::Exactly)
+        let (answer, found) =
+            (self.ask(&self.count_rows, page, None)?, self.rows.get().map(rows::most));
+        let count = rows::interpret(&answer, found)?;
+        if let (Some(split), Val::Num(_) | Val::TStr(_)) = (&self.split, &answer) {
+            rows::refuse_total(split, count, found)?;
+        }
+        Ok(Rows::Exactly(count))
     }
 
     fn next_page(&self, page: &Page, count: u64) -> Result<Next> {

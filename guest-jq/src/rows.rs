@@ -29,22 +29,35 @@ pub fn count(split: &Expression, page: &Page, body: &Val, items: u64) -> Rows {
     if counts.is_empty() || (may_have_other_list && counts.iter().all(|count| *count < items)) {
         counts.push(items);
     }
-    if !is_traced && outline.has_untraced_list {
-        add_named_lists(split.text(), body, &mut counts);
+    if !is_traced {
+        let goes_everywhere = ["..", "recurse"].iter().any(|word| split.text().contains(word));
+        add_lists(&|name| goes_everywhere || split.text().contains(name), body, &mut counts);
     }
     Rows::OneOf(counts)
 }
 
-/// Reads the answer of the `count_rows` hook.
-pub fn interpret(answer: &Val) -> Result<u64> {
-    match length(answer) {
-        Some(length) => Ok(length),
-        None if matches!(answer, Val::Null) => Ok(0),
-        None => match json::to_plain_text(answer)?.parse() {
-            Ok(count) => Ok(count),
+/// Reads the answer of the `count_rows` hook, beside the most rows that `split` can have `found`.
+pub fn interpret(answer: &Val, found: Option<u64>) -> Result<u64> {
+    let count = match (length(answer), answer) {
+        (Some(length), _) => length,
+        (None, Val::Null) if found.is_some_and(|found| found > 0) => {
+            bail!("it is null, though `split` has found rows. Is the path right?")
+        }
+        (None, Val::Null) => 0,
+        (None, _) => match json::to_plain_text(answer)?.parse() {
+            Ok(count) => count,
             Err(_) => bail!("{} is neither a count nor a list", excerpt(&answer.to_string())),
         },
+    };
+    Ok(count)
+}
+
+/// Fails if a page has a `count` of rows, though the lists that `split` walks through are empty.
+pub fn refuse_total(split: &Expression, count: u64, found: Option<u64>) -> Result<()> {
+    if count > 0 && found == Some(0) && !split.outline().lists.is_empty() {
+        bail!("it is {count} on a page without rows; it must count this page's rows, not all");
     }
+    Ok(())
 }
 
 /// Returns the body that `split` runs on. jq's own `[]?` would pass over an error text in the place
@@ -84,19 +97,25 @@ fn length(value: &Val) -> Option<u64> {
     }
 }
 
-/// Adds the length of each outermost list that `expression` names.
-fn add_named_lists(expression: &str, value: &Val, counts: &mut Vec<u64>) {
+/// Adds the length of each outermost list on whose way every member `is_visited`.
+fn add_lists(is_visited: &dyn Fn(&str) -> bool, value: &Val, counts: &mut Vec<u64>) {
     match value {
         Val::Arr(elements) => counts.push(elements.len() as u64),
         Val::Obj(members) => {
             for (name, member) in members.iter() {
-                let is_named =
-                    json::to_plain_text(name).is_ok_and(|name| expression.contains(&name));
-                if is_named {
-                    add_named_lists(expression, member, counts);
+                if json::to_plain_text(name).is_ok_and(|name| is_visited(&name)) {
+                    add_lists(is_visited, member, counts);
                 }
             }
         }
         _ => {}
+    }
+}
+
+/// Returns the most rows that a page may have.
+pub fn most(rows: &Rows) -> u64 {
+    match rows {
+        Rows::Exactly(count) => *count,
+        Rows::OneOf(counts) => counts.iter().copied().max().unwrap_or(0),
     }
 }

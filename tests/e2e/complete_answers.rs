@@ -271,7 +271,7 @@ fn a_position_on_the_server_is_no_circle_and_starts_again_after_a_lost_answer() 
 
 #[test]
 fn a_default_over_now_is_kept_until_a_reset_or_an_edit() {
-    let now = "now | date(\"%s%6f\")";
+    let now = "now | date(\"%s.%3f\")";
     for start in [
         format!("query.since = '{{{{ watermark | default({now}) }}}}'"),
         format!("{SINCE}\ninitial_watermark = '{{{{ {now} }}}}'"),
@@ -280,11 +280,13 @@ fn a_default_over_now_is_kept_until_a_reset_or_an_edit() {
         let bench = Bench::source(&api.url, &[SPLIT, BY_TIME, &start]);
         bench.polls(2);
         bench.poller(&["state", "reset", "s"], 0);
+        std::thread::sleep(std::time::Duration::from_secs(1));
         bench.polls(2);
-        bench.edit(&api.url, &[SPLIT, BY_TIME, &start.replace("now", "now | shift(\"-1s\")")]);
+        bench.edit(&api.url, &[SPLIT, BY_TIME, &start.replace("now", "now | shift(\"-1d\")")]);
         bench.once();
         let is_same = Vec::from_iter(api.targets().windows(2).map(|pair| pair[0] == pair[1]));
         assert_eq!(is_same, [true, false, true, false], "{:?}", api.targets());
+        assert!(api.targets().iter().all(|target| target.ends_with(".000")));
     }
 }
 
@@ -301,4 +303,103 @@ fn omit_leaves_a_member_out_and_urlencode_encodes_once() {
     let bodies = Value::from_iter(api.requests().iter().map(Request::json));
     assert_eq!(bodies, json!([{"size": 9}, {"size": 9, "start": "b"}]));
     assert_eq!(api.requests()[0].query("q").unwrap(), "R&D #1");
+}
+
+#[test]
+fn a_field_that_differs_in_every_answer_does_not_make_the_second_reading_repeat() {
+    for dedupe in [KEY, "", "key = '.id'\ndedupe = 'off'"] {
+        let api = Server::new(|request| {
+            let row = |id| json!({"id": id, "at": minute(id / 2), "link": request.number});
+            json!({"items": Vec::from_iter((request.count("offset")..7).take(3).map(row))})
+        });
+        let bench = Bench::source(&api.url, &[SPLIT, SINCE, BY_TIME, BY_OFFSET, dedupe]);
+        assert_eq!(ids_of_polls(&bench, 1), Vec::from_iter(0..7), "{dedupe}");
+        assert_eq!(bench.state()["watermark"], minute(3));
+    }
+}
+
+#[test]
+fn a_row_that_shifts_back_during_the_second_reading_is_not_repeated() {
+    let api = Server::new(|request| {
+        let newest = if request.number > 5 { 6 } else { 5 };
+        let rows = (0..=newest).rev().skip(request.count("offset")).take(2);
+        json!({"items": Vec::from_iter(rows.map(|id| json!({"id": id, "at": minute(id)})))})
+    });
+    let bench = Bench::source(&api.url, &[SPLIT, SINCE, BY_TIME, BY_OFFSET]);
+    assert_eq!(ids_of_polls(&bench, 1), Vec::from_iter(0..6));
+}
+
+#[test]
+fn an_offset_is_known_under_any_name_and_inside_a_text() {
+    for place in ["query.first = 'N'", "query.skipCount = 'N'", "query.q = '(limit:3,offset:N)'"] {
+        let api = Server::in_turn([json!({"items": [1, 2, 3]}), json!({"items": []})]);
+        let place = place.replace('N', "{{ cursor | default(0) }}");
+        let paging = "next_cursor = 'select($count > 0) | $total + $count'";
+        Bench::source(&api.url, &[SPLIT, SINCE, "watermark = '. * 10'", &place, paging]).once();
+        assert_eq!(api.targets()[0], api.targets()[2], "{place}");
+    }
+}
+
+#[test]
+fn a_wrong_count_rows_or_a_split_that_hides_its_list_fails() {
+    let api = Server::new(|request| {
+        let orders = (request.count("offset")..4).take(2).map(|order| json!({"lines": [order, 9]}));
+        json!({"orders": Vec::from_iter(orders), "total": 4})
+    });
+    for (lines, cause) in [
+        ("split = '.orders[].lines[]'\ncount_rows = '.items'", "it is null"),
+        ("split = '.orders[].lines[]'\ncount_rows = '.total'", "not all"),
+        ("split = '.. | .lines? // empty | .[]'", "unclear"),
+        ("split = '{all: [.orders[].lines]}'", "unclear"),
+    ] {
+        Bench::source(&api.url, &[BY_OFFSET, lines]).once_failing().says(&[cause]);
+    }
+}
+
+#[test]
+fn a_lost_answer_for_the_second_page_of_a_scroll_loses_no_page() {
+    // In the second case an earlier poll has shown that the server keeps the position.
+    for lost_request in [2, 5] {
+        let position = Mutex::new((0, 0));
+        let api = Server::new(move |request| {
+            let (poll, page) = &mut *position.lock().unwrap();
+            *page = if request.path() == "/" { 0 } else { *page + 1 };
+            *poll = usize::from(request.number > 3 && lost_request == 5);
+            let body =
+                json!({"items": [{"id": *poll * 3 + *page}], "next": (*page < 2).then_some("/h")});
+            Reply::json(body).fault((request.number == lost_request).then_some(Fault::Cut))
+        });
+        let bench = Bench::source(&api.url, &[SPLIT, KEY, QUICK_RETRY, "next_url = '.next'"]);
+        let polls = if lost_request == 2 { 1 } else { 2 };
+        assert_eq!(ids_of_polls(&bench, polls), Vec::from_iter(0..3 * polls as u64));
+    }
+}
+
+#[test]
+fn a_circle_is_found_though_a_field_differs_in_every_answer() {
+    let api =
+        Server::new(|request| json!({"items": [{"id": 1, "n": request.number}], "next": "/"}));
+    Bench::source(&api.url, &[SPLIT, KEY, "next_url = '.next'"]).once_failing().says(&["circle"]);
+}
+
+#[test]
+fn reverse_does_not_pass_a_recent_row_that_it_has_put_off() {
+    let api = Server::new(|request| {
+        let rows = [
+            (4, "b", "08:00:08"),
+            (3, "a", "08:00:07"),
+            (2, "a", "08:00:07"),
+            (1, "c", "07:00:00"),
+        ];
+        let since = request.query("since").unwrap_or_default();
+        let rows = rows.map(
+            |(id, order, at)| json!({"id": id, "order": order, "at": format!("2026-03-01T{at}Z")}),
+        );
+        let rows = rows.iter().filter(|row| *row["at"].as_str().unwrap() >= *since);
+        let now = if request.number <= 6 { "08:00:10" } else { "08:01:00" };
+        Reply::json(json!({"items": Vec::from_iter(rows.skip(request.count("offset")).take(2))}))
+            .header("Date", &format!("Sun, 01 Mar 2026 {now} GMT"))
+    });
+    let lines = [SPLIT, SINCE, BY_TIME, BY_OFFSET, "key = '.order'\nreverse = true"];
+    assert!(ids_of_polls(&Bench::source(&api.url, &lines), 2).contains(&2));
 }

@@ -73,6 +73,19 @@ fn a_run_of_bad_events_becomes_dead_letters_once_a_good_one_passes() {
 }
 
 #[test]
+fn one_bad_event_in_a_backlog_is_tried_once_more_and_no_more() {
+    for via in [Via::Sink, Via::Chain] {
+        let target = Server::new(|request| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            Reply::json("{}").status(if request.body == "20" { 422 } else { 200 })
+        });
+        forward(400, via, &target, &[]).once_failing();
+        let tries = target.requests().iter().filter(|request| request.body == "20").count();
+        assert_eq!(tries, 2, "{via:?}");
+    }
+}
+
+#[test]
 fn dead_letters_fill_the_outbox_until_they_are_dropped() {
     let api = Server::new(|request| json!({"items": [format!("{} {:01000}", request.number, 0)]}));
     let sink =

@@ -162,10 +162,10 @@ fn a_token_that_is_echoed_in_utf_16_is_hidden() {
 
 #[test]
 fn a_signed_link_of_an_item_is_requested_whole_and_logged_without_its_signature() {
-    let link = "/file?X-Amz-Signature=hush0123456789";
+    let link = "/file?a=1&X-Amz-Signature=hush0123456789";
     let api = Server::new(move |request| match request.path() {
         "/" => Reply::json(json!({"items": [link]})),
-        _ => Reply::empty(400),
+        _ => Reply::json(json!(link).to_string().replace('&', "\\u0026")).status(400),
     });
     let child = format!("[sources.file]\nfor_each = 's'\nbase_url = '{}'", api.url);
     let log = Bench::source(&api.url, &[SPLIT, &child, "url = '{{ item }}'"]).once_failing().stderr;

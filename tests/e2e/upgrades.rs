@@ -156,8 +156,8 @@ fn goes_on(bench: &Bench, api: &Server) {
     assert_eq!(bodies_sent_to(api, "/away"), ["a1", "a2", "b1"]);
     let count =
         |ending: &str| api.targets().iter().filter(|target| target.ends_with(ending)).count();
-    // The three unfinished polls go on from their page. Only a second reading starts at the first.
-    assert_eq!(count("/numbers"), count("/numbers?offset=4") - 3);
+    // The three unfinished polls go on from their page. One has a watermark, and so a second reading.
+    assert_eq!([count("/numbers"), count("/numbers?offset=4")], [1, 4]);
     assert_eq!([count("/ready"), count("/busy?since=8")], [0, 1]);
 
     bench.poller(&["dead", "retry"], 0);

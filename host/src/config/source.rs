@@ -211,7 +211,7 @@ impl Source {
         let max_held = table.read("max_held", Value::size)?.unwrap_or(ByteSize::gib(4));
         let recheck = table.read("recheck", Value::boolean)?;
         let etag = table.read("etag", Value::boolean)?.unwrap_or(true);
-        let empty = table.read("empty", read_statuses)?;
+        let empty = table.read("empty", read_empty_statuses)?;
         let (waiting, waiting_place) = read_waiting(&mut table, &schedule)?;
         let readers = table.read("sink", |value| read_sinks(value, named))?.unwrap_or_default();
         let chain = read_chain(&mut table)?;
@@ -327,6 +327,14 @@ pub(super) fn read_statuses(value: &Value) -> Result<Statuses> {
     let parts = value.list().into_iter().map(|part| Ok(part.json()?.plain_text().into_owned()));
     let text = parts.collect::<Result<Vec<_>>>()?.join(",");
     Statuses::parse(&text).ok_or_else(|| value.expected("statuses like \"200..299,301\""))
+}
+
+fn read_empty_statuses(value: &Value) -> Result<Statuses> {
+    let statuses = read_statuses(value)?;
+    if statuses.contains(http::StatusCode::OK) {
+        return Err(value.place.error("200 cannot mean no items, or every item would be dropped"));
+    }
+    Ok(statuses)
 }
 
 fn read_hooks(table: &mut Table, named: &Named) -> Result<Vec<HookChoice>> {

@@ -44,6 +44,11 @@ impl Blame {
         refused.answered_after = self.tries;
     }
 
+    /// Whether a try that started after the task's refusal has succeeded.
+    pub fn has_success_since_refusal(&self, task: &Task) -> bool {
+        !self.refused.contains_key(&task.id)
+    }
+
     /// Whether a refusal of the try that starts now is the task's last. A success that overlapped
     /// with its refusal counts only if no untried task is left to give better evidence.
     pub fn is_last_try(&self, task: &Task, has_untried: impl FnOnce() -> bool) -> bool {

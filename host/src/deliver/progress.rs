@@ -7,6 +7,7 @@
 
 use std::sync::Arc;
 
+use chrono::TimeDelta;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::debug;
@@ -18,6 +19,10 @@ use super::settle::Settler;
 use super::{Attempt, Desk, Failure, Policy, Refusal, Worker};
 use crate::store::{Task, Tries};
 use crate::{Timestamp, clock};
+
+/// If only refused tasks are left to probe with, a refusal of a task's content stands after this
+/// long. Otherwise ten bad events would hold up the good ones of their keys until they expire.
+const MAX_DOUBT: TimeDelta = TimeDelta::minutes(10);
 
 /// One call of the worker that has ended.
 pub struct Finished {
@@ -37,6 +42,8 @@ struct Provisional {
     task: Task,
     refusal: Refusal,
     started: Timestamp,
+    /// Whether a try that ran at the same time has passed, so that the endpoint may just be back.
+    has_overlapped: bool,
 }
 
 pub struct Progress<W> {
@@ -157,25 +164,36 @@ impl<W: Worker> Progress<W> {
                 Attempt::Refused(refusal) if last_tries.contains(&task.id) => {
                     self.settler.refused(&task, refusal);
                 }
+                Attempt::Refused(refusal) if self.has_doubted_long_enough(&task, &refusal) => {
+                    self.settler.refused(&task, refusal);
+                }
                 Attempt::Refused(refusal) => {
                     self.blame.note_refusal(&task, number);
-                    // If another task has passed meanwhile, the endpoint may just have come back.
-                    if self.successes > successes_before {
-                        self.try_once_more(task);
-                    } else {
-                        self.note_refusal(Provisional { task, refusal, started });
-                    }
+                    let has_overlapped = self.successes > successes_before;
+                    self.note_refusal(Provisional { task, refusal, started, has_overlapped });
                 }
             }
         }
+    }
+
+    fn has_doubted_long_enough(&self, task: &Task, refusal: &Refusal) -> bool {
+        self.health.refuses_everything()
+            && task.tries.is_refused
+            && task.tries.first.is_some_and(|first| clock::now() - first >= MAX_DOUBT)
+            && !self.ready.has_untried()
+            && refusal.is_about_content()
     }
 
     fn note_success(&mut self, number: u64) {
         self.blame.note_success(number);
         self.successes += 1;
         self.health = Health::after_success(clock::now());
-        for Provisional { task, .. } in std::mem::take(&mut self.provisional).into_iter().rev() {
-            self.try_once_more(task);
+        for refused in std::mem::take(&mut self.provisional) {
+            if self.blame.has_success_since_refusal(&refused.task) {
+                self.try_once_more(refused.task);
+            } else {
+                self.provisional.push(Provisional { has_overlapped: true, ..refused });
+            }
         }
     }
 
@@ -190,7 +208,8 @@ impl<W: Worker> Progress<W> {
         if !self.health.refuses_everything() {
             return;
         }
-        for Provisional { mut task, refusal, started } in std::mem::take(&mut self.provisional) {
+        for Provisional { mut task, refusal, started, .. } in std::mem::take(&mut self.provisional)
+        {
             self.note_trouble(&refusal.reason);
             task.tries.is_refused = true;
             let failure =
@@ -204,10 +223,14 @@ impl<W: Worker> Progress<W> {
         self.desk.note_failure(reason.into());
     }
 
-    /// Makes dead letters of the provisional refusals. Call it when no other task is left to try.
-    pub fn let_refusals_stand(&mut self) {
-        for Provisional { task, refusal, .. } in std::mem::take(&mut self.provisional) {
-            self.settler.refused(&task, refusal);
+    /// Settles the provisional refusals. Call it when no other task is left to try.
+    pub fn resolve_refusals(&mut self) {
+        for refused in std::mem::take(&mut self.provisional) {
+            if refused.has_overlapped {
+                self.try_once_more(refused.task);
+            } else {
+                self.settler.refused(&refused.task, refused.refusal);
+            }
         }
     }
 }

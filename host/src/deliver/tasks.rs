@@ -99,6 +99,9 @@ impl<'a, W: Worker> Dispatcher<'a, W> {
         loop {
             self.last_look = Instant::now();
             let is_stopping = self.reader.stop.borrow_and_update().is_some();
+            if self.is_idle() {
+                self.progress.resolve_refusals();
+            }
             if !is_stopping && self.may_start() {
                 self.progress.start_work();
             }
@@ -129,6 +132,15 @@ impl<'a, W: Worker> Dispatcher<'a, W> {
         }
     }
 
+    fn is_idle(&self) -> bool {
+        self.exchange.is_none()
+            && self.progress.ready.is_empty()
+            && self.progress.running.is_empty()
+            && self.progress.settler.settlements.is_empty()
+            && !self.may_have_more
+            && self.next_due.is_none_or(|due| due > clock::now())
+    }
+
     /// Work that cannot be recorded would only be done again.
     fn may_start(&self) -> bool {
         !self.desk.is_paused.load(Ordering::Relaxed)
@@ -140,14 +152,6 @@ impl<'a, W: Worker> Dispatcher<'a, W> {
     /// Starts an exchange with the store, if there is anything to settle or to claim.
     fn begin_exchange(&mut self, is_stopping: bool) {
         let progress = &mut self.progress;
-        let is_idle = progress.ready.is_empty()
-            && progress.running.is_empty()
-            && progress.settler.settlements.is_empty()
-            && !self.may_have_more
-            && self.next_due.is_none_or(|due| due > clock::now());
-        if is_idle {
-            progress.let_refusals_stand();
-        }
         let tasks = if is_stopping { 0 } else { progress.ready.room(self.window) };
         let seeks_newest = progress.health.refuses_everything() && !is_stopping;
         let can_claim = tasks > 0 || seeks_newest;

@@ -72,3 +72,15 @@ pub struct Refusal {
     /// Whether it is a 401, which is about the login and not about the task.
     pub is_unauthorized: bool,
 }
+
+impl Refusal {
+    /// Whether the status finds fault with what was sent, and not with the login or the address.
+    pub fn is_about_content(&self) -> bool {
+        #[derive(serde::Deserialize)]
+        struct Reply {
+            status: u16,
+        }
+        let reply = self.reply.as_ref().map(|reply| serde_json::from_str(reply.text()));
+        matches!(reply, Some(Ok(Reply { status: 400 | 409 | 413 | 415 | 422 })))
+    }
+}

@@ -18,7 +18,7 @@ use crate::sandbox::{CallError, Instance, Overtime};
 /// Keys, watermarks and cursors are stored and sent on, so they cannot be whole documents.
 const MAX_LABEL_LENGTH: usize = 64 * 1024;
 const MAX_COUNTS: usize = 16;
-const UNCLEAR_LIST: &str = "the next page depends on `$count` or `$total`, and it is unclear which of the lists in `split` the API pages. Name that list, like `count_rows = \".items\"`";
+const UNCLEAR_LIST: &str = "the next page depends on `$count` or `$total`, and it is unclear which of the lists in `split` the API pages. Name that list in `count_rows`: for a `split` like `.a[].b[]` it is `.a` or `[.a[].b[]]`";
 
 impl Logic {
     /// Computes on the calling thread for as long as the hooks take.

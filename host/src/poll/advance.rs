@@ -15,20 +15,20 @@ use crate::json::Json;
 use crate::logic::Item;
 
 /// How far the clock that dates an API's rows may be behind the one in its `Date` header.
-const MAX_SKEW: TimeDelta = TimeDelta::seconds(5);
+pub(super) const MAX_SKEW: TimeDelta = TimeDelta::seconds(5);
 
 impl Bookmark {
     /// Returns the poll's start, by the server's clock if that is known.
-    fn began(&self) -> Timestamp {
+    pub(super) fn began(&self) -> Timestamp {
         self.server_started.unwrap_or(self.started)
     }
 
-    fn is_second_reading(&self) -> bool {
+    pub(super) fn is_second_reading(&self) -> bool {
         self.recheck.as_ref().is_some_and(Recheck::is_second_reading)
     }
 }
 
-fn watermark_of<'a>(rules: &Rules, item: &'a Item) -> Option<Watermark<'a>> {
+pub(super) fn watermark_of<'a>(rules: &Rules, item: &'a Item) -> Option<Watermark<'a>> {
     Some(Watermark::read(item.labels.as_ref().ok()?.watermark.as_ref()?, rules.source.times))
 }
 
@@ -46,7 +46,8 @@ fn dating_key(rules: &Rules, item: &Item) -> Option<Key> {
 }
 
 /// Takes out the rows that were edited during a `reverse` poll and have come again on this page.
-/// They would be delivered before their older versions, so they are left to the next reading.
+/// They would be delivered before their older versions, so they are left to the next reading, and
+/// the watermark stays before them.
 pub(super) fn put_off_edited_rows(
     rules: &Rules,
     seen: &Seen,
@@ -55,15 +56,17 @@ pub(super) fn put_off_edited_rows(
     server_now: Timestamp,
 ) {
     let edits_since = bookmark.began() - MAX_SKEW;
-    let is_edited = |item: &Item| {
+    let date_of_edit = |item: &Item| {
         let earlier_date = seen.in_this_poll(dating_key(rules, item)?)?;
         let watermark = watermark_of(rules, item)?;
         let is_recent = watermark.is_open_at(edits_since) && watermark.time()? <= server_now;
-        Some(is_recent && date_of(&watermark) >= earlier_date)
+        (is_recent && date_of(&watermark) >= earlier_date).then(|| date_of(&watermark))
     };
-    let before = items.len();
-    items.retain(|item| is_edited(item) != Some(true));
-    bookmark.has_recent_item |= items.len() < before;
+    if let Some(earliest) = items.iter().filter_map(date_of_edit).min() {
+        items.retain(|item| date_of_edit(item).is_none());
+        let ceiling = earliest.saturating_sub(1);
+        bookmark.ceiling = Some(bookmark.ceiling.unwrap_or(ceiling).min(ceiling));
+    }
 }
 
 /// Notes a page's watermarks, and returns the Unix time of each, or 0. Call it before the items are
@@ -154,7 +157,9 @@ impl Rules {
         let Some(goal) = goal else { return };
         let reached = match &coverage.confirmation {
             _ if !coverage.lets_watermark_move() => None,
-            Confirmation::UpTo(missed) => self.is_ahead(missed, state).then(|| missed.clone()),
+            Confirmation::UpTo(missed) if !self.exceeds(missed, &goal) => {
+                self.is_ahead(missed, state).then(|| missed.clone())
+            }
             _ => Some(goal.clone()),
         };
         let is_stalled =
@@ -167,6 +172,10 @@ impl Rules {
             state.watermark = reached;
             state.stall = None;
         }
+    }
+
+    fn exceeds(&self, one: &Json, other: &Json) -> bool {
+        Watermark::read(one, self.source.times).exceeds(&Watermark::read(other, self.source.times))
     }
 
     /// Whether an item's watermark may replace the source's.

@@ -8,7 +8,7 @@ use super::commit::DeadLetter;
 use super::dedupe::{Content, Key, Rule, Sighting, Space, Verdict};
 use super::event::Envelope;
 use super::state::Bookmark;
-use super::{Commit, Lines, Rules, Seen};
+use super::{Commit, Lines, Rules, Seen, recheck};
 use crate::Timestamp;
 use crate::config::Dedupe;
 use crate::logic::{Item, Labels};
@@ -94,13 +94,17 @@ pub(super) fn absorb(
     }
 
     let identities: Vec<_> = items.iter().map(|item| identify(rules, item, is_read_once)).collect();
+    let read_again = recheck::rows_read_again(rules, seen, bookmark, items);
 
     for (index, (item, identity)) in items.iter().zip(identities).enumerate() {
         let Some((key, content, rule)) = identity else {
             fates.push(Fate::NotCompared);
             continue;
         };
-        let sighting = seen.sight(key, content, rule, dates.get(index).copied().unwrap_or(0));
+        let mut sighting = seen.sight(key, content, rule, dates.get(index).copied().unwrap_or(0));
+        if sighting.verdict == Verdict::New && read_again.get(index) == Some(&true) {
+            sighting.verdict = Verdict::Repeat;
+        }
         if sighting.supersedes_deferred {
             match deferred.remove(&key) {
                 Some(earlier) => fates[earlier] = Fate::Unchanged,

@@ -14,6 +14,8 @@ const LEAST_PAGE_LIMIT: u64 = 10;
 const SIZE_ENDINGS: [&str; 10] =
     ["limit", "size", "perpage", "count", "results", "top", "first", "take", "rows", "max"];
 const POSITION_WORDS: [&str; 5] = ["offset", "skip", "page", "index", "position"];
+/// A name like `skipCount` is an offset, though it ends like a size.
+const OFFSET_WORDS: [&str; 4] = ["offset", "skip", "start", "first"];
 const KEY_WORDS: [&str; 4] = ["after", "before", "since", "id"];
 
 /// A number in a request, with the word before it in lower case and without punctuation.
@@ -39,7 +41,11 @@ pub fn is_by_position(first: &Request, second: &Request, rows: u64, items: &[Ite
     let before = numbers(first);
     numbers(second).iter().filter(|number| !before.contains(number)).any(|number| {
         let counts_rows_or_pages = [1, 2, rows, rows.saturating_add(1)].contains(&number.value);
-        if number.is_page_size() || number.value > MAX_PAGE_SIZE.max(rows.saturating_add(1)) {
+        // A link may spell out a page size that the first request has left to the server.
+        let is_page_size = number.is_page_size()
+            && !number.is_named(&OFFSET_WORDS)
+            && before.iter().all(|earlier| earlier.name != number.name);
+        if is_page_size || number.value > MAX_PAGE_SIZE.max(rows.saturating_add(1)) {
             false
         } else if number.is_named(&KEY_WORDS) && !number.is_named(&POSITION_WORDS) {
             counts_rows_or_pages && !names_an_item(number.value, items)
@@ -84,7 +90,7 @@ fn numbers(request: &Request) -> Vec<Number> {
         // A time, a UUID and base64 stay in one piece, so that their digits are no number.
         let is_in_word = |c: char| c.is_alphanumeric() || "-_.:+".contains(c);
         let mut name = String::new();
-        for word in text.split(|c| !is_in_word(c)).map(|word| word.trim_matches(':')) {
+        for word in text.split(|c| !is_in_word(c)).flat_map(name_and_value) {
             match number_in(word) {
                 Some(value) => numbers.push(Number { name: name.clone(), value }),
                 None if word.is_empty() => {}
@@ -93,6 +99,14 @@ fn numbers(request: &Request) -> Vec<Number> {
         }
     }
     numbers
+}
+
+/// Takes `offset:20` apart, and leaves a time like `08:20:00` whole.
+fn name_and_value(word: &str) -> [&str; 2] {
+    match word.trim_matches(':').split_once(':') {
+        Some((name, value)) if !name.contains(|c: char| c.is_ascii_digit()) => [name, value],
+        _ => [word.trim_matches(':'), ""],
+    }
 }
 
 /// Reads `20`, the range `20-39`, and a file like `page-20.json`.

@@ -5,10 +5,15 @@
 //! gap of the first reading must be closed: one page of the second has rows from both of its sides,
 //! or the two readings are the same up to there. A [`Recheck`] follows this page by page.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
+use super::Rules;
+use super::advance::{MAX_SKEW, watermark_of};
 use super::coverage::Confirmation;
 use super::dedupe::{Key, Seen, Space};
+use super::state::Bookmark;
 use super::watermark::Watermark;
 use crate::json::Json;
 use crate::logic::{Item, Labels};
@@ -22,6 +27,8 @@ const MAX_STALLED_POLLS: u64 = 3;
 pub struct Recheck {
     /// A digest of this reading's pages so far.
     pages: Option<Key>,
+    /// The same with the rows known by their watermarks alone.
+    dates: Option<Key>,
     /// The most rows that a page of either reading has had.
     largest_page: u64,
     /// The number and the rows of the first reading's last page that had any.
@@ -37,6 +44,9 @@ struct SecondReading {
     /// The gaps before this page of the first reading are closed.
     closed_up_to: u64,
     earliest_missed: Option<Json>,
+    /// Whether the rows have no key, and a content that differs in every answer. They are then known
+    /// by their watermarks.
+    is_volatile: bool,
 }
 
 /// One page, as a [`Recheck`] needs it.
@@ -54,7 +64,13 @@ impl Recheck {
 
     pub fn begin_second_reading(&mut self, last_page: u64) {
         self.pages = None;
-        self.second = Some(SecondReading { last_page, closed_up_to: 1, earliest_missed: None });
+        self.dates = None;
+        self.second = Some(SecondReading {
+            last_page,
+            closed_up_to: 1,
+            earliest_missed: None,
+            is_volatile: false,
+        });
     }
 
     /// `goal` is the watermark that the first reading has come to.
@@ -66,14 +82,17 @@ impl Recheck {
         times: Times,
     ) {
         let identities: Vec<_> = page.items.iter().map(identity).collect();
-        let mut summary = Vec::from(page.rows.to_le_bytes());
-        summary.extend(self.pages.iter().chain(&identities).flat_map(|key| key.to_bytes()));
-        let pages = *self.pages.insert(Key::new(Space::Content, &summary));
+        let dates: Vec<_> = page.items.iter().filter_map(date_without_key).collect();
+        let pages = extend_digest(&mut self.pages, page.rows, &identities);
+        // The inverted count keeps the two digests apart where a page has no items.
+        let has_dates_alone = dates.len() == identities.len();
+        let dated_pages =
+            has_dates_alone.then(|| extend_digest(&mut self.dates, !page.rows, &dates));
         let is_short = page.rows < self.largest_page;
         self.largest_page = self.largest_page.max(page.rows);
 
         let Some(second) = &mut self.second else {
-            for key in identities.into_iter().chain([pages]) {
+            for key in identities.into_iter().chain(dates).chain([pages]).chain(dated_pages) {
                 seen.place(key, page.number);
             }
             if page.rows > 0 {
@@ -82,6 +101,14 @@ impl Recheck {
             return;
         };
 
+        let has_same_dates = dated_pages.is_some_and(|digest| seen.page_of(digest).is_some());
+        if page.number == 1 && has_same_dates && !dates.is_empty() {
+            second.is_volatile = identities.iter().all(|key| seen.page_of(*key).is_none());
+        }
+        let (identities, pages) = match dated_pages {
+            Some(dated_pages) if second.is_volatile => (dates, dated_pages),
+            _ => (identities, pages),
+        };
         let earlier_pages: Vec<_> = identities.iter().map(|key| seen.page_of(*key)).collect();
         let known = || earlier_pages.iter().flatten().copied();
         let first = if page.number == 1 { Some(1) } else { known().min() };
@@ -121,9 +148,51 @@ impl Recheck {
     }
 }
 
+/// Says of each item whether it is a row of the first reading again, though its content may differ.
+/// The list is empty unless this is a second reading.
+pub(super) fn rows_read_again(
+    rules: &Rules,
+    seen: &Seen,
+    bookmark: &Bookmark,
+    items: &[Item],
+) -> Vec<bool> {
+    let Some(second) = bookmark.recheck.as_ref().and_then(|recheck| recheck.second.as_ref()) else {
+        return Vec::new();
+    };
+    let mut copies = HashMap::new();
+    for item in items {
+        *copies.entry(identity(item)).or_insert(0) += 1;
+    }
+    let is_read_again = |item: &Item| {
+        // An edit of the last moments may have left the row's watermark as it was.
+        let edits_since = bookmark.began() - MAX_SKEW;
+        let is_recent = watermark_of(rules, item).is_some_and(|time| time.is_open_at(edits_since));
+        let key = if second.is_volatile { date_without_key(item) } else { None };
+        let is_known = seen.page_of(key.unwrap_or(identity(item))).is_some();
+        // Of two rows that look the same, the first reading may have had only one.
+        is_known && !is_recent && copies[&identity(item)] == 1
+    };
+    items.iter().map(is_read_again).collect()
+}
+
+fn extend_digest(digest: &mut Option<Key>, rows: u64, keys: &[Key]) -> Key {
+    let mut summary = Vec::from(rows.to_le_bytes());
+    summary.extend(digest.iter().chain(keys).flat_map(|key| key.to_bytes()));
+    *digest.insert(Key::new(Space::Content, &summary))
+}
+
+fn date_without_key(item: &Item) -> Option<Key> {
+    match &item.labels {
+        Ok(Labels { key: None, watermark: Some(watermark) }) => {
+            Some(Key::new(Space::Key, watermark.text().as_bytes()))
+        }
+        _ => None,
+    }
+}
+
 /// Identifies a row as long as it keeps its place in the order. A field like `checked_at` may differ
 /// from one reading to the next, so the content counts only where there is no key.
-fn identity(item: &Item) -> Key {
+pub(super) fn identity(item: &Item) -> Key {
     match &item.labels {
         Ok(Labels { key: Some(key), watermark }) => {
             let watermark = watermark.as_ref().map_or("", Json::text);

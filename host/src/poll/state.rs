@@ -40,6 +40,9 @@ pub struct SourceState {
     /// The rows of the last page that had a next one. `None` until the paging hook has given a page.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub full_page: Option<u64>,
+    /// Whether the request for page 3 was the same as that for page 2, when a poll last got that far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeats_position: Option<bool>,
     /// When the server or a hook last rejected a request, if no page has been accepted since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejected_at: Option<Timestamp>,
@@ -76,6 +79,7 @@ impl SourceState {
             last_success: self.last_success,
             has_passed_an_item: self.has_passed_an_item,
             full_page: self.full_page,
+            repeats_position: self.repeats_position,
             validator: self.validator,
             lineage: self.lineage,
             swept_at: self.swept_at,

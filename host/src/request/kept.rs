@@ -52,12 +52,21 @@ pub fn add_to(jinja: &mut Environment) {
         let json = match kept.stored.get(name) {
             Some(json) => json.clone(),
             None if value::to_text(&today).is_none() => return today,
+            // An API that dates in whole seconds gives an item of this second an earlier time.
+            None if state.lookup("now").as_ref() == Some(&today) => {
+                Json::of(&start_of_second(&today))
+            }
             None => Json::stored(value::to_json(&today)),
         };
         let kept_value = value::from_json(&json);
         kept.used.lock().expect("no holder panics").insert(name.into(), json);
         kept_value
     });
+}
+
+fn start_of_second(now: &Value) -> String {
+    let now = now.to_string();
+    now.split_once('.').map_or(now.clone(), |(seconds, _)| format!("{seconds}.000Z"))
 }
 
 type Tokens<'a> = [(Token<'a>, Range<usize>)];

@@ -15,6 +15,9 @@ use crate::sandbox::{MOST_INSTANCES, Overtime};
 
 /// A page that takes longer goes on, but gives up its turn.
 const TURN: Duration = Duration::from_millis(50);
+/// A sound hook can run out of time because it has queued among runaways. Its next try is with them
+/// again, so there its wait must not count, or it would never get out.
+const FREE_WAIT_OF_RUNAWAYS: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Pace {
@@ -48,10 +51,10 @@ struct Lane {
 }
 
 impl Lane {
-    fn new(cores: usize, instances: u32) -> Self {
+    fn new(cores: usize, instances: u32, free_wait: Duration) -> Self {
         Self {
             turns: Semaphore::new(cores),
-            overtime: Overtime::new(cores),
+            overtime: Overtime::new(cores, free_wait),
             instances: Semaphore::new(instances as usize).into(),
         }
     }
@@ -68,9 +71,13 @@ impl Readers {
     pub fn new() -> Self {
         let cores = std::thread::available_parallelism().map_or(2, usize::from);
         let share = MOST_INSTANCES / 10;
-        let lanes = [(cores, 3 * share), (cores, 3 * share), (cores, 2 * share), (1, 2 * share)];
         Self {
-            lanes: lanes.map(|(cores, instances)| Lane::new(cores, instances)),
+            lanes: [
+                Lane::new(cores, 3 * share, Duration::ZERO),
+                Lane::new(cores, 3 * share, Duration::ZERO),
+                Lane::new(cores, 2 * share, Duration::ZERO),
+                Lane::new(1, 2 * share, FREE_WAIT_OF_RUNAWAYS),
+            ],
             stays: Semaphore::new(cores.div_ceil(2)),
         }
     }

@@ -122,7 +122,7 @@ impl<'module> Instance<'module> {
         ) -> wasmtime::Result<Result<T, String>>,
     ) -> Result<T, CallError> {
         let limits = self.module.limits;
-        self.store.data_mut().pacer.begin_call(limits.timeout, self.overtime.clone());
+        let longest = self.store.data_mut().pacer.begin_call(limits.timeout, self.overtime.clone());
         self.store.set_epoch_deadline(SLICE_TICKS);
         let run = async {
             let component = match self.component {
@@ -134,7 +134,7 @@ impl<'module> Instance<'module> {
             hook(self.module, &mut self.store, &component).await
         };
         // The epoch stops a module that computes; this stops one that sleeps.
-        let result = tokio::time::timeout(limits.timeout, run).await;
+        let result = tokio::time::timeout(longest, run).await;
         self.store.data_mut().pacer.end_call();
         let noted = |why| format!("{why} (a module has no files, network or environment)");
         match (result, self.store.data_mut().reached_for.take()) {

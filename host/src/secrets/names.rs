@@ -5,7 +5,7 @@ use std::ops::Range;
 use heck::ToSnakeCase;
 
 /// A name that ends in one of these is a credential. Not just any key is: a `project_key` is data.
-const ENDINGS: [&str; 17] = [
+const ENDINGS: [&str; 20] = [
     "authorization",
     "auth",
     "cookie",
@@ -20,6 +20,9 @@ const ENDINGS: [&str; 17] = [
     "credentials",
     "apikey",
     "accesskey",
+    "appkey",
+    "consumerkey",
+    "hmac",
     "privatekey",
     "secretkey",
     "subscriptionkey",
@@ -27,8 +30,25 @@ const ENDINGS: [&str; 17] = [
 /// These words mark a credential anywhere in a name, as in `API_TOKEN_EU`.
 const WORDS: [&str; 6] = ["token", "secret", "secrets", "password", "signature", "apikey"];
 /// A name that ends in one of these only says something about a credential, as `TOKEN_URL` does.
-const DESCRIPTIONS: [&str; 11] = [
-    "url", "uri", "endpoint", "type", "method", "version", "name", "id", "ids", "symbol", "address",
+const DESCRIPTIONS: [&str; 18] = [
+    "url",
+    "uri",
+    "endpoint",
+    "type",
+    "method",
+    "version",
+    "name",
+    "id",
+    "ids",
+    "symbol",
+    "address",
+    "status",
+    "state",
+    "format",
+    "algorithm",
+    "required",
+    "count",
+    "length",
 ];
 /// A token whose name has one of these is a position in a list.
 const POSITIONS: [&str; 7] = ["page", "paging", "next", "skip", "delta", "sync", "continuation"];
@@ -67,7 +87,11 @@ pub fn named_credentials(text: &str) -> impl Iterator<Item = (&str, Range<usize>
     text.match_indices('=').filter_map(move |(at, _)| {
         let name = last_name(&text[..at]);
         let before = &text[..at - name.len()];
-        let is_parameter = before.is_empty() || before.ends_with(['?', '&', ';']);
+        // Some JSON encoders write `&` as an escape.
+        let unescaped = if before.ends_with('\\') { name.strip_prefix("u0026") } else { None };
+        let is_parameter =
+            before.is_empty() || before.ends_with(['?', '&', ';']) || unescaped.is_some();
+        let name = unescaped.unwrap_or(name);
         if at < scanned || !is_parameter || !names_a_credential(name) {
             return None;
         }

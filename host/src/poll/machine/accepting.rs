@@ -56,6 +56,7 @@ impl Poll<'_> {
             Objection::Circle => {
                 // Going on from here would only walk the same circle.
                 self.memory.state.bookmark = None;
+                self.memory.state.repeats_position = None;
                 let why =
                     "paging goes in a circle: this poll has had this page, with the same items";
                 self.fail(Cause::Permanent, why.into(), now)
@@ -77,7 +78,13 @@ impl Poll<'_> {
             self.memory.state.full_page = Some(page.rows.least);
         }
         let (Some(request), Some(next)) = (&self.request, next) else { return };
-        self.bookmark.is_server_side |= self.repeats_a_request(next);
+        let is_repeated = self.repeats_a_request(next);
+        match self.bookmark.page {
+            1 => self.bookmark.is_server_side = self.memory.state.repeats_position == Some(true),
+            2 => self.memory.state.repeats_position = Some(is_repeated),
+            _ => {}
+        }
+        self.bookmark.is_server_side |= is_repeated;
         self.trail.add(request, page, response);
         if self.bookmark.page == 1 && self.bookmark.recheck.is_none() && self.rules.uses_watermark {
             let is_by_position =

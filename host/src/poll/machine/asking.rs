@@ -59,6 +59,20 @@ impl Poll<'_> {
         self.begin(now)
     }
 
+    /// Goes on from the stored page.
+    pub(super) fn resume(&mut self, now: Timestamp) -> Step {
+        let step = self.fetch_next_page(now);
+        // Format 1 does not say whether the earlier pages were by position.
+        let is_undecided = self.memory.state.full_page.is_none() && self.bookmark.recheck.is_none();
+        if is_undecided
+            && self.rules.uses_watermark
+            && self.rules.source.recheck.unwrap_or_else(|| self.is_by_position())
+        {
+            self.bookmark.recheck = Some(Recheck::default());
+        }
+        step
+    }
+
     pub(super) fn fetch_next_page(&mut self, now: Timestamp) -> Step {
         let Some(why) = self.exceeded_limit(&self.bookmark, self.pages_in_one_go) else {
             return self.fetch(Duration::ZERO, now);
@@ -79,6 +93,10 @@ impl Poll<'_> {
             Some(format!("stopped after `max_pages` ({max_pages})\n{advice}"))
         } else if bookmark.held_bytes > max_held.as_u64() {
             Some(format!("stopped, because its events fill `max_held` ({max_held})\n{advice}"))
+        } else if pages_in_one_go >= max_pages && bookmark.is_server_side {
+            let advice =
+                "The server keeps the position, so the next poll starts again. Raise the limit.";
+            Some(format!("stopped after `max_pages` ({max_pages})\n{advice}"))
         } else if pages_in_one_go >= max_pages {
             Some(format!("stopped after `max_pages` ({max_pages}) in one go"))
         } else {

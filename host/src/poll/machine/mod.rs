@@ -142,7 +142,7 @@ impl<'a> Poll<'a> {
             Some(stored) if stored.is_server_side => {
                 poll.begin_again("the server keeps the position, and may have moved on", now)
             }
-            Some(_) => poll.fetch_next_page(now),
+            Some(_) => poll.resume(now),
         };
         poll.has_lost_answer |= has_submitted;
         (poll, step)

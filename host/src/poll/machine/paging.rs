@@ -8,8 +8,8 @@ use http::{Method, StatusCode};
 use super::Poll;
 use crate::fetch::Response;
 use crate::logic::{Page, StatusMeaning};
-use crate::poll::position;
 use crate::poll::state::Bookmark;
+use crate::poll::{position, recheck};
 use crate::request::Request;
 
 /// The requests of one reading and the pages that they gave, as hashes.
@@ -34,7 +34,7 @@ impl Trail {
     fn hash_page(&self, request: &Request, page: &Page, response: &Response) -> u64 {
         let mut hasher = self.hasher.build_hasher();
         self.hash_request(request).hash(&mut hasher);
-        page.items.iter().for_each(|item| hasher.write(&item.content.0));
+        page.items.iter().for_each(|item| hasher.write(&recheck::identity(item).to_bytes()));
         // Two pages whose rows were all left out differ only in their bodies.
         if page.items.is_empty() && page.rows.most > 0 {
             response.body.hash(&mut hasher);
@@ -122,7 +122,7 @@ impl Poll<'_> {
     }
 
     /// Whether the current request is for an offset or a page number, which cannot expire.
-    fn is_by_position(&self) -> bool {
+    pub(super) fn is_by_position(&self) -> bool {
         let first_page = Bookmark::first_page(String::new(), self.bookmark.started);
         match (self.rules.request(&self.memory.state, &first_page, self.parent), &self.request) {
             (Ok(first), Some(current)) => {
@@ -145,10 +145,16 @@ impl Poll<'_> {
         if let Some(next) = next {
             return self.repeats_a_request(next);
         }
-        // No earlier page can have shown it, but the last one still names the handle.
+        if self.bookmark.page != 2 || self.memory.state.repeats_position.is_some() {
+            return false;
+        }
+        // No poll has shown yet how the API pages. Starting again is harmless for a GET, and it is
+        // needed if the last page still names the handle.
         let handle = self.bookmark.cursor().filter(|cursor| cursor.string().is_some());
         let body = String::from_utf8_lossy(&response.body);
-        self.bookmark.page == 2 && handle.is_some_and(|handle| body.contains(handle.text()))
+        let may_be_a_handle = self.rules.can_repeat_requests() && !self.is_by_position();
+        (may_be_a_handle && !self.is_resuming)
+            || handle.is_some_and(|handle| body.contains(handle.text()))
     }
 
     pub(super) fn has_passed_an_item(&self, page: &Page) -> bool {
