@@ -2,21 +2,31 @@
 
 use jaq_json::Val;
 use poller_sdk::{Error, Page, Result, anyhow, bail};
+use serde::Deserialize;
 
 use crate::{csv, excerpt, feed, json, xml};
 
-pub fn parse(page: &Page) -> Result<Val> {
+/// What the config says about reading a source's bodies.
+#[derive(Default, Deserialize)]
+pub struct Options {
+    csv: Option<csv::Dialect>,
+    timezone: Option<String>,
+}
+
+pub fn parse(page: &Page, options: &Options) -> Result<Val> {
     let text = page.text()?;
     let (name, parsed) = match page.format.as_str() {
         "json" => ("JSON", json::read(text)),
         "xml" => ("XML", xml::read(text)),
         "ndjson" => ("NDJSON", lines(text)),
-        "feed" => ("RSS, Atom or JSON Feed", feed::read(text, &page.url)),
+        "feed" => {
+            ("RSS, Atom or JSON Feed", feed::read(text, &page.url, options.timezone.as_deref()))
+        }
         // Almost any text is CSV of one column.
-        "csv" if is_a_document(page, text) => {
+        "csv" if is_a_document(page, text, options) => {
             ("CSV", Err(anyhow!("it is markup or JSON, or a message")))
         }
-        "csv" => ("CSV", csv::read(text)),
+        "csv" => ("CSV", csv::read(text, &dialect(page, options))),
         "text" => return Ok(text.to_owned().into()),
         other => bail!("jq hooks cannot read the format {other}"),
     };
@@ -40,11 +50,22 @@ fn lines(text: &str) -> Result<Val> {
         .collect()
 }
 
-fn is_a_document(page: &Page, text: &str) -> bool {
+fn dialect(page: &Page, options: &Options) -> csv::Dialect {
+    let mut dialect = options.csv.clone().unwrap_or_default();
+    let kind = page.header("content-type").unwrap_or_default().to_lowercase();
+    let path = page.url.split(['?', '#']).next().unwrap_or_default().trim_end_matches(".gz");
+    if kind.contains("tab-separated") || kind.contains("/tsv") || path.ends_with(".tsv") {
+        dialect.delimiter.get_or_insert(b'\t');
+    }
+    dialect
+}
+
+fn is_a_document(page: &Page, text: &str, options: &Options) -> bool {
     let is_declared_csv = page.header("content-type").is_some_and(|kind| kind.contains("csv"));
+    let stated = options.csv.as_ref().and_then(|dialect| dialect.delimiter).map(char::from);
     let start = text.trim();
     let is_message = !start.contains(['\n', '\r'])
-        && (start.contains(": ") || !start.contains([',', ';', '\t', '|']));
+        && (start.contains(": ") || !start.contains([',', ';', '\t', '|', stated.unwrap_or(',')]));
     ["<!", "<?", "<html", "{\""].iter().any(|opening| start.starts_with(opening))
         || (!is_declared_csv && (start.starts_with(['<', '{']) || is_message))
 }

@@ -14,7 +14,7 @@ use crate::{body, json};
 fn check_body(format: &str, text: &str) {
     let mut page = Page::new(text);
     page.format = format.into();
-    if let Ok(value) = body::parse(&page) {
+    if let Ok(value) = body::parse(&page, &body::Options::default()) {
         json::write(&value).unwrap();
     }
 }

@@ -38,6 +38,8 @@ struct Jq {
     count_rows: Option<Expression>,
     next_url: Option<Expression>,
     next_cursor: Option<Expression>,
+    #[serde(default)]
+    body: body::Options,
     #[serde(skip)]
     parsed: OnceCell<Parsed>,
     /// Whether a plain path has read the whole body as JSON.
@@ -215,7 +217,7 @@ impl Jq {
         if let Some(parsed) = self.parsed.get() {
             return Ok(parsed);
         }
-        let body = if is_empty(page) { Ok(Val::Null) } else { body::parse(page) };
+        let body = if is_empty(page) { Ok(Val::Null) } else { body::parse(page, &self.body) };
         let body = body.map_err(|error| format!("{error:#}"));
         let variables = Variables::new(page, body.clone().unwrap_or_default())?;
         Ok(self.parsed.get_or_init(|| Parsed { body, variables }))

@@ -7,7 +7,7 @@ fn jq(hook: &str, expression: &str) -> Jq {
 }
 
 /// The items with spaces between, or the error.
-fn split(expression: &str, page: &Page) -> String {
+pub(crate) fn split(expression: &str, page: &Page) -> String {
     match jq("split", expression).split(page) {
         Ok(items) => items.iter().map(|item| item.get()).collect::<Vec<_>>().join(" "),
         Err(error) => format!("error: {error:#}"),
@@ -15,7 +15,7 @@ fn split(expression: &str, page: &Page) -> String {
 }
 
 #[track_caller]
-fn check(expression: &str, body: &str, expected: &str) {
+pub(crate) fn check(expression: &str, body: &str, expected: &str) {
     check_as(
         if body.trim_start().starts_with('<') { "xml" } else { "json" },
         expression,
@@ -140,7 +140,7 @@ fn several_outputs_are_no_answer() {
 }
 
 #[track_caller]
-fn check_as(format: &str, expression: &str, body: &str, expected: &str) {
+pub(crate) fn check_as(format: &str, expression: &str, body: &str, expected: &str) {
     let mut page = Page::new(body);
     page.format = format.into();
     let actual = split(expression, &page);
@@ -158,7 +158,7 @@ fn csv_reads_the_same_however_it_was_saved() {
         "id, note\n007, \"a, \"\"b\"\"\nc\"",
         "id;note;;\n007;\"a, \"\"b\"\"\nc\";;\n",
         "sep=|\r\nid|note\r007|\"a, \"\"b\"\"\nc\"\r",
-        "id\tnote\n007\t\"a, \"\"b\"\"\nc\"\t\n",
+        "id\tnote\n007\t\"a, \"\"b\"\"\nc\"\n",
     ] {
         check_as("csv", ".[]", body, r#"{"id":"007","note":"a, \"b\"\nc"}"#);
     }
@@ -174,7 +174,11 @@ fn doubtful_csv_is_refused() {
         ("Error: invalid API key", "error: or a message"),
         ("id,note\n1,a\n2", "error: line 3 has 1 fields"),
         ("id,note\n1,a,b", "error: line 2 has 3 fields"),
-        ("Report\nid,note\n1,a", "error: the heading on line 1 has 1"),
+        ("Report\nid,note\n1,a", "error: `csv.skip`"),
+        ("Report\nid;note\n1;a", "error: `csv.skip`"),
+        ("Report\n\nid\tnote\n1\ta", "error: `csv.skip`"),
+        ("Name (last, first);Age\nDoe, Jo;3", "error: `csv.delimiter`"),
+        ("id\tq\n1\t\"open\n2\tplain\n3\tscreen 27\"\n", "error: `csv.quote`"),
         ("Report,\nid,note\n1,a", "error: column 2 has no name"),
         ("id,id\n1,2", "error: `id` twice"),
         ("<html>sign in</html>", "error: markup or JSON"),
@@ -185,41 +189,22 @@ fn doubtful_csv_is_refused() {
 }
 
 #[test]
+fn a_declared_tsv_is_split_by_tabs() {
+    let body = "Name (last, first)\tAge\nDoe, Jo\t3\n";
+    let mut by_extension = Page::new(body);
+    by_extension.url = "https://files.example/people.tsv?day=1".into();
+    for mut page in
+        [by_extension, Page::new(body).with_header("Content-Type", "text/tab-separated-values")]
+    {
+        page.format = "csv".into();
+        assert_eq!(split(".[]", &page), r#"{"Name (last, first)":"Doe, Jo","Age":"3"}"#);
+    }
+}
+
+#[test]
 fn ndjson_is_a_list() {
     check_as("ndjson", ".[]", "{\"id\": 1}\r\n\n1.10", r#"{"id":1} 1.10"#);
     check_as("ndjson", ".[]", "{\"id\": 1}\n{\"id\"", "error: in line 2");
-}
-
-const RSS: &str = "<?xml version='1.0' encoding='ISO-8859-1'?><rss version='2.0'><channel><title>n</title><item>\
-    <guid isPermaLink='false'>e1</guid><title><![CDATA[É & b]]></title><link>https://news.example/1</link>\
-    <pubDate>Thu, 01 Jan 2026 09:00:00 +0100</pubDate></item></channel></rss>";
-
-#[test]
-fn all_feeds_read_alike() {
-    let atom = "<feed xmlns='http://www.w3.org/2005/Atom'><entry><id>e1</id><title>É &amp; b</title><link rel='self' href='/x'/>\
-        <link href='https://news.example/1'/><updated>2026-01-01T08:00:00Z</updated></entry></feed>";
-    let json = r#"{"version": "https://jsonfeed.org/version/1.1", "title": "n", "items":
-        [{"id": "e1", "title": "É & b", "url": "https://news.example/1", "date_published": "2026-01-01T08:00:00Z"}]}"#;
-    for body in [RSS, atom, json] {
-        let expected = r#"["e1","É & b","https://news.example/1","2026-01-01T08:00:00Z"]"#;
-        check_as("feed", ".entries[] | [.id, .title, .link, .updated]", body, expected);
-    }
-}
-
-#[test]
-fn a_feed_that_is_cut_anywhere_is_refused() {
-    for (end, _) in RSS.char_indices().skip(1) {
-        check_as("feed", ".entries[]", &RSS[..end], "error: not valid RSS");
-    }
-}
-
-#[test]
-fn an_entry_without_an_id_gets_one_that_stays() {
-    let body = "<rss version='2.0'><channel><item><description>a</description></item><item><description>b</description></item></channel></rss>";
-    let mut page = Page::new(body);
-    page.format = "feed".into();
-    assert_eq!(split(".entries[].id", &page), split(".entries[].id", &page));
-    assert_eq!(split("[.entries[].id] | unique | map(length)", &page), "[32,32]");
 }
 
 /// The counts that the page's rows may have, without repeats.

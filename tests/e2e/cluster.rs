@@ -231,10 +231,22 @@ fn a_wrong_database_is_a_clear_error_and_tls_is_verified() {
     .says(&["refused"]);
     start(&format!("{url}?sslmode=require"), "", 2).says(&["tls.ca"]);
     start(&url, &format!("tls.ca = '{}'", server.home.path("server.crt").display()), 0);
+    // The certificate is for `localhost`, not for this address.
+    let by_address = format!(
+        "{}?sslrootcert={}",
+        url.replace("localhost", "127.0.0.1"),
+        server.home.path("server.crt").display()
+    );
+    start(&format!("{by_address}&sslmode=verify-full"), "", 2).says(&["not valid for name"]);
+    start(&format!("{by_address}&sslmode=verify-ca"), "", 0);
+    start(&format!("{url}?sslmode=verify-ca&sslrootcert=system"), "", 2).says(&["tls.ca"]);
+    let of_psql = "gssencmode=disable&client_encoding=LATIN1&target_session_attrs=primary";
+    let without_port = url.replace(&format!(":{}", server.port), "");
+    start(&format!("{without_port}?port={}&{of_psql}", server.port), "", 0);
     server.query(
         "UPDATE poller.format SET version = 99; CREATE SCHEMA theirs; CREATE TABLE theirs.users ()",
     );
-    start(&url, "", 2).says(&["format 2, from a newer poller"]);
+    start(&url, "", 2).says(&["format 99, from a newer poller"]);
     start(&url, "schema = 'theirs'", 2).says(&["another program's tables"]);
 }
 

@@ -260,6 +260,18 @@ fn rss_feed() {
 }
 
 #[test]
+fn rss_feed_with_one_guid_for_all_entries() {
+    let api = Server::new(|request| {
+        let item = |number| format!("<item><guid>same</guid><title>{number}</title></item>");
+        let items = String::from_iter((1..=request.number.min(2) * 2).rev().map(item));
+        Reply::raw("text/xml", format!("<rss><channel>{items}</channel></rss>"))
+    });
+    let bench = recipe("rss-feed", &api);
+    let titles = Value::from_iter((0..3).map(|_| bench.once().pluck("title")));
+    assert_eq!(titles, json!([["1", "2"], ["3", "4"], []]));
+}
+
+#[test]
 fn status_page() {
     let api = Server::new(|request| {
         let status = if request.number == 3 { "major_outage" } else { "operational" };

@@ -287,7 +287,7 @@ fn a_refused_batch_is_halved_until_the_culprit_is_found() {
     });
     assert_eq!(
         Value::from_iter(sent),
-        json!([["a", "b", "c", "d"], ["a", "b"], ["c", "d"], ["c"], ["d"], ["c"], ["a2"]])
+        json!([["a", "b", "c", "d"], ["a", "b"], ["c", "d"], ["c"], ["d"], ["a2"], ["c"]])
     );
     assert_eq!(dead(&bench, "/event/data"), json!(["c"]));
 }

@@ -95,7 +95,10 @@ pub fn own() -> Vec<Fun<Data>> {
         }),
         function!("tojson", |input| Ok(json::to_jq_text(&input).into())),
         function!("fromjson", |input| {
-            json::read(text_of(&input)?)
+            let text = text_of(&input)?;
+            let number = number::parse(text.trim_ascii()).map(Val::Num);
+            number
+                .map_or_else(|| json::read(text), Ok)
                 .map_err(|error| Error::str(format!("{} is not JSON: {error}", describe(&input))))
         }),
         function!("tonumber", |input| match input {
@@ -271,5 +274,8 @@ fn decode_base64(input: &Val) -> Result<Val> {
     let bytes = GeneralPurpose::new(&base64::alphabet::STANDARD, lenient)
         .decode(unpadded)
         .map_err(|_| Error::str(format!("{} is not valid base64 data", describe(input))))?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned().into())
+    // jq would replace the bytes that are no text, and so make different values equal.
+    let text = String::from_utf8(bytes);
+    text.map(Val::from)
+        .map_err(|_| Error::str(format!("{} does not decode to UTF-8", describe(input))))
 }

@@ -10,13 +10,14 @@ def _only_output(update):
 def _count: if . < 0 then error("a count must not be negative") end;
 def _bound: if type != "number" then error("Range bounds must be numeric") end;
 def limit($count; outputs): _limit($count | _count; outputs);
-def skip($count; outputs): _skip($count | _count; outputs);
+def skip($count; outputs): _skip($count | _count | floor; outputs);
 def range($from; $to; $step):
   if $step == 0 then empty else _range($from | _bound; $to | _bound; $step | _bound) end;
 
 # Paths.
 def del(doomed): delpaths([path(doomed)]);
 def pick(kept): . as $whole | reduce path(kept) as $path (null; setpath($path; $whole | getpath($path)));
+def paths(wanted): path(.. | select(wanted)) | select(length > 0);
 def walk(change):
   def step: if type == "array" then map(step) elif type == "object" then map_values(step) end | change;
   step;
@@ -38,7 +39,9 @@ def truncate_stream(events): . as $depth | null | events | select(.[0] | length 
 
 # Arrays and objects.
 def reverse: if length == 0 then [] else _reverse end;
+def sort_by(order): [group_by(order)[][]];
 def transpose: . as $rows | [range(map(length) | max // 0) as $column | $rows | map(.[$column])];
+def combinations: if length == 0 then [] else .[0][] as $first | [$first] + (.[1:] | combinations) end;
 def flatten($depth):
   ($depth | _count) as $depth
   | [.[] | if type == "array" and $depth != 0 then flatten($depth - 1)[] end];
@@ -47,7 +50,7 @@ def from_entries:
   reduce .[] as $entry ({};
     . + ($entry | {(.key // .Key // .name // .Name): (if has("value") then .value else .Value end)}));
 def IN(wanted): . as $value | any(wanted; . == $value);
-def IN(values; wanted): any(values | IN(wanted); .);
+def IN(values; wanted): any(values == wanted; .);
 def INDEX(rows; name): reduce rows as $row ({}; .[$row | name | tostring] = $row);
 def INDEX(name): INDEX(.[]; name);
 def JOIN($index; rows; name): rows | [., $index[name]];
@@ -107,6 +110,7 @@ def sub($pattern; replacement; $flags):
 def have_decnum: true;
 def have_literal_numbers: true;
 def nearbyint: rint;
+def scalb($number; $exponent): ldexp($number; $exponent);
 def gamma: lgamma;
 def isfinite: type == "number" and (isinfinite | not);
 def localtime: gmtime;

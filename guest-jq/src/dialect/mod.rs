@@ -108,3 +108,6 @@ impl<'a> Library<'a> {
         self.used.push(definition);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -143,10 +143,21 @@ pub fn rewrite(tree: &mut Tree) {
             }
             Term::Fold(kind, source, pattern, steps)
         }
-        Term::Str(format, parts) if parts.iter().filter(|part| varies(part)).count() > 1 => {
+        Term::Str(format, parts) if parts.len() > 1 && parts.iter().any(varies) => {
             let pieces = parts.into_iter().map(|part| Term::Str(format, vec![part]));
             let join = |left, right| operation(left, BinaryOp::Math(Math::Add), right);
             pieces.reduce(join).unwrap_or_default()
+        }
+        // jaq would drop the error of a name or a value if a later one has no output.
+        Term::Obj(members) if !members.iter().all(is_one_member) => {
+            let singles = members.into_iter().rev().map(|(name, value)| match value {
+                Some(_) => bind(name, OPERAND, Term::Obj(vec![(Term::Var(OPERAND), value)])),
+                None => Term::Obj(vec![(name, None)]),
+            });
+            let prepend = |rest, first| {
+                bind(first, OPERAND, binary(Term::Var(OPERAND), BinaryOp::Math(Math::Add), rest))
+            };
+            singles.reduce(prepend).unwrap_or_default()
         }
         // In jq, the outputs of the last index are the outermost loop.
         Term::Path(start, mut path) => {
@@ -175,7 +186,7 @@ fn operation<'a>(left: Tree<'a>, operator: Operator<'a>, right: Tree<'a>) -> Tre
             modify(left, binary(Term::Id, BinaryOp::Math(math), operand()))
         }
         BinaryOp::Math(_) | BinaryOp::Cmp(_)
-            if !has_one_output(&left) && !has_one_output(&right) =>
+            if !has_one_output(&left) && !matches!(right, Term::Num(_) | Term::Var(_)) =>
         {
             binary(left, operator, operand())
         }
@@ -201,15 +212,17 @@ fn has_one_output(tree: &Tree) -> bool {
         Term::Neg(inner) => has_one_output(inner),
         Term::BinOp(_, BinaryOp::Comma, _) => false,
         Term::BinOp(left, _, right) => has_one_output(left) && has_one_output(right),
-        Term::Obj(members) => members
-            .iter()
-            .all(|(name, value)| has_one_output(name) && value.iter().all(has_one_output)),
+        Term::Obj(members) => members.iter().all(is_one_member),
         Term::Path(start, path) => {
             let is_lookup = |step: &(Part<Tree>, Opt)| matches!(step, (Part::Index(index), Opt::Essential) if has_one_output(index));
             has_one_output(start) && path.0.iter().all(is_lookup)
         }
         _ => false,
     }
+}
+
+fn is_one_member((name, value): &(Tree, Option<Tree>)) -> bool {
+    has_one_output(name) && value.iter().all(has_one_output)
 }
 
 fn varies(part: &StrPart<&str, Tree>) -> bool {

@@ -40,6 +40,8 @@ pub(super) struct Connection<'a> {
     timeout: Option<Duration>,
     max_body: Option<ByteSize>,
     limits: Vec<Limit>,
+    /// The table whose users all wait when the API says that its quota is spent.
+    quota_owner: Option<String>,
     retry: RetryKeys,
     /// Of the tables that it is made of.
     digest: u64,
@@ -77,6 +79,7 @@ impl<'a> Connection<'a> {
             timeout: table.read("timeout", Value::duration)?,
             max_body: table.read("max_body", Value::size)?,
             limits: read_limits(table)?,
+            quota_owner: Some(table.place.key().into()),
             retry: table.read("retry", read_retry)?.unwrap_or_default(),
         })
     }
@@ -107,6 +110,7 @@ impl<'a> Connection<'a> {
             timeout: self.timeout.or(shared.timeout),
             max_body: self.max_body.or(shared.max_body),
             limits: [self.limits, shared.limits].concat(),
+            quota_owner: shared.quota_owner.or(self.quota_owner),
             retry: RetryKeys {
                 times: self.retry.times.or(shared.retry.times),
                 delay: self.retry.delay.or(shared.retry.delay),
@@ -152,6 +156,9 @@ impl<'a> Connection<'a> {
         let bases = self.bases()?;
         let home =
             bases.written().iter().chain(first.map(|first| &first.url)).map(Url::origin).collect();
+        if let Some(owner) = self.quota_owner.take() {
+            self.limits.push(Limit { owner, kind: LimitKind::Quota, count: 0 });
+        }
         if self.limits.iter().all(|limit| limit.kind != LimitKind::PerHost) {
             self.limits.push(Limit {
                 owner: String::new(),
@@ -264,7 +271,7 @@ pub(super) fn read_tls(value: &Value) -> Result<Arc<Tls>> {
         (None, Some(_)) => table.require("cert", None)?,
         (None, None) => None,
     };
-    let tls = Tls { ca: ca.map(|ca| ca.pem()).transpose()?, identity };
+    let tls = Tls { ca: ca.map(|ca| ca.pem()).transpose()?, identity, ..Tls::default() };
     tls.config().map_err(|error| value.place.error(format!("{error:#}")))?;
     Ok(tls.into())
 }

@@ -111,6 +111,16 @@ const SOURCE: &[Key] = &[
     Key("cron", Text, "Five fields for Unix cron, six or seven for Quartz."),
     Key("timezone", Text, "For cron, and for times that name no zone (UTC)."),
     Key(
+        "csv",
+        Table(&[&[
+            Key("delimiter", Text, "One character (found from the file)."),
+            Key("quote", TextOr(&Boolean), "One character, or false if quotes are text (\")."),
+            Key("skip", Count, "Lines above the heading (0)."),
+            Key("columns", Some(&Text), "The columns' names, for a file without a heading."),
+        ]]),
+        "The dialect of a CSV body.",
+    ),
+    Key(
         "format",
         Choice(&["json", "ndjson", "xml", "feed", "csv", "text"]),
         "Of the body (by its Content-Type).",

@@ -4,6 +4,7 @@ mod admin;
 mod auth;
 mod chains;
 mod connection;
+mod csv;
 mod document;
 mod initial_watermark;
 mod keys;

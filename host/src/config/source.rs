@@ -10,6 +10,7 @@ use encoding_rs::Encoding;
 
 use super::Named;
 use super::connection::Connection;
+use super::csv::{self, CsvDialect};
 use super::document::{Place, Table};
 use super::initial_watermark::InitialWatermark;
 use super::request::RequestKeys;
@@ -37,6 +38,7 @@ pub struct Source {
     pub route: Arc<Route>,
     pub retry: Retry,
     pub format: Option<Format>,
+    pub csv: Option<Box<CsvDialect>>,
     pub charset: Option<&'static Encoding>,
     /// Those set one by one; they go before `module`'s.
     pub hooks: Vec<HookChoice>,
@@ -181,6 +183,14 @@ impl Source {
         let schedule = read_schedule(&mut table, timezone)?;
         let success = table.read("success", read_statuses)?.unwrap_or_default();
         let format = table.read("format", |value| value.one_of(&Format::NAMES))?;
+        let csv = table.read("csv", |value| {
+            value.check(
+                format.is_none_or(|format| format == Format::Csv),
+                "`format` is not `csv`",
+            )?;
+            csv::read(value).map(Box::new)
+        })?;
+        let format = format.or(csv.is_some().then_some(Format::Csv));
         let charset = table.read("charset", |value| {
             value.parse("a charset like \"windows-1252\"", |label| {
                 Encoding::for_label_no_replacement(label.as_bytes())
@@ -257,6 +267,7 @@ impl Source {
             route: connection.into_route(sample.as_ref(), secrets, format, success)?.into(),
             sample,
             format,
+            csv,
             charset,
             hooks,
             module,

@@ -49,7 +49,8 @@ pub(super) fn read(table: Option<Table>, folder: &Path) -> Result<(Location, Byt
 
 pub(super) fn read_address(url: &Value, tls: Option<Value>) -> Result<Address> {
     let tls = tls.as_ref().map(read_tls).transpose()?;
-    Address::parse(&read_url(url)?, tls).map_err(|error| url.place.error(error))
+    Address::parse(&read_url(url)?, tls.as_deref(), url.document.folder())
+        .map_err(|error| url.place.error(format!("{error:#}")))
 }
 
 /// With each variable in it encoded for its place. No error quotes it.

@@ -16,6 +16,7 @@ use crate::fetch::{Client, FetchError, Response};
 use crate::json::Json;
 use crate::logic::{record, spell_time};
 use crate::poll::Parent;
+use crate::poll::attributes::{source_of, subject_of};
 use crate::request::{Body, Context, IDEMPOTENCY_KEY, Request};
 use crate::store::Task;
 
@@ -188,16 +189,17 @@ impl HttpSink {
         if request.body.is_none() && !matches!(request.method, Method::GET | Method::HEAD) {
             set_body(&mut request, "application/json", event.data().to_string());
         }
+        let (source, subject) =
+            (source_of(&event.source), event.subject.as_deref().map(subject_of));
         let attributes = [
             ("ce-specversion", "1.0"),
             ("ce-id", &event.id),
-            ("ce-source", &event.source),
+            ("ce-source", &source),
             ("ce-type", &event.kind),
             ("ce-time", &event.time),
         ];
-        for (name, value) in attributes
-            .into_iter()
-            .chain(event.subject.as_deref().map(|subject| ("ce-subject", subject)))
+        for (name, value) in
+            attributes.into_iter().chain(subject.as_deref().map(|subject| ("ce-subject", subject)))
         {
             request
                 .headers

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use bytes::Bytes;
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::header;
 
 use super::{FetchError, Response, Route};
@@ -18,10 +18,11 @@ pub fn layers(response: &Response) -> Vec<String> {
     let is_gzip_file = is_gzip_file
         || (response.url.path().ends_with(".gz") && response.body.starts_with(&[0x1f, 0x8b]));
     let declared = response.header("content-encoding").unwrap_or_default().to_lowercase();
+    // S3 keeps `aws-chunked` from an object's upload, and serves the object without those chunks.
     let declared = declared
         .split(',')
         .map(str::trim)
-        .filter(|name| !matches!(*name, "" | "identity" | "none" | "utf-8"));
+        .filter(|name| !matches!(*name, "" | "identity" | "none" | "utf-8" | "aws-chunked"));
     is_gzip_file
         .then_some("file")
         .into_iter()
@@ -45,7 +46,9 @@ pub fn unpack(
             // Some servers name one layer of gzip in both headers.
             "file" if layers.len() > 1 && !packed.starts_with(&[0x1f, 0x8b]) => continue,
             "gzip" | "x-gzip" | "file" => Box::new(MultiGzDecoder::new(packed)),
-            "deflate" => Box::new(ZlibDecoder::new(packed)),
+            "deflate" if has_zlib_header(packed) => Box::new(ZlibDecoder::new(packed)),
+            // RFC 9110 notes that some servers leave the wrapper out.
+            "deflate" => Box::new(DeflateDecoder::new(packed)),
             "br" => Box::new(brotli_decompressor::Decompressor::new(packed, 1 << 16)),
             "zstd" => Box::new(zstd::Decoder::with_buffer(packed).map_err(broken)?),
             other => {
@@ -66,4 +69,8 @@ pub fn unpack(
     response.headers.remove(header::CONTENT_ENCODING);
     response.headers.remove(header::CONTENT_LENGTH);
     Ok(response)
+}
+
+fn has_zlib_header(packed: &[u8]) -> bool {
+    matches!(packed, &[method, flags, ..] if method & 0x0f == 8 && u16::from_be_bytes([method, flags]) % 31 == 0)
 }

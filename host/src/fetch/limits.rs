@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::time::Instant;
+use tracing::info;
 use url::Url;
 
 use super::FetchError;
@@ -12,6 +14,8 @@ use crate::store::Cluster;
 
 /// A request that has no answer after this long has surely reached the server.
 const LONGEST_TRAVEL: Duration = Duration::from_secs(1);
+/// A shorter wait for a quota is not worth a line in the log.
+const NOTABLE_WAIT: Duration = Duration::from_secs(5);
 
 /// Equal limits are one limit, shared by all who have it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -24,6 +28,8 @@ pub struct Limit {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum LimitKind {
+    /// The API's own limit, as the headers from one origin tell it. It has no count of ours.
+    Quota,
     // Entered in this order. A slow host must not sit on the places of the whole pool, and the
     // rate comes last so that nothing waits between it and the wire.
     PerHost,
@@ -37,6 +43,8 @@ type Key = (Limit, Option<url::Origin>);
 pub struct Gates {
     limits: Arc<[Limit]>,
     gates: Arc<Mutex<HashMap<Key, Arc<Gate>>>>,
+    /// When each quota that is spent will be renewed.
+    renewals: Arc<Mutex<HashMap<Key, Instant>>>,
     /// Where other nodes count toward a rate too.
     cluster: Option<Arc<Cluster>>,
 }
@@ -54,7 +62,7 @@ pub struct Turn {
 
 impl Gates {
     pub fn new(cluster: Option<Arc<Cluster>>) -> Self {
-        Self { limits: Arc::default(), gates: Arc::default(), cluster }
+        Self { limits: Arc::default(), gates: Arc::default(), renewals: Arc::default(), cluster }
     }
 
     /// Gates for these limits that share their counts with all others made from `self`.
@@ -65,8 +73,47 @@ impl Gates {
     }
 
     pub async fn enter(&self, url: &Url) -> Result<Turn, FetchError> {
+        loop {
+            // No place is held during this wait, since other connections share some of them.
+            while let Some(renewal) = self.renewal(url) {
+                tokio::time::sleep_until(renewal).await;
+            }
+            let turn = self.take_places(url).await?;
+            if self.renewal(url).is_none() {
+                return Ok(turn);
+            }
+        }
+    }
+
+    /// Holds back all of the connection's requests to the origin of `url`.
+    pub fn note_spent_quota(&self, url: &Url, wait: Duration) {
+        let Some(key) = self.quota_key(url) else { return };
+        let (now, mut renewals) = (Instant::now(), self.renewals.lock().expect("no holder panics"));
+        renewals.retain(|_, renewal| *renewal > now);
+        if wait >= NOTABLE_WAIT && !renewals.contains_key(&key) {
+            let wait = crate::wording::duration(wait);
+            info!("{}: the API's quota is spent; the next request waits {wait}", key.0.owner);
+        }
+        let renewal = renewals.entry(key).or_insert(now);
+        *renewal = (now + wait).max(*renewal);
+    }
+
+    fn renewal(&self, url: &Url) -> Option<Instant> {
+        let renewals = self.renewals.lock().expect("no holder panics");
+        if renewals.is_empty() {
+            return None;
+        }
+        renewals.get(&self.quota_key(url)?).copied().filter(|renewal| *renewal > Instant::now())
+    }
+
+    fn quota_key(&self, url: &Url) -> Option<Key> {
+        let limit = self.limits.iter().find(|limit| limit.kind == LimitKind::Quota)?;
+        Some((limit.clone(), Some(url.origin())))
+    }
+
+    async fn take_places(&self, url: &Url) -> Result<Turn, FetchError> {
         let mut turn = Turn { _places: Vec::new(), arrivals: Vec::new() };
-        for limit in &*self.limits {
+        for limit in self.limits.iter().filter(|limit| limit.kind != LimitKind::Quota) {
             let gate = self.gate(limit, url);
             let place = gate.places.clone().acquire_owned().await.expect("it is never closed");
             let LimitKind::Rate(window) = limit.kind else {

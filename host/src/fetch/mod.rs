@@ -8,6 +8,7 @@ mod endpoints;
 mod limits;
 mod links;
 mod pools;
+mod quota;
 mod response;
 mod retry;
 mod tls;

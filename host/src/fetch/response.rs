@@ -72,7 +72,7 @@ impl Format {
             "ndjson" | "jsonl" | "jsonlines" | "json-seq" => Self::Ndjson,
             "xml" => Self::Xml,
             "rss" | "atom" | "feed" => Self::Feed,
-            "csv" | "tsv" | "tab-separated-values" => Self::Csv,
+            "csv" | "tsv" | "comma-separated-values" | "tab-separated-values" => Self::Csv,
             _ => return None,
         })
     }
@@ -156,7 +156,9 @@ impl Response {
 
     /// A header that holds an HTTP date.
     pub fn time(&self, name: &str) -> Option<Timestamp> {
-        Some(DateTime::parse_from_rfc2822(&self.header(name)?).ok()?.to_utc())
+        let text = self.header(name)?;
+        let of_mail = DateTime::parse_from_rfc2822(&text).map(|time| time.to_utc());
+        of_mail.or_else(|_| httpdate::parse_http_date(&text).map(Timestamp::from)).ok()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -174,7 +176,9 @@ impl Response {
             "xhtml" => None,
             // File hosts say little about what they serve.
             "plain" => by_extension().or((!looks_like_json).then_some(Format::Text)),
-            "octet-stream" | "gzip" | "x-gzip" => by_extension(),
+            "octet-stream" | "gzip" | "x-gzip" | "download" | "force-download" => by_extension(),
+            // Windows has this type for `.csv`. A real workbook is no text, and fails.
+            "vnd.ms-excel" => by_extension().or(Some(Format::Csv)),
             subtype => Format::named(subtype).or_else(|| Format::named(mime.suffix()?.as_str())),
         };
         format.unwrap_or(Format::Json)
@@ -214,8 +218,9 @@ impl Response {
     }
 
     fn declared_charset(&self) -> Option<String> {
-        let in_header =
-            self.content_type().and_then(|mime| Some(mime.get_param(mime::CHARSET)?.to_string()));
+        let charset_of =
+            |mime: Mime| Some(mime.get_param(mime::CHARSET)?.as_str().replace('\'', ""));
+        let in_header = self.content_types().into_iter().rev().find_map(charset_of);
         in_header.or_else(|| {
             let start = self.body.trim_ascii_start().strip_prefix(b"<?xml")?;
             let declaration = String::from_utf8_lossy(&start[..start.len().min(200)]);
@@ -227,7 +232,13 @@ impl Response {
     }
 
     pub(super) fn content_type(&self) -> Option<Mime> {
-        self.header("content-type")?.trim_end_matches([';', ' ']).parse().ok()
+        self.content_types().pop()
+    }
+
+    /// A server and its proxy may each have added the header. As in a browser, the last counts.
+    fn content_types(&self) -> Vec<Mime> {
+        let header = self.header("content-type").unwrap_or_default();
+        header.split(',').filter_map(|kind| kind.trim_matches([';', ' ']).parse().ok()).collect()
     }
 
     fn without_utf8_mark(&self) -> &[u8] {

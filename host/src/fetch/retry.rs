@@ -41,7 +41,10 @@ impl Response {
     pub fn is_worth_retrying(&self) -> bool {
         match self.status.as_u16() {
             408 | 429 | 500.. => true,
-            403 => self.headers.contains_key("retry-after") || self.has_no_rate_left(),
+            403 => {
+                self.headers.contains_key("retry-after")
+                    || self.spent_quota(Timestamp::UNIX_EPOCH).is_some()
+            }
             _ => false,
         }
     }
@@ -52,28 +55,17 @@ impl Response {
         let now = self.time("date").unwrap_or(now);
         let retry_after =
             self.seconds("retry-after").or_else(|| Some(between(now, self.time("retry-after")?)));
-        let reset = || {
-            let reset = self.rate_limit("reset").filter(|_| self.has_no_rate_left())?;
-            // APIs give seconds to wait, a Unix time, or that in milliseconds.
-            let reset = if reset.as_secs() > 100_000_000_000 { reset / 1000 } else { reset };
-            let is_time = reset.as_secs() > 1_000_000_000;
-            Some(if is_time {
-                between(now, crate::schedule::after(Timestamp::UNIX_EPOCH, reset))
-            } else {
-                reset
-            })
+        retry_after.max(self.spent_quota(now)).unwrap_or_default().min(Retry::LONGEST_PAUSE)
+    }
+
+    /// If the response says that the quota is spent, returns how long the next request must wait.
+    pub(super) fn wait_for_quota(&self, now: Timestamp) -> Option<Duration> {
+        let wait = if self.status == http::StatusCode::TOO_MANY_REQUESTS {
+            self.pause(now)
+        } else {
+            self.spent_quota(self.time("date").unwrap_or(now))?.min(Retry::LONGEST_PAUSE)
         };
-        retry_after.max(reset()).unwrap_or_default().min(Retry::LONGEST_PAUSE)
-    }
-
-    fn has_no_rate_left(&self) -> bool {
-        self.rate_limit("remaining") == Some(Duration::ZERO)
-    }
-
-    fn rate_limit(&self, field: &str) -> Option<Duration> {
-        ["x-ratelimit", "x-rate-limit", "ratelimit"]
-            .iter()
-            .find_map(|prefix| self.seconds(&format!("{prefix}-{field}")))
+        (!wait.is_zero()).then_some(wait)
     }
 
     fn seconds(&self, name: &str) -> Option<Duration> {
@@ -101,7 +93,14 @@ mod tests {
         for (headers, seconds) in [
             (vec![("retry-after", "7")], 7),
             (vec![("retry-after", "Thu, 01 Jan 2026 00:00:30 GMT")], 30),
+            (vec![("retry-after", "Thu Jan  1 00:00:30 2026")], 30),
+            (vec![("retry-after", "Thursday, 01-Jan-26 00:00:30 GMT")], 30),
             (vec![("retry-after", "86400")], 3600),
+            (vec![("ratelimit", "limit=100, remaining=0, reset=5")], 5),
+            (vec![("ratelimit", "limit=100, remaining=10, reset=5")], 0),
+            (vec![("ratelimit", r#""day";r=9;t=900, "minute";r=0;t=5"#)], 5),
+            (vec![spent, ("x-ratelimit-reset", "2026-01-01T00:00:40.5Z")], 40),
+            (vec![spent, ("x-ratelimit-reset", "2026-01-01T00:01Z")], 60),
             (vec![("retry-after", "soon")], 0),
             (vec![spent, ("x-ratelimit-reset", "12")], 12),
             (vec![spent, ("x-ratelimit-reset", "1767225640")], 40),

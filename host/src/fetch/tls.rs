@@ -21,11 +21,14 @@ static SYSTEM: LazyLock<Result<rustls_platform_verifier::Verifier, Error>> =
     LazyLock::new(|| rustls_platform_verifier::Verifier::new(PROVIDER.clone()));
 
 /// The contents of the PEM files.
-#[derive(Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Tls {
     pub ca: Option<Vec<u8>>,
     /// The certificate and its key.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// Whether a certificate from `ca` is good for any host, as PostgreSQL's `verify-ca` has it. One
+    /// from the system's roots must always name the host, since anyone can get such a certificate.
+    pub ca_vouches_for_any_name: bool,
 }
 
 impl Tls {
@@ -45,8 +48,8 @@ impl Tls {
             .ok();
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()?;
-        let builder =
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(Trust { own, private }));
+        let trust = Trust { own, private, accepts_any_name: self.ca_vouches_for_any_name };
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(trust));
         let Some((certificate, key)) = &self.identity else {
             return Ok(builder.with_no_client_auth());
         };
@@ -70,6 +73,22 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
 struct Trust {
     own: Vec<CertificateDer<'static>>,
     private: Option<Arc<WebPkiServerVerifier>>,
+    accepts_any_name: bool,
+}
+
+impl Trust {
+    /// The name is checked last, so an error about it means that all else was right.
+    fn judge_name(
+        &self,
+        verdict: Result<ServerCertVerified, Error>,
+    ) -> Result<ServerCertVerified, Error> {
+        match verdict {
+            Err(Error::InvalidCertificate(
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+            )) if self.accepts_any_name => Ok(ServerCertVerified::assertion()),
+            verdict => verdict,
+        }
+    }
 }
 
 impl ServerCertVerifier for Trust {
@@ -82,7 +101,7 @@ impl ServerCertVerifier for Trust {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if self.own.iter().any(|own| own == certificate) {
-            return verify_pinned(certificate, name, now);
+            return self.judge_name(verify_pinned(certificate, name, now));
         }
         match self
             .private
@@ -93,7 +112,7 @@ impl ServerCertVerifier for Trust {
                 .as_ref()
                 .map_err(Error::clone)?
                 .verify_server_cert(certificate, chain, name, ocsp, now),
-            Some(verdict) => verdict,
+            Some(verdict) => self.judge_name(verdict),
         }
     }
 

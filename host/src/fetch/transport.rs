@@ -41,6 +41,9 @@ impl Transport {
             })?,
             None => exchange.await,
         }?;
+        if let Some(wait) = response.wait_for_quota(crate::clock::now()) {
+            self.gates.note_spent_quota(&response.url, wait);
+        }
         match decompress::layers(&response) {
             layers if layers.is_empty() => Ok(response),
             layers => {

@@ -79,15 +79,16 @@ impl Loader {
             secrets: source.route.secrets.clone(),
         };
         let expressions = source.hooks.iter().filter_map(|choice| match &choice.kind {
-            HookKind::Jq { code, .. } => Some((choice.hook.key(), code)),
+            HookKind::Jq { code, .. } => Some((choice.hook.key(), Json::of(code))),
             HookKind::Module(_) => None,
         });
         let mut expressions = BTreeMap::from_iter(expressions);
         // jq's `split` looks for an error in an empty page only if no hook does.
-        let never = "false".to_owned();
         if self.has_module_for(source, Hook::FailWhen) {
-            expressions.insert(Hook::FailWhen.key(), &never);
+            expressions.insert(Hook::FailWhen.key(), Json::of("false"));
         }
+        let body = serde_json::json!({"csv": source.csv, "timezone": source.times.zone.name()});
+        expressions.insert("body", Json::of(&body));
         let expressions = Json::of(&expressions);
 
         for choice in &source.hooks {

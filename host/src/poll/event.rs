@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Lines;
+use super::attributes::{key_in, name_in, source_of, subject_of};
 use super::state::Bookmark;
 use crate::Timestamp;
 use crate::json::Json;
@@ -46,7 +47,7 @@ impl Envelope {
             before_id: format!(r#"{{"specversion":"1.0","id":"{poll_id}-"#),
             after_id: format!(
                 r#"","source":{},"type":"{kind}","time":"{}""#,
-                Json::of(source),
+                Json::of(&source_of(source)),
                 spell_time(time)
             ),
         }
@@ -69,7 +70,7 @@ impl Envelope {
         // CloudEvents does not allow an empty subject.
         if let Some(subject) = subject.filter(|subject| !subject.is_empty()) {
             text.extend_from_slice(br#","subject":"#);
-            append_json(text, &subject);
+            append_json(text, &subject_of(subject));
         }
         [DATA, data.text(), "}\n"].iter().for_each(|part| text.extend_from_slice(part.as_bytes()));
     }
@@ -83,10 +84,12 @@ fn append_json(text: &mut Vec<u8>, value: &impl Serialize) {
 #[derive(Clone, Deserialize)]
 pub struct Event {
     pub id: String,
+    /// The source's name, as the config spells it.
     pub source: String,
     #[serde(rename = "type")]
     pub kind: String,
     pub time: String,
+    /// The key, as the hook gave it.
     pub subject: Option<String>,
     /// The whole event, without its line break.
     #[serde(skip)]
@@ -102,7 +105,8 @@ impl Event {
             "{}}}",
             line.split_once(DATA).context("an event has no data")?.0
         ))?;
-        Ok(Self { line, ..attributes })
+        let (source, subject) = (name_in(&attributes.source), attributes.subject.map(key_in));
+        Ok(Self { line, source, subject, ..attributes })
     }
 
     pub fn parse_all(lines: &[u8]) -> Result<Vec<Self>> {
@@ -125,7 +129,7 @@ impl Event {
 
     /// What the line of an event with this subject contains.
     pub fn subject_mark(subject: &str) -> String {
-        format!(r#","subject":{}{DATA}"#, Json::of(subject))
+        format!(r#","subject":{}{DATA}"#, Json::of(&subject_of(subject)))
     }
 
     /// An event that comes of delivering this one to `sink`.
@@ -134,9 +138,9 @@ impl Event {
         let subject = self
             .subject
             .as_ref()
-            .map(|subject| format!(r#","subject":{}"#, Json::of(subject)))
+            .map(|subject| format!(r#","subject":{}"#, Json::of(&subject_of(subject))))
             .unwrap_or_default();
-        let (source, time) = (Json::of(&self.source), spell_time(time));
+        let (source, time) = (Json::of(&source_of(&self.source)), spell_time(time));
         let line = format!(
             r#"{{"specversion":"1.0","id":{id},"source":{source},"type":"{kind}","time":"{time}"{subject}{DATA}{data}}}"#
         );

@@ -2,6 +2,7 @@
 //! [`Step`], and answers with the next.
 
 mod advance;
+pub mod attributes;
 mod commit;
 mod coverage;
 mod dedupe;

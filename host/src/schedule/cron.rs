@@ -152,7 +152,9 @@ impl Field {
         };
         let mut values = Vec::new();
         for part in text.split(',') {
-            let read = self.read_part(part).or_else(|| self.read_wrapping_range(part));
+            // Quartz takes `/15` for `*/15`.
+            let whole = if part.starts_with('/') { &format!("*{part}") } else { part };
+            let read = self.read_part(whole).or_else(|| self.read_wrapping_range(whole));
             values.extend(read.ok_or_else(|| anyhow!("`{part}` is not a valid {name} ({range})"))?);
         }
         values.sort_unstable();
@@ -236,6 +238,17 @@ mod tests {
         }
         check_days("0 0 * * */3", &["Sat 01-03", "Sun 01-04", "Wed 01-07"]);
         check_days("0 0 * * 0-7", &["Fri 01-02", "Sat 01-03", "Sun 01-04", "Mon 01-05"]);
+    }
+
+    #[test]
+    fn a_step_needs_no_start() {
+        check(
+            "0 /15 * * * ?",
+            "UTC",
+            "2026-01-01 00:40",
+            &["Thu 01-01 00:45:00+00", "Thu 01-01 01:00:00+00"],
+        );
+        check_days("0 0 0 /10 * ?", &["Sun 01-11", "Wed 01-21"]);
     }
 
     #[test]

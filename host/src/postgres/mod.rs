@@ -1,11 +1,14 @@
 //! Reaching a PostgreSQL server, for the state and for sinks.
 
+mod url;
+
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
-use tokio_postgres::config::{Host, SslMode};
+use anyhow::{Context, Error, Result, anyhow};
+use tokio_postgres::config::Host;
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -24,44 +27,10 @@ pub struct Address {
 }
 
 impl Address {
-    /// No error quotes the URL.
-    pub fn parse(url: &str, tls: Option<Arc<Tls>>) -> Result<Self> {
-        let rest =
-            ["postgres://", "postgresql://"].iter().find_map(|scheme| url.strip_prefix(scheme));
-        let rest =
-            rest.context("expected a URL like \"postgres://user:${PASSWORD}@host/database\"")?;
-        ensure!(
-            rest.matches('@').count() <= 1,
-            "write an `@` in a name or password as `%40`, or put it in a variable"
-        );
-        ensure!(
-            !rest.contains("sslrootcert=") && !rest.contains("sslcert="),
-            "certificates go in `tls = {{ ca, cert, key }}`, not in the URL"
-        );
-        // A certificate is always verified, so these are what `require` does.
-        let url = url
-            .replace("sslmode=verify-full", "sslmode=require")
-            .replace("sslmode=verify-ca", "sslmode=require");
-        let mut config: Config = url.parse().map_err(|error| match url.contains("password=") {
-            true => anyhow!("it is no PostgreSQL URL; is the password percent-encoded?"),
-            false => anyhow!("it is no PostgreSQL URL: {}", describe(error)),
-        })?;
-        ensure!(!config.get_hosts().is_empty(), "it names no host");
-        let is_local = |host: &Host| match host {
-            Host::Tcp(name) => {
-                name == "localhost"
-                    || name.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
-            }
-            Host::Unix(_) => true,
-        };
-        if !url.contains("sslmode=") {
-            config.ssl_mode(if tls.is_none() && config.get_hosts().iter().all(is_local) {
-                SslMode::Disable
-            } else {
-                SslMode::Require
-            });
-        }
-        Ok(Self { config, tls: tls.unwrap_or_default() })
+    /// Files that the URL names are relative to `folder`. No error quotes the URL.
+    pub fn parse(url: &str, tls: Option<&Tls>, folder: &Path) -> Result<Self> {
+        let (config, tls) = url::parse(url, tls, folder)?;
+        Ok(Self { config, tls: tls.into() })
     }
 
     pub fn tls(&self) -> &Tls {
