@@ -26,7 +26,10 @@ pub fn parse(page: &Page, options: &Options) -> Result<Val> {
         "csv" if is_a_document(page, text, options) => {
             ("CSV", Err(anyhow!("it is markup or JSON, or a message")))
         }
-        "csv" => ("CSV", csv::read(text, &dialect(page, options))),
+        "csv" => (
+            "CSV",
+            csv::read(text, &options.csv.clone().unwrap_or_default(), is_declared_tsv(page)),
+        ),
         "text" => return Ok(text.to_owned().into()),
         other => bail!("jq hooks cannot read the format {other}"),
     };
@@ -50,21 +53,21 @@ fn lines(text: &str) -> Result<Val> {
         .collect()
 }
 
-fn dialect(page: &Page, options: &Options) -> csv::Dialect {
-    let mut dialect = options.csv.clone().unwrap_or_default();
+fn is_declared_tsv(page: &Page) -> bool {
     let kind = page.header("content-type").unwrap_or_default().to_lowercase();
     let path = page.url.split(['?', '#']).next().unwrap_or_default().trim_end_matches(".gz");
-    if kind.contains("tab-separated") || kind.contains("/tsv") || path.ends_with(".tsv") {
-        dialect.delimiter.get_or_insert(b'\t');
-    }
-    dialect
+    kind.contains("tab-separated")
+        || kind.contains("/tsv")
+        || (path.ends_with(".tsv") && !kind.contains("csv"))
 }
 
 fn is_a_document(page: &Page, text: &str, options: &Options) -> bool {
     let is_declared_csv = page.header("content-type").is_some_and(|kind| kind.contains("csv"));
     let stated = options.csv.as_ref().and_then(|dialect| dialect.delimiter).map(char::from);
     let start = text.trim();
-    let is_message = !start.contains(['\n', '\r'])
+    let has_columns = options.csv.as_ref().is_some_and(|dialect| dialect.columns.is_some());
+    let is_message = !has_columns
+        && !start.contains(['\n', '\r'])
         && (start.contains(": ") || !start.contains([',', ';', '\t', '|', stated.unwrap_or(',')]));
     ["<!", "<?", "<html", "{\""].iter().any(|opening| start.starts_with(opening))
         || (!is_declared_csv && (start.starts_with(['<', '{']) || is_message))

@@ -22,7 +22,7 @@ pub struct Dialect {
     pub delimiter: Option<u8>,
     quote: Option<Quote>,
     skip: usize,
-    columns: Option<Vec<String>>,
+    pub columns: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -46,7 +46,7 @@ struct Table<'a> {
     lines_before: usize,
 }
 
-pub fn read(text: &str, dialect: &Dialect) -> Result<Val> {
+pub fn read(text: &str, dialect: &Dialect, is_declared_tsv: bool) -> Result<Val> {
     let mut table = Table { text, lines_before: 0 }.without_lines(dialect.skip)?;
     let mut delimiter = dialect.delimiter;
     // Excel names its delimiter in a first line like `sep=;`.
@@ -59,7 +59,20 @@ pub fn read(text: &str, dialect: &Dialect) -> Result<Val> {
         Some(Quote::Byte(quote)) => Some(quote),
         None => Some(b'"'),
     };
-    let delimiter = delimiter.map_or_else(|| find_delimiter(table.text, quote), Ok)?;
+    let find = || find_delimiter(table.text, quote, dialect.columns.as_ref().map(Vec::len));
+    let delimiter = match delimiter {
+        Some(delimiter) => delimiter,
+        None if is_declared_tsv && table.text.contains('\t') => b'\t',
+        None if is_declared_tsv => {
+            let other = Syntax { delimiter: find().unwrap_or(b'\t'), quote };
+            ensure!(
+                widths(table.text, other, 1).iter().all(|width| *width == 1),
+                "it is declared as tab-separated, and has no tab. Set `csv.delimiter`"
+            );
+            b'\t'
+        }
+        None => find()?,
+    };
     let mut syntax = Syntax { delimiter, quote };
     let text = without_padding(table.text, syntax);
     let table = Table { text: &text, ..table };
@@ -183,20 +196,27 @@ fn without_padding(text: &str, syntax: Syntax) -> Cow<'_, str> {
     if heading.len() < 2 || !heading.iter().skip(1).all(|name| name.starts_with(' ')) {
         return text.into();
     }
-    let (mut is_quoted, mut follows_delimiter) = (false, false);
-    let is_kept = |c: &char| {
-        is_quoted ^= Some(*c) == syntax.quote.map(char::from);
-        let is_padding = follows_delimiter && *c == ' ';
-        follows_delimiter = is_padding || (!is_quoted && *c == char::from(syntax.delimiter));
-        !is_padding
+    let (delimiter, quote) = (char::from(syntax.delimiter), syntax.quote.map(char::from));
+    let (mut is_quoted, mut previous) = (false, '\n');
+    let is_kept = |character: &char| {
+        if !is_quoted && previous == delimiter && *character == ' ' {
+            return false;
+        }
+        // A quote inside a bare field, as in `27" wide`, opens nothing.
+        let may_open = [delimiter, '\r', '\n', *character].contains(&previous);
+        is_quoted ^= Some(*character) == quote && (is_quoted || may_open);
+        previous = *character;
+        true
     };
     text.chars().filter(is_kept).collect()
 }
 
 /// Returns the delimiter that cuts the first records into the same number of fields.
-fn find_delimiter(text: &str, quote: Option<u8>) -> Result<u8> {
-    let tables =
-        DELIMITERS.map(|delimiter| (delimiter, widths(text, Syntax { delimiter, quote }, SAMPLE)));
+fn find_delimiter(text: &str, quote: Option<u8>, given_columns: Option<usize>) -> Result<u8> {
+    let with_heading = |widths| Vec::from_iter(given_columns.into_iter().chain(widths));
+    let tables = DELIMITERS.map(|delimiter| {
+        (delimiter, with_heading(widths(text, Syntax { delimiter, quote }, SAMPLE)))
+    });
     let columns = |widths: &[usize]| widths.first().copied().unwrap_or(0);
     let fitting = tables
         .iter()

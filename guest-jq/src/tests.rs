@@ -163,6 +163,7 @@ fn csv_reads_the_same_however_it_was_saved() {
         check_as("csv", ".[]", body, r#"{"id":"007","note":"a, \"b\"\nc"}"#);
     }
     check_as("csv", ".[]", "id,note\n", "");
+    check_as("csv", ".[].n", "size, n\n27\" tv, x\nb, y", r#""x" "y""#);
     check_as("csv", ".[].b", "a\tb\n1\t\"Hi\" she said", r#""\"Hi\" she said""#);
 }
 
@@ -199,6 +200,9 @@ fn a_declared_tsv_is_split_by_tabs() {
         page.format = "csv".into();
         assert_eq!(split(".[]", &page), r#"{"Name (last, first)":"Doe, Jo","Age":"3"}"#);
     }
+    let mut page = Page::new("id,name\n1,Ann").with_header("Content-Type", "text/tsv");
+    page.format = "csv".into();
+    assert!(split(".[]", &page).contains("has no tab"));
 }
 
 #[test]

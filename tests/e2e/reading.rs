@@ -20,7 +20,8 @@ fn a_content_type_is_read_with_its_usual_flaws() {
         latin().header("Content-Type", "text/csv"),
         utf8("text/csv; charset=utf-8, text/csv; charset=utf-8"),
         utf8("text/html").header("Content-Type", "text/csv"),
-        utf8("application/vnd.ms-excel"),
+        utf8("text/csv; name=\"a,b.csv\""),
+        Reply::raw("application/vnd.ms-excel", "id,name\n1,Émile"),
         utf8("text/csv").header("Content-Encoding", "aws-chunked"),
     ] {
         assert_eq!(

@@ -46,7 +46,7 @@ const CONSTANTS: &[&str] = &[
 const FILTERS: &[&str] = &[
     "length", "utf8bytelength", "type", "not", "keys", "keys_unsorted", "values", "scalars", "tostring", "tojson", "fromjson", "tonumber", "tonumber",
     "toboolean", "abs", "floor", "ceil", "round", "trunc", "sqrt", "isnan", "add", "any", "all", "min", "max", "sort", "unique", "reverse", "flatten",
-    "flatten(1)", "transpose", "(arrays | combinations)", "first", "last", "to_entries", "from_entries", "ascii_downcase", "ascii_upcase", "explode", "(explode | implode)",
+    "flatten(1)", "transpose", "(arrays | .[:3] | combinations)", "first", "last", "to_entries", "from_entries", "ascii_downcase", "ascii_upcase", "explode", "(explode | implode)",
     "trim", "ltrim", "rtrim", "@text", "@json", "@csv", "@tsv", "@html", "@uri", "@urid", "@sh", "@base64", "(@base64 | ., rtrimstr(\"=\") | @base64d)", "..", ".[]", "empty", "error",
     "(numbers | select(fabs < 1e10) | todate, gmtime, strftime(\"%a, %d %b %Y %T %Z %j\"), (gmtime | .[2] += 40 | mktime))",
     "(strings | select(endswith(\"00Z\")) | fromdate)", "strptime(\"%Y-%m-%dT%H:%M:%S%z\")", "(strptime(\"%Y-%m-%d\") | mktime)",

@@ -56,6 +56,8 @@ fn regular_expressions_know_unicode_and_look_around() {
 fn everyday_conversions_are_there() {
     check_all(&[
         (r#"[{Key: "a", Value: 1}, {name: "b"}] | from_entries"#, r#"{"a":1,"b":null}"#),
+        (r#""2026-W10-1" | strptime("%Y-W%W-%u") | mktime"#, "1773014400"),
+        (r#"0 | strftime("%^b %c %Z")"#, r#""JAN Thu Jan  1 00:00:00 1970 GMT""#),
         (r#""YQ" | @base64d"#, r#""a""#),
         ("{a: [1]} | tostream", r#"[["a",0],1],[["a",0]],[["a"]]"#),
         (r#""2026-03-01T08:00:00Z" | strptime("%Y-%m-%dT%H:%M:%S%z") | mktime"#, "1772352000"),

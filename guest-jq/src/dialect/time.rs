@@ -1,11 +1,11 @@
 //! jq's functions of time, which follow C's. A "broken down" time is an array of the year, the month
 //! from 0, the day, hour, minute and second, the weekday and the day of the year from 0.
 
-use std::fmt::Write;
-
-use chrono::format::{Fixed, Item, Parsed, StrftimeItems, parse_and_remainder};
+use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{DateTime, Datelike, NaiveDate, TimeDelta, Timelike, Utc};
 use jaq_json::{Num, Val};
+use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
+use jiff::tz::TimeZone;
 
 use super::value::{Error, Result, describe, elements_of, number_of, string, text_of};
 
@@ -26,21 +26,21 @@ pub fn mktime(fields: &Val) -> Result<Val> {
 }
 
 pub fn strftime(time: &Val, format: &Val) -> Result<Val> {
-    let items = StrftimeItems::new(text_of(format)?).map(|item| match item {
-        Item::Fixed(Fixed::TimezoneName) => Item::Literal("GMT"),
-        other => other,
-    });
-    let mut text = String::new();
-    write!(text, "{}", time_of(time)?.format_with_items(items))
-        .map_err(|_| Error::str(format!("{format} is not a supported format of a time")))?;
-    Ok(text.into())
+    let seconds = jiff::Timestamp::from_second(time_of(time)?.timestamp()).map_err(Error::str)?;
+    let format = replace_codes(text_of(format)?, &[("%Z", "GMT")]);
+    BrokenDownTime::from(&seconds.to_zoned(TimeZone::UTC))
+        .to_string_with_config(&Config::new().custom(PosixCustom::new()), format)
+        .map(Val::from)
+        .map_err(Error::str)
 }
 
 /// As in jq, an offset or a zone is read and has no effect.
 pub fn strptime(text: &Val, format: &Val) -> Result<Val> {
     let mismatch = || Error::str(format!("date {text} does not match format {format}"));
     let mut parsed = Parsed::new();
-    let lenient = lenient_format(text_of(format)?);
+    // C takes long and short names alike, and any spelling of an offset.
+    let codes = [("%a", "%A"), ("%b", "%B"), ("%h", "%B"), ("%z", "%#z"), (".%f", "%.f")];
+    let lenient = replace_codes(text_of(format)?, &codes);
     let rest = parse_and_remainder(&mut parsed, text_of(text)?, StrftimeItems::new(&lenient))
         .map_err(|_| mismatch())?;
     if !rest.is_empty() && !rest.starts_with(char::is_whitespace) {
@@ -54,24 +54,23 @@ pub fn strptime(text: &Val, format: &Val) -> Result<Val> {
     Ok(fields.into_iter().collect())
 }
 
-/// C takes long and short names alike, and any spelling of an offset.
-fn lenient_format(format: &str) -> String {
-    let lenient = |part: &str| {
-        let pairs = [("%a", "%A"), ("%b", "%B"), ("%h", "%B"), ("%z", "%#z"), (".%f", "%.f")];
-        pairs.iter().fold(part.to_owned(), |part, (strict, lenient)| part.replace(strict, lenient))
-    };
-    format.split("%%").map(lenient).collect::<Vec<_>>().join("%%")
+fn replace_codes(format: &str, codes: &[(&str, &str)]) -> String {
+    let replace_in =
+        |part: &str| codes.iter().fold(part.to_owned(), |part, (old, new)| part.replace(old, new));
+    format.split("%%").map(replace_in).collect::<Vec<_>>().join("%%")
 }
 
 /// What the text does not give is 0, the day too, and 1900 for the year.
 fn fields_of(parsed: &Parsed) -> Option<Vec<Val>> {
     let short_year = parsed.year_mod_100().map(|year| year + if year < 69 { 2000 } else { 1900 });
-    let year = parsed.year().or(short_year).unwrap_or(1900);
-    let (month, day) = match parsed.ordinal() {
-        Some(ordinal) => {
-            NaiveDate::from_yo_opt(year, ordinal).map(|date| (date.month(), date.day()))?
-        }
-        None => (parsed.month().unwrap_or(1), parsed.day().unwrap_or(0)),
+    let by_count =
+        [parsed.ordinal(), parsed.week_from_sun(), parsed.week_from_mon(), parsed.isoweek()];
+    let (year, month, day) = if parsed.day().is_none() && by_count.iter().any(Option::is_some) {
+        let date = parsed.to_naive_date().ok()?;
+        (date.year(), date.month(), date.day())
+    } else {
+        let year = parsed.year().or(short_year).unwrap_or(1900);
+        (year, parsed.month().unwrap_or(1), parsed.day().unwrap_or(0))
     };
     let hour = 12 * parsed.hour_div_12().unwrap_or(0) + parsed.hour_mod_12().unwrap_or(0);
     let [minute, second] = [parsed.minute(), parsed.second()].map(Option::unwrap_or_default);

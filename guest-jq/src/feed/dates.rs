@@ -94,7 +94,8 @@ impl Dates {
         let spelling = Spelling::of(&mended)?;
         let zone = spelling.zone.trim();
         let is_standard_zone =
-            STANDARD_ZONES.iter().any(|(name, _)| name.eq_ignore_ascii_case(zone));
+            STANDARD_ZONES.iter().any(|(name, _)| name.eq_ignore_ascii_case(zone))
+                || is_military(zone);
         let is_offset = zone.starts_with(['+', '-']) && zone.len() >= "+0100".len();
         let is_standard = match (spelling.date_format, spelling.time_format) {
             _ if !spelling.has_standard_start => false,
@@ -126,10 +127,13 @@ impl Dates {
         let named = STANDARD_ZONES.iter().chain(&OTHER_ZONES).find(|(name, _)| *name == zone);
         let offset = if let Some((_, minutes)) = named {
             TimeDelta::minutes(*minutes)
-        } else if let Some(at) = zone.find(['+', '-']) {
-            parse_offset(&zone[at..])?
         } else if spelling.time_format.is_none() {
             zone.is_empty().then(TimeDelta::zero)?
+        } else if is_military(&zone) {
+            TimeDelta::zero()
+        } else if let Some(at) = zone.find(['+', '-']) {
+            let follows_utc = matches!(zone[..at].trim(), "" | "GMT" | "UTC" | "UT");
+            follows_utc.then(|| parse_offset(&zone[at..]))??
         } else {
             let local = jiff::Timestamp::from_second(spelling.local.and_utc().timestamp()).ok()?;
             let zoned = self.zone.to_zoned(TimeZone::UTC.to_datetime(local)).ok()?;
@@ -147,13 +151,7 @@ impl<'a> Spelling<'a> {
             [ISO_DATE].into_iter().chain(MAIL_DATES).chain(OTHER_DATES).find_map(|format| {
                 Some((format, NaiveDate::parse_and_remainder(text, format).ok()?))
             })?;
-        let date = match date.year() {
-            // A year that comes first is written in full, or the text is no such date.
-            ..1000 if date_format.starts_with("%Y") => return None,
-            year @ 0..50 => date.with_year(2000 + year)?,
-            year @ 50..1000 => date.with_year(1900 + year)?,
-            _ => date,
-        };
+        let date = with_written_year(date, date_format, &text[..text.len() - rest.len()])?;
         let rest = rest.trim_start_matches([' ', ',', '-', 'T', 't']);
         let time = TIMES
             .into_iter()
@@ -172,6 +170,26 @@ impl<'a> Spelling<'a> {
             zone,
         })
     }
+}
+
+/// Adds the century to a short year. Returns `None` if the year is only a part of a number, as the
+/// 26 in `March 2026` would be.
+fn with_written_year(date: NaiveDate, format: &str, text: &str) -> Option<NaiveDate> {
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit());
+    let is_first = format.starts_with("%Y");
+    let written = if is_first { numbers.next() } else { numbers.next_back() }?;
+    match (written.len(), date.year()) {
+        (_, year) if written.parse() != Ok(year) => None,
+        (4, _) => Some(date),
+        (2, year @ ..50) if !is_first => date.with_year(2000 + year),
+        (2 | 3, year) if !is_first => date.with_year(1900 + year),
+        _ => None,
+    }
+}
+
+/// RFC 2822 says to take a zone of one letter as UTC, because their signs were once defined wrongly.
+fn is_military(zone: &str) -> bool {
+    matches!(zone.as_bytes(), [letter] if letter.is_ascii_alphabetic())
 }
 
 /// Some publishers count the hours from 1 to 24, or give September four letters.

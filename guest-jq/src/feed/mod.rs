@@ -40,10 +40,10 @@ struct Entry {
 /// A date without a zone is in `timezone`, or else in UTC.
 pub fn read(text: &str, url: &str, timezone: Option<&str>) -> Result<Val> {
     let (text, dates) = (text.trim(), Dates::new(timezone)?);
+    let base = Url::parse(url).ok().filter(|url| url.scheme().starts_with("http"));
     let feed = if text.starts_with('{') {
-        json::read(text, &dates)?
+        json::read(text, base.as_ref(), &dates)?
     } else {
-        let base = Url::parse(url).ok().filter(|url| url.scheme().starts_with("http"));
         xml::read(&markup::read(text, base)?, &dates)?
     };
     dates.report_unread();

@@ -48,6 +48,9 @@ fn no_entry_is_dropped_for_its_namespace_or_its_place() {
         "<rss xmlns='urn:own'><channel><item><guid>a</guid></item><item><guid>b</guid></item></channel></rss>",
         "<r:rss xmlns:r='urn:own'><r:channel><r:item><r:guid>a</r:guid></r:item></r:channel><r:item><r:guid>b</r:guid></r:item></r:rss>",
         "<rss><channel><item><guid>a</guid><item><guid>b</guid></item></channel></rss><script>a<b</script>",
+        "<rss><item><title>x<y isn't so</title><guid>a</guid></item><item><guid>b</guid><title>it's</title></item></rss>",
+        "<rss><channel><description>d<item><enclosure url='x'><guid>a</guid></item><item><guid>b</guid></item></channel></rss>",
+        "<rss><item><guid>a</guid><description>one<item><guid>b</guid></item></rss>",
         "<feed><entry><id>a</id><x:id>c</x:id></entry><entry><id>b</id></entry></feed>",
         "<rdf:RDF xmlns='http://purl.org/rss/1.0/'><channel/><item rdf:about='a'/><item rdf:about='b'/></rdf:RDF>",
     ] {
@@ -56,8 +59,15 @@ fn no_entry_is_dropped_for_its_namespace_or_its_place() {
 }
 
 #[test]
-fn what_is_no_feed_is_refused() {
-    for body in ["<html><body>Sign in</body></html>", r#"{"items": []}"#, "Try later"] {
+fn what_is_no_feed_or_would_lose_entries_is_refused() {
+    for body in [
+        "<html><body>Sign in</body></html>",
+        r#"{"items": []}"#,
+        "Try later",
+        "<rss><channel><Item/></channel></rss>",
+        "<rss><item/></rss><rss><item></item></rss>",
+        "<rss><item><title><![CDATA[a</title></item><item><title><![CDATA[b]]></title></item></rss>",
+    ] {
         check_as("feed", ".entries[]", body, "error: not valid RSS");
     }
 }
@@ -67,6 +77,7 @@ fn a_text_is_whole_whatever_is_in_it() {
     for (written, read) in [
         ("One <b>two</b> three", "One <b>two</b> three"),
         ("Salt & pepper &amp; x < 5", "Salt & pepper & x < 5"),
+        ("if x<y then <ann@n.example>", "if x<y then <ann@n.example>"),
         ("a&nbsp;b<br>c &lt; d", "a&nbsp;b<br/>c &lt; d"),
         ("<![CDATA[<p>a</p>]]>", "<p>a</p>"),
     ] {
@@ -102,19 +113,28 @@ fn a_date_is_read_in_any_usual_spelling_and_never_guessed() {
             r#""2026-03-01T08:00:00Z""#,
         );
     }
-    for date in ["01/03/2026", "01-03-26", "Sun, 01 Mar 2026 09:00:00 IST", "soon"] {
+    for date in [
+        "01/03/2026",
+        "01-03-26",
+        "March 2026",
+        "Sun Mar 01 08:00:00 +0000 2026",
+        "Sun, 01 Mar 2026 08.30.00 +0100",
+        "Sun, 01 Mar 2026 08:00:00 p.m. +0100",
+        "Sun, 01 Mar 2026 09:00:00 IST",
+        "soon",
+    ] {
         check_item(&format!("<pubDate>{date}</pubDate>"), ".published", "null");
     }
 }
 
 #[test]
 fn a_json_feed_keeps_its_attachments_and_a_numeric_id() {
-    let body = r#"{"version": "https://jsonfeed.org/version/1", "items": [{"id": 7, "attachments": [{"url": "https://n.example/a.mp3"}]}]}"#;
+    let body = r#"{"version": "https://jsonfeed.org/version/1", "items": [{"id": 12345678901234567890123, "attachments": [{"url": "https://n.example/a.mp3"}]}]}"#;
     check_as(
         "feed",
         ".entries[] | [.id, .link, .enclosures]",
         body,
-        r#"["7",null,["https://n.example/a.mp3"]]"#,
+        r#"["12345678901234567890123",null,["https://n.example/a.mp3"]]"#,
     );
 }
 

@@ -1,7 +1,7 @@
 //! Takes the fields of a feed from the elements of RSS, Atom and their usual extensions.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use poller_sdk::{Result, ensure};
+use poller_sdk::{Result, bail, ensure};
 
 use super::dates::Dates;
 use super::markup::{Element, XHTML};
@@ -28,6 +28,13 @@ pub fn read(root: &Element, dates: &Dates) -> Result<Feed> {
     let channel = root.children().find(|child| child.name() == "channel").unwrap_or(root);
     let mut entries = Vec::new();
     find_entries(root, channel, &mut entries);
+    if entries.is_empty() {
+        let is_miscased =
+            |child: &&Element| ["item", "entry"].contains(&&*child.name().to_lowercase());
+        if let Some(entry) = channel.children().find(is_miscased) {
+            bail!("`{}` is no entry of RSS or Atom", entry.name());
+        }
+    }
     let fields = Fields::of(channel);
     Ok(Feed {
         title: fields.text(&["title"]),
@@ -117,7 +124,10 @@ impl<'a> Fields<'a> {
             page_link(guid)
                 .filter(|_| guid.leading_text().is_some_and(|text| text.trim().starts_with("http")))
         };
-        let first = |name| self.all(&[name]).find_map(page_link);
+        let is_blank =
+            |link: &Element| link.leading_text().is_some_and(|text| text.trim().is_empty());
+        let is_given = |link: &&Element| link.attribute("href").is_some() || !is_blank(link);
+        let first = |name| self.all(&[name]).filter(is_given).find_map(page_link);
         first("link").or_else(|| first("atom:link")).or_else(permalink)
     }
 

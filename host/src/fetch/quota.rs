@@ -17,9 +17,12 @@ impl Response {
         let reset = field("reset-after").or_else(|| field("reset"));
         let remaining = field("remaining");
         let combined = self.header("ratelimit").unwrap_or_default();
-        let quotas = quotas_in(&combined).chain([(remaining.as_deref(), reset.as_deref())]);
+        let quotas = quotas_in(&combined).chain(paired(remaining.as_deref(), reset.as_deref()));
         quotas
-            .filter(|(remaining, _)| remaining.is_some_and(|count| count.trim().parse() == Ok(0.0)))
+            .filter(|(remaining, _)| {
+                remaining
+                    .is_some_and(|count| count.trim().parse().is_ok_and(|count: f64| count <= 0.0))
+            })
             .map(|(_, reset)| {
                 reset.and_then(|reset| until(reset.trim(), server_now)).unwrap_or_default()
             })
@@ -34,14 +37,27 @@ fn quotas_in(header: &str) -> impl Iterator<Item = (Option<&str>, Option<&str>)>
     listed.chain([(parameter(header, "remaining"), parameter(header, "reset"))])
 }
 
+/// An API with several windows lists them in both headers. But one reset may be a date with a comma.
+fn paired<'a>(
+    remaining: Option<&'a str>,
+    reset: Option<&'a str>,
+) -> Vec<(Option<&'a str>, Option<&'a str>)> {
+    let Some(counts) = remaining.filter(|counts| counts.contains(',')) else {
+        return vec![(remaining, reset)];
+    };
+    let mut resets = reset.unwrap_or_default().split(',');
+    counts.split(',').map(|count| (Some(count), resets.next())).collect()
+}
+
 fn parameter<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.split([',', ';']).find_map(|part| part.trim().strip_prefix(name)?.strip_prefix('='))
 }
 
-/// APIs give seconds to wait, a Unix time, that in milliseconds, or a date.
+/// APIs give seconds to wait, a Unix time, that in milliseconds, a date, or a length like `1m30s`.
 fn until(reset: &str, now: Timestamp) -> Option<Duration> {
     let Ok(number) = reset.parse() else {
-        return Some(between(now, Times::default().read(reset)?));
+        let until_date = Times::default().read(reset).map(|time| between(now, time));
+        return until_date.or_else(|| humantime::parse_duration(reset).ok());
     };
     let length = Duration::try_from_secs_f64(number).ok()?;
     let length = if length.as_secs() > 100_000_000_000 { length / 1000 } else { length };

@@ -171,6 +171,7 @@ impl Response {
             || Format::named(self.url.path().trim_end_matches(".gz").rsplit_once('.')?.1);
         let looks_like_json =
             matches!(self.without_utf8_mark().trim_ascii_start(), [b'{' | b'[', ..]);
+        let has_columns = || self.body.iter().any(|byte| b",;\t".contains(byte));
         let format = match mime.subtype().as_str() {
             // A login page must not pass for data.
             "xhtml" => None,
@@ -178,7 +179,7 @@ impl Response {
             "plain" => by_extension().or((!looks_like_json).then_some(Format::Text)),
             "octet-stream" | "gzip" | "x-gzip" | "download" | "force-download" => by_extension(),
             // Windows has this type for `.csv`. A real workbook is no text, and fails.
-            "vnd.ms-excel" => by_extension().or(Some(Format::Csv)),
+            "vnd.ms-excel" => by_extension().or_else(|| has_columns().then_some(Format::Csv)),
             subtype => Format::named(subtype).or_else(|| Format::named(mime.suffix()?.as_str())),
         };
         format.unwrap_or(Format::Json)
@@ -238,7 +239,15 @@ impl Response {
     /// A server and its proxy may each have added the header. As in a browser, the last counts.
     fn content_types(&self) -> Vec<Mime> {
         let header = self.header("content-type").unwrap_or_default();
-        header.split(',').filter_map(|kind| kind.trim_matches([';', ' ']).parse().ok()).collect()
+        let mut is_quoted = false;
+        let is_separator = |character| {
+            is_quoted ^= character == '"';
+            character == ',' && !is_quoted
+        };
+        header
+            .split(is_separator)
+            .filter_map(|kind| kind.trim_matches([';', ' ']).parse().ok())
+            .collect()
     }
 
     fn without_utf8_mark(&self) -> &[u8] {

@@ -60,12 +60,9 @@ impl Response {
 
     /// If the response says that the quota is spent, returns how long the next request must wait.
     pub(super) fn wait_for_quota(&self, now: Timestamp) -> Option<Duration> {
-        let wait = if self.status == http::StatusCode::TOO_MANY_REQUESTS {
-            self.pause(now)
-        } else {
-            self.spent_quota(self.time("date").unwrap_or(now))?.min(Retry::LONGEST_PAUSE)
-        };
-        (!wait.is_zero()).then_some(wait)
+        let is_spent =
+            self.status == http::StatusCode::TOO_MANY_REQUESTS || self.spent_quota(now).is_some();
+        is_spent.then(|| self.pause(now)).filter(|wait| !wait.is_zero())
     }
 
     fn seconds(&self, name: &str) -> Option<Duration> {
@@ -96,6 +93,8 @@ mod tests {
             (vec![("retry-after", "Thu Jan  1 00:00:30 2026")], 30),
             (vec![("retry-after", "Thursday, 01-Jan-26 00:00:30 GMT")], 30),
             (vec![("retry-after", "86400")], 3600),
+            (vec![spent, ("x-ratelimit-reset", "1m3s")], 63),
+            (vec![("x-ratelimit-remaining", "-1, 900"), ("x-ratelimit-reset", "3, 900")], 3),
             (vec![("ratelimit", "limit=100, remaining=0, reset=5")], 5),
             (vec![("ratelimit", "limit=100, remaining=10, reset=5")], 0),
             (vec![("ratelimit", r#""day";r=9;t=900, "minute";r=0;t=5"#)], 5),

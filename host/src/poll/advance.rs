@@ -23,7 +23,7 @@ impl Bookmark {
         self.server_started.unwrap_or(self.started)
     }
 
-    pub(super) fn is_second_reading(&self) -> bool {
+    fn is_second_reading(&self) -> bool {
         self.recheck.as_ref().is_some_and(Recheck::is_second_reading)
     }
 }

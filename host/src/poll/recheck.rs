@@ -15,6 +15,7 @@ use super::coverage::Confirmation;
 use super::dedupe::{Key, Seen, Space};
 use super::state::Bookmark;
 use super::watermark::Watermark;
+use crate::Timestamp;
 use crate::json::Json;
 use crate::logic::{Item, Labels};
 use crate::times::Times;
@@ -39,6 +40,8 @@ pub struct Recheck {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct SecondReading {
+    /// When the first reading began, by the server's clock if that is known.
+    first_began: Timestamp,
     /// The number of the first reading's last page.
     last_page: u64,
     /// The gaps before this page of the first reading are closed.
@@ -62,10 +65,11 @@ impl Recheck {
         self.second.is_some()
     }
 
-    pub fn begin_second_reading(&mut self, last_page: u64) {
+    pub fn begin_second_reading(&mut self, first_began: Timestamp, last_page: u64) {
         self.pages = None;
         self.dates = None;
         self.second = Some(SecondReading {
+            first_began,
             last_page,
             closed_up_to: 1,
             earliest_missed: None,
@@ -165,7 +169,7 @@ pub(super) fn rows_read_again(
     }
     let is_read_again = |item: &Item| {
         // An edit of the last moments may have left the row's watermark as it was.
-        let edits_since = bookmark.began() - MAX_SKEW;
+        let edits_since = second.first_began - MAX_SKEW;
         let is_recent = watermark_of(rules, item).is_some_and(|time| time.is_open_at(edits_since));
         let key = if second.is_volatile { date_without_key(item) } else { None };
         let is_known = seen.page_of(key.unwrap_or(identity(item))).is_some();

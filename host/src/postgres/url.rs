@@ -52,7 +52,7 @@ pub fn parse(url: &str, tls: Option<&Tls>, folder: &Path) -> Result<(Config, Tls
         .parse()
         .map_err(|error| match url.contains("password=") {
         true => anyhow!("it is no PostgreSQL URL; is the password percent-encoded?"),
-        false => anyhow!("it is no PostgreSQL URL: {}", describe(error)),
+        false => anyhow!("it is no PostgreSQL URL that poller can use: {}", describe(error)),
     })?;
     ensure!(!config.get_hosts().is_empty(), "it names no host");
     // A certificate is always verified, so `require` does what `verify-full` does.
@@ -143,6 +143,7 @@ impl<'a> Parameters<'a> {
                 ("gssencmode", "disable" | "prefer") => continue,
                 ("gssencmode", _) => bail!("`gssencmode` can only be `disable` or `prefer`"),
                 ("ssl_min_protocol_version", "TLSv1" | "TLSv1.1" | "TLSv1.2") => continue,
+                ("sslcertmode", "allow") => continue,
                 ("keepalives_count", count) => ("keepalives_retries", count),
                 (name @ "target_session_attrs", "primary") => (name, "read-write"),
                 (name @ "target_session_attrs", "standby") => (name, "read-only"),

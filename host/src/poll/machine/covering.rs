@@ -127,8 +127,9 @@ impl Poll<'_> {
 
     fn begin_second_reading(&mut self) {
         let first = std::mem::take(&mut self.bookmark);
+        let began = first.began();
         let mut recheck = first.recheck;
-        recheck.iter_mut().for_each(|recheck| recheck.begin_second_reading(first.page));
+        recheck.iter_mut().for_each(|recheck| recheck.begin_second_reading(began, first.page));
         self.bookmark = Bookmark {
             events: first.events,
             greatest_watermark: first.greatest_watermark,
