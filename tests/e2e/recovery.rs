@@ -92,8 +92,8 @@ fn dead_letters_fill_the_outbox_until_they_are_dropped() {
         format!("[sinks.out]\nkind = 'http'\nurl = '{}'", Server::always(Reply::empty(422)).url);
     let bench =
         Bench::source(&api.url, &[SPLIT, "sink = 'out'", &sink, "[state]\nmax_outbox = '3KB'"]);
-    let last = (0..4).map(|_| bench.poller(&["run", "--once", "--drain", "1s"], 1)).last().unwrap();
-    last.says(&["max_outbox", "dead letter"]);
+    let runs = [(); 4].map(|()| bench.poller(&["run", "--once", "--drain", "1s"], 1));
+    runs[3].says(&["max_outbox", "dead letter"]);
     assert_eq!(dead_items(&bench).as_array().unwrap().len(), 3);
     bench.poller(&["dead", "drop", "s"], 0);
     bench.once_failing().says(&["1 new"]);

@@ -23,7 +23,9 @@ impl Worker for Handle {
 
     async fn work(&self, tasks: &[Task]) -> Vec<Attempt> {
         let failed = |failure| vec![Attempt::Failed(failure); tasks.len()];
-        self.step(200).await;
+        // A source without dedupe can keep a slow receiver busy for ever, and the run must come to rest.
+        let latency = if self.lock().is_calm { 40 } else { 200 };
+        self.step(latency).await;
         {
             let mut world = self.lock();
             if world.is_receiver_down {
@@ -41,7 +43,7 @@ impl Worker for Handle {
                 world.oracle.note_received(&task.event.line);
             }
         }
-        self.step(200).await;
+        self.step(latency).await;
         if self.lock().strikes(Fault::LostReply, 1.0) {
             return failed(Failure::default());
         }
