@@ -159,6 +159,8 @@ pub struct Bookmark {
     /// A digest of the poll's first request and its next, which shows if they have been edited.
     pub requests: String,
     pub failed_resumes: u64,
+    /// How many of the source's failures were only stops of this reading at a limit.
+    pub stops: u64,
 }
 
 impl Bookmark {

@@ -13,6 +13,10 @@ pub struct Oracle {
     read: BTreeSet<Row>,
     /// Of the reading in progress, each as it was last read.
     pages: BTreeMap<u64, Vec<Row>>,
+    /// The rows of the reading before, if the one in progress has started again from its first page.
+    abandoned: BTreeSet<Row>,
+    /// Rows of such a new start that may never have been stored, and that no later page has had.
+    unstored: BTreeSet<Row>,
     /// The rows of polls that are known to have finished, since the watermark has moved.
     promised: BTreeSet<Row>,
     /// The rows that the manual counts as new items again; see [`Oracle::note_page`].
@@ -71,7 +75,8 @@ impl Oracle {
             self.broken.get_or_insert(turn);
         }
         if first > self.first {
-            self.promised.extend(std::mem::take(&mut self.pages).into_values().flatten());
+            let rows = std::mem::take(&mut self.pages).into_values().flatten();
+            self.promised.extend(rows.filter(|row| !self.unstored.contains(row)));
         }
         self.first = first;
     }
@@ -79,7 +84,11 @@ impl Oracle {
     /// Without keys or without dedupe, identical items of one reading all count. With dedupe off, so
     /// does a row that is asked for although the watermark has reached it.
     pub fn note_page(&mut self, number: u64, since: i64, rows: &[Row], scenario: &Scenario) {
-        self.pages.split_off(&number);
+        let dropped = self.pages.split_off(&number);
+        if number == 1 {
+            self.abandoned = dropped.into_values().flatten().collect();
+        }
+        self.unstored.retain(|row| !rows.contains(row));
         let is_off = scenario.dedupe == Dedupe::Off;
         for row in rows {
             let is_twin = self.pages.values().flatten().any(|earlier| earlier == row);
@@ -95,6 +104,15 @@ impl Oracle {
         }
         self.read.extend(rows);
         self.pages.insert(number, rows.into());
+    }
+
+    /// If the first commit of a new start is lost, poller goes on with the reading before. A page is
+    /// read while the one before is stored, so that can be until the second page.
+    pub fn note_lost_commit(&mut self) {
+        if !self.abandoned.is_empty() && self.pages.len() <= 2 {
+            let rows = self.pages.values().flatten();
+            self.unstored.extend(rows.filter(|row| !self.abandoned.contains(row)));
+        }
     }
 
     pub fn note_received(&mut self, line: &str) {

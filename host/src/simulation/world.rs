@@ -111,6 +111,9 @@ impl World {
     }
 
     pub fn note(&mut self, fault: Fault) {
+        if matches!(fault, Fault::FailedCommit | Fault::Crash) {
+            self.oracle.note_lost_commit();
+        }
         *self.faults.entry(fault).or_default() += 1;
         self.tell(format_args!("{fault:?}"));
     }

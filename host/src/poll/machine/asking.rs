@@ -78,6 +78,9 @@ impl Poll<'_> {
             return self.fetch(Duration::ZERO, now);
         };
         self.exchange.clear();
+        if let Some(stored) = &mut self.memory.state.bookmark {
+            stored.stops += 1;
+        }
         self.fail(Cause::Transient, why, now)
     }
 

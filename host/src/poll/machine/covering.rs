@@ -111,7 +111,7 @@ impl Poll<'_> {
         let (state, seen) = (&self.memory.state, &mut self.memory.seen);
         // Keys age only from one whole answer to the next.
         let elapsed = match state.last_success {
-            Some(last) if state.failures == 0 && coverage.ages_keys() => {
+            Some(last) if state.failures <= self.bookmark.stops && coverage.ages_keys() => {
                 between(last, now).min(self.rules.longest_gap(last))
             }
             _ => Duration::ZERO,
@@ -132,6 +132,7 @@ impl Poll<'_> {
         recheck.iter_mut().for_each(|recheck| recheck.begin_second_reading(began, first.page));
         self.bookmark = Bookmark {
             events: first.events,
+            stops: first.stops,
             greatest_watermark: first.greatest_watermark,
             response_watermark: first.response_watermark,
             wait_is_over: first.wait_is_over,
