@@ -73,7 +73,13 @@ fn the_item_is_sent_unaltered_with_its_attributes() {
     assert_eq!(
         ["ce-source", "ce-subject", "idempotency-key", "content-type", "authorization"]
             .map(|name| seen.header(name).unwrap()),
-        ["s", "%C3%A9%20%221%22%0A", &seen.headers["ce-id"], "application/json", "Bearer t"]
+        [
+            "s",
+            r"%22%C3%A9%20\%221\%22\n%22",
+            &seen.headers["ce-id"],
+            "application/json",
+            "Bearer t"
+        ]
     );
 }
 

@@ -7,7 +7,7 @@ use jaq_core::native::{self, Fun, bome, v};
 use jaq_core::{Bind, Cv, Native, RunPtr, ValT, ValX};
 use jaq_json::Val;
 
-use super::regex::Search;
+use super::regex::{self, Search};
 use super::value::{
     Error, Result, Value, describe, elements_of, lookup, number_of, text_of, type_of,
 };
@@ -108,12 +108,23 @@ pub fn own() -> Vec<Fun<Data>> {
             }),
         }),
         function!("decode_base64", |input| decode_base64(&input)),
-        function!("_test", |input, pattern, flags| {
+        function!("test", |input, pattern, flags| {
             Search::new(&input, &pattern, &flags)?.is_match().map(Val::from)
         }),
         function!("_matches", |input, pattern, flags| Search::new(&input, &pattern, &flags)?
             .matches()),
-        function!("_gaps", |input, pattern, flags| Search::new(&input, &pattern, &flags)?.gaps()),
+        function!("_cut", |input, pattern, flags| Search::new(&input, &pattern, &flags)?.cut()),
+        function!("_splice", |replacements, gaps| regex::splice(
+            elements_of(&gaps)?,
+            elements_of(&replacements)?
+        )),
+        function!("test", |input, both| {
+            let (pattern, flags) = match both {
+                Val::Arr(_) => (lookup(&both, &0_usize.into())?, lookup(&both, &1_usize.into())?),
+                pattern => (pattern, Val::Null),
+            };
+            Search::new(&input, &pattern, &flags)?.is_match().map(Val::from)
+        }),
         function!("gmtime", |input| time::gmtime(&input)),
         function!("mktime", |input| time::mktime(&input)),
         function!("strftime", |input, format| time::strftime(&input, &format)),

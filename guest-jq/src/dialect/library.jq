@@ -74,7 +74,7 @@ def @tsv: _row(_replace("\\"; "\\\\") | _replace("\t"; "\\t") | _replace("\r"; "
 def @sh: [if type == "array" then .[] end | _scalar | if type == "string" then "'\(escape_sh)'" else tojson end] | join(" ");
 def @urid:
   tostring
-  | if _test("%(?![0-9A-Fa-f]{2})"; null) then error("\(tojson) is not a valid uri encoding") end
+  | if test("%(?![0-9A-Fa-f]{2})"; null) then error("\(tojson) is not a valid uri encoding") end
   | decode_uri
   | if explode | any(. < 0) then error("a uri encoding is not valid UTF-8") end;
 def format($name):
@@ -86,25 +86,15 @@ def format($name):
 # Regular expressions. Where one argument is given, it may be `[pattern, flags]`.
 def _pattern: if type == "array" then .[0] end;
 def _flags: if type == "array" then .[1] else null end;
-def test($pattern; $flags): _test($pattern; $flags);
-def test($both): test($both | _pattern; $both | _flags);
 def match($pattern; $flags): _matches($pattern; $flags)[];
 def match($both): match($both | _pattern; $both | _flags);
-def capture($pattern; $flags):
-  match($pattern; $flags) | reduce (.captures[] | select(.name)) as $group ({}; .[$group.name] = $group.string);
+def capture($pattern; $flags): _cut($pattern; $flags)[1][];
 def capture($both): capture($both | _pattern; $both | _flags);
 def scan($pattern; $flags):
   match($pattern; "g" + $flags) | if .captures == [] then .string else [.captures[].string] end;
-def split($pattern; $flags): _gaps($pattern; "g" + $flags);
+def split($pattern; $flags): _cut($pattern; "g" + $flags)[0];
 def sub($pattern; replacement; $flags):
-  _gaps($pattern; $flags) as $gaps
-  | [capture($pattern; $flags) | [replacement]] as $choices
-  | ($choices | map(length) | max // 0) as $outputs
-  | if $outputs > 0 then
-      range($outputs) as $output
-      | [range($choices | length) as $at | $choices[$at] | select(has($output)) | $gaps[$at] + .[$output]]
-      | . + $gaps[-1:] | join("")
-    end;
+  _cut($pattern; $flags) as [$gaps, $groups] | ([$groups[] | [replacement]] | _splice($gaps)[]) // .;
 
 # Numbers and times. The sandbox's zone is UTC.
 def have_decnum: true;

@@ -1,7 +1,6 @@
 //! Regular expressions, by a port of the Oniguruma engine that jq uses.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use ferroni::api::{Captures, Match, Regex, Syntax};
@@ -13,13 +12,14 @@ use ferroni::oniguruma::{
 use jaq_json::Val;
 use jaq_std::ValT as _;
 
-use super::value::{Error, Result, describe, string, text_of};
+use super::value::{Error, Result, describe, elements_of, string, text_of};
 
 /// A pattern that is made from each item must not fill the memory.
 const MAX_CACHED: usize = 100;
 
 thread_local! {
-    static COMPILED: RefCell<HashMap<(String, String), Rc<Regex>>> = RefCell::default();
+    /// Each pattern with its flags.
+    static COMPILED: RefCell<Vec<(Val, Val, Rc<Regex>)>> = RefCell::default();
 }
 
 /// One pattern applied to one string.
@@ -35,20 +35,20 @@ impl<'a> Search<'a> {
         let text = text_of(subject).map_err(|_| {
             Error::str(format!("{} cannot be matched, as it is not a string", describe(subject)))
         })?;
-        let flags = if *flags == Val::Null { "" } else { text_of(flags)? };
-        let key = (text_of(pattern)?.to_owned(), flags.to_owned());
+        let letters = if *flags == Val::Null { "" } else { text_of(flags)? };
         let regex = COMPILED.with_borrow_mut(|compiled| -> Result<_> {
-            if let Some(regex) = compiled.get(&key) {
+            let known = compiled.iter().find(|known| known.0 == *pattern && known.1 == *flags);
+            if let Some((.., regex)) = known {
                 return Ok(regex.clone());
             }
             if compiled.len() == MAX_CACHED {
                 compiled.clear();
             }
-            let regex = Rc::new(compile(&key.0, flags)?);
-            compiled.insert(key, regex.clone());
+            let regex = Rc::new(compile(text_of(pattern)?, letters)?);
+            compiled.push((pattern.clone(), flags.clone(), regex.clone()));
             Ok(regex)
         })?;
-        Ok(Self { regex, is_global: flags.contains('g'), subject, text })
+        Ok(Self { regex, is_global: letters.contains('g'), subject, text })
     }
 
     pub fn is_match(&self) -> Result<bool> {
@@ -82,15 +82,23 @@ impl<'a> Search<'a> {
         Ok(self.find_all()?.into_iter().map(describe_match).collect())
     }
 
-    /// Returns the strings before, between and after the matches.
-    pub fn gaps(&self) -> Result<Val> {
-        let (mut gaps, mut from) = (Vec::new(), 0);
-        for whole in self.find_all()?.iter().filter_map(|captures| captures.get(0)) {
+    /// Returns two lists: the strings before, between and after the matches; and for each match, an
+    /// object of its named groups.
+    pub fn cut(&self) -> Result<Val> {
+        let (mut gaps, mut groups, mut from) = (Vec::new(), Vec::new(), 0);
+        for captures in self.find_all()? {
+            let whole = captures.get(0).expect("a match has its group 0");
             gaps.push(self.part(&self.text[from..whole.start().max(from)]));
             from = whole.end();
+            let named =
+                captures.iter().zip(self.regex.capture_names()).filter_map(|(group, name)| {
+                    let text = group.map(|group| self.part(&self.text[group.range()]));
+                    Some((string(name?), text.unwrap_or_default()))
+                });
+            groups.push(Val::obj(named.collect()));
         }
         gaps.push(self.part(&self.text[from..]));
-        Ok(gaps.into_iter().collect())
+        Ok([gaps, groups].into_iter().map(Val::from_iter).collect())
     }
 
     fn find_all(&self) -> Result<Vec<Captures<'_>>> {
@@ -114,6 +122,24 @@ impl<'a> Search<'a> {
     fn part(&self, text: &str) -> Val {
         self.subject.as_sub_str(text.as_bytes())
     }
+}
+
+/// Returns the outputs of `sub`. Each match has a list of `replacements`, and the n-th output takes the
+/// n-th of each. As in jq, a match that has too few loses the gap before it.
+pub fn splice(gaps: &[Val], replacements: &[Val]) -> Result<Val> {
+    let lists: Vec<_> = replacements.iter().map(elements_of).collect::<Result<_>>()?;
+    let output = |index: usize| {
+        let mut text = String::new();
+        for (gap, new) in
+            gaps.iter().zip(&lists).filter_map(|(gap, list)| Some((gap, list.get(index)?)))
+        {
+            text += text_of(gap)?;
+            text += if *new == Val::Null { "" } else { text_of(new)? };
+        }
+        text += gaps.last().map_or(Ok(""), text_of)?;
+        Ok(Val::from(text))
+    };
+    (0..lists.iter().map(|list| list.len()).max().unwrap_or(0)).map(output).collect()
 }
 
 fn compile(pattern: &str, flags: &str) -> Result<Regex> {

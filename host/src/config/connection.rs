@@ -169,7 +169,7 @@ impl<'a> Connection<'a> {
         let open_at_once = self
             .limits
             .iter()
-            .filter(|limit| !matches!(limit.kind, LimitKind::Rate(_)))
+            .filter(|limit| matches!(limit.kind, LimitKind::PerHost | LimitKind::Total))
             .map(|limit| limit.count);
         Ok(Route {
             digest: super::digest((self.digest, &self.tls, auth.as_ref().map(|auth| &auth.digest))),

@@ -181,12 +181,14 @@ impl World {
 impl Api for Handle {
     async fn fetch(&self, request: Request, _: Option<Timestamp>) -> Result<Response, FetchError> {
         let sent = tokio::time::Instant::now();
-        self.step(300).await;
+        // Like the receiver, the child must be able to catch up with a source that has no dedupe.
+        let speed = if self.lock().is_calm && is_details(&request.url) { 5 } else { 1 };
+        self.step(300 / speed).await;
         self.lock().trade_during_paging();
         let listing = self.lock().list(&request.url);
         // The answer shows the rows as they were some time before its date.
         self.lock().trade_during_paging();
-        self.step(500).await;
+        self.step(500 / speed).await;
         let response = self.lock().answer(request.url, listing)?;
         Ok(Response { latency: sent.elapsed().max(Duration::from_millis(1)), ..response })
     }
