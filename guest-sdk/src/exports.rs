@@ -97,7 +97,9 @@ use watermark::exports::poller::logic::watermark as watermark_wit;
 
 impl<L: Logic> settings_check_wit::Guest for Exported<L> {
     fn check_settings() -> Answer<()> {
-        imports::settings::<L>().and_then(|logic| logic.check_settings()).map_err(describe)
+        imports::settings::<L>()
+            .and_then(|logic| logic.check_settings())
+            .map_err(describe)
     }
 }
 
@@ -129,7 +131,10 @@ impl<L: Logic> split_wit::Guest for Exported<L> {
     fn split() -> Answer<Vec<String>> {
         with_instance(|logic: &L, page, items| {
             let split = logic.split(page)?;
-            split.into_iter().map(|item| Ok(items.push(&item)?.to_owned())).collect()
+            split
+                .into_iter()
+                .map(|item| Ok(items.push(&item)?.to_owned()))
+                .collect()
         })
     }
 }
@@ -203,11 +208,18 @@ fn with_instance<L: Logic, T>(
     INSTANCE.with(|instance| {
         let instance = instance.get_or_init(|| {
             let (logic, page) = (imports::settings::<L>(), imports::page());
-            Box::new(Instance { logic, page, items: Items::new().into() })
+            Box::new(Instance {
+                logic,
+                page,
+                items: Items::new().into(),
+            })
         });
-        let Instance { logic, page, items } =
-            instance.downcast_ref::<Instance<L>>().expect("a crate has one module");
-        let logic = logic.as_ref().map_err(|error| format!("settings: {error:#}"))?;
+        let Instance { logic, page, items } = instance
+            .downcast_ref::<Instance<L>>()
+            .expect("a crate has one module");
+        let logic = logic
+            .as_ref()
+            .map_err(|error| format!("settings: {error:#}"))?;
         hook(logic, page, &mut items.borrow_mut()).map_err(describe)
     })
 }

@@ -69,7 +69,9 @@ unsafe impl GlobalAlloc for Heap {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         unsafe {
             match class(layout.size(), layout.align()) {
-                Some(class) => block.cast::<*mut u8>().write(self.free[class].replace(block)),
+                Some(class) => block
+                    .cast::<*mut u8>()
+                    .write(self.free[class].replace(block)),
                 None => System.dealloc(block, layout),
             }
         }
@@ -77,7 +79,10 @@ unsafe impl GlobalAlloc for Heap {
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         unsafe {
-            match (class(layout.size(), layout.align()), class(size, layout.align())) {
+            match (
+                class(layout.size(), layout.align()),
+                class(size, layout.align()),
+            ) {
                 (None, None) => System.realloc(block, layout, size),
                 (old, new) if old == new => block,
                 _ => {

@@ -19,13 +19,20 @@ pub struct Items<T> {
 impl<T> From<Vec<String>> for Items<T> {
     fn from(texts: Vec<String>) -> Self {
         // The host sends them again for the next hook.
-        Self { texts, size: usize::MAX, parsed: Vec::new() }
+        Self {
+            texts,
+            size: usize::MAX,
+            parsed: Vec::new(),
+        }
     }
 }
 
 impl<T: DeserializeOwned> Items<T> {
     pub fn new() -> Self {
-        Self { size: 0, ..Vec::new().into() }
+        Self {
+            size: 0,
+            ..Vec::new().into()
+        }
     }
 
     /// Returns its JSON text.
@@ -41,7 +48,8 @@ impl<T: DeserializeOwned> Items<T> {
         if self.size > MOST_TO_KEEP {
             return self.texts.iter().map(|text| answer(&parse(text))).collect();
         }
-        self.parsed.extend(self.texts.drain(..).map(|text| parse(&text)));
+        self.parsed
+            .extend(self.texts.drain(..).map(|text| parse(&text)));
         self.parsed.iter().map(answer).collect()
     }
 }

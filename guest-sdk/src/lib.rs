@@ -42,6 +42,9 @@ pub mod __exports;
 #[doc(hidden)]
 #[path = "members.rs"]
 pub mod __members;
+#[doc(hidden)]
+#[path = "scan.rs"]
+pub mod __scan;
 mod answer;
 #[cfg(target_family = "wasm")]
 mod heap;

@@ -128,7 +128,12 @@ impl Page {
 
     /// The same, parsed only once for all hooks that ask for this type.
     pub fn parsed<T: DeserializeOwned + 'static>(&self) -> Result<Rc<T>> {
-        if let Some(parsed) = self.parsed.borrow().clone().and_then(|any| any.downcast().ok()) {
+        if let Some(parsed) = self
+            .parsed
+            .borrow()
+            .clone()
+            .and_then(|any| any.downcast().ok())
+        {
             return Ok(parsed);
         }
         let parsed = Rc::new(self.json::<T>()?);
@@ -158,7 +163,9 @@ impl Page {
 }
 
 fn find<'a>(pairs: &'a [(String, String)], wanted: &str) -> Option<&'a str> {
-    let (_, value) = pairs.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+    let (_, value) = pairs
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
     Some(value)
 }
 
