@@ -18,13 +18,13 @@ pub struct Element {
     tag: String,
     /// The URI of its namespace, or its prefix if that is not declared.
     pub namespace: String,
-    attributes: Vec<(String, String)>,
+    pub attributes: Vec<(String, String)>,
     /// What its relative links start from.
     pub base: Option<Rc<Url>>,
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
 }
 
-enum Node {
+pub enum Node {
     Element(Element),
     Text(String),
     /// Beside elements, a CDATA section is markup too.

@@ -4,6 +4,7 @@
 //! whole into a tree, and `xml` takes each field from whichever element has it.
 
 mod dates;
+mod identity;
 mod json;
 mod markup;
 mod xml;
@@ -11,10 +12,10 @@ mod xml;
 use jaq_json::Val;
 use poller_sdk::Result;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 use url::Url;
 
 use dates::Dates;
+use identity::Identity;
 
 #[derive(Serialize)]
 struct Feed {
@@ -48,24 +49,6 @@ pub fn read(text: &str, url: &str, timezone: Option<&str>) -> Result<Val> {
     };
     dates.report_unread();
     crate::json::read_valid(&serde_json::to_string(&feed)?)
-}
-
-/// What stands for an entry that has no id. Sources store ids as keys, so what goes into one must
-/// never change, even where the entry's own fields are read with more care.
-struct Identity {
-    link: Option<String>,
-    title: Option<String>,
-    published: Option<String>,
-    text: Option<String>,
-}
-
-impl Identity {
-    fn into_id(self) -> String {
-        // Some feeds give all entries one link. The text counts only where there is nothing else.
-        let text = if self.link.is_none() && self.title.is_none() { self.text } else { None };
-        let parts = poller_sdk::json!([self.link, self.title, self.published, text]);
-        format!("{:.32x}", Sha256::digest(parts.to_string()))
-    }
 }
 
 /// Returns a link as an absolute URL if it can be one, and else as it is written.

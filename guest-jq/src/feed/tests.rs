@@ -160,3 +160,42 @@ fn a_made_id_never_changes() {
         check_item(item, ".id", &format!("{id:?}"));
     }
 }
+
+/// Each id is the one that release 0.1.0 makes, which sources have stored as a key.
+#[test]
+fn markup_in_an_atom_entry_does_not_change_its_made_id() {
+    for (entry, id, text) in [
+        (
+            "<title type='xhtml'><div xmlns='http://www.w3.org/1999/xhtml'>a<br/>b</div></title>",
+            "d77ace244320bf93091243a309833f2a",
+            "a<br/>b",
+        ),
+        (
+            "<summary type='xhtml'><div><img src='a?b&amp;c' alt='it&apos;s'/><hr/></div></summary>",
+            "f598176b90a51ff5e3a556d68532eba4",
+            r#"<img src="a?b&amp;c" alt="it&apos;s"/><hr/>"#,
+        ),
+        (
+            "<content type='xhtml'> <div>a&nbsp;<![CDATA[<b>]]></div> </content>",
+            "aa1dbb8eafb33052155d843c55c2c37b",
+            "a&nbsp;<b>",
+        ),
+        (
+            "<title type='xhtml'><p xmlns='http://www.w3.org/1999/xhtml'>a<br/></p>\
+             <m:b xmlns:m='urn:m'/></title>",
+            "d2b8e42fcd11a4008a99966129c1e67c",
+            r#"<p>a<br/></p><m:b xmlns:m="urn:m"></m:b>"#,
+        ),
+        ("<title><b>a</b><br/></title>", "0767dd56331a7ae091d89fcfddd06830", "<b>a</b><br/>"),
+        (
+            "<title type='xhtml'> a &amp; b </title>",
+            "667b5a0fa5312d5b0d037267568238ad",
+            "a &amp; b",
+        ),
+    ] {
+        let body =
+            format!("<feed xmlns='http://www.w3.org/2005/Atom'><entry>{entry}</entry></feed>");
+        let fields = ".entries[] | .id, .title // .summary // .content";
+        check_as("feed", fields, &body, &format!("{id:?} {text:?}"));
+    }
+}

@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use poller_sdk::{Result, bail, ensure};
 
 use super::dates::Dates;
+use super::identity::stable_markup;
 use super::markup::{Element, XHTML};
 use super::{Entry, Feed, Identity, name_of_person, resolve};
 
@@ -169,8 +170,9 @@ impl<'a> Fields<'a> {
         let text = |names| {
             self.first(names, |element| match element.leading_text() {
                 Some(text) if element.attribute("type") != Some("xhtml") => Some(text),
-                _ if self.is_atom() => self.text_of(element),
-                _ => None,
+                _ if !self.is_atom() || element.attribute("src").is_some() => None,
+                None if element.children().next().is_none() => self.text_of(element),
+                _ => Some(stable_markup(element)),
             })
         };
         let trimmed = |names| text(names).map(|text| text.trim().to_owned());
