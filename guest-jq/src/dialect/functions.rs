@@ -14,17 +14,34 @@ use super::value::{
 use super::{Data, number, paths, time};
 use crate::json;
 
+/// The names under which `library.jq` calls those of jaq's functions that it wraps.
+const WRAPPED: [&str; 19] = [
+    "_atan2",
+    "_copysign",
+    "_fdim",
+    "_fma",
+    "_fmax",
+    "_fmin",
+    "_fmod",
+    "_hypot",
+    "_jn",
+    "_ldexp",
+    "_limit",
+    "_nextafter",
+    "_pow",
+    "_range",
+    "_remainder",
+    "_reverse",
+    "_scalbln",
+    "_skip",
+    "_yn",
+];
+
 /// Returns jaq's functions. Those that `library.jq` wraps get a name with `_` in front.
 pub fn of_jaq() -> impl Iterator<Item = Fun<Data>> {
     jaq_core::funs().chain(jaq_std::funs()).map(|(name, arguments, run)| {
-        let name = match name {
-            "limit" => "_limit",
-            "range" => "_range",
-            "reverse" => "_reverse",
-            "skip" => "_skip",
-            other => other,
-        };
-        (name, arguments, run)
+        let wrapped = WRAPPED.into_iter().find(|wrapped| wrapped[1..] == *name);
+        (wrapped.unwrap_or(name), arguments, run)
     })
 }
 
@@ -64,7 +81,7 @@ pub fn own() -> Vec<Fun<Data>> {
         ),
         ("_assign", [filter, value].into(), Native::new(|call| box_once(assign(call)))),
         getpath(),
-        function!("setpath", |mut input, path, new| {
+        function!("_setpath", |mut input, path, new| {
             paths::set(&mut input, elements_of(&path)?, new).map(|()| input)
         }),
         function!("delpaths", |mut input, all| {
@@ -108,7 +125,7 @@ pub fn own() -> Vec<Fun<Data>> {
             }),
         }),
         function!("decode_base64", |input| decode_base64(&input)),
-        function!("test", |input, pattern, flags| {
+        function!("_test", |input, pattern, flags| {
             Search::new(&input, &pattern, &flags)?.is_match().map(Val::from)
         }),
         function!("_matches", |input, pattern, flags| Search::new(&input, &pattern, &flags)?

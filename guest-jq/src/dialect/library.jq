@@ -11,6 +11,7 @@ def _count: if . < 0 then error("a count must not be negative") end;
 def _bound: if type != "number" then error("Range bounds must be numeric") end;
 def limit($count; outputs): _limit($count | _count; outputs);
 def skip($count; outputs): _skip($count | _count | floor; outputs);
+def nth($index; outputs): first(skip($index; outputs));
 def range($from; $to; $step):
   if $step == 0 then empty else _range($from | _bound; $to | _bound; $step | _bound) end;
 
@@ -86,9 +87,7 @@ def format($name):
 # Regular expressions. Where one argument is given, it may be `[pattern, flags]`.
 def _pattern: if type == "array" then .[0] end;
 def _flags: if type == "array" then .[1] else null end;
-def match($pattern; $flags): _matches($pattern; $flags)[];
 def match($both): match($both | _pattern; $both | _flags);
-def capture($pattern; $flags): _cut($pattern; $flags)[1][];
 def capture($both): capture($both | _pattern; $both | _flags);
 def scan($pattern; $flags):
   match($pattern; "g" + $flags) | if .captures == [] then .string else [.captures[].string] end;
@@ -100,9 +99,32 @@ def sub($pattern; replacement; $flags):
 def have_decnum: true;
 def have_literal_numbers: true;
 def nearbyint: rint;
-def scalb($number; $exponent): ldexp($number; $exponent);
+def scalb(number; exponent): ldexp(number; exponent);
 def gamma: lgamma;
 def isfinite: type == "number" and (isinfinite | not);
 def localtime: gmtime;
 def strflocaltime($format): strftime($format);
 def todateiso8601: strftime("%Y-%m-%dT%H:%M:%SZ");
+
+# The filters that jq implements in C. Their last argument is the outermost loop, so
+# `pow(2, 3; 1, 2)` gives 2, 3, 4, 9. In jaq, the first argument is.
+def setpath(steps; value): value as $value | _setpath(steps; $value);
+def test(pattern; flags): flags as $flags | _test(pattern; $flags);
+def match(pattern; flags): flags as $flags | _matches(pattern; $flags)[];
+def capture(pattern; flags): flags as $flags | _cut(pattern; $flags)[1][];
+def atan2(x; y): y as $y | _atan2(x; $y);
+def copysign(x; y): y as $y | _copysign(x; $y);
+def fdim(x; y): y as $y | _fdim(x; $y);
+def fmax(x; y): y as $y | _fmax(x; $y);
+def fmin(x; y): y as $y | _fmin(x; $y);
+def fmod(x; y): y as $y | _fmod(x; $y);
+def hypot(x; y): y as $y | _hypot(x; $y);
+def jn(x; y): y as $y | _jn(x; $y);
+def ldexp(x; y): y as $y | _ldexp(x; $y);
+def nextafter(x; y): y as $y | _nextafter(x; $y);
+def pow(x; y): y as $y | _pow(x; $y);
+def remainder(x; y): y as $y | _remainder(x; $y);
+def scalbln(x; y): y as $y | _scalbln(x; $y);
+def yn(x; y): y as $y | _yn(x; $y);
+def drem(x; y): y as $y | x as $x | _remainder($x; $y) | if . == 0 then _copysign(.; $x) end;
+def fma(x; y; z): z as $z | y as $y | _fma(x; $y; $z);

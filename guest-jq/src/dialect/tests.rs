@@ -21,6 +21,23 @@ fn operators_bind_and_loop_as_in_jq() {
 }
 
 #[test]
+fn arguments_with_several_outputs_loop_as_in_jq() {
+    check_all(&[
+        ("pow(2, 3; 1, 2)", "2,3,4,9"),
+        ("drem(7, 2; 3, -5)", "1,-1,2,2"),
+        ("scalb(7, 2; 3, 1)", "56,16,14,4"),
+        ("fma(1, 2; 3, 5; 100, 200)", "103,106,105,110,203,206,205,210"),
+        ("null | setpath([0], [1]; 1, 2)", "[1],[null,1],[2],[null,2]"),
+        (r#""a" | test("A", "a"; null, "i")"#, "false,true,true,true"),
+        (r#""Aab" | match("a", "b"; null, "i").offset"#, "1,2,0,2"),
+        (r#""Aab" | capture("(?<x>a)", "(?<x>b)"; null, "i").x"#, r#""a","b","A","b""#),
+        ("nth(0, 1; 7, 8, 9)", "7,8"),
+        ("range(0, 1; 2, 3)", "0,1,0,1,2,1,1,2"),
+        ("def pow(a; b): [a, b]; pow(1, 2; 3, 4)", "[1,2,3,4]"),
+    ]);
+}
+
+#[test]
 fn assignments_go_by_paths() {
     check_all(&[
         (r#"{} | .meta.source = "x""#, r#"{"meta":{"source":"x"}}"#),
