@@ -1,3 +1,5 @@
+//! Gives the WebAssembly build a larger stack.
+
 fn main() {
     // jaq recurses as it parses and evaluates. With room to spare in linear memory, runaway
     // recursion meets the sandbox's own stack limit first, which has the clearer message.

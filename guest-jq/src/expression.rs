@@ -1,4 +1,7 @@
-//! Compiles and runs one jq expression.
+//! One hook's jq expression.
+//!
+//! An [`Expression`] holds the text, and on first use derives a [`PlainPath`], an [`Analysis`] or a
+//! compiled [`Program`] from it. It runs with the [`Variables`] of a page.
 
 use std::cell::OnceCell;
 
@@ -6,13 +9,13 @@ use jaq_json::{Num, Val};
 use poller_sdk::{Json, Page, Result, bail};
 use serde::Deserialize;
 
+use crate::analysis::Analysis;
 use crate::dialect::Program;
 use crate::json;
-use crate::outline::Outline;
-use crate::path::Path;
+use crate::plain_path::PlainPath;
 
-/// In the order of [`Variables::new`]. `$count` follows them.
-const VARIABLES: [&str; 12] = [
+/// The variables that every hook sees, in the order of their values in [`Variables::new`].
+const VARIABLE_NAMES: [&str; 12] = [
     "$status",
     "$headers",
     "$links",
@@ -27,100 +30,129 @@ const VARIABLES: [&str; 12] = [
     "$ENV",
 ];
 
-pub struct Variables([Val; VARIABLES.len()]);
+/// Says which variables a hook sees.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// The hook sees the [`Variables`] of the page.
+    Common,
+    /// The hook is `next_url` or `next_cursor`, and also sees `$count`.
+    Paging,
+}
+
+/// The values of the variables that every hook sees on one page.
+pub struct Variables([Val; VARIABLE_NAMES.len()]);
 
 impl Variables {
+    /// Returns the variables of a page, with `body` as `$response`.
     pub fn new(page: &Page, body: Val) -> Result<Self> {
-        let number = |number: u64| Val::Num(Num::from_integral(number));
-        let value =
-            |json: Option<Json>| json.map_or(Ok(Val::Null), |json| json::read_valid(json.get()));
         Ok(Self([
-            number(page.status.into()),
-            object(&page.headers),
-            object(&page.links),
+            integer(page.status.into()),
+            json::object_of_strings(&page.headers),
+            json::object_of_strings(&page.links),
             body,
-            value(page.watermark()?)?,
-            value(page.cursor()?)?,
-            number(page.number),
+            value_or_null(page.watermark()?)?,
+            value_or_null(page.cursor()?)?,
+            integer(page.number),
             page.now.clone().into(),
-            number(page.total),
-            value(page.item()?)?,
-            value(page.outputs()?)?,
-            object(&[]),
+            integer(page.total),
+            value_or_null(page.item()?)?,
+            value_or_null(page.outputs()?)?,
+            json::object_of_strings(&[]),
         ]))
     }
 }
 
-pub fn object(pairs: &[(String, String)]) -> Val {
-    let pair = |(name, value): &(String, String)| (name.clone().into(), value.clone().into());
-    Val::obj(pairs.iter().map(pair).collect())
+fn integer(number: u64) -> Val {
+    Val::Num(Num::from_integral(number))
 }
 
+fn value_or_null(json: Option<Json>) -> Result<Val> {
+    match json {
+        Some(json) => json::read_valid(json.get()),
+        None => Ok(Val::Null),
+    }
+}
+
+/// A jq expression, which is deserialised from its text.
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub struct Expression {
     text: String,
     #[serde(skip)]
-    path: OnceCell<Option<Path>>,
+    plain_path: OnceCell<Option<PlainPath>>,
     #[serde(skip)]
-    outline: OnceCell<Outline>,
+    analysis: OnceCell<Analysis>,
     #[serde(skip)]
-    compiled: OnceCell<Program>,
+    program: OnceCell<Program>,
 }
 
 impl Expression {
+    /// Returns the expression as the user wrote it.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    pub fn path(&self) -> Option<&Path> {
-        self.path.get_or_init(|| Path::parse(&self.text)).as_ref()
+    /// Returns the expression as a plain path, if it is one.
+    pub fn plain_path(&self) -> Option<&PlainPath> {
+        self.plain_path
+            .get_or_init(|| PlainPath::parse(&self.text))
+            .as_ref()
     }
 
-    pub fn outline(&self) -> &Outline {
-        self.outline.get_or_init(|| Outline::of(&self.text))
+    /// Returns what the syntax tree shows of how the expression uses a page.
+    pub fn analysis(&self) -> &Analysis {
+        self.analysis.get_or_init(|| Analysis::of(&self.text))
     }
 
+    /// Returns whether the text mentions a variable for the response's status or headers.
     pub fn reads_status_or_headers(&self) -> bool {
-        ["$status", "$headers", "$links"].iter().any(|name| self.text.contains(name))
+        ["$status", "$headers", "$links"]
+            .iter()
+            .any(|name| self.text.contains(name))
     }
 
-    pub fn check(&self, sees_count: bool) -> Result<()> {
-        if self.path().is_some() { Ok(()) } else { self.compiled(sees_count).map(drop) }
+    /// Fails if the expression does not compile.
+    pub fn check(&self, scope: Scope) -> Result<()> {
+        if self.plain_path().is_none() {
+            self.program(scope)?;
+        }
+        Ok(())
     }
 
+    /// Returns all outputs for an `input`. Only a paging hook is given a `count`, as `$count`.
     pub fn run(
         &self,
         input: Val,
         variables: &Variables,
         count: Option<u64>,
     ) -> Result<impl Iterator<Item = Result<Val>>> {
-        let program = self.compiled(count.is_some())?;
-        let count = count.map(|count| Val::Num(Num::from_integral(count)));
-        Ok(program.run(input, variables.0.iter().cloned().chain(count)))
+        let scope = if count.is_some() {
+            Scope::Paging
+        } else {
+            Scope::Common
+        };
+        let values = variables.0.iter().cloned().chain(count.map(integer));
+        Ok(self.program(scope)?.run(input, values))
     }
 
-    /// The only output, or `null` for none. Picking one of several would be a guess.
-    pub fn run_for_one(
-        &self,
-        input: Val,
-        variables: &Variables,
-        count: Option<u64>,
-    ) -> Result<Val> {
+    /// Returns the only output, or `null` if there is none. Several outputs are an error, because
+    /// picking one of them would be a guess.
+    pub fn run_single(&self, input: Val, variables: &Variables, count: Option<u64>) -> Result<Val> {
         let mut outputs = self.run(input, variables, count)?;
-        let first = outputs.next().transpose()?.unwrap_or_default();
-        if outputs.next().transpose()?.is_some() {
+        let first = outputs.next().transpose()?;
+        let second = outputs.next().transpose()?;
+        if second.is_some() {
             bail!("several outputs where one is needed; use `first(…)`, `any(…)` or `[…]`");
         }
-        Ok(first)
+        Ok(first.unwrap_or_default())
     }
 
-    fn compiled(&self, sees_count: bool) -> Result<&Program> {
-        if let Some(program) = self.compiled.get() {
+    fn program(&self, scope: Scope) -> Result<&Program> {
+        if let Some(program) = self.program.get() {
             return Ok(program);
         }
-        let variables = VARIABLES.into_iter().chain(sees_count.then_some("$count"));
-        let program = Program::compile(&self.text, variables)?;
-        Ok(self.compiled.get_or_init(|| program))
+        let count = (scope == Scope::Paging).then_some("$count");
+        let program = Program::compile(&self.text, VARIABLE_NAMES.into_iter().chain(count))?;
+        Ok(self.program.get_or_init(|| program))
     }
 }

@@ -1,4 +1,5 @@
-//! What must hold of this module's and the SDK's own parsers, whatever they are fed.
+//! Fuzz tests of this crate's parsers and the SDK's. Each test gives the driver samples to mutate,
+//! and a check that must hold for any input.
 
 #[path = "../../tests/fuzz/driver.rs"]
 mod driver;
@@ -7,10 +8,10 @@ use driver::fuzz;
 use poller_sdk::{Page, Value};
 use serde::Deserialize;
 
-use crate::path::Path;
+use crate::plain_path::PlainPath;
 use crate::{body, json};
 
-/// Whatever is accepted can be written as JSON.
+/// Checks that a body that is accepted can be written as JSON.
 fn check_body(format: &str, text: &str) {
     let mut page = Page::new(text);
     page.format = format.into();
@@ -21,24 +22,30 @@ fn check_body(format: &str, text: &str) {
 
 #[test]
 fn csv() {
-    fuzz(&["a,b\r\n\"x,\"\"y\n\",2\n\n", "sep=;\na; b\n1; \"2\"", "a\tb|c\n\"1\t2"], |text| {
-        check_body("csv", text)
-    });
+    fuzz(
+        &[
+            "a,b\r\n\"x,\"\"y\n\",2\n\n",
+            "sep=;\na; b\n1; \"2\"",
+            "a\tb|c\n\"1\t2",
+        ],
+        |text| check_body("csv", text),
+    );
 }
 
 #[test]
 fn xml() {
-    let samples = [
-        "<?xml version='1.0'?><!DOCTYPE a [<!ENTITY e 'x'>]><p:a xmlns:p='u' b='&e;'><c>1</c><c/>t<![CDATA[<]]><!-- --></p:a>",
-    ];
+    let samples = ["<?xml version='1.0'?><!DOCTYPE a [<!ENTITY e 'x'>]>\
+         <p:a xmlns:p='u' b='&e;'><c>1</c><c/>t<![CDATA[<]]><!-- --></p:a>"];
     fuzz(&samples, |text| check_body("xml", text));
 }
 
 #[test]
 fn feeds() {
     let samples = [
-        "<rss version='2.0'><channel><item><title>a &amp; b</title><link>/x</link><pubDate>Sun, 01 Mar 2026 00:00:00 GMT</pubDate></item></channel></rss>",
-        "<feed xmlns='http://www.w3.org/2005/Atom'><entry><id>1</id><updated>2026-03-01T00:00:00Z</updated></entry></feed>",
+        "<rss version='2.0'><channel><item><title>a &amp; b</title><link>/x</link>\
+         <pubDate>Sun, 01 Mar 2026 00:00:00 GMT</pubDate></item></channel></rss>",
+        "<feed xmlns='http://www.w3.org/2005/Atom'><entry><id>1</id>\
+         <updated>2026-03-01T00:00:00Z</updated></entry></feed>",
         r#"{"version":"https://jsonfeed.org/version/1.1","title":"t","items":[{"id":"1"}]}"#,
     ];
     fuzz(&samples, |text| check_body("feed", text));
@@ -55,19 +62,29 @@ fn paths_and_members() {
     }
 
     let samples = [
-        r#" { "x":[1,{"a":"]}"}], "a" : {"b":-1.10,"\u0062":"\ud83d\\"}, "b":["a long \"string\" of text"] }"#,
+        concat!(
+            r#" { "x":[1,{"a":"]}"}], "a" : {"b":-1.10,"\u0062":"\ud83d\\"}, "#,
+            r#""b":["a long \"string\" of text"] }"#
+        ),
         r#"{"a":{"b":{}},"c":[],"n":15}"#,
         r#"{"n":1.5}"#,
     ];
     fuzz(&samples, |text| {
-        let (path, parsed) = (Path::parse(".a.b").unwrap(), json::read(text));
+        let path = PlainPath::parse(".a.b").unwrap();
+        let parsed = json::read(text);
         let found = path.value(text).map(|value| value.get().to_owned());
         if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
-            return assert!(found.is_none() && parsed.is_err());
+            assert!(found.is_none() && parsed.is_err());
+            return;
         }
         // Stepping over a value forgives half a surrogate pair in a name, as jq does.
-        let quick = path.value_in_valid(text).map(|value| value.get().to_owned());
-        assert!(quick == found || found.is_none());
-        assert_eq!(poller_sdk::__members::read::<Item>(text).ok(), serde_json::from_str(text).ok());
+        let found_in_valid = path
+            .value_in_valid(text)
+            .map(|value| value.get().to_owned());
+        assert!(found_in_valid == found || found.is_none());
+        assert_eq!(
+            poller_sdk::__members::read::<Item>(text).ok(),
+            serde_json::from_str(text).ok()
+        );
     });
 }

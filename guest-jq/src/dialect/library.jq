@@ -1,12 +1,13 @@
-# Filters of jq that jaq lacks or defines in another way. A name with `_` in front is a helper.
+# The filters of jq that jaq lacks or defines in another way. A name with `_` in front is a helper,
+# which is defined here or in natives.rs.
 
-# What the rewriting of the syntax calls.
+# The trees that rewrite.rs makes call these.
 def _location: {file: "<top-level>", line: 1};
 def _last_or_null(update): [update] | .[-1];
 def _only_output(update):
   [update] | if length == 1 then .[0] else error("a step of `foreach` must have one output") end;
 
-# Generators.
+# Generators. `_count` and `_bound` check an argument and pass it on.
 def _count: if . < 0 then error("a count must not be negative") end;
 def _bound: if type != "number" then error("Range bounds must be numeric") end;
 def limit($count; outputs): _limit($count | _count; outputs);
@@ -16,18 +17,21 @@ def range($from; $to; $step):
   if $step == 0 then empty else _range($from | _bound; $to | _bound; $step | _bound) end;
 
 # Paths.
-def del(doomed): delpaths([path(doomed)]);
-def pick(kept): . as $whole | reduce path(kept) as $path (null; setpath($path; $whole | getpath($path)));
+def del(targets): delpaths([path(targets)]);
+def pick(kept):
+  . as $whole | reduce path(kept) as $path (null; setpath($path; $whole | getpath($path)));
 def paths(wanted): path(.. | select(wanted)) | select(length > 0);
 def walk(change):
-  def step: if type == "array" then map(step) elif type == "object" then map_values(step) end | change;
+  def step:
+    if type == "array" then map(step) elif type == "object" then map_values(step) end | change;
   step;
 
 # Streams.
 def tostream:
   def events($path):
     if (type == "array" or type == "object") and length > 0 then
-      keys_unsorted as $keys | ($keys[] as $key | .[$key] | events($path + [$key])), [$path + $keys[-1:]]
+      keys_unsorted as $keys
+      | ($keys[] as $key | .[$key] | events($path + [$key])), [$path + $keys[-1:]]
     else [$path, .] end;
   events([]);
 def fromstream(events):
@@ -36,20 +40,24 @@ def fromstream(events):
     | if $event | length == 2 then setpath(["value"] + $event[0]; $event[1]) end
     | .is_whole = ($event[0] | length) + ($event | length) == 2;
     select(.is_whole) | .value);
-def truncate_stream(events): . as $depth | null | events | select(.[0] | length > $depth) | .[0] |= .[$depth:];
+def truncate_stream(events):
+  . as $depth | null | events | select(.[0] | length > $depth) | .[0] |= .[$depth:];
 
 # Arrays and objects.
 def reverse: if length == 0 then [] else _reverse end;
 def sort_by(order): [group_by(order)[][]];
-def transpose: . as $rows | [range(map(length) | max // 0) as $column | $rows | map(.[$column])];
-def combinations: if length == 0 then [] else .[0][] as $first | [$first] + (.[1:] | combinations) end;
+def transpose:
+  . as $rows | [range(map(length) | max // 0) as $column | $rows | map(.[$column])];
+def combinations:
+  if length == 0 then [] else .[0][] as $first | [$first] + (.[1:] | combinations) end;
 def flatten($depth):
   ($depth | _count) as $depth
   | [.[] | if type == "array" and $depth != 0 then flatten($depth - 1)[] end];
 def flatten: flatten(infinite);
 def from_entries:
   reduce .[] as $entry ({};
-    . + ($entry | {(.key // .Key // .name // .Name): (if has("value") then .value else .Value end)}));
+    . + ($entry
+      | {(.key // .Key // .name // .Name): (if has("value") then .value else .Value end)}));
 def IN(wanted): . as $value | any(wanted; . == $value);
 def IN(values; wanted): any(values == wanted; .);
 def INDEX(rows; name): reduce rows as $row ({}; .[$row | name | tostring] = $row);
@@ -64,15 +72,24 @@ def toboolean:
   if . == true or . == "true" then true
   elif . == false or . == "false" then false
   else error("\(type) (\(tojson)) cannot be parsed as a boolean") end;
-def _scalar: if type == "array" or type == "object" then error("\(type) (\(tojson)) is not valid in a row") end;
+def _scalar:
+  if type == "array" or type == "object"
+  then error("\(type) (\(tojson)) is not valid in a row") end;
 def _row(quote; $separator):
-  if type != "array" then error("\(type) (\(tojson)) cannot be formatted as a row, only an array can") end
+  if type != "array"
+  then error("\(type) (\(tojson)) cannot be formatted as a row, only an array can") end
   | map(_scalar | if type == "string" then quote elif isnan then null end)
   | join($separator);
 def _replace($old; $new): . / $old | join($new);
 def @csv: _row("\"" + _replace("\""; "\"\"") + "\""; ",");
-def @tsv: _row(_replace("\\"; "\\\\") | _replace("\t"; "\\t") | _replace("\r"; "\\r") | _replace("\n"; "\\n"); "\t");
-def @sh: [if type == "array" then .[] end | _scalar | if type == "string" then "'\(escape_sh)'" else tojson end] | join(" ");
+def _escape_tsv:
+  _replace("\\"; "\\\\") | _replace("\t"; "\\t") | _replace("\r"; "\\r") | _replace("\n"; "\\n");
+def @tsv: _row(_escape_tsv; "\t");
+def @sh:
+  [if type == "array" then .[] end
+    | _scalar
+    | if type == "string" then "'\(escape_sh)'" else tojson end]
+  | join(" ");
 def @urid:
   tostring
   | if test("%(?![0-9A-Fa-f]{2})"; null) then error("\(tojson) is not a valid uri encoding") end
@@ -84,18 +101,19 @@ def format($name):
   elif $name == "urid" then @urid elif $name == "sh" then @sh elif $name == "base64" then @base64
   elif $name == "base64d" then @base64d else error("\($name) is not a valid format") end;
 
-# Regular expressions. Where one argument is given, it may be `[pattern, flags]`.
+# Regular expressions. A single argument is a pattern, or `[pattern, flags]`.
 def _pattern: if type == "array" then .[0] end;
 def _flags: if type == "array" then .[1] else null end;
-def match($both): match($both | _pattern; $both | _flags);
-def capture($both): capture($both | _pattern; $both | _flags);
+def match($argument): match($argument | _pattern; $argument | _flags);
+def capture($argument): capture($argument | _pattern; $argument | _flags);
 def scan($pattern; $flags):
   match($pattern; "g" + $flags) | if .captures == [] then .string else [.captures[].string] end;
-def split($pattern; $flags): _cut($pattern; "g" + $flags)[0];
+def split($pattern; $flags): _gaps_and_groups($pattern; "g" + $flags)[0];
 def sub($pattern; replacement; $flags):
-  _cut($pattern; $flags) as [$gaps, $groups] | ([$groups[] | [replacement]] | _splice($gaps)[]) // .;
+  _gaps_and_groups($pattern; $flags) as [$gaps, $groups]
+  | ([$groups[] | [replacement]] | _splice($gaps)[]) // .;
 
-# Numbers and times. The sandbox's zone is UTC.
+# Numbers and times. Local time is UTC, because that is the sandbox's zone.
 def have_decnum: true;
 def have_literal_numbers: true;
 def nearbyint: rint;
@@ -111,7 +129,7 @@ def todateiso8601: strftime("%Y-%m-%dT%H:%M:%SZ");
 def setpath(steps; value): value as $value | _setpath(steps; $value);
 def test(pattern; flags): flags as $flags | _test(pattern; $flags);
 def match(pattern; flags): flags as $flags | _matches(pattern; $flags)[];
-def capture(pattern; flags): flags as $flags | _cut(pattern; $flags)[1][];
+def capture(pattern; flags): flags as $flags | _gaps_and_groups(pattern; $flags)[1][];
 def atan2(x; y): y as $y | _atan2(x; $y);
 def copysign(x; y): y as $y | _copysign(x; $y);
 def fdim(x; y): y as $y | _fdim(x; $y);

@@ -6,7 +6,7 @@
 use quick_xml::escape::minimal_escape;
 use sha2::{Digest, Sha256};
 
-use super::markup::{Element, Node};
+use super::element::{Element, Node};
 
 /// The fields that identify an entry without an id.
 pub struct Identity {
