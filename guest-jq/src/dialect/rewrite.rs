@@ -18,7 +18,7 @@ const INDEX_VARIABLES: [&str; 6] = ["$!1", "$!2", "$!3", "$!4", "$!5", "$!6"];
 
 const ADD: Operator = BinaryOp::Math(Math::Add);
 
-/// The name and the value of a member in an object's constructor. The shorthand `{id}` has no value.
+/// The name and the value of a member in an object literal. The shorthand `{id}` has no value.
 type Member<'a> = (Tree<'a>, Option<Tree<'a>>);
 /// A literal piece of a string, or an interpolation.
 type StringPart<'a> = StrPart<&'a str, Tree<'a>>;

@@ -14,7 +14,8 @@ const RSS: &str = "<?xml version='1.0' encoding='ISO-8859-1'?>\
 fn all_feeds_read_alike() {
     let atom = "<feed xmlns='http://www.w3.org/2005/Atom'><entry><id>e1</id>\
         <title>É &amp; b</title><link rel='self' href='/x'/>\
-        <link href='https://news.example/1'/><updated>2026-01-01T08:00:00Z</updated></entry></feed>";
+        <link href='https://news.example/1'/>\
+        <updated>2026-01-01T08:00:00Z</updated></entry></feed>";
     let json = r#"{"version": "https://jsonfeed.org/version/1.1", "title": "n", "items":
         [{"id": "e1", "title": "É & b", "url": "https://news.example/1",
           "date_published": "2026-01-01T08:00:00Z"}]}"#;
