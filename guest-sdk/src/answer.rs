@@ -1,62 +1,69 @@
+//! The types that hooks return: [`Verdict`], [`Progress`], [`Rows`] and [`Next`].
+
 use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::Result;
 
-/// What [`check_response`](crate::Logic::check_response) makes of a response.
+/// The decision of [`check_response`](crate::Logic::check_response) about a response.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
-    /// No objection: the status decides.
+    /// The module has no objection, so the status decides.
     Accept,
-    /// Repeat the request under the source's `retry`, waiting at least this long.
+    /// The host repeats the request under the source's `retry`, after waiting at least this long.
     Retry(Duration),
-    /// The watermark has expired: go back to `initial_watermark` and start the poll again.
+    /// The watermark has expired. The host goes back to `initial_watermark` and starts the poll
+    /// again.
     Reset,
-    /// A success status hides an error: fail the poll for this reason.
+    /// A success status hides an error. The poll fails for this reason.
     Fail(String),
 }
 
-/// How far the thing that a source waits for has come.
+/// The state of a wait, as [`until`](crate::Logic::until) reports it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Progress {
-    /// Not yet. The source's backoff says when to look again.
+    /// The wait goes on. The source's backoff sets the time of the next poll.
     Pending,
-    /// Not yet. Look again after this long.
+    /// The wait goes on, and the next poll comes after this long.
     PendingFor(Duration),
     /// The wait is over.
     Done,
-    /// It never will be done, for this reason.
+    /// The wait can never end well, for this reason.
     Failed(String),
 }
 
-/// How many rows the API's list has on one page.
+/// The number of rows that the API's list has on one page.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Rows {
-    /// The list has this many.
+    /// The list has this many rows.
     Exactly(u64),
-    /// It is unclear which list is paged. The poll fails unless each count gives the same next page.
+    /// It is unclear which list is paged, so these are the counts of all candidates. The poll fails
+    /// unless each count gives the same next page.
     OneOf(Vec<u64>),
 }
 
-/// Where the next page is.
+/// The location of the next page, as [`next_page`](crate::Logic::next_page) reports it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Next {
     /// This page was the last.
     End,
-    /// At this URL, which may be relative to the page's own.
+    /// The next page is at this URL, which may be relative to the page's own.
     Url(String),
-    /// At this `cursor`, as JSON text. Make it with [`Next::cursor`].
+    /// The next page is at this `cursor`, which is JSON text. Make it with [`Next::cursor`].
     Cursor(String),
 }
 
 impl Next {
-    /// The page at `url`, or the end if there is none.
+    /// Returns the page at `url`, or the end if there is none.
     pub fn url(url: Option<impl Into<String>>) -> Self {
-        url.map_or(Self::End, |url| Self::Url(url.into()))
+        match url {
+            Some(url) => Self::Url(url.into()),
+            None => Self::End,
+        }
     }
 
-    /// The page that the request gives with this `cursor`, or the end if there is none.
+    /// Returns the page that the request gives with this `cursor`, or the end if there is none.
     pub fn cursor(cursor: Option<impl Serialize>) -> Result<Self> {
         Ok(match cursor {
             Some(cursor) => Self::Cursor(serde_json::to_string(&cursor)?),

@@ -1,5 +1,8 @@
-//! Joins [`Logic`] to the WIT interfaces. Each has a world of its own, so that `#[module]` can
-//! export one without the others; the linker merges those that it picks.
+//! Implements the WIT interfaces of the hooks for any [`Logic`].
+//!
+//! Each interface has a world of its own, so that `#[module]` can export one without the others;
+//! the linker merges those that it picks. [`Exported`] implements them all. It calls the hooks on
+//! the one [`Instance`], and converts their results to the generated types.
 
 use std::any::Any;
 use std::cell::{OnceCell, RefCell};
@@ -8,15 +11,19 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::items::Items;
+use crate::items::{self, Items};
 use crate::{Logic, Next, Page, Progress, Result, Rows, Verdict, imports};
 
 pub use crate::heap::Heap;
 
+/// The type that `#[module]` exports for the logic `L`.
 pub struct Exported<L>(PhantomData<L>);
 
-type Answer<T> = Result<T, String>;
+/// A result as the WIT interfaces have it, with a message for its error.
+pub(crate) type WitResult<T> = Result<T, String>;
 
+/// Generates the bindings of `$world` in the module `$method`, with the macro `$export` that
+/// exports them.
 macro_rules! interface {
     ($method:ident, $export:literal, $world:literal) => {
         pub mod $method {
@@ -35,53 +42,92 @@ macro_rules! interface {
 interface!(
     check_settings,
     "export_check_settings",
-    "package poller:sdk; world only-settings-check { import poller:logic/page@0.1.0; export poller:logic/settings-check@0.1.0; }"
+    "package poller:sdk;
+    world only-settings-check {
+        import poller:logic/page@0.1.0;
+        export poller:logic/settings-check@0.1.0;
+    }"
 );
 interface!(
     check_response,
     "export_check_response",
-    "package poller:sdk; world only-response-check { import poller:logic/page@0.1.0; export poller:logic/response-check@0.1.0; }"
+    "package poller:sdk;
+    world only-response-check {
+        import poller:logic/page@0.1.0;
+        export poller:logic/response-check@0.1.0;
+    }"
 );
 interface!(
     until,
     "export_until",
-    "package poller:sdk; world only-terminal-condition { import poller:logic/page@0.1.0; export poller:logic/terminal-condition@0.1.0; }"
+    "package poller:sdk;
+    world only-terminal-condition {
+        import poller:logic/page@0.1.0;
+        export poller:logic/terminal-condition@0.1.0;
+    }"
 );
 interface!(
     split,
     "export_split",
-    "package poller:sdk; world only-split { import poller:logic/page@0.1.0; export poller:logic/split@0.1.0; }"
+    "package poller:sdk;
+    world only-split {
+        import poller:logic/page@0.1.0;
+        export poller:logic/split@0.1.0;
+    }"
 );
 interface!(
     key,
     "export_key",
-    "package poller:sdk; world only-idempotency-key { import poller:logic/page@0.1.0; export poller:logic/idempotency-key@0.1.0; }"
+    "package poller:sdk;
+    world only-idempotency-key {
+        import poller:logic/page@0.1.0;
+        export poller:logic/idempotency-key@0.1.0;
+    }"
 );
 interface!(
     watermark,
     "export_watermark",
-    "package poller:sdk; world only-watermark { import poller:logic/page@0.1.0; export poller:logic/watermark@0.1.0; }"
+    "package poller:sdk;
+    world only-watermark {
+        import poller:logic/page@0.1.0;
+        export poller:logic/watermark@0.1.0;
+    }"
 );
 interface!(
     response_watermark,
     "export_response_watermark",
-    "package poller:sdk; world only-response-watermark { import poller:logic/page@0.1.0; export poller:logic/response-watermark@0.1.0; }"
+    "package poller:sdk;
+    world only-response-watermark {
+        import poller:logic/page@0.1.0;
+        export poller:logic/response-watermark@0.1.0;
+    }"
 );
 interface!(
     count_rows,
     "export_count_rows",
-    "package poller:sdk; world only-row-count { import poller:logic/page@0.1.0; export poller:logic/row-count@0.1.0; }"
+    "package poller:sdk;
+    world only-row-count {
+        import poller:logic/page@0.1.0;
+        export poller:logic/row-count@0.1.0;
+    }"
 );
 interface!(
     next_page,
     "export_next_page",
-    "package poller:sdk; world only-paging { import poller:logic/page@0.1.0; export poller:logic/paging@0.1.0; }"
+    "package poller:sdk;
+    world only-paging {
+        import poller:logic/page@0.1.0;
+        export poller:logic/paging@0.1.0;
+    }"
 );
-
 interface!(
     own_items,
     "export_own_items",
-    "package poller:sdk; world only-own-items { import poller:logic/page@0.1.0; export poller:logic/own-items@0.1.0; }"
+    "package poller:sdk;
+    world only-own-items {
+        import poller:logic/page@0.1.0;
+        export poller:logic/own-items@0.1.0;
+    }"
 );
 
 use check_response::exports::poller::logic::response_check as response_check_wit;
@@ -96,19 +142,19 @@ use until::exports::poller::logic::terminal_condition as terminal_condition_wit;
 use watermark::exports::poller::logic::watermark as watermark_wit;
 
 impl<L: Logic> settings_check_wit::Guest for Exported<L> {
-    fn check_settings() -> Answer<()> {
-        imports::settings::<L>()
-            .and_then(|logic| logic.check_settings())
-            .map_err(describe)
+    fn check_settings() -> WitResult<()> {
+        // There is no page yet, and so no `Instance`.
+        let logic = imports::settings::<L>().map_err(format_error)?;
+        logic.check_settings().map_err(format_error)
     }
 }
 
 impl<L: Logic> response_check_wit::Guest for Exported<L> {
-    fn check_response() -> Answer<response_check_wit::Verdict> {
+    fn check_response() -> WitResult<response_check_wit::Verdict> {
         use response_check_wit::Verdict as Wit;
-        Ok(match ask(L::check_response)? {
+        Ok(match call_hook(L::check_response)? {
             Verdict::Accept => Wit::Accept,
-            Verdict::Retry(delay) => Wit::Retry(milliseconds(delay)),
+            Verdict::Retry(delay) => Wit::Retry(to_milliseconds(delay)),
             Verdict::Reset => Wit::Reset,
             Verdict::Fail(reason) => Wit::Fail(reason),
         })
@@ -116,11 +162,11 @@ impl<L: Logic> response_check_wit::Guest for Exported<L> {
 }
 
 impl<L: Logic> terminal_condition_wit::Guest for Exported<L> {
-    fn check_progress() -> Answer<terminal_condition_wit::Progress> {
+    fn check_progress() -> WitResult<terminal_condition_wit::Progress> {
         use terminal_condition_wit::Progress as Wit;
-        Ok(match ask(L::until)? {
+        Ok(match call_hook(L::until)? {
             Progress::Pending => Wit::Pending(None),
-            Progress::PendingFor(delay) => Wit::Pending(Some(milliseconds(delay))),
+            Progress::PendingFor(delay) => Wit::Pending(Some(to_milliseconds(delay))),
             Progress::Done => Wit::Done,
             Progress::Failed(reason) => Wit::Failed(reason),
         })
@@ -128,56 +174,52 @@ impl<L: Logic> terminal_condition_wit::Guest for Exported<L> {
 }
 
 impl<L: Logic> split_wit::Guest for Exported<L> {
-    fn split() -> Answer<Vec<String>> {
-        with_instance(|logic: &L, page, items| {
-            let split = logic.split(page)?;
-            split
-                .into_iter()
-                .map(|item| Ok(items.push(&item)?.to_owned()))
-                .collect()
+    fn split() -> WitResult<Vec<String>> {
+        with_instance(|logic: &L, page, own_items| {
+            let items = logic.split(page)?;
+            let mut texts = Vec::with_capacity(items.len());
+            for item in items {
+                let text = own_items.push(&item)?;
+                texts.push(text.to_owned());
+            }
+            Ok(texts)
         })
     }
 }
 
+// The host sends the items again for each of the next two hooks, so neither caches them.
+
 impl<L: Logic> idempotency_key_wit::Guest for Exported<L> {
-    fn keys(items: Vec<String>) -> Answer<Vec<Answer<String>>> {
-        ask(|logic: &L, page| {
-            Ok(Items::from(items).ask(|item| logic.key(item, page).and_then(to_json)))
-        })
+    fn keys(texts: Vec<String>) -> WitResult<Vec<WitResult<String>>> {
+        call_hook(|logic: &L, page| Ok(items::map_texts(&texts, key_hook(logic, page))))
     }
 }
 
 impl<L: Logic> watermark_wit::Guest for Exported<L> {
-    fn watermarks(items: Vec<String>) -> Answer<Vec<Answer<String>>> {
-        ask(|logic: &L, page| {
-            Ok(Items::from(items).ask(|item| logic.watermark(item, page).and_then(to_json)))
-        })
+    fn watermarks(texts: Vec<String>) -> WitResult<Vec<WitResult<String>>> {
+        call_hook(|logic: &L, page| Ok(items::map_texts(&texts, watermark_hook(logic, page))))
     }
 }
 
 impl<L: Logic> own_items_wit::Guest for Exported<L> {
-    fn keys() -> Answer<Vec<Answer<String>>> {
-        with_instance(|logic: &L, page, items| {
-            Ok(items.ask(|item| logic.key(item, page).and_then(to_json)))
-        })
+    fn keys() -> WitResult<Vec<WitResult<String>>> {
+        with_instance(|logic: &L, page, own_items| Ok(own_items.map(key_hook(logic, page))))
     }
 
-    fn watermarks() -> Answer<Vec<Answer<String>>> {
-        with_instance(|logic: &L, page, items| {
-            Ok(items.ask(|item| logic.watermark(item, page).and_then(to_json)))
-        })
+    fn watermarks() -> WitResult<Vec<WitResult<String>>> {
+        with_instance(|logic: &L, page, own_items| Ok(own_items.map(watermark_hook(logic, page))))
     }
 }
 
 impl<L: Logic> response_watermark_wit::Guest for Exported<L> {
-    fn response_watermark() -> Answer<String> {
-        ask(|logic: &L, page| to_json(logic.response_watermark(page)?))
+    fn response_watermark() -> WitResult<String> {
+        call_hook(|logic: &L, page| to_json(logic.response_watermark(page)?))
     }
 }
 
 impl<L: Logic> row_count_wit::Guest for Exported<L> {
-    fn count_rows() -> Answer<Vec<u64>> {
-        Ok(match ask(L::count_rows)? {
+    fn count_rows() -> WitResult<Vec<u64>> {
+        Ok(match call_hook(L::count_rows)? {
             Rows::Exactly(count) => vec![count],
             Rows::OneOf(counts) => counts,
         })
@@ -185,57 +227,81 @@ impl<L: Logic> row_count_wit::Guest for Exported<L> {
 }
 
 impl<L: Logic> paging_wit::Guest for Exported<L> {
-    fn next_page(count: u64) -> Answer<paging_wit::Next> {
-        Ok(match ask(|logic: &L, page| logic.next_page(page, count))? {
-            Next::End => paging_wit::Next::End,
-            Next::Url(url) => paging_wit::Next::Url(url),
-            Next::Cursor(cursor) => paging_wit::Next::Cursor(cursor),
+    fn next_page(count: u64) -> WitResult<paging_wit::Next> {
+        use paging_wit::Next as Wit;
+        let next = call_hook(|logic: &L, page| logic.next_page(page, count))?;
+        Ok(match next {
+            Next::End => Wit::End,
+            Next::Url(url) => Wit::Url(url),
+            Next::Cursor(cursor) => Wit::Cursor(cursor),
         })
     }
 }
 
-/// An instance lives for one page, so its hooks share all of this.
+/// The state that all hooks share. A WebAssembly instance lives for one page, so it has just one.
 struct Instance<L: Logic> {
+    /// The module's logic, or the reason why the settings do not make one.
     logic: Result<L>,
     page: Page,
-    items: RefCell<Items<L::Item>>,
+    /// The items that `split` has returned.
+    own_items: RefCell<Items<L::Item>>,
 }
 
+impl<L: Logic> Instance<L> {
+    fn from_host() -> Self {
+        Self {
+            logic: imports::settings(),
+            page: imports::page(),
+            own_items: RefCell::new(Items::new()),
+        }
+    }
+}
+
+thread_local! {
+    /// The [`Instance`], once a hook has run. Its type is erased, as a static cannot be generic.
+    static INSTANCE: OnceCell<Box<dyn Any>> = const { OnceCell::new() };
+}
+
+/// Calls `hook` with the parts of the [`Instance`], which the first call creates.
 fn with_instance<L: Logic, T>(
     hook: impl FnOnce(&L, &Page, &mut Items<L::Item>) -> Result<T>,
-) -> Answer<T> {
-    thread_local!(static INSTANCE: OnceCell<Box<dyn Any>> = const { OnceCell::new() });
-    INSTANCE.with(|instance| {
-        let instance = instance.get_or_init(|| {
-            let (logic, page) = (imports::settings::<L>(), imports::page());
-            Box::new(Instance {
-                logic,
-                page,
-                items: Items::new().into(),
-            })
-        });
-        let Instance { logic, page, items } = instance
-            .downcast_ref::<Instance<L>>()
-            .expect("a crate has one module");
-        let logic = logic
-            .as_ref()
-            .map_err(|error| format!("settings: {error:#}"))?;
-        hook(logic, page, &mut items.borrow_mut()).map_err(describe)
+) -> WitResult<T> {
+    INSTANCE.with(|cell| {
+        let erased = cell.get_or_init(|| Box::new(Instance::<L>::from_host()));
+        let instance: &Instance<L> = erased.downcast_ref().expect("a crate has one module");
+        let logic = match &instance.logic {
+            Ok(logic) => logic,
+            Err(error) => return Err(format!("settings: {error:#}")),
+        };
+        let mut own_items = instance.own_items.borrow_mut();
+        hook(logic, &instance.page, &mut own_items).map_err(format_error)
     })
 }
 
-fn ask<L: Logic, T>(hook: impl FnOnce(&L, &Page) -> Result<T>) -> Answer<T> {
+/// Calls a hook that needs only the logic and the page.
+fn call_hook<L: Logic, T>(hook: impl FnOnce(&L, &Page) -> Result<T>) -> WitResult<T> {
     with_instance(|logic, page, _| hook(logic, page))
+}
+
+/// Returns the function from an item to its key, as JSON.
+fn key_hook<L: Logic>(logic: &L, page: &Page) -> impl Fn(&L::Item) -> Result<String> {
+    |item| to_json(logic.key(item, page)?)
+}
+
+/// Returns the function from an item to its watermark, as JSON.
+fn watermark_hook<L: Logic>(logic: &L, page: &Page) -> impl Fn(&L::Item) -> Result<String> {
+    |item| to_json(logic.watermark(item, page)?)
 }
 
 fn to_json(value: impl Serialize) -> Result<String> {
     Ok(serde_json::to_string(&value)?)
 }
 
-pub(crate) fn describe(error: crate::Error) -> String {
-    format!("{error:#}")
+fn to_milliseconds(delay: Duration) -> u64 {
+    delay.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-fn milliseconds(delay: Duration) -> u64 {
-    delay.as_millis().try_into().unwrap_or(u64::MAX)
+/// Returns the error's message, followed by those of its causes.
+pub(crate) fn format_error(error: crate::Error) -> String {
+    format!("{error:#}")
 }

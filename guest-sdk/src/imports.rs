@@ -1,4 +1,4 @@
-//! Fetches the settings and the page from the host.
+//! Fetches the settings and the [`Page`] from the host, through the WIT interface `page`.
 
 use std::cell::LazyCell;
 
@@ -12,18 +12,21 @@ wit_bindgen::generate!({
 
 pub use poller::logic::page as host;
 
+/// Returns the module's logic, deserialised from the source's `settings`.
 pub fn settings<L: Logic>() -> Result<L> {
     let settings = host::settings();
     match serde_json::from_str(&settings) {
         Ok(logic) => Ok(logic),
-        // serde reads a unit struct from `null` alone.
+        // The logic may be a unit struct, which serde reads only from `null`.
         Err(error) if settings == "{}" => Ok(serde_json::from_str("null").map_err(|_| error)?),
         Err(error) => Err(error.into()),
     }
 }
 
+/// Returns the page that this instance is for. Its body is fetched when a hook first reads it.
 pub fn page() -> Page {
-    let (response, position) = (host::response(), host::position());
+    let response = host::response();
+    let position = host::position();
     Page {
         url: response.url,
         status: response.status,

@@ -4,7 +4,7 @@
 //! use poller_sdk::{Json, Logic, Page, Result};
 //! use serde::Deserialize;
 //!
-//! /// The source's `settings`; this module has none.
+//! /// The source's `settings`. This module has none.
 //! #[derive(Deserialize)]
 //! struct Tickets {}
 //!
@@ -35,6 +35,7 @@
 
 #![warn(missing_docs)]
 
+// The modules that start with `__` are for `#[module]` and for poller's own crates.
 #[cfg(target_family = "wasm")]
 #[doc(hidden)]
 #[path = "exports.rs"]
@@ -64,50 +65,56 @@ pub use page::Page;
 pub use poller_sdk_macros::module;
 pub use serde_json::{Value, json};
 
-/// Any JSON value, kept as the text it came in: every field and every digit.
+/// Any JSON value, kept as the text that it came in, with every field and every digit.
 pub type Json = Box<serde_json::value::RawValue>;
 
 /// The rules of one API. Define only the hooks that it needs.
 ///
-/// `Self` is made from the source's `settings` table, anew for each page. An error from a hook
-/// fails the poll, except that one from `key` or `watermark` sets just that item aside.
+/// `check_settings` runs when the config is loaded. The other hooks run on each page, in the order
+/// in which they are listed here. For each page, `Self` is deserialised anew from the source's
+/// `settings` table.
+///
+/// An error from a hook fails the poll, except that one from `key` or `watermark` only makes that
+/// item a dead letter.
 #[allow(unused_variables)]
 pub trait Logic: DeserializeOwned + 'static {
-    /// What `key` and `watermark` read each item as. [`module`] makes it [`Value`] if left out.
+    /// The type that `key` and `watermark` read each item as. If it is left out, [`module`] makes
+    /// it [`Value`].
     type Item: DeserializeOwned + 'static;
 
-    /// Refuses settings that parse but make no sense, when the config is loaded.
+    /// Refuses settings that parse but make no sense. It runs when the config is loaded.
     fn check_settings(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Judges a response before anything else is asked, whatever its status.
+    /// Decides what to do with a response. It runs before the other hooks, whatever the status.
     fn check_response(&self, page: &Page) -> Result<Verdict> {
         Ok(Verdict::Accept)
     }
 
-    /// Makes the source a wait, polled until this says [`Progress::Done`].
+    /// Makes the source a wait, which is polled until this returns [`Progress::Done`].
     fn until(&self, page: &Page) -> Result<Progress> {
         Ok(Progress::Done)
     }
 
-    /// Cuts the body into items. Return [`Json`] to pass them on as they came.
+    /// Splits the body into items. Return [`Json`] to pass them on as they came.
     fn split(&self, page: &Page) -> Result<Vec<impl Serialize>> {
         Ok(vec![page.json::<Json>()?])
     }
 
-    /// What the item is about. Dedupe goes by it, and it is the event's `subject`.
+    /// Returns the key that identifies an item. Dedupe goes by it, and it is the event's `subject`.
     fn key(&self, item: &Self::Item, page: &Page) -> Result<impl Serialize> {
         Ok(())
     }
 
-    /// The item's watermark: a number, a string, a tuple of those, or `None`.
+    /// Returns an item's watermark: a number, a string, a tuple of those, or `None`.
     /// The host keeps the greatest.
     fn watermark(&self, item: &Self::Item, page: &Page) -> Result<impl Serialize> {
         Ok(())
     }
 
-    /// A token that stands for the whole response, or `None`. The poll's last one is kept.
+    /// Returns a token that stands for the whole response, or `None`. The host keeps the poll's
+    /// last token as the watermark.
     fn response_watermark(&self, page: &Page) -> Result<impl Serialize> {
         Ok(())
     }

@@ -1,3 +1,5 @@
+//! [`Page`] is what every hook reads: one response, and the state of the poll that fetched it.
+
 use std::any::Any;
 use std::cell::{LazyCell, RefCell};
 use std::rc::Rc;
@@ -7,9 +9,10 @@ use serde::de::DeserializeOwned;
 
 use crate::{Context, Error, Result};
 
+/// A value that is fetched from the host when it is first used.
 type Lazy<T> = LazyCell<T, Box<dyn FnOnce() -> T>>;
 
-/// One response, and where in the poll it came.
+/// One response, and its position in the poll.
 ///
 /// In tests, make one with [`Page::new`] and set the fields that matter.
 #[derive(Debug)]
@@ -20,32 +23,35 @@ pub struct Page {
     pub status: u16,
     /// Whether the source's `success` accepts the status. Only `check_response` sees `false`.
     pub success: bool,
-    /// The headers, with lower-case names; see [`Page::header`].
+    /// The headers, with lower-case names. [`Page::header`] finds one by name.
     pub headers: Vec<(String, String)>,
-    /// The Link header as (rel, URL); see [`Page::link`].
+    /// The entries of the Link header, as (rel, URL). [`Page::link`] finds one by rel.
     pub links: Vec<(String, String)>,
-    /// Like `json` or `csv`: the source's `format`, or what the Content-Type says.
+    /// The body's format, such as `json` or `csv`. It comes from the source's `format`, or else
+    /// from the Content-Type.
     pub format: String,
     /// The page's number, from 1.
     pub number: u64,
-    /// How many rows the poll's earlier pages had.
+    /// The number of rows on the poll's earlier pages.
     pub total: u64,
     /// Whether `next_page` has ever given this source a page.
     pub has_paged: bool,
-    /// When the poll started, in RFC 3339.
+    /// The time when the poll started, in RFC 3339.
     pub now: String,
+    // These four are JSON text, which the methods of the same names parse.
     pub(crate) watermark: Option<String>,
     pub(crate) cursor: Option<String>,
     pub(crate) item: Option<String>,
     pub(crate) outputs: Option<String>,
-    // Most modules want only one of these two, and a body can be large.
+    // These two are lazy because most modules want only one of them, and a body can be large.
     pub(crate) bytes: Lazy<Vec<u8>>,
     pub(crate) text: Lazy<Result<String, String>>,
+    /// The value that [`Page::parsed`] returned last.
     pub(crate) parsed: RefCell<Option<Rc<dyn Any>>>,
 }
 
 impl Page {
-    /// The first page of a first poll, with status 200 and this body.
+    /// Returns the first page of a first poll, with status 200 and this body.
     pub fn new(body: impl Into<Vec<u8>>) -> Self {
         let bytes = body.into();
         let text = String::from_utf8(bytes.clone()).map_err(|error| error.to_string());
@@ -101,38 +107,38 @@ impl Page {
         self
     }
 
-    /// In a chain, the data of the parent's event.
+    /// Returns the data of the parent's event, if the source is in a chain.
     pub fn item<'page, T: Deserialize<'page>>(&'page self) -> Result<Option<T>> {
         parse(&self.item).context("the parent's item is not of the type expected")
     }
 
-    /// In a chain, the data of every ancestor's event, by source.
+    /// Returns the data of every ancestor's event by source name, if the source is in a chain.
     pub fn outputs<'page, T: Deserialize<'page>>(&'page self) -> Result<Option<T>> {
         parse(&self.outputs).context("the outputs are not of the type expected")
     }
 
-    /// The body's bytes, decompressed.
+    /// Returns the body's bytes, decompressed.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    /// The body, decoded from its charset.
+    /// Returns the body, decoded from its charset.
     pub fn text(&self) -> Result<&str> {
-        self.text.as_deref().map_err(|why| Error::msg(why.clone()))
+        self.text
+            .as_deref()
+            .map_err(|reason| Error::msg(reason.clone()))
     }
 
-    /// The body, parsed as JSON.
+    /// Parses the body as JSON.
     pub fn json<'page, T: Deserialize<'page>>(&'page self) -> Result<T> {
         serde_json::from_str(self.text()?).context("the body is not the JSON expected")
     }
 
-    /// The same, parsed only once for all hooks that ask for this type.
+    /// Parses the body as JSON, but only once for all hooks that ask for the same type.
     pub fn parsed<T: DeserializeOwned + 'static>(&self) -> Result<Rc<T>> {
-        if let Some(parsed) = self
-            .parsed
-            .borrow()
-            .clone()
-            .and_then(|any| any.downcast().ok())
+        let cached = self.parsed.borrow().clone();
+        if let Some(cached) = cached
+            && let Ok(parsed) = cached.downcast()
         {
             return Ok(parsed);
         }
@@ -141,27 +147,28 @@ impl Page {
         Ok(parsed)
     }
 
-    /// The value of a header, whatever the case of its name.
+    /// Returns the value of a header, whatever the case of its name.
     pub fn header(&self, name: &str) -> Option<&str> {
         find(&self.headers, name)
     }
 
-    /// The URL that the Link header gives for `rel`.
+    /// Returns the URL that the Link header gives for `rel`.
     pub fn link(&self, rel: &str) -> Option<&str> {
         find(&self.links, rel)
     }
 
-    /// The stored watermark, if there is one yet.
+    /// Returns the stored watermark, if there is one yet.
     pub fn watermark<'page, T: Deserialize<'page>>(&'page self) -> Result<Option<T>> {
         parse(&self.watermark).context("the watermark is not of the type expected")
     }
 
-    /// The cursor that led to this page; the first has none.
+    /// Returns the cursor that led to this page. The first page has none.
     pub fn cursor<'page, T: Deserialize<'page>>(&'page self) -> Result<Option<T>> {
         parse(&self.cursor).context("the cursor is not of the type expected")
     }
 }
 
+/// Returns the value of the first pair with the wanted name, ignoring case.
 fn find<'a>(pairs: &'a [(String, String)], wanted: &str) -> Option<&'a str> {
     let (_, value) = pairs
         .iter()

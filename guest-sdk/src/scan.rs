@@ -220,7 +220,7 @@ fn check_token(text: &[u8], start: usize, token: &[u8]) -> Option<usize> {
 /// Returns the index of the first quote, backslash or control character from `start` on, or the
 /// length of the text if there is none.
 ///
-/// It looks at a block of bytes at a time. Most strings are too short for a call of `memchr` to pay.
+/// It looks at a block of bytes at a time. Most strings are too short for `memchr` to pay.
 #[cfg_attr(target_arch = "wasm32", target_feature(enable = "simd128"), inline)]
 #[cfg_attr(not(target_arch = "wasm32"), inline(always))]
 pub fn find_special_byte(text: &[u8], start: usize) -> usize {

@@ -1,4 +1,5 @@
-//! The `#[module]` attribute. Use it through `poller_sdk`.
+//! The `#[module]` attribute, which exports the hooks that an `impl Logic` block defines as WIT
+//! interfaces. Use it through `poller_sdk`.
 
 use proc_macro::TokenStream;
 use quote::{format_ident, quote};
@@ -24,33 +25,30 @@ pub fn module(arguments: TokenStream, input: TokenStream) -> TokenStream {
     let mut block = parse_macro_input!(input as ItemImpl);
     if block.trait_.is_none() {
         let message = "put #[module] on the `impl Logic for …` block";
-        return syn::Error::new_spanned(&block.self_ty, message).into_compile_error().into();
+        return syn::Error::new_spanned(&block.self_ty, message)
+            .into_compile_error()
+            .into();
     }
-    if !block.items.iter().any(|item| matches!(item, ImplItem::Type(_))) {
+    let has_item_type = block
+        .items
+        .iter()
+        .any(|item| matches!(item, ImplItem::Type(_)));
+    if !has_item_type {
         block.items.push(parse_quote!(
             type Item = ::poller_sdk::Value;
         ));
     }
 
     let logic = &block.self_ty;
-    let exports = block
-        .items
-        .iter()
-        .filter_map(|item| match item {
-            ImplItem::Fn(method) => HOOKS.into_iter().find(|hook| method.sig.ident == hook),
-            _ => None,
-        })
-        .flat_map(|hook| [Some(hook), (hook == "split").then_some("own_items")])
-        .flatten()
-        .chain(["check_settings"])
-        .map(|hook| {
-            let (bindings, export) = (format_ident!("{hook}"), format_ident!("export_{hook}"));
-            let bindings = quote!(::poller_sdk::__exports::#bindings);
-            quote!(#bindings::#export!(__Exported with_types_in #bindings);)
-        });
+    let exports = interfaces_to_export(&block).into_iter().map(|interface| {
+        let module = format_ident!("{interface}");
+        let export = format_ident!("export_{interface}");
+        let bindings = quote!(::poller_sdk::__exports::#module);
+        quote!(#bindings::#export!(__Exported with_types_in #bindings);)
+    });
 
     quote! {
-        // Concrete return types are what let the author's tests look at the answers.
+        // Concrete return types are what let the author's tests inspect the hooks' results.
         #[allow(refining_impl_trait)]
         #block
 
@@ -69,4 +67,23 @@ pub fn module(arguments: TokenStream, input: TokenStream) -> TokenStream {
             <#logic as ::poller_sdk::Logic>::check_settings;
     }
     .into()
+}
+
+/// Returns the interfaces that the block needs, by the names of their modules in
+/// `poller_sdk::__exports`.
+fn interfaces_to_export(block: &ItemImpl) -> Vec<&'static str> {
+    let mut interfaces = Vec::new();
+    for item in &block.items {
+        if let ImplItem::Fn(method) = item
+            && let Some(hook) = HOOKS.into_iter().find(|hook| method.sig.ident == hook)
+        {
+            interfaces.push(hook);
+            if hook == "split" {
+                interfaces.push("own_items");
+            }
+        }
+    }
+    // Every module has this one, which also checks that the settings deserialise.
+    interfaces.push("check_settings");
+    interfaces
 }
