@@ -1,47 +1,33 @@
 //! Turns any HTTP API into a dependable stream of events.
 //!
-//! This library is the inside of the `poller` binary and promises no stable API. The folders
-//! follow a poll: `schedule`, `request`, `fetch`, `logic` (run in the `sandbox`), `poll`, `store`
-//! and `deliver`, joined by `runtime`.
+//! This library is the inside of the `poller` binary and promises no stable API. Its modules form
+//! layers, and each imports only from the rows below its own:
+//!
+//! ```text
+//! cli                                  the commands
+//! admin   simulation   fuzzing         the web page and metrics; tests that drive the whole
+//! runtime                              all the wiring: tasks, schedules and delivery
+//! sinks   auth                         one file for each kind of sink and of authentication
+//! config  poll  hooks  http  store     the five parts, of which none imports another
+//! model                                the types and traits that the parts exchange
+//! base                                 JSON, time, schedules, secrets, text and TLS
+//! ```
+//!
+//! `docs/architecture.md` follows a page through them.
 
 mod admin;
-mod authoring;
-mod blocking;
+mod auth;
+mod base;
 pub mod cli;
-mod clock;
 mod config;
-mod dead_letters;
-mod deliver;
-mod demo;
-mod fetch;
 #[cfg(test)]
 mod fuzzing;
-mod json;
-mod logic;
-mod monitor;
+mod hooks;
+mod http;
+mod model;
 mod poll;
-mod postgres;
-mod recording;
-mod request;
 mod runtime;
-mod sandbox;
-mod schedule;
-mod secrets;
 #[cfg(test)]
 mod simulation;
+mod sinks;
 mod store;
-mod times;
-mod trial;
-mod wording;
-
-type Timestamp = chrono::DateTime<chrono::Utc>;
-
-/// The same cases on every run, so that a failure is never a matter of luck.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

@@ -29,8 +29,16 @@ fn only_our_own_host_and_origin_are_served() {
         ("Origin: http://127.0.0.1:1", 403),
         ("Origin: null", 403),
     ] {
-        assert_eq!(admin.ask("POST", "/api/sources/s/resume", &[header], "").0, status, "{header}");
-        assert_eq!(admin.ask("GET", "/metrics", &[header], "").0, status, "{header}");
+        assert_eq!(
+            admin.ask("POST", "/api/sources/s/resume", &[header], "").0,
+            status,
+            "{header}"
+        );
+        assert_eq!(
+            admin.ask("GET", "/metrics", &[header], "").0,
+            status,
+            "{header}"
+        );
     }
     assert_eq!(admin.ask("GET", "/api/sources/s/pause", &[], "").0, 405);
 }
@@ -38,13 +46,28 @@ fn only_our_own_host_and_origin_are_served() {
 #[test]
 fn a_token_guards_all_but_the_health_check_and_can_be_changed() {
     let api = Server::always(json!({}));
-    let bench = Bench::source(&api.url, &[ADMIN, "token = 'first'\nhosts = 'Poller.internal'"]);
+    let bench = Bench::source(
+        &api.url,
+        &[ADMIN, "token = 'first'\nhosts = 'Poller.internal'"],
+    );
     let poller = bench.start(&[]);
     let admin = Client::of_admin(&bench, 1);
     let status = |path, headers: &[&str]| admin.ask("GET", path, headers, "").0;
     for path in ["/", "/metrics", "/api/overview"] {
-        assert_eq!([status(path, &[]), status(path, &["Authorization: Bearer firs"])], [401; 2]);
-        assert_eq!(status(path, &["Authorization: Bearer first", "Host: poller.internal"]), 200);
+        assert_eq!(
+            [
+                status(path, &[]),
+                status(path, &["Authorization: Bearer firs"])
+            ],
+            [401; 2]
+        );
+        assert_eq!(
+            status(
+                path,
+                &["Authorization: Bearer first", "Host: poller.internal"]
+            ),
+            200
+        );
         assert_eq!(status(path, &["Authorization: Basic bWU6Zmlyc3Q="]), 200);
     }
     assert_eq!(status("/healthz", &[]), 200);
@@ -77,7 +100,13 @@ fn a_poll_tells_its_story_without_its_secrets() {
     let _poller = bench.start(&[]);
     let admin = Client::of_admin(&bench, 1);
     let polls = |count| {
-        wait_for(|| admin.get("/api/sources/s")["polls"].as_array().unwrap().len() == count)
+        wait_for(|| {
+            admin.get("/api/sources/s")["polls"]
+                .as_array()
+                .unwrap()
+                .len()
+                == count
+        })
     };
     polls(1);
     admin.post("/api/sources/s/poll");
@@ -86,13 +115,26 @@ fn a_poll_tells_its_story_without_its_secrets() {
 
     let page = admin.get("/api/sources/s");
     let [failed, first] = [&page["polls"][0], &page["polls"][1]];
-    assert!(failed["error"].as_str().unwrap().contains("400 Bad Request: bad key ${KEY}"));
+    assert!(
+        failed["error"]
+            .as_str()
+            .unwrap()
+            .contains("400 Bad Request: bad key ${KEY}")
+    );
     assert_eq!(
-        json!([first["new"], first["skipped"], first["set_aside"], first["retries"]]),
+        json!([
+            first["new"],
+            first["skipped"],
+            first["set_aside"],
+            first["retries"]
+        ]),
         json!([1, 1, 1, 1])
     );
     assert_eq!(
-        json!([first["requests"][0]["outcome"], first["requests"][1]["outcome"]]),
+        json!([
+            first["requests"][0]["outcome"],
+            first["requests"][1]["outcome"]
+        ]),
         json!(["503", "200"])
     );
     assert_eq!(
@@ -100,9 +142,18 @@ fn a_poll_tells_its_story_without_its_secrets() {
         json!({"action": "skip", "why": "seen before, unchanged", "count": 1, "keys": ["a"]})
     );
     assert!(first["log"].as_str().unwrap().contains("\"a\""));
-    assert_eq!(admin.get("/api/sources/s/key?key=a")["remembered"]["seconds_ago"], 0);
-    assert_eq!(admin.get("/api/sources/s/key?key=b")["remembered"], json!(null));
-    assert_eq!(admin.get("/api/sources/s/key?key=key")["events"][0]["place"], "set_aside");
+    assert_eq!(
+        admin.get("/api/sources/s/key?key=a")["remembered"]["seconds_ago"],
+        0
+    );
+    assert_eq!(
+        admin.get("/api/sources/s/key?key=b")["remembered"],
+        json!(null)
+    );
+    assert_eq!(
+        admin.get("/api/sources/s/key?key=key")["events"][0]["place"],
+        "set_aside"
+    );
     assert_eq!(admin.get("/api/sources/s/key?key=ke")["events"], json!([]));
     for (name, value) in [
         ("polls_total", 2),
@@ -121,7 +172,10 @@ fn a_poll_tells_its_story_without_its_secrets() {
     }
     assert!(admin.metric("poller_watermark_lag_seconds{source=\"s\"}") > Some(0.0));
     for path in ["/api/overview", "/api/sources/s", "/api/dead", "/metrics"] {
-        assert!(!admin.ask("GET", path, &[], "").1.contains("s3cret"), "{path}");
+        assert!(
+            !admin.ask("GET", path, &[], "").1.contains("s3cret"),
+            "{path}"
+        );
     }
 }
 
@@ -134,7 +188,14 @@ fn history_is_bounded_and_quiet_polls_push_out_no_others() {
     poller.stop(Signal::TERM);
     let _poller = bench.start(&[]);
     let polls = Client::of_admin(&bench, 2).get("/api/sources/s")["polls"].take();
-    let count = |new| polls.as_array().unwrap().iter().filter(|poll| poll["new"] == new).count();
+    let count = |new| {
+        polls
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|poll| poll["new"] == new)
+            .count()
+    };
     assert_eq!([count(1), count(0)], [20, 5]);
 }
 
@@ -174,10 +235,18 @@ fn a_key_is_traced_to_its_dead_letter_which_can_be_retried() {
     });
     let events = admin.get("/api/sources/s/key?key=a%20b")["events"].take();
     assert_eq!(
-        json!([events[0]["place"], events[0]["reader"], events[1]["place"], events[1]["reader"]]),
+        json!([
+            events[0]["place"],
+            events[0]["reader"],
+            events[1]["place"],
+            events[1]["reader"]
+        ]),
         json!(["dead", "hook", "queued", "down"])
     );
-    assert_eq!(admin.metric("poller_backlog_events{sink=\"down\"}"), Some(1.0));
+    assert_eq!(
+        admin.metric("poller_backlog_events{sink=\"down\"}"),
+        Some(1.0)
+    );
     is_mended.store(true, SeqCst);
     assert_eq!(admin.post("/api/dead/retry?source=s")["queued"], 1);
     wait_for(|| admin.metric("poller_delivered_events_total{sink=\"hook\"}") == Some(1.0));
@@ -192,7 +261,11 @@ fn promtool_accepts_the_metrics_and_the_rules_use_no_others() {
     );
     let _poller = bench.start(&[]);
     let admin = Client::of_admin(&bench, 1);
-    wait_for(|| admin.metric("poller_last_success_timestamp_seconds{source=\"s\"}").is_some());
+    wait_for(|| {
+        admin
+            .metric("poller_last_success_timestamp_seconds{source=\"s\"}")
+            .is_some()
+    });
     let metrics = admin.ask("GET", "/metrics", &[], "").1;
     bench.write("metrics", &metrics);
     shell(&bench, "promtool check metrics < metrics");
@@ -201,7 +274,12 @@ fn promtool_accepts_the_metrics_and_the_rules_use_no_others() {
         .split(|c: char| !c.is_alphanumeric() && c != '_')
         .filter(|word| word.starts_with("poller_"))
     {
-        assert!(metrics.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "{name}");
+        assert!(
+            metrics
+                .lines()
+                .any(|line| line.split(['{', ' ']).next() == Some(name)),
+            "{name}"
+        );
     }
 }
 

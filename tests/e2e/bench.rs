@@ -26,7 +26,10 @@ pub struct Bench {
 
 impl Bench {
     pub fn new(config: &str) -> Self {
-        let bench = Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new() };
+        let bench = Self {
+            folder: tempfile::tempdir().unwrap(),
+            variables: Vec::new(),
+        };
         bench.write("poller.toml", config);
         bench
     }
@@ -39,7 +42,10 @@ impl Bench {
     }
 
     pub fn edit(&self, url: &str, lines: &[&str]) {
-        self.write("poller.toml", format!("[sources.s]\nurl = \"{url}\"\n{}\n", lines.join("\n")));
+        self.write(
+            "poller.toml",
+            format!("[sources.s]\nurl = \"{url}\"\n{}\n", lines.join("\n")),
+        );
     }
 
     pub fn with_variable(mut self, name: &str, value: &str) -> Self {
@@ -54,7 +60,10 @@ impl Bench {
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         let mut content = content.as_ref().to_vec();
         if name == "poller.toml" {
-            content.extend(self.shared_state(&String::from_utf8_lossy(&content)).bytes());
+            content.extend(
+                self.shared_state(&String::from_utf8_lossy(&content))
+                    .bytes(),
+            );
         }
         // In one step, since a running poller may be reading it.
         fs::write(self.path("draft"), content).unwrap();
@@ -63,8 +72,9 @@ impl Bench {
 
     /// With `TEST_STATE_URL`, every config that can have its state in PostgreSQL does.
     fn shared_state(&self, config: &str) -> String {
-        let can_share =
-            !["[state]", "state.", "'file'", "\"file\""].iter().any(|word| config.contains(word));
+        let can_share = !["[state]", "state.", "'file'", "\"file\""]
+            .iter()
+            .any(|word| config.contains(word));
         let url = std::env::var("TEST_STATE_URL").ok().filter(|_| can_share);
         let schema = self.folder.path().file_name().unwrap().display();
         url.map(|url| format!("\n[state]\nurl = '{url}'\nschema = '{schema}'\nlease = '4s'\n"))
@@ -85,11 +95,23 @@ impl Bench {
     }
 
     fn command_under(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
-        let words = [wrapper, &[env!("CARGO_BIN_EXE_poller")], arguments].concat();
+        self.program(&[wrapper, &[env!("CARGO_BIN_EXE_poller")], arguments].concat())
+    }
+
+    /// Returns any command, to run in the bench's directory and with its variables.
+    pub fn program(&self, words: &[&str]) -> Command {
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).current_dir(&self.folder).stdin(Stdio::null());
-        command.env("POLLER_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled"));
-        command.env("NO_PROXY", "127.0.0.1,localhost").envs(self.variables.iter().cloned());
+        command
+            .args(&words[1..])
+            .current_dir(&self.folder)
+            .stdin(Stdio::null());
+        command.env(
+            "POLLER_CACHE",
+            Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled"),
+        );
+        command
+            .env("NO_PROXY", "127.0.0.1,localhost")
+            .envs(self.variables.iter().cloned());
         command
     }
 
@@ -100,7 +122,12 @@ impl Bench {
             stdout: String::from_utf8(output.stdout).unwrap(),
             stderr: String::from_utf8(output.stderr).unwrap(),
         };
-        assert_eq!(output.status.code(), Some(status), "poller {arguments:?}\n{}", outcome.stderr);
+        assert_eq!(
+            output.status.code(),
+            Some(status),
+            "poller {arguments:?}\n{}",
+            outcome.stderr
+        );
         outcome
     }
 
@@ -131,7 +158,13 @@ impl Bench {
 
     /// `wrapper` is a command that becomes the one after it.
     pub fn start_under(&self, wrapper: &[&str], arguments: &[&str]) -> Running {
-        let log = |name| File::options().append(true).create(true).open(self.path(name)).unwrap();
+        let log = |name| {
+            File::options()
+                .append(true)
+                .create(true)
+                .open(self.path(name))
+                .unwrap()
+        };
         Running(
             self.command_under(wrapper, &[&["run"], arguments].concat())
                 .stdout(log("stdout"))
@@ -166,15 +199,24 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn events(&self) -> Vec<Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     pub fn data(&self) -> Value {
-        self.events().into_iter().map(|mut event| event["data"].take()).collect()
+        self.events()
+            .into_iter()
+            .map(|mut event| event["data"].take())
+            .collect()
     }
 
     pub fn pluck(&self, name: &str) -> Value {
-        self.events().into_iter().map(|mut event| event["data"][name].take()).collect()
+        self.events()
+            .into_iter()
+            .map(|mut event| event["data"][name].take())
+            .collect()
     }
 
     #[track_caller]

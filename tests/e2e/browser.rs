@@ -31,7 +31,11 @@ impl Browser {
         });
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --no-proxy-server";
         let flags = Vec::from_iter(
-            flags.split(' ').chain(rustix::process::geteuid().is_root().then_some("--no-sandbox")),
+            flags.split(' ').chain(
+                rustix::process::geteuid()
+                    .is_root()
+                    .then_some("--no-sandbox"),
+            ),
         );
         let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}}}});
         let driver = Client { url };
@@ -41,22 +45,38 @@ impl Browser {
                 .as_str()
                 .unwrap()
         );
-        Self { driver, session, _process }
+        Self {
+            driver,
+            session,
+            _process,
+        }
     }
 
     #[track_caller]
     fn send(&self, command: &str, body: Value) -> Value {
-        self.driver.json("POST", &format!("{}/{command}", self.session), &body.to_string())["value"]
+        self.driver.json(
+            "POST",
+            &format!("{}/{command}", self.session),
+            &body.to_string(),
+        )["value"]
             .take()
     }
 
     fn evaluate(&self, expression: &str) -> Value {
-        self.send("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+        self.send(
+            "execute/sync",
+            json!({"script": format!("return {expression}"), "args": []}),
+        )
     }
 
     #[track_caller]
     fn wait_for(&self, text: &str) {
-        wait_for(|| self.evaluate("document.body.innerText").as_str().unwrap().contains(text));
+        wait_for(|| {
+            self.evaluate("document.body.innerText")
+                .as_str()
+                .unwrap()
+                .contains(text)
+        });
     }
 
     fn type_keys(&self, keys: &str) {
@@ -99,7 +119,10 @@ impl Browser {
             resize(json!(400));
             resize(self.evaluate("document.documentElement.scrollHeight"));
             assert!(
-                self.evaluate("document.documentElement.scrollWidth").as_u64().unwrap() <= width,
+                self.evaluate("document.documentElement.scrollWidth")
+                    .as_u64()
+                    .unwrap()
+                    <= width,
                 "{view} at {width}"
             );
             backgrounds.push(self.evaluate("getComputedStyle(document.body).backgroundColor"));
@@ -107,7 +130,9 @@ impl Browser {
                 let picture = self.driver.get(&format!("{}/screenshot", self.session));
                 std::fs::write(
                     format!("{folder}/{view}-{scheme}.png"),
-                    BASE64_STANDARD.decode(picture["value"].as_str().unwrap()).unwrap(),
+                    BASE64_STANDARD
+                        .decode(picture["value"].as_str().unwrap())
+                        .unwrap(),
                 )
                 .unwrap();
             }
@@ -159,7 +184,10 @@ fn an_operator_finds_a_lost_item_and_mends_it_by_keyboard() {
     let bench = Bench::new(&config);
     let poller = bench.start(&[]);
     let (admin, browser) = (Client::of_admin(&bench, 1), Browser::open());
-    browser.send("url", json!({"url": admin.url.replace("//", "//me:open-sesame@")}));
+    browser.send(
+        "url",
+        json!({"url": admin.url.replace("//", "//me:open-sesame@")}),
+    );
     browser.wait_for("1 source is not keeping up");
     browser.wait_for(MARKUP);
     browser.wait_for("3 items");
@@ -184,7 +212,12 @@ fn an_operator_finds_a_lost_item_and_mends_it_by_keyboard() {
     browser.wait_for("Reply");
     browser.look("dead");
     is_mended.store(true, SeqCst);
-    let tries = || api.requests().iter().filter(|request| request.path() == "/hook").count();
+    let tries = || {
+        api.requests()
+            .iter()
+            .filter(|request| request.path() == "/hook")
+            .count()
+    };
     let before = tries();
     browser.type_keys(&format!("{TAB}{ENTER}"));
     browser.wait_for("1 dead letter queued again.");
@@ -194,7 +227,10 @@ fn an_operator_finds_a_lost_item_and_mends_it_by_keyboard() {
     browser.at("export", ENTER);
     browser.at("Complete", ENTER);
     wait_for(|| bench.file("stdout").events().len() == 1);
-    assert_eq!(browser.send("se/log", json!({"type": "browser"})), json!([]));
+    assert_eq!(
+        browser.send("se/log", json!({"type": "browser"})),
+        json!([])
+    );
     drop(poller);
     browser.wait_for("poller does not answer");
 }

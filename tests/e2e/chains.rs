@@ -35,7 +35,9 @@ fn each_parent_key_has_its_own_watermark_and_one_that_is_gone_blocks_no_other() 
     let served = quiet.clone();
     let api = Server::new(move |request| {
         let since = |all: &[usize]| {
-            json!(Vec::from_iter(all.iter().filter(|n| **n > request.count("since"))))
+            json!(Vec::from_iter(
+                all.iter().filter(|n| **n > request.count("since"))
+            ))
         };
         match request.path() {
             "/" => json!([{"id": "busy"}, {"id": "gone"}, {"id": "quiet"}]).into(),
@@ -49,10 +51,19 @@ fn each_parent_key_has_its_own_watermark_and_one_that_is_gone_blocks_no_other() 
         "key = '.id'\ndedupe = 'off'",
         &format!("{SINCE}\nwatermark = '.'\nconcurrency = 1"),
     );
-    assert_eq!(bench.once_failing().says(&["child: dead letter 1", "404"]).data(), json!([900, 1]));
+    assert_eq!(
+        bench
+            .once_failing()
+            .says(&["child: dead letter 1", "404"])
+            .data(),
+        json!([900, 1])
+    );
     quiet.lock().unwrap().push(2);
     assert_eq!(bench.once_failing().data(), json!([2]));
-    let letter = bench.poller(&["dead", "list", "child", "--json"], 0).events().remove(0);
+    let letter = bench
+        .poller(&["dead", "list", "child", "--json"], 0)
+        .events()
+        .remove(0);
     assert_eq!(
         json!([letter["event"]["data"], letter["reply"]["status"]]),
         json!([{"id": "gone"}, 404])
@@ -73,7 +84,9 @@ fn equal_keys_under_different_grandparents_are_kept_apart() {
         api.url
     );
     assert_eq!(
-        chain(&api, "key = '.id'", &format!("key = '.id'\n{leaf}")).once().data(),
+        chain(&api, "key = '.id'", &format!("key = '.id'\n{leaf}"))
+            .once()
+            .data(),
         json!([1, 1])
     );
     assert!(api.targets().contains(&"/b/docs".into()));
@@ -89,7 +102,10 @@ fn a_run_that_fails_is_tried_again_from_its_page_until_it_expires() {
     });
     let child = "query.p = '{{ page }}'\nnext_cursor = 'select($page < 2) | $page'\nretry = { times = 0, delay = '10ms', max_delay = '20ms' }\nexpire = '2s'";
     assert_eq!(
-        chain(&api, "", child).once_failing().says(&["still failing after `expire`"]).data(),
+        chain(&api, "", child)
+            .once_failing()
+            .says(&["still failing after `expire`"])
+            .data(),
         json!([1, 2])
     );
 }
@@ -100,7 +116,11 @@ fn runs_that_wait_take_up_no_place() {
         "/" => json!([{"id": "slow"}, {"id": "slower"}, {"id": "quick"}]),
         path => json!([path]),
     });
-    let bench = chain(&api, "", "until = '.[0] == \"/quick\"'\nevery = '1h'\nconcurrency = 1");
+    let bench = chain(
+        &api,
+        "",
+        "until = '.[0] == \"/quick\"'\nevery = '1h'\nconcurrency = 1",
+    );
     let poller = bench.start(&[]);
     wait_for(|| bench.file("stdout").data() == json!(["/quick"]));
     poller.stop(Signal::TERM);
@@ -118,7 +138,11 @@ fn a_submission_keeps_its_idempotency_key_across_retries_and_a_kill() {
         submitted(),
         json!([]).into(),
     ]);
-    let bench = chain(&api, &format!("method = 'POST'\nevery = '1h'\n{QUICK_RETRY}"), "");
+    let bench = chain(
+        &api,
+        &format!("method = 'POST'\nevery = '1h'\n{QUICK_RETRY}"),
+        "",
+    );
     let killed = bench.start(&[]);
     wait_for(|| api.count() == 2);
     drop(killed);
@@ -127,7 +151,10 @@ fn a_submission_keeps_its_idempotency_key_across_retries_and_a_kill() {
     poller.stop(Signal::TERM);
     bench.once();
     let keys = idempotency_keys(&api);
-    assert_eq!(Vec::from_iter(keys.iter().map(|key| *key == keys[0])), [true, true, true, false]);
+    assert_eq!(
+        Vec::from_iter(keys.iter().map(|key| *key == keys[0])),
+        [true, true, true, false]
+    );
 }
 
 #[test]
@@ -152,10 +179,20 @@ fn a_wait_holds_its_events_for_a_signal_also_across_a_restart() {
     ]);
     let bench = Bench::source(
         &api.url,
-        &[SPLIT, "until = '.ready'", "next_url = '.next'", "await_signal = true"],
+        &[
+            SPLIT,
+            "until = '.ready'",
+            "next_url = '.next'",
+            "await_signal = true",
+        ],
     );
-    bench.poller(&["complete", "s"], 2).says(&["not waiting yet"]);
-    assert_eq!((bench.once().stdout, &bench.state()["status"]), (String::new(), &json!("waiting")));
+    bench
+        .poller(&["complete", "s"], 2)
+        .says(&["not waiting yet"]);
+    assert_eq!(
+        (bench.once().stdout, &bench.state()["status"]),
+        (String::new(), &json!("waiting"))
+    );
     let mut poller = bench.start(&[]);
     bench.wait_for_log("poller complete s");
     bench.poller(&["complete", "s"], 0);
@@ -202,7 +239,10 @@ fn the_issues_with_comments_recipe() {
     };
     assert_eq!(
         [subjects(), subjects()].map(sorted),
-        [json!([["7", null], ["70", 7]]), json!([["7", null], ["71", 7]])]
+        [
+            json!([["7", null], ["70", 7]]),
+            json!([["7", null], ["71", 7]])
+        ]
     );
     assert_eq!(
         api.targets()[3],
@@ -213,8 +253,10 @@ fn the_issues_with_comments_recipe() {
 #[test]
 fn the_bulk_export_recipe_survives_a_kill() {
     let ready = Arc::new(AtomicBool::new(false));
-    let (is_ready, files) =
-        (ready.clone(), Server::always(Reply::raw("binary/octet-stream", "sku,sold\na,3\n")));
+    let (is_ready, files) = (
+        ready.clone(),
+        Server::always(Reply::raw("binary/octet-stream", "sku,sold\na,3\n")),
+    );
     let download = format!("{}/f?sig=a%2Bb", files.url);
     let api = Server::new(move |request| match request.path() {
         "/exports" => json!({"id": "j7"}),
@@ -230,8 +272,17 @@ fn the_bulk_export_recipe_survives_a_kill() {
     let poller = bench.start(&[]);
     wait_for(|| !bench.file("stdout").stdout.is_empty());
     poller.stop(Signal::TERM);
-    assert_eq!(bench.file("stdout").data(), json!([{"sku": "a", "sold": "3", "export": "j7"}]));
-    assert_eq!(api.requests().iter().filter(|request| request.method == "POST").count(), 1);
+    assert_eq!(
+        bench.file("stdout").data(),
+        json!([{"sku": "a", "sold": "3", "export": "j7"}])
+    );
+    assert_eq!(
+        api.requests()
+            .iter()
+            .filter(|request| request.method == "POST")
+            .count(),
+        1
+    );
     assert_eq!(
         (files.targets(), files.requests()[0].header("authorization")),
         (vec!["/f?sig=a%2Bb".to_owned()], None)
@@ -240,7 +291,11 @@ fn the_bulk_export_recipe_survives_a_kill() {
 
 #[test]
 fn an_expired_submission_is_retried_with_its_old_key() {
-    let api = Server::in_turn([json!([{"id": "x"}]).into(), Reply::empty(504), json!([]).into()]);
+    let api = Server::in_turn([
+        json!([{"id": "x"}]).into(),
+        Reply::empty(504),
+        json!([]).into(),
+    ]);
     let bench = chain(&api, "", "method = 'POST'\nretry.times = 0\nexpire = '0s'");
     bench.once_failing();
     bench.poller(&["dead", "retry"], 0);
@@ -263,7 +318,10 @@ fn a_slow_chain_pauses_its_parent_without_failing_it() {
         "query.p = '{{ page }}'\nnext_cursor = 'select($page < 2) | $page'",
         "[state]\nmax_outbox = '1B'",
     );
-    assert_eq!(bench.poller(&["run", "--once", "--drain", "0s"], 0).data(), json!(["/1", "/2"]));
+    assert_eq!(
+        bench.poller(&["run", "--once", "--drain", "0s"], 0).data(),
+        json!(["/1", "/2"])
+    );
 }
 
 #[test]
@@ -275,8 +333,13 @@ fn a_large_ancestor_is_not_stored_again_for_each_event() {
     let bench = chain(
         &api,
         "",
-        &format!("sink = 'out'\n[sinks.out]\nkind = 'http'\nurl = '{}'", refusing_url()),
+        &format!(
+            "sink = 'out'\n[sinks.out]\nkind = 'http'\nurl = '{}'",
+            refusing_url()
+        ),
     );
-    bench.poller(&["run", "--once", "--drain", "0s"], 1).says(&["300 events not delivered"]);
+    bench
+        .poller(&["run", "--once", "--drain", "0s"], 1)
+        .says(&["300 events not delivered"]);
     assert!(std::fs::metadata(bench.path("poller.db")).unwrap().len() < 3 << 20);
 }

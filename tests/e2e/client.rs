@@ -60,10 +60,14 @@ impl Client {
                 .map(|line| line.unwrap().to_lowercase())
                 .take_while(|line| !line.is_empty()),
         );
-        let length =
-            head.iter().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
+        let length = head
+            .iter()
+            .find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
         let mut body = String::new();
-        reader.take(length.unwrap()).read_to_string(&mut body).unwrap();
+        reader
+            .take(length.unwrap())
+            .read_to_string(&mut body)
+            .unwrap();
         (head[0][9..12].parse().unwrap(), body)
     }
 

@@ -15,15 +15,23 @@ use crate::ledger::Ledger;
 use crate::server::*;
 
 fn bench_on(url: &str, lease: &str, config: &str) -> Bench {
-    Bench::new(&format!("{config}\n[state]\nurl = '{url}'\nlease = '{lease}'\n"))
-        .with_variable("PASSWORD", PASSWORD)
+    Bench::new(&format!(
+        "{config}\n[state]\nurl = '{url}'\nlease = '{lease}'\n"
+    ))
+    .with_variable("PASSWORD", PASSWORD)
 }
 
 /// How many sources each node holds, once all are held.
 fn shares(bench: &Bench) -> Option<Vec<usize>> {
     let mut shares = BTreeMap::<_, usize>::new();
-    for source in bench.poller(&["state", "--json"], 0).events()[0].as_object().unwrap().values() {
-        *shares.entry(source["node"].as_str()?.to_owned()).or_default() += 1;
+    for source in bench.poller(&["state", "--json"], 0).events()[0]
+        .as_object()
+        .unwrap()
+        .values()
+    {
+        *shares
+            .entry(source["node"].as_str()?.to_owned())
+            .or_default() += 1;
     }
     Some(shares.into_values().collect())
 }
@@ -32,16 +40,26 @@ fn shares(bench: &Bench) -> Option<Vec<usize>> {
 #[ignore = "needs postgresql"]
 fn the_other_tests_pass_with_their_state_in_postgres() {
     let server = Postgres::start();
-    let url = server.url().replace("${PASSWORD}", &PASSWORD.replace('@', "%40"));
+    let url = server
+        .url()
+        .replace("${PASSWORD}", &PASSWORD.replace('@', "%40"));
     let areas = "admin:: backups:: chains:: duplicates:: logins:: paging:: reloads:: schedules:: waiting:: watermarks:: webhooks::";
     let output = Command::new(std::env::current_exe().unwrap())
         .args(areas.split(' '))
         // These two need a file.
-        .args(["--skip=a_large_ancestor", "--skip=goes_to_the_file", "--test-threads=4"])
+        .args([
+            "--skip=a_large_ancestor",
+            "--skip=goes_to_the_file",
+            "--test-threads=4",
+        ])
         .env("TEST_STATE_URL", url)
         .output()
         .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stdout)
+    );
     assert!(
         server
             .query("SELECT count(*) FROM pg_tables WHERE tablename = 'leases'")
@@ -56,10 +74,15 @@ fn the_other_tests_pass_with_their_state_in_postgres() {
 fn three_nodes_lose_nothing_to_a_kill_a_freeze_a_cut_wire_or_a_database_crash() {
     let (server, ledger) = (Postgres::start(), Ledger::new(5, 0));
     let wire = Wire::to(server.port);
-    let url = server.url().replace(&server.port.to_string(), &wire.port.to_string());
+    let url = server
+        .url()
+        .replace(&server.port.to_string(), &wire.port.to_string());
     let sources: String = (0..6)
         .map(|number| {
-            ledger.source(&format!("s{number}"), "every = '400ms'\nsink = ['rows', 'hook']")
+            ledger.source(
+                &format!("s{number}"),
+                "every = '400ms'\nsink = ['rows', 'hook']",
+            )
         })
         .collect();
     let config = format!(
@@ -85,7 +108,9 @@ fn three_nodes_lose_nothing_to_a_kill_a_freeze_a_cut_wire_or_a_database_crash() 
     nodes.push(bench.start(&[]));
     settle(&[2, 2, 2]);
     for outage in [&(|| wire.cut()) as &dyn Fn(), &|| {
-        ["stop", "start"].iter().for_each(|action| server.control(action))
+        ["stop", "start"]
+            .iter()
+            .for_each(|action| server.control(action))
     }] {
         let joins = bench.log().matches("joined the cluster").count();
         outage();
@@ -119,8 +144,11 @@ fn a_node_whose_row_is_gone_stores_nothing() {
         }
         json!({"items": [request.number]})
     });
-    let bench =
-        bench_on(&server.url(), "1h", &format!("[sources.s]\nurl = '{}'\n{SPLIT}", api.url));
+    let bench = bench_on(
+        &server.url(),
+        "1h",
+        &format!("[sources.s]\nurl = '{}'\n{SPLIT}", api.url),
+    );
     let _node = bench.start(&[]);
     wait_for(|| !bench.file("stdout").stdout.is_empty());
     assert_eq!(bench.file("stdout").data(), json!([2]));
@@ -131,7 +159,12 @@ fn a_node_whose_row_is_gone_stores_nothing() {
 fn a_clean_stop_hands_over_at_once_and_any_node_shows_and_steers_all() {
     let (server, api) = (Postgres::start(), Server::always(json!({})));
     let sources: String = ["a", "b"]
-        .map(|name| format!("[sources.{name}]\nurl = '{}/{name}'\nevery = '1h'\n", api.url))
+        .map(|name| {
+            format!(
+                "[sources.{name}]\nurl = '{}/{name}'\nevery = '1h'\n",
+                api.url
+            )
+        })
         .concat();
     let bench = bench_on(&server.url(), "1h", &(sources + ADMIN));
     let first = bench.start(&[]);
@@ -142,11 +175,23 @@ fn a_clean_stop_hands_over_at_once_and_any_node_shows_and_steers_all() {
     for name in ["a", "b"] {
         admin.post(&format!("/api/sources/{name}/poll"));
         wait_for(|| {
-            admin.get(&format!("/api/sources/{name}"))["polls"].as_array().unwrap().len() == 2
+            admin.get(&format!("/api/sources/{name}"))["polls"]
+                .as_array()
+                .unwrap()
+                .len()
+                == 2
         });
     }
-    assert_eq!(admin.get("/api/overview")["nodes"].as_array().unwrap().len(), 2);
-    bench.poller(&["state", "reset", "a"], 2).says(&["in use by"]);
+    assert_eq!(
+        admin.get("/api/overview")["nodes"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
+    bench
+        .poller(&["state", "reset", "a"], 2)
+        .says(&["in use by"]);
     first.stop(Signal::TERM);
     wait_for(|| shares(&bench) == Some(vec![2]));
     assert_eq!(api.count(), 4);
@@ -158,7 +203,9 @@ fn a_rate_limit_and_a_single_use_token_hold_for_all_nodes() {
     let (server, issued) = (Postgres::start(), AtomicUsize::new(0));
     let tokens = Server::new(move |request| {
         assert!(
-            request.body.contains(&format!("refresh_token=single-use-{}", issued.load(SeqCst))),
+            request
+                .body
+                .contains(&format!("refresh_token=single-use-{}", issued.load(SeqCst))),
             "spent twice"
         );
         let number = issued.fetch_add(1, SeqCst) + 1;
@@ -201,7 +248,9 @@ fn the_state_moves_from_sqlite_to_postgres_and_back() {
     let shared = |schema| {
         format!(
             "url = '{}'\nschema = '{schema}'",
-            server.url().replace("${PASSWORD}", &PASSWORD.replace('@', "%40"))
+            server
+                .url()
+                .replace("${PASSWORD}", &PASSWORD.replace('@', "%40"))
         )
     };
     crate::backups::move_state("", &shared("there"));
@@ -224,13 +273,20 @@ fn a_wrong_database_is_a_clear_error_and_tls_is_verified() {
         .says(&["password authentication failed"]);
     start(&format!("{url}x"), "", 2).says(&["\"postgresx\" does not exist"]);
     start(
-        &url.replace(&server.port.to_string(), refusing_url().rsplit(':').next().unwrap()),
+        &url.replace(
+            &server.port.to_string(),
+            refusing_url().rsplit(':').next().unwrap(),
+        ),
         "",
         2,
     )
     .says(&["refused"]);
     start(&format!("{url}?sslmode=require"), "", 2).says(&["tls.ca"]);
-    start(&url, &format!("tls.ca = '{}'", server.home.path("server.crt").display()), 0);
+    start(
+        &url,
+        &format!("tls.ca = '{}'", server.home.path("server.crt").display()),
+        0,
+    );
     // The certificate is for `localhost`, not for this address.
     let by_address = format!(
         "{}?sslrootcert={}",
@@ -239,10 +295,19 @@ fn a_wrong_database_is_a_clear_error_and_tls_is_verified() {
     );
     start(&format!("{by_address}&sslmode=verify-full"), "", 2).says(&["not valid for name"]);
     start(&format!("{by_address}&sslmode=verify-ca"), "", 0);
-    start(&format!("{url}?sslmode=verify-ca&sslrootcert=system"), "", 2).says(&["tls.ca"]);
+    start(
+        &format!("{url}?sslmode=verify-ca&sslrootcert=system"),
+        "",
+        2,
+    )
+    .says(&["tls.ca"]);
     let of_psql = "gssencmode=disable&client_encoding=LATIN1&target_session_attrs=primary";
     let without_port = url.replace(&format!(":{}", server.port), "");
-    start(&format!("{without_port}?port={}&{of_psql}", server.port), "", 0);
+    start(
+        &format!("{without_port}?port={}&{of_psql}", server.port),
+        "",
+        0,
+    );
     server.query(
         "UPDATE poller.format SET version = 99; CREATE SCHEMA theirs; CREATE TABLE theirs.users ()",
     );
@@ -255,10 +320,14 @@ fn a_wrong_database_is_a_clear_error_and_tls_is_verified() {
 fn a_token_that_is_renewed_as_the_connection_drops_is_not_spent_again() {
     let server = Postgres::start();
     let (wire, issued) = (Wire::to(server.port), AtomicUsize::new(0));
-    let url = server.url().replace(&server.port.to_string(), &wire.port.to_string());
+    let url = server
+        .url()
+        .replace(&server.port.to_string(), &wire.port.to_string());
     let tokens = Server::new(move |request| {
         assert!(
-            request.body.contains(&format!("refresh_token=r{}&", issued.load(SeqCst))),
+            request
+                .body
+                .contains(&format!("refresh_token=r{}&", issued.load(SeqCst))),
             "spent twice"
         );
         let number = issued.fetch_add(1, SeqCst) + 1;
@@ -274,7 +343,10 @@ fn a_token_that_is_renewed_as_the_connection_drops_is_not_spent_again() {
     );
     let api = Server::always(json!([]));
     let sources = ["a", "b"].map(|name| {
-        format!("[sources.{name}]\nurl = '{}'\nsplit = '.[]'\nevery = '50ms'\n{auth}\n", api.url)
+        format!(
+            "[sources.{name}]\nurl = '{}'\nsplit = '.[]'\nevery = '50ms'\n{auth}\n",
+            api.url
+        )
     });
     let bench = bench_on(&url, "15s", &sources.concat());
     let _nodes = [(); 2].map(|()| bench.start(&[]));

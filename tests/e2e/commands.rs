@@ -8,9 +8,12 @@ fn the_demos_second_poll_brings_only_what_is_new() {
     let bench = Bench::new("");
     let mut seen: Vec<_> = (bench.poller(&["demo"], 0).events().iter())
         .map(|event| {
-            format!("{} {} {}", event["source"], event["subject"], event["data"]["status"])
-                .replace('"', "")
-                .replace(" null", "")
+            format!(
+                "{} {} {}",
+                event["source"], event["subject"], event["data"]["status"]
+            )
+            .replace('"', "")
+            .replace(" null", "")
         })
         .collect();
     let mut second = seen.split_off(7);
@@ -43,16 +46,24 @@ fn the_example_config_is_fine_from_any_folder() {
 #[test]
 fn what_only_the_modules_can_show_is_still_found_before_any_request() {
     let api = Server::always(json!({}));
-    let orders =
-        format!("[modules.m]\npath = {:?}", repository().join("examples/orders/module.wasm"));
+    let orders = format!(
+        "[modules.m]\npath = {:?}",
+        repository().join("examples/orders/module.wasm")
+    );
     let wrong_sum = format!("sha256 = '{}'", "0".repeat(64));
     for (lines, cause) in [
         (
             &["split = '.items['"][..],
             "poller.toml:3: sources.s.split: `.items[`: expected closing bracket",
         ),
-        (&["key = '$cuont'"], "poller.toml:3: sources.s.key: `$cuont`: undefined variable"),
-        (&["max_polls = 3"], "poller.toml:3: sources.s.max_polls: this is for a source that waits"),
+        (
+            &["key = '$cuont'"],
+            "poller.toml:3: sources.s.key: `$cuont`: undefined variable",
+        ),
+        (
+            &["max_polls = 3"],
+            "poller.toml:3: sources.s.max_polls: this is for a source that waits",
+        ),
         (
             &["until = { module = 'm' }", &orders],
             "poller.toml:3: sources.s.until: module `m` does not export",
@@ -72,6 +83,8 @@ fn what_only_the_modules_can_show_is_still_found_before_any_request() {
         bench.poller(&["run", "--once"], 2).says(&[cause]);
     }
     Bench::source(&api.url, &[SPLIT]).poller(&["check"], 0);
-    Bench::source(&api.url, &[]).poller(&["run", "ss"], 2).says(&["did you mean `s`"]);
+    Bench::source(&api.url, &[])
+        .poller(&["run", "ss"], 2)
+        .says(&["did you mean `s`"]);
     assert_eq!(api.count(), 0);
 }

@@ -23,7 +23,11 @@ fn minute(number: usize) -> String {
 }
 
 fn dated(count: usize) -> Table {
-    Arc::new(Mutex::new((0..count).map(|id| json!({"id": id, "at": minute(id)})).collect()))
+    Arc::new(Mutex::new(
+        (0..count)
+            .map(|id| json!({"id": id, "at": minute(id)}))
+            .collect(),
+    ))
 }
 
 fn page_of(table: &Table, size: usize, request: &Request) -> Reply {
@@ -37,7 +41,10 @@ fn page_of(table: &Table, size: usize, request: &Request) -> Reply {
     if start + size >= rows.len() {
         return reply;
     }
-    reply.header("Link", &format!("</?since={since}&page={}>; rel=next", number + 1))
+    reply.header(
+        "Link",
+        &format!("</?since={since}&page={}>; rel=next", number + 1),
+    )
 }
 
 /// Serves the table oldest first, and makes the `change` once, between the first two pages.
@@ -62,7 +69,10 @@ fn ids_of_polls(bench: &Bench, polls: usize) -> Vec<u64> {
 fn a_filter_or_a_reshaping_in_split_does_not_change_the_count_of_rows() {
     for paging in [BY_NUMBER, BY_OFFSET] {
         for (split, ids) in [
-            (".items[] | select(.id != 2 and .id != 3)", json!([0, 1, 4, 5])),
+            (
+                ".items[] | select(.id != 2 and .id != 3)",
+                json!([0, 1, 4, 5]),
+            ),
             (".items | map(select(.id > 3)) | .[]", json!([4, 5])),
             (
                 ".items[] | (., {id: (.id + 10)}) | select(.id > 4)",
@@ -86,7 +96,11 @@ fn a_count_that_is_unclear_fails_the_poll_until_count_rows_says() {
     assert_eq!(bench.once_failing().says(&["count_rows"]).stdout, "");
     bench.edit(
         &api.url,
-        &[BY_OFFSET, "split = '.items[].lines[]'", "count_rows = '.items | length'"],
+        &[
+            BY_OFFSET,
+            "split = '.items[].lines[]'",
+            "count_rows = '.items | length'",
+        ],
     );
     assert_eq!(bench.once().data(), json!([0, 1, 10, 11, 20, 21, 30, 31]));
 }
@@ -97,28 +111,42 @@ fn a_deletion_between_two_pages_hides_no_row_and_repeats_none() {
         for dedupe in [KEY, "", "dedupe = 'off'"] {
             let api = listing(&dated(25), 10, |rows| drop(rows.remove(3)));
             let bench = Bench::source(&api.url, &[SPLIT, SINCE, BY_TIME, paging, dedupe]);
-            assert_eq!(ids_of_polls(&bench, 1), Vec::from_iter(0..25), "{paging} {dedupe}");
+            assert_eq!(
+                ids_of_polls(&bench, 1),
+                Vec::from_iter(0..25),
+                "{paging} {dedupe}"
+            );
         }
     }
 }
 
 #[test]
 fn an_edit_that_a_filter_hides_hides_no_other_row() {
-    let api = listing(&dated(25), 10, |rows| rows[3]["at"] = json!("2999-01-01T00:00:00Z"));
+    let api = listing(&dated(25), 10, |rows| {
+        rows[3]["at"] = json!("2999-01-01T00:00:00Z")
+    });
     let split = "split = '.items[] | select(.id != 3)'";
     let bench = Bench::source(&api.url, &[split, SINCE, BY_TIME, BY_LINK, KEY]);
-    assert_eq!(ids_of_polls(&bench, 3), Vec::from_iter((0..25).filter(|id| *id != 3)));
+    assert_eq!(
+        ids_of_polls(&bench, 3),
+        Vec::from_iter((0..25).filter(|id| *id != 3))
+    );
     assert_eq!(bench.state()["watermark"], minute(24));
 }
 
 #[test]
 fn a_list_at_rest_is_read_twice_unless_that_is_needless_or_turned_off() {
-    for (lines, requests) in
-        [(&[SINCE, BY_TIME][..], 20), (&[SINCE, BY_TIME, "recheck = false"], 10), (&[], 10)]
-    {
+    for (lines, requests) in [
+        (&[SINCE, BY_TIME][..], 20),
+        (&[SINCE, BY_TIME, "recheck = false"], 10),
+        (&[], 10),
+    ] {
         let api = listing(&dated(100), 10, |_| {});
         let bench = Bench::source(&api.url, &[&[SPLIT, KEY, BY_LINK], lines].concat());
-        assert_eq!((ids_of_polls(&bench, 1), api.count()), (Vec::from_iter(0..100), requests));
+        assert_eq!(
+            (ids_of_polls(&bench, 1), api.count()),
+            (Vec::from_iter(0..100), requests)
+        );
     }
 }
 
@@ -131,9 +159,12 @@ fn a_tie_in_the_open_tick_survives_a_strict_filter() {
     ] {
         let api = Server::new(move |request| {
             let since = request.query("since").unwrap_or_default();
-            let rows = [(1, earlier), (2, open), (3, open)].into_iter().take(request.number + 1);
-            let rows =
-                rows.filter(|row| *row.1 > *since).map(|(id, at)| json!({"id": id, "at": at}));
+            let rows = [(1, earlier), (2, open), (3, open)]
+                .into_iter()
+                .take(request.number + 1);
+            let rows = rows
+                .filter(|row| *row.1 > *since)
+                .map(|(id, at)| json!({"id": id, "at": at}));
             Reply::json(json!({"items": Vec::from_iter(rows)}))
                 .header("Date", "Sun, 01 Mar 2026 08:00:05 GMT")
         });
@@ -152,14 +183,21 @@ fn a_304_on_a_full_page_does_not_hide_the_next() {
     });
     let bench = Bench::source(&api.url, &[SPLIT, KEY, BY_LINK]);
     assert_eq!(ids_of_polls(&bench, 1), [0, 1]);
-    table.lock().unwrap().push(json!({"id": 2, "at": minute(2)}));
+    table
+        .lock()
+        .unwrap()
+        .push(json!({"id": 2, "at": minute(2)}));
     assert_eq!(ids_of_polls(&bench, 1), [2]);
 }
 
 #[test]
 fn a_next_page_that_the_hook_misses_fails_the_poll() {
     for (reply, hook, offer) in [
-        (Reply::json(json!({"items": [1], "next": "/b"})), "next_url = '.nxt'", ".next"),
+        (
+            Reply::json(json!({"items": [1], "next": "/b"})),
+            "next_url = '.nxt'",
+            ".next",
+        ),
         (
             Reply::json(json!({"items": [1]})).header("Link", "</b>; rel=next"),
             "next_url = '.nxt'",
@@ -171,8 +209,10 @@ fn a_next_page_that_the_hook_misses_fails_the_poll() {
             ".meta.next_cursor",
         ),
     ] {
-        let bench =
-            Bench::source(&Server::always(reply).url, &[SPLIT, SINCE, "watermark = '.'", hook]);
+        let bench = Bench::source(
+            &Server::always(reply).url,
+            &[SPLIT, SINCE, "watermark = '.'", hook],
+        );
         bench.once_failing().says(&[".nxt", offer]);
         assert_eq!(bench.state()["watermark"], Value::Null);
     }
@@ -188,11 +228,17 @@ fn null_false_and_the_empty_text_replace_no_token() {
 
 #[test]
 fn a_204_ends_paging_only_where_the_hook_has_no_condition() {
-    for (hook, items) in [("select($page < 3) | $page", json!([1, 3])), ("$page", json!([1]))] {
+    for (hook, items) in [
+        ("select($page < 3) | $page", json!([1, 3])),
+        ("$page", json!([1])),
+    ] {
         let page = |item| Reply::json(json!({"items": [item]}));
         let api = Server::in_turn([page(1), Reply::empty(204), page(3)]);
         let paging = format!("query.day = '{{{{ page }}}}'\nnext_cursor = '{hook}'");
-        assert_eq!(Bench::source(&api.url, &[SPLIT, &paging]).once().data(), items);
+        assert_eq!(
+            Bench::source(&api.url, &[SPLIT, &paging]).once().data(),
+            items
+        );
     }
 }
 
@@ -212,12 +258,24 @@ fn an_empty_200_moves_no_watermark() {
 fn a_202_is_retried_and_a_206_that_was_not_asked_for_fails() {
     let page = || Reply::json(json!({"items": [1]}));
     let api = Server::in_turn([Reply::json("{}").status(202), Reply::empty(202), page()]);
-    assert_eq!(Bench::source(&api.url, &[SPLIT, QUICK_RETRY]).once().data(), json!([1]));
+    assert_eq!(
+        Bench::source(&api.url, &[SPLIT, QUICK_RETRY]).once().data(),
+        json!([1])
+    );
 
     let api = Server::always(page().status(206));
-    assert_eq!(Bench::source(&api.url, &[SPLIT]).once_failing().says(&["206"]).stdout, "");
+    assert_eq!(
+        Bench::source(&api.url, &[SPLIT])
+            .once_failing()
+            .says(&["206"])
+            .stdout,
+        ""
+    );
     for asking in ["headers.Range = 'items=0-0'", "success = '200,206'"] {
-        assert_eq!(Bench::source(&api.url, &[SPLIT, asking]).once().data(), json!([1]));
+        assert_eq!(
+            Bench::source(&api.url, &[SPLIT, asking]).once().data(),
+            json!([1])
+        );
     }
 }
 
@@ -227,9 +285,14 @@ fn a_status_under_empty_is_the_end_whatever_its_body() {
         1 => Reply::json(json!({"items": [1, 2]})),
         _ => Reply::raw("text/html", "<h1>Not here").status(404),
     });
-    let bench =
-        Bench::source(&api.url, &[SPLIT, BY_NUMBER, "watermark = '.'", "empty = '404,410'"]);
-    assert_eq!((bench.once().data(), &bench.state()["watermark"]), (json!([1, 2]), &json!(2)));
+    let bench = Bench::source(
+        &api.url,
+        &[SPLIT, BY_NUMBER, "watermark = '.'", "empty = '404,410'"],
+    );
+    assert_eq!(
+        (bench.once().data(), &bench.state()["watermark"]),
+        (json!([1, 2]), &json!(2))
+    );
 }
 
 #[test]
@@ -241,16 +304,24 @@ fn an_optional_list_may_be_missing_and_nothing_else() {
     for body in [json!({"r": {}}), json!({"r": {"items": null}})] {
         assert_eq!(poll(body.into(), 0), json!([]));
     }
-    for body in [json!({"r": {"items": "try later"}}), json!({"r": {"items": 503}})] {
+    for body in [
+        json!({"r": {"items": "try later"}}),
+        json!({"r": {"items": 503}}),
+    ] {
         assert_eq!(poll(body.into(), 1), json!([]));
     }
-    assert_eq!(poll(Reply::raw("text/xml", "<r><items>a</items></r>"), 0), json!(["a"]));
+    assert_eq!(
+        poll(Reply::raw("text/xml", "<r><items>a</items></r>"), 0),
+        json!(["a"])
+    );
 }
 
 #[test]
 fn an_error_beside_an_empty_list_fails_unless_fail_when_decides() {
     let api = Server::always(json!({"items": [], "error": "quota exceeded"}));
-    Bench::source(&api.url, &[SPLIT]).once_failing().says(&["quota exceeded", "fail_when"]);
+    Bench::source(&api.url, &[SPLIT])
+        .once_failing()
+        .says(&["quota exceeded", "fail_when"]);
     Bench::source(&api.url, &[SPLIT, "fail_when = 'false'"]).once();
 }
 
@@ -259,7 +330,11 @@ fn a_position_on_the_server_is_no_circle_and_starts_again_after_a_lost_answer() 
     let (position, has_failed) = (Mutex::new(0), AtomicBool::new(false));
     let api = Server::new(move |request| {
         let mut position = position.lock().unwrap();
-        *position = if request.query("scroll").is_some() { *position + 1 } else { 1 };
+        *position = if request.query("scroll").is_some() {
+            *position + 1
+        } else {
+            1
+        };
         let items = Vec::from_iter((*position <= 5).then_some(json!({"id": *position})));
         let is_lost = *position == 4 && !has_failed.swap(true, Ordering::SeqCst);
         Reply::json(json!({"items": items, "scroll": "h"})).fault(is_lost.then_some(Fault::Cut))
@@ -282,7 +357,14 @@ fn a_default_over_now_is_kept_until_a_reset_or_an_edit() {
         bench.poller(&["state", "reset", "s"], 0);
         std::thread::sleep(std::time::Duration::from_secs(1));
         bench.polls(2);
-        bench.edit(&api.url, &[SPLIT, BY_TIME, &start.replace("now", "now | shift(\"-1d\")")]);
+        bench.edit(
+            &api.url,
+            &[
+                SPLIT,
+                BY_TIME,
+                &start.replace("now", "now | shift(\"-1d\")"),
+            ],
+        );
         bench.once();
         let is_same = Vec::from_iter(api.targets().windows(2).map(|pair| pair[0] == pair[1]));
         assert_eq!(is_same, [true, false, true, false], "{:?}", api.targets());
@@ -319,6 +401,29 @@ fn a_field_that_differs_in_every_answer_does_not_make_the_second_reading_repeat(
 }
 
 #[test]
+fn rows_without_a_key_that_move_up_under_the_same_date_are_not_taken_for_repeats() {
+    let rows = (0..7).map(|id| json!({"id": id, "at": minute(id / 4)}));
+    let api = listing(&Arc::new(Mutex::new(rows.collect())), 2, |rows| {
+        drop(rows.drain(..2))
+    });
+    let bench = Bench::source(&api.url, &[SPLIT, SINCE, BY_TIME, BY_OFFSET]);
+    assert_eq!(ids_of_polls(&bench, 1), Vec::from_iter(0..7));
+}
+
+#[test]
+fn a_missed_row_arrives_though_it_has_no_key_a_tied_date_and_a_field_that_always_differs() {
+    let api = Server::new(|request| {
+        // Row 2 leaves the first page after that has been read, so row 3 moves up onto it.
+        let ids = (0..7).filter(|id| *id != 2 || request.number == 1);
+        let row =
+            |id: usize| json!({"id": id, "at": minute(id.div_ceil(2)), "link": request.number});
+        json!({"items": Vec::from_iter(ids.skip(request.count("offset")).take(3).map(row))})
+    });
+    let bench = Bench::source(&api.url, &[SPLIT, SINCE, BY_TIME, BY_OFFSET]);
+    assert!(ids_of_polls(&bench, 1).contains(&3));
+}
+
+#[test]
 fn a_row_that_shifts_back_during_the_second_reading_is_not_repeated() {
     let api = Server::new(|request| {
         let newest = if request.number > 5 { 6 } else { 5 };
@@ -331,11 +436,19 @@ fn a_row_that_shifts_back_during_the_second_reading_is_not_repeated() {
 
 #[test]
 fn an_offset_is_known_under_any_name_and_inside_a_text() {
-    for place in ["query.first = 'N'", "query.skipCount = 'N'", "query.q = '(limit:3,offset:N)'"] {
+    for place in [
+        "query.first = 'N'",
+        "query.skipCount = 'N'",
+        "query.q = '(limit:3,offset:N)'",
+    ] {
         let api = Server::in_turn([json!({"items": [1, 2, 3]}), json!({"items": []})]);
         let place = place.replace('N', "{{ cursor | default(0) }}");
         let paging = "next_cursor = 'select($count > 0) | $total + $count'";
-        Bench::source(&api.url, &[SPLIT, SINCE, "watermark = '. * 10'", &place, paging]).once();
+        Bench::source(
+            &api.url,
+            &[SPLIT, SINCE, "watermark = '. * 10'", &place, paging],
+        )
+        .once();
         assert_eq!(api.targets()[0], api.targets()[2], "{place}");
     }
 }
@@ -343,16 +456,26 @@ fn an_offset_is_known_under_any_name_and_inside_a_text() {
 #[test]
 fn a_wrong_count_rows_or_a_split_that_hides_its_list_fails() {
     let api = Server::new(|request| {
-        let orders = (request.count("offset")..4).take(2).map(|order| json!({"lines": [order, 9]}));
+        let orders = (request.count("offset")..4)
+            .take(2)
+            .map(|order| json!({"lines": [order, 9]}));
         json!({"orders": Vec::from_iter(orders), "total": 4})
     });
     for (lines, cause) in [
-        ("split = '.orders[].lines[]'\ncount_rows = '.items'", "it is null"),
-        ("split = '.orders[].lines[]'\ncount_rows = '.total'", "not all"),
+        (
+            "split = '.orders[].lines[]'\ncount_rows = '.items'",
+            "it is null",
+        ),
+        (
+            "split = '.orders[].lines[]'\ncount_rows = '.total'",
+            "not all",
+        ),
         ("split = '.. | .lines? // empty | .[]'", "unclear"),
         ("split = '{all: [.orders[].lines]}'", "unclear"),
     ] {
-        Bench::source(&api.url, &[BY_OFFSET, lines]).once_failing().says(&[cause]);
+        Bench::source(&api.url, &[BY_OFFSET, lines])
+            .once_failing()
+            .says(&[cause]);
     }
 }
 
@@ -371,7 +494,10 @@ fn a_lost_answer_for_the_second_page_of_a_scroll_loses_no_page() {
         });
         let bench = Bench::source(&api.url, &[SPLIT, KEY, QUICK_RETRY, "next_url = '.next'"]);
         let polls = if lost_request == 2 { 1 } else { 2 };
-        assert_eq!(ids_of_polls(&bench, polls), Vec::from_iter(0..3 * polls as u64));
+        assert_eq!(
+            ids_of_polls(&bench, polls),
+            Vec::from_iter(0..3 * polls as u64)
+        );
     }
 }
 
@@ -379,7 +505,9 @@ fn a_lost_answer_for_the_second_page_of_a_scroll_loses_no_page() {
 fn a_circle_is_found_though_a_field_differs_in_every_answer() {
     let api =
         Server::new(|request| json!({"items": [{"id": 1, "n": request.number}], "next": "/"}));
-    Bench::source(&api.url, &[SPLIT, KEY, "next_url = '.next'"]).once_failing().says(&["circle"]);
+    Bench::source(&api.url, &[SPLIT, KEY, "next_url = '.next'"])
+        .once_failing()
+        .says(&["circle"]);
 }
 
 #[test]
@@ -395,11 +523,23 @@ fn reverse_does_not_pass_a_recent_row_that_it_has_put_off() {
         let rows = rows.map(
             |(id, order, at)| json!({"id": id, "order": order, "at": format!("2026-03-01T{at}Z")}),
         );
-        let rows = rows.iter().filter(|row| *row["at"].as_str().unwrap() >= *since);
-        let now = if request.number <= 6 { "08:00:10" } else { "08:01:00" };
+        let rows = rows
+            .iter()
+            .filter(|row| *row["at"].as_str().unwrap() >= *since);
+        let now = if request.number <= 6 {
+            "08:00:10"
+        } else {
+            "08:01:00"
+        };
         Reply::json(json!({"items": Vec::from_iter(rows.skip(request.count("offset")).take(2))}))
             .header("Date", &format!("Sun, 01 Mar 2026 {now} GMT"))
     });
-    let lines = [SPLIT, SINCE, BY_TIME, BY_OFFSET, "key = '.order'\nreverse = true"];
+    let lines = [
+        SPLIT,
+        SINCE,
+        BY_TIME,
+        BY_OFFSET,
+        "key = '.order'\nreverse = true",
+    ];
     assert!(ids_of_polls(&Bench::source(&api.url, &lines), 2).contains(&2));
 }

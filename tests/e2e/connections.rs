@@ -18,7 +18,10 @@ fn sources_on(connection: &str, urls: impl IntoIterator<Item = String>) -> Bench
         .into_iter()
         .enumerate()
         .map(|(index, url)| format!("[sources.s{index}]\nconnection = 'c'\nurl = '{url}'\n"));
-    Bench::new(&format!("[connections.c]\n{connection}\n{}", String::from_iter(sources)))
+    Bench::new(&format!(
+        "[connections.c]\n{connection}\n{}",
+        String::from_iter(sources)
+    ))
 }
 
 #[test]
@@ -26,9 +29,17 @@ fn a_rate_limit_holds_in_every_window_for_all_sources_and_tries() {
     let api = Server::new(|request| {
         Reply::json("{}").status(if request.number % 4 == 0 { 503 } else { 200 })
     });
-    sources_on("rate_limit = '3/200ms'\nretry.delay = '1ms'", vec![api.url.clone(); 9]).once();
+    sources_on(
+        "rate_limit = '3/200ms'\nretry.delay = '1ms'",
+        vec![api.url.clone(); 9],
+    )
+    .once();
     assert!(
-        api.count() > 9 && api.gaps().windows(3).all(|gaps| gaps.iter().sum::<u128>() >= 197),
+        api.count() > 9
+            && api
+                .gaps()
+                .windows(3)
+                .all(|gaps| gaps.iter().sum::<u128>() >= 197),
         "{:?}",
         api.gaps()
     );
@@ -36,7 +47,10 @@ fn a_rate_limit_holds_in_every_window_for_all_sources_and_tries() {
 
 #[test]
 fn connections_are_limited_in_total_and_by_host() {
-    for (limit, most) in [("max_connections = 3", 3), ("max_connections_per_host = 1", 2)] {
+    for (limit, most) in [
+        ("max_connections = 3", 3),
+        ("max_connections_per_host = 1", 2),
+    ] {
         let (busy, peak) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
         let hosts = [(); 2].map(|()| {
             let (busy, peak) = (busy.clone(), peak.clone());
@@ -48,7 +62,10 @@ fn connections_are_limited_in_total_and_by_host() {
             })
         });
         sources_on(limit, (0..10).map(|index| hosts[index % 2].url.clone())).once();
-        assert!((2..=most).contains(&peak.load(Ordering::SeqCst)), "{limit}: {peak:?}");
+        assert!(
+            (2..=most).contains(&peak.load(Ordering::SeqCst)),
+            "{limit}: {peak:?}"
+        );
     }
 }
 
@@ -58,7 +75,11 @@ fn a_connection_is_used_again_until_it_has_been_idle_too_long() {
         let api = Server::in_turn([json!(false), json!(false), json!(true)]);
         Bench::source(
             &api.url,
-            &["until = '.'", "every = '300ms'", &format!("idle_timeout = '{idle}'")],
+            &[
+                "until = '.'",
+                "every = '300ms'",
+                &format!("idle_timeout = '{idle}'"),
+            ],
         )
         .once();
         let mut ports: Vec<_> = api.requests().iter().map(|request| request.port).collect();
@@ -78,7 +99,12 @@ fn the_next_address_takes_over_also_in_mid_poll() {
         }
     });
     let second = Server::new(|request| numbers(request, 22));
-    let bases = format!("base_url = ['{}', '{}/a', '{}/b']", refusing_url(), first.url, second.url);
+    let bases = format!(
+        "base_url = ['{}', '{}/a', '{}/b']",
+        refusing_url(),
+        first.url,
+        second.url
+    );
     let bench = Bench::source(
         "/x",
         &[
@@ -109,11 +135,20 @@ fn name_server(ports: Vec<u16>) -> String {
             let query = Message::from_vec(&packet[..length]).unwrap();
             let (question, mut reply) = (query.queries[0].clone(), query.into_response());
             let services = ports.iter().enumerate().rev().map(|(rank, port)| {
-                RData::SRV(SRV::new(rank as u16, 1, *port, "host.test.".parse().unwrap()))
+                RData::SRV(SRV::new(
+                    rank as u16,
+                    1,
+                    *port,
+                    "host.test.".parse().unwrap(),
+                ))
             });
             let answers = match question.query_type() {
                 RecordType::SRV
-                    if !question.name().to_string().to_lowercase().starts_with("_none") =>
+                    if !question
+                        .name()
+                        .to_string()
+                        .to_lowercase()
+                        .starts_with("_none") =>
                 {
                     services.collect()
                 }
@@ -147,12 +182,23 @@ fn an_srv_record_names_the_addresses() {
         "auth = { kind = 'bearer', token = 't' }",
     ]
     .join("\n");
-    let bench = Bench::source("/x", &["base_url = 'srv+http://_api._tcp.shop.test/v1'", &lines])
-        .with_variable("NO_PROXY", "*");
+    let bench = Bench::source(
+        "/x",
+        &["base_url = 'srv+http://_api._tcp.shop.test/v1'", &lines],
+    )
+    .with_variable("NO_PROXY", "*");
     assert_eq!(bench.once().data(), json!(["Bearer t", "Bearer t"]));
-    assert_eq!((api.targets(), spare.count()), (vec!["/v1/x".to_owned(), "/v1/2".into()], 0));
-    bench.edit("/x", &["base_url = 'srv+http://_none._tcp.shop.test'", &lines]);
-    bench.once_failing().says(&["SRV record _none._tcp.shop.test: there is none"]);
+    assert_eq!(
+        (api.targets(), spare.count()),
+        (vec!["/v1/x".to_owned(), "/v1/2".into()], 0)
+    );
+    bench.edit(
+        "/x",
+        &["base_url = 'srv+http://_none._tcp.shop.test'", &lines],
+    );
+    bench
+        .once_failing()
+        .says(&["SRV record _none._tcp.shop.test: there is none"]);
 }
 
 #[test]
@@ -182,15 +228,24 @@ fn an_etag_is_sent_while_the_request_and_the_logic_stay_the_same() {
         bench.edit(&api.url, &[&[SPLIT, "next_url = '.next'"], lines].concat());
         let before = api.count();
         bench.polls(2);
-        let first_pages =
-            api.requests().into_iter().skip(before).filter(|request| request.path() == "/");
+        let first_pages = api
+            .requests()
+            .into_iter()
+            .skip(before)
+            .filter(|request| request.path() == "/");
         Vec::from_iter(first_pages.map(|request| request.header("if-none-match") == Some("\"v1\"")))
     };
     assert_eq!(is_conditional(&["key = '.'"]), [false, true]);
     assert_eq!(is_conditional(&["key = '. + 1'"]), [false, true]);
-    assert_eq!(is_conditional(&["key = '. + 1'", "query.a = 1"]), [false, true]);
+    assert_eq!(
+        is_conditional(&["key = '. + 1'", "query.a = 1"]),
+        [false, true]
+    );
     bench.poller(&["state", "set", "s", "null"], 0);
-    assert_eq!(is_conditional(&["key = '. + 1'", "query.a = 1"]), [false, true]);
+    assert_eq!(
+        is_conditional(&["key = '. + 1'", "query.a = 1"]),
+        [false, true]
+    );
     for never in [
         &[][..],
         &["key = '.'", "method = 'POST'"],
@@ -226,7 +281,9 @@ fn compressed_bodies_are_read_whole_or_not_at_all() {
     }
     let api = Server::always(Reply::raw("application/gzip", gzip(b"id\n7\n")));
     assert_eq!(
-        Bench::source(&format!("{}/rows.csv.gz", api.url), &["split = '.[]'"]).once().data(),
+        Bench::source(&format!("{}/rows.csv.gz", api.url), &["split = '.[]'"])
+            .once()
+            .data(),
         json!([{"id": "7"}])
     );
 }
@@ -238,15 +295,19 @@ fn a_bomb_and_absurd_nesting_are_refused() {
     Bench::source(&Server::always(bomb).url, &["max_body = '2MiB'"])
         .once_failing()
         .says(&["`max_body`"]);
-    for (kind, opening, closing) in
-        [("application/json", "[", "]"), ("application/xml", "<a>", "</a>")]
-    {
+    for (kind, opening, closing) in [
+        ("application/json", "[", "]"),
+        ("application/xml", "<a>", "</a>"),
+    ] {
         let api = Server::always(Reply::raw(
             kind,
             opening.repeat(1_000_000) + &closing.repeat(1_000_000),
         ));
-        Bench::source(&api.url, &["split = 'length'", "[modules.jq]", "memory = '128MiB'"])
-            .once_failing()
-            .says(&["nested"]);
+        Bench::source(
+            &api.url,
+            &["split = 'length'", "[modules.jq]", "memory = '128MiB'"],
+        )
+        .once_failing()
+        .says(&["nested"]);
     }
 }

@@ -24,14 +24,23 @@ pub struct Postgres {
 impl Postgres {
     /// It also speaks TLS, with the self-signed `server.crt`.
     pub fn start() -> Self {
-        let server = Self { port: free_port(), home: Bench::new("") };
+        let server = Self {
+            port: free_port(),
+            home: Bench::new(""),
+        };
         server.home.write("password", PASSWORD);
         shell(
             &server.home,
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost -keyout server.key -out server.crt",
         );
-        fs::set_permissions(server.home.path("server.key"), Permissions::from_mode(0o600)).unwrap();
-        for name in ["", "server.key"].into_iter().filter(|_| rustix::process::geteuid().is_root())
+        fs::set_permissions(
+            server.home.path("server.key"),
+            Permissions::from_mode(0o600),
+        )
+        .unwrap();
+        for name in ["", "server.key"]
+            .into_iter()
+            .filter(|_| rustix::process::geteuid().is_root())
         {
             chown(server.home.path(name), Some(NOBODY), None).unwrap();
         }
@@ -59,13 +68,24 @@ impl Postgres {
         );
         self.run(
             "pg_ctl",
-            &[action, "--pgdata=data", "--log=log", "--mode=immediate", "--wait", "-o", &settings],
+            &[
+                action,
+                "--pgdata=data",
+                "--log=log",
+                "--mode=immediate",
+                "--wait",
+                "-o",
+                &settings,
+            ],
         );
     }
 
     /// With the password in the variable `PASSWORD`.
     pub fn url(&self) -> String {
-        format!("postgres://app:${{PASSWORD}}@localhost:{}/postgres", self.port)
+        format!(
+            "postgres://app:${{PASSWORD}}@localhost:{}/postgres",
+            self.port
+        )
     }
 
     pub fn query(&self, sql: &str) -> String {
@@ -74,7 +94,10 @@ impl Postgres {
 
     pub fn run_script(&self, sql: &str) {
         self.home.write("script.sql", sql);
-        self.client("psql", &["-Xq", "-v", "ON_ERROR_STOP=1", "-f", "script.sql"]);
+        self.client(
+            "psql",
+            &["-Xq", "-v", "ON_ERROR_STOP=1", "-f", "script.sql"],
+        );
     }
 
     /// A script that makes the schema again, with its rows.
@@ -83,20 +106,33 @@ impl Postgres {
         // Only recent versions of psql know these commands.
         let is_guard =
             |line: &str| line.starts_with("\\restrict") || line.starts_with("\\unrestrict");
-        script.split_inclusive('\n').filter(|line| !is_guard(line)).collect()
+        script
+            .split_inclusive('\n')
+            .filter(|line| !is_guard(line))
+            .collect()
     }
 
     fn client(&self, program: &str, arguments: &[&str]) -> String {
         let port = self.port.to_string();
-        let login = ["-h", "127.0.0.1", "-p", &port, "-U", "app", "-d", "postgres"];
+        let login = [
+            "-h",
+            "127.0.0.1",
+            "-p",
+            &port,
+            "-U",
+            "app",
+            "-d",
+            "postgres",
+        ];
         self.run(program, &[&login, arguments].concat())
     }
 
     /// The rows of a sink's table as events, in the order of their arrival.
     pub fn events(&self, table: &str) -> Vec<Value> {
         Outcome {
-            stdout: self
-                .query(&format!("SELECT to_json(event) FROM {table} AS event ORDER BY position")),
+            stdout: self.query(&format!(
+                "SELECT to_json(event) FROM {table} AS event ORDER BY position"
+            )),
             stderr: String::new(),
         }
         .events()
@@ -119,7 +155,10 @@ impl Postgres {
             command.uid(NOBODY);
         }
         let output = command.output().unwrap();
-        assert!(output.status.success() || std::thread::panicking(), "{command:?}: {output:?}");
+        assert!(
+            output.status.success() || std::thread::panicking(),
+            "{command:?}: {output:?}"
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 }
@@ -158,7 +197,11 @@ impl Nats {
                 .stderr(Stdio::null());
             command
         });
-        Self { address: url.replace("http://", ""), _server, _home }
+        Self {
+            address: url.replace("http://", ""),
+            _server,
+            _home,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -187,11 +230,16 @@ pub struct Wire {
 impl Wire {
     pub fn to(port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let wire = Self { port: listener.local_addr().unwrap().port(), open: Arc::default() };
+        let wire = Self {
+            port: listener.local_addr().unwrap().port(),
+            open: Arc::default(),
+        };
         let open = wire.open.clone();
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {
-                let Ok(far) = TcpStream::connect(("127.0.0.1", port)) else { continue };
+                let Ok(far) = TcpStream::connect(("127.0.0.1", port)) else {
+                    continue;
+                };
                 open.lock().unwrap().push(near.try_clone().unwrap());
                 for (from, to) in [(&near, &far), (&far, &near)] {
                     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());

@@ -17,14 +17,32 @@ const BY_LETTER: &str = "key = '.[:1]'";
 
 #[test]
 fn changes_are_delivered_and_repeats_are_not() {
-    let polls = json!([["a5", "b8", "a14"], ["a5", "b8", "a14"], ["a14", "b8"], ["a5", "b8"]]);
-    check(&[BY_LETTER], polls, json!([["a5", "b8", "a14"], [], [], ["a5"]]));
+    let polls = json!([
+        ["a5", "b8", "a14"],
+        ["a5", "b8", "a14"],
+        ["a14", "b8"],
+        ["a5", "b8"]
+    ]);
+    check(
+        &[BY_LETTER],
+        polls,
+        json!([["a5", "b8", "a14"], [], [], ["a5"]]),
+    );
 }
 
 #[test]
 fn a_value_that_comes_back_is_a_new_event() {
-    let polls = json!([["a+", "a+", "a-"], ["a+", "a-", "a+"], ["a+", "a-", "a+"], ["a-"]]);
-    check(&[BY_LETTER], polls, json!([["a+", "a-"], ["a+"], [], ["a-"]]));
+    let polls = json!([
+        ["a+", "a+", "a-"],
+        ["a+", "a-", "a+"],
+        ["a+", "a-", "a+"],
+        ["a-"]
+    ]);
+    check(
+        &[BY_LETTER],
+        polls,
+        json!([["a+", "a-"], ["a+"], [], ["a-"]]),
+    );
 }
 
 #[test]
@@ -68,8 +86,10 @@ fn an_outage_forgets_nothing() {
         Reply::empty(304),
         Reply::json("[1]"),
     ]);
-    let bench =
-        Bench::source(&api.url, &["split = '.[]'", "key = '.'", "remember = '1ms'", NO_RETRY]);
+    let bench = Bench::source(
+        &api.url,
+        &["split = '.[]'", "key = '.'", "remember = '1ms'", NO_RETRY],
+    );
     bench.once();
     bench.once_failing();
     assert_eq!(bench.polls(3), json!([[], [], []]));
@@ -77,8 +97,10 @@ fn an_outage_forgets_nothing() {
 
 #[test]
 fn the_order_of_members_is_no_change() {
-    let api =
-        Server::in_turn([Reply::json(r#"[{"k": 1, "v": 2}]"#), Reply::json(r#"[{"v":2,"k":1}]"#)]);
+    let api = Server::in_turn([
+        Reply::json(r#"[{"k": 1, "v": 2}]"#),
+        Reply::json(r#"[{"v":2,"k":1}]"#),
+    ]);
     assert_eq!(
         Bench::source(&api.url, &["split = '.[]'", "key = '.k'"]).polls(2),
         json!([[{"k": 1, "v": 2}], []])

@@ -11,7 +11,11 @@ fn items_become_cloudevents_with_ids_of_their_own() {
     let bench = Bench::source(&api.url, &[SPLIT, "key = '.name'", "dedupe = 'off'"]);
     let events = [bench.once().events(), bench.once().events()].concat();
     assert_eq!(
-        events.iter().map(|event| event["id"].as_str().unwrap()).collect::<HashSet<_>>().len(),
+        events
+            .iter()
+            .map(|event| event["id"].as_str().unwrap())
+            .collect::<HashSet<_>>()
+            .len(),
         4
     );
     let (id, time) = (&events[1]["id"], events[1]["time"].as_str().unwrap());
@@ -26,8 +30,10 @@ fn items_become_cloudevents_with_ids_of_their_own() {
 #[test]
 fn an_item_keeps_its_digits_and_order_through_jq_and_through_rust() {
     let item = r#"{"z":12345678901234567890123,"id":1,"updated":"a b\n","a":1.10}"#;
-    let api =
-        Server::always(Reply::json(format!("{{\"orders\": [\n{}\n]}}", item.replace(',', " ,\n"))));
+    let api = Server::always(Reply::json(format!(
+        "{{\"orders\": [\n{}\n]}}",
+        item.replace(',', " ,\n")
+    )));
     let module = format!(
         "module = 'm'\n[modules.m]\npath = {:?}",
         repository().join("examples/orders/module.wasm")
@@ -67,7 +73,10 @@ fn json_is_read_however_it_was_saved() {
                 .flat_map(u16::to_le_bytes)
                 .collect::<Vec<_>>(),
         ),
-        Reply::raw("text/json; charset=ISO-8859-1", b"{\"items\": [\"caf\xe9\"]}"),
+        Reply::raw(
+            "text/json; charset=ISO-8859-1",
+            b"{\"items\": [\"caf\xe9\"]}",
+        ),
         Reply::raw("application/json", b"{\"items\": [\"caf\xe9\"]}"),
     ]);
     let bench = Bench::source(&api.url, &[SPLIT]);
@@ -95,7 +104,13 @@ fn without_split_each_request_is_one_record() {
             record["headers"]["x-zone"],
             record["body"]
         ]),
-        json!(["poller.response", format!("{}/health", api.url), 200, "b", "up"])
+        json!([
+            "poller.response",
+            format!("{}/health", api.url),
+            200,
+            "b",
+            "up"
+        ])
     );
     assert!(
         (record["ts"].as_i64().unwrap() - chrono::Utc::now().timestamp_millis()).abs() < 600_000
@@ -111,20 +126,41 @@ fn half_an_answer_fails_the_poll_and_names_source_page_and_hook() {
             Reply::json(r#"{"error": "busy", "wm": 9}"#),
             "found no `items`; the body has `error`, `wm`",
         ),
-        (Reply::json(r#"{"wm": 9, "items": [1, null]}"#), "item 2 is null"),
-        (Reply::json(r#"{"wm": 9, "items": [{"n": 1}, {"n""#), "not valid JSON"),
+        (
+            Reply::json(r#"{"wm": 9, "items": [1, null]}"#),
+            "item 2 is null",
+        ),
+        (
+            Reply::json(r#"{"wm": 9, "items": [{"n": 1}, {"n""#),
+            "not valid JSON",
+        ),
         (Reply::raw("text/html", "<html>sign in</html>"), "sign in"),
-        (Reply::json(format!("{{\"items\": {}{}}}", "[".repeat(300), "]".repeat(300))), "nested"),
+        (
+            Reply::json(format!(
+                "{{\"items\": {}{}}}",
+                "[".repeat(300),
+                "]".repeat(300)
+            )),
+            "nested",
+        ),
     ] {
         let api = Server::always(reply);
         let bench = Bench::source(&api.url, &[SPLIT, "response_watermark = '.wm'"]);
         let request = format!("GET {}/ → 200", api.url);
         assert_eq!(
-            bench.once_failing().says(&["s: page 1: split `.items[]`", cause, &request]).stdout,
+            bench
+                .once_failing()
+                .says(&["s: page 1: split `.items[]`", cause, &request])
+                .stdout,
             ""
         );
         assert_eq!(bench.state()["watermark"], json!(null));
-        assert!(!bench.state()["last_error"].as_str().unwrap().contains("environment"));
+        assert!(
+            !bench.state()["last_error"]
+                .as_str()
+                .unwrap()
+                .contains("environment")
+        );
     }
 }
 
@@ -137,7 +173,12 @@ fn an_error_inside_a_200_fails_and_throttling_inside_one_is_retried() {
     ]);
     let bench = Bench::source(
         &api.url,
-        &[SPLIT, QUICK_RETRY, r#"retry_when = '.error == "slow down"'"#, "fail_when = '.error'"],
+        &[
+            SPLIT,
+            QUICK_RETRY,
+            r#"retry_when = '.error == "slow down"'"#,
+            "fail_when = '.error'",
+        ],
     );
     assert_eq!(bench.once().data(), json!([1]));
     bench.once_failing().says(&["fail_when `.error`: closed"]);
@@ -158,27 +199,48 @@ fn a_bad_item_is_set_aside_once_unless_no_item_has_ever_passed() {
     assert_eq!(bench.once_failing().pluck("id"), json!([1, 3]));
     assert_eq!(bench.once().stdout, "");
     let letters = bench.poller(&["dead", "list", "--json"], 0).events();
-    let letters: Vec<_> =
-        letters.iter().map(|letter| json!([letter["event"]["data"], letter["reason"]])).collect();
-    assert_eq!(letters, [json!([{"title": "no id"}, "key `.id`: the key is null"])]);
+    let letters: Vec<_> = letters
+        .iter()
+        .map(|letter| json!([letter["event"]["data"], letter["reason"]]))
+        .collect();
+    assert_eq!(
+        letters,
+        [json!([{"title": "no id"}, "key `.id`: the key is null"])]
+    );
 }
 
 #[test]
 fn one_hook_overrides_a_modules_and_settings_reach_it() {
     let orders = json!({"orders": [{"id": 1, "updated": "a", "ref": "x"}, {"id": 2, "updated": "b", "ref": "y", "test": true}]});
     let api = Server::always(orders);
-    let module =
-        format!("[modules.m]\npath = {:?}", repository().join("examples/orders/module.wasm"));
+    let module = format!(
+        "[modules.m]\npath = {:?}",
+        repository().join("examples/orders/module.wasm")
+    );
     let subjects = |lines: &[&str]| {
-        let events = Bench::source(&api.url, &[lines, &[&module]].concat()).once().events();
-        json!(events.iter().map(|event| &event["subject"]).collect::<Vec<_>>())
+        let events = Bench::source(&api.url, &[lines, &[&module]].concat())
+            .once()
+            .events();
+        json!(
+            events
+                .iter()
+                .map(|event| &event["subject"])
+                .collect::<Vec<_>>()
+        )
     };
     assert_eq!(subjects(&["module = 'm'"]), json!(["1"]));
     assert_eq!(
-        subjects(&["module = 'm'", "key = '.ref'", "settings.include_tests = true"]),
+        subjects(&[
+            "module = 'm'",
+            "key = '.ref'",
+            "settings.include_tests = true"
+        ]),
         json!(["x", "y"])
     );
-    assert_eq!(subjects(&["split = '.orders[]'", "key = { module = 'm' }"]), json!(["1", "2"]));
+    assert_eq!(
+        subjects(&["split = '.orders[]'", "key = { module = 'm' }"]),
+        json!(["1", "2"])
+    );
 }
 
 #[test]

@@ -19,13 +19,18 @@ fn kills_at_random_moments_lose_and_repeat_nothing() {
     let ledgers = [Ledger::new(10, 0), Ledger::new(10, 7000)];
     let config = [
         ledgers[0].source("small", "every = '0s'\nsink = ['out', 'hook']"),
-        ledgers[0].source("atomic", "every = '0s'\natomic = true\nsink = ['out', 'hook']"),
+        ledgers[0].source(
+            "atomic",
+            "every = '0s'\natomic = true\nsink = ['out', 'hook']",
+        ),
         ledgers[1].source("large", "every = '0s'\nsink = 'out'"),
         ledgers[1].source("large-atomic", "every = '0s'\natomic = true\nsink = 'out'"),
         ledgers[0].http_sink(),
     ];
-    let (bench, mut dice) =
-        (Bench::new(&(config.concat() + FILE_SINK)), fastrand::Rng::with_seed(1));
+    let (bench, mut dice) = (
+        Bench::new(&(config.concat() + FILE_SINK)),
+        fastrand::Rng::with_seed(1),
+    );
     for _ in 0..kills {
         let requests = ledgers[0].api.count();
         let _killed = bench.start(&[]);
@@ -53,7 +58,10 @@ fn kills_at_random_moments_lose_and_repeat_nothing() {
 #[test]
 #[ignore = "needs unshare, to mount a small disk"]
 fn a_full_disk_is_reported_and_loses_nothing() {
-    for (state, sink) in [("small/poller.db", "out.ndjson"), ("poller.db", "small/out.ndjson")] {
+    for (state, sink) in [
+        ("small/poller.db", "out.ndjson"),
+        ("poller.db", "small/out.ndjson"),
+    ] {
         let ledger = Ledger::new(10, 300);
         let source = ledger.source("s", "every = '20ms'\nsink = 'out'");
         let bench = Bench::new(&format!(
@@ -61,18 +69,39 @@ fn a_full_disk_is_reported_and_loses_nothing() {
             FILE_SINK.replace("out.ndjson", sink)
         ));
         let mount = r#"mkdir small && mount -t tmpfs -o size=64m small small && exec "$@""#;
-        let poller = bench
-            .start_under(&["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "-"], &[]);
+        let poller = bench.start_under(
+            &[
+                "unshare",
+                "--map-root-user",
+                "--mount",
+                "sh",
+                "-c",
+                mount,
+                "-",
+            ],
+            &[],
+        );
         let inside = |name| PathBuf::from(format!("/proc/{}/cwd/{name}", poller.0.id()));
         let lines = || fs::read_to_string(inside(sink)).unwrap_or_default();
         wait_for(|| !lines().is_empty());
 
         fs::write(inside("small/ballast"), vec![0; 64 << 20]).unwrap_err();
-        bench.wait_for_log(if sink == "out.ndjson" { "disk is full" } else { "No space left" });
+        bench.wait_for_log(if sink == "out.ndjson" {
+            "disk is full"
+        } else {
+            "No space left"
+        });
         ledger.close();
         fs::remove_file(inside("small/ballast")).unwrap();
         wait_for(|| lines().matches('\n').count() >= ledger.len());
-        ledger.assert_exactly_once(&Outcome { stdout: lines(), stderr: String::new() }.events(), 1);
+        ledger.assert_exactly_once(
+            &Outcome {
+                stdout: lines(),
+                stderr: String::new(),
+            }
+            .events(),
+            1,
+        );
         poller.stop(Signal::TERM);
     }
 }
@@ -90,10 +119,22 @@ fn an_io_error_is_reported_and_loses_nothing() {
         let ledger = Ledger::new(10, 0);
         let bench = Bench::new(&(ledger.source("s", "every = '20ms'\nsink = 'out'") + FILE_SINK));
         bench.once();
-        let (path, inject) = (bench.path(file), format!("inject={call}:error=EIO:when={when}"));
+        let (path, inject) = (
+            bench.path(file),
+            format!("inject={call}:error=EIO:when={when}"),
+        );
         // With -D the child is poller itself.
         let poller = bench.start_under(
-            &["strace", "-Dfqq", "-o", "/dev/null", "-P", path.to_str().unwrap(), "-e", &inject],
+            &[
+                "strace",
+                "-Dfqq",
+                "-o",
+                "/dev/null",
+                "-P",
+                path.to_str().unwrap(),
+                "-e",
+                &inject,
+            ],
             &[],
         );
         bench.wait_for_log(if file == "out.ndjson" {
@@ -118,20 +159,34 @@ fn a_delivery_is_recorded_only_after_its_bytes_are_synced() {
     let bench = Bench::new(&(ledger.source("s", "every = '20ms'\nsink = 'out'") + FILE_SINK));
     let trace = "strace -Dfqqy -s 20000 -o trace -e trace=write,pwrite64,fdatasync -e inject=fdatasync:error=EIO:when=2+3";
     let poller = bench.start_under(&Vec::from_iter(trace.split(' ')), &[]);
-    wait_for(|| bench.file("stderr").stdout.matches("delivering again").count() >= 3);
+    wait_for(|| {
+        bench
+            .file("stderr")
+            .stdout
+            .matches("delivering again")
+            .count()
+            >= 3
+    });
     poller.stop(Signal::TERM);
 
     // As on Linux, a failed sync forgets which bytes were not saved.
     let (mut length, mut saved, mut unsaved_from, mut recorded) = (0, 0, None::<u64>, 0);
     let (trace, mut unfinished) = (bench.file("trace").stdout, HashMap::new());
     for line in trace.lines() {
-        let (thread, call) =
-            line.split_once(' ').map(|(thread, call)| (thread, call.trim_start())).unwrap();
-        for checkpoint in
-            call.split(r#"\"length\":"#).skip(1).filter(|_| call.contains("poller.db-wal>"))
+        let (thread, call) = line
+            .split_once(' ')
+            .map(|(thread, call)| (thread, call.trim_start()))
+            .unwrap();
+        for checkpoint in call
+            .split(r#"\"length\":"#)
+            .skip(1)
+            .filter(|_| call.contains("poller.db-wal>"))
         {
             recorded = recorded.max(checkpoint.split(',').next().unwrap().parse().unwrap_or(0));
-            assert!(recorded <= saved, "{recorded} bytes are recorded, and {saved} synced");
+            assert!(
+                recorded <= saved,
+                "{recorded} bytes are recorded, and {saved} synced"
+            );
         }
         if let Some(start) = call.strip_suffix(" <unfinished ...>") {
             unfinished.insert(thread, start);
@@ -169,5 +224,8 @@ fn a_delivery_is_recorded_only_after_its_bytes_are_synced() {
             _ => unsaved_from = None,
         }
     }
-    assert_eq!(recorded, fs::metadata(bench.path("out.ndjson")).unwrap().len());
+    assert_eq!(
+        recorded,
+        fs::metadata(bench.path("out.ndjson")).unwrap().len()
+    );
 }

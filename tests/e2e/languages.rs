@@ -27,8 +27,11 @@ fn built(folder: &str) -> Bench {
 
 #[track_caller]
 fn succeeds(bench: &Bench, command: &str) {
-    let output =
-        Command::new("sh").args(["-c", command]).current_dir(bench.path("logic")).output().unwrap();
+    let output = Command::new("sh")
+        .args(["-c", command])
+        .current_dir(bench.path("logic"))
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{command}: {output:?}");
 }
 
@@ -43,24 +46,44 @@ fn starter_works(language: &str, checks: &[&str]) {
     ]);
     let bench = Bench::source(
         &api.url,
-        &[SINCE, "module = 'm'", "[modules.m]", "path = 'logic/module.wasm'"],
+        &[
+            SINCE,
+            "module = 'm'",
+            "[modules.m]",
+            "path = 'logic/module.wasm'",
+        ],
     );
     bench.poller(&["new", "logic", "--lang", language], 0);
     let readme = fs::read_to_string(bench.path("logic/README.md")).unwrap();
     assert!(readme.contains(&format!("`{}`", checks[0])), "{readme}");
     checks.iter().for_each(|command| succeeds(&bench, command));
-    bench.poller(&["build", "logic"], 0).says(&["hooks   split, key, watermark, paging\n"]);
+    bench
+        .poller(&["build", "logic"], 0)
+        .says(&["hooks   split, key, watermark, paging\n"]);
     let screen = bench
         .poller(
-            &["try", "items", "--config", "logic/poller.toml", "--response", "logic/sample.json"],
+            &[
+                "try",
+                "items",
+                "--config",
+                "logic/poller.toml",
+                "--response",
+                "logic/sample.json",
+            ],
             0,
         )
         .stdout;
-    assert!(screen.contains("2 items, 2 × deliver") && !screen.contains("hint"), "{screen}");
+    assert!(
+        screen.contains("2 items, 2 × deliver") && !screen.contains("hint"),
+        "{screen}"
+    );
 
     assert_eq!(bench.once().data(), json!([old]));
     let event = bench.once().events().remove(0);
-    assert_eq!((&event["subject"], &event["data"]), (&json!("9007199254740993"), &new));
+    assert_eq!(
+        (&event["subject"], &event["data"]),
+        (&json!("9007199254740993"), &new)
+    );
     assert_eq!(api.requests()[1].query("since").unwrap(), old["updated"]);
     bench.once_failing().says(&["split of module `m`"]);
 }
@@ -115,8 +138,11 @@ fn the_same_logic_gives_the_same_events_in_every_language() {
         ]);
         let bench = built(&format!("examples/{example}")).with_variable("DEMO_API", &api.url);
         let run = bench.once();
-        let tails: Vec<_> =
-            run.stdout.lines().map(|line| line.split_once(r#""subject":"#).unwrap().1).collect();
+        let tails: Vec<_> = run
+            .stdout
+            .lines()
+            .map(|line| line.split_once(r#""subject":"#).unwrap().1)
+            .collect();
         assert_eq!(
             tails,
             [
@@ -165,8 +191,10 @@ fn every_hook_works_in_every_language_and_an_exception_has_its_place() {
                 "saved",
                 format!("HTTP/2 {status}\r\nX-Note: hello\r\nLink: </2>; rel=next\r\n\r\n{body}"),
             );
-            let output =
-                bench.command(&["try", "s", "--response", "saved", "--json"]).output().unwrap();
+            let output = bench
+                .command(&["try", "s", "--response", "saved", "--json"])
+                .output()
+                .unwrap();
             serde_json::from_slice(&output.stdout).unwrap()
         };
         configure("");
@@ -187,25 +215,40 @@ fn every_hook_works_in_every_language_and_an_exception_has_its_place() {
             r#"{"st\u0061te": "done", "rows": 5, "token": [9007199254740993], "items": [{"id": {"inner": "\u00e9\ud83d\ude00\t"}}, {}]}"#,
         );
         assert_eq!(
-            json!([done["verdict"], done["next_watermark"], done["items"][0]["key"]]),
+            json!([
+                done["verdict"],
+                done["next_watermark"],
+                done["items"][0]["key"]
+            ]),
             json!(["done", [9007199254740993_u64], "é😀\t"])
         );
         assert_eq!(done["next"], json!({"cursor": 5}));
-        assert!(done["items"][1]["why"].as_str().unwrap().ends_with(place), "{}", done["items"][1]);
         assert!(
-            done["hooks"][2]["log"].as_str().unwrap().ends_with("splitting hello /2 7 1"),
+            done["items"][1]["why"].as_str().unwrap().ends_with(place),
+            "{}",
+            done["items"][1]
+        );
+        assert!(
+            done["hooks"][2]["log"]
+                .as_str()
+                .unwrap()
+                .ends_with("splitting hello /2 7 1"),
             "{}",
             done["hooks"]
         );
         configure("settings.bad = true");
-        bench.poller(&["check"], 2).says(&["a bad setting (module."]);
+        bench
+            .poller(&["check"], 2)
+            .says(&["a bad setting (module."]);
     }
 }
 
 fn tried(example: &str, source: &str, sample: &str) -> (Bench, Value) {
     let bench = built(&format!("examples/{example}"));
-    let trial =
-        bench.poller(&["try", source, "--response", sample, "--json"], 0).events().remove(0);
+    let trial = bench
+        .poller(&["try", source, "--response", sample, "--json"], 0)
+        .events()
+        .remove(0);
     (bench, trial)
 }
 
@@ -218,7 +261,10 @@ fn a_binary_payload() {
         json!({"sequence": 41, "sensor": "roof", "time": 1767225600, "celsius": -3.25})
     );
     assert_eq!(trial["next_watermark"], 42);
-    bench.write("cut.bin", &fs::read(bench.path("sample.bin")).unwrap()[..24]);
+    bench.write(
+        "cut.bin",
+        &fs::read(bench.path("sample.bin")).unwrap()[..24],
+    );
     assert!(
         bench
             .poller(&["try", "readings", "--response", "cut.bin"], 1)
@@ -259,7 +305,10 @@ fn an_html_table() {
         .iter()
         .map(|item| json!([item["key"], item["data"]["Price"]]))
         .collect();
-    assert_eq!(rows, [json!(["Ash", "4.20 €"]), json!(["Oak & elm", "7.90 €"])]);
+    assert_eq!(
+        rows,
+        [json!(["Ash", "4.20 €"]), json!(["Oak & elm", "7.90 €"])]
+    );
     bench.write("login.html", "<form>Sign in</form>");
     assert!(
         bench
@@ -281,9 +330,10 @@ fn a_failed_build_keeps_the_old_module() {
     );
     let module = fs::read(bench.path("module.wasm")).unwrap();
     bench.poller(&["build"], 1).says(&["`poller_next_cursor`"]);
-    for (source, cause) in
-        [("int broken(", "module.c:1"), ("int helper(void) { return 1; }", "defines no hook")]
-    {
+    for (source, cause) in [
+        ("int broken(", "module.c:1"),
+        ("int helper(void) { return 1; }", "defines no hook"),
+    ] {
         bench.write("module.c", source);
         bench.poller(&["build"], 1).says(&[cause]);
     }
@@ -293,15 +343,22 @@ fn a_failed_build_keeps_the_old_module() {
 #[test]
 fn new_never_overwrites() {
     let bench = Bench::new("mine");
-    bench.poller(&["new", ".", "--lang", "python"], 2).says(&["poller.toml is there already"]);
+    bench
+        .poller(&["new", ".", "--lang", "python"], 2)
+        .says(&["poller.toml is there already"]);
     assert_eq!(fs::read_dir(bench.path("")).unwrap().count(), 1);
-    assert_eq!(fs::read_to_string(bench.path("poller.toml")).unwrap(), "mine");
+    assert_eq!(
+        fs::read_to_string(bench.path("poller.toml")).unwrap(),
+        "mine"
+    );
 }
 
 #[test]
 fn build_says_what_to_install() {
     let bench = Bench::new("").with_variable("PATH", "/nonexistent");
-    bench.poller(&["build"], 2).says(&["has none of Cargo.toml, module.py"]);
+    bench
+        .poller(&["build"], 2)
+        .says(&["has none of Cargo.toml, module.py"]);
     for (language, advice) in [
         ("rust", "rustup"),
         ("python", "pip install"),
@@ -309,6 +366,8 @@ fn build_says_what_to_install() {
         ("c", "apt install clang-19"),
     ] {
         bench.poller(&["new", language, "--lang", language], 0);
-        bench.poller(&["build", language], 2).says(&["is not installed", advice]);
+        bench
+            .poller(&["build", language], 2)
+            .says(&["is not installed", advice]);
     }
 }

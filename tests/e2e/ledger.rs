@@ -24,13 +24,19 @@ pub struct Ledger {
 impl Ledger {
     /// Each poll finds three more pages, or nine if they are large, of `page_size` items that are `padding` bytes longer than needed.
     pub fn new(page_size: usize, padding: usize) -> Self {
-        let (length, is_closed) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
+        let (length, is_closed) = (
+            Arc::new(AtomicUsize::new(0)),
+            Arc::new(AtomicBool::new(false)),
+        );
         let received = Arc::<Mutex<Vec<Value>>>::default();
         let (grows, closed, log) = (length.clone(), is_closed.clone(), received.clone());
         let api = Server::new(move |request| {
             let (since, after) = (request.count("since"), request.count("after"));
             if after == 0 && !closed.load(SeqCst) {
-                grows.fetch_max(since + if padding > 1000 { 9 } else { 3 } * page_size, SeqCst);
+                grows.fetch_max(
+                    since + if padding > 1000 { 9 } else { 3 } * page_size,
+                    SeqCst,
+                );
             }
             let (start, length) = (since.max(after), grows.load(SeqCst));
             let end = length.min(start + page_size);
@@ -38,11 +44,19 @@ impl Ledger {
             json!({"items": Vec::from_iter((start + 1..=end).map(item)), "next": (end < length).then_some(end)})
         });
         let receiver = Server::new(move |request| {
-            let Value::Array(events) = request.json() else { panic!("not a batch") };
+            let Value::Array(events) = request.json() else {
+                panic!("not a batch")
+            };
             log.lock().unwrap().extend(events);
             Reply::empty(204)
         });
-        Self { api, receiver, length, is_closed, received }
+        Self {
+            api,
+            receiver,
+            length,
+            is_closed,
+            received,
+        }
     }
 
     pub fn source(&self, name: &str, lines: &str) -> String {
@@ -62,7 +76,10 @@ impl Ledger {
 
     /// The sink `hook`.
     pub fn http_sink(&self) -> String {
-        format!("[sinks.hook]\nkind = 'http'\nurl = '{}'\nbatch = 50\n", self.receiver.url)
+        format!(
+            "[sinks.hook]\nkind = 'http'\nurl = '{}'\nbatch = 50\n",
+            self.receiver.url
+        )
     }
 
     pub fn len(&self) -> usize {
@@ -88,13 +105,21 @@ impl Ledger {
     pub fn assert_at_least_once(&self, events: &[Value], sources: usize) {
         let (mut ids, mut newest) = (HashMap::new(), HashMap::new());
         for event in events {
-            let (source, n) =
-                (event["source"].as_str().unwrap(), event["data"]["n"].as_u64().unwrap() as usize);
+            let (source, n) = (
+                event["source"].as_str().unwrap(),
+                event["data"]["n"].as_u64().unwrap() as usize,
+            );
             assert!((1..=self.len()).contains(&n), "invented: {event}");
             let first = ids.insert((source, n), &event["id"]);
-            assert!(first.is_none_or(|id| *id == event["id"]), "under two ids: {event}");
+            assert!(
+                first.is_none_or(|id| *id == event["id"]),
+                "under two ids: {event}"
+            );
             let before = newest.insert((source, n % KEYS), n).unwrap_or(0);
-            assert!(first.is_some() || n <= before + KEYS, "{event} came right after {before}");
+            assert!(
+                first.is_some() || n <= before + KEYS,
+                "{event} came right after {before}"
+            );
         }
         assert_eq!(ids.len(), sources * self.len(), "some are missing");
     }

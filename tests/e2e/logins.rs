@@ -9,10 +9,22 @@ use crate::server::*;
 #[test]
 fn fixed_credentials_go_to_their_place_and_stay_at_home() {
     for (auth, target, header) in [
-        ("kind = 'basic', username = 'u', password = 'p:w'", "/", Some("Basic dTpwOnc=")),
+        (
+            "kind = 'basic', username = 'u', password = 'p:w'",
+            "/",
+            Some("Basic dTpwOnc="),
+        ),
         ("kind = 'bearer', token = 'k3y'", "/", Some("Bearer k3y")),
-        ("kind = 'api_key', header = 'Authorization', value = 'k3y'", "/", Some("k3y")),
-        ("kind = 'api_key', query = 'key', value = 'k3y&'", "/?key=k3y%26", None),
+        (
+            "kind = 'api_key', header = 'Authorization', value = 'k3y'",
+            "/",
+            Some("k3y"),
+        ),
+        (
+            "kind = 'api_key', query = 'key', value = 'k3y&'",
+            "/?key=k3y%26",
+            None,
+        ),
     ] {
         let other = Server::always(json!({"items": [1]}));
         let elsewhere = other.url.clone();
@@ -20,7 +32,9 @@ fn fixed_credentials_go_to_their_place_and_stay_at_home() {
             Reply::empty(302).header("Location", &format!("{elsewhere}{}", request.target))
         });
         assert_eq!(
-            Bench::source(&api.url, &[SPLIT, &format!("auth = {{ {auth} }}")]).once().data(),
+            Bench::source(&api.url, &[SPLIT, &format!("auth = {{ {auth} }}")])
+                .once()
+                .data(),
             json!([1])
         );
         let [home, away] = [&api, &other].map(|server| server.requests().remove(0));
@@ -55,10 +69,13 @@ fn one_renewal_serves_all_sources_and_a_401_renews_once() {
             401
         })
     });
-    let sources: String =
-        (0..8).map(|index| format!("[sources.s{index}]\nconnection = 'c'\n")).collect();
-    let bench =
-        Bench::new(&format!("[connections.c]\nbase_url = '{}'\n{auth}\n{sources}", api.url));
+    let sources: String = (0..8)
+        .map(|index| format!("[sources.s{index}]\nconnection = 'c'\n"))
+        .collect();
+    let bench = Bench::new(&format!(
+        "[connections.c]\nbase_url = '{}'\n{auth}\n{sources}",
+        api.url
+    ));
     assert_eq!((bench.once().events().len(), tokens.count()), (8, 2));
     bench.poller(&["run", "--once", "s0"], 1).says(&["401"]);
     assert_eq!(tokens.count(), 4);
@@ -68,8 +85,10 @@ fn one_renewal_serves_all_sources_and_a_401_renews_once() {
 fn a_token_is_renewed_before_it_expires() {
     let (_tokens, auth) = token_server(0.000001);
     let api = Server::new(|request| json!({"items": [request.header("authorization")]}));
-    let bench =
-        Bench::source(&api.url, &[SPLIT, "next_cursor = 'select($page < 2) | $page'", &auth]);
+    let bench = Bench::source(
+        &api.url,
+        &[SPLIT, "next_cursor = 'select($page < 2) | $page'", &auth],
+    );
     assert_eq!(bench.once().data(), json!(["Bearer t1", "Bearer t2"]));
 }
 
@@ -86,7 +105,10 @@ fn a_rotated_refresh_token_is_kept_until_the_configured_one_changes() {
     }
     let expected = ["r0", "r1", "r1", "new"]
         .map(|token| format!("grant_type=refresh_token&refresh_token={token}&client_id=id"));
-    assert_eq!(Vec::from_iter(tokens.requests().into_iter().map(|request| request.body)), expected);
+    assert_eq!(
+        Vec::from_iter(tokens.requests().into_iter().map(|request| request.body)),
+        expected
+    );
 }
 
 #[test]
@@ -102,18 +124,31 @@ fn a_login_yields_a_token() {
     };
     let bench = Bench::source(
         "/items",
-        &[&format!("base_url = '{}/v1'", api.url), SPLIT, &auth(".data.token")],
+        &[
+            &format!("base_url = '{}/v1'", api.url),
+            SPLIT,
+            &auth(".data.token"),
+        ],
     );
     assert_eq!(bench.once().data(), json!(["ash"]));
-    bench.edit("/items", &[&format!("base_url = '{}/v1'", api.url), &auth(".token")]);
-    bench.once_failing().says(&["cannot log in", "no string where `token` looks"]);
+    bench.edit(
+        "/items",
+        &[&format!("base_url = '{}/v1'", api.url), &auth(".token")],
+    );
+    bench
+        .once_failing()
+        .says(&["cannot log in", "no string where `token` looks"]);
 }
 
 #[test]
 fn a_login_yields_a_cookie_that_follows_the_session_and_is_renewed() {
     let logins = AtomicUsize::new(0);
     let api = Server::new(move |request| {
-        match (&*request.method, request.target.starts_with("/login"), request.header("cookie")) {
+        match (
+            &*request.method,
+            request.target.starts_with("/login"),
+            request.header("cookie"),
+        ) {
             ("POST", ..) => Reply::empty(302).header("Location", "/").header(
                 "Set-Cookie",
                 &format!("sid=s{}; HttpOnly", logins.fetch_add(1, Ordering::SeqCst)),
@@ -126,9 +161,14 @@ fn a_login_yields_a_cookie_that_follows_the_session_and_is_renewed() {
             _ => json!({"items": [request.header("cookie")]}).into(),
         }
     });
-    let auth = format!("auth = {{ kind = 'login', url = '{}/login', form.user = 'ash' }}", api.url);
+    let auth = format!(
+        "auth = {{ kind = 'login', url = '{}/login', form.user = 'ash' }}",
+        api.url
+    );
     assert_eq!(
-        Bench::source(&api.url, &[SPLIT, "next_url = '.next'", &auth]).once().data(),
+        Bench::source(&api.url, &[SPLIT, "next_url = '.next'", &auth])
+            .once()
+            .data(),
         json!([1, "sid=s1"])
     );
 }
@@ -160,7 +200,12 @@ fn no_output_holds_a_secret() {
     let nowhere = refusing_url();
     let api = Server::new(move |request| {
         let echo = format!("{} {:?} {}", request.target, request.headers, request.body);
-        let fault = request.path().trim_start_matches('/').split('/').next().unwrap();
+        let fault = request
+            .path()
+            .trim_start_matches('/')
+            .split('/')
+            .next()
+            .unwrap();
         let reply = match fault {
             "token" => Reply::json(
                 json!({"access_token": "M4RKER-access-token", "refresh_token": "M4RKER-refresh-1"}),
@@ -187,7 +232,11 @@ fn no_output_holds_a_secret() {
         for fault in faults {
             let auth = auth.replace(
                 "URL/token",
-                &format!("{}/{}", api.url, if fault == "login" { "login" } else { "token" }),
+                &format!(
+                    "{}/{}",
+                    api.url,
+                    if fault == "login" { "login" } else { "token" }
+                ),
             );
             let logic = if fault == "record" {
                 ""
@@ -216,8 +265,13 @@ fn no_output_holds_a_secret() {
         bench.poller(&["check", "--connect", "-v"], 1),
     ];
     outcomes.extend(
-        [&["state", "--json"][..], &["state"], &["dead", "list"], &["replay", "taped", "-v"]]
-            .map(|command| bench.poller(command, 0)),
+        [
+            &["state", "--json"][..],
+            &["state"],
+            &["dead", "list"],
+            &["replay", "taped", "-v"],
+        ]
+        .map(|command| bench.poller(command, 0)),
     );
     outcomes.extend(
         (0..auths.len())
@@ -226,15 +280,21 @@ fn no_output_holds_a_secret() {
     let recorded = fs::read_dir(bench.path("taped"))
         .unwrap()
         .flat_map(|source| fs::read_dir(source.unwrap().path()).unwrap());
-    let mut texts: Vec<_> =
-        recorded.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let mut texts: Vec<_> = recorded
+        .map(|file| fs::read_to_string(file.unwrap().path()).unwrap())
+        .collect();
     assert!(texts.len() > 200 && format!("{:?}", api.requests()).contains("M4RKER-access-token"));
-    texts.extend(outcomes.into_iter().flat_map(|outcome| [outcome.stdout, outcome.stderr]));
+    texts.extend(
+        outcomes
+            .into_iter()
+            .flat_map(|outcome| [outcome.stdout, outcome.stderr]),
+    );
     // The rest are the marker in base64, and the start of any JWT.
-    let leak = texts
-        .iter()
-        .flat_map(|text| text.lines())
-        .find(|line| [MARKER, "TTRSS0VS", "eyJhbGci"].iter().any(|marker| line.contains(marker)));
+    let leak = texts.iter().flat_map(|text| text.lines()).find(|line| {
+        [MARKER, "TTRSS0VS", "eyJhbGci"]
+            .iter()
+            .any(|marker| line.contains(marker))
+    });
     assert_eq!(leak, None);
 }
 
@@ -266,7 +326,11 @@ fn a_signal_waits_for_a_single_use_token_and_each_scope_gets_its_own() {
     assert_eq!(trying.wait(), Some(130));
     configure("files");
     bench.once();
-    assert!(tokens.requests()[1].body.contains("refresh_token=r1&scope=files"));
+    assert!(
+        tokens.requests()[1]
+            .body
+            .contains("refresh_token=r1&scope=files")
+    );
 }
 
 #[test]
@@ -276,6 +340,14 @@ fn a_login_fails_over_and_heeds_retry_after() {
         Reply::json("{}").header("Set-Cookie", "sid=1"),
     ]);
     let bases = format!("base_url = ['{}', '{}']", refusing_url(), api.url);
-    Bench::source("/x", &[&bases, QUICK_RETRY, "auth = { kind = 'login', url = '/login' }"]).once();
+    Bench::source(
+        "/x",
+        &[
+            &bases,
+            QUICK_RETRY,
+            "auth = { kind = 'login', url = '/login' }",
+        ],
+    )
+    .once();
     assert!(api.targets() == ["/login", "/login", "/x"] && api.gaps()[0] >= 1000);
 }

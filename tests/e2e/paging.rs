@@ -22,7 +22,11 @@ fn with_broken_third_page() -> (Server, Arc<AtomicU16>) {
     let status = Arc::new(AtomicU16::new(503));
     let third = status.clone();
     let status_of = move |request: &Request| {
-        if request.count("offset") == 20 { third.load(Ordering::SeqCst) } else { 200 }
+        if request.count("offset") == 20 {
+            third.load(Ordering::SeqCst)
+        } else {
+            200
+        }
     };
     (
         Server::new(move |request| Reply::json(numbers(request, 45)).status(status_of(request))),
@@ -31,7 +35,10 @@ fn with_broken_third_page() -> (Server, Arc<AtomicU16>) {
 }
 
 fn offsets(api: &Server) -> Vec<usize> {
-    api.requests().iter().map(|request| request.count("offset")).collect()
+    api.requests()
+        .iter()
+        .map(|request| request.count("offset"))
+        .collect()
 }
 
 #[test]
@@ -46,7 +53,9 @@ fn by_link_cursor_and_offset_through_dropped_connections() {
             Reply::json(numbers(request, 95)).fault(fault(request.number))
         });
         assert_eq!(
-            Bench::source(&api.url, &[SPLIT, paging, QUICK_RETRY]).once().data(),
+            Bench::source(&api.url, &[SPLIT, paging, QUICK_RETRY])
+                .once()
+                .data(),
             Value::from_iter(0..95)
         );
     }
@@ -59,7 +68,11 @@ fn by_number_until_a_short_page() {
     );
     let bench = Bench::source(
         &api.url,
-        &[SPLIT, "query.p = '{{ page }}'", "next_cursor = 'select($count == 10) | $page'"],
+        &[
+            SPLIT,
+            "query.p = '{{ page }}'",
+            "next_cursor = 'select($count == 10) | $page'",
+        ],
     );
     assert_eq!(bench.once().data(), Value::from_iter(0..25));
 }
@@ -72,9 +85,12 @@ fn a_link_header_is_followed_as_given_and_an_empty_page_is_not_the_end() {
         json!({"items": [2]}).into(),
     ]);
     assert_eq!(
-        Bench::source(&api.url, &[SPLIT, "query.f = 'x'", "next_url = '$links.next'"])
-            .once()
-            .data(),
+        Bench::source(
+            &api.url,
+            &[SPLIT, "query.f = 'x'", "next_url = '$links.next'"]
+        )
+        .once()
+        .data(),
         json!([2])
     );
     assert_eq!(api.targets(), ["/?f=x", "/x?p=2&f=a,b&t=%2B"]);
@@ -84,8 +100,14 @@ fn a_link_header_is_followed_as_given_and_an_empty_page_is_not_the_end() {
 fn a_failed_poll_moves_no_watermark_and_goes_on_from_its_page() {
     let (api, third) = with_broken_third_page();
     let bench = Bench::source(&api.url, &[SPLIT, BY_LINK, "watermark = '.'", QUICK_RETRY]);
-    assert_eq!(bench.once_failing().says(&["s: page 3", "503"]).data(), Value::from_iter(0..20));
-    assert_eq!(json!([bench.state()["watermark"], bench.state()["next_page"]]), json!([null, 3]));
+    assert_eq!(
+        bench.once_failing().says(&["s: page 3", "503"]).data(),
+        Value::from_iter(0..20)
+    );
+    assert_eq!(
+        json!([bench.state()["watermark"], bench.state()["next_page"]]),
+        json!([null, 3])
+    );
     third.store(200, Ordering::SeqCst);
     assert_eq!(bench.once().data(), Value::from_iter(20..45));
     assert_eq!(offsets(&api), [0, 10, 20, 20, 20, 20, 30, 40]);
@@ -96,11 +118,16 @@ fn a_failed_poll_moves_no_watermark_and_goes_on_from_its_page() {
 fn an_atomic_poll_delivers_all_or_nothing_whether_it_goes_on_or_starts_again() {
     for edit in ["", "query.edited = 1"] {
         let (api, third) = with_broken_third_page();
-        let bench =
-            Bench::source(&api.url, &[SPLIT, BY_LINK, "atomic = true", "key = '.'", NO_RETRY]);
+        let bench = Bench::source(
+            &api.url,
+            &[SPLIT, BY_LINK, "atomic = true", "key = '.'", NO_RETRY],
+        );
         assert_eq!(bench.once_failing().stdout, "");
         third.store(200, Ordering::SeqCst);
-        bench.edit(&api.url, &[SPLIT, BY_LINK, "atomic = true", "key = '.'", edit]);
+        bench.edit(
+            &api.url,
+            &[SPLIT, BY_LINK, "atomic = true", "key = '.'", edit],
+        );
         assert_eq!(bench.once().data(), Value::from_iter(0..45));
     }
 }
@@ -116,7 +143,10 @@ fn a_refused_page_starts_the_poll_again_and_nothing_comes_twice() {
     assert_eq!(bench.once_failing().says(&["starting again"]).stdout, "");
     assert_eq!(offsets(&api), [0, 10, 20, 20, 20, 0, 10, 20]);
     third.store(200, Ordering::SeqCst);
-    assert_eq!(bench.polls(2), json!([Value::from_iter(20..45), Value::from_iter(0..45)]));
+    assert_eq!(
+        bench.polls(2),
+        json!([Value::from_iter(20..45), Value::from_iter(0..45)])
+    );
 }
 
 #[test]
@@ -124,10 +154,15 @@ fn so_do_three_resumes_without_progress_and_an_edited_request() {
     let (api, _) = with_broken_third_page();
     let bench = Bench::source(&api.url, &[SPLIT, BY_CURSOR, NO_RETRY]);
     assert_eq!(
-        (0..5).map(|_| bench.once_failing().events().len()).collect::<Vec<_>>(),
+        (0..5)
+            .map(|_| bench.once_failing().events().len())
+            .collect::<Vec<_>>(),
         [20, 0, 0, 0, 0]
     );
-    bench.edit(&api.url, &[SPLIT, BY_CURSOR, NO_RETRY, "headers.X-New = 'yes'"]);
+    bench.edit(
+        &api.url,
+        &[SPLIT, BY_CURSOR, NO_RETRY, "headers.X-New = 'yes'"],
+    );
     assert_eq!(bench.once_failing().says(&["edited"]).stdout, "");
     assert_eq!(offsets(&api), [0, 10, 20, 20, 20, 20, 0, 10, 20, 0, 10, 20]);
 }
@@ -138,7 +173,10 @@ fn a_circle_fails_each_time_without_repeats() {
         |request| json!({"items": [request.count("offset")], "offset": request.count("offset") % 2 + 1}),
     );
     let bench = Bench::source(&api.url, &[SPLIT, BY_CURSOR]);
-    assert_eq!(bench.once_failing().says(&["circle"]).data(), json!([0, 1, 2]));
+    assert_eq!(
+        bench.once_failing().says(&["circle"]).data(),
+        json!([0, 1, 2])
+    );
     assert_eq!(bench.once_failing().stdout, "");
 }
 
@@ -146,7 +184,10 @@ fn a_circle_fails_each_time_without_repeats() {
 fn max_pages_fails_one_go_and_the_next_goes_on() {
     let api = Server::new(|request| numbers(request, 40));
     let bench = Bench::source(&api.url, &[SPLIT, BY_LINK, "max_pages = 2"]);
-    assert_eq!(bench.once_failing().says(&["`max_pages`"]).data(), Value::from_iter(0..20));
+    assert_eq!(
+        bench.once_failing().says(&["`max_pages`"]).data(),
+        Value::from_iter(0..20)
+    );
     assert_eq!(bench.once().data(), Value::from_iter(20..40));
 }
 
@@ -180,6 +221,9 @@ fn a_large_page_is_fetched_ahead_only_within_max_pages() {
         json!({"items": [page], "padding": "x".repeat(70_000), "next": (page < 9).then(|| format!("?page={page}"))})
     });
     let bench = Bench::source(&api.url, &[SPLIT, "next_url = '.next'\nmax_pages = 6"]);
-    assert_eq!((bench.once_failing().data(), api.count()), (json!([1, 2, 3, 4, 5, 6]), 6));
+    assert_eq!(
+        (bench.once_failing().data(), api.count()),
+        (json!([1, 2, 3, 4, 5, 6]), 6)
+    );
     assert_eq!((bench.once().data(), api.count()), (json!([7, 8, 9]), 9));
 }

@@ -6,7 +6,11 @@ use std::process::{Command, Stdio};
 use crate::bench::*;
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 /// Starts a server on a free port, and waits until it listens.
@@ -38,7 +42,10 @@ pub fn nginx(bench: &Bench, options: &str, server: &str) -> (Running, String) {
         );
         bench.write("nginx.conf", format!("daemon off; master_process off; pid pid; events {{}} http {{ {temporary} {shared} {server} }}"));
         let mut command = Command::new("nginx");
-        command.arg("-p").arg(bench.path("")).args(["-c", "nginx.conf", "-e", "error.log"]);
+        command
+            .arg("-p")
+            .arg(bench.path(""))
+            .args(["-c", "nginx.conf", "-e", "error.log"]);
         command
     })
 }
@@ -58,7 +65,10 @@ pub fn python(bench: &Bench, script: &str, arguments: &[&str]) -> (Running, Stri
 
 #[track_caller]
 pub fn shell(bench: &Bench, command: &str) {
-    let output =
-        Command::new("sh").args(["-ec", command]).current_dir(bench.path("")).output().unwrap();
+    let output = Command::new("sh")
+        .args(["-ec", command])
+        .current_dir(bench.path(""))
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{command}: {output:?}");
 }

@@ -25,7 +25,9 @@ fn a_content_type_is_read_with_its_usual_flaws() {
         utf8("text/csv").header("Content-Encoding", "aws-chunked"),
     ] {
         assert_eq!(
-            Bench::source(&Server::always(reply).url, &[ALL]).once().pluck("name"),
+            Bench::source(&Server::always(reply).url, &[ALL])
+                .once()
+                .pluck("name"),
             json!(["Émile"])
         );
     }
@@ -55,7 +57,9 @@ fn a_spent_quota_holds_back_the_whole_connection_and_no_other() {
             let headers = if request.path() == "/" { spent } else { &[] };
             headers
                 .iter()
-                .fold(Reply::json("[1]"), |reply, (name, value)| reply.header(name, value))
+                .fold(Reply::json("[1]"), |reply, (name, value)| {
+                    reply.header(name, value)
+                })
         });
         let bench = Bench::new(&format!(
             "connections.c.base_url = '{0}'
@@ -72,7 +76,10 @@ fn a_spent_quota_holds_back_the_whole_connection_and_no_other() {
 
 #[test]
 fn a_csv_dialect_can_be_stated_and_is_checked() {
-    let api = Server::always(Reply::raw("text/plain", "made, at noon\r\n1;\"a\r\n2;b\"\r\n"));
+    let api = Server::always(Reply::raw(
+        "text/plain",
+        "made, at noon\r\n1;\"a\r\n2;b\"\r\n",
+    ));
     let dialect = "csv = { delimiter = ';', quote = false, skip = 1, columns = ['id', 'q'] }";
     assert_eq!(
         Bench::source(&api.url, &[ALL, dialect]).once().data(),
@@ -85,7 +92,9 @@ fn a_csv_dialect_can_be_stated_and_is_checked() {
         ("csv.header = false", "header"),
         ("csv.skip = 1\nformat = 'json'", "`format` is not `csv`"),
     ] {
-        Bench::source(&api.url, &[ALL, line]).poller(&["check"], 2).says(&[cause]);
+        Bench::source(&api.url, &[ALL, line])
+            .poller(&["check"], 2)
+            .says(&[cause]);
     }
 }
 
@@ -93,8 +102,14 @@ fn a_csv_dialect_can_be_stated_and_is_checked() {
 fn a_feeds_date_without_a_zone_is_in_the_sources() {
     let feed = "<rss><item><pubDate>2026-07-01 10:00:00</pubDate></item></rss>";
     let api = Server::always(Reply::raw("application/rss+xml", feed));
-    let bench = Bench::source(&api.url, &["split = '.entries[]'", "timezone = 'Europe/Berlin'"]);
-    assert_eq!(bench.once().pluck("published"), json!(["2026-07-01T08:00:00Z"]));
+    let bench = Bench::source(
+        &api.url,
+        &["split = '.entries[]'", "timezone = 'Europe/Berlin'"],
+    );
+    assert_eq!(
+        bench.once().pluck("published"),
+        json!(["2026-07-01T08:00:00Z"])
+    );
 }
 
 #[test]
@@ -111,9 +126,20 @@ fn source_and_subject_are_valid_cloudevents_and_a_chain_still_sees_the_name_and_
         api.url
     ));
     let event: Value = bench.once().events().remove(0);
-    assert_eq!([&event["source"], &event["subject"]], ["auftr%C3%A4ge", r#""a\n\u009bb""#]);
-    let sent_to = |path| api.requests().into_iter().find(|request| request.path() == path).unwrap();
-    assert_eq!(sent_to("/hook").header("ce-source"), Some("auftr%25C3%25A4ge"));
+    assert_eq!(
+        [&event["source"], &event["subject"]],
+        ["auftr%C3%A4ge", r#""a\n\u009bb""#]
+    );
+    let sent_to = |path| {
+        api.requests()
+            .into_iter()
+            .find(|request| request.path() == path)
+            .unwrap()
+    };
+    assert_eq!(
+        sent_to("/hook").header("ce-source"),
+        Some("auftr%25C3%25A4ge")
+    );
     assert_eq!(
         ["key", "item"].map(|name| sent_to("/child").query(name).unwrap()),
         ["a\n\u{9b}b"; 2]

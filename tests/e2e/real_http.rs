@@ -35,18 +35,29 @@ fn with_tls(bench: &Bench, name: &str, more: &str) -> (Running, String) {
 #[ignore = "needs nginx and openssl"]
 fn a_private_authority_a_client_certificate_and_http2() {
     let bench = Bench::new("");
-    shell(&bench, &format!("{SELF_SIGNED} -subj /CN=authority -keyout ca.key -out ca.pem"));
+    shell(
+        &bench,
+        &format!("{SELF_SIGNED} -subj /CN=authority -keyout ca.key -out ca.pem"),
+    );
     sign(&bench, "server", "subjectAltName=IP:127.0.0.1", 2);
     sign(&bench, "client", "extendedKeyUsage=clientAuth", 2);
     sign(&bench, "expired", "subjectAltName=IP:127.0.0.1", -1);
-    let (_nginx, url) =
-        with_tls(&bench, "server", "ssl_client_certificate ca.pem; ssl_verify_client on;");
-    let (ca, identity) = ("tls.ca = 'ca.pem'", "tls.cert = 'client.pem'\ntls.key = 'client.key'");
+    let (_nginx, url) = with_tls(
+        &bench,
+        "server",
+        "ssl_client_certificate ca.pem; ssl_verify_client on;",
+    );
+    let (ca, identity) = (
+        "tls.ca = 'ca.pem'",
+        "tls.cert = 'client.pem'\ntls.key = 'client.key'",
+    );
 
     bench.edit(&url, &[SPLIT, NO_RETRY, identity]);
     bench.once_failing().says(&["certificate", "`tls.ca`"]);
     bench.poller(&["check"], 0);
-    bench.poller(&["check", "--connect"], 1).says(&["FAILED", "certificate"]);
+    bench
+        .poller(&["check", "--connect"], 1)
+        .says(&["FAILED", "certificate"]);
     // As one of the system's roots, it needs no config.
     assert!(
         bench
@@ -59,25 +70,44 @@ fn a_private_authority_a_client_certificate_and_http2() {
     );
     bench.edit(&url, &[SPLIT, NO_RETRY, ca]);
     bench.once_failing().says(&["certificate"]);
-    bench.edit(&url.replace("127.0.0.1", "localhost"), &[SPLIT, NO_RETRY, ca, identity]);
+    bench.edit(
+        &url.replace("127.0.0.1", "localhost"),
+        &[SPLIT, NO_RETRY, ca, identity],
+    );
     bench.once_failing().says(&["not valid for name"]);
     bench.edit(&url, &[SPLIT, ca, identity]);
-    bench.poller(&["check", "--connect"], 0).says(&["answers 200"]);
+    bench
+        .poller(&["check", "--connect"], 0)
+        .says(&["answers 200"]);
     assert_eq!(bench.once().data(), json!(["HTTP/2.0CN=client"]));
-    bench.edit(&url, &[ca, "tls.cert = 'client.pem'", "tls.key = 'server.key'"]);
-    bench.poller(&["check"], 2).says(&["`key` does not go with `cert`"]);
+    bench.edit(
+        &url,
+        &[ca, "tls.cert = 'client.pem'", "tls.key = 'server.key'"],
+    );
+    bench
+        .poller(&["check"], 2)
+        .says(&["`key` does not go with `cert`"]);
 
     let (_expired, url) = with_tls(&bench, "expired", "");
     for trusted in [ca, "tls.ca = 'expired.pem'"] {
         bench.edit(&url, &[NO_RETRY, trusted]);
-        assert!(bench.once_failing().stderr.to_lowercase().contains("expired"));
+        assert!(
+            bench
+                .once_failing()
+                .stderr
+                .to_lowercase()
+                .contains("expired")
+        );
     }
 }
 
 #[test]
 #[ignore = "needs nginx and openssl"]
 fn a_self_signed_certificate_is_trusted_for_its_own_name_only() {
-    for naming in ["-subj /CN=localhost", "-subj /CN=test -addext subjectAltName=DNS:localhost"] {
+    for naming in [
+        "-subj /CN=localhost",
+        "-subj /CN=test -addext subjectAltName=DNS:localhost",
+    ] {
         let bench = Bench::new("");
         shell(
             &bench,
@@ -87,9 +117,11 @@ fn a_self_signed_certificate_is_trusted_for_its_own_name_only() {
         );
         let (_nginx, by_address) = with_tls(&bench, "own", "");
         let by_name = by_address.replace("127.0.0.1", "localhost");
-        for (url, ca, status) in
-            [(&by_name, "own", 0), (&by_name, "other", 1), (&by_address, "own", 1)]
-        {
+        for (url, ca, status) in [
+            (&by_name, "own", 0),
+            (&by_name, "other", 1),
+            (&by_address, "own", 1),
+        ] {
             bench.edit(url, &[SPLIT, NO_RETRY, &format!("tls.ca = '{ca}.pem'")]);
             bench.poller(&["run", "--once"], status);
         }
@@ -100,33 +132,51 @@ fn a_self_signed_certificate_is_trusted_for_its_own_name_only() {
 #[ignore = "needs nginx and openssl"]
 fn gzip_etags_and_basic_auth() {
     let bench = Bench::new("");
-    shell(&bench, "mkdir www; echo me:$(openssl passwd -apr1 'p:w é') > users");
+    shell(
+        &bench,
+        "mkdir www; echo me:$(openssl passwd -apr1 'p:w é') > users",
+    );
     let publish = |count| {
-        bench.write("www/list.json", json!({"items": Vec::from_iter(0..count)}).to_string())
+        bench.write(
+            "www/list.json",
+            json!({"items": Vec::from_iter(0..count)}).to_string(),
+        )
     };
     let server = "root www; default_type application/json; gzip on; gzip_types application/json; auth_basic here; auth_basic_user_file users;";
     let (_nginx, url) = nginx(&bench, "", server);
     let configure = |auth| {
         bench.edit(
             &format!("{url}/list.json"),
-            &[SPLIT, "key = '.'", &format!("auth = {{ kind = 'basic', username = 'me', {auth} }}")],
+            &[
+                SPLIT,
+                "key = '.'",
+                &format!("auth = {{ kind = 'basic', username = 'me', {auth} }}"),
+            ],
         )
     };
 
     publish(50);
     configure("password = 'wrong'");
-    bench.poller(&["check", "--connect"], 1).says(&["credentials are refused"]);
+    bench
+        .poller(&["check", "--connect"], 1)
+        .says(&["credentials are refused"]);
     configure("password = 'p:w é', preemptive = false");
     assert_eq!(bench.once().events().len(), 50);
     configure("password = 'p:w é'");
     assert_eq!(bench.polls(2), json!([[], []]));
     publish(51);
     assert_eq!(bench.once().data(), json!([50]));
-    let log = || fs::read_to_string(bench.path("access.log")).unwrap().replace(" HTTP/1.1", "");
+    let log = || {
+        fs::read_to_string(bench.path("access.log"))
+            .unwrap()
+            .replace(" HTTP/1.1", "")
+    };
     wait_for(|| log().lines().count() == 6);
     assert_eq!(
         Vec::from_iter(log().lines()),
-        ["401 -", "401 -", "200 gzip", "200 gzip", "304 -", "200 gzip"]
+        [
+            "401 -", "401 -", "200 gzip", "200 gzip", "304 -", "200 gzip"
+        ]
     );
 }
 
@@ -135,10 +185,14 @@ fn gzip_etags_and_basic_auth() {
 fn a_rate_limit_keeps_below_nginxs() {
     let bench = Bench::new("");
     bench.write("x", "");
-    let (_nginx, url) =
-        nginx(&bench, "", "root .; limit_req zone=all burst=4 nodelay; limit_req_status 429;");
-    let sources: String =
-        (0..16).map(|index| format!("[sources.s{index}]\nconnection = 'c'\n")).collect();
+    let (_nginx, url) = nginx(
+        &bench,
+        "",
+        "root .; limit_req zone=all burst=4 nodelay; limit_req_status 429;",
+    );
+    let sources: String = (0..16)
+        .map(|index| format!("[sources.s{index}]\nconnection = 'c'\n"))
+        .collect();
     let configure = |line| {
         bench.write(
             "poller.toml",
@@ -176,7 +230,9 @@ fn oauth2_client_credentials_in_the_header_or_the_body() {
         bench.edit(&url, &["split = 'length'", &auth]);
         assert_eq!(bench.once().data(), json!([grants]));
         bench.edit(&url, &[&auth.replace("${SECRET}", "wrong")]);
-        bench.once_failing().says(&["cannot log in", "invalid_client"]);
+        bench
+            .once_failing()
+            .says(&["cannot log in", "invalid_client"]);
     }
 }
 
@@ -195,7 +251,10 @@ fn a_single_use_refresh_token_is_spent_once_by_whichever_command_needs_it() {
     bench.poller(&["check", "--connect"], 0);
     assert_eq!(bench.once().data(), json!(vec![1; 5]));
     revoke();
-    assert_eq!(bench.poller(&["try", "s0", "--json"], 0).events()[0]["items"][0]["data"], 2);
+    assert_eq!(
+        bench.poller(&["try", "s0", "--json"], 0).events()[0]["items"][0]["data"],
+        2
+    );
     revoke();
     assert_eq!(bench.once().data(), json!(vec![3; 5]));
 }
@@ -214,10 +273,17 @@ fn a_signed_jwt_is_exchanged_for_a_token() {
         let by_hand = format!(
             "key = '${{file:key.pem}}', token_url = '{url}/jwt', claims = {{ iss = 'me', scope = 'a' }}"
         );
-        for (keys, expected) in
-            [("key = 'account.json', claims.scope = 'b'", "robot b"), (&by_hand, "me a")]
-        {
-            bench.edit(&url, &["split = 'last'", &format!("auth = {{ kind = 'jwt', {keys} }}")]);
+        for (keys, expected) in [
+            ("key = 'account.json', claims.scope = 'b'", "robot b"),
+            (&by_hand, "me a"),
+        ] {
+            bench.edit(
+                &url,
+                &[
+                    "split = 'last'",
+                    &format!("auth = {{ kind = 'jwt', {keys} }}"),
+                ],
+            );
             assert_eq!(bench.once().data(), json!([expected]));
         }
     }

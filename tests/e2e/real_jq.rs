@@ -65,8 +65,11 @@ fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 fn program(rng: &mut Rng, depth: u32) -> String {
-    let form =
-        if depth == 0 { pick(rng, &["§", "§", "§", "¤", "F"]) } else { pick(rng, FORMS) };
+    let form = if depth == 0 {
+        pick(rng, &["§", "§", "§", "¤", "F"])
+    } else {
+        pick(rng, FORMS)
+    };
     let fill = |character| match character {
         '#' => {
             let smaller = rng.u32(..depth);
@@ -101,13 +104,42 @@ fn item(rng: &mut Rng) -> String {
         json!(pick(rng, &texts)).to_string()
     };
     let list = |rng: &mut Rng, element: &dyn Fn(&mut Rng) -> String| {
-        format!("[{}]", Vec::from_iter((0..rng.usize(..4)).map(|_| element(rng))).join(","))
+        format!(
+            "[{}]",
+            Vec::from_iter((0..rng.usize(..4)).map(|_| element(rng))).join(",")
+        )
     };
     let number = |rng: &mut Rng| {
-        pick(rng, &["0", "1", "7", "-3", "2000", "19.90", "0.1", "1e3", "2.5E-7", "1772352000123"])
-            .to_owned()
+        pick(
+            rng,
+            &[
+                "0",
+                "1",
+                "7",
+                "-3",
+                "2000",
+                "19.90",
+                "0.1",
+                "1e3",
+                "2.5E-7",
+                "1772352000123",
+            ],
+        )
+        .to_owned()
     };
-    let cells = ["", " ", "12", "007", "-1.50", "1e2", "1,5", "12 kg", "2026-01-02", "[1]", "null"];
+    let cells = [
+        "",
+        " ",
+        "12",
+        "007",
+        "-1.50",
+        "1e2",
+        "1,5",
+        "12 kg",
+        "2026-01-02",
+        "[1]",
+        "null",
+    ];
     let times = [
         "2026-03-01T08:00:00Z",
         "2026-03-01T08:00:01.250Z",
@@ -115,13 +147,26 @@ fn item(rng: &mut Rng) -> String {
         "2024-02-29",
         "Sun, 01 Mar 2026 08:00:00 GMT",
     ];
-    let user = format!(r#"{{"name":{},"email":null,"age":{}}}"#, text(rng), number(rng));
+    let user = format!(
+        r#"{{"name":{},"email":null,"age":{}}}"#,
+        text(rng),
+        number(rng)
+    );
     let pair = |rng: &mut Rng| {
-        let (name, value) = pick(rng, &[("key", "value"), ("Key", "Value"), ("name", "value")]);
+        let (name, value) = pick(
+            rng,
+            &[("key", "value"), ("Key", "Value"), ("name", "value")],
+        );
         format!(r#"{{"{name}":{},"{value}":{}}}"#, text(rng), number(rng))
     };
     let scalar = |rng: &mut Rng| {
-        let choices = [text(rng), text(rng), number(rng), "null".into(), "false".into()];
+        let choices = [
+            text(rng),
+            text(rng),
+            number(rng),
+            "null".into(),
+            "false".into(),
+        ];
         pick(rng, &choices)
     };
     let members = [
@@ -130,14 +175,27 @@ fn item(rng: &mut Rng) -> String {
         ("price", number(rng)),
         ("cell", json!(pick(rng, &cells)).to_string()),
         ("at", json!(pick(rng, &times)).to_string()),
-        ("time", pick(rng, &["1772352000", "1772352000.75", "0", "4102444800"]).into()),
+        (
+            "time",
+            pick(rng, &["1772352000", "1772352000.75", "0", "4102444800"]).into(),
+        ),
         ("user", pick(rng, &[user.clone(), user, "null".into()])),
         ("tags", list(rng, &scalar)),
-        ("lines", list(rng, &|rng| format!(r#"{{"sku":{},"n":{}}}"#, text(rng), number(rng)))),
+        (
+            "lines",
+            list(rng, &|rng| {
+                format!(r#"{{"sku":{},"n":{}}}"#, text(rng), number(rng))
+            }),
+        ),
         ("pairs", list(rng, &pair)),
         ("any", list(rng, &|rng| list(rng, &scalar))),
     ];
-    format!("{{{}}}", members.map(|(name, value)| format!("\"{name}\":{value}")).join(","))
+    format!(
+        "{{{}}}",
+        members
+            .map(|(name, value)| format!("\"{name}\":{value}"))
+            .join(",")
+    )
 }
 
 /// Returns a line for each program of a seed on which the two disagree.
@@ -146,15 +204,18 @@ fn differences(seed: u64) -> Vec<String> {
     let items = Vec::from_iter((0..8).map(|_| item(rng)));
     let programs = Vec::from_iter((0..PROGRAMS_PER_SEED).map(|_| program(rng, 3)));
     // As text, the order of members and the spelling of numbers are compared too.
-    let tries =
-        programs.iter().map(|program| format!("map(try ([{program}] | tojson) catch \"error\")"));
+    let tries = programs
+        .iter()
+        .map(|program| format!("map(try ([{program}] | tojson) catch \"error\")"));
     let all = format!("[{}]", Vec::from_iter(tries).join(",\n"));
 
     let bench = Bench::source("https://api.example", &[&format!("split = {}", json!(all))]);
     bench.write("items.json", format!("[{}]", items.join(",")));
     bench.write("all.jq", &all);
-    let trial =
-        bench.command(&["try", "s", "--response", "items.json", "--json"]).output().unwrap();
+    let trial = bench
+        .command(&["try", "s", "--response", "items.json", "--json"])
+        .output()
+        .unwrap();
     let mut trial: Value = serde_json::from_slice(&trial.stdout).unwrap();
     assert_eq!(trial["error"], Value::Null, "seed {seed}:\n{all}");
     let ours = trial["items"][0]["data"].take();
@@ -163,12 +224,25 @@ fn differences(seed: u64) -> Vec<String> {
         .args(["all.jq", "items.json"].map(|name| bench.path(name)))
         .output()
         .unwrap();
-    assert!(output.status.success(), "seed {seed}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "seed {seed}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let theirs: Value = serde_json::from_slice(&output.stdout).unwrap();
 
-    let results = theirs.as_array().unwrap().iter().flat_map(|results| results.as_array().unwrap());
-    let with_outputs = results.filter(|result| *result != "error" && *result != "[]").count();
-    assert!(with_outputs > PROGRAMS_PER_SEED * items.len() / 3, "seed {seed} compares too little");
+    let results = theirs
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|results| results.as_array().unwrap());
+    let with_outputs = results
+        .filter(|result| *result != "error" && *result != "[]")
+        .count();
+    assert!(
+        with_outputs > PROGRAMS_PER_SEED * items.len() / 3,
+        "seed {seed} compares too little"
+    );
 
     let difference = |(index, program)| {
         let [ours, theirs] = [&ours[index], &theirs[index]];
@@ -185,9 +259,18 @@ fn differences(seed: u64) -> Vec<String> {
 #[ignore = "needs jq 1.8"]
 fn generated_programs_give_what_jq_gives() {
     let version = Command::new("jq").arg("--version").output().unwrap().stdout;
-    assert!(version.starts_with(b"jq-1.8"), "{}", String::from_utf8_lossy(&version));
+    assert!(
+        version.starts_with(b"jq-1.8"),
+        "{}",
+        String::from_utf8_lossy(&version)
+    );
     let seeds = std::env::var("JQ_SEEDS").unwrap_or("0..40".into());
     let (first, end) = seeds.split_once("..").expect("JQ_SEEDS is like 0..500");
     let all = Vec::from_iter((first.parse().unwrap()..end.parse().unwrap()).flat_map(differences));
-    assert!(all.is_empty(), "{} programs differ\n{}", all.len(), all.join("\n"));
+    assert!(
+        all.is_empty(),
+        "{} programs differ\n{}",
+        all.len(),
+        all.join("\n")
+    );
 }

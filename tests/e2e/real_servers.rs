@@ -15,10 +15,16 @@ fn load_regions(database: &Connection) -> Vec<Value> {
     let create = "CREATE TABLE regions (code TEXT PRIMARY KEY, name TEXT, updated TEXT)";
     let fill = "INSERT INTO regions SELECT value ->> 'code', value ->> 'name', datetime('2025-01-01', (key % 40) || ' days')
                 FROM json_each(?, '$.\"3166-2\"')";
-    database.execute(create, []).and_then(|_| database.execute(fill, [regions])).unwrap();
-    let mut select =
-        database.prepare("SELECT code, name, updated FROM regions ORDER BY updated, code").unwrap();
-    let rows = select.query_map([], |row| <(String, String, String)>::try_from(row)).unwrap();
+    database
+        .execute(create, [])
+        .and_then(|_| database.execute(fill, [regions]))
+        .unwrap();
+    let mut select = database
+        .prepare("SELECT code, name, updated FROM regions ORDER BY updated, code")
+        .unwrap();
+    let rows = select
+        .query_map([], |row| <(String, String, String)>::try_from(row))
+        .unwrap();
     rows.flatten()
         .map(|(code, name, updated)| json!({"code": code, "name": name, "updated": updated}))
         .collect()
@@ -44,22 +50,27 @@ fn datasette_gives_every_row_and_then_only_the_changes() {
             .success()
     );
     let config = fs::read_to_string(repository().join("examples/datasette/poller.toml")).unwrap();
-    let bench = Bench::new(
-        &config
-            .replace("../../target/wasm32-wasip2/release/datasette.wasm", module.to_str().unwrap()),
-    );
+    let bench = Bench::new(&config.replace(
+        "../../target/wasm32-wasip2/release/datasette.wasm",
+        module.to_str().unwrap(),
+    ));
     let database = Connection::open(bench.path("world.db")).unwrap();
     let regions = load_regions(&database);
     assert!(regions.len() > 4000);
     let (_datasette, url) = serve(|port| {
         let mut command = Command::new("datasette");
-        command.arg(bench.path("world.db")).args(["-p", &port.to_string()]);
+        command
+            .arg(bench.path("world.db"))
+            .args(["-p", &port.to_string()]);
         command
     });
     let bench = bench.with_variable("DATASETTE", &url);
     let check = |expected: Value| {
         for source in ["with-jq", "with-rust"] {
-            assert!(bench.poller(&["run", "--once", source], 0).data() == expected, "{source}");
+            assert!(
+                bench.poller(&["run", "--once", source], 0).data() == expected,
+                "{source}"
+            );
         }
     };
 
@@ -93,7 +104,10 @@ fn a_new_file_in_an_nginx_folder_gives_one_event() {
         for source in ["as-json", "as-xml"] {
             let events = bench.poller(&["run", "--once", source], 0).events();
             assert_eq!(
-                events.iter().map(|event| event["subject"].as_str().unwrap()).collect::<Vec<_>>(),
+                events
+                    .iter()
+                    .map(|event| event["subject"].as_str().unwrap())
+                    .collect::<Vec<_>>(),
                 expected
             );
         }

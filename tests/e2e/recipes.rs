@@ -18,11 +18,21 @@ pub fn recipe(name: &str, api: &Server) -> Bench {
     let config =
         std::fs::read_to_string(repository().join(format!("examples/recipes/{name}.toml")))
             .unwrap();
-    let names: Vec<_> =
-        config.split("${").skip(1).map(|rest| rest.split([':', '}']).next().unwrap()).collect();
+    let names: Vec<_> = config
+        .split("${")
+        .skip(1)
+        .map(|rest| rest.split([':', '}']).next().unwrap())
+        .collect();
     names.iter().fold(Bench::new(&config), |bench, name| {
         let is_url = matches!(*name, "API" | "LOGIN") || name.ends_with("_URL");
-        bench.with_variable(name, &if is_url { api.url.clone() } else { name.to_lowercase() })
+        bench.with_variable(
+            name,
+            &if is_url {
+                api.url.clone()
+            } else {
+                name.to_lowercase()
+            },
+        )
     })
 }
 
@@ -32,8 +42,9 @@ fn check(
     name: &str,
     stand_in: impl Fn(&Request, &[Row]) -> Reply + Send + Sync + 'static,
 ) -> Server {
-    let rows =
-        Arc::new(Mutex::new(Vec::from_iter((1..=5).map(|id| (id, START + 1000 * id as i64)))));
+    let rows = Arc::new(Mutex::new(Vec::from_iter(
+        (1..=5).map(|id| (id, START + 1000 * id as i64)),
+    )));
     let served = rows.clone();
     let api = Server::new(move |request| stand_in(request, &served.lock().unwrap()));
     let bench = recipe(name, &api);
@@ -47,13 +58,18 @@ fn check(
         )
     };
     assert_eq!(ids(), ['1', '2', '3', '4', '5']);
-    rows.lock().unwrap().extend([(6, START + 5000), (7, START + 5500), (8, START + 6000)]);
+    rows.lock()
+        .unwrap()
+        .extend([(6, START + 5000), (7, START + 5500), (8, START + 6000)]);
     assert_eq!([ids(), ids()], [vec!['6', '7', '8'], vec![]]);
     api
 }
 
 fn iso(time: i64) -> String {
-    DateTime::from_timestamp(time, 0).unwrap().format("%FT%TZ").to_string()
+    DateTime::from_timestamp(time, 0)
+        .unwrap()
+        .format("%FT%TZ")
+        .to_string()
 }
 
 /// Two of the rows from `offset` on, and the offset of the rest.
@@ -64,13 +80,20 @@ fn page<'a>(
 ) -> (Vec<Value>, Option<usize>) {
     let rest: Vec<_> = rows.skip(offset).collect();
     (
-        rest.iter().take(2).map(|(id, time)| item(*id, *time)).collect(),
+        rest.iter()
+            .take(2)
+            .map(|(id, time)| item(*id, *time))
+            .collect(),
         (rest.len() > 2).then_some(offset + 2),
     )
 }
 
 fn link(request: &Request, query: &str) -> String {
-    format!("http://{}{}?{query}", request.headers["host"], request.path())
+    format!(
+        "http://{}{}?{query}",
+        request.headers["host"],
+        request.path()
+    )
 }
 
 #[test]
@@ -78,7 +101,10 @@ fn github_issues() {
     let api = check("github-issues", |request, rows| {
         assert_eq!(
             (request.path(), request.header("authorization")),
-            ("/repos/github_repository/issues", Some("Bearer github_token"))
+            (
+                "/repos/github_repository/issues",
+                Some("Bearer github_token")
+            )
         );
         let since = request.query("since").unwrap_or_default();
         let (mut items, next) = page(
@@ -88,11 +114,17 @@ fn github_issues() {
         );
         items.push(json!({"id": 99, "updated_at": iso(START), "pull_request": {}}));
         let next = next.map(|next| {
-            format!("<{}>; rel=\"next\"", link(request, &format!("since={since}&page={next}")))
+            format!(
+                "<{}>; rel=\"next\"",
+                link(request, &format!("since={since}&page={next}"))
+            )
         });
         Reply::json(json!(items)).header("Link", &next.unwrap_or_default())
     });
-    assert_eq!(api.requests().pop().unwrap().query("since"), Some(iso(START + 6000)));
+    assert_eq!(
+        api.requests().pop().unwrap().query("since"),
+        Some(iso(START + 6000))
+    );
 }
 
 #[test]
@@ -126,7 +158,10 @@ fn stripe_events() {
         );
         json!({"object": "list", "data": data, "has_more": next.is_some()}).into()
     });
-    assert_eq!(api.requests().pop().unwrap().count("created[gte]") as i64, START + 6000 - 300);
+    assert_eq!(
+        api.requests().pop().unwrap().count("created[gte]") as i64,
+        START + 6000 - 300
+    );
 }
 
 #[test]
@@ -153,9 +188,12 @@ fn slack_history() {
         }
         json!({"ok": true, "messages": messages, "response_metadata": {"next_cursor": next.map(|next| next.to_string()).unwrap_or_default()}}).into()
     });
-    recipe("slack-history", &Server::always(json!({"ok": false, "error": "not_in_channel"})))
-        .once_failing()
-        .says(&["not_in_channel"]);
+    recipe(
+        "slack-history",
+        &Server::always(json!({"ok": false, "error": "not_in_channel"})),
+    )
+    .once_failing()
+    .says(&["not_in_channel"]);
 }
 
 #[test]
@@ -167,7 +205,10 @@ fn okta_system_log() {
             request.count("after"),
             |id, time| json!({"uuid": id, "published": iso(time)}),
         );
-        let next = link(request, &format!("after={}", request.count("after") + events.len()));
+        let next = link(
+            request,
+            &format!("after={}", request.count("after") + events.len()),
+        );
         Reply::json(json!(events))
             .header("Link", &format!("<{}>; rel=\"self\"", link(request, "")))
             .header("Link", &format!("<{next}>; rel=\"next\""))
@@ -204,7 +245,14 @@ fn check_graph_delta(code_for_an_old_link: &'static str) {
 #[test]
 fn jira_search() {
     let api = check("jira-search", |request, rows| {
-        let since: i64 = request.query("jql").unwrap().split(' ').nth(2).unwrap().parse().unwrap();
+        let since: i64 = request
+            .query("jql")
+            .unwrap()
+            .split(' ')
+            .nth(2)
+            .unwrap()
+            .parse()
+            .unwrap();
         let updated = |time: i64| iso(time - 5 * 3600).replace('Z', ".000-0500");
         let rows = rows.iter().filter(|row| row.1 * 1000 >= since);
         let (issues, next) = page(
@@ -220,7 +268,9 @@ fn jira_search() {
     );
     let anonymous = Reply::json(json!({"issues": [], "isLast": true}));
     let api = Server::always(anonymous.header("X-Seraph-LoginReason", "AUTHENTICATED_FAILED"));
-    recipe("jira-search", &api).once_failing().says(&["refused the login: AUTHENTICATED_FAILED"]);
+    recipe("jira-search", &api)
+        .once_failing()
+        .says(&["refused the login: AUTHENTICATED_FAILED"]);
 }
 
 #[test]
@@ -229,8 +279,12 @@ fn graphql_cursor() {
         if request.number == 2 {
             return json!({"errors": [{"message": "Throttled", "extensions": {"code": "THROTTLED"}}]}).into();
         }
-        let variable =
-            |name: &str| request.json()["variables"][name].as_str().unwrap_or("0").to_owned();
+        let variable = |name: &str| {
+            request.json()["variables"][name]
+                .as_str()
+                .unwrap_or("0")
+                .to_owned()
+        };
         let offset = variable("after").parse().unwrap();
         let (nodes, next) = page(
             rows.iter().filter(|row| iso(row.1) >= variable("since")),
@@ -240,14 +294,19 @@ fn graphql_cursor() {
         json!({"data": {"orders": {"nodes": nodes, "pageInfo": {"hasNextPage": next.is_some(), "endCursor": (offset + 2).to_string()}}}}).into()
     });
     let partial = json!({"data": {"orders": {"nodes": []}}, "errors": [{"message": "timed out"}]});
-    recipe("graphql-cursor", &Server::always(partial)).once_failing().says(&["timed out"]);
+    recipe("graphql-cursor", &Server::always(partial))
+        .once_failing()
+        .says(&["timed out"]);
 }
 
 #[test]
 fn rss_feed() {
     check("rss-feed", |request, rows| {
         let item = |row: &Row| {
-            format!("<item><guid>urn:{}</guid><title>edit {}</title></item>", row.0, request.number)
+            format!(
+                "<item><guid>urn:{}</guid><title>edit {}</title></item>",
+                row.0, request.number
+            )
         };
         Reply::raw(
             "text/xml",
@@ -274,7 +333,11 @@ fn rss_feed_with_one_guid_for_all_entries() {
 #[test]
 fn status_page() {
     let api = Server::new(|request| {
-        let status = if request.number == 3 { "major_outage" } else { "operational" };
+        let status = if request.number == 3 {
+            "major_outage"
+        } else {
+            "operational"
+        };
         json!({"components": [{"id": "a", "name": "API", "status": status, "updated_at": iso(request.number as i64)}]})
     });
     let bench = recipe("status-page", &api);

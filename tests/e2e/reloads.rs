@@ -17,7 +17,10 @@ fn fifty_reloads_under_load_lose_and_repeat_nothing() {
         let steady = ledger.source("steady", "every = '10ms'\nsink = ['hook', 'stdout']");
         let changing = ledger.source(
             "changing",
-            &format!("every = '10ms'\nheaders.round = '{}'\nsink = ['hook', 'stdout']", round / 2),
+            &format!(
+                "every = '10ms'\nheaders.round = '{}'\nsink = ['hook', 'stdout']",
+                round / 2
+            ),
         );
         let mistake = if round % 10 == 7 { "oops = 1" } else { "" };
         format!(
@@ -54,9 +57,17 @@ fn a_running_poll_ends_on_the_old_logic_and_other_sources_are_left_alone() {
         json!({"old": "old", "new": "new", "next": (request.count("page") == 0).then_some("?page=2")})
     });
     let other = Server::always(json!([]));
-    let unchanged = format!("[sources.other]\nurl = '{}'\nsplit = '.[]'\nevery = '1h'", other.url);
-    let bench =
-        Bench::source(&api.url, &["split = '.old'\nnext_url = '.next'\nevery = '1h'", &unchanged]);
+    let unchanged = format!(
+        "[sources.other]\nurl = '{}'\nsplit = '.[]'\nevery = '1h'",
+        other.url
+    );
+    let bench = Bench::source(
+        &api.url,
+        &[
+            "split = '.old'\nnext_url = '.next'\nevery = '1h'",
+            &unchanged,
+        ],
+    );
     let poller = bench.start(&[]);
     wait_for(|| api.count() == 2 && other.count() == 1);
     bench.edit(&api.url, &["split = '.new'\nevery = '10ms'", &unchanged]);
@@ -64,8 +75,14 @@ fn a_running_poll_ends_on_the_old_logic_and_other_sources_are_left_alone() {
     assert!(bench.log().contains("0 added, 1 changed, 0 removed"));
     drop(go_on);
     wait_for(|| bench.file("stdout").events().len() >= 3);
-    assert_eq!(bench.file("stdout").data().as_array().unwrap()[..3], ["old", "old", "new"]);
-    assert_eq!((api.targets()[..3].join(" ").as_str(), other.count()), ("/ /?page=2 /", 1));
+    assert_eq!(
+        bench.file("stdout").data().as_array().unwrap()[..3],
+        ["old", "old", "new"]
+    );
+    assert_eq!(
+        (api.targets()[..3].join(" ").as_str(), other.count()),
+        ("/ /?page=2 /", 1)
+    );
 }
 
 #[test]
@@ -93,8 +110,10 @@ fn a_module_and_a_secret_file_are_read_again() {
 
 #[test]
 fn the_events_of_a_removed_sink_or_source_are_kept_and_reported() {
-    let (api, receiver) =
-        (Server::always(json!({"items": [1, 2]})), Server::always(Reply::empty(204)));
+    let (api, receiver) = (
+        Server::always(json!({"items": [1, 2]})),
+        Server::always(Reply::empty(204)),
+    );
     let config = |source: &str, sink: &str, url: &str| {
         format!(
             "[sources.{source}]\nurl = '{}'\n{SPLIT}\nevery = '1h'\nsink = '{sink}'\n[sinks.{sink}]\nkind = 'http'\nurl = '{url}'",
@@ -111,7 +130,10 @@ fn the_events_of_a_removed_sink_or_source_are_kept_and_reported() {
     );
     bench.wait_for_log("a: no longer in the config; its state is kept, with 2 stored events");
     assert!(
-        bench.poller(&["state"], 0).stdout.contains("first: no longer in the config; 2 events")
+        bench
+            .poller(&["state"], 0)
+            .stdout
+            .contains("first: no longer in the config; 2 events")
     );
     bench.write("poller.toml", config("b", "first", &receiver.url));
     bench.reload(&poller);
@@ -143,7 +165,10 @@ fn a_source_that_waits_for_a_removed_sink_takes_its_new_config() {
     bench.write("poller.toml", config(""));
     bench.reload(&poller);
     wait_for(|| !bench.file("stdout").stdout.is_empty());
-    bench.write("poller.toml", format!("state.url = 'other.db'\n{}", config("")));
+    bench.write(
+        "poller.toml",
+        format!("state.url = 'other.db'\n{}", config("")),
+    );
     bench.reload(&poller);
     assert!(bench.log().contains("change only with a restart"));
 }

@@ -19,14 +19,30 @@ fn every_part_of_a_request_is_configurable() {
         headers = { x-mark = "m{{ watermark }}", X-Cursor = "{{ cursor }}" }
         json = { size = 10, range = { from = "{{ watermark }}", after = "{{ cursor }}" } }
     "#;
-    Bench::new(&config.replace("URL", &api.url)).with_variable("TENANT", "north").once();
-    let [seen] = &api.requests()[..] else { panic!("one request") };
-    assert_eq!((&*seen.method, &*seen.target), ("POST", "/v1/at/7?q=two%20words&tag=a&tag=2"));
+    Bench::new(&config.replace("URL", &api.url))
+        .with_variable("TENANT", "north")
+        .once();
+    let [seen] = &api.requests()[..] else {
+        panic!("one request")
+    };
+    assert_eq!(
+        (&*seen.method, &*seen.target),
+        ("POST", "/v1/at/7?q=two%20words&tag=a&tag=2")
+    );
     assert_eq!(
         ["x-tenant", "x-mark", "x-cursor", "content-type", "accept"].map(|name| seen.header(name)),
-        [Some("north"), Some("m7"), None, Some("application/json"), Some("application/json")]
+        [
+            Some("north"),
+            Some("m7"),
+            None,
+            Some("application/json"),
+            Some("application/json")
+        ]
     );
-    assert_eq!(seen.json(), json!({"size": 10, "range": {"from": 7, "after": null}}));
+    assert_eq!(
+        seen.json(),
+        json!({"size": 10, "range": {"from": 7, "after": null}})
+    );
 }
 
 #[test]
@@ -36,31 +52,53 @@ fn forms_and_raw_bodies() {
         "form.q = '{{ watermark }}'",
         "body = '<q>{{ watermark }}</q>'\nheaders.Content-Type = 'text/xml'",
     ] {
-        Bench::source(&api.url, &["method = 'PUT'", "initial_watermark = 'a&b'", body]).once();
+        Bench::source(
+            &api.url,
+            &["method = 'PUT'", "initial_watermark = 'a&b'", body],
+        )
+        .once();
     }
     let sent: Vec<_> = api
         .requests()
         .iter()
         .map(|request| format!("{} {}", request.headers["content-type"], request.body))
         .collect();
-    assert_eq!(sent, ["application/x-www-form-urlencoded q=a%26b", "text/xml <q>a&amp;b</q>"]);
+    assert_eq!(
+        sent,
+        [
+            "application/x-www-form-urlencoded q=a%26b",
+            "text/xml <q>a&amp;b</q>"
+        ]
+    );
 }
 
 #[test]
 fn all_methods() {
     let api = Server::always(json!({}));
     let methods = ["DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT"];
-    let config = methods
-        .map(|method| format!("[sources.{method}]\nurl = '{}'\nmethod = '{method}'\n", api.url));
+    let config = methods.map(|method| {
+        format!(
+            "[sources.{method}]\nurl = '{}'\nmethod = '{method}'\n",
+            api.url
+        )
+    });
     assert_eq!(Bench::new(&config.concat()).once().events().len(), 7);
-    let mut seen: Vec<_> = api.requests().into_iter().map(|request| request.method).collect();
+    let mut seen: Vec<_> = api
+        .requests()
+        .into_iter()
+        .map(|request| request.method)
+        .collect();
     seen.sort();
     assert_eq!(seen, methods);
 }
 
 #[test]
 fn a_status_counts_only_when_listed_and_a_listed_redirect_is_not_followed() {
-    let api = Server::always(Reply::json(r#"{"items": [1]}"#).status(301).header("Location", "/"));
+    let api = Server::always(
+        Reply::json(r#"{"items": [1]}"#)
+            .status(301)
+            .header("Location", "/"),
+    );
     let bench = Bench::source(&api.url, &[SPLIT]);
     bench.once_failing().says(&["more than 10 redirects"]);
     bench.edit(&api.url, &[SPLIT, "follow_redirects = false"]);
@@ -77,7 +115,9 @@ fn a_307_keeps_the_body_and_a_303_drops_it() {
         json!({"items": [1]}).into(),
     ]);
     assert_eq!(
-        Bench::source(&api.url, &[SPLIT, "method = 'POST'", "json = 5"]).once().data(),
+        Bench::source(&api.url, &[SPLIT, "method = 'POST'", "json = 5"])
+            .once()
+            .data(),
         json!([1])
     );
     let seen: Vec<_> = api
@@ -107,7 +147,13 @@ fn passing_faults_are_retried() {
             "retry = { times = 20, delay = '1ms', backoff = 'fixed' }",
         ],
     );
-    assert_eq!(bench.once().says(&["cut off", "`read_timeout`", "429"]).data(), json!([1, 2]));
+    assert_eq!(
+        bench
+            .once()
+            .says(&["cut off", "`read_timeout`", "429"])
+            .data(),
+        json!([1, 2])
+    );
 }
 
 #[test]
@@ -125,19 +171,32 @@ fn retries_end_and_a_client_error_gets_none() {
 fn retry_after_lengthens_the_delay_but_never_shortens_it() {
     let throttle = |seconds| Reply::empty(429).header("Retry-After", seconds);
     let api = Server::in_turn([throttle("0"), throttle("1"), json!({}).into()]);
-    Bench::source(&api.url, &["retry = { delay = '200ms', backoff = 'fixed' }"]).once();
-    assert!(api.gaps()[0] >= 150 && api.gaps()[1] >= 1000, "{:?}", api.gaps());
+    Bench::source(
+        &api.url,
+        &["retry = { delay = '200ms', backoff = 'fixed' }"],
+    )
+    .once();
+    assert!(
+        api.gaps()[0] >= 150 && api.gaps()[1] >= 1000,
+        "{:?}",
+        api.gaps()
+    );
 }
 
 #[test]
 fn the_whole_request_has_a_time_limit_and_the_body_a_size_limit() {
     let reply = Reply::json(json!({"items": ["x".repeat(2000)]}));
     let stalling = Server::always(reply.clone().fault(Fault::Stall));
-    Bench::source(&stalling.url, &[NO_RETRY, "timeout = '100ms'", "read_timeout = '0s'"])
-        .once_failing()
-        .says(&["`timeout` (100ms)"]);
+    Bench::source(
+        &stalling.url,
+        &[NO_RETRY, "timeout = '100ms'", "read_timeout = '0s'"],
+    )
+    .once_failing()
+    .says(&["`timeout` (100ms)"]);
     let api = Server::always(reply);
-    Bench::source(&api.url, &["max_body = '1KiB'"]).once_failing().says(&["`max_body`"]);
+    Bench::source(&api.url, &["max_body = '1KiB'"])
+        .once_failing()
+        .says(&["`max_body`"]);
     assert_eq!(api.count(), 1);
 }
 

@@ -17,8 +17,11 @@ fn unruly(limit: &str) -> String {
 }
 
 fn ordered_to(order: Value, limit: &str) -> Bench {
-    Bench::source(&Server::always(order).url, &["module = 'unruly'", &unruly(limit)])
-        .with_variable("PRIVATE", "note")
+    Bench::source(
+        &Server::always(order).url,
+        &["module = 'unruly'", &unruly(limit)],
+    )
+    .with_variable("PRIVATE", "note")
 }
 
 #[track_caller]
@@ -29,29 +32,66 @@ fn keeps(order: Value, limit: &str) -> Value {
 #[track_caller]
 fn breaks(order: Value, limit: &str, cause: &str) {
     let run = ordered_to(order, limit).once_failing();
-    assert_eq!(run.says(&["s: page 1: split of module `unruly`", cause]).stdout, "");
+    assert_eq!(
+        run.says(&["s: page 1: split of module `unruly`", cause])
+            .stdout,
+        ""
+    );
 }
 
 #[test]
 fn time() {
     assert_eq!(keeps(json!({"spin": 1_000_000}), ""), json!([999_999]));
     assert_eq!(keeps(json!({"sleep_ms": 5}), ""), json!(["awake"]));
-    breaks(json!({"spin": u64::MAX}), "timeout = '200ms'", "time limit (`timeout` = 200ms)");
-    breaks(json!({"sleep_ms": 3_600_000}), "timeout = '200ms'", "time limit (`timeout` = 200ms)");
+    breaks(
+        json!({"spin": u64::MAX}),
+        "timeout = '200ms'",
+        "time limit (`timeout` = 200ms)",
+    );
+    breaks(
+        json!({"sleep_ms": 3_600_000}),
+        "timeout = '200ms'",
+        "time limit (`timeout` = 200ms)",
+    );
 }
 
 #[test]
 fn memory() {
-    assert_eq!(keeps(json!({"allocate_mib": 24}), "memory = '32MiB'"), json!([24]));
-    breaks(json!({"allocate_mib": 40}), "memory = '32MiB'", "memory limit (`memory` = 32.0 MiB)");
-    breaks(json!({"allocate_mib": 1500}), "", "memory limit (`memory` = 1.0 GiB)");
+    assert_eq!(
+        keeps(json!({"allocate_mib": 24}), "memory = '32MiB'"),
+        json!([24])
+    );
+    breaks(
+        json!({"allocate_mib": 40}),
+        "memory = '32MiB'",
+        "memory limit (`memory` = 32.0 MiB)",
+    );
+    breaks(
+        json!({"allocate_mib": 1500}),
+        "",
+        "memory limit (`memory` = 1.0 GiB)",
+    );
 }
 
 #[test]
 fn reply_size() {
-    assert_eq!(keeps(json!({"reply_mib": 3}), "max_reply = '4MiB'").as_array().unwrap().len(), 3);
-    breaks(json!({"reply_mib": 5}), "max_reply = '4MiB'", "reply limit (`max_reply` = 4.0 MiB)");
-    breaks(json!({"reply_mib": 257}), "timeout = '2m'", "reply limit (`max_reply` = 256.0 MiB)");
+    assert_eq!(
+        keeps(json!({"reply_mib": 3}), "max_reply = '4MiB'")
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
+    breaks(
+        json!({"reply_mib": 5}),
+        "max_reply = '4MiB'",
+        "reply limit (`max_reply` = 4.0 MiB)",
+    );
+    breaks(
+        json!({"reply_mib": 257}),
+        "timeout = '2m'",
+        "reply limit (`max_reply` = 256.0 MiB)",
+    );
 }
 
 #[test]
@@ -88,7 +128,10 @@ fn no_files_sockets_or_variables() {
 fn the_clock_stands_at_the_polls_start_and_the_dice_are_seeded() {
     let [first, second] = [(); 2].map(|()| keeps(json!("clock_and_dice"), "")[0].take());
     let started = chrono::DateTime::parse_from_rfc3339(first["now"].as_str().unwrap()).unwrap();
-    assert_eq!((&first["seconds"], &first["dice"]), (&json!(started.timestamp()), &second["dice"]));
+    assert_eq!(
+        (&first["seconds"], &first["dice"]),
+        (&json!(started.timestamp()), &second["dice"])
+    );
 }
 
 #[test]
@@ -110,7 +153,8 @@ fn each_page_gets_a_fresh_instance() {
 fn output_goes_to_the_log_escaped_and_cut_short() {
     let run = ordered_to(json!({"print": ["\u{1b}[2Jhello\nforged", 100_000]}), "").once();
     assert_eq!(
-        run.says(&["bytes left out", "\\u{1b}[2Jhello\n  forged"]).data(),
+        run.says(&["bytes left out", "\\u{1b}[2Jhello\n  forged"])
+            .data(),
         json!(["printed"])
     );
     assert!(run.stderr.len() < 10_000);
@@ -118,14 +162,23 @@ fn output_goes_to_the_log_escaped_and_cut_short() {
 
 #[test]
 fn modules_that_spin_keep_no_other_source_waiting() {
-    let (spin, fine) =
-        (Server::always(json!({"spin": u64::MAX})), Server::always(json!({"items": [1]})));
+    let (spin, fine) = (
+        Server::always(json!({"spin": u64::MAX})),
+        Server::always(json!({"items": [1]})),
+    );
     let spinners = 2 * std::thread::available_parallelism().unwrap().get();
     let sources: String = (0..spinners)
-        .map(|index| format!("[sources.spin{index}]\nurl = '{}'\nmodule = 'unruly'\n", spin.url))
+        .map(|index| {
+            format!(
+                "[sources.spin{index}]\nurl = '{}'\nmodule = 'unruly'\n",
+                spin.url
+            )
+        })
         .collect();
-    let bench =
-        Bench::source(&fine.url, &[SPLIT, "every = '20ms'", &sources, &unruly("timeout = '1h'")]);
+    let bench = Bench::source(
+        &fine.url,
+        &[SPLIT, "every = '20ms'", &sources, &unruly("timeout = '1h'")],
+    );
     let poller = bench.start(&[]);
     wait_for(|| spin.count() == spinners);
     let before = fine.count();
@@ -141,11 +194,19 @@ fn jq_runs_within_the_same_limits() {
         ("[range(1e15)]", "memory = '32MiB'", "memory limit"),
         ("def f: 1 + f; f", "", "stack limit"),
     ] {
-        Bench::source(&api.url, &[&format!("split = '{split}'"), "[modules.jq]", limit])
-            .once_failing()
-            .says(&[split, cause]);
+        Bench::source(
+            &api.url,
+            &[&format!("split = '{split}'"), "[modules.jq]", limit],
+        )
+        .once_failing()
+        .says(&[split, cause]);
     }
-    assert_eq!(Bench::source(&api.url, &["split = 'env, $ENV'"]).once().data(), json!([{}, {}]));
+    assert_eq!(
+        Bench::source(&api.url, &["split = 'env, $ENV'"])
+            .once()
+            .data(),
+        json!([{}, {}])
+    );
 }
 
 /// A component that answers `split` with no items, around these core definitions.
@@ -176,13 +237,22 @@ fn with_module(wasm: impl AsRef<[u8]>, limit: &str) -> Bench {
 #[test]
 fn all_memories_and_tables_count_together_and_start_up_code_is_timed() {
     // A page is 64 KiB, and a table's element 8 bytes.
-    with_module(component("(memory 6) (table 50000 funcref)"), "memory = '1MiB'").once();
+    with_module(
+        component("(memory 6) (table 50000 funcref)"),
+        "memory = '1MiB'",
+    )
+    .once();
     for greedy in ["(memory 8) (memory 8)", "(memory 10) (table 50000 funcref)"] {
-        with_module(component(greedy), "memory = '1MiB'").once_failing().says(&["memory limit"]);
+        with_module(component(greedy), "memory = '1MiB'")
+            .once_failing()
+            .says(&["memory limit"]);
     }
-    with_module(component("(func $spin (loop br 0)) (start $spin)"), "timeout = '100ms'")
-        .once_failing()
-        .says(&["time limit"]);
+    with_module(
+        component("(func $spin (loop br 0)) (start $spin)"),
+        "timeout = '100ms'",
+    )
+    .once_failing()
+    .says(&["time limit"]);
 }
 
 #[test]
@@ -193,24 +263,47 @@ fn only_a_component_of_bounded_size_is_accepted() {
         (wat::parse_str("(component)").unwrap(), "exports no hook"),
         (component("")[..40].to_vec(), "is not a valid component"),
     ] {
-        with_module(wasm, "").poller(&["check"], 2).says(&["m.wasm", cause]);
+        with_module(wasm, "")
+            .poller(&["check"], 2)
+            .says(&["m.wasm", cause]);
     }
     let bench = with_module(component(""), "");
-    File::options().append(true).open(bench.path("m.wasm")).unwrap().set_len(129 << 20).unwrap();
-    bench.poller(&["check"], 2).says(&["limit for a module (128.0 MiB)"]);
+    File::options()
+        .append(true)
+        .open(bench.path("m.wasm"))
+        .unwrap()
+        .set_len(129 << 20)
+        .unwrap();
+    bench
+        .poller(&["check"], 2)
+        .says(&["limit for a module (128.0 MiB)"]);
 }
 
 #[test]
 fn a_component_for_another_host_is_told_apart() {
     let import = r#"(component (import "wasi:http/outgoing-handler@0.2.0" (instance (export "handle" (func))))"#;
     for (ours, theirs, cause) in [
-        ("poller:logic/split", "other:world/split", "only other:world/split@0.1.0"),
-        ("@0.1.0", "@0.2.0", "for poller:logic 0.2.0, and this poller has 0.1.0; upgrade poller"),
+        (
+            "poller:logic/split",
+            "other:world/split",
+            "only other:world/split@0.1.0",
+        ),
+        (
+            "@0.1.0",
+            "@0.2.0",
+            "for poller:logic 0.2.0, and this poller has 0.1.0; upgrade poller",
+        ),
         ("(component", import, "wasi:http/outgoing-handler"),
-        ("(list string)", "(list u8)", "exports `split` with another type"),
+        (
+            "(list string)",
+            "(list u8)",
+            "exports `split` with another type",
+        ),
     ] {
         let wasm = wat::parse_str(component_text("").replace(ours, theirs)).unwrap();
-        with_module(wasm, "").poller(&["check"], 2).says(&["m.wasm", cause]);
+        with_module(wasm, "")
+            .poller(&["check"], 2)
+            .says(&["m.wasm", cause]);
     }
 }
 
@@ -222,7 +315,9 @@ fn check_lists_each_modules_hooks_size_and_digest() {
         "module m: m.wasm\n  hooks   split\n  size    {} B\n  sha256  {digest}\n",
         wasm.len()
     );
-    with_module(wasm, &format!("sha256 = '{digest}'")).poller(&["check"], 0).says(&[&listing]);
+    with_module(wasm, &format!("sha256 = '{digest}'"))
+        .poller(&["check"], 0)
+        .says(&[&listing]);
 }
 
 #[test]
@@ -233,12 +328,26 @@ fn compiled_code_is_cached_privately_and_rebuilt_if_damaged() {
     };
     check("compiling module");
     check("is in the compile cache");
-    assert_eq!(fs::metadata(bench.path("cache")).unwrap().permissions().mode() & 0o077, 0);
+    assert_eq!(
+        fs::metadata(bench.path("cache"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o077,
+        0
+    );
 
-    let entry = fs::read_dir(bench.path("cache")).unwrap().next().unwrap().unwrap().path();
+    let entry = fs::read_dir(bench.path("cache"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
     let mut code = fs::read(&entry).unwrap();
     // Native code is not a module, though the cache is full of it.
-    with_module(&code, "").poller(&["check"], 2).says(&["is not WebAssembly"]);
+    with_module(&code, "")
+        .poller(&["check"], 2)
+        .says(&["is not WebAssembly"]);
     code[5000] ^= 1;
     fs::write(&entry, code).unwrap();
     check("compiling module");
@@ -259,7 +368,10 @@ fn the_default_limits_fit_a_body_of_the_default_max_body() {
         )
     };
     let count = (64 << 20) / (item(100_000).len() + 1);
-    let body = format!(r#"{{"items":[{}]}}"#, (0..count).map(item).collect::<Vec<_>>().join(","));
+    let body = format!(
+        r#"{{"items":[{}]}}"#,
+        (0..count).map(item).collect::<Vec<_>>().join(",")
+    );
     let bench = Bench::source(
         &Server::always(Reply::json(body)).url,
         &[SPLIT, "key = '.id'", "watermark = '.id'"],
@@ -272,7 +384,10 @@ fn hooks_run_where_address_space_is_short() {
     let bench = Bench::source(&Server::always(json!({"items": [1]})).url, &[SPLIT]);
     assert_eq!(
         bench
-            .start_under(&["sh", "-c", r#"ulimit -v 3000000 && exec "$@""#, "-"], &["--once"])
+            .start_under(
+                &["sh", "-c", r#"ulimit -v 3000000 && exec "$@""#, "-"],
+                &["--once"]
+            )
             .wait(),
         Some(0)
     );

@@ -15,7 +15,13 @@ fn cron_fires_once_for_each_time() {
     wait_for(|| bench.file("stdout").events().len() >= 3);
     poller.stop(Signal::INT);
     let seconds = bench.file("stdout").data();
-    assert!(seconds.as_array().unwrap().is_sorted_by(|a, b| a.as_str() < b.as_str()), "{seconds}");
+    assert!(
+        seconds
+            .as_array()
+            .unwrap()
+            .is_sorted_by(|a, b| a.as_str() < b.as_str()),
+        "{seconds}"
+    );
 }
 
 #[test]
@@ -30,16 +36,28 @@ fn slow_polls_do_not_overlap() {
     let poller = bench.start(&[]);
     wait_for(|| api.count() >= 5);
     poller.stop(Signal::TERM);
-    assert_eq!(bench.file("stdout").data().as_array().unwrap()[..4], [true; 4]);
+    assert_eq!(
+        bench.file("stdout").data().as_array().unwrap()[..4],
+        [true; 4]
+    );
 }
 
 #[test]
 fn a_restart_polls_only_what_is_due_and_only_what_is_named() {
     let api = Server::always(json!({}));
-    let source =
-        |name, every| format!("[sources.{name}]\nurl = '{}/{name}'\nevery = '{every}'\n", api.url);
+    let source = |name, every| {
+        format!(
+            "[sources.{name}]\nurl = '{}/{name}'\nevery = '{every}'\n",
+            api.url
+        )
+    };
     let bench = Bench::new(
-        &[source("hourly", "1h"), source("often", "10ms"), source("other", "10ms")].concat(),
+        &[
+            source("hourly", "1h"),
+            source("often", "10ms"),
+            source("other", "10ms"),
+        ]
+        .concat(),
     );
     bench.poller(&["run", "--once", "hourly"], 0);
     let poller = bench.start(&["hourly", "often"]);
@@ -60,7 +78,12 @@ fn a_signal_stops_a_poll_that_hangs_and_the_next_run_goes_on() {
     ]);
     let bench = Bench::source(
         &api.url,
-        &[SPLIT, "next_url = '.next'", "every = '1h'", "read_timeout = '0s'"],
+        &[
+            SPLIT,
+            "next_url = '.next'",
+            "every = '1h'",
+            "read_timeout = '0s'",
+        ],
     );
     for (requests, expected) in [(2, json!([1])), (3, json!([1, 2]))] {
         let poller = bench.start(&[]);

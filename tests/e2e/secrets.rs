@@ -22,7 +22,10 @@ fn a_secret_is_in_no_log_event_or_state_even_when_echoed() {
                 .header("Set-Cookie", "session=s3cret-cookie"),
         }
     });
-    let bench = with_secret(&api.url, &["query.key = '${KEY}'", "fail_when = '.error'", NO_RETRY]);
+    let bench = with_secret(
+        &api.url,
+        &["query.key = '${KEY}'", "fail_when = '.error'", NO_RETRY],
+    );
     for status in [1, 1, 1, 0] {
         let run = bench.poller(&["run", "--once", "--verbose"], status);
         run.says(&["?key=${KEY}"]);
@@ -40,7 +43,11 @@ fn a_hook_gets_a_placeholder_and_the_link_still_works() {
     });
     let bench = with_secret(
         &api.url,
-        &["query.key = '${KEY}'", "split = '$links.next // empty'", "next_url = '$links.next'"],
+        &[
+            "query.key = '${KEY}'",
+            "split = '$links.next // empty'",
+            "next_url = '$links.next'",
+        ],
     );
     assert_eq!(bench.once().data(), json!(["/?key=${KEY}&page=2"]));
     assert_eq!(api.targets()[1], format!("{}&page=2", api.targets()[0]));
@@ -52,12 +59,24 @@ fn another_origin_needs_leave_and_gets_no_headers() {
     let api = Server::always(json!({"items": [1], "next": format!("{}/more", other.url)}));
     let lines = [SPLIT, "next_url = '.next'", "headers.X-Key = '${KEY}'"];
     let bench = with_secret(&api.url, &lines);
-    assert_eq!(bench.once_failing().says(&["allow_origins"]).data(), json!([1]));
+    assert_eq!(
+        bench.once_failing().says(&["allow_origins"]).data(),
+        json!([1])
+    );
     assert_eq!(other.count(), 0);
-    bench.edit(&api.url, &[&lines.join("\n"), &format!("allow_origins = ['{}']", other.url)]);
+    bench.edit(
+        &api.url,
+        &[
+            &lines.join("\n"),
+            &format!("allow_origins = ['{}']", other.url),
+        ],
+    );
     assert_eq!(bench.once().data(), json!([2]));
     assert_eq!(
-        (api.requests()[0].header("x-key"), other.requests()[0].header("x-key")),
+        (
+            api.requests()[0].header("x-key"),
+            other.requests()[0].header("x-key")
+        ),
         (Some(SECRET), None)
     );
 }
@@ -67,9 +86,12 @@ fn a_redirect_takes_no_secret_to_another_origin() {
     let other = Server::always(json!({"items": [2]}));
     let api = Server::always(Reply::empty(307).header("Location", &other.url));
     assert_eq!(
-        with_secret(&api.url, &[SPLIT, "headers.X-Key = '${KEY}'", "query.key = '${KEY}'"])
-            .once()
-            .data(),
+        with_secret(
+            &api.url,
+            &[SPLIT, "headers.X-Key = '${KEY}'", "query.key = '${KEY}'"]
+        )
+        .once()
+        .data(),
         json!([2])
     );
     with_secret(&api.url, &[SPLIT, "method = 'POST'", "json.key = '${KEY}'"])
@@ -84,7 +106,10 @@ fn a_password_in_the_url_is_used_and_not_shown() {
     let api = Server::always(json!({}));
     let run = Bench::source(&api.url.replace("//", "//me:s3cret@"), &[])
         .poller(&["run", "--once", "-v"], 0);
-    assert_eq!(api.requests()[0].header("authorization"), Some("Basic bWU6czNjcmV0"));
+    assert_eq!(
+        api.requests()[0].header("authorization"),
+        Some("Basic bWU6czNjcmV0")
+    );
     assert!(!(run.stdout + &run.stderr).contains("s3cret"));
 }
 
@@ -95,7 +120,11 @@ fn a_link_in_the_body_is_hidden_from_hooks_and_followed_whole() {
     );
     let bench = with_secret(
         &api.url,
-        &["query.key = '${KEY}'", "split = '.next // empty'", "next_url = '.next'"],
+        &[
+            "query.key = '${KEY}'",
+            "split = '.next // empty'",
+            "next_url = '.next'",
+        ],
     );
     assert_eq!(bench.once().data(), json!(["/?key=${KEY}&page=2"]));
     assert_eq!(api.requests()[1].query("key").unwrap(), SECRET);
@@ -108,25 +137,37 @@ fn a_short_variable_does_not_hide_the_page_number_that_equals_it() {
         Reply::json("2"),
     ]);
     let paging = r#"next_cursor = '$links.next // "" | capture("page=(?<p>[0-9]+)") | .p'"#;
-    let bench =
-        Bench::source(&format!("{}/v${{V}}/x", api.url), &["split = '., $links[]'", paging])
-            .with_variable("V", "2");
+    let bench = Bench::source(
+        &format!("{}/v${{V}}/x", api.url),
+        &["split = '., $links[]'", paging],
+    )
+    .with_variable("V", "2");
     assert_eq!(bench.once().data(), json!([1, "/v2/x?page=2", 2]));
 }
 
 #[test]
 fn echoed_logins_and_cookies_are_hidden() {
     let api = Server::new(|request| {
-        let echo =
-            json!([request.header("authorization"), request.header("cookie"), "s3cret-fresh"]);
-        Reply::json(echo).status(400).header("Set-Cookie", "new=s3cret-fresh; Path=/")
+        let echo = json!([
+            request.header("authorization"),
+            request.header("cookie"),
+            "s3cret-fresh"
+        ]);
+        Reply::json(echo)
+            .status(400)
+            .header("Set-Cookie", "new=s3cret-fresh; Path=/")
     });
     let bench = with_secret(
         &api.url.replace("//", "//me:${KEY}@"),
         &["headers.Cookie = 'old=s3cret-typed; a=b'"],
     );
-    bench.once_failing().says(&[r#"["Basic ${login}","old=${cookie}; a=b","${cookie~2}"]"#]);
-    assert_eq!(api.requests()[0].header("authorization"), Some("Basic bWU6czNjcmV0L3ZhbHVlKzE="));
+    bench
+        .once_failing()
+        .says(&[r#"["Basic ${login}","old=${cookie}; a=b","${cookie~2}"]"#]);
+    assert_eq!(
+        api.requests()[0].header("authorization"),
+        Some("Basic bWU6czNjcmV0L3ZhbHVlKzE=")
+    );
 }
 
 #[test]
@@ -138,9 +179,14 @@ fn only_a_credential_is_hidden_in_data() {
         "json = { password = '${LOGIN}', plain = '${API_TOKEN}', other = '${secret:OTHER}' }",
     ];
     let names = ["CHANNEL", "PROJECT_KEY", "LOGIN", "API_TOKEN", "OTHER"];
-    let bench = names.iter().fold(Bench::source(&api.url, &lines), |bench, name| {
-        bench.with_variable(name, &format!("{}-0123456789abcdef", name.len()).repeat(name.len()))
-    });
+    let bench = names
+        .iter()
+        .fold(Bench::source(&api.url, &lines), |bench, name| {
+            bench.with_variable(
+                name,
+                &format!("{}-0123456789abcdef", name.len()).repeat(name.len()),
+            )
+        });
     let data = bench.once().data();
     assert_eq!(data[1], api.targets()[0]);
     assert!(!data[0].to_string().contains("0123"), "{data}");
@@ -149,14 +195,20 @@ fn only_a_credential_is_hidden_in_data() {
 #[test]
 fn a_token_that_is_echoed_in_utf_16_is_hidden() {
     let api = Server::new(|request| {
-        let text = format!("\u{FEFF}{}", json!({"items": [request.header("authorization")]}));
+        let text = format!(
+            "\u{FEFF}{}",
+            json!({"items": [request.header("authorization")]})
+        );
         Reply::raw(
             "application/json",
             Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)),
         )
     });
-    let bench = Bench::source(&api.url, &[SPLIT, "auth = { kind = 'bearer', token = '${T}' }"])
-        .with_variable("T", "hush-0123456789abcdef");
+    let bench = Bench::source(
+        &api.url,
+        &[SPLIT, "auth = { kind = 'bearer', token = '${T}' }"],
+    )
+    .with_variable("T", "hush-0123456789abcdef");
     assert_eq!(bench.once().data(), json!(["Bearer ${T}"]));
 }
 
@@ -168,7 +220,12 @@ fn a_signed_link_of_an_item_is_requested_whole_and_logged_without_its_signature(
         _ => Reply::json(json!(link).to_string().replace('&', "\\u0026")).status(400),
     });
     let child = format!("[sources.file]\nfor_each = 's'\nbase_url = '{}'", api.url);
-    let log = Bench::source(&api.url, &[SPLIT, &child, "url = '{{ item }}'"]).once_failing().stderr;
-    assert!(log.contains("X-Amz-Signature") && !log.contains("hush0123456789"), "{log}");
+    let log = Bench::source(&api.url, &[SPLIT, &child, "url = '{{ item }}'"])
+        .once_failing()
+        .stderr;
+    assert!(
+        log.contains("X-Amz-Signature") && !log.contains("hush0123456789"),
+        "{log}"
+    );
     assert_eq!(api.targets()[1], link);
 }

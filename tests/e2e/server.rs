@@ -29,7 +29,9 @@ impl Request {
 
     pub fn query(&self, name: &str) -> Option<String> {
         let url = Url::parse(&format!("http://host{}", self.target)).unwrap();
-        url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into())
+        url.query_pairs()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.into())
     }
 
     /// A numeric parameter, 0 if it is not there.
@@ -92,7 +94,10 @@ impl Reply {
     }
 
     pub fn fault(self, fault: impl Into<Option<Fault>>) -> Self {
-        Self { fault: fault.into(), ..self }
+        Self {
+            fault: fault.into(),
+            ..self
+        }
     }
 }
 
@@ -133,10 +138,19 @@ impl Server {
 
     /// These replies in order, and then the last for ever.
     pub fn in_turn(replies: impl IntoIterator<Item = impl Into<Reply>>) -> Self {
-        let left = Mutex::new(replies.into_iter().map(Into::into).collect::<VecDeque<Reply>>());
+        let left = Mutex::new(
+            replies
+                .into_iter()
+                .map(Into::into)
+                .collect::<VecDeque<Reply>>(),
+        );
         Self::new(move |_| {
             let mut left = left.lock().unwrap();
-            if left.len() > 1 { left.pop_front().unwrap() } else { left[0].clone() }
+            if left.len() > 1 {
+                left.pop_front().unwrap()
+            } else {
+                left[0].clone()
+            }
         })
     }
 
@@ -145,7 +159,10 @@ impl Server {
     }
 
     pub fn targets(&self) -> Vec<String> {
-        self.requests().into_iter().map(|request| request.target).collect()
+        self.requests()
+            .into_iter()
+            .map(|request| request.target)
+            .collect()
     }
 
     pub fn count(&self) -> usize {
@@ -154,7 +171,10 @@ impl Server {
 
     /// Milliseconds from each request to the next.
     pub fn gaps(&self) -> Vec<u128> {
-        self.requests().windows(2).map(|pair| (pair[1].at - pair[0].at).as_millis()).collect()
+        self.requests()
+            .windows(2)
+            .map(|pair| (pair[1].at - pair[0].at).as_millis())
+            .collect()
     }
 }
 
@@ -162,7 +182,10 @@ impl Server {
 pub fn refusing_url() -> String {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    format!("http://{}", Box::leak(Box::new(socket)).local_addr().unwrap())
+    format!(
+        "http://{}",
+        Box::leak(Box::new(socket)).local_addr().unwrap()
+    )
 }
 
 fn converse(
@@ -178,12 +201,19 @@ fn converse(
             (request.number, request.port) = (requests.len() + 1, stream.peer_addr()?.port());
             requests.push(request.clone());
         }
-        let Reply { status, headers, mut body, fault } = script(&request);
+        let Reply {
+            status,
+            headers,
+            mut body,
+            fault,
+        } = script(&request);
         if fault == Some(Fault::Reset) {
             break;
         }
-        let headers: String =
-            headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let headers: String = headers
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"))
+            .collect();
         let head = format!(
             "HTTP/1.1 {status} Scripted\r\n{headers}Content-Length: {}\r\n\r\n",
             body.len()
@@ -204,10 +234,14 @@ fn converse(
 }
 
 fn read_request(reader: &mut impl BufRead) -> io::Result<Option<Request>> {
-    let head: Vec<String> =
-        reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let Some([method, target, _]) =
-        head.first().and_then(|line| <[&str; 3]>::try_from(Vec::from_iter(line.split(' '))).ok())
+    let head: Vec<String> = reader
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let Some([method, target, _]) = head
+        .first()
+        .and_then(|line| <[&str; 3]>::try_from(Vec::from_iter(line.split(' '))).ok())
     else {
         return Ok(None);
     };
@@ -216,8 +250,12 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Option<Request>> {
         .filter_map(|line| line.split_once(':'))
         .map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()))
         .collect();
-    let mut body =
-        vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+    let mut body = vec![
+        0;
+        headers
+            .get("content-length")
+            .map_or(0, |length| length.parse().unwrap())
+    ];
     reader.read_exact(&mut body)?;
     let body = String::from_utf8_lossy(&body).into_owned();
     Ok(Some(Request {

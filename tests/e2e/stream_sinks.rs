@@ -10,15 +10,23 @@ use crate::server::*;
 /// Polls `items` into a sink whose login is in a variable.
 fn bench_with(items: &str, sink: &str) -> Bench {
     let api = Server::always(Reply::json(format!(r#"{{"items": [{items}]}}"#)));
-    Bench::source(&api.url, &[SPLIT, "key = '.id'\nsink = 'out'\n[sinks.out]", sink])
-        .with_variable("PASSWORD", PASSWORD)
+    Bench::source(
+        &api.url,
+        &[SPLIT, "key = '.id'\nsink = 'out'\n[sinks.out]", sink],
+    )
+    .with_variable("PASSWORD", PASSWORD)
 }
 
 /// Runs it, and again from a backup in which the same events are undelivered, as after a crash.
 fn deliver_twice(bench: &Bench, port: &str, status: i32) {
     let config = std::fs::read_to_string(bench.path("poller.toml")).unwrap();
-    bench.write("poller.toml", config.replace(port, refusing_url().rsplit(':').next().unwrap()));
-    bench.poller(&["run", "--once", "--drain", "0s"], 1).says(&["cannot connect", "not delivered"]);
+    bench.write(
+        "poller.toml",
+        config.replace(port, refusing_url().rsplit(':').next().unwrap()),
+    );
+    bench
+        .poller(&["run", "--once", "--drain", "0s"], 1)
+        .says(&["cannot connect", "not delivered"]);
     bench.write("poller.toml", config);
     bench.poller(&["state", "export", "backup"], 0);
     bench.poller(&["run", "--once"], status);
@@ -46,7 +54,10 @@ fn postgres_has_each_event_once_and_what_it_cannot_hold_is_a_dead_letter() {
     let items = r#"{"id": 1, "n": 12345678901234567890.10}, {"id": 2, "nul": "\u0000"}, {"id": 2}, {"id": "\u0000"}, {"id": 4, "half": "\ud83d"}, {"id": "';--"}"#;
     let bench = bench_with(
         items,
-        &format!("kind = 'postgres'\nurl = '{}'\ntable = 'a\"; DROP TABLE b; --'", server.url()),
+        &format!(
+            "kind = 'postgres'\nurl = '{}'\ntable = 'a\"; DROP TABLE b; --'",
+            server.url()
+        ),
     );
     deliver_twice(&bench, &server.port.to_string(), 1);
     let rows = server.query(
@@ -58,7 +69,11 @@ fn postgres_has_each_event_once_and_what_it_cannot_hold_is_a_dead_letter() {
     );
     let letters = bench.poller(&["dead", "list", "--json"], 0).stdout;
     assert_eq!(
-        Vec::from_iter(letters.lines().map(|letter| letter.contains(r#""is_stale":true"#))),
+        Vec::from_iter(
+            letters
+                .lines()
+                .map(|letter| letter.contains(r#""is_stale":true"#))
+        ),
         [true, false, false]
     );
     assert_a_wrong_password_stops_the_start(bench);
@@ -68,10 +83,16 @@ fn postgres_has_each_event_once_and_what_it_cannot_hold_is_a_dead_letter() {
 #[ignore = "needs nats-server"]
 fn jetstream_has_each_event_once_and_one_too_large_is_a_dead_letter() {
     let server = Nats::start();
-    let sink = format!("kind = 'nats'\nurl = '{}'\nsubject = 'shop.orders'", server.url());
+    let sink = format!(
+        "kind = 'nats'\nurl = '{}'\nsubject = 'shop.orders'",
+        server.url()
+    );
     bench_with(r#"{"id": 1}"#, &sink)
         .poller(&["run", "--once", "--drain", "0s"], 1)
-        .says(&["no JetStream stream takes the subject `shop.orders`", "1 undelivered"]);
+        .says(&[
+            "no JetStream stream takes the subject `shop.orders`",
+            "1 undelivered",
+        ]);
 
     server.ask(
         "STREAM.CREATE.shop",
@@ -81,15 +102,30 @@ fn jetstream_has_each_event_once_and_one_too_large_is_a_dead_letter() {
         .map(|(id, size)| json!({"id": id, "text": "x".repeat(size)}).to_string());
     let bench = bench_with(&items.join(","), &sink);
     deliver_twice(&bench, server.address.rsplit(':').next().unwrap(), 1);
-    assert_eq!(server.ask("STREAM.INFO.shop", json!({}))["state"]["messages"], 3);
+    assert_eq!(
+        server.ask("STREAM.INFO.shop", json!({}))["state"]["messages"],
+        3
+    );
     let message = server.ask("STREAM.MSG.GET.shop", json!({"seq": 2}))["message"].take();
     let [head, body] = ["hdrs", "data"].map(|part| {
-        String::from_utf8(BASE64_STANDARD.decode(message[part].as_str().unwrap()).unwrap()).unwrap()
+        String::from_utf8(
+            BASE64_STANDARD
+                .decode(message[part].as_str().unwrap())
+                .unwrap(),
+        )
+        .unwrap()
     });
     let event: Value = serde_json::from_str(&body).unwrap();
     assert_eq!(event["data"], json!({"id": 1, "text": "x"}));
     assert!(head.contains(&format!("Nats-Msg-Id: {}", event["id"].as_str().unwrap())));
-    assert_eq!(bench.poller(&["dead", "list"], 0).stdout.matches("too large for NATS").count(), 2);
+    assert_eq!(
+        bench
+            .poller(&["dead", "list"], 0)
+            .stdout
+            .matches("too large for NATS")
+            .count(),
+        2
+    );
     assert_a_wrong_password_stops_the_start(bench);
 }
 
@@ -103,8 +139,13 @@ fn an_event_over_a_streams_max_bytes_is_a_dead_letter_and_pushes_no_other_out() 
         server.ask(&format!("STREAM.CREATE.{discard}"), settings);
         let items = [(1, 0), (2, 6000), (3, 0)]
             .map(|(id, size)| json!({"id": id, "text": "x".repeat(size)}).to_string());
-        let sink = format!("kind = 'nats'\nurl = '{}'\nsubject = '{discard}'", server.url());
-        bench_with(&items.join(","), &sink).once_failing().says(&["`max_bytes` is 5000", "1 dead"]);
+        let sink = format!(
+            "kind = 'nats'\nurl = '{}'\nsubject = '{discard}'",
+            server.url()
+        );
+        bench_with(&items.join(","), &sink)
+            .once_failing()
+            .says(&["`max_bytes` is 5000", "1 dead"]);
         assert_eq!(
             server.ask(&format!("STREAM.INFO.{discard}"), json!({}))["state"]["messages"],
             2
@@ -116,15 +157,27 @@ fn an_event_over_a_streams_max_bytes_is_a_dead_letter_and_pushes_no_other_out() 
 #[ignore = "needs nats-server"]
 fn two_sinks_on_one_stream_each_get_the_event() {
     let server = Nats::start();
-    server.ask("STREAM.CREATE.shop", json!({"name": "shop", "subjects": ["shop.>"]}));
+    server.ask(
+        "STREAM.CREATE.shop",
+        json!({"name": "shop", "subjects": ["shop.>"]}),
+    );
     let sink = |name| {
-        format!("[sinks.{name}]\nkind = 'nats'\nurl = '{}'\nsubject = 'shop.{name}'", server.url())
+        format!(
+            "[sinks.{name}]\nkind = 'nats'\nurl = '{}'\nsubject = 'shop.{name}'",
+            server.url()
+        )
     };
     let api = Server::always(json!({"items": [1]}));
-    Bench::source(&api.url, &[SPLIT, "sink = ['a', 'b']", &sink("a"), &sink("b")])
-        .with_variable("PASSWORD", PASSWORD)
-        .once();
-    assert_eq!(server.ask("STREAM.INFO.shop", json!({}))["state"]["num_subjects"], 2);
+    Bench::source(
+        &api.url,
+        &[SPLIT, "sink = ['a', 'b']", &sink("a"), &sink("b")],
+    )
+    .with_variable("PASSWORD", PASSWORD)
+    .once();
+    assert_eq!(
+        server.ask("STREAM.INFO.shop", json!({}))["state"]["num_subjects"],
+        2
+    );
 }
 
 #[test]
@@ -142,9 +195,14 @@ fn a_dead_letter_that_is_retried_goes_before_the_newer_events_that_wait() {
     bench.once_failing().says(&["1 dead letter"]);
     server.query("ALTER TABLE events DROP CONSTRAINT no");
     server.control("stop");
-    bench.poller(&["run", "--once", "--drain", "0s"], 1).says(&["1 undelivered"]);
+    bench
+        .poller(&["run", "--once", "--drain", "0s"], 1)
+        .says(&["1 undelivered"]);
     bench.poller(&["dead", "retry"], 0);
     server.control("start");
     bench.once();
-    assert_eq!(server.query("SELECT data->'version' FROM events ORDER BY position"), "1\n2");
+    assert_eq!(
+        server.query("SELECT data->'version' FROM events ORDER BY position"),
+        "1\n2"
+    );
 }

@@ -10,13 +10,22 @@ use crate::server::*;
 
 #[test]
 fn json_logs_are_one_object_a_line_and_steer_no_terminal() {
-    let bench = Bench::source(&Server::always(Reply::json("\x1b[2J\u{9b}2J").status(400)).url, &[]);
-    let log = bench.poller(&["run", "--once", "--log-format", "json"], 1).stderr;
+    let bench = Bench::source(
+        &Server::always(Reply::json("\x1b[2J\u{9b}2J").status(400)).url,
+        &[],
+    );
+    let log = bench
+        .poller(&["run", "--once", "--log-format", "json"], 1)
+        .stderr;
     assert!(!log.contains(['\x1b', '\u{9b}']));
-    let lines =
-        Vec::from_iter(log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    let lines = Vec::from_iter(
+        log.lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap()),
+    );
     assert!(
-        lines.iter().any(|line| json!([line["level"], line["source"]]) == json!(["error", "s"]))
+        lines
+            .iter()
+            .any(|line| json!([line["level"], line["source"]]) == json!(["error", "s"]))
     );
     assert!(
         lines.last().unwrap()["message"]
@@ -24,8 +33,13 @@ fn json_logs_are_one_object_a_line_and_steer_no_terminal() {
             .unwrap()
             .ends_with("0 new, 0 skipped, 0 delivered, 1 failed poll")
     );
-    let refusal = bench.poller(&["run", "absent", "--log-format", "json"], 2).stderr;
-    assert_eq!(serde_json::from_str::<Value>(&refusal).unwrap()["level"], "error");
+    let refusal = bench
+        .poller(&["run", "absent", "--log-format", "json"], 2)
+        .stderr;
+    assert_eq!(
+        serde_json::from_str::<Value>(&refusal).unwrap()["level"],
+        "error"
+    );
 }
 
 #[test]
@@ -43,11 +57,17 @@ fn a_terminal_gets_progress_and_colour_unless_it_is_not_wanted() {
             "TERM=xterm NO_COLOR= NO_PROXY=127.0.0.1 {variables} {} run --once",
             env!("CARGO_BIN_EXE_poller")
         );
-        shell(&bench, &format!("script --quiet --command '{command}' screen"));
+        shell(
+            &bench,
+            &format!("script --quiet --command '{command}' screen"),
+        );
         bench.file("screen").stdout
     };
     let plain = screen("NO_COLOR=1");
-    assert!(plain.contains("\r\x1b[Ks: page ") && !plain.contains("\x1b[3"), "{plain:?}");
+    assert!(
+        plain.contains("\r\x1b[Ks: page ") && !plain.contains("\x1b[3"),
+        "{plain:?}"
+    );
     assert!(screen("").contains("\x1b[31mERROR"));
 }
 
@@ -56,16 +76,32 @@ fn a_terminal_gets_progress_and_colour_unless_it_is_not_wanted() {
 fn events_on_a_terminal_have_their_controls_escaped() {
     let item = "a\u{9b}2J\u{202e}b";
     let bench = Bench::source(&Server::always(json!({"items": [item]})).url, &[SPLIT]);
-    let command = format!("NO_PROXY=127.0.0.1 {} run --once", env!("CARGO_BIN_EXE_poller"));
-    shell(&bench, &format!("script --quiet --command '{command}' screen"));
-    assert!(bench.file("screen").stdout.contains(r#""a\u009b2J\u202eb""#));
+    let command = format!(
+        "NO_PROXY=127.0.0.1 {} run --once",
+        env!("CARGO_BIN_EXE_poller")
+    );
+    shell(
+        &bench,
+        &format!("script --quiet --command '{command}' screen"),
+    );
+    assert!(
+        bench
+            .file("screen")
+            .stdout
+            .contains(r#""a\u009b2J\u202eb""#)
+    );
     assert!(bench.once().stdout.contains(item));
 }
 
 #[test]
 fn completions_know_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
-        assert!(Bench::new("").poller(&["completions", shell], 0).stdout.contains("log-format"));
+        assert!(
+            Bench::new("")
+                .poller(&["completions", shell], 0)
+                .stdout
+                .contains("log-format")
+        );
     }
 }
 
@@ -90,5 +126,8 @@ for text in ["sources.s.evry = '1s'", "sources.s.every = 'soon'", "sinks.a = {ki
     assert not check.is_valid(tomllib.loads(text)), text
 "#,
     );
-    shell(&bench, &format!("python3 check.py '{}'", repository().display()));
+    shell(
+        &bench,
+        &format!("python3 check.py '{}'", repository().display()),
+    );
 }

@@ -12,12 +12,22 @@ const LOGIC: &str = "split = '.items[]'\nkey = '.id'\nwatermark = '.at'\nnext_ur
 #[test]
 fn try_shows_what_a_poll_would_do_and_does_none_of_it() {
     let later = json!({"items": [{"id": 1, "at": 1}, {"id": 2, "at": 3}, {"id": 3, "at": 4}, {"at": 9}], "next": "?p=2"});
-    let api = Server::in_turn([json!({"items": [{"id": 1, "at": 1}, {"id": 2, "at": 2}]}), later]);
-    let lines = [SINCE, LOGIC, "headers = { X-Team = '${KEY}', Authorization = 'typed' }"];
+    let api = Server::in_turn([
+        json!({"items": [{"id": 1, "at": 1}, {"id": 2, "at": 2}]}),
+        later,
+    ]);
+    let lines = [
+        SINCE,
+        LOGIC,
+        "headers = { X-Team = '${KEY}', Authorization = 'typed' }",
+    ];
     let bench = Bench::source(&api.url, &lines).with_variable("KEY", "s3cret-value");
     bench.once();
     let before = bench.state();
-    let screen = bench.poller(&["try", "s"], 0).stdout.replace(&api.url, "API");
+    let screen = bench
+        .poller(&["try", "s"], 0)
+        .stdout
+        .replace(&api.url, "API");
     let expected = r#"request    GET API/?since=2
            x-team: ${KEY}
            authorization: (hidden)
@@ -39,9 +49,16 @@ hooks      split `.items[]` "#;
 #[test]
 fn try_makes_one_request_and_says_why_a_poll_would_fail() {
     let api = Server::always(Reply::json("busy").status(503));
-    let trial =
-        Bench::source(&api.url, &[SPLIT]).poller(&["try", "s", "--json"], 1).events().remove(0);
-    assert!(trial["error"].as_str().unwrap().contains("503 Service Unavailable: busy"));
+    let trial = Bench::source(&api.url, &[SPLIT])
+        .poller(&["try", "s", "--json"], 1)
+        .events()
+        .remove(0);
+    assert!(
+        trial["error"]
+            .as_str()
+            .unwrap()
+            .contains("503 Service Unavailable: busy")
+    );
     assert_eq!((&trial["verdict"], api.count()), (&json!("refused"), 1));
 }
 
@@ -52,8 +69,10 @@ fn offline(lines: &[&str], body: Value) -> Value {
         &[&["headers.X-Key = '${KEY}'", "every = '${EVERY}'"], lines].concat(),
     );
     bench.write("saved.json", body.to_string());
-    let trial =
-        bench.poller(&["try", "s", "--response", "saved.json", "--json"], 0).events().remove(0);
+    let trial = bench
+        .poller(&["try", "s", "--response", "saved.json", "--json"], 0)
+        .events()
+        .remove(0);
     assert!(!bench.path("poller.db").exists());
     trial
 }
@@ -77,10 +96,19 @@ fn try_points_out_the_usual_slips() {
         (&[], r#"try `split = ".items[]"`"#),
         (&["split = '.itmes[]?'"], "a list at `.items[]`"),
         (&[SPLIT, "key = '.kind'"], "the same key"),
-        (&[SPLIT, SINCE, "watermark = '.updated'"], "null for every item"),
+        (
+            &[SPLIT, SINCE, "watermark = '.updated'"],
+            "null for every item",
+        ),
         (&[SPLIT, SINCE, "watermark = '.day'"], "compares as text"),
-        (&["split = '.items[1]'", SINCE, "watermark = '.day'"], "in the future"),
-        (&[SPLIT, "watermark = '.id'"], "does not use `{{ watermark }}`"),
+        (
+            &["split = '.items[1]'", SINCE, "watermark = '.day'"],
+            "in the future",
+        ),
+        (
+            &[SPLIT, "watermark = '.id'"],
+            "does not use `{{ watermark }}`",
+        ),
         (&[SPLIT, "next_cursor = '2'"], "neither `{{ cursor }}`"),
     ] {
         let hints = offline(lines, body.clone())["hints"].take();
@@ -91,8 +119,13 @@ fn try_points_out_the_usual_slips() {
     }
     let bench = Bench::source("https://api.example", &[SPLIT, "next_url = '.nxt'"]);
     bench.write("saved.json", json!({"items": [], "next": "/2"}).to_string());
-    let screen = bench.poller(&["try", "s", "--response", "saved.json"], 1).stdout;
-    assert!(screen.contains("`.nxt`") && screen.contains("`.next`"), "{screen}");
+    let screen = bench
+        .poller(&["try", "s", "--response", "saved.json"], 1)
+        .stdout;
+    assert!(
+        screen.contains("`.nxt`") && screen.contains("`.next`"),
+        "{screen}"
+    );
     assert_eq!(
         offline(&[SPLIT, SINCE, "key = '.id'", "watermark = '.id'"], body)["hints"],
         json!([])
@@ -109,7 +142,14 @@ fn recorded() -> Bench {
     });
     let bench = Bench::source("${API}/x", &["query.key = '${KEY}'", LOGIC, QUICK_RETRY]);
     let mut run = bench.command(&["run", "--once", "--record", "taped"]);
-    assert!(run.env("API", &api.url).env("KEY", "s3cret-value").output().unwrap().status.success());
+    assert!(
+        run.env("API", &api.url)
+            .env("KEY", "s3cret-value")
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     bench
 }
 
@@ -125,9 +165,13 @@ fn a_recording_holds_no_secret_and_replays_without_any() {
             && !files.concat().contains("s3cret")
             && !files.concat().contains("127.0.0.1")
     );
-    bench.poller(&["replay", "taped"], 0).says(&["3 responses replayed; nothing differs"]);
+    bench
+        .poller(&["replay", "taped"], 0)
+        .says(&["3 responses replayed; nothing differs"]);
     bench.edit("${API}/x", &[&LOGIC.replace("'.id'", "'.id | . + 0'")]);
-    bench.with_variable("KEY", "other").poller(&["replay", "taped"], 0);
+    bench
+        .with_variable("KEY", "other")
+        .poller(&["replay", "taped"], 0);
 }
 
 #[test]
@@ -150,21 +194,40 @@ taped/s/000003.json: page 2, ${API}/x?key=${KEY}&p=2
   item 1 watermark: 7 → -7
 "#;
     assert_eq!(bench.poller(&["replay", "taped"], 1).stdout, expected);
-    assert_eq!(bench.poller(&["replay", "taped", "--accept"], 0).stdout, expected);
+    assert_eq!(
+        bench.poller(&["replay", "taped", "--accept"], 0).stdout,
+        expected
+    );
     assert_eq!(bench.poller(&["replay", "taped"], 0).stdout, "");
 }
 
 #[test]
 fn a_replay_that_cannot_check_anything_is_an_error() {
     let bench = recorded();
-    bench.poller(&["replay", "absent"], 2).says(&["cannot read the recording absent"]);
-    bench.poller(&["replay", "taped/s"], 2).says(&["has no recording"]);
+    bench
+        .poller(&["replay", "absent"], 2)
+        .says(&["cannot read the recording absent"]);
+    bench
+        .poller(&["replay", "taped/s"], 2)
+        .says(&["has no recording"]);
     fs::remove_file(bench.path("taped/s/000002.body")).unwrap();
-    bench.poller(&["replay", "taped"], 2).says(&["000002.json", ".body"]);
-    bench.edit("https://api.example", &["split = '.items[] | select(.team == \"${TEAM}\")'"]);
-    bench.poller(&["replay", "taped"], 2).says(&["TEAM is not set"]);
-    bench.write("poller.toml", "[sources.other]\nurl = 'https://api.example'");
-    bench.poller(&["replay", "taped"], 2).says(&["no source `s`"]);
+    bench
+        .poller(&["replay", "taped"], 2)
+        .says(&["000002.json", ".body"]);
+    bench.edit(
+        "https://api.example",
+        &["split = '.items[] | select(.team == \"${TEAM}\")'"],
+    );
+    bench
+        .poller(&["replay", "taped"], 2)
+        .says(&["TEAM is not set"]);
+    bench.write(
+        "poller.toml",
+        "[sources.other]\nurl = 'https://api.example'",
+    );
+    bench
+        .poller(&["replay", "taped"], 2)
+        .says(&["no source `s`"]);
 }
 
 #[test]
@@ -181,17 +244,32 @@ fn a_recording_keeps_what_the_hooks_need_but_no_credential() {
     let bench = Bench::source(&api.url, &lines)
         .with_variable("ACCOUNT", "12345678")
         .with_variable("KEY", "s3cret-value-long");
-    bench.poller(&["run", "--once", "--record", "taped"], 0).says(&["the recording keeps it"]);
+    bench
+        .poller(&["run", "--once", "--record", "taped"], 0)
+        .says(&["the recording keeps it"]);
     let files = ["json", "body"]
         .map(|kind| fs::read_to_string(bench.path(&format!("taped/s/000001.{kind}"))).unwrap());
     assert!(
         !files.concat().contains("s3cret")
-            && !bench.poller(&["try", "s", "--json"], 0).stdout.contains("s3cret")
+            && !bench
+                .poller(&["try", "s", "--json"], 0)
+                .stdout
+                .contains("s3cret")
     );
     bench.poller(&["replay", "taped"], 0);
     bench.edit(
         &api.url,
-        &["split = '.items[].id'", "[sources.other]", "url = '${API}'", "split = '\"${UNSET}\"'"],
+        &[
+            "split = '.items[].id'",
+            "[sources.other]",
+            "url = '${API}'",
+            "split = '\"${UNSET}\"'",
+        ],
     );
-    assert!(bench.poller(&["replay", "taped"], 1).stdout.contains("item 1"));
+    assert!(
+        bench
+            .poller(&["replay", "taped"], 1)
+            .stdout
+            .contains("item 1")
+    );
 }

@@ -31,12 +31,14 @@ fn shop(is_upgraded: bool) -> Server {
             pair.map_or(0, |(_, value)| value.parse::<usize>().unwrap())
         };
         match url.path() {
-            "/catalog" => {
-                Reply::json(format!(r#"{{"items": [{CATALOG}{}]}}"#, added(r#", {"id": 3}"#)))
-            }
-            "/prices.csv" => {
-                Reply::raw("text/csv", format!("id;name\n1;\"a; b\"\n{}", added("2;c\n")))
-            }
+            "/catalog" => Reply::json(format!(
+                r#"{{"items": [{CATALOG}{}]}}"#,
+                added(r#", {"id": 3}"#)
+            )),
+            "/prices.csv" => Reply::raw(
+                "text/csv",
+                format!("id;name\n1;\"a; b\"\n{}", added("2;c\n")),
+            ),
             "/trees.xml" => Reply::raw(
                 "text/xml",
                 format!(
@@ -115,13 +117,19 @@ fn by_source(run: &Outcome) -> Value {
     for mut event in run.events() {
         let source = event["source"].as_str().unwrap().to_owned();
         let data = event["data"].take();
-        sources.entry(source).or_default().push(data.get("id").cloned().unwrap_or(data));
+        sources
+            .entry(source)
+            .or_default()
+            .push(data.get("id").cloned().unwrap_or(data));
     }
     json!(sources)
 }
 
 fn bodies_sent_to(api: &Server, path: &str) -> Vec<String> {
-    let requests = api.requests().into_iter().filter(|request| request.target.ends_with(path));
+    let requests = api
+        .requests()
+        .into_iter()
+        .filter(|request| request.target.ends_with(path));
     let mut bodies = Vec::from_iter(requests.map(|request| request.body.replace('"', "")));
     // Different keys go side by side, so only the order within a key counts.
     bodies.sort_by_key(|body| body.chars().next());
@@ -141,7 +149,10 @@ fn goes_on(bench: &Bench, api: &Server) {
         json!([3, 3, "done"])
     );
     assert_eq!(state["motto"]["paused"], true);
-    assert_eq!(bench.poller(&["dead", "list", "--json"], 0).events().len(), 3);
+    assert_eq!(
+        bench.poller(&["dead", "list", "--json"], 0).events().len(),
+        3
+    );
     bench.poller(&["state", "export"], 0);
 
     assert_eq!(
@@ -154,8 +165,12 @@ fn goes_on(bench: &Bench, api: &Server) {
         })
     );
     assert_eq!(bodies_sent_to(api, "/away"), ["a1", "a2", "b1"]);
-    let count =
-        |ending: &str| api.targets().iter().filter(|target| target.ends_with(ending)).count();
+    let count = |ending: &str| {
+        api.targets()
+            .iter()
+            .filter(|target| target.ends_with(ending))
+            .count()
+    };
     // The three unfinished polls go on from their page. One has a watermark, and so a second reading.
     assert_eq!([count("/numbers"), count("/numbers?offset=4")], [1, 4]);
     assert_eq!([count("/ready"), count("/busy?since=8")], [0, 1]);
@@ -167,7 +182,10 @@ fn goes_on(bench: &Bench, api: &Server) {
         json!({"approval": [{"ready": true}], "catalog": [{"name": "no id"}], "posts": [1]})
     );
     assert_eq!(bodies_sent_to(api, "/strict"), ["b1"]);
-    assert_eq!(bench.poller(&["state", "--json"], 0).events()[0]["orders"]["watermark"], 6);
+    assert_eq!(
+        bench.poller(&["state", "--json"], 0).events()[0]["orders"]["watermark"],
+        6
+    );
 }
 
 #[test]
@@ -183,7 +201,14 @@ fn a_released_sqlite_file_goes_on() {
 fn goes_on_from_the_export(release: &str, database: Option<&Postgres>) {
     let api = shop(true);
     let bench = bench(&api, database);
-    bench.poller(&["state", "import", fixture(release).join("export.ndjson").to_str().unwrap()], 0);
+    bench.poller(
+        &[
+            "state",
+            "import",
+            fixture(release).join("export.ndjson").to_str().unwrap(),
+        ],
+        0,
+    );
     goes_on(&bench, &api);
 }
 
@@ -211,11 +236,16 @@ fn a_released_database_goes_on_and_so_does_an_export_in_a_new_one() {
 #[test]
 fn a_command_that_only_reads_leaves_a_released_file_as_it_is() {
     for release in RELEASES {
-        let (bench, file) =
-            (bench(&shop(true), None), unpack(&fixture(release).join("poller.db.zst")));
+        let (bench, file) = (
+            bench(&shop(true), None),
+            unpack(&fixture(release).join("poller.db.zst")),
+        );
         bench.write("poller.db", &file);
         for command in [&["state"][..], &["state", "export"], &["dead", "list"]] {
-            assert!(bench.poller(command, 0).stdout.contains("catalog"), "{command:?}");
+            assert!(
+                bench.poller(command, 0).stdout.contains("catalog"),
+                "{command:?}"
+            );
         }
         assert!(fs::read(bench.path("poller.db")).unwrap() == file);
     }
@@ -237,7 +267,10 @@ fn starter_runs(wasm: Vec<u8>) {
         "/" => json!({"items": [{"id": "a", "updated": "2026-01-02T08:00:00Z"}], "next": "/more"}),
         _ => json!({"items": [{"id": "b", "updated": "2026-01-03T08:00:00Z"}]}),
     });
-    let bench = Bench::source(&api.url, &["module = 'm'", "[modules.m]", "path = 'module.wasm'"]);
+    let bench = Bench::source(
+        &api.url,
+        &["module = 'm'", "[modules.m]", "path = 'module.wasm'"],
+    );
     bench.write("module.wasm", wasm);
     assert_eq!(bench.once().pluck("id"), json!(["a", "b"]));
     assert_eq!(bench.state()["watermark"], "2026-01-03T08:00:00Z");
@@ -246,7 +279,9 @@ fn starter_runs(wasm: Vec<u8>) {
 fn released_starters_run(languages: [&str; 2]) {
     for release in RELEASES {
         for language in languages {
-            starter_runs(unpack(&fixture(release).join(format!("{language}.wasm.zst"))));
+            starter_runs(unpack(
+                &fixture(release).join(format!("{language}.wasm.zst")),
+            ));
         }
     }
 }
@@ -270,7 +305,10 @@ fn todays_state_goes_on_too() {
     let database = Postgres::start();
     for database in [None, Some(&database)] {
         let before = bench(&shop(false), database);
-        before.poller(&["run", "--once", "--drain", "1s", "--record", "recording"], 1);
+        before.poller(
+            &["run", "--once", "--drain", "1s", "--record", "recording"],
+            1,
+        );
         before.poller(&["complete", "approved"], 0);
         before.poller(&["pause", "motto"], 0);
         if let Some(folder) = &folder {
@@ -286,7 +324,11 @@ fn todays_state_goes_on_too() {
 }
 
 fn pack(from: &Path, to: &Path) {
-    fs::write(to, zstd::encode_all(fs::File::open(from).unwrap(), 19).unwrap()).unwrap();
+    fs::write(
+        to,
+        zstd::encode_all(fs::File::open(from).unwrap(), 19).unwrap(),
+    )
+    .unwrap();
 }
 
 fn save_state(folder: &Path, bench: &Bench, database: Option<&Postgres>) {
@@ -295,7 +337,11 @@ fn save_state(folder: &Path, bench: &Bench, database: Option<&Postgres>) {
         return fs::write(folder.join("postgres.sql"), database.dump("poller")).unwrap();
     }
     pack(&bench.path("poller.db"), &folder.join("poller.db.zst"));
-    fs::write(folder.join("export.ndjson"), bench.poller(&["state", "export"], 0).stdout).unwrap();
+    fs::write(
+        folder.join("export.ndjson"),
+        bench.poller(&["state", "export"], 0).stdout,
+    )
+    .unwrap();
     shell(bench, &format!("cp -r recording '{}'", folder.display()));
 }
 
@@ -305,7 +351,10 @@ fn save_modules(folder: &Path) {
         fs::read_dir(Path::new(&std::env::var("CARGO_HOME").unwrap()).join("registry/src"))
             .unwrap();
     let flags = registries.map(|registry| {
-        format!("--remap-path-prefix={}=crates ", registry.unwrap().path().display())
+        format!(
+            "--remap-path-prefix={}=crates ",
+            registry.unwrap().path().display()
+        )
     });
     let bench = Bench::new("").with_variable("RUSTFLAGS", &String::from_iter(flags));
     for language in ["rust", "c", "python", "js"] {

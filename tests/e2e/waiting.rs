@@ -16,7 +16,10 @@ fn a_wait_ends_stays_done_and_can_be_reset() {
     let bench = Bench::source(&api.url, &[UNTIL_READY, "split = '.state'"]);
     assert_eq!(bench.poller(&["run"], 0).data(), json!(["ready"]));
     assert_eq!(bench.state()["status"], "done");
-    assert_eq!((bench.poller(&["run"], 0).stdout, api.count()), (String::new(), 3));
+    assert_eq!(
+        (bench.poller(&["run"], 0).stdout, api.count()),
+        (String::new(), 3)
+    );
     bench.poller(&["state", "reset", "s"], 0);
     assert_eq!(bench.once().data(), json!(["ready"]));
 }
@@ -24,7 +27,10 @@ fn a_wait_ends_stays_done_and_can_be_reset() {
 #[test]
 fn every_answer_can_be_emitted() {
     let api = states(["queued", "busy", "ready"]);
-    let bench = Bench::source(&api.url, &[UNTIL_READY, "split = '.state'", "emit = 'every'"]);
+    let bench = Bench::source(
+        &api.url,
+        &[UNTIL_READY, "split = '.state'", "emit = 'every'"],
+    );
     assert_eq!(bench.once().data(), json!(["queued", "busy", "ready"]));
 }
 
@@ -37,7 +43,9 @@ fn only_the_final_answer_is_split_and_paged() {
         json!({"items": [2]}).into(),
     ]);
     assert_eq!(
-        Bench::source(&api.url, &[UNTIL_READY, SPLIT, "next_url = '.next'"]).once().data(),
+        Bench::source(&api.url, &[UNTIL_READY, SPLIT, "next_url = '.next'"])
+            .once()
+            .data(),
         json!([1, 2])
     );
 }
@@ -47,7 +55,11 @@ fn the_wait_grows_with_its_backoff() {
     let api = states(["busy", "busy", "busy", "busy", "ready"]);
     Bench::source(
         &api.url,
-        &["every = '100ms'", "until = '.state == \"ready\"'", "backoff = 'exponential'"],
+        &[
+            "every = '100ms'",
+            "until = '.state == \"ready\"'",
+            "backoff = 'exponential'",
+        ],
     )
     .once();
     assert!(api.gaps().iter().sum::<u128>() >= 1000, "{:?}", api.gaps());
@@ -65,14 +77,23 @@ fn a_wait_can_fail_for_good() {
         assert_eq!(bench.once_failing().says(&[cause]).stdout, "");
         let requests = api.count();
         bench.poller(&["run"], 1).says(&["poller state reset s"]);
-        assert_eq!((&bench.state()["status"], api.count()), (&json!("failed"), requests));
+        assert_eq!(
+            (&bench.state()["status"], api.count()),
+            (&json!("failed"), requests)
+        );
     }
 }
 
 #[test]
 fn an_outage_does_not_end_a_wait() {
-    let api = Server::in_turn([Reply::json("{}").status(503), json!({"state": "ready"}).into()]);
-    let bench = Bench::source(&api.url, &[UNTIL_READY, "fail_when = '.state | not'", NO_RETRY]);
+    let api = Server::in_turn([
+        Reply::json("{}").status(503),
+        json!({"state": "ready"}).into(),
+    ]);
+    let bench = Bench::source(
+        &api.url,
+        &[UNTIL_READY, "fail_when = '.state | not'", NO_RETRY],
+    );
     assert_eq!(bench.poller(&["run"], 0).pluck("status"), json!([200]));
 }
 
@@ -84,10 +105,15 @@ fn a_finished_wait_for_another_url_is_a_new_wait_but_not_for_another_token() {
         "until = '.state == \"/done\"'\nfail_when = '.state == \"/failed\"'",
     ];
     let mut bench = Bench::source(&format!("{}/${{JOB}}", api.url), &lines);
-    for (job, token, status, requests) in
-        [("done", "a", 0, 1), ("done", "b", 0, 1), ("failed", "b", 1, 2), ("done", "b", 0, 3)]
-    {
-        bench = bench.with_variable("JOB", job).with_variable("TOKEN", token);
+    for (job, token, status, requests) in [
+        ("done", "a", 0, 1),
+        ("done", "b", 0, 1),
+        ("failed", "b", 1, 2),
+        ("done", "b", 0, 3),
+    ] {
+        bench = bench
+            .with_variable("JOB", job)
+            .with_variable("TOKEN", token);
         bench.poller(&["run", "--once"], status);
         assert_eq!(api.count(), requests);
     }

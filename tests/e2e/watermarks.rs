@@ -12,11 +12,20 @@ fn a_response_watermark_travels_in_the_body_and_null_keeps_it() {
     ]);
     let bench = Bench::source(
         &api.url,
-        &["method = 'POST'", "json.wm = '{{ watermark }}'", SPLIT, "response_watermark = '.wm'"],
+        &[
+            "method = 'POST'",
+            "json.wm = '{{ watermark }}'",
+            SPLIT,
+            "response_watermark = '.wm'",
+        ],
     );
     assert_eq!(bench.polls(4), json!([["a"], ["b"], [], []]));
     assert_eq!(
-        Value::from_iter(api.requests().iter().map(|request| request.json()["wm"].take())),
+        Value::from_iter(
+            api.requests()
+                .iter()
+                .map(|request| request.json()["wm"].take())
+        ),
         json!([null, 9, 0, 0])
     );
 }
@@ -32,14 +41,23 @@ fn the_greatest_item_watermark_is_sent_back_as_it_came() {
             r#""2026-03-01T12:00:00+05:00", "2026-03-01T09:30:00.250+01:00""#,
             "2026-03-01T09:30:00.250+01:00",
         ),
-        (r#""2026-03-01T08:00:00Z", "2226-03-01T08:00:00Z""#, "2026-03-01T08:00:00Z"),
+        (
+            r#""2026-03-01T08:00:00Z", "2226-03-01T08:00:00Z""#,
+            "2026-03-01T08:00:00Z",
+        ),
     ] {
         let api = Server::in_turn([Reply::json(format!("[{marks}]")), Reply::json("[0]")]);
-        let bench =
-            Bench::source(&api.url, &[SINCE, "split = '.[] | {at: .}'", "watermark = '.at'"]);
+        let bench = Bench::source(
+            &api.url,
+            &[SINCE, "split = '.[] | {at: .}'", "watermark = '.at'"],
+        );
         assert_eq!(bench.once().events().len(), marks.split(',').count());
         bench.polls(2);
-        let sent: Vec<_> = api.requests().iter().map(|request| request.query("since")).collect();
+        let sent: Vec<_> = api
+            .requests()
+            .iter()
+            .map(|request| request.query("since"))
+            .collect();
         assert_eq!(sent, [None, Some(greatest.into()), Some(greatest.into())]);
     }
 }
@@ -71,7 +89,10 @@ fn an_expired_token_resets_the_watermark_once_and_keeps_the_keys() {
     let bench = Bench::source("{{ watermark | default('/d') }}", &lines);
     assert_eq!(bench.polls(2), json!([[1], [2]]));
     bench.once_failing().says(&["reset again"]);
-    assert_eq!(api.targets(), ["/d", "/d?token=a%2B", "/d", "/d?token=b", "/d"]);
+    assert_eq!(
+        api.targets(),
+        ["/d", "/d?token=a%2B", "/d", "/d?token=b", "/d"]
+    );
 }
 
 #[test]
@@ -84,7 +105,11 @@ fn no_content_is_no_items() {
     ]);
     let bench = Bench::source(
         &api.url,
-        &[SPLIT, "response_watermark = '.wm'", "fail_when = '.items | not'"],
+        &[
+            SPLIT,
+            "response_watermark = '.wm'",
+            "fail_when = '.items | not'",
+        ],
     );
     assert_eq!(bench.polls(4), json!([[1], [], [], []]));
     assert_eq!(bench.state()["watermark"], "a");
@@ -114,28 +139,55 @@ fn an_odd_value_does_not_freeze_the_watermark() {
     ]);
     let bench = Bench::source(
         &api.url,
-        &[SINCE, SPLIT, "watermark = '.'", "initial_watermark = '2020-01-01'"],
+        &[
+            SINCE,
+            SPLIT,
+            "watermark = '.'",
+            "initial_watermark = '2020-01-01'",
+        ],
     );
     bench.once();
     bench.once().says(&["the watermark stays 5"]);
     bench.polls(2);
-    assert_eq!(api.targets(), ["/?since=2020-01-01", "/?since=5", "/?since=5", "/?since=9"]);
+    assert_eq!(
+        api.targets(),
+        ["/?since=2020-01-01", "/?since=5", "/?since=5", "/?since=9"]
+    );
 }
 
 #[test]
 fn lookback_sets_the_request_back_and_the_watermark_stays() {
     for (unit, mark, sent) in [
-        ("", json!("2026-03-01T08:10:00.5+01:00"), "2026-03-01T08:05:00.5+01:00"),
-        ("watermark_unit = 'ms'", json!(1767225600123_u64), "1767225300123"),
+        (
+            "",
+            json!("2026-03-01T08:10:00.5+01:00"),
+            "2026-03-01T08:05:00.5+01:00",
+        ),
+        (
+            "watermark_unit = 'ms'",
+            json!(1767225600123_u64),
+            "1767225300123",
+        ),
     ] {
         let api = Server::always(json!({"items": [mark]}));
         let bench = Bench::source(
             &api.url,
-            &[SINCE, SPLIT, "watermark = '.'", "lookback = '5m'", "initial_watermark = 0", unit],
+            &[
+                SINCE,
+                SPLIT,
+                "watermark = '.'",
+                "lookback = '5m'",
+                "initial_watermark = 0",
+                unit,
+            ],
         );
         assert_eq!(bench.polls(3), json!([[mark], [], []]));
         assert_eq!(
-            Vec::from_iter(api.requests().iter().map(|request| request.query("since").unwrap())),
+            Vec::from_iter(
+                api.requests()
+                    .iter()
+                    .map(|request| request.query("since").unwrap())
+            ),
             ["0", sent, sent]
         );
         assert_eq!(bench.state()["watermark"], mark);
@@ -184,7 +236,11 @@ fn times_are_shifted_and_spelt_for_the_api() {
 fn a_watermark_that_is_probably_misread_gets_a_warning() {
     for (mark, line, warning) in [
         (json!("12/31/2025 10:00"), "", "compares as text"),
-        (json!(1767225600123_u64), "watermark_unit = 's'", "years ahead"),
+        (
+            json!(1767225600123_u64),
+            "watermark_unit = 's'",
+            "years ahead",
+        ),
     ] {
         Bench::source(
             &Server::always(json!({"items": [mark]})).url,

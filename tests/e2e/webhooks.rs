@@ -56,8 +56,10 @@ fn dead(bench: &Bench, field: &str) -> Value {
 
 #[test]
 fn the_item_is_sent_unaltered_with_its_attributes() {
-    let (target, item) =
-        (Server::always(json!({})), r#"{"k":"é \"1\"\n","z":12345678901234567890123,"a":1.10}"#);
+    let (target, item) = (
+        Server::always(json!({})),
+        r#"{"k":"é \"1\"\n","z":12345678901234567890123,"a":1.10}"#,
+    );
     assert_eq!(
         pipe(
             Reply::json(format!("[{item}]")),
@@ -68,11 +70,19 @@ fn the_item_is_sent_unaltered_with_its_attributes() {
         .stdout,
         ""
     );
-    let [seen] = &target.requests()[..] else { panic!("one request") };
+    let [seen] = &target.requests()[..] else {
+        panic!("one request")
+    };
     assert_eq!((&*seen.method, &*seen.body), ("PUT", item));
     assert_eq!(
-        ["ce-source", "ce-subject", "idempotency-key", "content-type", "authorization"]
-            .map(|name| seen.header(name).unwrap()),
+        [
+            "ce-source",
+            "ce-subject",
+            "idempotency-key",
+            "content-type",
+            "authorization"
+        ]
+        .map(|name| seen.header(name).unwrap()),
         [
             "s",
             r"%22%C3%A9%20\%221\%22\n%22",
@@ -89,7 +99,12 @@ fn the_cloudevents_sdk_reads_events_singly_and_in_batches() {
     for (batch, size) in [("", 1), ("batch = 5", 2)] {
         let folder = Bench::new("");
         let (_receiver, url) = python(&folder, "receiver.py", &[]);
-        pipe(json!([{"k": "é 1"}, {"k": 2}]), &url, &["concurrency = 1", batch]).once();
+        pipe(
+            json!([{"k": "é 1"}, {"k": 2}]),
+            &url,
+            &["concurrency = 1", batch],
+        )
+        .once();
         let expected = [
             json!([size, true, "s", "poller.item", "é 1", {"k": "é 1"}]),
             json!([size, true, "s", "poller.item", "2", {"k": 2}]),
@@ -113,9 +128,15 @@ fn keys_run_side_by_side_up_to_the_limit_and_each_in_order() {
         &["concurrency = 3"],
     )
     .once();
-    let sent: Vec<_> = target.requests().into_iter().map(|request| request.body).collect();
+    let sent: Vec<_> = target
+        .requests()
+        .into_iter()
+        .map(|request| request.body)
+        .collect();
     assert!(
-        ["a", "b", "c"].iter().all(|key| sent.iter().filter(|body| body.contains(key)).is_sorted())
+        ["a", "b", "c"]
+            .iter()
+            .all(|key| sent.iter().filter(|body| body.contains(key)).is_sorted())
             && sent.len() == 9,
         "{sent:?}"
     );
@@ -130,16 +151,29 @@ fn a_stuck_key_holds_up_no_other_and_waits_across_a_restart() {
         &target.url,
         &[RETRY],
     );
-    bench.poller(&["run", "--once", "--drain", "200ms"], 1).says(&["2 events not delivered"]);
+    bench
+        .poller(&["run", "--once", "--drain", "200ms"], 1)
+        .says(&["2 events not delivered"]);
     let stuck = |target: &Server| {
-        Vec::from_iter(target.requests().into_iter().filter(|request| request.body.contains("\"a")))
+        Vec::from_iter(
+            target
+                .requests()
+                .into_iter()
+                .filter(|request| request.body.contains("\"a")),
+        )
     };
     assert_eq!(target.count() - stuck(&target).len(), 1500);
-    assert!(stuck(&target).iter().all(|request| request.body == "\"a1\""));
+    assert!(
+        stuck(&target)
+            .iter()
+            .all(|request| request.body == "\"a1\"")
+    );
     status.store(200, Ordering::SeqCst);
     bench.once();
     let tries = stuck(&target);
-    let [again, next] = &tries[tries.len() - 2..] else { unreachable!() };
+    let [again, next] = &tries[tries.len() - 2..] else {
+        unreachable!()
+    };
     assert_eq!(
         (again.header("idempotency-key"), &*next.body),
         (tries[0].header("idempotency-key"), "\"a2\"")
@@ -156,13 +190,21 @@ fn an_endpoint_that_is_down_is_probed_gently_and_logged_once() {
     );
     let mut poller = bench.start(&["--once"]);
     wait_for(|| target.count() >= 25);
-    assert!(target.gaps()[21..24].iter().all(|gap| *gap >= 25), "{:?}", target.gaps());
+    assert!(
+        target.gaps()[21..24].iter().all(|gap| *gap >= 25),
+        "{:?}",
+        target.gaps()
+    );
     status.store(200, Ordering::SeqCst);
     assert_eq!(poller.wait(), Some(0));
     let log = bench.file("stderr").stdout;
     assert_eq!(
-        ["down, with 500 events waiting", "back, with 500 events waiting", "down,"]
-            .map(|text| log.matches(text).count()),
+        [
+            "down, with 500 events waiting",
+            "back, with 500 events waiting",
+            "down,"
+        ]
+        .map(|text| log.matches(text).count()),
         [1; 3],
         "{log}"
     );
@@ -174,16 +216,31 @@ fn a_refused_event_is_kept_with_its_reply_and_can_be_sent_again_while_running() 
     let bench = pipe(
         json!(["a", "b", "c"]),
         &target.url,
-        &["errors = 'log'", "[sinks.log]", "kind = 'file'", "path = 'errors'"],
+        &[
+            "errors = 'log'",
+            "[sinks.log]",
+            "kind = 'file'",
+            "path = 'errors'",
+        ],
     );
-    bench.once_failing().says(&["sink out: dead letter 1", "422"]);
+    bench
+        .once_failing()
+        .says(&["sink out: dead letter 1", "422"]);
     assert_eq!(
-        [dead(&bench, "/event/data"), dead(&bench, "/reply/body"), dead(&bench, "/target")],
+        [
+            dead(&bench, "/event/data"),
+            dead(&bench, "/reply/body"),
+            dead(&bench, "/target")
+        ],
         [json!(["b"]), json!(["\"why\""]), json!(["out"])]
     );
     let logged = bench.file("errors").events().remove(0);
     assert_eq!(
-        json!([logged["type"], logged["data"]["event"]["data"], logged["data"]["reply"]["status"]]),
+        json!([
+            logged["type"],
+            logged["data"]["event"]["data"],
+            logged["data"]["reply"]["status"]
+        ]),
         json!(["poller.dead_letter", "b", 422])
     );
 
@@ -191,32 +248,51 @@ fn a_refused_event_is_kept_with_its_reply_and_can_be_sent_again_while_running() 
     let tries = target.count();
     let poller = bench.start(&[]);
     bench.wait_for_log("polling");
-    bench.poller(&["dead", "retry", "s"], 0).says(&["1 dead letter queued"]);
+    bench
+        .poller(&["dead", "retry", "s"], 0)
+        .says(&["1 dead letter queued"]);
     wait_for(|| target.count() > tries);
     poller.stop(Signal::TERM);
-    assert_eq!((dead(&bench, "/id"), &bench.state()["undelivered"]), (json!([]), &json!(0)));
+    assert_eq!(
+        (dead(&bench, "/id"), &bench.state()["undelivered"]),
+        (json!([]), &json!(0))
+    );
 }
 
 #[test]
 fn a_letter_whose_key_has_moved_on_needs_force_and_letters_can_be_dropped() {
     let (target, status) = choosy("1", 400);
-    let bench = pipe(json!(["a1", "a2", "b1", "b11", "c1"]), &target.url, &["concurrency = 1"]);
+    let bench = pipe(
+        json!(["a1", "a2", "b1", "b11", "c1"]),
+        &target.url,
+        &["concurrency = 1"],
+    );
     bench.once_failing();
     status.store(200, Ordering::SeqCst);
     bench.poller(&["dead", "drop"], 2).says(&["--all"]);
-    bench.poller(&["dead", "drop", "99"], 2).says(&["no dead letter 99"]);
+    bench
+        .poller(&["dead", "drop", "99"], 2)
+        .says(&["no dead letter 99"]);
     let place = dead(&bench, "/event/data")
         .as_array()
         .unwrap()
         .iter()
         .position(|data| data == "c1")
         .unwrap();
-    bench.poller(&["dead", "drop", &dead(&bench, "/id")[place].to_string()], 0);
-    bench.poller(&["dead", "retry"], 1).says(&["2 dead letters queued", "--force"]);
+    bench.poller(
+        &["dead", "drop", &dead(&bench, "/id")[place].to_string()],
+        0,
+    );
+    bench
+        .poller(&["dead", "retry"], 1)
+        .says(&["2 dead letters queued", "--force"]);
     bench.once();
     bench.poller(&["dead", "retry", "--force"], 0);
     bench.once();
-    assert_eq!(bodies(&target).as_array().unwrap()[5..], ["b1", "b11", "a1"]);
+    assert_eq!(
+        bodies(&target).as_array().unwrap()[5..],
+        ["b1", "b11", "a1"]
+    );
 }
 
 #[test]
@@ -245,18 +321,28 @@ fn an_event_expires_but_a_refused_login_only_pauses_the_sink() {
     let bench = pipe(
         json!(["a"]),
         &tokens.url,
-        &[&format!("auth = {{ kind = 'oauth2', token_url = '{}', client_id = 'id' }}", tokens.url)],
+        &[&format!(
+            "auth = {{ kind = 'oauth2', token_url = '{}', client_id = 'id' }}",
+            tokens.url
+        )],
     );
-    bench.poller(&["run", "--once", "--drain", "0s"], 1).says(&["cannot log in"]);
-    assert_eq!((dead(&bench, "/id"), &bench.state()["undelivered"]), (json!([]), &json!(1)));
+    bench
+        .poller(&["run", "--once", "--drain", "0s"], 1)
+        .says(&["cannot log in"]);
+    assert_eq!(
+        (dead(&bench, "/id"), &bench.state()["undelivered"]),
+        (json!([]), &json!(1))
+    );
 }
 
 #[test]
 fn only_a_307_or_308_within_the_origin_is_followed() {
     let other = Server::always(json!({}));
     for (status, location, letters) in [(307, "/new", 0), (302, "/new", 1), (308, &*other.url, 1)] {
-        let target =
-            Server::in_turn([Reply::empty(status).header("Location", location), Reply::empty(204)]);
+        let target = Server::in_turn([
+            Reply::empty(status).header("Location", location),
+            Reply::empty(204),
+        ]);
         let bench = pipe(json!(["a"]), &target.url, &[]);
         bench.poller(&["run", "--once"], letters);
         assert_eq!(bodies(&target), json!(vec!["a"; 2 - letters as usize]));
@@ -275,7 +361,10 @@ fn an_item_cannot_change_the_shape_of_the_request() {
     );
     bench.once_failing();
     assert_eq!(
-        (target.targets(), dead(&bench, "/id").as_array().unwrap().len()),
+        (
+            target.targets(),
+            dead(&bench, "/id").as_array().unwrap().len()
+        ),
         (vec!["/things/a%2F..%2Fb%3Fc%23d".into()], 4)
     );
 }
@@ -283,17 +372,33 @@ fn an_item_cannot_change_the_shape_of_the_request() {
 #[test]
 fn a_refused_batch_is_halved_until_the_culprit_is_found() {
     let (target, _) = choosy("\"c\"", 400);
-    let bench =
-        pipe(json!(["a", "b", "c", "d", "a2"]), &target.url, &["batch = 4", "concurrency = 1"]);
+    let bench = pipe(
+        json!(["a", "b", "c", "d", "a2"]),
+        &target.url,
+        &["batch = 4", "concurrency = 1"],
+    );
     bench.once_failing();
     let sent = target.requests().into_iter().map(|request| {
         Value::from_iter(
-            request.json().as_array().unwrap().iter().map(|event| event["data"].clone()),
+            request
+                .json()
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|event| event["data"].clone()),
         )
     });
     assert_eq!(
         Value::from_iter(sent),
-        json!([["a", "b", "c", "d"], ["a", "b"], ["c", "d"], ["c"], ["d"], ["a2"], ["c"]])
+        json!([
+            ["a", "b", "c", "d"],
+            ["a", "b"],
+            ["c", "d"],
+            ["c"],
+            ["d"],
+            ["a2"],
+            ["c"]
+        ])
     );
     assert_eq!(dead(&bench, "/event/data"), json!(["c"]));
 }
@@ -325,14 +430,29 @@ fn a_document_is_passed_on_with_chosen_headers_and_the_reply_goes_to_another_sin
         ],
     );
     let reply = bench.once();
-    assert_eq!((reply.pluck("status"), reply.pluck("body")), (json!([201]), json!(["made"])));
+    assert_eq!(
+        (reply.pluck("status"), reply.pluck("body")),
+        (json!([201]), json!(["made"]))
+    );
     let seen = &target.requests()[0];
-    let expected = [Some("text/xml; charset=utf-8"), Some("1"), None, None, Some("2")];
+    let expected = [
+        Some("text/xml; charset=utf-8"),
+        Some("1"),
+        None,
+        None,
+        Some("2"),
+    ];
     assert_eq!(
         (
             &*seen.body,
-            ["content-type", "x-trace", "x-private", "set-cookie", "x-was"]
-                .map(|name| seen.header(name))
+            [
+                "content-type",
+                "x-trace",
+                "x-private",
+                "set-cookie",
+                "x-was"
+            ]
+            .map(|name| seen.header(name))
         ),
         ("<é/>", expected)
     );
@@ -354,12 +474,22 @@ fn events_that_always_fail_do_not_make_a_healthy_sink_flap() {
         1 => json!(["bad1", "bad2", "bad3", "bad4"]),
         number => json!([number]),
     });
-    let sink = format!("[sinks.out]\nkind = 'http'\nurl = '{}'\n{RETRY}", target.url);
-    let bench =
-        Bench::source(&api.url, &["split = '.[]'", "every = '100ms'", "sink = 'out'", &sink]);
+    let sink = format!(
+        "[sinks.out]\nkind = 'http'\nurl = '{}'\n{RETRY}",
+        target.url
+    );
+    let bench = Bench::source(
+        &api.url,
+        &["split = '.[]'", "every = '100ms'", "sink = 'out'", &sink],
+    );
     let poller = bench.start(&[]);
     wait_for(|| {
-        target.requests().iter().filter(|request| !request.body.contains("bad")).count() >= 12
+        target
+            .requests()
+            .iter()
+            .filter(|request| !request.body.contains("bad"))
+            .count()
+            >= 12
     });
     poller.stop(Signal::TERM);
     assert!(bench.file("stderr").stdout.matches("down,").count() <= 1);
@@ -371,8 +501,19 @@ fn a_long_run_of_bad_events_does_not_hide_the_good_ones_behind_it() {
     let items = (0..1000).map(|k| json!({"k": k, "is": if k < 900 { "bad" } else { "good" }}));
     let bench = pipe(Value::from_iter(items), &target.url, &[RETRY]);
     let _poller = bench.start(&[]);
-    wait_for(|| target.requests().iter().any(|request| request.body.contains("good")));
-    assert!(target.requests().iter().position(|request| request.body.contains("good")) < Some(200));
+    wait_for(|| {
+        target
+            .requests()
+            .iter()
+            .any(|request| request.body.contains("good"))
+    });
+    assert!(
+        target
+            .requests()
+            .iter()
+            .position(|request| request.body.contains("good"))
+            < Some(200)
+    );
 }
 
 #[test]
@@ -382,7 +523,9 @@ fn one_events_retry_after_holds_for_that_event_only_also_after_a_restart() {
     });
     let bench = pipe(json!(["a", "b", "c"]), &target.url, &["concurrency = 1"]);
     for _ in 0..2 {
-        bench.poller(&["run", "--once", "--drain", "100ms"], 1).says(&["1 event not delivered"]);
+        bench
+            .poller(&["run", "--once", "--drain", "100ms"], 1)
+            .says(&["1 event not delivered"]);
     }
     assert_eq!(bodies(&target), json!(["a", "b", "c"]));
 }
@@ -401,6 +544,8 @@ fn a_letter_for_a_sink_that_is_gone_is_kept() {
     let bench = pipe(json!(["a"]), &target.url, &[]);
     bench.once_failing();
     bench.edit(&target.url, &[]);
-    bench.poller(&["dead", "retry"], 1).says(&["no longer in the config"]);
+    bench
+        .poller(&["dead", "retry"], 1)
+        .says(&["no longer in the config"]);
     assert_eq!(dead(&bench, "/event/data"), json!(["a"]));
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use anyhow::Result;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
@@ -10,19 +11,19 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::view::{Condition, SinkView, SourceView};
-use super::{Admin, Refusal};
-use crate::poll::Status;
-use crate::runtime::Plan;
-use crate::runtime::api::LiveApi;
+use super::{Admin, ApiError};
+use crate::base::text::excerpt;
+use crate::base::time::clock;
+use crate::model::state::WaitStatus;
+use crate::runtime::keys::recall_key;
 use crate::runtime::runner::Runner;
-use crate::store::Selection;
-use crate::wording::excerpt;
-use crate::{clock, dead_letters};
+use crate::runtime::{Plan, dead_letters};
+use crate::store::DeadLetterFilter;
 
 const SOURCES_AT_A_TIME: usize = 50;
 const LETTERS_AT_A_TIME: usize = 20;
 
-type Answer = Result<Json<Value>, Refusal>;
+type Answer = Result<Json<Value>, ApiError>;
 
 #[derive(Deserialize)]
 pub(super) struct Filter {
@@ -39,9 +40,11 @@ pub(super) async fn overview(
     Query(filter): Query<Filter>,
 ) -> Answer {
     let (plan, stored, now) = (admin.plan(), admin.overview().await?, clock::now());
-    let mut sources = SourceView::all(&plan, &admin.shared, &stored, now);
+    let mut sources = SourceView::all(&plan, &stored, now);
     let mut statuses = BTreeMap::<_, usize>::new();
-    sources.iter().for_each(|source| *statuses.entry(source.status).or_default() += 1);
+    sources
+        .iter()
+        .for_each(|source| *statuses.entry(source.status).or_default() += 1);
     let wanted = filter.q.trim().to_lowercase();
     sources.retain(|source| {
         filter.status.is_none_or(|status| status == source.status)
@@ -50,7 +53,12 @@ pub(super) async fn overview(
     sources.sort_by_key(|source| source.status.min(Condition::Active));
     let (matches, shown) = (
         sources.len(),
-        Vec::from_iter(sources.into_iter().skip(filter.offset).take(SOURCES_AT_A_TIME)),
+        Vec::from_iter(
+            sources
+                .into_iter()
+                .skip(filter.offset)
+                .take(SOURCES_AT_A_TIME),
+        ),
     );
     let activity = admin
         .reading
@@ -58,7 +66,10 @@ pub(super) async fn overview(
         .await?;
 
     let mut held = BTreeMap::<_, usize>::new();
-    stored.holders.values().for_each(|node| *held.entry(node).or_default() += 1);
+    stored
+        .holders
+        .values()
+        .for_each(|node| *held.entry(node).or_default() += 1);
     let nodes = stored
         .nodes
         .iter()
@@ -81,18 +92,21 @@ pub(super) async fn overview(
     })))
 }
 
-fn find<'a>(plan: &'a Plan, name: &str) -> Result<&'a Runner<LiveApi>, Refusal> {
-    plan.source(name)
-        .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no source `{name}`")))
+fn find<'a>(plan: &'a Plan, name: &str) -> Result<&'a Runner, ApiError> {
+    plan.source(name).ok_or_else(|| {
+        ApiError(
+            StatusCode::NOT_FOUND,
+            format!("there is no source `{name}`"),
+        )
+    })
 }
 
 pub(super) async fn source(State(admin): State<Arc<Admin>>, Path(name): Path<String>) -> Answer {
     let (plan, stored, now) = (admin.plan(), admin.overview().await?, clock::now());
     let source = find(&plan, &name)?;
-    let view =
-        SourceView::new(&source.rules, source.watch.now().clone(), &admin.shared, &stored, now);
+    let view = SourceView::new(source, &stored, now);
     let mut sinks = SinkView::all(&plan, &admin.shared, &stored);
-    sinks.retain(|sink| view.readers.iter().any(|reader| reader == sink.name));
+    sinks.retain(|sink| view.consumers.iter().any(|consumer| consumer == sink.name));
     let (polls, mut activity) = (
         admin.reading.recent_polls(&name).await?,
         admin.reading.activity(vec![name.clone()], now).await?,
@@ -103,17 +117,18 @@ pub(super) async fn source(State(admin): State<Arc<Admin>>, Path(name): Path<Str
 }
 
 #[derive(Deserialize)]
-pub(super) struct Key {
+pub(super) struct KeyQuery {
     key: String,
 }
 
 pub(super) async fn key(
     State(admin): State<Arc<Admin>>,
     Path(name): Path<String>,
-    Query(Key { key }): Query<Key>,
+    Query(KeyQuery { key }): Query<KeyQuery>,
 ) -> Answer {
     let keeps_keys = find(&admin.plan(), &name)?.rules.keeps_keys();
     let mut answer = json!(admin.reading.look_up(&name, &key).await?);
+    answer["remembered"] = json!(recall_key(&admin.reading, &name, &key).await?);
     answer["keeps_keys"] = keeps_keys.into();
     Ok(Json(answer))
 }
@@ -133,12 +148,12 @@ pub(super) async fn act(
 ) -> Answer {
     let (plan, store) = (admin.plan(), &admin.shared.store);
     let rules = &find(&plan, &name)?.rules;
-    let refuse = |why: &str| Err(Refusal(StatusCode::CONFLICT, format!("`{name}` {why}")));
+    let refuse = |why: &str| Err(ApiError(StatusCode::CONFLICT, format!("`{name}` {why}")));
     match action {
         Action::Poll if rules.source.chain.is_some() => {
             return refuse("runs only for the events of its parent");
         }
-        Action::Poll if rules.is_finished(&store.state(&name).await?) => {
+        Action::Poll if rules.is_finished(&store.state(&rules.source.scope()).await?) => {
             return refuse("has no more polls to come");
         }
         Action::Poll => store.set_wants_poll(&name, true).await?,
@@ -147,7 +162,7 @@ pub(super) async fn act(
         Action::Complete => {
             if !matches!(
                 store.complete(rules.source.target()).await?,
-                Status::Waiting | Status::Done
+                WaitStatus::Waiting | WaitStatus::Done
             ) {
                 return refuse("is not waiting for a signal");
             }
@@ -169,8 +184,8 @@ pub(super) struct Letters {
 }
 
 impl Letters {
-    fn selection(&self) -> Selection {
-        Selection {
+    fn selection(&self) -> DeadLetterFilter {
+        DeadLetterFilter {
             ids: Vec::from_iter(self.id),
             sources: Vec::from_iter(self.source.clone().filter(|_| self.id.is_none())),
         }
@@ -178,11 +193,16 @@ impl Letters {
 }
 
 pub(super) async fn dead(State(admin): State<Arc<Admin>>, Query(which): Query<Letters>) -> Answer {
-    let mut letters =
-        admin.reading.dead_letters(&which.selection(), which.after, LETTERS_AT_A_TIME + 1).await?;
-    let has_more = letters.drain(LETTERS_AT_A_TIME.min(letters.len())..).count() > 0;
+    let mut letters = admin
+        .reading
+        .dead_letters(&which.selection(), which.after, LETTERS_AT_A_TIME + 1)
+        .await?;
+    let has_more = letters
+        .drain(LETTERS_AT_A_TIME.min(letters.len())..)
+        .count()
+        > 0;
     // As text, which keeps its digits; and only its start, since it may be a whole document.
-    let start = |json: &crate::json::Json| match json.text() {
+    let start = |json: &crate::base::json::Json| match json.text() {
         text if text.len() > 20_000 => excerpt(text, 20_000),
         text => text.into(),
     };
@@ -192,18 +212,20 @@ pub(super) async fn dead(State(admin): State<Arc<Admin>>, Query(which): Query<Le
             "is_stale": letter.is_stale, "reply": letter.reply.as_ref().map(start), "event": start(&letter.event),
         })
     });
-    Ok(Json(json!({"now": clock::now(), "letters": Vec::from_iter(letters), "has_more": has_more})))
+    Ok(Json(
+        json!({"now": clock::now(), "letters": Vec::from_iter(letters), "has_more": has_more}),
+    ))
 }
 
 pub(super) async fn retry(State(admin): State<Arc<Admin>>, Query(which): Query<Letters>) -> Answer {
     let plan = admin.plan();
-    let readers_of = |name: &str| Some(plan.source(name)?.rules.source.readers.clone());
+    let consumers_of = |name: &str| Some(plan.source(name)?.rules.source.output.consumers.clone());
     let retried = dead_letters::retry(
         &admin.shared.store,
         &which.selection(),
         which.force,
-        readers_of,
-        |reader| plan.units.contains_key(reader),
+        consumers_of,
+        |consumer| plan.has_consumer(consumer),
     )
     .await?;
     admin.note_change().await;

@@ -19,19 +19,36 @@ use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::{Instant, timeout};
 use tracing::info;
 
+use crate::base::time::{Timestamp, clock};
+use crate::model::storage::StoreLocation;
 use crate::runtime::{Plan, Shared};
-use crate::store::{Access, Location, Overview, Store};
-use crate::{Timestamp, clock};
+use crate::store::{Access, Overview, Store};
 
 const PAGE: [(&str, &str, &str); 9] = [
     ("/", "text/html", include_str!("page/index.html")),
     ("/style.css", "text/css", include_str!("page/style.css")),
     ("/app.js", "text/javascript", include_str!("page/app.js")),
     ("/dom.js", "text/javascript", include_str!("page/dom.js")),
-    ("/parts.js", "text/javascript", include_str!("page/parts.js")),
-    ("/sections.js", "text/javascript", include_str!("page/sections.js")),
-    ("/overview.js", "text/javascript", include_str!("page/overview.js")),
-    ("/source.js", "text/javascript", include_str!("page/source.js")),
+    (
+        "/parts.js",
+        "text/javascript",
+        include_str!("page/parts.js"),
+    ),
+    (
+        "/sections.js",
+        "text/javascript",
+        include_str!("page/sections.js"),
+    ),
+    (
+        "/overview.js",
+        "text/javascript",
+        include_str!("page/overview.js"),
+    ),
+    (
+        "/source.js",
+        "text/javascript",
+        include_str!("page/source.js"),
+    ),
     ("/dead.js", "text/javascript", include_str!("page/dead.js")),
 ];
 
@@ -62,7 +79,7 @@ impl Drop for Port {
 pub async fn listen(
     shared: Arc<Shared>,
     plan: watch::Receiver<Arc<Plan>>,
-    state: &Location,
+    state: &StoreLocation,
 ) -> Result<Option<Port>> {
     let Some(address) = plan.borrow().admin.as_ref().map(|admin| admin.listen) else {
         return Ok(None);
@@ -87,14 +104,22 @@ pub async fn listen(
         .route("/api/dead", get(api::dead))
         .route("/api/dead/retry", post(api::retry));
     for (path, kind, text) in PAGE {
-        router = router
-            .route(path, get(([(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"))], text)));
+        router = router.route(
+            path,
+            get((
+                [(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"))],
+                text,
+            )),
+        );
     }
-    let router =
-        router.layer(middleware::from_fn_with_state(admin.clone(), guard::check)).with_state(admin);
+    let router = router
+        .layer(middleware::from_fn_with_state(admin.clone(), guard::check))
+        .with_state(admin);
     info!("the web page is at http://{}", listener.local_addr()?);
     // A thread of its own, so that a page of thousands of sources makes no poll late.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let (listener, (stop, stopped)) = (listener.into_std()?, oneshot::channel::<()>());
     let thread = std::thread::Builder::new().name("admin".into()).spawn(move || {
     runtime.block_on(async {
@@ -104,7 +129,10 @@ pub async fn listen(
         }
     })
 })?;
-    Ok(Some(Port { stop: Some(stop), thread: Some(thread) }))
+    Ok(Some(Port {
+        stop: Some(stop),
+        thread: Some(thread),
+    }))
 }
 
 impl Admin {
@@ -121,8 +149,10 @@ impl Admin {
         *kept = None;
         let asked = Instant::now();
         let overview = Arc::new(self.reading.overview().await?);
-        *kept =
-            Some((asked + (asked.elapsed() * 10).min(Duration::from_secs(5)), overview.clone()));
+        *kept = Some((
+            asked + (asked.elapsed() * 10).min(Duration::from_secs(5)),
+            overview.clone(),
+        ));
         Ok(overview)
     }
 
@@ -136,19 +166,22 @@ impl Admin {
 async fn health(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
     match timeout(Duration::from_secs(5), admin.shared.store.outside_changes()).await {
         Ok(Ok(_)) => (StatusCode::OK, "ok\n"),
-        _ => (StatusCode::SERVICE_UNAVAILABLE, "the state cannot be reached\n"),
+        _ => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the state cannot be reached\n",
+        ),
     }
 }
 
-struct Refusal(StatusCode, String);
+struct ApiError(StatusCode, String);
 
-impl From<anyhow::Error> for Refusal {
+impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, Json(serde_json::json!({"error": self.1}))).into_response()
     }

@@ -4,14 +4,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 
-use crate::Timestamp;
-use crate::deliver::Stream;
-use crate::monitor::Now;
-use crate::poll::{CHAIN_READER, Rules, SourceState, Status, Watermark};
+use crate::base::schedule::Schedule;
+use crate::base::text::excerpt;
+use crate::base::time::{Timestamp, between};
+use crate::model::ids::{ConsumerId, WorkId};
+use crate::model::state::{SourceState, WaitStatus};
+use crate::poll::{PollRules, Watermark};
+use crate::runtime::monitor::LiveStatus;
+use crate::runtime::runner::Runner;
 use crate::runtime::{Plan, Shared, Work};
-use crate::schedule::{Schedule, between};
-use crate::store::{Overview, Stored};
-use crate::wording::excerpt;
+use crate::store::{Overview, SourceOverview};
 
 /// In the order of how much they need a look.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
@@ -33,7 +35,8 @@ pub struct SourceView<'a> {
     pub status: Condition,
     pub paused: bool,
     pub for_each: Option<&'a str>,
-    pub readers: &'a [String],
+    #[serde(rename = "readers")]
+    pub consumers: &'a [ConsumerId],
     /// As JSON text, which keeps its digits.
     pub watermark: Option<String>,
     pub lag_seconds: Option<f64>,
@@ -51,32 +54,44 @@ pub struct SourceView<'a> {
     #[serde(skip)]
     pub interval_seconds: Option<f64>,
     #[serde(skip)]
-    pub live: Now,
+    pub live: LiveStatus,
 }
 
 impl<'a> SourceView<'a> {
-    pub fn new(
-        rules: &'a Rules,
-        live: Now,
-        shared: &Shared,
-        overview: &'a Overview,
-        now: Timestamp,
-    ) -> Self {
-        let (source, work, nothing) = (&*rules.source, rules.source.work_name(), Stored::default());
-        let Stored { state, undelivered, dead_letters, is_paused } =
-            overview.sources.get(&source.name).map_or(&nothing, Box::as_ref);
-        let error = if source.chain.is_some() {
-            shared.desks.of(&work).error()
-        } else {
-            state.last_error.clone()
+    pub fn new(runner: &'a Runner, overview: &'a Overview, now: Timestamp) -> Self {
+        let rules = &runner.rules;
+        let live = runner.status.lock().clone();
+        let control = runner.control.lock().clone();
+
+        let (source, work, nothing) = (
+            &*rules.source,
+            rules.source.work_id(),
+            SourceOverview::default(),
+        );
+        let SourceOverview {
+            state,
+            undelivered,
+            dead_letters,
+            is_paused,
+        } = overview
+            .sources
+            .get(&source.name)
+            .map_or(&nothing, Box::as_ref);
+        let error = match work.consumer() {
+            Some(chain) => runner.shared.consumer_states.of(chain).error(),
+            None => state.last_error.clone(),
         };
-        let error = live.running.as_ref().and_then(|running| running.trouble.clone()).or(error);
+        let error = live
+            .running
+            .as_ref()
+            .and_then(|running| running.trouble.clone())
+            .or(error);
         let status = match source.status(state) {
-            Status::Waiting => Condition::Waiting,
-            Status::Failed if rules.is_finished(state) => Condition::Failed,
-            Status::Done if rules.is_finished(state) => Condition::Done,
+            WaitStatus::Waiting => Condition::Waiting,
+            WaitStatus::Failed if rules.is_finished(state) => Condition::Failed,
+            WaitStatus::Done if rules.is_finished(state) => Condition::Done,
             _ if *is_paused => Condition::Paused,
-            _ if live.is_outbox_full => Condition::Blocked,
+            _ if control.is_outbox_full => Condition::Blocked,
             _ if error.is_some() => Condition::Failing,
             _ => Condition::Active,
         };
@@ -87,7 +102,7 @@ impl<'a> SourceView<'a> {
             status,
             paused: *is_paused,
             for_each: source.chain.as_ref().map(|chain| &*chain.parent),
-            readers: &source.readers,
+            consumers: &source.output.consumers,
             watermark: watermark
                 .as_ref()
                 .and(source.shown_watermark(state))
@@ -98,7 +113,7 @@ impl<'a> SourceView<'a> {
             last_poll: state.last_success.max(state.last_failure),
             last_success: state.last_success,
             next_poll: is_scheduled
-                .then(|| live.next_poll.or_else(|| rules.next_due(state, now)))
+                .then(|| control.next_poll.or_else(|| rules.next_due(state, now)))
                 .flatten(),
             running_page: live.running.as_ref().map(|running| running.pages + 1),
             failures: state.failures,
@@ -111,21 +126,17 @@ impl<'a> SourceView<'a> {
         }
     }
 
-    pub fn all(
-        plan: &'a Plan,
-        shared: &Shared,
-        overview: &'a Overview,
-        now: Timestamp,
-    ) -> Vec<Self> {
+    pub fn all(plan: &'a Plan, overview: &'a Overview, now: Timestamp) -> Vec<Self> {
         let mut all = Vec::with_capacity(plan.units.len());
-        all.extend(plan.sources().map(|source| {
-            Self::new(&source.rules, source.watch.now().clone(), shared, overview, now)
-        }));
+        all.extend(
+            plan.sources()
+                .map(|runner| Self::new(runner, overview, now)),
+        );
         all
     }
 }
 
-fn interval(rules: &Rules, state: &SourceState, now: Timestamp) -> Option<f64> {
+fn interval(rules: &PollRules, state: &SourceState, now: Timestamp) -> Option<f64> {
     let last = state.last_success.unwrap_or(now);
     let interval = match &rules.source.schedule {
         Schedule::Cron(cron) => between(last, cron.next_after(last)?),
@@ -140,7 +151,7 @@ fn interval(rules: &Rules, state: &SourceState, now: Timestamp) -> Option<f64> {
 /// A sink, or a chain as the reader of its parent's events.
 #[derive(Serialize)]
 pub struct SinkView<'a> {
-    pub name: &'a str,
+    pub name: &'a ConsumerId,
     /// `removed` if only the state knows it.
     pub kind: &'static str,
     pub backlog: u64,
@@ -154,35 +165,45 @@ pub struct SinkView<'a> {
 
 impl<'a> SinkView<'a> {
     pub fn all(plan: &'a Plan, shared: &Shared, overview: &'a Overview) -> Vec<Self> {
-        let removed = overview.readers.keys().filter(|name| !plan.units.contains_key(*name));
-        let is_used = |name: &&String| {
-            *name != "stdout"
-                || overview.readers.contains_key(*name)
-                || plan.sources().any(|source| source.rules.source.readers.contains(name))
+        let removed = overview
+            .consumers
+            .keys()
+            .filter(|name| !plan.has_consumer(name));
+        let is_used = |name: &&ConsumerId| {
+            name.sink() != Some("stdout")
+                || overview.consumers.contains_key(*name)
+                || plan
+                    .sources()
+                    .any(|source| source.rules.source.output.consumers.contains(name))
         };
-        let view = |name: &'a String| {
-            let (desk, waiting) =
-                (shared.desks.of(name), overview.readers.get(name).copied().unwrap_or_default());
-            let kind = match plan.units.get(name).map(|unit| &unit.work) {
+        let view = |name: &'a ConsumerId| {
+            let (consumer_state, waiting) = (
+                shared.consumer_states.of(name),
+                overview.consumers.get(name).copied().unwrap_or_default(),
+            );
+            let kind = match plan.units.get(&WorkId::from(name)).map(|unit| &unit.work) {
                 None => "removed",
-                Some(_) if name.starts_with(CHAIN_READER) => "chain",
-                Some(Work::Stream(Stream::Stdout)) => "stdout",
-                Some(Work::Stream(Stream::File(_))) => "file",
-                Some(Work::Stream(Stream::Postgres(_))) => "postgres",
-                Some(Work::Stream(Stream::Nats(_))) => "nats",
-                Some(_) => "http",
+                Some(Work::Sink(spec, _)) => spec.kind,
+                Some(_) => "chain",
             };
             Self {
                 name,
                 kind,
                 backlog: waiting.events,
                 dead_letters: waiting.dead_letters,
-                delivered: desk.delivered.load(Relaxed),
-                failures: desk.failures.load(Relaxed),
-                error: desk.error().filter(|_| waiting.events > 0),
-                node: overview.holders.get(name).map(String::as_str),
+                delivered: consumer_state.delivered.load(Relaxed),
+                failures: consumer_state.failures.load(Relaxed),
+                error: consumer_state.error().filter(|_| waiting.events > 0),
+                node: overview
+                    .holders
+                    .get(&WorkId::from(name))
+                    .map(String::as_str),
             }
         };
-        plan.readers().filter(is_used).chain(removed).map(view).collect()
+        plan.consumers()
+            .filter(is_used)
+            .chain(removed)
+            .map(view)
+            .collect()
     }
 }

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::log;
+use crate::base::text::count;
 use crate::config::Config;
-use crate::store::{Access, Location, Store};
-use crate::wording::count;
+use crate::model::storage::StoreLocation;
+use crate::store::{Access, Store};
 
 pub async fn export(config: &Config, file: Option<PathBuf>) -> Result<()> {
-    if let Location::File(path) = &config.state {
+    if let StoreLocation::File(path) = &config.state {
         ensure!(path.exists(), "there is no {}", config.state);
         let is_the_state = |file: &PathBuf| file.canonicalize().ok() == path.canonicalize().ok();
         ensure!(
@@ -53,11 +54,16 @@ pub async fn import(config: &Config, file: Option<PathBuf>, replaces: bool) -> R
             File::open(&path).with_context(|| format!("cannot read {}", path.display()))?,
         )),
         None => {
-            ensure!(!io::stdin().is_terminal(), "name the export's file, or pipe it in");
+            ensure!(
+                !io::stdin().is_terminal(),
+                "name the export's file, or pipe it in"
+            );
             Box::new(BufReader::new(io::stdin()))
         }
     };
-    let rows = Store::open(&config.state, Access::Alone)?.import(input, replaces).await?;
+    let rows = Store::open(&config.state, Access::Alone)?
+        .import(input, replaces)
+        .await?;
     log::say(&format!("{} imported", count(rows, "record")));
     Ok(())
 }

@@ -6,11 +6,14 @@ use anyhow::Result;
 use http::{Method, StatusCode};
 
 use super::log;
-use crate::config::{Config, SinkKind};
-use crate::fetch::{Client, Clients};
-use crate::request::Request;
+use crate::base::text::count;
+use crate::config::Config;
+use crate::http::Client;
+use crate::http::transport::NetworkConnector;
+use crate::model::request::Request;
+use crate::model::sink::SinkSpec;
 use crate::runtime;
-use crate::wording::count;
+use crate::runtime::http_clients;
 
 /// Whether every endpoint that was tried has answered.
 pub async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool> {
@@ -23,23 +26,41 @@ pub async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool
             prepared.loader.module(&file.name)
         ));
     }
-    let (sources, modules) =
-        (count(config.sources.len(), "source"), count(config.modules.len(), "module"));
+    let (sources, modules) = (
+        count(config.sources.len(), "source"),
+        count(config.modules.len(), "module"),
+    );
     log::say(&format!("{} is fine: {sources}, {modules}", path.display()));
     if !connect {
         return Ok(true);
     }
-    let mut clients = Clients::new(runtime::open_store_to_look(config)?);
+    let mut clients = http_clients(NetworkConnector, &runtime::open_store_to_look(config)?);
     let mut probes = tokio::task::JoinSet::new();
     for source in prepared.sources {
-        let (name, route) = (source.rules.source.name.clone(), &source.rules.source.route);
-        let client = clients.client(route, source.login.clone())?;
-        probes
-            .extend(source.rules.source.sample.clone().map(|request| probe(name, client, request)));
+        let (name, http) = (
+            source.rules.source.name.clone(),
+            &source.rules.source.fetch.http,
+        );
+        let client = clients.client(http, source.login.clone())?;
+        probes.extend(
+            source
+                .rules
+                .source
+                .fetch
+                .sample
+                .clone()
+                .map(|request| probe(name, client, request)),
+        );
     }
-    for (sink, endpoint) in config.sinks.iter().filter_map(|sink| Some((sink, sink.endpoint()?))) {
-        let client =
-            clients.client(&endpoint.route, prepared.sink_logins.get(&sink.name).cloned())?;
+    for (sink, endpoint) in config
+        .sinks
+        .iter()
+        .filter_map(|sink| Some((sink, sink.sink.endpoint()?)))
+    {
+        let client = clients.client(
+            &endpoint.http,
+            prepared.sink_logins.get(&sink.name).cloned(),
+        )?;
         probes.extend(
             endpoint
                 .sample
@@ -48,13 +69,15 @@ pub async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool
         );
     }
     for sink in &config.sinks {
-        let SinkKind::Stream(stream) = sink.kind.clone() else { continue };
-        let name = sink.name.clone();
+        let SinkSpec { name, sink, .. } = sink.clone();
         probes.spawn(async move {
-            let Some(result) = stream.probe().await else { return true };
-            let outcome = result
-                .as_ref()
-                .map_or_else(|error| format!("FAILED: {error:#}"), |()| "connected".into());
+            let Some(result) = sink.probe().await else {
+                return true;
+            };
+            let outcome = result.as_ref().map_or_else(
+                |error| format!("FAILED: {error:#}"),
+                |()| "connected".into(),
+            );
             log::say(&format!("sink {name}: {outcome}"));
             result.is_ok()
         });
@@ -66,7 +89,13 @@ pub async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool
 /// will do but 401.
 async fn probe(name: String, client: Client, request: Request) -> bool {
     let mut is_fine = true;
-    for (url, result) in client.probe(Request { method: Method::HEAD, body: None, ..request }).await
+    for (url, result) in client
+        .probe(Request {
+            method: Method::HEAD,
+            body: None,
+            ..request
+        })
+        .await
     {
         let outcome = match result {
             Ok(response) if response.status == StatusCode::UNAUTHORIZED => {

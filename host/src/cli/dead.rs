@@ -4,12 +4,14 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 
 use super::{log, print};
+use crate::base::json::Json;
+use crate::base::text::count;
 use crate::config::Config;
-use crate::dead_letters::{self, Letters, Retried};
-use crate::json::Json;
-use crate::poll::CHAIN_READER;
-use crate::store::{Access, DeadLetter, Location, Selection, Store};
-use crate::wording::count;
+use crate::model::ids::ConsumerId;
+use crate::model::storage::StoreLocation;
+use crate::runtime::dead_letters;
+use crate::runtime::dead_letters::{Letters, Retried};
+use crate::store::{Access, DeadLetter, DeadLetterFilter, Store};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -55,8 +57,15 @@ pub async fn execute(config: &Config, command: Command) -> Result<bool> {
         "name a source or an id, or say --all"
     );
     let is_list = matches!(command, Command::List { .. })
-        || matches!(&config.state, Location::File(path) if !path.exists());
-    let store = Store::open(&config.state, if is_list { Access::Read } else { Access::Beside })?;
+        || matches!(&config.state, StoreLocation::File(path) if !path.exists());
+    let store = Store::open(
+        &config.state,
+        if is_list {
+            Access::Read
+        } else {
+            Access::Beside
+        },
+    )?;
     let selection = select(config, &store, &which.names).await?;
     if let Command::Retry { force, .. } = command {
         return retry(config, &store, &selection, force).await;
@@ -64,13 +73,23 @@ pub async fn execute(config: &Config, command: Command) -> Result<bool> {
     let (mut all, mut dropped) = (Letters::of(&store, &selection).await?, 0);
     while let Some(letters) = all.next_few().await? {
         match command {
-            Command::List { json: true, .. } => {
-                letters.iter().try_for_each(|letter| print(&Json::of(letter).for_a_terminal()))?
-            }
+            Command::List { json: true, .. } => letters
+                .iter()
+                .try_for_each(|letter| print(&Json::of(letter).for_a_terminal()))?,
             Command::List { .. } => letters.iter().try_for_each(
-                |DeadLetter { id, time, source, target, reason, event, .. }| {
-                    let target =
-                        target.as_ref().map(|target| format!(" → {target}")).unwrap_or_default();
+                |DeadLetter {
+                     id,
+                     time,
+                     source,
+                     target,
+                     reason,
+                     event,
+                     ..
+                 }| {
+                    let target = target
+                        .as_ref()
+                        .map(|target| format!(" → {target}"))
+                        .unwrap_or_default();
                     print(&log::printable(&format!(
                         "{id} {time} {source}{target}: {reason}\n{event}"
                     )))
@@ -78,7 +97,9 @@ pub async fn execute(config: &Config, command: Command) -> Result<bool> {
             )?,
             _ => {
                 dropped += letters.len();
-                store.drop_dead_letters(letters.iter().map(|letter| letter.id).collect()).await?;
+                store
+                    .drop_dead_letters(letters.iter().map(|letter| letter.id).collect())
+                    .await?;
             }
         }
     }
@@ -88,18 +109,27 @@ pub async fn execute(config: &Config, command: Command) -> Result<bool> {
     Ok(true)
 }
 
-async fn retry(config: &Config, store: &Store, selection: &Selection, force: bool) -> Result<bool> {
+async fn retry(
+    config: &Config,
+    store: &Store,
+    selection: &DeadLetterFilter,
+    force: bool,
+) -> Result<bool> {
     let source = |name: &str| config.sources.iter().find(|source| source.name == name);
-    let has_reader = |reader: &str| match reader.strip_prefix(CHAIN_READER) {
-        Some(name) => source(name).is_some_and(|source| source.chain.is_some()),
-        None => config.sinks.iter().any(|sink| sink.name == reader),
+    let has_consumer = |consumer: &ConsumerId| match consumer {
+        ConsumerId::Chain(name) => source(name).is_some_and(|source| source.chain.is_some()),
+        ConsumerId::Sink(name) => config.sinks.iter().any(|sink| sink.name == *name),
     };
-    let Retried { queued, stale, orphans } = dead_letters::retry(
+    let Retried {
+        queued,
+        stale,
+        orphans,
+    } = dead_letters::retry(
         store,
         selection,
         force,
-        |name| Some(source(name)?.readers.clone()),
-        has_reader,
+        |name| Some(source(name)?.output.consumers.clone()),
+        has_consumer,
     )
     .await?;
     log::say(&format!("{} queued again", count(queued, "dead letter")));
@@ -109,18 +139,26 @@ async fn retry(config: &Config, store: &Store, selection: &Selection, force: boo
         ));
     }
     if orphans > 0 {
-        log::say(&format!("{orphans} kept: their sink or source is no longer in the config"));
+        log::say(&format!(
+            "{orphans} kept: their sink or source is no longer in the config"
+        ));
     }
     Ok(stale + orphans == 0)
 }
 
-async fn select(config: &Config, store: &Store, names: &[String]) -> Result<Selection> {
-    let mut selection = Selection::default();
+async fn select(config: &Config, store: &Store, names: &[String]) -> Result<DeadLetterFilter> {
+    let mut selection = DeadLetterFilter::default();
     for name in names {
         let is_source = config.source(name).is_ok();
         let one = match name.parse() {
-            Ok(id) if !is_source => Selection { ids: vec![id], ..Selection::default() },
-            _ => Selection { sources: vec![name.clone()], ..Selection::default() },
+            Ok(id) if !is_source => DeadLetterFilter {
+                ids: vec![id],
+                ..DeadLetterFilter::default()
+            },
+            _ => DeadLetterFilter {
+                sources: vec![name.clone()],
+                ..DeadLetterFilter::default()
+            },
         };
         // A source that has left the config may still have letters.
         if store.dead_letters(&one, 0, 1).await?.is_empty() {

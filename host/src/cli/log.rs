@@ -10,6 +10,10 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 
+use crate::base::json::Json;
+use crate::base::text;
+use crate::base::time::format_time;
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     Text,
@@ -24,18 +28,32 @@ const ERASE_LINE: &str = "\r\x1b[K";
 pub fn init(is_verbose: bool, format: Format) {
     FORMAT.get_or_init(|| format);
     // Ours only: a library's log knows nothing of our secrets.
-    let filter =
-        Targets::new().with_target("poller", if is_verbose { Level::DEBUG } else { Level::INFO });
+    let filter = Targets::new().with_target(
+        "poller",
+        if is_verbose {
+            Level::DEBUG
+        } else {
+            Level::INFO
+        },
+    );
     let has_colour = std::io::stderr().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let subscriber = tracing_subscriber::registry().with(filter).with(Lines { has_colour });
+    let subscriber = tracing_subscriber::registry()
+        .with(filter)
+        .with(Lines { has_colour });
     tracing::subscriber::set_global_default(subscriber).expect("logging is set up once");
 }
 
 /// A message that is a command's own answer, without time or level.
 pub fn say(message: &str) {
     if is_json() {
-        write_json(Level::INFO, Fields { message: message.into(), subject: None })
+        write_json(
+            Level::INFO,
+            Fields {
+                message: message.into(),
+                subject: None,
+            },
+        )
     } else {
         write(&printable(message))
     }
@@ -44,7 +62,13 @@ pub fn say(message: &str) {
 /// Why a command could not do its work.
 pub fn fail(message: &str) {
     if is_json() {
-        write_json(Level::ERROR, Fields { message: message.into(), subject: None })
+        write_json(
+            Level::ERROR,
+            Fields {
+                message: message.into(),
+                subject: None,
+            },
+        )
     } else {
         say(&format!("error: {message}"))
     }
@@ -76,11 +100,15 @@ fn is_json() -> bool {
 }
 
 fn write_json(level: Level, Fields { subject, message }: Fields) {
-    let (time, level) =
-        (crate::logic::spell_time(chrono::Utc::now()), level.as_str().to_lowercase());
-    let members =
-        [("time", time), ("level", level)].into_iter().chain(subject).chain([("message", message)]);
-    write(&crate::json::Json::of(&indexmap::IndexMap::<_, _>::from_iter(members)).for_a_terminal());
+    let (time, level) = (
+        format_time(chrono::Utc::now()),
+        level.as_str().to_lowercase(),
+    );
+    let members = [("time", time), ("level", level)]
+        .into_iter()
+        .chain(subject)
+        .chain([("message", message)]);
+    write(&Json::of(&indexmap::IndexMap::<_, _>::from_iter(members)).for_a_terminal());
 }
 
 /// Text from an API or a module can neither steer the terminal nor pass for a log line of its own.
@@ -89,7 +117,7 @@ pub fn printable(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\n' => printable.push_str("\n  "),
-            _ if crate::wording::steers_a_terminal(character) => {
+            _ if text::is_terminal_control(character) => {
                 printable.extend(character.escape_default())
             }
             _ => printable.push(character),
@@ -128,7 +156,10 @@ impl<S: Subscriber> Layer<S> for Lines {
             _ => format!("{level:<5}"),
         };
         let time = chrono::Utc::now().format("%FT%TZ");
-        write(&format!("{time} {label} {}", printable(&(subject + &fields.message))));
+        write(&format!(
+            "{time} {label} {}",
+            printable(&(subject + &fields.message))
+        ));
     }
 }
 
@@ -141,10 +172,7 @@ struct Fields {
 
 impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.subject = Some(match value.strip_prefix(crate::poll::CHAIN_READER) {
-            Some(source) => ("source", source.into()),
-            None => (field.name(), value.into()),
-        });
+        self.subject = Some((field.name(), value.into()));
     }
 
     fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {

@@ -1,8 +1,10 @@
 //! The command line.
 
+mod authoring;
 mod backup;
 mod check;
 mod dead;
+mod demo;
 mod log;
 mod replay;
 mod run;
@@ -17,9 +19,12 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::authoring::{self, BuildFailed, Language};
-use crate::config::{Config, Purpose};
-use crate::runtime::StopSignals;
+use crate::config;
+use crate::config::Purpose;
+use crate::hooks::sandbox::MAX_INSTANCES;
+use crate::http::finish_renewals;
+use crate::runtime::{KINDS, StopSignals, load_config};
+use authoring::{BuildFailed, Language};
 
 /// Turns any HTTP API into a dependable stream of events.
 ///
@@ -29,7 +34,13 @@ use crate::runtime::StopSignals;
 #[command(name = "poller", version)]
 struct Arguments {
     /// The config; paths in it are relative to it
-    #[arg(short, long, global = true, value_name = "FILE", default_value = "poller.toml")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "poller.toml"
+    )]
     config: PathBuf,
     /// Also log each request, and polls that bring nothing new
     #[arg(short, long, global = true)]
@@ -122,7 +133,7 @@ pub fn main() -> ExitCode {
         .enable_all()
         .on_thread_start(seed)
         // Each instance may keep a thread, and the sinks must still find one.
-        .max_blocking_threads(crate::sandbox::MOST_INSTANCES as usize + 512)
+        .max_blocking_threads(MAX_INSTANCES as usize + 512)
         .build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(execute(arguments));
@@ -140,20 +151,38 @@ pub fn main() -> ExitCode {
 }
 
 fn exit_code(is_success: bool) -> ExitCode {
-    if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if is_success {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 /// An error means that the command could not start its work.
 async fn execute(arguments: Arguments) -> Result<ExitCode> {
-    let load_for = |purpose| Config::load(&arguments.config, purpose, &|name| std::env::var(name));
+    let load_for = |purpose| load_config(&arguments.config, purpose);
     let load = || load_for(Purpose::Polling);
     match arguments.command {
         Command::Run(options) => return run::execute(arguments.config, options).await,
-        Command::Try { source, response, item, json } => {
-            let config =
-                load_for(if response.is_some() { Purpose::Offline } else { Purpose::Polling })?;
-            return until_stopped(trial::execute(config, source, response.as_deref(), item, json))
-                .await;
+        Command::Try {
+            source,
+            response,
+            item,
+            json,
+        } => {
+            let config = load_for(if response.is_some() {
+                Purpose::Offline
+            } else {
+                Purpose::Polling
+            })?;
+            return until_stopped(trial::execute(
+                config,
+                source,
+                response.as_deref(),
+                item,
+                json,
+            ))
+            .await;
         }
         Command::Replay { folder, accept } => {
             return replay::execute(load_for(Purpose::Offline)?, &folder, accept)
@@ -176,19 +205,22 @@ async fn execute(arguments: Arguments) -> Result<ExitCode> {
             return until_stopped(check::execute(&load()?, &arguments.config, connect)).await;
         }
         Command::State { json, change: None } => state::show(&load()?, json).await?,
-        Command::State { change: Some(change), .. } => state::change(&load()?, change).await?,
+        Command::State {
+            change: Some(change),
+            ..
+        } => state::change(&load()?, change).await?,
         Command::Dead(command) => return dead::execute(&load()?, command).await.map(exit_code),
         Command::Complete { source } => state::complete(&load()?, &source).await?,
         Command::Pause { source } => state::set_paused(&load()?, &source, true).await?,
         Command::Resume { source } => state::set_paused(&load()?, &source, false).await?,
-        Command::Schema => print(&format!("{:#}", crate::config::json_schema()))?,
+        Command::Schema => print(&format!("{:#}", config::json_schema(&KINDS)))?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "poller", &mut script);
             print(String::from_utf8(script)?.trim_end())?;
         }
-        Command::Demo { serve: Some(port) } => crate::demo::serve(port, log::say).await?,
-        Command::Demo { serve: None } => return crate::demo::run(log::say).await.map(exit_code),
+        Command::Demo { serve: Some(port) } => demo::serve(port, log::say).await?,
+        Command::Demo { serve: None } => return demo::run(log::say).await.map(exit_code),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -201,7 +233,7 @@ async fn until_stopped(command: impl Future<Output = Result<bool>>) -> Result<Ex
         signal = signals.next() => signal,
     };
     tokio::select! {
-        () = crate::fetch::auth::finish_renewals() => {}
+        () = finish_renewals() => {}
         _ = signals.next() => {}
     }
     Ok(ExitCode::from(128 + signal as u8))
@@ -217,11 +249,21 @@ fn print(line: &str) -> Result<()> {
 
 /// Rows as lines, with their columns lined up.
 fn table<const COLUMNS: usize>(rows: Vec<[String; COLUMNS]>) -> Vec<String> {
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let widths: [_; COLUMNS] = std::array::from_fn(width);
     let line = |row: &[String; COLUMNS]| {
-        String::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")))
+        String::from_iter(
+            row.iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{cell:width$}  ")),
+        )
     };
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+    rows.iter()
+        .map(|row| line(row).trim_end().to_owned())
+        .collect()
 }

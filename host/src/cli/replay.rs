@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::{log, print};
+use crate::base::text::count;
 use crate::config::Config;
-use crate::recording::{self, Entry};
 use crate::runtime;
-use crate::wording::count;
+use crate::runtime::recording;
+use crate::runtime::recording::Entry;
 
 const LINES_PER_RESPONSE: usize = 20;
 
@@ -33,7 +34,7 @@ pub async fn execute(mut config: Config, folder: &Path, accept: bool) -> Result<
             .context("it was prepared")?;
         let mut entry = Entry::read(&file.path)?;
         let results = entry
-            .replay(&source.rules, &source.logic)
+            .replay(&source.rules, &source.hooks)
             .await
             .with_context(|| format!("cannot replay {}", file.path.display()))?;
         let mut lines = recording::differences(&entry.results, &results);

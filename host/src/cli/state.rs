@@ -9,12 +9,17 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::{backup, log, print, table};
-use crate::config::{Config, Source};
-use crate::json::Json;
-use crate::logic::spell_time;
-use crate::poll::{CHAIN_READER, Commit, KeyLog, SourceState, Status, Watermark};
-use crate::store::{Access, Store, Stored};
-use crate::wording::{self, count, excerpt};
+use crate::base::json::Json;
+use crate::base::text;
+use crate::base::text::{count, excerpt};
+use crate::base::time::format_time;
+use crate::config::Config;
+use crate::model::commit::{Commit, KeyLog};
+use crate::model::ids::{ConsumerId, WorkId};
+use crate::model::source::SourceSpec;
+use crate::model::state::{SourceState, WaitStatus};
+use crate::poll::Watermark;
+use crate::store::{Access, SourceOverview, Store};
 
 #[derive(Subcommand)]
 pub enum Change {
@@ -44,7 +49,7 @@ pub enum Change {
 
 #[derive(Serialize)]
 struct Summary {
-    status: Status,
+    status: WaitStatus,
     paused: bool,
     watermark: Option<Json>,
     /// How old the watermark is, if it is a time.
@@ -60,8 +65,13 @@ struct Summary {
 
 impl Summary {
     fn new(
-        source: &Source,
-        Stored { state, undelivered, dead_letters, is_paused }: Stored,
+        source: &SourceSpec,
+        SourceOverview {
+            state,
+            undelivered,
+            dead_letters,
+            is_paused,
+        }: SourceOverview,
         node: Option<String>,
     ) -> Self {
         let watermark = source.watermark(&state);
@@ -72,7 +82,7 @@ impl Summary {
                 .and_then(|json| Watermark::read(&json, source.times).lag(chrono::Utc::now()))
                 .map(|lag| lag.as_secs()),
             watermark: source.shown_watermark(&state),
-            last_success: state.last_success.map(spell_time),
+            last_success: state.last_success.map(format_time),
             last_error: state.last_error,
             next_page: state.bookmark.map(|bookmark| bookmark.page),
             undelivered,
@@ -83,17 +93,17 @@ impl Summary {
 
     fn row(&self, name: &str) -> [String; 8] {
         let status = match self.status {
-            Status::Active if self.paused => "paused".into(),
-            Status::Active if self.last_error.is_some() => "failing".into(),
+            WaitStatus::Active if self.paused => "paused".into(),
+            WaitStatus::Active if self.last_error.is_some() => "failing".into(),
             status => Json::of(&status).plain_text().into(),
         };
         [
             name.into(),
             status,
-            self.watermark
-                .as_ref()
-                .map_or("-".into(), |watermark| log::printable(&excerpt(watermark.text(), 60))),
-            self.lag_seconds.map_or("-".into(), wording::rough_seconds),
+            self.watermark.as_ref().map_or("-".into(), |watermark| {
+                log::printable(&excerpt(watermark.text(), 60))
+            }),
+            self.lag_seconds.map_or("-".into(), text::rough_seconds),
             self.last_success.clone().unwrap_or("-".into()),
             self.undelivered.to_string(),
             self.dead_letters.to_string(),
@@ -104,22 +114,38 @@ impl Summary {
 
 pub async fn show(config: &Config, as_json: bool) -> Result<()> {
     let mut stored = Store::open(&config.state, Access::Read)?.overview().await?;
-    let summarise = |source: &Source| {
-        let node = stored.holders.get(&source.work_name()).cloned();
+    let summarise = |source: &SourceSpec| {
+        let node = stored.holders.get(&source.work_id()).cloned();
         (
             source.name.clone(),
-            Summary::new(source, *stored.sources.remove(&source.name).unwrap_or_default(), node),
+            Summary::new(
+                source,
+                *stored.sources.remove(&source.name).unwrap_or_default(),
+                node,
+            ),
         )
     };
-    let summaries: IndexMap<_, _> =
-        config.sources.iter().map(|source| &**source).map(summarise).collect();
+    let summaries: IndexMap<_, _> = config
+        .sources
+        .iter()
+        .map(|source| &**source)
+        .map(summarise)
+        .collect();
     if as_json {
         return print(&Json::of(&summaries).for_a_terminal());
     }
     let node = if stored.nodes.is_empty() { "" } else { "NODE" };
-    let heading =
-        ["SOURCE", "STATUS", "WATERMARK", "LAG", "LAST SUCCESS", "UNDELIVERED", "DEAD", node]
-            .map(String::from);
+    let heading = [
+        "SOURCE",
+        "STATUS",
+        "WATERMARK",
+        "LAG",
+        "LAST SUCCESS",
+        "UNDELIVERED",
+        "DEAD",
+        node,
+    ]
+    .map(String::from);
     let mut lines = table(
         [heading]
             .into_iter()
@@ -128,13 +154,20 @@ pub async fn show(config: &Config, as_json: bool) -> Result<()> {
     );
 
     let mut sinks = vec![["SINK", "BACKLOG", "DEAD", node].map(String::from)];
-    let used: HashSet<_> = config.sources.iter().flat_map(|source| &source.readers).collect();
+    let used: HashSet<_> = config
+        .sources
+        .iter()
+        .flat_map(|source| &source.output.consumers)
+        .collect();
     for sink in &config.sinks {
-        let waiting = stored.readers.remove(&sink.name);
-        if waiting.is_some() || used.contains(&sink.name) || sink.name != "stdout" {
+        let waiting = stored.consumers.remove(&sink.id());
+        if waiting.is_some() || used.contains(&sink.id()) || sink.name != "stdout" {
             let (waiting, node) = (
                 waiting.unwrap_or_default(),
-                stored.holders.get(&sink.name).map(|node| log::printable(node)),
+                stored
+                    .holders
+                    .get(&WorkId::Consume(sink.id()))
+                    .map(|node| log::printable(node)),
             );
             sinks.push([
                 sink.name.clone(),
@@ -149,16 +182,20 @@ pub async fn show(config: &Config, as_json: bool) -> Result<()> {
     let errors = summaries
         .iter()
         .filter_map(|(name, summary)| Some(format!("{name}: {}", summary.last_error.as_ref()?)));
-    let is_chain = |reader: &str| {
-        reader.strip_prefix(CHAIN_READER).is_some_and(|name| summaries.contains_key(name))
+    let is_chain = |consumer: &ConsumerId| {
+        consumer
+            .source()
+            .is_some_and(|name| summaries.contains_key(name))
     };
     let gone_readers = stored
-        .readers
+        .consumers
         .iter()
         .filter(|(name, _)| !is_chain(name))
-        .map(|(name, left)| (name, left.events, left.dead_letters));
-    let gone_sources =
-        stored.sources.iter().map(|(name, left)| (name, left.undelivered, left.dead_letters));
+        .map(|(name, left)| (name.to_string(), left.events, left.dead_letters));
+    let gone_sources = stored
+        .sources
+        .iter()
+        .map(|(name, left)| (name.clone(), left.undelivered, left.dead_letters));
     let gone = gone_sources
         .chain(gone_readers)
         .filter(|(_, events, letters)| events + letters > 0)
@@ -169,14 +206,23 @@ pub async fn show(config: &Config, as_json: bool) -> Result<()> {
                 count(letters, "dead letter")
             )
         });
-    lines.extend(errors.chain(gone).map(|note| format!("\n{}", log::printable(&note))));
+    lines.extend(
+        errors
+            .chain(gone)
+            .map(|note| format!("\n{}", log::printable(&note))),
+    );
     lines.iter().try_for_each(|line| print(line))
 }
 
 pub async fn set_paused(config: &Config, name: &str, is_paused: bool) -> Result<()> {
     config.source(name)?;
-    Store::open(&config.state, Access::Beside)?.set_paused(name, is_paused).await?;
-    log::say(&format!("{name}: {}", if is_paused { "paused" } else { "resumed" }));
+    Store::open(&config.state, Access::Beside)?
+        .set_paused(name, is_paused)
+        .await?;
+    log::say(&format!(
+        "{name}: {}",
+        if is_paused { "paused" } else { "resumed" }
+    ));
     Ok(())
 }
 
@@ -196,9 +242,9 @@ pub async fn change(config: &Config, change: Change) -> Result<()> {
                 )
             })?;
             let store = Store::open(&config.state, Access::Alone)?;
-            let stored = store.state(&source.name).await?;
+            let stored = store.state(&source.scope()).await?;
             // The events of a source that is waiting belong to a finished poll.
-            let discard_unfinished = stored.status != Status::Waiting;
+            let discard_unfinished = stored.status != WaitStatus::Waiting;
             let state = SourceState {
                 watermark: Some(watermark.clone()).filter(|json| !json.is_null()),
                 bookmark: None,
@@ -217,14 +263,21 @@ pub async fn change(config: &Config, change: Change) -> Result<()> {
                     }],
                 )
                 .await?;
-            log::say(&format!("{}: the watermark is now {watermark}", source.name));
+            log::say(&format!(
+                "{}: the watermark is now {watermark}",
+                source.name
+            ));
         }
         Change::Export { file } => backup::export(config, file).await?,
         Change::Import { file, replace } => backup::import(config, file, replace).await?,
         Change::Reset { source } => {
             let name = &config.source(&source)?.name;
-            Store::open(&config.state, Access::Alone)?.reset(name).await?;
-            log::say(&format!("{name}: its watermark, keys and status are forgotten"));
+            Store::open(&config.state, Access::Alone)?
+                .reset(name)
+                .await?;
+            log::say(&format!(
+                "{name}: its watermark, keys and status are forgotten"
+            ));
         }
     }
     Ok(())
@@ -232,12 +285,15 @@ pub async fn change(config: &Config, change: Change) -> Result<()> {
 
 pub async fn complete(config: &Config, name: &str) -> Result<()> {
     let source = config.source(name)?;
-    match Store::open(&config.state, Access::Beside)?.complete(source.target()).await? {
-        Status::Waiting => log::say(&format!("{name}: done; its events are released")),
-        Status::Done => log::say(&format!("{name}: it was done already")),
-        _ if !source.waiting.await_signal => bail!("`{name}` has no `await_signal`"),
-        Status::Active => bail!("`{name}` is not waiting yet: its `until` has not been true"),
-        Status::Failed => bail!("the wait of `{name}` has failed"),
+    match Store::open(&config.state, Access::Beside)?
+        .complete(source.target())
+        .await?
+    {
+        WaitStatus::Waiting => log::say(&format!("{name}: done; its events are released")),
+        WaitStatus::Done => log::say(&format!("{name}: it was done already")),
+        _ if !source.wait.await_signal => bail!("`{name}` has no `await_signal`"),
+        WaitStatus::Active => bail!("`{name}` is not waiting yet: its `until` has not been true"),
+        WaitStatus::Failed => bail!("the wait of `{name}` has failed"),
     }
     Ok(())
 }

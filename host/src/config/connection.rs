@@ -9,27 +9,100 @@ use bytesize::ByteSize;
 use http::HeaderName;
 use url::Url;
 
-use super::document::Table;
+use super::document::ConfigTable;
+use super::kinds::Family;
 use super::limits::MAX_HEADERS;
-use super::value::Value;
+use super::shape::{ConfigKey, Shape};
+use super::value::ConfigValue;
 use super::{Purpose, auth, request};
-use crate::fetch::{Bases, Format, Limit, LimitKind, Pool, Redirects, Retry, Route, Statuses, Tls};
-use crate::request::{Context, Landing, OriginPattern, Origins, Request};
-use crate::schedule::Backoff;
-use crate::secrets::Secrets;
+use crate::base::schedule::Backoff;
+use crate::base::secrets::Secrets;
+use crate::base::tls::Tls;
+use crate::model::connection::{BaseUrls, HttpConfig, Limit, LimitKind, PoolConfig, Redirects};
+use crate::model::request::{EncodeContext, OriginPattern, Origins, Request, TemplateContext};
+use crate::model::response::{BodyFormat, Statuses};
+use crate::model::retry::RetryPolicy;
+
+pub const CONNECTION: &[ConfigKey] = &[
+    ConfigKey(
+        "base_url",
+        Shape::Some(&Shape::Text),
+        "What a relative url is appended to: one, a list, or srv+https://name.",
+    ),
+    ConfigKey(
+        "headers",
+        Shape::Named(&Shape::Any),
+        "Sent to the configured origin only.",
+    ),
+    ConfigKey("auth", Shape::Kinds(Family::Auth), "How to log in."),
+    ConfigKey("tls", TLS, "Certificates."),
+    ConfigKey(
+        "dns",
+        Shape::Text,
+        "A name server in place of the system's.",
+    ),
+    ConfigKey(
+        "allow_origins",
+        Shape::Some(&Shape::Text),
+        "Other origins that a hook or an item may send a request to.",
+    ),
+    ConfigKey("follow_redirects", Shape::Boolean, "Up to ten (true)."),
+    ConfigKey("connect_timeout", Shape::Duration, "To connect (10s)."),
+    ConfigKey("read_timeout", Shape::Duration, "Between bytes (60s)."),
+    ConfigKey(
+        "idle_timeout",
+        Shape::Duration,
+        "How long an unused connection stays open (90s).",
+    ),
+    ConfigKey("timeout", Shape::Duration, "For a whole request (10m)."),
+    ConfigKey("max_body", Shape::Size, "After decompression (64MiB)."),
+    ConfigKey(
+        "max_connections",
+        Shape::Count,
+        "Requests under way at once.",
+    ),
+    ConfigKey(
+        "max_connections_per_host",
+        Shape::Count,
+        "The same for each origin (64).",
+    ),
+    ConfigKey("rate_limit", Shape::Text, "Like 10/s or 5000/h."),
+    ConfigKey(
+        "retry",
+        Shape::Table(&[&[
+            ConfigKey("times", Shape::Count, "Tries after the first (5)."),
+            ConfigKey("delay", Shape::Duration, "Before the first of them (1s)."),
+            ConfigKey("max_delay", Shape::Duration, "The longest delay (60s)."),
+            ConfigKey("backoff", BACKOFF, "How the delay grows (exponential)."),
+        ]]),
+        "How a failed request is repeated.",
+    ),
+];
+
+pub const TLS: Shape = Shape::Table(&[&[
+    ConfigKey(
+        "ca",
+        Shape::Text,
+        "A private authority, or the server's own certificate, in PEM.",
+    ),
+    ConfigKey("cert", Shape::Text, "A client certificate, in PEM."),
+    ConfigKey("key", Shape::Text, "Its key."),
+]]);
+
+pub const BACKOFF: Shape = Shape::Choice(&["fixed", "linear", "exponential"]);
 
 /// Offline, this stands for a URL whose variables are not set.
-pub(super) const UNSET_URL: &str = "https://unset.invalid/";
+pub const UNSET_URL: &str = "https://unset.invalid/";
 const DEFAULT_PER_HOST: usize = 64;
 
-pub(super) type Connections<'a> = std::collections::HashMap<&'a str, Connection<'a>>;
+pub type Connections<'a> = std::collections::HashMap<&'a str, ConnectionKeys<'a>>;
 
 /// The keys that one table sets.
 #[derive(Clone, Default)]
-pub(super) struct Connection<'a> {
-    pub base_url: Option<Value<'a>>,
-    pub headers: Vec<(HeaderName, Value<'a>)>,
-    auth: Option<Value<'a>>,
+pub struct ConnectionKeys<'a> {
+    pub base_url: Option<ConfigValue<'a>>,
+    pub headers: Vec<(HeaderName, ConfigValue<'a>)>,
+    auth: Option<ConfigValue<'a>>,
     tls: Option<Arc<Tls>>,
     dns: Option<SocketAddr>,
     allow_origins: Option<Vec<OriginPattern>>,
@@ -55,8 +128,8 @@ struct RetryKeys {
     backoff: Option<Backoff>,
 }
 
-impl<'a> Connection<'a> {
-    pub fn read(table: &mut Table<'a>) -> Result<Self> {
+impl<'a> ConnectionKeys<'a> {
+    pub fn read(table: &mut ConfigTable<'a>) -> Result<Self> {
         Ok(Self {
             digest: table.digest(),
             base_url: table.read("base_url", |value| read_bases(value).map(|_| value.clone()))?,
@@ -70,31 +143,37 @@ impl<'a> Connection<'a> {
                     text.parse().ok().or(on_port_53(text))
                 })
             })?,
-            allow_origins: table
-                .read("allow_origins", |value| value.list().iter().map(read_origin).collect())?,
-            follow_redirects: table.read("follow_redirects", Value::boolean)?,
-            connect_timeout: table.read("connect_timeout", Value::duration)?,
-            read_timeout: table.read("read_timeout", Value::duration)?,
-            idle_timeout: table.read("idle_timeout", Value::duration)?,
-            timeout: table.read("timeout", Value::duration)?,
-            max_body: table.read("max_body", Value::size)?,
+            allow_origins: table.read("allow_origins", |value| {
+                value.list().iter().map(read_origin).collect()
+            })?,
+            follow_redirects: table.read("follow_redirects", ConfigValue::boolean)?,
+            connect_timeout: table.read("connect_timeout", ConfigValue::duration)?,
+            read_timeout: table.read("read_timeout", ConfigValue::duration)?,
+            idle_timeout: table.read("idle_timeout", ConfigValue::duration)?,
+            timeout: table.read("timeout", ConfigValue::duration)?,
+            max_body: table.read("max_body", ConfigValue::size)?,
             limits: read_limits(table)?,
-            quota_owner: Some(table.place.key().into()),
+            quota_owner: Some(table.span.key().into()),
             retry: table.read("retry", read_retry)?.unwrap_or_default(),
         })
     }
 
     /// A table's own keys, over those of the `connection` that it names.
-    pub fn read_with_shared(table: &mut Table<'a>, all: &Connections<'a>) -> Result<Self> {
-        let name = table
-            .read("connection", |value| value.name_among("connection", all.keys().copied()))?;
-        Ok(Self::read(table)?.or(name.map(|name| all[name.as_str()].clone()).unwrap_or_default()))
+    pub fn read_with_shared(table: &mut ConfigTable<'a>, all: &Connections<'a>) -> Result<Self> {
+        let name = table.read("connection", |value| {
+            value.name_among("connection", all.keys().copied())
+        })?;
+        Ok(Self::read(table)?.or(name
+            .map(|name| all[name.as_str()].clone())
+            .unwrap_or_default()))
     }
 
     /// Fills in what this table leaves out. `headers` and `retry` are merged by name, and the limits
     /// of both hold.
     pub fn or(self, mut shared: Self) -> Self {
-        shared.headers.retain(|(name, _)| self.headers.iter().all(|(own, _)| own != name));
+        shared
+            .headers
+            .retain(|(name, _)| self.headers.iter().all(|(own, _)| own != name));
         Self {
             digest: super::digest((self.digest, shared.digest)),
             base_url: self.base_url.or(shared.base_url),
@@ -120,46 +199,70 @@ impl<'a> Connection<'a> {
         }
     }
 
-    pub fn for_login(&self, headers: Vec<(HeaderName, Value<'a>)>) -> Self {
-        Self { base_url: self.base_url.clone(), headers, ..Self::default() }
+    pub fn for_login(&self, headers: Vec<(HeaderName, ConfigValue<'a>)>) -> Self {
+        Self {
+            base_url: self.base_url.clone(),
+            headers,
+            ..Self::default()
+        }
     }
 
-    pub fn bases(&self) -> Result<Bases> {
-        self.base_url.as_ref().map_or(Ok(Bases::List(Vec::new())), read_bases)
+    pub fn bases(&self) -> Result<BaseUrls> {
+        self.base_url
+            .as_ref()
+            .map_or(Ok(BaseUrls::List(Vec::new())), read_bases)
     }
 
-    pub fn retry(&self) -> Retry {
-        let defaults = Retry::default();
+    pub fn retry(&self) -> RetryPolicy {
+        let defaults = RetryPolicy::default();
         let delay = self.retry.delay.unwrap_or(defaults.delay);
-        Retry {
+        RetryPolicy {
             times: self.retry.times.unwrap_or(defaults.times),
             delay,
-            max_delay: self.retry.max_delay.unwrap_or(defaults.max_delay.max(delay)),
+            max_delay: self
+                .retry
+                .max_delay
+                .unwrap_or(defaults.max_delay.max(delay)),
             backoff: self.retry.backoff.unwrap_or(defaults.backoff),
         }
     }
 
     /// The origin of the `first` request, if that is known, is the route's own.
-    pub fn into_route(
+    pub fn into_http_config(
         mut self,
         first: Option<&Request>,
         mut secrets: Secrets,
-        format: Option<Format>,
+        format: Option<BodyFormat>,
         success: Statuses,
-    ) -> Result<Route> {
+    ) -> Result<HttpConfig> {
         let limit = |set: Option<Duration>, seconds| {
             Some(set.unwrap_or(Duration::from_secs(seconds))).filter(|limit| !limit.is_zero())
         };
         first.inspect(|first| first.add_credentials_to(&mut secrets));
-        let auth =
-            self.auth.as_ref().map(|value| auth::read(value, &self, &mut secrets)).transpose()?;
+        let auth = self
+            .auth
+            .as_ref()
+            .map(|value| auth::read(value, &self, &mut secrets))
+            .transpose()?;
         let bases = self.bases()?;
-        let home =
-            bases.written().iter().chain(first.map(|first| &first.url)).map(Url::origin).collect();
+        let home = bases
+            .written()
+            .iter()
+            .chain(first.map(|first| &first.url))
+            .map(Url::origin)
+            .collect();
         if let Some(owner) = self.quota_owner.take() {
-            self.limits.push(Limit { owner, kind: LimitKind::Quota, count: 0 });
+            self.limits.push(Limit {
+                owner,
+                kind: LimitKind::Quota,
+                count: 0,
+            });
         }
-        if self.limits.iter().all(|limit| limit.kind != LimitKind::PerHost) {
+        if self
+            .limits
+            .iter()
+            .all(|limit| limit.kind != LimitKind::PerHost)
+        {
             self.limits.push(Limit {
                 owner: String::new(),
                 kind: LimitKind::PerHost,
@@ -171,20 +274,24 @@ impl<'a> Connection<'a> {
             .iter()
             .filter(|limit| matches!(limit.kind, LimitKind::PerHost | LimitKind::Total))
             .map(|limit| limit.count);
-        Ok(Route {
-            digest: super::digest((self.digest, &self.tls, auth.as_ref().map(|auth| &auth.digest))),
+        Ok(HttpConfig {
+            digest: super::digest((
+                self.digest,
+                &self.tls,
+                auth.as_ref().map(|auth| &auth.digest),
+            )),
             bases,
             origins: Origins::new(home, self.allow_origins.unwrap_or_default()),
             secrets,
             auth: auth.map(Arc::new),
-            accept: format.unwrap_or(Format::Json).accept(),
+            accept: format.unwrap_or(BodyFormat::Json).accept(),
             success,
             redirects: if self.follow_redirects == Some(false) {
                 Redirects::None
             } else {
                 Redirects::All
             },
-            pool: Pool {
+            pool: PoolConfig {
                 connect_timeout: limit(self.connect_timeout, 10),
                 read_timeout: limit(self.read_timeout, 60),
                 idle_timeout: limit(self.idle_timeout, 90),
@@ -199,27 +306,36 @@ impl<'a> Connection<'a> {
     }
 }
 
-fn read_bases(value: &Value) -> Result<Bases> {
+fn read_bases(value: &ConfigValue) -> Result<BaseUrls> {
     if value.node.is_str() && value.text()?.starts_with("srv+") {
-        let url = value.parse("a URL like \"srv+https://_api._tcp.shop.example\"", |text| {
-            http_url(text.strip_prefix("srv+")?)
-        })?;
-        return Ok(Bases::Service { url });
+        let url = value.parse(
+            "a URL like \"srv+https://_api._tcp.shop.example\"",
+            |text| http_url(text.strip_prefix("srv+")?),
+        )?;
+        return Ok(BaseUrls::Service { url });
     }
     value.check(!value.list().is_empty(), "the list is empty")?;
-    value.list().iter().map(plain_url).collect::<Result<_>>().map(Bases::List)
+    value
+        .list()
+        .iter()
+        .map(plain_url)
+        .collect::<Result<_>>()
+        .map(BaseUrls::List)
 }
 
 /// A URL with variables, but no template.
-pub(super) fn plain_url(value: &Value) -> Result<Url> {
+pub fn plain_url(value: &ConfigValue) -> Result<Url> {
     if value.has_placeholder() {
         return Ok(UNSET_URL.parse()?);
     }
-    let is_plain = value.node.as_str().is_some_and(|written| !written.contains("{{"));
+    let is_plain = value
+        .node
+        .as_str()
+        .is_some_and(|written| !written.contains("{{"));
     let text = is_plain
         .then(|| {
-            request::template(value, Landing::Url, &mut Secrets::default(), &[])?
-                .render(&Context::empty())
+            request::template(value, EncodeContext::Url, &mut Secrets::default(), &[])?
+                .render(&TemplateContext::empty())
         })
         .transpose()?;
     let url = text.flatten().and_then(|text| http_url(text.trim()));
@@ -229,18 +345,21 @@ pub(super) fn plain_url(value: &Value) -> Result<Url> {
 }
 
 fn http_url(text: &str) -> Option<Url> {
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+    Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
-pub(super) fn read_headers<'a>(value: &Value<'a>) -> Result<Vec<(HeaderName, Value<'a>)>> {
-    let mut headers: Vec<(HeaderName, Value)> = Vec::new();
+pub fn read_headers<'a>(value: &ConfigValue<'a>) -> Result<Vec<(HeaderName, ConfigValue<'a>)>> {
+    let mut headers: Vec<(HeaderName, ConfigValue)> = Vec::new();
     for (name, value) in value.table()?.entries() {
         value.check(
             headers.len() < MAX_HEADERS,
             format_args!("a table may have at most {MAX_HEADERS} headers"),
         )?;
-        let name: HeaderName =
-            name.parse().map_err(|_| value.place.error("this is not a valid header name"))?;
+        let name: HeaderName = name
+            .parse()
+            .map_err(|_| value.span.error("this is not a valid header name"))?;
         value.check(
             headers.iter().all(|(earlier, _)| *earlier != name),
             "this header is set twice",
@@ -254,11 +373,14 @@ pub(super) fn read_headers<'a>(value: &Value<'a>) -> Result<Vec<(HeaderName, Val
     Ok(headers)
 }
 
-fn read_origin(value: &Value) -> Result<OriginPattern> {
-    value.parse("an origin with no path, like \"https://*.cdn.example\"", OriginPattern::parse)
+fn read_origin(value: &ConfigValue) -> Result<OriginPattern> {
+    value.parse(
+        "an origin with no path, like \"https://*.cdn.example\"",
+        OriginPattern::parse,
+    )
 }
 
-pub(super) fn read_tls(value: &Value) -> Result<Arc<Tls>> {
+pub fn read_tls(value: &ConfigValue) -> Result<Arc<Tls>> {
     let mut table = value.table()?;
     let [ca, cert, key] = ["ca", "cert", "key"].map(|key| table.get(key));
     table.finish()?;
@@ -271,12 +393,17 @@ pub(super) fn read_tls(value: &Value) -> Result<Arc<Tls>> {
         (None, Some(_)) => table.require("cert", None)?,
         (None, None) => None,
     };
-    let tls = Tls { ca: ca.map(|ca| ca.pem()).transpose()?, identity, ..Tls::default() };
-    tls.config().map_err(|error| value.place.error(format!("{error:#}")))?;
+    let tls = Tls {
+        ca: ca.map(|ca| ca.pem()).transpose()?,
+        identity,
+        ..Tls::default()
+    };
+    tls.config()
+        .map_err(|error| value.span.error(format!("{error:#}")))?;
     Ok(tls.into())
 }
 
-fn read_limits(table: &mut Table) -> Result<Vec<Limit>> {
+fn read_limits(table: &mut ConfigTable) -> Result<Vec<Limit>> {
     let mut count =
         |key, kind| table.read(key, |value| Ok((kind, value.positive_count()? as usize)));
     let counts = [
@@ -291,24 +418,31 @@ fn read_limits(table: &mut Table) -> Result<Vec<Limit>> {
             let window = window
                 .ok()
                 .filter(|window| (1..=366 * 86_400_000).contains(&window.as_millis()))?;
-            Some((LimitKind::Rate(window), count.trim().parse().ok().filter(|count| *count > 0)?))
+            Some((
+                LimitKind::Rate(window),
+                count.trim().parse().ok().filter(|count| *count > 0)?,
+            ))
         })
     })?;
     Ok(counts
         .into_iter()
         .chain([rate])
         .flatten()
-        .map(|(kind, count)| Limit { owner: table.place.key().into(), kind, count })
+        .map(|(kind, count)| Limit {
+            owner: table.span.key().into(),
+            kind,
+            count,
+        })
         .collect())
 }
 
-fn read_retry(value: &Value) -> Result<RetryKeys> {
+fn read_retry(value: &ConfigValue) -> Result<RetryKeys> {
     let mut table = value.table()?;
     let keys = RetryKeys {
-        times: table.read("times", Value::count)?,
-        delay: table.read("delay", Value::duration)?,
-        max_delay: table.read("max_delay", Value::duration)?,
-        backoff: table.read("backoff", Value::backoff)?,
+        times: table.read("times", ConfigValue::count)?,
+        delay: table.read("delay", ConfigValue::duration)?,
+        max_delay: table.read("max_delay", ConfigValue::duration)?,
+        backoff: table.read("backoff", ConfigValue::backoff)?,
     };
     table.finish().map(|()| keys)
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use toml::de::DeValue;
 
-use super::value::Value;
+use super::value::ConfigValue;
 
 pub const MAX_FILE_SIZE: u64 = 64 << 20;
 pub const MAX_HEADERS: usize = 256;
@@ -14,14 +14,17 @@ const MAX_VARIABLES: usize = 500;
 const MAX_VALUES: usize = 100_000;
 
 /// Checks one table like `[sources.NAME]`.
-pub fn check_table(table: &Value) -> Result<()> {
+pub fn check_table(table: &ConfigValue) -> Result<()> {
     let (mut values, mut variables) = (0, 0);
     let mut unvisited = vec![table.node];
     while let Some(node) = unvisited.pop() {
         values += 1;
         match node {
             DeValue::String(text) => {
-                table.check(text.len() <= MAX_STRING_LENGTH, "a string may have at most 1 MiB")?;
+                table.check(
+                    text.len() <= MAX_STRING_LENGTH,
+                    "a string may have at most 1 MiB",
+                )?;
                 variables += text.matches("${").count();
             }
             DeValue::Array(nodes) => unvisited.extend(nodes.iter().map(|node| node.get_ref())),

@@ -1,33 +1,39 @@
 //! `[modules.NAME]`
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 
-use super::document::{Place, Table};
-use super::value::Value;
-use crate::sandbox::Limits;
+use super::document::ConfigTable;
+use super::shape::{ConfigKey, Shape};
+use super::value::ConfigValue;
+use crate::model::module::{JQ_MODULE, ModuleLimits, ModuleSpec};
 
-/// The name under which the bundled module's limits are set.
-pub const JQ_MODULE: &str = "jq";
-
-pub struct ModuleFile {
-    pub name: String,
-    pub place: Place,
-    pub path: PathBuf,
-    pub sha256: Option<String>,
-    pub limits: Limits,
-}
+pub const MODULE: Shape = Shape::Table(&[&[
+    ConfigKey("path", Shape::Text, "A WebAssembly component."),
+    ConfigKey("sha256", Shape::Text, "The digest that the file must have."),
+    ConfigKey("memory", Shape::Size, "For one instance (1GiB)."),
+    ConfigKey(
+        "timeout",
+        Shape::Duration,
+        "For one hook on one page (10s).",
+    ),
+    ConfigKey(
+        "max_reply",
+        Shape::Size,
+        "What one hook may return (256MiB).",
+    ),
+]]);
 
 /// The user's modules, and the limits for jq.
-pub(super) fn read_all(tables: Vec<(&str, Table)>) -> Result<(Vec<ModuleFile>, Limits)> {
-    let (mut modules, mut jq_limits) = (Vec::new(), Limits::default());
+pub(super) fn read_all(
+    tables: Vec<(&str, ConfigTable)>,
+) -> Result<(Vec<ModuleSpec>, ModuleLimits)> {
+    let (mut modules, mut jq_limits) = (Vec::new(), ModuleLimits::default());
     for (name, mut table) in tables {
         let limits = read_limits(&mut table)?;
         if name == JQ_MODULE {
             if let Some(path) = table.get("path").or(table.get("sha256")) {
                 return Err(path
-                    .place
+                    .span
                     .error("`jq` is the bundled module; give yours another name"));
             }
             table.finish()?;
@@ -42,10 +48,10 @@ pub(super) fn read_all(tables: Vec<(&str, Table)>) -> Result<(Vec<ModuleFile>, L
         })?;
         table.finish()?;
         let path = table.require("path", path)?;
-        modules.push(ModuleFile {
+        modules.push(ModuleSpec {
             name: name.into(),
             path: path.path()?,
-            place: path.place,
+            span: path.span,
             sha256,
             limits,
         });
@@ -53,15 +59,22 @@ pub(super) fn read_all(tables: Vec<(&str, Table)>) -> Result<(Vec<ModuleFile>, L
     Ok((modules, jq_limits))
 }
 
-fn read_limits(table: &mut Table) -> Result<Limits> {
-    let defaults = Limits::default();
+fn read_limits(table: &mut ConfigTable) -> Result<ModuleLimits> {
+    let defaults = ModuleLimits::default();
     let timeout = table.read("timeout", |value| {
-        value.check(!value.duration()?.is_zero(), "a module's time always has a limit")?;
+        value.check(
+            !value.duration()?.is_zero(),
+            "a module's time always has a limit",
+        )?;
         value.duration()
     })?;
-    Ok(Limits {
-        memory: table.read("memory", Value::size)?.unwrap_or(defaults.memory),
+    Ok(ModuleLimits {
+        memory: table
+            .read("memory", ConfigValue::size)?
+            .unwrap_or(defaults.memory),
         timeout: timeout.unwrap_or(defaults.timeout),
-        max_reply: table.read("max_reply", Value::size)?.unwrap_or(defaults.max_reply),
+        max_reply: table
+            .read("max_reply", ConfigValue::size)?
+            .unwrap_or(defaults.max_reply),
     })
 }

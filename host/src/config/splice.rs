@@ -3,34 +3,39 @@
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::variables::{Expanded, Piece};
-use crate::json::Json;
-use crate::request::Landing;
+use crate::base::json::Json;
+use crate::model::request::EncodeContext;
 
 /// A variable may hold several segments of a path, but may not end the path.
 const ENDS_A_PATH: &AsciiSet = &CONTROLS.add(b'?').add(b'#').add(b'%').add(b'\\').add(b' ');
 
 impl Expanded {
-    pub fn to_jinja(&self, landing: Landing) -> String {
+    pub fn to_jinja(&self, encode_context: EncodeContext) -> String {
         // In `//me:${PASSWORD}@host`, even a slash is part of the value.
-        let written = String::from_iter(
-            self.0
-                .iter()
-                .map(|piece| if let Piece::Written(text) = piece { text.as_str() } else { "" }),
-        );
-        let has_login = authority(&written)
-            .is_some_and(|rest| rest.split('/').next().is_some_and(|host| host.contains('@')));
+        let written = String::from_iter(self.0.iter().map(|piece| {
+            if let Piece::Written(text) = piece {
+                text.as_str()
+            } else {
+                ""
+            }
+        }));
+        let has_login = authority(&written).is_some_and(|rest| {
+            rest.split('/')
+                .next()
+                .is_some_and(|host| host.contains('@'))
+        });
         self.splice(|source, text| {
             let is_in_login =
                 has_login && authority(source).is_some_and(|rest| !rest.contains('@'));
             let (context, is_in_query) = jinja_context(source);
-            let encoded = || match landing {
+            let encoded = || match encode_context {
                 // The start of a URL, or a whole body, is already what it is meant to be.
-                Landing::Url if source.is_empty() => text.into(),
+                EncodeContext::Url if source.is_empty() => text.into(),
                 _ if self.0.len() == 1 => text.into(),
-                Landing::Url if !is_in_query && !is_in_login => {
+                EncodeContext::Url if !is_in_query && !is_in_login => {
                     utf8_percent_encode(text, ENDS_A_PATH).into()
                 }
-                _ => landing.encode(text),
+                _ => encode_context.encode(text),
             };
             let as_output = || encoded().replace('{', OPENING_BRACE);
             match context {
@@ -51,7 +56,11 @@ impl Expanded {
 
     pub fn to_jq(&self) -> String {
         self.splice(|source, text| {
-            *source += &if ends_in_jq_string(source) { escape(text) } else { literal(text) }
+            *source += &if ends_in_jq_string(source) {
+                escape(text)
+            } else {
+                literal(text)
+            }
         })
     }
 
@@ -88,7 +97,11 @@ fn escape(text: &str) -> String {
 fn literal(text: &str) -> String {
     let is_number =
         text.starts_with(|c: char| c == '-' || c.is_ascii_digit()) && Json::parse(text).is_ok();
-    if is_number { format!("({text})") } else { format!("\"{}\"", escape(text)) }
+    if is_number {
+        format!("({text})")
+    } else {
+        format!("\"{}\"", escape(text))
+    }
 }
 
 enum Jinja {
@@ -103,12 +116,19 @@ enum Jinja {
 fn jinja_context(mut source: &str) -> (Jinja, bool) {
     let mut is_in_query = false;
     let context = 'scan: loop {
-        let opening = ["{{", "{%", "{#"].iter().filter_map(|opening| source.find(opening)).min();
+        let opening = ["{{", "{%", "{#"]
+            .iter()
+            .filter_map(|opening| source.find(opening))
+            .min();
         is_in_query |= source[..opening.unwrap_or(source.len())].contains('?');
-        let Some(at) = opening else { break Jinja::Output };
+        let Some(at) = opening else {
+            break Jinja::Output;
+        };
         let (opening, inside) = source[at..].split_at(2);
         if opening == "{#" {
-            let Some((_, after)) = inside.split_once("#}") else { break Jinja::Comment };
+            let Some((_, after)) = inside.split_once("#}") else {
+                break Jinja::Comment;
+            };
             source = after;
             continue;
         }
@@ -128,7 +148,9 @@ fn jinja_context(mut source: &str) -> (Jinja, bool) {
         };
         source = &inside[end + 2..];
         if opening == "{%" && inside[..end].trim_matches([' ', '-', '+']) == "raw" {
-            let Some((raw, after)) = source.split_once("endraw") else { break Jinja::Raw };
+            let Some((raw, after)) = source.split_once("endraw") else {
+                break Jinja::Raw;
+            };
             is_in_query |= raw.contains('?');
             source = after;
         }

@@ -6,29 +6,70 @@ use std::time::Duration;
 use anyhow::Result;
 use bytesize::ByteSize;
 
-use super::connection::read_tls;
-use super::document::Table;
-use super::value::Value;
-use crate::postgres::Address;
-use crate::request::{Context, Landing};
-use crate::store::{Location, SharedState};
+use super::connection::{TLS, read_tls};
+use super::document::ConfigTable;
+use super::request::template;
+use super::shape::{ConfigKey, Shape};
+use super::value::ConfigValue;
+use crate::base::postgres::PostgresAddress;
+use crate::model::request::{EncodeContext, TemplateContext};
+use crate::model::storage::{PostgresLocation, StoreLocation};
+
+pub const STATE: Shape = Shape::Table(&[&[
+    ConfigKey(
+        "url",
+        Shape::Text,
+        "A SQLite file (poller.db), or postgres://… for several machines.",
+    ),
+    ConfigKey(
+        "max_outbox",
+        Shape::Size,
+        "A source pauses while this much of it is undelivered or dead (1GiB).",
+    ),
+    ConfigKey(
+        "lease",
+        Shape::Duration,
+        "PostgreSQL: how soon a dead node's work moves on (15s).",
+    ),
+    ConfigKey(
+        "schema",
+        Shape::Text,
+        "PostgreSQL: where the tables are (poller).",
+    ),
+    ConfigKey("tls", TLS, "PostgreSQL: certificates."),
+]]);
 
 /// Where it is, and `max_outbox`.
-pub(super) fn read(table: Option<Table>, folder: &Path) -> Result<(Location, ByteSize)> {
-    let defaults = (Location::File(folder.join("poller.db")), ByteSize::gib(1));
-    let Some(mut table) = table else { return Ok(defaults) };
-    let max_outbox = table.read("max_outbox", Value::size)?.unwrap_or(defaults.1);
+pub(super) fn read(
+    table: Option<ConfigTable>,
+    directory: &Path,
+) -> Result<(StoreLocation, ByteSize)> {
+    let defaults = (
+        StoreLocation::File(directory.join("poller.db")),
+        ByteSize::gib(1),
+    );
+    let Some(mut table) = table else {
+        return Ok(defaults);
+    };
+    let max_outbox = table
+        .read("max_outbox", ConfigValue::size)?
+        .unwrap_or(defaults.1);
     let lease = table.read("lease", |value| {
-        value
-            .check(value.duration()? >= Duration::from_secs(1), "a lease lasts a second or more")?;
+        value.check(
+            value.duration()? >= Duration::from_secs(1),
+            "a lease lasts a second or more",
+        )?;
         value.duration()
     })?;
     let schema = table.read("schema", read_identifier)?;
-    let (url, tls) = (table.get("url").filter(|url| !url.has_placeholder()), table.get("tls"));
+    let (url, tls) = (
+        table.get("url").filter(|url| !url.has_placeholder()),
+        table.get("tls"),
+    );
     table.finish()?;
     let location = match url {
-        Some(url) if url.text()?.contains("://") => Location::Shared(
-            SharedState {
+        Some(url) if url.text()?.contains("://") => StoreLocation::Shared(
+            PostgresLocation {
                 address: read_address(&url, tls)?,
                 schema: schema.unwrap_or("poller".into()),
                 lease: lease.unwrap_or(Duration::from_secs(15)),
@@ -40,36 +81,43 @@ pub(super) fn read(table: Option<Table>, folder: &Path) -> Result<(Location, Byt
                 !looks_like_a_login(&url.text()?),
                 "a PostgreSQL URL starts with postgres://",
             )?;
-            Location::File(url.path()?)
+            StoreLocation::File(url.path()?)
         }
         None => defaults.0,
     };
     Ok((location, max_outbox))
 }
 
-pub(super) fn read_address(url: &Value, tls: Option<Value>) -> Result<Address> {
+pub fn read_address(url: &ConfigValue, tls: Option<ConfigValue>) -> Result<PostgresAddress> {
     let tls = tls.as_ref().map(read_tls).transpose()?;
-    Address::parse(&read_url(url)?, tls.as_deref(), url.document.folder())
-        .map_err(|error| url.place.error(format!("{error:#}")))
+    PostgresAddress::parse(&read_url(url)?, tls.as_deref(), url.document.directory())
+        .map_err(|error| url.span.error(format!("{error:#}")))
 }
 
 /// With each variable in it encoded for its place. No error quotes it.
-pub(super) fn read_url(value: &Value) -> Result<String> {
+pub fn read_url(value: &ConfigValue) -> Result<String> {
     value.check(
-        value.node.as_str().is_some_and(|written| !written.contains("{{")),
+        value
+            .node
+            .as_str()
+            .is_some_and(|written| !written.contains("{{")),
         "expected a URL, with no template",
     )?;
-    let template = super::request::template(value, Landing::Url, &mut Default::default(), &[])?;
-    Ok(template.render(&Context::empty())?.unwrap_or_default().trim().into())
+    let template = template(value, EncodeContext::Url, &mut Default::default(), &[])?;
+    Ok(template
+        .render(&TemplateContext::empty())?
+        .unwrap_or_default()
+        .trim()
+        .into())
 }
 
-pub(super) fn read_identifier(value: &Value) -> Result<String> {
+pub(super) fn read_identifier(value: &ConfigValue) -> Result<String> {
     let name = value.text()?;
     check_identifier(value, &name).map(|()| name)
 }
 
 /// PostgreSQL would cut a longer one short, and so perhaps name another.
-pub(super) fn check_identifier(value: &Value, name: &str) -> Result<()> {
+pub fn check_identifier(value: &ConfigValue, name: &str) -> Result<()> {
     value.check(
         (1..64).contains(&name.len()) && !name.contains('\0'),
         "a name in PostgreSQL has 1 to 63 bytes",

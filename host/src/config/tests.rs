@@ -1,4 +1,7 @@
 use super::*;
+use crate::base::schedule::Schedule;
+use crate::model::request::TemplateContext;
+use crate::runtime::KINDS;
 
 fn parse(text: &str) -> Result<Config> {
     let environment = |name: &str| match name {
@@ -6,7 +9,13 @@ fn parse(text: &str) -> Result<Config> {
         "EMPTY" => Ok(String::new()),
         _ => Err(std::env::VarError::NotPresent),
     };
-    Config::parse(text, Path::new("poller.toml"), Purpose::Polling, &environment)
+    Config::parse(
+        text,
+        Path::new("poller.toml"),
+        Purpose::Polling,
+        &environment,
+        &KINDS,
+    )
 }
 
 /// Each block of the file is a config, and under it the error that it must give.
@@ -14,10 +23,14 @@ fn parse(text: &str) -> Result<Config> {
 fn bad_configs_give_their_errors() {
     for case in include_str!("bad_configs.txt").trim_end().split("\n\n") {
         let (lines, expected) = case.split_once("\n=> ").unwrap();
-        let start =
-            if lines.starts_with('[') { "" } else { "[sources.s]\nurl = 'https://api.example'\n" };
-        let error =
-            parse(&format!("{start}{lines}")).err().unwrap_or_else(|| panic!("accepted: {lines}"));
+        let start = if lines.starts_with('[') {
+            ""
+        } else {
+            "[sources.s]\nurl = 'https://api.example'\n"
+        };
+        let error = parse(&format!("{start}{lines}"))
+            .err()
+            .unwrap_or_else(|| panic!("accepted: {lines}"));
         assert_eq!(format!("{error:#}"), format!("poller.toml{expected}"));
     }
 }
@@ -25,9 +38,9 @@ fn bad_configs_give_their_errors() {
 #[test]
 fn a_file_saved_on_windows_reads_the_same() {
     let config = parse("\u{FEFF}[sources.s]\r\nurl = ' https://api.example '\r\nmethod = 'post'\r\nevery = '1h 30m'\r\n").unwrap();
-    assert_eq!(config.sources[0].request.method, "POST");
+    assert_eq!(config.sources[0].fetch.request.method, "POST");
     assert!(
-        matches!(config.sources[0].schedule, crate::schedule::Schedule::Every(every) if every.as_secs() == 5400)
+        matches!(config.sources[0].schedule, Schedule::Every(every) if every.as_secs() == 5400)
     );
 }
 
@@ -38,7 +51,10 @@ fn values_keep_their_spelling_and_variables_work_in_any_string() {
             "[sources.s]\nurl = 'https://api.example'\ninitial_watermark = {value}"
         ))
         .unwrap();
-        config.sources[0].watermark(&Default::default()).unwrap().to_string()
+        config.sources[0]
+            .watermark(&Default::default())
+            .unwrap()
+            .to_string()
     };
     assert_eq!(
         watermark("[1.10, 1_000, 0x10, 2026-03-01T08:00:00Z]"),
@@ -59,9 +75,15 @@ fn a_secret_file_loses_only_what_an_editor_adds() {
         file.path().display()
     ))
     .unwrap();
-    let context = crate::request::Context::empty();
+    let context = TemplateContext::empty();
     assert_eq!(
-        config.sources[0].request.render(&context).unwrap().url.query(),
+        config.sources[0]
+            .fetch
+            .request
+            .render(&context)
+            .unwrap()
+            .url
+            .query(),
         Some("p=pass%20word")
     );
 }
@@ -70,10 +92,22 @@ fn a_secret_file_loses_only_what_an_editor_adds() {
 fn an_absurd_config_is_refused_with_its_limit() {
     let lines = |count, line: fn(usize) -> String| String::from_iter((0..count).map(line));
     for (text, limit) in [
-        (lines(40_000, |n| format!("headers.h{n} = 1\n")), "256 headers"),
-        (format!("query.a = '{}'", "${TOKEN}".repeat(100_000)), "500 variables"),
-        (lines(501, |n| format!("query.p{n} = '${{TOKEN}}'\n")), "500 variables"),
-        (format!("json = [{}]", "0,".repeat(100_000)), "100000 values"),
+        (
+            lines(40_000, |n| format!("headers.h{n} = 1\n")),
+            "256 headers",
+        ),
+        (
+            format!("query.a = '{}'", "${TOKEN}".repeat(100_000)),
+            "500 variables",
+        ),
+        (
+            lines(501, |n| format!("query.p{n} = '${{TOKEN}}'\n")),
+            "500 variables",
+        ),
+        (
+            format!("json = [{}]", "0,".repeat(100_000)),
+            "100000 values",
+        ),
         (format!("body = '{}'", "x".repeat(2 << 20)), "1 MiB"),
         (
             lines(102, |n| {
@@ -83,8 +117,9 @@ fn an_absurd_config_is_refused_with_its_limit() {
             "100 deep",
         ),
     ] {
-        let error =
-            parse(&format!("[sources.s]\nurl = 'https://a.example'\n{text}")).err().unwrap();
+        let error = parse(&format!("[sources.s]\nurl = 'https://a.example'\n{text}"))
+            .err()
+            .unwrap();
         assert!(error.to_string().contains(limit), "{error}");
     }
 }
@@ -93,9 +128,14 @@ fn an_absurd_config_is_refused_with_its_limit() {
 fn a_waits_subject_is_its_url_and_query_without_credentials() {
     let subject = |value: &str, lines: &str| {
         let text = format!("[sources.s]\nbase_url = 'https://a.example'\n{lines}");
-        let config =
-            Config::parse(&text, Path::new("poller.toml"), Purpose::Polling, &|_| Ok(value.into()));
-        config.unwrap().sources[0].subject.clone()
+        let config = Config::parse(
+            &text,
+            Path::new("poller.toml"),
+            Purpose::Polling,
+            &|_| Ok(value.into()),
+            &KINDS,
+        );
+        config.unwrap().sources[0].fetch.subject.clone()
     };
     for (lines, is_credential) in [
         ("url = '/jobs/${JOB}'", false),
@@ -106,9 +146,17 @@ fn a_waits_subject_is_its_url_and_query_without_credentials() {
         ("url = 'https://me:${LOGIN}@a.example/job'", true),
         ("query.api_key = '${LOGIN}'", true),
     ] {
-        assert_eq!(subject("one", lines) == subject("two", lines), is_credential, "{lines}");
+        assert_eq!(
+            subject("one", lines) == subject("two", lines),
+            is_credential,
+            "{lines}"
+        );
     }
-    let link =
-        |signature| subject(&format!("https://a.example/7?sig={signature}"), "url = '${JOB}'");
+    let link = |signature| {
+        subject(
+            &format!("https://a.example/7?sig={signature}"),
+            "url = '${JOB}'",
+        )
+    };
     assert_eq!(link("one"), link("two"));
 }

@@ -6,7 +6,9 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
 use super::Purpose;
 use super::document::Document;
-use crate::secrets::{Secrets, ends_in_credential_name, named_credentials, names_a_credential};
+use crate::base::secrets::{
+    Secrets, ends_in_credential_name, named_credentials, names_a_credential,
+};
 
 /// A string whose inserted parts are still apart, so that they never become code.
 pub struct Expanded(pub Vec<Piece>);
@@ -68,7 +70,11 @@ impl Expanded {
 
     pub fn first_unset(&self) -> Option<&str> {
         self.0.iter().find_map(|piece| {
-            if let Piece::Unset { why, .. } = piece { Some(why.as_str()) } else { None }
+            if let Piece::Unset { why, .. } = piece {
+                Some(why.as_str())
+            } else {
+                None
+            }
         })
     }
 
@@ -83,21 +89,25 @@ impl Expanded {
                     let start = text.rfind(['?', '&', '}']).map(|at| at + 1).max(path_step);
                     lead = lead.map(|lead| start.map_or(lead + text, |start| text[start..].into()));
                 }
-                Piece::Inserted { text, secret_name: Some(name), is_credential: true } => {
-                    secrets.add_credential(name, text, lead.as_deref())
-                }
-                Piece::Inserted { text, secret_name: Some(name), .. } => {
-                    secrets.add(name, text, lead.as_deref())
-                }
+                Piece::Inserted {
+                    text,
+                    secret_name: Some(name),
+                    is_credential: true,
+                } => secrets.add_credential(name, text, lead.as_deref()),
+                Piece::Inserted {
+                    text,
+                    secret_name: Some(name),
+                    ..
+                } => secrets.add(name, text, lead.as_deref()),
                 _ => {}
             }
         }
         // A whole URL, typed in or from one variable, may have a parameter like `api_key`.
         let text = self.to_text();
-        for (name, place) in named_credentials(&text) {
+        for (name, span) in named_credentials(&text) {
             // A short value is rather a field's name, as in `?key=id`.
-            if place.len() >= 8 && !text[place.clone()].contains('{') {
-                let value = percent_encoding::percent_decode_str(&text[place]).decode_utf8_lossy();
+            if span.len() >= 8 && !text[span.clone()].contains('{') {
+                let value = percent_encoding::percent_decode_str(&text[span]).decode_utf8_lossy();
                 secrets.add_credential(name, &value, Some(&format!("{name}=")));
             }
         }
@@ -106,13 +116,16 @@ impl Expanded {
     /// Returns the text without anything that changes when a credential is rotated.
     pub fn without_credentials(&self) -> String {
         let texts = self.0.iter().map(|piece| match piece {
-            Piece::Inserted { is_credential: true, .. } => "",
+            Piece::Inserted {
+                is_credential: true,
+                ..
+            } => "",
             Piece::Written(text) | Piece::Inserted { text, .. } | Piece::Unset { text, .. } => text,
         });
         let mut text: String = texts.collect();
-        let places: Vec<_> = named_credentials(&text).map(|(_, place)| place).collect();
-        for place in places.into_iter().rev() {
-            text.replace_range(place, "");
+        let places: Vec<_> = named_credentials(&text).map(|(_, span)| span).collect();
+        for span in places.into_iter().rev() {
+            text.replace_range(span, "");
         }
         let login = text.find("://").and_then(|scheme| {
             let authority = text[scheme + 3..].split(['/', '?']).next()?;
@@ -125,7 +138,9 @@ impl Expanded {
 
 fn look_up(reference: &str, document: &Document) -> Result<Piece> {
     // In `${secret:-default}`, `secret` is the variable.
-    let marked = reference.strip_prefix("secret:").filter(|rest| !rest.starts_with('-'));
+    let marked = reference
+        .strip_prefix("secret:")
+        .filter(|rest| !rest.starts_with('-'));
     let reference = marked.unwrap_or(reference);
     let inserted = |text: String, name: &str| Piece::Inserted {
         text,
@@ -134,19 +149,22 @@ fn look_up(reference: &str, document: &Document) -> Result<Piece> {
     };
     let unset = |error: Error| match document.purpose {
         Purpose::Polling => Err(error),
-        Purpose::Offline => {
-            Ok(Piece::Unset { text: format!("${{{reference}}}"), why: format!("{error:#}") })
-        }
+        Purpose::Offline => Ok(Piece::Unset {
+            text: format!("${{{reference}}}"),
+            why: format!("{error:#}"),
+        }),
     };
     if let Some(path) = reference.strip_prefix("file:") {
-        let path = document.folder().join(path);
+        let path = document.directory().join(path);
         return match std::fs::read_to_string(&path)
             .with_context(|| format!("cannot read {}", path.display()))
         {
             Ok(text) => {
                 // Editors add both, and neither is part of a token.
-                let text =
-                    text.trim_start_matches('\u{FEFF}').trim_end_matches(['\r', '\n']).to_owned();
+                let text = text
+                    .trim_start_matches('\u{FEFF}')
+                    .trim_end_matches(['\r', '\n'])
+                    .to_owned();
                 Ok(inserted(text, reference))
             }
             Err(error) => unset(error),
@@ -164,9 +182,11 @@ fn look_up(reference: &str, document: &Document) -> Result<Piece> {
             bail!("the environment variable {name} is not valid UTF-8")
         }
         (Ok(text), default) if !text.is_empty() || default.is_none() => Ok(inserted(text, name)),
-        (_, Some(default)) => {
-            Ok(Piece::Inserted { text: default.into(), secret_name: None, is_credential: false })
-        }
+        (_, Some(default)) => Ok(Piece::Inserted {
+            text: default.into(),
+            secret_name: None,
+            is_credential: false,
+        }),
         (_, None) => unset(anyhow!("the environment variable {name} is not set")),
     }
 }

@@ -4,15 +4,16 @@ use chrono::TimeDelta;
 use tracing::warn;
 
 use super::coverage::{Confirmation, Coverage};
-use super::dedupe::{Content, Key, Rule, Space};
-use super::recheck::{Recheck, Stall};
-use super::state::Bookmark;
+use super::dedupe::{DedupeIndex, Rule};
+use super::rules::PollRules;
 use super::watermark::Watermark;
-use super::{Rules, Seen, SourceState};
-use crate::Timestamp;
-use crate::config::Dedupe;
-use crate::json::Json;
-use crate::logic::Item;
+use crate::base::json::Json;
+use crate::base::time::Timestamp;
+use crate::model::digest::{ContentDigest, KeyDigest, KeyNamespace};
+use crate::model::page::Item;
+use crate::model::recheck::{Recheck, Stall};
+use crate::model::source::DedupeMode;
+use crate::model::state::{Bookmark, SourceState};
 
 /// How far the clock that dates an API's rows may be behind the one in its `Date` header.
 pub(super) const MAX_SKEW: TimeDelta = TimeDelta::seconds(5);
@@ -24,40 +25,55 @@ impl Bookmark {
     }
 
     fn is_second_reading(&self) -> bool {
-        self.recheck.as_ref().is_some_and(Recheck::is_second_reading)
+        self.recheck
+            .as_ref()
+            .is_some_and(Recheck::is_second_reading)
     }
 }
 
-pub(super) fn watermark_of<'a>(rules: &Rules, item: &'a Item) -> Option<Watermark<'a>> {
-    Some(Watermark::read(item.labels.as_ref().ok()?.watermark.as_ref()?, rules.source.times))
+pub(super) fn watermark_of<'a>(rules: &PollRules, item: &'a Item) -> Option<Watermark<'a>> {
+    Some(Watermark::read(
+        item.labels.as_ref().ok()?.watermark.as_ref()?,
+        rules.source.times,
+    ))
 }
 
 /// Returns the Unix time of a watermark, or 0.
 fn date_of(watermark: &Watermark) -> u32 {
-    watermark.time().and_then(|time| time.timestamp().try_into().ok()).unwrap_or(0)
+    watermark
+        .time()
+        .and_then(|time| time.timestamp().try_into().ok())
+        .unwrap_or(0)
 }
 
 /// Returns the key under which `seen` has the item's date. Where dedupe has not seen the earlier
 /// pages' keys, they are noted apart.
-fn dating_key(rules: &Rules, item: &Item) -> Option<Key> {
-    let is_apart = rules.dedupe == Dedupe::Off || rules.source.reverse;
-    let space = if is_apart { Space::KeyInPoll } else { Space::Key };
-    Some(Key::new(space, item.labels.as_ref().ok()?.key.as_ref()?.as_bytes()))
+fn dating_key(rules: &PollRules, item: &Item) -> Option<KeyDigest> {
+    let is_apart = rules.dedupe == DedupeMode::Off || rules.source.paging.reverse;
+    let space = if is_apart {
+        KeyNamespace::KeyInPoll
+    } else {
+        KeyNamespace::Key
+    };
+    Some(KeyDigest::new(
+        space,
+        item.labels.as_ref().ok()?.key.as_ref()?.as_bytes(),
+    ))
 }
 
 /// Takes out the rows that were edited during a `reverse` poll and have come again on this page.
 /// They would be delivered before their older versions, so they are left to the next reading, and
 /// the watermark stays before them.
 pub(super) fn put_off_edited_rows(
-    rules: &Rules,
-    seen: &Seen,
+    rules: &PollRules,
+    dedupe_index: &DedupeIndex,
     bookmark: &mut Bookmark,
     items: &mut Vec<Item>,
     server_now: Timestamp,
 ) {
     let edits_since = bookmark.began() - MAX_SKEW;
     let date_of_edit = |item: &Item| {
-        let earlier_date = seen.in_this_poll(dating_key(rules, item)?)?;
+        let earlier_date = dedupe_index.in_this_poll(dating_key(rules, item)?)?;
         let watermark = watermark_of(rules, item)?;
         let is_recent = watermark.is_open_at(edits_since) && watermark.time()? <= server_now;
         (is_recent && date_of(&watermark) >= earlier_date).then(|| date_of(&watermark))
@@ -72,8 +88,8 @@ pub(super) fn put_off_edited_rows(
 /// Notes a page's watermarks, and returns the Unix time of each, or 0. Call it before the items are
 /// sighted, while `seen` holds the earlier pages only.
 pub(super) fn note_watermarks(
-    rules: &Rules,
-    seen: &mut Seen,
+    rules: &PollRules,
+    dedupe_index: &mut DedupeIndex,
     bookmark: &mut Bookmark,
     items: &[Item],
 ) -> Vec<u32> {
@@ -83,19 +99,31 @@ pub(super) fn note_watermarks(
     let (began, is_rechecked) = (bookmark.began(), bookmark.recheck.is_some());
     // A later page may show an edit that was made after one to a row which has already gone by.
     // Only a second reading would find that one, so without it the watermark keeps clear of both.
-    let closed_by = if bookmark.page > 1 && !is_rechecked { began - MAX_SKEW } else { began };
+    let closed_by = if bookmark.page > 1 && !is_rechecked {
+        began - MAX_SKEW
+    } else {
+        began
+    };
     let earlier = bookmark.greatest_watermark.take();
-    let mut greatest = earlier.as_ref().map(|json| Watermark::read(json, rules.source.times));
+    let mut greatest = earlier
+        .as_ref()
+        .map(|json| Watermark::read(json, rules.source.times));
     let mut dates = vec![0; items.len()];
     for (item, date) in items.iter().zip(&mut dates) {
-        let Some(watermark) = watermark_of(rules, item) else { continue };
+        let Some(watermark) = watermark_of(rules, item) else {
+            continue;
+        };
         *date = date_of(&watermark);
         // A cursor may be an offset in disguise. An edited row that comes again is the sign of a shift.
         if !is_rechecked && watermark.time() > Some(began - TimeDelta::seconds(1)) {
-            let before_edit = dating_key(rules, item).and_then(|key| seen.in_this_poll(key));
+            let before_edit =
+                dating_key(rules, item).and_then(|key| dedupe_index.in_this_poll(key));
             bookmark.ceiling = bookmark.ceiling.into_iter().chain(before_edit).min();
         }
-        if greatest.as_ref().is_none_or(|greatest| watermark.exceeds(greatest)) {
+        if greatest
+            .as_ref()
+            .is_none_or(|greatest| watermark.exceeds(greatest))
+        {
             if bookmark.is_second_reading() || watermark.is_open_at(closed_by) {
                 bookmark.has_recent_item = true;
             } else {
@@ -104,10 +132,10 @@ pub(super) fn note_watermarks(
         }
     }
     bookmark.greatest_watermark = greatest.map(|greatest| greatest.json.clone());
-    if rules.source.reverse || (rules.dedupe == Dedupe::Off && !is_rechecked) {
+    if rules.source.paging.reverse || (rules.dedupe == DedupeMode::Off && !is_rechecked) {
         for (item, date) in items.iter().zip(&dates).filter(|(_, date)| **date > 0) {
             if let Some(key) = dating_key(rules, item) {
-                seen.sight(key, Content::NONE, Rule::Once, *date);
+                dedupe_index.observe(key, ContentDigest::NONE, Rule::Once, *date);
             }
         }
     }
@@ -117,9 +145,11 @@ pub(super) fn note_watermarks(
     dates
 }
 
-fn warn_of_misreading(rules: &Rules, bookmark: &Bookmark, items: &[Item]) {
+fn warn_of_misreading(rules: &PollRules, bookmark: &Bookmark, items: &[Item]) {
     let is_far_off = |watermark: &Watermark| {
-        watermark.time().is_some_and(|time| (time - bookmark.began()).num_days() > 366)
+        watermark
+            .time()
+            .is_some_and(|time| (time - bookmark.began()).num_days() > 366)
     };
     let doubt = match items.iter().find_map(|item| watermark_of(rules, item)) {
         None if !items.is_empty() => "is null for every item; is its path right?",
@@ -134,7 +164,7 @@ fn warn_of_misreading(rules: &Rules, bookmark: &Bookmark, items: &[Item]) {
     warn!(source = rules.source.name, "on page 1, `watermark` {doubt}");
 }
 
-impl Rules {
+impl PollRules {
     /// Returns the new watermark that the pages so far lead to, if they lead to one.
     pub(super) fn goal(&self, state: &SourceState, bookmark: &Bookmark) -> Option<Json> {
         if let Some(token) = &bookmark.response_watermark {
@@ -162,8 +192,10 @@ impl Rules {
             }
             _ => Some(goal.clone()),
         };
-        let is_stalled =
-            matches!(coverage.confirmation, Confirmation::UpTo(_) | Confirmation::Doubtful);
+        let is_stalled = matches!(
+            coverage.confirmation,
+            Confirmation::UpTo(_) | Confirmation::Doubtful
+        );
         let reached = match reached {
             None if is_stalled => Stall::prolong(&mut state.stall, goal),
             reached => reached,
@@ -180,14 +212,16 @@ impl Rules {
 
     /// Whether an item's watermark may replace the source's.
     fn is_ahead(&self, new: &Json, state: &SourceState) -> bool {
-        let Some(old) = self.source.watermark(state) else { return true };
+        let Some(old) = self.source.watermark(state) else {
+            return true;
+        };
         let [new, old] = [new, &old].map(|json| Watermark::read(json, self.source.times));
         // An `initial_watermark` of 0 is just a way to say "everything".
         let is_placeholder = state.watermark.is_none() && !(new.is_text() && old.time().is_some());
         let is_ahead = new.exceeds(&old) || (!new.is_like(&old) && is_placeholder);
         if !is_ahead && !new.is_like(&old) {
             let [new, old] =
-                [new.json, old.json].map(|json| self.source.route.secrets.hide_in_json(json));
+                [new.json, old.json].map(|json| self.source.secrets().redact_json(json));
             warn!(
                 source = self.source.name,
                 "the watermark stays {old}, since {new} is of another kind; `poller state set` moves it"

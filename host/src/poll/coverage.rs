@@ -3,7 +3,7 @@
 //! "There is nothing more" is a claim that needs evidence. A [`Coverage`] holds that evidence, and
 //! the watermark, the ETag and the forgetting of keys all go by it.
 
-use crate::json::Json;
+use crate::base::json::Json;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Coverage {
@@ -55,7 +55,10 @@ pub enum Confirmation {
 impl Coverage {
     pub fn lets_watermark_move(&self) -> bool {
         self.end != End::Silent
-            && !matches!(self.confirmation, Confirmation::Due | Confirmation::Doubtful)
+            && !matches!(
+                self.confirmation,
+                Confirmation::Due | Confirmation::Doubtful
+            )
     }
 
     /// Whether a key that the reading lacks has grown older. An outage or a 304 forgets nothing.
@@ -69,6 +72,9 @@ impl Coverage {
 
     /// Whether a 304 to the same request would prove that the whole answer is unchanged.
     pub fn is_under_etag(&self) -> bool {
-        self.end == End::Stated { is_under_etag: true }
+        self.end
+            == End::Stated {
+                is_under_etag: true,
+            }
     }
 }

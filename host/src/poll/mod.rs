@@ -2,35 +2,30 @@
 //! [`Step`], and answers with the next.
 
 mod advance;
-pub mod attributes;
-mod commit;
+mod classify;
 mod coverage;
 mod dedupe;
-mod event;
 mod machine;
-mod page;
 mod position;
 mod recheck;
 mod rules;
-mod state;
 mod timing;
 mod watermark;
 
-pub use commit::{Commit, Lines, Spool, SpooledPage};
-pub use dedupe::{Key, KeyLog, Recollection, Seen, Space};
-pub use event::{CHAIN_READER, Event, EventContext, POLL_WORK, Parent, chain_reader};
-pub use machine::{Cause, Poll, Report, Step};
-pub use page::Fate;
-pub use rules::Rules;
-pub use state::{SourceState, Status};
+pub use classify::Disposition;
+pub use dedupe::{DedupeIndex, Recollection};
+pub use machine::{FailureKind, Poll, PollReport, Step};
+pub use rules::PollRules;
 pub use watermark::Watermark;
+
+use crate::model::state::SourceState;
 
 /// All that a source remembers between polls. After a commit that failed it is ahead of the store,
 /// and must be loaded again.
 #[derive(Default)]
-pub struct Memory {
+pub struct LoadedState {
     pub state: SourceState,
-    pub seen: Seen,
+    pub dedupe_index: DedupeIndex,
     /// The bytes of its undelivered events and dead letters, when last known.
     pub backlog: u64,
 }

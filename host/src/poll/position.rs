@@ -4,15 +4,16 @@
 //! A cursor names a row, and does not shift. Comparing requests finds such a number wherever it is:
 //! in a template or a link, in the path, a header or the body.
 
-use crate::logic::Item;
-use crate::request::Request;
+use crate::model::page::Item;
+use crate::model::request::Request;
 
 /// No API serves pages of more rows, so a greater number is an id or a time.
 const MAX_PAGE_SIZE: u64 = 100_000;
 /// An API may serve fewer rows than it is asked for, but not fewer than this.
 const LEAST_PAGE_LIMIT: u64 = 10;
-const SIZE_ENDINGS: [&str; 10] =
-    ["limit", "size", "perpage", "count", "results", "top", "first", "take", "rows", "max"];
+const SIZE_ENDINGS: [&str; 10] = [
+    "limit", "size", "perpage", "count", "results", "top", "first", "take", "rows", "max",
+];
 const POSITION_WORDS: [&str; 5] = ["offset", "skip", "page", "index", "position"];
 /// A name like `skipCount` is an offset, though it ends like a size.
 const OFFSET_WORDS: [&str; 4] = ["offset", "skip", "start", "first"];
@@ -27,7 +28,9 @@ struct Number {
 
 impl Number {
     fn is_page_size(&self) -> bool {
-        SIZE_ENDINGS.iter().any(|ending| self.name.ends_with(ending))
+        SIZE_ENDINGS
+            .iter()
+            .any(|ending| self.name.ends_with(ending))
     }
 
     fn is_named(&self, words: &[&str]) -> bool {
@@ -39,22 +42,25 @@ impl Number {
 /// `rows`, and these `items`.
 pub fn is_by_position(first: &Request, second: &Request, rows: u64, items: &[Item]) -> bool {
     let before = numbers(first);
-    numbers(second).iter().filter(|number| !before.contains(number)).any(|number| {
-        let counts_rows_or_pages = [1, 2, rows, rows.saturating_add(1)].contains(&number.value);
-        // A link may spell out a page size that the first request has left to the server.
-        let is_page_size = number.is_page_size()
-            && !number.is_named(&OFFSET_WORDS)
-            && before.iter().all(|earlier| earlier.name != number.name);
-        if is_page_size || number.value > MAX_PAGE_SIZE.max(rows.saturating_add(1)) {
-            false
-        } else if number.is_named(&KEY_WORDS) && !number.is_named(&POSITION_WORDS) {
-            counts_rows_or_pages && !names_an_item(number.value, items)
-        } else {
-            counts_rows_or_pages
-                || number.is_named(&POSITION_WORDS)
-                || !names_an_item(number.value, items)
-        }
-    })
+    numbers(second)
+        .iter()
+        .filter(|number| !before.contains(number))
+        .any(|number| {
+            let counts_rows_or_pages = [1, 2, rows, rows.saturating_add(1)].contains(&number.value);
+            // A link may spell out a page size that the first request has left to the server.
+            let is_page_size = number.is_page_size()
+                && !number.is_named(&OFFSET_WORDS)
+                && before.iter().all(|earlier| earlier.name != number.name);
+            if is_page_size || number.value > MAX_PAGE_SIZE.max(rows.saturating_add(1)) {
+                false
+            } else if number.is_named(&KEY_WORDS) && !number.is_named(&POSITION_WORDS) {
+                counts_rows_or_pages && !names_an_item(number.value, items)
+            } else {
+                counts_rows_or_pages
+                    || number.is_named(&POSITION_WORDS)
+                    || !names_an_item(number.value, items)
+            }
+        })
 }
 
 /// Whether a page of this many `rows` has room for more, so that a new row would change its body.
@@ -72,7 +78,10 @@ fn names_an_item(value: u64, items: &[Item]) -> bool {
     let value = value.to_string();
     items.iter().flat_map(|item| &item.labels).any(|labels| {
         labels.key.as_ref() == Some(&value)
-            || labels.watermark.as_ref().is_some_and(|watermark| watermark.plain_text() == value)
+            || labels
+                .watermark
+                .as_ref()
+                .is_some_and(|watermark| watermark.plain_text() == value)
     })
 }
 
@@ -80,9 +89,17 @@ fn numbers(request: &Request) -> Vec<Number> {
     let url = &request.url[url::Position::BeforePath..];
     let mut texts = vec![url.replace('+', " ")];
     for (name, value) in &request.headers {
-        texts.push(format!("{name} {}", String::from_utf8_lossy(value.as_bytes())));
+        texts.push(format!(
+            "{name} {}",
+            String::from_utf8_lossy(value.as_bytes())
+        ));
     }
-    texts.extend(request.body.iter().map(|body| String::from_utf8_lossy(&body.bytes).into_owned()));
+    texts.extend(
+        request
+            .body
+            .iter()
+            .map(|body| String::from_utf8_lossy(&body.bytes).into_owned()),
+    );
 
     let mut numbers = Vec::new();
     for text in &texts {
@@ -92,7 +109,10 @@ fn numbers(request: &Request) -> Vec<Number> {
         let mut name = String::new();
         for word in text.split(|c| !is_in_word(c)).flat_map(name_and_value) {
             match number_in(word) {
-                Some(value) => numbers.push(Number { name: name.clone(), value }),
+                Some(value) => numbers.push(Number {
+                    name: name.clone(),
+                    value,
+                }),
                 None if word.is_empty() => {}
                 None => name = word.to_lowercase().replace(['-', '_', '.'], ""),
             }
@@ -111,26 +131,35 @@ fn name_and_value(word: &str) -> [&str; 2] {
 
 /// Reads `20`, the range `20-39`, and a file like `page-20.json`.
 fn number_in(word: &str) -> Option<u64> {
-    let word = word.trim_start_matches("page").trim_start_matches(['-', '_']);
-    let (digits, rest) =
-        word.split_at(word.find(|c: char| !c.is_ascii_digit()).unwrap_or(word.len()));
-    let is_range =
-        rest.strip_prefix('-').is_some_and(|end| end.bytes().all(|byte| byte.is_ascii_digit()));
-    let is_file =
-        rest.strip_prefix('.').is_some_and(|extension| extension.starts_with(char::is_alphabetic));
+    let word = word
+        .trim_start_matches("page")
+        .trim_start_matches(['-', '_']);
+    let (digits, rest) = word.split_at(
+        word.find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(word.len()),
+    );
+    let is_range = rest
+        .strip_prefix('-')
+        .is_some_and(|end| end.bytes().all(|byte| byte.is_ascii_digit()));
+    let is_file = rest
+        .strip_prefix('.')
+        .is_some_and(|extension| extension.starts_with(char::is_alphabetic));
     (rest.is_empty() || is_range || is_file).then(|| digits.parse().ok())?
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::json::Json;
-    use crate::logic::Labels;
+    use crate::base::json::Json;
+    use crate::model::page::Labels;
 
     /// A target, or a target and a body with a space between.
     fn request(text: &str) -> Request {
         let (target, body) = text.split_once(' ').unwrap_or((text, ""));
-        Request::form(format!("https://a.example:8443{target}").parse().unwrap(), body.into())
+        Request::form(
+            format!("https://a.example:8443{target}").parse().unwrap(),
+            body.into(),
+        )
     }
 
     #[test]
@@ -138,7 +167,10 @@ mod tests {
         let item = |id: u64| Item {
             data: Json::of(&id),
             content: Json::of(&id).fingerprint(),
-            labels: Ok(Labels { key: Some(id.to_string()), watermark: None }),
+            labels: Ok(Labels {
+                key: Some(id.to_string()),
+                watermark: None,
+            }),
         };
         for (first, second, expected) in [
             ("/v2/x?page=1", "/v2/x?page=2", true),
@@ -149,7 +181,11 @@ mod tests {
             ("/x", "/x?offset=57", true),
             ("/x", "/x?after=4", true),
             ("/x/page-1.json", "/x/page-2.json", true),
-            (r#"/x {"from":0,"size":3}"#, r#"/x {"from":3,"size":3}"#, true),
+            (
+                r#"/x {"from":0,"size":3}"#,
+                r#"/x {"from":3,"size":3}"#,
+                true,
+            ),
             ("/x items=0-2", "/x items=3-5", true),
             ("/x?v=2", "/x?v=2&cursor=c3", false),
             ("/x", "/x?cursor=YXJyYXk6Mw%3D%3D&per_page=3", false),
@@ -179,7 +215,11 @@ mod tests {
             ("/x?per_page=100", 50, None, false),
             ("/x?per_page=5", 5, Some(30), false),
         ] {
-            assert_eq!(has_room(&request(target), rows, full_page), expected, "{target} {rows}");
+            assert_eq!(
+                has_room(&request(target), rows, full_page),
+                expected,
+                "{target} {rows}"
+            );
         }
     }
 }

@@ -7,50 +7,21 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::Rules;
 use super::advance::{MAX_SKEW, watermark_of};
 use super::coverage::Confirmation;
-use super::dedupe::{Key, Seen, Space};
-use super::state::Bookmark;
+use super::dedupe::DedupeIndex;
+use super::rules::PollRules;
 use super::watermark::Watermark;
-use crate::Timestamp;
-use crate::json::Json;
-use crate::logic::{Item, Labels};
-use crate::times::Times;
+use crate::base::json::Json;
+use crate::base::time::{TimeSettings, Timestamp};
+use crate::model::digest::{KeyDigest, KeyNamespace};
+use crate::model::page::{Item, Labels};
+use crate::model::recheck::{Recheck, SecondReading, Stall};
+use crate::model::state::Bookmark;
 
 /// A list that is too busy for its gaps to close is passed after this many polls. No row is
 /// missed by all of their readings but by a long run of bad luck.
 const MAX_STALLED_POLLS: u64 = 3;
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Recheck {
-    /// A digest of this reading's pages so far.
-    pages: Option<Key>,
-    /// The same with the rows known by their watermarks alone.
-    dates: Option<Key>,
-    /// The most rows that a page of either reading has had.
-    largest_page: u64,
-    /// The number and the rows of the first reading's last page that had any.
-    last_rows: (u64, u64),
-    /// Present once the first reading has ended.
-    second: Option<SecondReading>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct SecondReading {
-    /// When the first reading began, by the server's clock if that is known.
-    first_began: Timestamp,
-    /// The number of the first reading's last page.
-    last_page: u64,
-    /// The gaps before this page of the first reading are closed.
-    closed_up_to: u64,
-    earliest_missed: Option<Json>,
-    /// Whether the rows have no key, and a content that differs in every answer. They are then known
-    /// by their watermarks.
-    is_volatile: bool,
-}
 
 /// One page, as a [`Recheck`] needs it.
 pub struct PageRows<'a> {
@@ -74,16 +45,17 @@ impl Recheck {
             closed_up_to: 1,
             earliest_missed: None,
             is_volatile: false,
+            has_same_dates: false,
         });
     }
 
     /// `goal` is the watermark that the first reading has come to.
     pub fn note_page(
         &mut self,
-        seen: &mut Seen,
+        dedupe_index: &mut DedupeIndex,
         page: &PageRows,
         goal: Option<&Json>,
-        times: Times,
+        times: TimeSettings,
     ) {
         let identities: Vec<_> = page.items.iter().map(identity).collect();
         let dates: Vec<_> = page.items.iter().filter_map(date_without_key).collect();
@@ -96,8 +68,13 @@ impl Recheck {
         self.largest_page = self.largest_page.max(page.rows);
 
         let Some(second) = &mut self.second else {
-            for key in identities.into_iter().chain(dates).chain([pages]).chain(dated_pages) {
-                seen.place(key, page.number);
+            for key in identities
+                .into_iter()
+                .chain(dates)
+                .chain([pages])
+                .chain(dated_pages)
+            {
+                dedupe_index.place(key, page.number);
             }
             if page.rows > 0 {
                 self.last_rows = (page.number, page.rows);
@@ -105,30 +82,55 @@ impl Recheck {
             return;
         };
 
-        let has_same_dates = dated_pages.is_some_and(|digest| seen.page_of(digest).is_some());
-        if page.number == 1 && has_same_dates && !dates.is_empty() {
-            second.is_volatile = identities.iter().all(|key| seen.page_of(*key).is_none());
+        second.has_same_dates =
+            dated_pages.is_some_and(|digest| dedupe_index.page_of(digest).is_some());
+        // Rows that all have one date could also be other rows, which have moved up.
+        let has_several_dates = dates.iter().any(|date| *date != dates[0]);
+        if page.number == 1 && second.has_same_dates && has_several_dates {
+            second.is_volatile = identities
+                .iter()
+                .all(|key| dedupe_index.page_of(*key).is_none());
         }
         let (identities, pages) = match dated_pages {
             Some(dated_pages) if second.is_volatile => (dates, dated_pages),
             _ => (identities, pages),
         };
-        let earlier_pages: Vec<_> = identities.iter().map(|key| seen.page_of(*key)).collect();
+        let earlier_pages: Vec<_> = identities
+            .iter()
+            .map(|key| dedupe_index.page_of(*key))
+            .collect();
         let known = || earlier_pages.iter().flatten().copied();
-        let first = if page.number == 1 { Some(1) } else { known().min() };
+        let first = if page.number == 1 {
+            Some(1)
+        } else {
+            known().min()
+        };
         if first.is_some_and(|first| first <= second.closed_up_to) {
-            let last = if page.is_last || is_short { Some(u64::MAX) } else { known().max() };
+            let last = if page.is_last || is_short {
+                Some(u64::MAX)
+            } else {
+                known().max()
+            };
             second.closed_up_to = second.closed_up_to.max(last.unwrap_or(0));
         }
-        if seen.page_of(pages).is_some() {
+        if dedupe_index.page_of(pages).is_some() {
             second.closed_up_to = second.closed_up_to.max(page.number + 1);
         }
 
-        let Some(goal) = goal.map(|json| Watermark::read(json, times)) else { return };
-        let missed = page.items.iter().zip(&earlier_pages).filter(|(_, earlier)| earlier.is_none());
+        let Some(goal) = goal.map(|json| Watermark::read(json, times)) else {
+            return;
+        };
+        let missed = page
+            .items
+            .iter()
+            .zip(&earlier_pages)
+            .filter(|(_, earlier)| earlier.is_none());
         for json in missed.filter_map(|(item, _)| item.labels.as_ref().ok()?.watermark.as_ref()) {
             let watermark = Watermark::read(json, times);
-            let earliest = second.earliest_missed.as_ref().map(|json| Watermark::read(json, times));
+            let earliest = second
+                .earliest_missed
+                .as_ref()
+                .map(|json| Watermark::read(json, times));
             if !watermark.exceeds(&goal)
                 && earliest.is_none_or(|earliest| earliest.exceeds(&watermark))
             {
@@ -139,11 +141,16 @@ impl Recheck {
 
     /// Says what the readings have shown, once the last page of one is in.
     pub fn confirmation(&self) -> Confirmation {
-        let Some(second) = &self.second else { return Confirmation::Due };
+        let Some(second) = &self.second else {
+            return Confirmation::Due;
+        };
         // No row can have slipped past a page that had room for it.
         let (last_with_rows, its_rows) = self.last_rows;
-        let last_page =
-            if its_rows < self.largest_page { last_with_rows } else { second.last_page };
+        let last_page = if its_rows < self.largest_page {
+            last_with_rows
+        } else {
+            second.last_page
+        };
         match &second.earliest_missed {
             _ if second.closed_up_to < last_page => Confirmation::Doubtful,
             Some(earliest) => Confirmation::UpTo(earliest.clone()),
@@ -155,12 +162,16 @@ impl Recheck {
 /// Says of each item whether it is a row of the first reading again, though its content may differ.
 /// The list is empty unless this is a second reading.
 pub(super) fn rows_read_again(
-    rules: &Rules,
-    seen: &Seen,
+    rules: &PollRules,
+    dedupe_index: &DedupeIndex,
     bookmark: &Bookmark,
     items: &[Item],
 ) -> Vec<bool> {
-    let Some(second) = bookmark.recheck.as_ref().and_then(|recheck| recheck.second.as_ref()) else {
+    let Some(second) = bookmark
+        .recheck
+        .as_ref()
+        .and_then(|recheck| recheck.second.as_ref())
+    else {
         return Vec::new();
     };
     let mut copies = HashMap::new();
@@ -171,53 +182,63 @@ pub(super) fn rows_read_again(
         // An edit of the last moments may have left the row's watermark as it was.
         let edits_since = second.first_began - MAX_SKEW;
         let is_recent = watermark_of(rules, item).is_some_and(|time| time.is_open_at(edits_since));
-        let key = if second.is_volatile { date_without_key(item) } else { None };
-        let is_known = seen.page_of(key.unwrap_or(identity(item))).is_some();
+        // Once rows have shifted, a known date may belong to a row that the first reading has missed.
+        let key = if second.is_volatile && second.has_same_dates {
+            date_without_key(item)
+        } else {
+            None
+        };
+        let is_known = dedupe_index
+            .page_of(key.unwrap_or(identity(item)))
+            .is_some();
         // Of two rows that look the same, the first reading may have had only one.
         is_known && !is_recent && copies[&identity(item)] == 1
     };
     items.iter().map(is_read_again).collect()
 }
 
-fn extend_digest(digest: &mut Option<Key>, rows: u64, keys: &[Key]) -> Key {
+fn extend_digest(digest: &mut Option<KeyDigest>, rows: u64, keys: &[KeyDigest]) -> KeyDigest {
     let mut summary = Vec::from(rows.to_le_bytes());
     summary.extend(digest.iter().chain(keys).flat_map(|key| key.to_bytes()));
-    *digest.insert(Key::new(Space::Content, &summary))
+    *digest.insert(KeyDigest::new(KeyNamespace::Content, &summary))
 }
 
-fn date_without_key(item: &Item) -> Option<Key> {
+fn date_without_key(item: &Item) -> Option<KeyDigest> {
     match &item.labels {
-        Ok(Labels { key: None, watermark: Some(watermark) }) => {
-            Some(Key::new(Space::Key, watermark.text().as_bytes()))
-        }
+        Ok(Labels {
+            key: None,
+            watermark: Some(watermark),
+        }) => Some(KeyDigest::new(
+            KeyNamespace::Key,
+            watermark.text().as_bytes(),
+        )),
         _ => None,
     }
 }
 
 /// Identifies a row as long as it keeps its place in the order. A field like `checked_at` may differ
 /// from one reading to the next, so the content counts only where there is no key.
-pub(super) fn identity(item: &Item) -> Key {
+pub(super) fn identity(item: &Item) -> KeyDigest {
     match &item.labels {
-        Ok(Labels { key: Some(key), watermark }) => {
+        Ok(Labels {
+            key: Some(key),
+            watermark,
+        }) => {
             let watermark = watermark.as_ref().map_or("", Json::text);
-            Key::new(Space::Key, format!("{watermark} {key}").as_bytes())
+            KeyDigest::new(KeyNamespace::Key, format!("{watermark} {key}").as_bytes())
         }
-        _ => Key::of_content(Space::Content, item.content),
+        _ => KeyDigest::of_content(KeyNamespace::Content, item.content),
     }
-}
-
-/// A run of polls whose second readings have all kept the watermark where it was.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Stall {
-    /// The watermark that the first of them came to. All of them have read up to there.
-    goal: Json,
-    polls: u64,
 }
 
 impl Stall {
     /// Counts one more such poll, and returns the watermark to move to if that was enough of them.
     pub fn prolong(stall: &mut Option<Box<Self>>, goal: Json) -> Option<Json> {
-        stall.get_or_insert_with(|| Box::new(Self { goal, polls: 0 })).polls += 1;
-        stall.take_if(|stall| stall.polls >= MAX_STALLED_POLLS).map(|stall| stall.goal)
+        stall
+            .get_or_insert_with(|| Box::new(Self { goal, polls: 0 }))
+            .polls += 1;
+        stall
+            .take_if(|stall| stall.polls >= MAX_STALLED_POLLS)
+            .map(|stall| stall.goal)
     }
 }

@@ -7,17 +7,19 @@ use http::header::{IF_NONE_MATCH, RANGE};
 use http::{Method, StatusCode};
 use sha2::{Digest, Sha256};
 
-use super::state::Bookmark;
-use super::{Parent, SourceState, Watermark};
-use crate::config::{Dedupe, Emit, HookKind, Source, Waiting};
-use crate::fetch::auth;
-use crate::json::Json;
-use crate::logic::{AskUntil, Hook, Next, StatusMeaning, spell_time};
-use crate::request::kept::{Kept, KeptValues};
-use crate::request::{Context, Request};
+use super::watermark::Watermark;
+use crate::base::json::Json;
+use crate::base::time::format_time;
+use crate::model::event::Parent;
+use crate::model::hook::{AskUntil, Hook, StatusMeaning};
+use crate::model::page::NextPage;
+use crate::model::request::kept::{Kept, KeptValues};
+use crate::model::request::{Request, TemplateContext};
+use crate::model::source::{DedupeMode, Emit, HookKind, SourceSpec, WaitSpec};
+use crate::model::state::{Bookmark, SourceState};
 
-pub struct Rules {
-    pub source: Arc<Source>,
+pub struct PollRules {
+    pub source: Arc<SourceSpec>,
     has_watermark: bool,
     has_keys: bool,
     pub is_split: bool,
@@ -25,11 +27,11 @@ pub struct Rules {
     /// Whether the request asks for the items from the watermark on.
     pub(super) uses_watermark: bool,
     pub(super) paging: Paging,
-    pub dedupe: Dedupe,
+    pub dedupe: DedupeMode,
     /// Present if the source has `until`.
-    pub waiting: Option<Waiting>,
+    pub waiting: Option<WaitSpec>,
     /// See [`crate::logic::Logic::digest`].
-    logic: String,
+    hooks_digest: String,
 }
 
 /// Where the paging hook finds the next page.
@@ -42,18 +44,22 @@ pub(super) enum Paging {
 }
 
 impl Paging {
-    fn of(source: &Source, has: &impl Fn(Hook) -> bool) -> Self {
+    fn of(source: &SourceSpec, has: &impl Fn(Hook) -> bool) -> Self {
         if !has(Hook::NextUrl) && !has(Hook::NextCursor) {
             return Self::None;
         }
         let is_paging = |hook| matches!(hook, Hook::NextUrl | Hook::NextCursor | Hook::CountRows);
         let is_in_body = |kind: &HookKind| match kind {
-            HookKind::Jq { code, .. } => {
-                !["$links", "$headers", "$now"].iter().any(|name| code.contains(name))
-            }
+            HookKind::Jq { code, .. } => !["$links", "$headers", "$now"]
+                .iter()
+                .any(|name| code.contains(name)),
             HookKind::Module(_) => false,
         };
-        let mut choices = source.hooks.iter().filter(|choice| is_paging(choice.hook));
+        let mut choices = source
+            .hooks
+            .choices
+            .iter()
+            .filter(|choice| is_paging(choice.hook));
         let is_jq = choices.clone().any(|choice| choice.hook != Hook::CountRows);
         if is_jq && choices.all(|choice| is_in_body(&choice.kind)) {
             Self::InBody
@@ -63,62 +69,83 @@ impl Paging {
     }
 }
 
-impl Rules {
-    pub fn new(source: Arc<Source>, has: impl Fn(Hook) -> bool, logic: String) -> Result<Self> {
-        if source.lookback.is_some() && !has(Hook::Watermark) && !has(Hook::ResponseWatermark) {
+impl PollRules {
+    pub fn new(
+        source: Arc<SourceSpec>,
+        has: impl Fn(Hook) -> bool,
+        hooks_digest: String,
+    ) -> Result<Self> {
+        if source.watermark.lookback.is_some()
+            && !has(Hook::Watermark)
+            && !has(Hook::ResponseWatermark)
+        {
             return Err(source
-                .place
+                .span
                 .error("`lookback` sets a watermark back, and this source has no `watermark`"));
         }
-        if let Some(place) = source.waiting_place.as_ref().filter(|_| !has(Hook::Until)) {
-            return Err(place.error("this is for a source that waits, and this one has no `until`"));
+        if let Some(span) = source.wait.span.as_ref().filter(|_| !has(Hook::Until)) {
+            return Err(span.error("this is for a source that waits, and this one has no `until`"));
         }
-        let default_dedupe =
-            if has(Hook::Key) || has(Hook::Watermark) { Dedupe::Changes } else { Dedupe::Off };
+        let default_dedupe = if has(Hook::Key) || has(Hook::Watermark) {
+            DedupeMode::Changes
+        } else {
+            DedupeMode::Off
+        };
         let has_watermark = has(Hook::Watermark) || has(Hook::ResponseWatermark);
         Ok(Self {
-            uses_watermark: has_watermark && source.request.mentions("watermark"),
+            uses_watermark: has_watermark && source.fetch.request.mentions("watermark"),
             paging: Paging::of(&source, &has),
             is_split: has(Hook::Split),
             has_keys: has(Hook::Key),
             has_watermark,
             has_item_watermarks: has(Hook::Watermark),
-            dedupe: source.dedupe.unwrap_or(default_dedupe),
-            waiting: has(Hook::Until).then_some(source.waiting),
-            logic,
+            dedupe: source.dedupe.mode.unwrap_or(default_dedupe),
+            waiting: has(Hook::Until).then(|| source.wait.clone()),
+            hooks_digest,
             source,
         })
     }
 
     /// Whether a poll that is given up has delivered nothing.
     pub(super) fn holds_events(&self) -> bool {
-        self.source.atomic
-            || self.waiting.is_some_and(|rules| rules.await_signal && rules.emit == Emit::Final)
+        self.source.paging.atomic
+            || self
+                .waiting
+                .as_ref()
+                .is_some_and(|rules| rules.await_signal && rules.emit == Emit::Final)
     }
 
     /// A GET can be sent again if a commit fails; any other request must not get ahead of the store.
     pub(super) fn can_repeat_requests(&self) -> bool {
-        self.source.request.method == Method::GET
+        self.source.fetch.request.method == Method::GET
     }
 
     /// Whether dedupe knows items by their keys.
     pub fn keeps_keys(&self) -> bool {
-        self.has_keys && self.dedupe != Dedupe::Off
+        self.has_keys && self.dedupe != DedupeMode::Off
     }
 
     /// Whether sources below it in a chain keep state for each of its keys.
     pub(super) fn is_keyed_parent(&self) -> bool {
-        self.has_keys && !self.source.descendants.is_empty()
+        self.has_keys && !self.source.output.descendants.is_empty()
     }
 
     pub fn remembers_anything(&self) -> bool {
-        self.has_watermark || self.dedupe != Dedupe::Off || self.is_keyed_parent()
+        self.has_watermark || self.dedupe != DedupeMode::Off || self.is_keyed_parent()
     }
 
     pub fn meaning_of(&self, status: StatusCode) -> StatusMeaning {
-        if self.source.empty.as_ref().is_some_and(|empty| empty.contains(status)) {
+        if self
+            .source
+            .fetch
+            .empty
+            .as_ref()
+            .is_some_and(|empty| empty.contains(status))
+        {
             StatusMeaning::Empty
-        } else if self.source.route.success.contains(status) || status == StatusCode::NOT_MODIFIED {
+        } else if self.source.fetch.http.success.contains(status)
+            || status == StatusCode::NOT_MODIFIED
+        {
             StatusMeaning::Success
         } else {
             StatusMeaning::Refusal
@@ -127,12 +154,27 @@ impl Rules {
 
     /// Whether the config expects a 206.
     pub(super) fn asks_for_a_part(&self) -> bool {
-        self.source.request.headers.iter().any(|(name, _)| name == RANGE)
-            || self.source.route.success.names(StatusCode::PARTIAL_CONTENT)
+        self.source
+            .fetch
+            .request
+            .headers
+            .iter()
+            .any(|(name, _)| name == RANGE)
+            || self
+                .source
+                .fetch
+                .http
+                .success
+                .names(StatusCode::PARTIAL_CONTENT)
     }
 
     pub fn ask_until(&self, wait_is_over: bool) -> AskUntil {
-        match self.waiting.filter(|_| !wait_is_over).map(|rules| rules.emit) {
+        match self
+            .waiting
+            .as_ref()
+            .filter(|_| !wait_is_over)
+            .map(|rules| rules.emit)
+        {
             None => AskUntil::No,
             Some(Emit::Final) => AskUntil::BeforeItems,
             Some(Emit::Every) => AskUntil::AlongWithItems,
@@ -157,7 +199,7 @@ impl Rules {
         parent: Option<&Parent>,
     ) -> Result<Kept> {
         let kept = KeptValues::new(&state.kept);
-        match &self.source.initial_watermark {
+        match &self.source.watermark.initial {
             Some(initial) => {
                 drop(initial.value(kept.clone(), bookmark.started, self.source.times)?)
             }
@@ -174,11 +216,11 @@ impl Rules {
         kept: Option<Arc<KeptValues>>,
     ) -> Result<Request> {
         let watermark = self.watermark_to_send(state)?;
-        let mut context = Context::new(
+        let mut context = TemplateContext::new(
             watermark.as_ref(),
             bookmark.cursor(),
             bookmark.page,
-            &spell_time(bookmark.started),
+            &format_time(bookmark.started),
             self.source.times,
         );
         if let Some(parent) = parent {
@@ -188,14 +230,18 @@ impl Rules {
             context = context.with_kept(kept);
         }
         match &bookmark.next {
-            Some(Next::Url(url)) => self.source.request.render_to(url.clone(), &context),
-            _ => self.source.request.render(&context),
+            Some(NextPage::Url(url)) => self.source.fetch.request.render_to(url.clone(), &context),
+            _ => self.source.fetch.request.render(&context),
         }
     }
 
     fn watermark_to_send(&self, state: &SourceState) -> Result<Option<Json>> {
-        let Some(watermark) = self.source.watermark(state) else { return Ok(None) };
-        let Some(lookback) = self.source.lookback else { return Ok(Some(watermark)) };
+        let Some(watermark) = self.source.watermark(state) else {
+            return Ok(None);
+        };
+        let Some(lookback) = self.source.watermark.lookback else {
+            return Ok(Some(watermark));
+        };
         let set_back = Watermark::read(&watermark, self.source.times)
             .set_back(lookback.as_secs_f64().ceil() as i64);
         ensure!(
@@ -220,15 +266,16 @@ impl Rules {
         // A stored link may hold a key that goes in the query.
         let key = self
             .source
-            .route
+            .fetch
+            .http
             .auth
             .as_ref()
-            .filter(|auth| matches!(auth.method, auth::Method::Query { .. }));
+            .filter(|auth| auth.scheme.is_in_url());
         digest(
             &format!(
                 "{} {}{}",
-                self.source.atomic,
-                self.source.reverse,
+                self.source.paging.atomic,
+                self.source.paging.reverse,
                 key.map_or("", |auth| &auth.digest)
             ),
             &requests,
@@ -242,15 +289,21 @@ impl Rules {
         parent: Option<&Parent>,
     ) -> Option<String> {
         // With dedupe off, the same answer is new events; and a wait may turn on more than the body.
-        let is_eligible = self.source.etag
-            && self.dedupe != Dedupe::Off
+        let is_eligible = self.source.fetch.etag
+            && self.dedupe != DedupeMode::Off
             && self.waiting.is_none()
             && request.method == Method::GET;
-        let auth = self.source.route.auth.as_ref().map_or("", |auth| &auth.digest);
+        let auth = self
+            .source
+            .fetch
+            .http
+            .auth
+            .as_ref()
+            .map_or("", |auth| &auth.digest);
         let rest = format!(
             "{} {} {auth} {} {}",
-            self.logic,
-            self.dedupe == Dedupe::Key,
+            self.hooks_digest,
+            self.dedupe == DedupeMode::Key,
             Json::of(&parent.map(|parent| &parent.context.outputs)),
             self.paging == Paging::Anywhere
         );
@@ -262,8 +315,11 @@ impl Rules {
 pub(super) fn digest(prefix: &str, requests: &[Request]) -> String {
     let mut digest = Sha256::new_with_prefix(prefix);
     for request in requests {
-        let mut headers: Vec<_> =
-            request.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
+        let mut headers: Vec<_> = request
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_bytes()))
+            .collect();
         headers.sort_unstable();
         let body = request.body.as_ref().map(|body| &*body.bytes);
         digest.update(Json::of(&(request.method.as_str(), &request.url, headers, body)).text());

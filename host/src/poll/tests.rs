@@ -7,18 +7,24 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::*;
-use crate::Timestamp;
+use crate::base::json::Json;
+use crate::base::testing::seeded;
+use crate::base::time::{Timestamp, after, between};
 use crate::config::{Config, Purpose};
-use crate::fetch::Response;
-use crate::json::Json;
-use crate::logic::{Hook, Item, Labels, Next, Page, Reading};
-use crate::schedule::{after, between};
-use crate::store::{Access, Location, Receipt, Store};
+use crate::model::hook::{Hook, HookOutcome};
+use crate::model::ids::{ConsumerId, Scope};
+use crate::model::page::{Item, Labels, NextPage, Page};
+use crate::model::response::Response;
+use crate::model::sink::Batching;
+use crate::model::storage::StoreLocation;
+use crate::runtime::KINDS;
+use crate::runtime::keys::load_state;
+use crate::store::{Access, Receipt, Store};
 
 struct World {
-    rules: Rules,
+    rules: PollRules,
     store: Store,
-    memory: Memory,
+    loaded: LoadedState,
     now: Timestamp,
     runtime: tokio::runtime::Runtime,
 }
@@ -27,31 +33,40 @@ impl World {
     fn new(lines: &str, hooks: &[Hook]) -> Self {
         let url = "https://api.example/?cursor={{ cursor }}";
         let text = format!("[sources.s]\nurl = '{url}'\n{lines}");
-        let mut config =
-            Config::parse(&text, Path::new("poller.toml"), Purpose::Polling, &|name| {
-                std::env::var(name)
-            })
-            .unwrap();
+        let mut config = Config::parse(
+            &text,
+            Path::new("poller.toml"),
+            Purpose::Polling,
+            &|name| std::env::var(name),
+            &KINDS,
+        )
+        .unwrap();
         Self {
-            rules: Rules::new(
+            rules: PollRules::new(
                 config.sources.remove(0),
                 |hook| hooks.contains(&hook),
                 String::new(),
             )
             .unwrap(),
-            store: Store::open(&Location::File("absent".into()), Access::Read).unwrap(),
-            memory: Memory::default(),
+            store: Store::open(&StoreLocation::File("absent".into()), Access::Read).unwrap(),
+            loaded: LoadedState::default(),
             now: "2026-03-01T00:00:00Z".parse().unwrap(),
-            runtime: tokio::runtime::Builder::new_current_thread().build().unwrap(),
+            runtime: tokio::runtime::Builder::new_current_thread()
+                .build()
+                .unwrap(),
         }
     }
 
     /// One poll. `read` gets the page's number, and answers `None` for a crash.
-    fn poll(&mut self, mut read: impl FnMut(usize) -> Option<Reading>) {
-        let (mut poll, mut step) = Poll::start(&self.rules, &mut self.memory, None, self.now, 0);
+    fn poll(&mut self, mut read: impl FnMut(usize) -> Option<HookOutcome>) {
+        let (mut poll, mut step) = Poll::start(&self.rules, &mut self.loaded, None, self.now, 0);
         loop {
             step = match step {
-                Step::Fetch { after: delay, request, .. } => {
+                Step::Fetch {
+                    after: delay,
+                    request,
+                    ..
+                } => {
                     self.now = after(self.now, delay);
                     let response = Response::new(
                         request.url,
@@ -61,20 +76,28 @@ impl World {
                     );
                     poll.fetched(Ok(response), self.now)
                 }
-                Step::Read(question) => match read(question.page as usize) {
-                    Some(reading) => poll.read(&question.response, reading, self.now),
+                Step::Read(input) => match read(input.page as usize) {
+                    Some(reading) => poll.read(&input.response, reading, self.now),
                     None => {
-                        return self.memory = *self.runtime.block_on(self.store.load("s")).unwrap();
+                        return self.loaded = *self
+                            .runtime
+                            .block_on(load_state(&self.store, &Scope::of_source("s")))
+                            .unwrap();
                     }
                 },
                 Step::Commit(commit) => {
                     self.runtime
-                        .block_on(self.store.commit(&self.rules.source.target().into(), [*commit]))
+                        .block_on(
+                            self.store
+                                .commit(&self.rules.source.target().into(), [*commit]),
+                        )
                         .unwrap();
                     poll.committed(self.now)
                 }
                 Step::Unspool => poll.unspooled(
-                    self.runtime.block_on(self.store.top_of_spool("s")).unwrap(),
+                    self.runtime
+                        .block_on(self.store.top_of_spool(&Scope::of_source("s")))
+                        .unwrap(),
                     self.now,
                 ),
                 Step::Finish(_) => return,
@@ -83,25 +106,37 @@ impl World {
     }
 
     fn take_delivered(&self) -> Vec<Row> {
-        let Some(batch) = self.runtime.block_on(self.store.next_batch("stdout", false)).unwrap()
+        let Some(batch) = self
+            .runtime
+            .block_on(
+                self.store
+                    .next_batch(&ConsumerId::Sink("stdout".into()), Batching::default()),
+            )
+            .unwrap()
         else {
             return Vec::new();
         };
         self.runtime
-            .block_on(
-                self.store.acknowledge("stdout", Receipt { ids: batch.ids, ..Receipt::default() }),
-            )
+            .block_on(self.store.acknowledge(
+                &ConsumerId::Sink("stdout".into()),
+                Receipt {
+                    ids: batch.ids,
+                    ..Receipt::default()
+                },
+            ))
             .unwrap();
         let events =
             serde_json::Deserializer::from_slice(&batch.lines).into_iter::<serde_json::Value>();
-        events.map(|event| serde_json::from_value(event.unwrap()["data"].take()).unwrap()).collect()
+        events
+            .map(|event| serde_json::from_value(event.unwrap()["data"].take()).unwrap())
+            .collect()
     }
 
     /// Polls whenever it is due, and returns the seconds between the polls.
-    fn intervals(&mut self, count: usize, reading: impl Fn() -> Reading) -> Vec<u64> {
+    fn intervals(&mut self, count: usize, reading: impl Fn() -> HookOutcome) -> Vec<u64> {
         let interval = |_| {
             self.poll(|_| Some(reading()));
-            let due = self.rules.next_due(&self.memory.state, self.now)?;
+            let due = self.rules.next_due(&self.loaded.state, self.now)?;
             Some(between(std::mem::replace(&mut self.now, due), due).as_secs())
         };
         (0..count).map_while(interval).collect()
@@ -111,14 +146,17 @@ impl World {
 /// A key and a value.
 type Row = (u8, u8);
 
-fn page(pages: &[Vec<Row>], number: usize, watermark: impl Fn(Row) -> Option<Json>) -> Reading {
+fn page(pages: &[Vec<Row>], number: usize, watermark: impl Fn(Row) -> Option<Json>) -> HookOutcome {
     let item = |row: &Row| Item {
         data: Json::of(row),
         content: Json::of(row).fingerprint(),
-        labels: Ok(Labels { key: Some(row.0.to_string()), watermark: watermark(*row) }),
+        labels: Ok(Labels {
+            key: Some(row.0.to_string()),
+            watermark: watermark(*row),
+        }),
     };
-    let next = (number < pages.len()).then(|| Next::Cursor(Json::of(&number)));
-    Reading::Page(Page {
+    let next = (number < pages.len()).then(|| NextPage::Cursor(Json::of(&number)));
+    HookOutcome::Page(Page {
         items: pages[number - 1].iter().map(item).collect(),
         next,
         ..Page::default()
@@ -127,7 +165,8 @@ fn page(pages: &[Vec<Row>], number: usize, watermark: impl Fn(Row) -> Option<Jso
 
 fn by_key(rows: impl IntoIterator<Item = Row>) -> BTreeMap<u8, Vec<u8>> {
     let mut values = BTreeMap::<_, Vec<_>>::new();
-    rows.into_iter().for_each(|(key, value)| values.entry(key).or_default().push(value));
+    rows.into_iter()
+        .for_each(|(key, value)| values.entry(key).or_default().push(value));
     values
 }
 
@@ -138,7 +177,10 @@ fn changes(before: &[u8], now: &[u8]) -> Vec<u8> {
         copies(&now[..=index], now[index]) > copies(before, now[index])
             || (index + 1 == now.len() && now.last() != before.last())
     };
-    (0..now.len()).filter(is_new).map(|index| now[index]).collect()
+    (0..now.len())
+        .filter(is_new)
+        .map(|index| now[index])
+        .collect()
 }
 
 fn pages() -> impl Strategy<Value = Vec<Vec<Row>>> {
@@ -146,7 +188,7 @@ fn pages() -> impl Strategy<Value = Vec<Vec<Row>>> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(seeded())]
 
     #[test]
     fn dedupe_follows_its_rule_whatever_the_pages_crashes_and_restarts(
@@ -162,7 +204,7 @@ proptest! {
             let mut delivered = world.take_delivered();
             if crash_at <= pages.len() {
                 prop_assert!(!atomic || delivered.is_empty());
-                world.memory.state.bookmark.take_if(|_| loses_its_page);
+                world.loaded.state.bookmark.take_if(|_| loses_its_page);
                 world.poll(|number| Some(page(&pages, number, |_| None)));
                 delivered.extend(world.take_delivered());
             }
@@ -190,26 +232,37 @@ proptest! {
         let mut greatest = None;
         for pages in polls {
             for last in 1..=pages.len() {
-                prop_assert_eq!(&world.memory.state.watermark, &greatest.as_ref().map(Json::of));
+                prop_assert_eq!(&world.loaded.state.watermark, &greatest.as_ref().map(Json::of));
                 world.poll(|number| (number <= last).then(|| page(&pages, number, |row| Some(Json::of(&mark(row))))));
             }
             greatest = greatest.max(pages.concat().into_iter().map(mark).max());
         }
-        prop_assert_eq!(world.memory.state.watermark, greatest.as_ref().map(Json::of));
+        prop_assert_eq!(world.loaded.state.watermark, greatest.as_ref().map(Json::of));
     }
 }
 
 #[test]
 fn a_row_that_is_edited_and_comes_again_holds_the_watermark_back() {
     let day = |(_, day): Row| {
-        Some(Json::of(&if day == 99 { "2026-03-02".into() } else { format!("2026-02-{day:02}") }))
+        Some(Json::of(&if day == 99 {
+            "2026-03-02".into()
+        } else {
+            format!("2026-02-{day:02}")
+        }))
     };
     for (edited_key, expected) in [(9, Some(r#""2026-02-04""#)), (2, Some(r#""2026-02-02""#))] {
         let mut world = World::new("", &[Hook::Split, Hook::Key, Hook::Watermark]);
         world.poll(|number| {
-            Some(page(&[vec![(1, 1), (2, 2)], vec![(4, 4), (edited_key, 99)]], number, day))
+            Some(page(
+                &[vec![(1, 1), (2, 2)], vec![(4, 4), (edited_key, 99)]],
+                number,
+                day,
+            ))
         });
-        assert_eq!(world.memory.state.watermark.as_ref().map(Json::text), expected);
+        assert_eq!(
+            world.loaded.state.watermark.as_ref().map(Json::text),
+            expected
+        );
     }
 }
 
@@ -218,22 +271,38 @@ fn a_wait_backs_off() {
     for (lines, expected) in [
         ("backoff = 'fixed'", &[10, 10, 10, 10, 10][..]),
         ("backoff = 'linear'", &[10, 20, 30, 40, 50]),
-        ("backoff = 'exponential'\nmax_interval = '1m'", &[10, 20, 40, 60, 60]),
+        (
+            "backoff = 'exponential'\nmax_interval = '1m'",
+            &[10, 20, 40, 60, 60],
+        ),
         ("max_polls = 3", &[10, 10]),
         ("backoff = 'linear'\ndeadline = '45s'", &[10, 20, 15]),
     ] {
         let mut world = World::new(&format!("every = '10s'\n{lines}"), &[Hook::Until]);
-        assert_eq!(world.intervals(5, || Reading::Pending(None)), expected, "{lines}");
+        assert_eq!(
+            world.intervals(5, || HookOutcome::Pending(None)),
+            expected,
+            "{lines}"
+        );
     }
     let mut world = World::new("every = '10s'", &[Hook::Until]);
-    assert_eq!(world.intervals(2, || Reading::Pending(Some(Duration::from_secs(3)))), [3, 3]);
+    assert_eq!(
+        world.intervals(2, || HookOutcome::Pending(Some(Duration::from_secs(3)))),
+        [3, 3]
+    );
 }
 
 #[test]
 fn back_to_back_polls_slow_down_while_they_fail() {
     let mut world = World::new("every = '0s'", &[]);
-    assert_eq!(world.intervals(8, || Reading::Broken("no".into())), [1, 2, 4, 8, 16, 32, 60, 60]);
-    assert_eq!(world.intervals(2, || Reading::Page(Page::default())), [0, 0]);
+    assert_eq!(
+        world.intervals(8, || HookOutcome::Broken("no".into())),
+        [1, 2, 4, 8, 16, 32, 60, 60]
+    );
+    assert_eq!(
+        world.intervals(2, || HookOutcome::Page(Page::default())),
+        [0, 0]
+    );
 }
 
 #[test]
@@ -246,12 +315,19 @@ fn after_a_restart_a_poll_is_at_most_every_away_and_missed_cron_runs_are_made_up
         ("cron = '0 */2 * * *'", 48, 0),
     ] {
         let mut world = World::new(schedule, &[]);
-        world.poll(|_| Some(Reading::Page(Page::default())));
+        world.poll(|_| Some(HookOutcome::Page(Page::default())));
         world.now += hours(stopped_for);
-        let due = world.rules.first_due(&world.memory.state, world.now).unwrap().max(world.now);
+        let due = world
+            .rules
+            .first_due(&world.loaded.state, world.now)
+            .unwrap()
+            .max(world.now);
         assert_eq!(due - world.now, hours(expected), "{schedule} {stopped_for}");
         world.now = due;
-        assert_eq!(world.intervals(1, || Reading::Page(Page::default())), [7200]);
+        assert_eq!(
+            world.intervals(1, || HookOutcome::Page(Page::default())),
+            [7200]
+        );
     }
 }
 
@@ -260,7 +336,7 @@ fn a_value_that_goes_back_while_a_poll_is_unfinished_is_delivered() {
     let mut world = World::new("", &[Hook::Split, Hook::Key]);
     world.poll(|number| Some(page(&[vec![(0, 1)]], number, |_| None)));
     world.poll(|number| (number == 1).then(|| page(&[vec![(0, 2)], vec![]], number, |_| None)));
-    world.memory.state.bookmark = None;
+    world.loaded.state.bookmark = None;
     world.poll(|number| Some(page(&[vec![(0, 1)]], number, |_| None)));
     assert_eq!(world.take_delivered(), [(0, 1), (0, 2), (0, 1)]);
 }
@@ -268,8 +344,11 @@ fn a_value_that_goes_back_while_a_poll_is_unfinished_is_delivered() {
 #[test]
 fn a_restart_keeps_the_pause_that_the_server_asked_for() {
     let mut world = World::new("retry.times = 0", &[]);
-    world.poll(|_| Some(Reading::Retry(Duration::from_secs(600))));
-    let due = world.rules.first_due(&world.memory.state, world.now).unwrap();
+    world.poll(|_| Some(HookOutcome::Retry(Duration::from_secs(600))));
+    let due = world
+        .rules
+        .first_due(&world.loaded.state, world.now)
+        .unwrap();
     assert_eq!(between(world.now, due).as_secs(), 600);
 }
 

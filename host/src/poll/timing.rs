@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Rules, SourceState, Status};
-use crate::Timestamp;
-use crate::schedule::{Backoff, Schedule, after, between};
-use crate::wording;
+use super::rules::PollRules;
+use crate::base::schedule::{Backoff, Schedule};
+use crate::base::text;
+use crate::base::time::{Timestamp, after, between};
+use crate::model::state::{SourceState, WaitStatus};
 
-impl Rules {
+impl PollRules {
     pub fn is_finished(&self, state: &SourceState) -> bool {
-        (self.waiting.is_some() && state.status != Status::Active)
-            || state.status == Status::Waiting
+        (self.waiting.is_some() && state.status != WaitStatus::Active)
+            || state.status == WaitStatus::Waiting
     }
 
     /// The first poll after start-up. Unfinished work goes on at once, and so does a source that
@@ -30,23 +31,25 @@ impl Rules {
         if self.is_finished(state) {
             return None;
         }
-        let wait = self.waiting.zip(state.wait.as_ref());
+        let wait = self.waiting.as_ref().zip(state.wait.as_ref());
         // A clock that was set back must not put the next poll off.
         let last = state.scheduled_from.map(|last| last.min(now));
         let scheduled = match (&self.source.schedule, last) {
             (Schedule::Cron(cron), _) => cron.next_after(last.unwrap_or(now))?,
             (Schedule::Every(_), None) => now,
             (Schedule::Every(every), Some(last)) => match wait {
-                Some((rules, wait)) => {
-                    after(last, self.cap_interval(rules.backoff.delay(*every, wait.polls)))
-                }
+                Some((rules, wait)) => after(
+                    last,
+                    self.cap_interval(rules.backoff.delay(*every, wait.polls)),
+                ),
                 None => after(last, *every),
             },
         };
         let asked =
             wait.and_then(|(_, wait)| by_todays_clock(wait.next_poll, state.last_success, now));
-        let due =
-            asked.unwrap_or(scheduled).max(state.end_of_pause(now).unwrap_or(Timestamp::MIN_UTC));
+        let due = asked
+            .unwrap_or(scheduled)
+            .max(state.end_of_pause(now).unwrap_or(Timestamp::MIN_UTC));
         // One last look when the deadline comes.
         Some(due.min(self.deadline(state).unwrap_or(Timestamp::MAX_UTC)))
     }
@@ -61,7 +64,12 @@ impl Rules {
     }
 
     pub(super) fn cap_interval(&self, interval: Duration) -> Duration {
-        interval.min(self.waiting.and_then(|rules| rules.max_interval).unwrap_or(Duration::MAX))
+        interval.min(
+            self.waiting
+                .as_ref()
+                .and_then(|rules| rules.max_interval)
+                .unwrap_or(Duration::MAX),
+        )
     }
 
     /// Keeps a source that polls back to back from hammering a server that fails.
@@ -76,20 +84,28 @@ impl Rules {
 
     pub(super) fn deadline(&self, state: &SourceState) -> Option<Timestamp> {
         let wait = state.wait.as_ref().filter(|_| !state.has_final_answer())?;
-        Some(after(wait.began, self.waiting?.deadline?))
+        Some(after(wait.began, self.waiting.as_ref()?.deadline?))
     }
 
     /// Why a wait that is still pending ends here, if it does.
     pub(super) fn reason_to_give_up(&self, state: &SourceState, now: Timestamp) -> Option<String> {
-        let (rules, wait) =
-            self.waiting.zip(state.wait.as_ref()).filter(|_| !state.has_final_answer())?;
+        let (rules, wait) = self
+            .waiting
+            .as_ref()
+            .zip(state.wait.as_ref())
+            .filter(|_| !state.has_final_answer())?;
         if rules.max_polls.is_some_and(|most| wait.polls >= most) {
-            return Some(format!("`until` is still not true after `max_polls` ({})", wait.polls));
+            return Some(format!(
+                "`until` is still not true after `max_polls` ({})",
+                wait.polls
+            ));
         }
-        let deadline = rules.deadline.filter(|deadline| now >= after(wait.began, *deadline))?;
+        let deadline = rules
+            .deadline
+            .filter(|deadline| now >= after(wait.began, *deadline))?;
         Some(format!(
             "`until` is still not true at the `deadline` ({})",
-            wording::duration(deadline)
+            text::duration(deadline)
         ))
     }
 }
@@ -104,10 +120,13 @@ fn by_todays_clock(
 }
 
 impl SourceState {
-    fn end_of_pause(&self, now: Timestamp) -> Option<Timestamp> {
+    /// Returns when the pause after the last failure ends, even if the clock has been set back since.
+    pub fn end_of_pause(&self, now: Timestamp) -> Option<Timestamp> {
         by_todays_clock(self.not_before, self.last_failure, now)
     }
     fn has_final_answer(&self) -> bool {
-        self.bookmark.as_ref().is_some_and(|bookmark| bookmark.wait_is_over)
+        self.bookmark
+            .as_ref()
+            .is_some_and(|bookmark| bookmark.wait_is_over)
     }
 }

@@ -5,39 +5,31 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use tracing::{debug, info};
 
-use super::readers::{Pace, Readers};
+use super::hook_pool::{HookPool, Pace};
+use super::recording::{Entry, Recorder};
 use super::runner::LARGE_PAGE;
-use crate::Timestamp;
-use crate::fetch::{Client, FetchError, Response};
-use crate::logic::{Call, Logic, Question, Reading};
-use crate::poll::Rules;
-use crate::recording::{Entry, Recorder};
-use crate::request::Request;
+use crate::base::time::Timestamp;
+use crate::hooks::Hooks;
+use crate::http::Client;
+use crate::model::connection::{FetchError, HttpClient};
+use crate::model::hook::{HookCall, HookInput, HookOutcome};
+use crate::model::request::Request;
+use crate::model::response::Response;
+use crate::poll::PollRules;
 
-/// The simulation has the other one.
-pub trait Api: Send + Sync + 'static {
-    /// See [`crate::poll::Step::Fetch`] for `rejected_at`.
-    fn fetch(
-        &self,
-        request: Request,
-        rejected_at: Option<Timestamp>,
-    ) -> impl Future<Output = Result<Response, FetchError>> + Send;
-
-    fn read(&self, question: Question)
-    -> impl Future<Output = Result<(Reading, Vec<Call>)>> + Send;
-}
-
-pub struct LiveApi {
-    pub rules: Arc<Rules>,
-    pub logic: Arc<Logic>,
+/// One source's HTTP client and hooks.
+pub struct SourceApi {
+    pub rules: Arc<PollRules>,
+    pub hooks: Arc<Hooks>,
     pub client: Client,
-    pub readers: Arc<Readers>,
+    pub hook_pool: Arc<HookPool>,
     pub recorder: Option<Arc<Recorder>>,
     pub pace: Mutex<Pace>,
 }
 
-impl Api for LiveApi {
-    async fn fetch(
+impl SourceApi {
+    /// Sends a request. See [`Step::Fetch`](crate::poll::Step::Fetch) for `rejected_at`.
+    pub async fn fetch(
         &self,
         request: Request,
         rejected_at: Option<Timestamp>,
@@ -48,31 +40,40 @@ impl Api for LiveApi {
         self.client.fetch(request).await
     }
 
-    async fn read(&self, question: Question) -> Result<(Reading, Vec<Call>)> {
-        let (rules, logic, recorder) =
-            (self.rules.clone(), self.logic.clone(), self.recorder.clone());
+    /// Asks the hooks about a response, on a thread of the [`HookPool`].
+    pub async fn read(&self, input: HookInput) -> Result<(HookOutcome, Vec<HookCall>)> {
+        let (rules, hooks, recorder) = (
+            self.rules.clone(),
+            self.hooks.clone(),
+            self.recorder.clone(),
+        );
         let pace = *self.pace.lock().expect("no holder panics");
         // While a page is read in place its poll stores nothing, so the hooks must have been quick.
         let may_stay =
-            question.page > 2 && question.response.body.len() > LARGE_PAGE && pace == Pace::Quick;
+            input.page > 2 && input.response.body.len() > LARGE_PAGE && pace == Pace::Quick;
         let read = async move |overtime| {
-            let (reading, calls) = logic.read_paced(&question, Some(overtime)).await;
+            let (reading, calls) = hooks.read_paced(&input, Some(overtime)).await;
             if let Some(recorder) = recorder {
                 recorder.save(
                     &rules.source.name,
-                    &Entry::record(&question, &reading, &rules, &logic).await?,
+                    &Entry::record(&input, &reading, &rules, &hooks).await?,
                 )?;
             }
             anyhow::Ok((reading, calls))
         };
-        let instances = self.logic.instances();
-        let (reading, calls) = self.readers.run(pace, instances, may_stay, read).await??;
+        let instances = self.hooks.instances();
+        let (reading, calls) = self
+            .hook_pool
+            .run(pace, instances, may_stay, read)
+            .await??;
         *self.pace.lock().expect("no holder panics") = Pace::of(&calls);
-        if matches!(reading, Reading::Page(_) | Reading::Pending(_)) {
+        if matches!(reading, HookOutcome::Page(_) | HookOutcome::Pending(_)) {
             self.client.note_accepted();
         }
-        let (source, milliseconds) =
-            (&self.rules.source.name, calls.iter().map(|call| call.milliseconds).sum::<f64>());
+        let (source, milliseconds) = (
+            &self.rules.source.name,
+            calls.iter().map(|call| call.milliseconds).sum::<f64>(),
+        );
         for call in calls.iter().filter(|call| !call.log.is_empty()) {
             info!(source, "{} printed: {}", call.hook, call.log);
         }

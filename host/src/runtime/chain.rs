@@ -3,51 +3,60 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use async_trait::async_trait;
 use tracing::debug;
 
-use super::api::Api;
+use super::keys::load_state;
 use super::runner::Runner;
 use super::shared::Stop;
-use crate::clock;
-use crate::deliver::{Attempt, Failure, Policy, Refusal, Worker, WorkerKind};
-use crate::poll::{Cause, Parent, SourceState};
-use crate::schedule::between;
-use crate::store::{Run, Target, Task};
+use crate::base::time::{between, clock};
+use crate::model::commit::{ChainRun, CommitTarget};
+use crate::model::delivery::{Attempt, DeliveryPolicy, Failure, Refusal, Task, Worker};
+use crate::model::event::Parent;
+use crate::model::state::SourceState;
+use crate::poll::FailureKind;
 
-pub struct Chain<A> {
-    pub runner: Arc<Runner<A>>,
+pub struct ChainWorker {
+    pub runner: Arc<Runner>,
     pub stop: Stop,
 }
 
-impl<A: Api> Chain<A> {
-    pub fn policy(&self) -> Policy {
+impl ChainWorker {
+    pub fn policy(&self) -> DeliveryPolicy {
         let source = &self.runner.rules.source;
         let (concurrency, expire) = source
             .chain
             .as_ref()
             .map(|chain| (chain.concurrency, chain.expire))
             .unwrap_or_default();
-        Policy { concurrency, batch: 1, expire, retry: source.retry, errors: None, responses: None }
+        DeliveryPolicy {
+            concurrency,
+            batch: 1,
+            expire,
+            retry: source.fetch.retry,
+            errors: None,
+            responses: None,
+        }
     }
 
     async fn run(&self, task: &Task) -> Result<Attempt> {
         let Runner { rules, shared, .. } = &*self.runner;
         let parent = Parent::of(&task.event, &task.context);
-        let run = Run {
+        let run = ChainRun {
             task: task.id,
             leaves_nothing: parent.key.is_none() || !rules.remembers_anything(),
         };
-        let target = Arc::new(Target {
+        let target = Arc::new(CommitTarget {
             scope: parent.scope(self.runner.name(), &task.event.id),
             run: Some(run),
             ..rules.source.target()
         });
-        let mut memory = shared.store.load(&target.scope).await?;
-        if memory.state.task != Some(task.id) {
+        let mut loaded = load_state(&shared.store, &target.scope).await?;
+        if loaded.state.task != Some(task.id) {
             // A dead letter that is sent again goes on from its page, but with a wait of its own.
-            let is_same_event = memory.state.event.as_ref() == Some(&task.event.id);
-            let mut old = std::mem::take(&mut memory.state);
-            memory.state = SourceState {
+            let is_same_event = loaded.state.event.as_ref() == Some(&task.event.id);
+            let mut old = std::mem::take(&mut loaded.state);
+            loaded.state = SourceState {
                 bookmark: old.bookmark.take().filter(|_| is_same_event),
                 submission: old.submission.take().filter(|_| is_same_event),
                 task: Some(task.id),
@@ -60,7 +69,10 @@ impl<A: Api> Chain<A> {
                 ..old.between_runs()
             };
         }
-        let report = self.runner.poll(&mut memory, &target, Some(&parent)).await?;
+        let report = self
+            .runner
+            .poll(&mut loaded, &target, Some(&parent))
+            .await?;
         debug!(
             source = self.runner.name(),
             "{}: {} new",
@@ -70,30 +82,46 @@ impl<A: Api> Chain<A> {
         if report.dead > 0 {
             shared.note_failure();
         }
-        let (state, now) = (&memory.state, clock::now());
+        let (state, now) = (&loaded.state, clock::now());
         let Some(reason) = report.failure else {
-            return Ok(match rules.waiting.and_then(|_| rules.next_due(state, now)) {
-                Some(due) => Attempt::Continues(due),
-                None => Attempt::Done { reply: None },
-            });
+            return Ok(
+                match rules
+                    .waiting
+                    .as_ref()
+                    .and_then(|_| rules.next_due(state, now))
+                {
+                    Some(due) => Attempt::Continues(due),
+                    None => Attempt::Done { reply: None },
+                },
+            );
         };
-        let (reply, is_unauthorized) = (report.reply, report.cause == Cause::Unauthorized);
+        let (reply, is_unauthorized) = (report.reply, report.cause == FailureKind::Unauthorized);
         Ok(match report.cause {
-            Cause::Transient => {
-                let pause = between(now, state.not_before.unwrap_or(now));
-                Attempt::Failed(Failure { reason, reply, pause, ..Failure::default() })
+            FailureKind::Transient => {
+                let pause = between(now, state.end_of_pause(now).unwrap_or(now));
+                Attempt::Failed(Failure {
+                    reason,
+                    reply,
+                    pause,
+                    ..Failure::default()
+                })
             }
-            Cause::Refusal | Cause::Unauthorized => {
-                Attempt::Refused(Refusal { reason, reply, is_unauthorized })
-            }
-            Cause::Permanent => Attempt::Invalid(Refusal { reason, reply, is_unauthorized }),
+            FailureKind::Refusal | FailureKind::Unauthorized => Attempt::Refused(Refusal {
+                reason,
+                reply,
+                is_unauthorized,
+            }),
+            FailureKind::Permanent => Attempt::Invalid(Refusal {
+                reason,
+                reply,
+                is_unauthorized,
+            }),
         })
     }
 }
 
-impl<A: Api> Worker for Chain<A> {
-    const KIND: WorkerKind = WorkerKind::Chain;
-
+#[async_trait]
+impl Worker for ChainWorker {
     async fn work(&self, tasks: &[Task]) -> Vec<Attempt> {
         let (mut attempts, mut stop) = (Vec::new(), self.runner.shared.is_stopping.subscribe());
         for task in tasks {

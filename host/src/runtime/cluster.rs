@@ -13,24 +13,25 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
-use super::plan::{Plan, is_poll};
+use super::plan::Plan;
 use super::shared::Shared;
+use crate::model::ids::WorkId;
 use crate::store::{Cluster, Membership, Peers};
 
 /// How often a node renews its lease and looks at the others.
 const TICK: Duration = Duration::from_millis(250);
 
 pub enum Change {
-    Gained(Vec<String>),
+    Gained(Vec<WorkId>),
     /// To be handed to [`Leases::release`] once nothing of it runs.
-    Surplus(Vec<String>),
+    Surplus(Vec<WorkId>),
     /// All of it. The node joins again when this is dropped, so first let every task end.
     Lost(oneshot::Sender<()>),
 }
 
 pub struct Leases {
     pub changes: mpsc::UnboundedReceiver<Change>,
-    released: mpsc::UnboundedSender<String>,
+    released: mpsc::UnboundedSender<WorkId>,
     leave: oneshot::Sender<()>,
     is_leaving: Arc<AtomicBool>,
     task: tokio::task::JoinHandle<()>,
@@ -42,8 +43,11 @@ impl Leases {
         shared: Arc<Shared>,
         plan: watch::Receiver<Arc<Plan>>,
     ) -> Self {
-        let ((tell, changes), (released, to_release), (leave, leaving)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel(), oneshot::channel());
+        let ((tell, changes), (released, to_release), (leave, leaving)) = (
+            mpsc::unbounded_channel(),
+            mpsc::unbounded_channel(),
+            oneshot::channel(),
+        );
         let name = format!(
             "{}:{}",
             rustix::system::uname().nodename().to_string_lossy(),
@@ -70,10 +74,16 @@ impl Leases {
                 let _ = membership.leave().await;
             }
         });
-        Self { changes, released, leave, is_leaving, task }
+        Self {
+            changes,
+            released,
+            leave,
+            is_leaving,
+            task,
+        }
     }
 
-    pub fn release(&self, work: String) {
+    pub fn release(&self, work: WorkId) {
         let _ = self.released.send(work);
     }
 
@@ -84,7 +94,10 @@ impl Leases {
 
     pub async fn leave(mut self) {
         drop(self.leave);
-        if timeout(Duration::from_secs(2), &mut self.task).await.is_err() {
+        if timeout(Duration::from_secs(2), &mut self.task)
+            .await
+            .is_err()
+        {
             self.task.abort();
         }
     }
@@ -97,7 +110,7 @@ struct Node {
     shared: Arc<Shared>,
     plan: watch::Receiver<Arc<Plan>>,
     tell: mpsc::UnboundedSender<Change>,
-    to_release: mpsc::UnboundedReceiver<String>,
+    to_release: mpsc::UnboundedReceiver<WorkId>,
     membership: Option<Membership>,
 }
 
@@ -145,8 +158,10 @@ impl Node {
             } else if self.plan.has_changed()? {
                 offer = self.offer();
             }
-            let (membership, plan) =
-                (self.membership.as_ref().expect("it has joined"), self.plan.borrow().clone());
+            let (membership, plan) = (
+                self.membership.as_ref().expect("it has joined"),
+                self.plan.borrow().clone(),
+            );
             let released = Vec::from_iter(
                 std::iter::from_fn(|| self.to_release.try_recv().ok()).filter(|work| {
                     leaving.remove(work) || (self.is_leaving.load(Relaxed) && held.remove(work))
@@ -160,7 +175,7 @@ impl Node {
                 Vec::from_iter(held.extract_if(.., |work| !plan.units.contains_key(work)));
             // Polls and readers are spread each by themselves, or one node could have all the delivering.
             for polls in [true, false].into_iter().filter(|_| !is_leaving) {
-                let all = Vec::from_iter(plan.units.keys().filter(|work| is_poll(work) == polls));
+                let all = Vec::from_iter(plan.units.keys().filter(|work| work.is_poll() == polls));
                 let (share, own) = (
                     share_of(membership.node, &peers, all.len(), polls),
                     Vec::from_iter(all.iter().filter(|work| held.contains(**work))),
@@ -188,7 +203,13 @@ impl Node {
 
     /// Nodes share their work only with those that have the same. `--once` shares with none.
     fn offer(&mut self) -> String {
-        let mut names = Vec::from_iter(self.plan.borrow_and_update().units.keys().cloned());
+        let mut names = Vec::from_iter(
+            self.plan
+                .borrow_and_update()
+                .units
+                .keys()
+                .map(WorkId::to_string),
+        );
         names.extend(self.shared.is_once().then(|| self.name.clone()));
         names.sort_unstable();
         hex::encode(&Sha256::digest(names.join(" "))[..16])
@@ -200,7 +221,13 @@ fn share_of(node: i64, peers: &Peers, total: usize, polls: bool) -> usize {
     let ahead = peers
         .alike
         .iter()
-        .filter(|other| if polls { **other < node } else { **other > node })
+        .filter(|other| {
+            if polls {
+                **other < node
+            } else {
+                **other > node
+            }
+        })
         .count();
     total / peers.alike.len() + usize::from(ahead < total % peers.alike.len())
 }

@@ -1,20 +1,26 @@
 //! Runs sources and sinks side by side, with real time, sockets and storage.
 
-pub mod api;
-pub mod chain;
-mod chores;
+mod api;
+mod background;
+mod chain;
 mod cluster;
-mod crew;
-mod plan;
-mod prepare;
-mod readers;
+mod commit_pipeline;
+pub mod control;
+pub mod dead_letters;
+mod delivery;
+pub mod hook_pool;
+pub mod keys;
+pub mod monitor;
+pub mod plan;
+pub mod prepare;
+pub mod recording;
 mod reload;
 pub mod runner;
 mod shared;
 mod signals;
-pub mod source;
-mod storing;
+mod source;
 mod supervisor;
+pub mod task_set;
 
 use std::sync::Arc;
 
@@ -24,18 +30,22 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 pub use plan::{Plan, Work};
-pub use prepare::{Prepared, ReadySource, open_store_to_look, prepare};
+pub use prepare::{
+    KINDS, PreparedConfig, PreparedSource, http_clients, load_config, open_store_to_look, prepare,
+};
 pub use reload::Reloader;
 pub use shared::{Mode, Shared};
 pub use signals::StopSignals;
 
-use crate::config::{Config, SinkKind};
-use crate::monitor::Monitor;
-use crate::postgres::Refused;
-use crate::recording::Recorder;
+use crate::base::error::LoginRefused;
+use crate::base::text::count;
+use crate::config::Config;
+use crate::http::transport::NetworkConnector;
 use crate::store::{Access, Store};
-use crate::wording::count;
+use hook_pool::HookPool;
+use monitor::Monitor;
 use plan::Planner;
+use recording::Recorder;
 use supervisor::Supervisor;
 
 /// A run that has its state, and has not started anything yet.
@@ -46,7 +56,7 @@ pub struct Run {
     planner: Planner,
 }
 
-pub struct Outcome {
+pub struct RunOutcome {
     pub is_success: bool,
     /// The signal that has stopped the run.
     pub signal: Option<i32>,
@@ -57,18 +67,27 @@ pub struct Outcome {
 impl Run {
     pub async fn open(
         config: Config,
-        prepared: Prepared,
+        prepared: PreparedConfig,
         mode: Mode,
         recorder: Option<Recorder>,
     ) -> Result<Self> {
         let store = Store::open(&config.state, Access::Poll)?;
         probe_sinks(&config).await?;
-        let monitor =
-            if config.admin.is_some() { Monitor::with_history() } else { Monitor::default() };
+        let monitor = if config.admin.is_some() {
+            Monitor::with_history()
+        } else {
+            Monitor::default()
+        };
         let shared = Shared::new(mode, store, config.max_outbox, monitor);
-        let mut planner = Planner::new(shared.clone(), recorder);
-        let plan = planner.plan(config, prepared, &Plan::default())?;
-        Ok(Self { shared, plan: watch::Sender::new(plan.into()), planner })
+        let clients = http_clients(NetworkConnector, &shared.store);
+        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        let mut planner = Planner::new(shared.clone(), clients, HookPool::new(cores), recorder);
+        let plan = planner.plan(&config, &prepared, &Plan::default())?;
+        Ok(Self {
+            shared,
+            plan: watch::Sender::new(plan.into()),
+            planner,
+        })
     }
 
     /// An error means that nothing was polled.
@@ -76,31 +95,34 @@ impl Run {
         self,
         signals: &mut StopSignals,
         reloader: Option<Reloader>,
-    ) -> Result<Outcome> {
+    ) -> Result<RunOutcome> {
         let (shared, plan) = (self.shared.clone(), self.plan.borrow().clone());
-        let mut chores = JoinSet::new();
+        let mut background = JoinSet::new();
         // A node does these whenever it has joined.
         if shared.store.cluster().is_none() {
-            chores::report_removed(&shared, &plan, &plan).await?;
-            chores::follow_controls(&shared).await?;
+            background::report_removed(&shared, &plan, &plan).await?;
+            background::follow_controls(&shared).await?;
         }
-        chores.spawn(chores::watch_outside(shared.clone()));
+        background.spawn(background::watch_outside(shared.clone()));
         if plan.admin.is_some() {
-            chores.spawn(chores::keep_history(shared.clone(), self.plan.subscribe()));
+            background.spawn(background::keep_history(
+                shared.clone(),
+                self.plan.subscribe(),
+            ));
         }
-        let sources = plan.units.keys().filter(|name| plan::is_poll(name)).count();
+        let sources = plan.units.keys().filter(|id| id.is_poll()).count();
         drop(plan);
         let supervisor = Supervisor::start(self, reloader);
         // Joining takes a moment. If it takes longer, the log has said why.
-        for _ in (0..400).take_while(|_| !shared.store.is_in_term()) {
+        for _ in (0..400).take_while(|_| !shared.store.holds_lease()) {
             tokio::time::sleep(std::time::Duration::from_millis(5)).await;
         }
         if !shared.is_once() {
             info!("polling {}", count(sources, "source"));
         }
         let (signal, undelivered) = supervisor.run(signals).await?;
-        chores.shutdown().await;
-        Ok(Outcome {
+        background.shutdown().await;
+        Ok(RunOutcome {
             is_success: signal.is_some() || (undelivered == Some(0) && !shared.has_failed()),
             signal,
             undelivered,
@@ -110,15 +132,15 @@ impl Run {
 
 /// A server that refuses the login is a mistake in the config. One that is away is not.
 async fn probe_sinks(config: &Config) -> Result<()> {
-    let streams = config.sinks.iter().filter_map(|sink| {
-        if let SinkKind::Stream(stream) = &sink.kind { Some((sink, stream)) } else { None }
-    });
-    let probes = streams.map(async |(sink, stream)| {
-        (sink, tokio::time::timeout(std::time::Duration::from_secs(2), stream.probe()).await)
+    let probes = config.sinks.iter().map(async |spec| {
+        (
+            spec,
+            tokio::time::timeout(std::time::Duration::from_secs(2), spec.sink.probe()).await,
+        )
     });
     for (sink, result) in futures_util::future::join_all(probes).await {
         match result {
-            Ok(Some(Err(error))) if error.is::<Refused>() => {
+            Ok(Some(Err(error))) if error.is::<LoginRefused>() => {
                 return Err(error.context(format!("sink {}", sink.name)));
             }
             Ok(Some(Err(error))) => warn!(sink = sink.name, "{error:#}"),

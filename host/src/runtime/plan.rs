@@ -5,24 +5,23 @@ use std::sync::Arc;
 use anyhow::Result;
 use indexmap::IndexMap;
 
-use super::api::LiveApi;
-use super::readers::Readers;
+use super::api::SourceApi;
+use super::hook_pool::HookPool;
+use super::prepare::{PreparedConfig, PreparedSource};
+use super::recording::Recorder;
 use super::runner::Runner;
-use super::{Prepared, Shared};
-use crate::config::{Admin, Config, SinkKind, digest};
-use crate::deliver::{HttpSink, Stream};
-use crate::fetch::Clients;
-use crate::poll::{POLL_WORK, chain_reader};
-use crate::recording::Recorder;
-
-pub fn is_poll(work: &str) -> bool {
-    work.starts_with(POLL_WORK)
-}
+use super::shared::Shared;
+use crate::config;
+use crate::config::{AdminSpec, Config};
+use crate::http::Clients;
+use crate::model::connection::HttpClient;
+use crate::model::ids::{ConsumerId, WorkId};
+use crate::model::sink::SinkSpec;
 
 #[derive(Default)]
 pub struct Plan {
-    pub units: IndexMap<String, Arc<Unit>>,
-    pub admin: Option<Admin>,
+    pub units: IndexMap<WorkId, Arc<Unit>>,
+    pub admin: Option<AdminSpec>,
 }
 
 pub struct Unit {
@@ -32,36 +31,59 @@ pub struct Unit {
 }
 
 pub enum Work {
-    Poll(Runner<LiveApi>),
-    Chain(Arc<Runner<LiveApi>>),
-    Stream(Stream),
-    Http(Arc<HttpSink>),
+    Poll(Runner),
+    Chain(Arc<Runner>),
+    /// The client is present if the sink has an HTTP endpoint.
+    Sink(SinkSpec, Option<Arc<dyn HttpClient>>),
 }
 
 impl Unit {
-    pub fn runner(&self) -> Option<&Runner<LiveApi>> {
+    pub fn runner(&self) -> Option<&Runner> {
         match &self.work {
             Work::Poll(runner) => Some(runner),
             Work::Chain(runner) => Some(runner),
-            Work::Stream(_) | Work::Http(_) => None,
+            Work::Sink(..) => None,
         }
     }
 }
 
 impl Plan {
-    pub fn sources(&self) -> impl Iterator<Item = &Runner<LiveApi>> {
+    /// Returns this plan's unit if it has the same digest, and otherwise makes a new one.
+    fn reuse_or_make(
+        &self,
+        id: &WorkId,
+        digest: u64,
+        make: impl FnOnce() -> Result<Work>,
+    ) -> Result<Arc<Unit>> {
+        match self.units.get(id) {
+            Some(unit) if unit.digest == digest => Ok(unit.clone()),
+            _ => Ok(Arc::new(Unit {
+                work: make()?,
+                digest,
+            })),
+        }
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Runner> {
         self.units.values().filter_map(|unit| unit.runner())
     }
 
-    pub fn source(&self, name: &str) -> Option<&Runner<LiveApi>> {
+    pub fn source(&self, name: &str) -> Option<&Runner> {
         self.units
-            .get(&format!("{POLL_WORK}{name}"))
-            .or_else(|| self.units.get(&chain_reader(name)))?
+            .get(&WorkId::Poll(name.into()))
+            .or_else(|| {
+                self.units
+                    .get(&WorkId::Consume(ConsumerId::Chain(name.into())))
+            })?
             .runner()
     }
 
-    pub fn readers(&self) -> impl Iterator<Item = &String> {
-        self.units.keys().filter(|name| !is_poll(name))
+    pub fn consumers(&self) -> impl Iterator<Item = &ConsumerId> {
+        self.units.keys().filter_map(WorkId::consumer)
+    }
+
+    pub fn has_consumer(&self, consumer: &ConsumerId) -> bool {
+        self.units.contains_key(&WorkId::from(consumer))
     }
 }
 
@@ -69,79 +91,87 @@ impl Plan {
 pub struct Planner {
     shared: Arc<Shared>,
     clients: Clients,
-    readers: Arc<Readers>,
+    hook_pool: Arc<HookPool>,
     recorder: Option<Arc<Recorder>>,
 }
 
 impl Planner {
-    pub fn new(shared: Arc<Shared>, recorder: Option<Recorder>) -> Self {
+    pub fn new(
+        shared: Arc<Shared>,
+        clients: Clients,
+        hook_pool: HookPool,
+        recorder: Option<Recorder>,
+    ) -> Self {
         Self {
-            clients: Clients::new(shared.store.clone()),
             shared,
-            readers: Readers::new().into(),
+            clients,
+            hook_pool: hook_pool.into(),
             recorder: recorder.map(Arc::new),
         }
     }
 
-    /// A unit that is the same as in the `old` plan is that very one.
-    pub fn plan(
-        &mut self,
-        config: Config,
-        Prepared { sources, mut sink_logins, .. }: Prepared,
-        old: &Plan,
-    ) -> Result<Plan> {
-        let mut units = IndexMap::with_capacity(sources.len() + config.sinks.len());
-        let mut add = |name: String, digest: u64, work: &mut dyn FnMut() -> Result<Work>| {
-            let unit = match old.units.get(&name).filter(|unit| unit.digest == digest) {
-                Some(unit) => unit.clone(),
-                None => Arc::new(Unit { work: work()?, digest }),
-            };
-            units.insert(name, unit);
-            anyhow::Ok(())
-        };
-        for ready in sources {
-            let (source, logic) = (&ready.rules.source, &ready.logic);
-            let digest = digest((
-                source.route.digest,
-                &source.readers,
-                &source.descendants,
-                source.is_in_chain,
-                source.keeps_headers,
-                logic.digest(),
-                logic.limits(),
-            ));
-            add(source.work_name(), digest, &mut || {
-                let client = self.clients.client(&source.route, ready.login.clone())?;
-                let (rules, readers, recorder) =
-                    (ready.rules.clone(), self.readers.clone(), self.recorder.clone());
-                let api = LiveApi {
-                    rules: rules.clone(),
-                    logic: logic.clone(),
-                    client,
-                    readers,
-                    recorder,
-                    pace: Default::default(),
-                };
-                let runner = Runner::new(rules, api, self.shared.clone());
-                Ok(if source.chain.is_some() {
-                    Work::Chain(runner.into())
-                } else {
-                    Work::Poll(runner)
-                })
-            })?;
+    /// Makes the plan for a config. A unit that is the same as in the `old` plan is that very one.
+    pub fn plan(&mut self, config: &Config, prepared: &PreparedConfig, old: &Plan) -> Result<Plan> {
+        let mut units = IndexMap::with_capacity(prepared.sources.len() + config.sinks.len());
+        for source in &prepared.sources {
+            let id = source.rules.source.work_id();
+            let unit =
+                old.reuse_or_make(&id, source_digest(source), || self.source_work(source))?;
+            units.insert(id, unit);
         }
         for sink in &config.sinks {
-            add(sink.name.clone(), sink.digest, &mut || match &sink.kind {
-                SinkKind::Stream(stream) => Ok(Work::Stream(stream.clone())),
-                SinkKind::Http(endpoint) => {
-                    let client =
-                        self.clients.client(&endpoint.route, sink_logins.remove(&sink.name))?;
-                    Ok(Work::Http(HttpSink::new((**endpoint).clone(), client).into()))
-                }
-            })?;
+            let id = WorkId::Consume(sink.id());
+            let unit = old.reuse_or_make(&id, sink.digest, || self.sink_work(sink, prepared))?;
+            units.insert(id, unit);
         }
-        let plan = Plan { units, admin: config.admin };
-        self.shared.follow_config(config.max_outbox, plan.readers().cloned().collect());
+        let plan = Plan {
+            units,
+            admin: config.admin.clone(),
+        };
+        self.shared
+            .follow_config(config.max_outbox, plan.consumers().cloned().collect());
         Ok(plan)
     }
+
+    fn source_work(&mut self, prepared: &PreparedSource) -> Result<Work> {
+        let source = &prepared.rules.source;
+        let api = SourceApi {
+            rules: prepared.rules.clone(),
+            hooks: prepared.hooks.clone(),
+            client: self
+                .clients
+                .client(&source.fetch.http, prepared.login.clone())?,
+            hook_pool: self.hook_pool.clone(),
+            recorder: self.recorder.clone(),
+            pace: Default::default(),
+        };
+        let runner = Runner::new(prepared.rules.clone(), api, self.shared.clone());
+        Ok(match source.chain {
+            Some(_) => Work::Chain(runner.into()),
+            None => Work::Poll(runner),
+        })
+    }
+
+    fn sink_work(&mut self, spec: &SinkSpec, prepared: &PreparedConfig) -> Result<Work> {
+        let Some(endpoint) = spec.sink.endpoint() else {
+            return Ok(Work::Sink(spec.clone(), None));
+        };
+        let login = prepared.sink_logins.get(&spec.name).cloned();
+        let client = self.clients.client(&endpoint.http, login)?;
+        Ok(Work::Sink(spec.clone(), Some(Arc::new(client))))
+    }
+}
+
+/// Returns a hash that changes when the source would work differently.
+fn source_digest(prepared: &PreparedSource) -> u64 {
+    let source = &prepared.rules.source;
+    config::digest((
+        source.fetch.http.digest,
+        &source.output.consumers,
+        &source.output.descendants,
+        source.output.is_in_chain,
+        source.output.keeps_headers,
+        prepared.hooks.digest(),
+        prepared.hooks.limits(),
+    ))
 }

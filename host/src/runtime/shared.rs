@@ -8,8 +8,10 @@ use bytesize::ByteSize;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use crate::deliver::{Desks, Reader};
-use crate::monitor::Monitor;
+use super::control::Controls;
+use super::delivery::{Consumer, ConsumerStates};
+use super::monitor::Monitor;
+use crate::model::ids::ConsumerId;
 use crate::store::Store;
 
 #[derive(Clone, Copy)]
@@ -27,7 +29,8 @@ pub type Stop = watch::Receiver<Option<Instant>>;
 pub struct Shared {
     pub mode: Mode,
     pub store: Store,
-    pub desks: Desks,
+    pub consumer_states: ConsumerStates,
+    pub controls: Controls,
     pub monitor: Monitor,
     /// Rung when another process, or the web page, has changed the state.
     pub outside_change: Notify,
@@ -39,7 +42,7 @@ pub struct Shared {
     pub(super) paused: tokio::sync::Mutex<std::collections::HashSet<String>>,
     max_outbox: AtomicU64,
     /// Those of the config.
-    readers: std::sync::Mutex<Vec<String>>,
+    consumers: std::sync::Mutex<Vec<ConsumerId>>,
     has_failed: AtomicBool,
 }
 
@@ -48,20 +51,26 @@ impl Shared {
         Arc::new(Self {
             mode,
             store,
-            desks: Desks::default(),
+            consumer_states: ConsumerStates::default(),
+            controls: Controls::default(),
             monitor,
             outside_change: Notify::new(),
             nudge: Notify::new(),
             is_stopping: watch::Sender::new(false),
             max_outbox: max_outbox.as_u64().into(),
             paused: Default::default(),
-            readers: Default::default(),
+            consumers: Default::default(),
             has_failed: false.into(),
         })
     }
 
-    pub fn reader<'a>(&'a self, name: &'a str, stop: Stop) -> Reader<'a> {
-        Reader { name, store: &self.store, desks: &self.desks, stop }
+    pub fn consumer<'a>(&'a self, id: &'a ConsumerId, stop: Stop) -> Consumer<'a> {
+        Consumer {
+            id,
+            store: &self.store,
+            consumer_states: &self.consumer_states,
+            stop,
+        }
     }
 
     pub(super) fn is_once(&self) -> bool {
@@ -72,23 +81,30 @@ impl Shared {
         self.max_outbox.load(Relaxed)
     }
 
-    pub(super) fn readers(&self) -> Vec<String> {
-        self.readers.lock().expect("no holder panics").clone()
+    pub(super) fn consumers(&self) -> Vec<ConsumerId> {
+        self.consumers.lock().expect("no holder panics").clone()
     }
 
-    pub fn follow_config(&self, max_outbox: ByteSize, readers: Vec<String>) {
+    pub fn follow_config(&self, max_outbox: ByteSize, consumers: Vec<ConsumerId>) {
         self.max_outbox.store(max_outbox.as_u64(), Relaxed);
-        *self.readers.lock().expect("no holder panics") = readers;
-        self.monitor.sources().values().for_each(|watch| watch.now().orphaned = 0);
+        *self.consumers.lock().expect("no holder panics") = consumers;
+        self.controls.forget_orphans();
     }
 
     /// Whether one of the `readers` has work, and has not been stuck for all of `--drain` since `began`.
-    pub(super) async fn expects_progress(&self, began: Instant, readers: &[String]) -> bool {
+    pub(super) async fn expects_progress(&self, began: Instant, consumers: &[ConsumerId]) -> bool {
         let is_given_up = |since: Instant| matches!(self.mode, Mode::Once { drain } if since.max(began).elapsed() >= drain);
-        let hopeful = readers
-            .iter()
-            .filter(|name| !self.desks.of(name).stuck_since().is_some_and(is_given_up));
-        self.store.has_work(hopeful.cloned().collect()).await.unwrap_or(!is_given_up(began))
+        let hopeful = consumers.iter().filter(|name| {
+            !self
+                .consumer_states
+                .of(name)
+                .stuck_since()
+                .is_some_and(is_given_up)
+        });
+        self.store
+            .has_work(&hopeful.cloned().collect::<Vec<_>>())
+            .await
+            .unwrap_or(!is_given_up(began))
     }
 
     pub(super) fn note_failure(&self) {
@@ -97,6 +113,10 @@ impl Shared {
 
     pub(super) fn has_failed(&self) -> bool {
         self.has_failed.load(Relaxed)
-            || self.desks.all().iter().any(|desk| desk.dead.load(Relaxed) > 0)
+            || self
+                .consumer_states
+                .all()
+                .iter()
+                .any(|consumer_state| consumer_state.dead.load(Relaxed) > 0)
     }
 }

@@ -6,7 +6,10 @@ pub struct StopSignals([Signal; 2]);
 
 impl StopSignals {
     pub fn listen() -> Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ]))
     }
 
     /// Waits for a signal, and returns its number.

@@ -12,23 +12,27 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{error, info};
 
 use super::cluster::{Change, Leases};
-use super::crew::{Crew, Ending};
-use super::plan::{Plan, is_poll};
-use super::{Prepared, Reloader, Run, StopSignals, chores};
+use super::plan::Plan;
+use super::prepare::PreparedConfig;
+use super::reload::Reloader;
+use super::signals::StopSignals;
+use super::task_set::{TaskEnd, TaskSet};
+use super::{Run, background};
 use crate::config::Config;
-use crate::fetch::auth::finish_renewals;
+use crate::http::finish_renewals;
+use crate::model::ids::WorkId;
 
 /// After a signal, sinks get this long to take what is stored, and as long again to finish a write.
 const STOP_GRACE: Duration = Duration::from_secs(4);
 
 pub struct Supervisor {
     run: Run,
-    crew: Crew,
+    task_set: TaskSet,
     reloader: Option<Reloader>,
     /// With shared state, and then only the work in `held` is ours.
     leases: Option<Leases>,
-    held: HashSet<String>,
-    surplus: HashSet<String>,
+    held: HashSet<WorkId>,
+    surplus: HashSet<WorkId>,
     /// The term is over, and some of its tasks are not.
     lost: Option<oneshot::Sender<()>>,
     /// For `--once` in a cluster, which starts nothing before it has all the work.
@@ -44,7 +48,7 @@ impl Supervisor {
     pub fn start(run: Run, reloader: Option<Reloader>) -> Self {
         let (shared, cluster) = (&run.shared, run.shared.store.cluster());
         let mut supervisor = Self {
-            crew: Crew::new(shared.clone()),
+            task_set: TaskSet::new(shared.clone()),
             reloader,
             leases: cluster.map(|cluster| {
                 Leases::start(cluster.clone(), shared.clone(), run.plan.subscribe())
@@ -71,16 +75,23 @@ impl Supervisor {
             _ = timeout(2 * STOP_GRACE, self.wind_down()) => {}
             _ = signals.next() => return Ok((ended?, None)),
         }
-        self.crew.abort(|_| true);
+        self.task_set.abort(|_| true);
         let close = async {
             finish_renewals().await;
             let report = async {
-                chores::save_history(&shared).await;
-                if ended.is_ok() { chores::report_undelivered(&shared).await } else { None }
+                background::save_history(&shared).await;
+                if ended.is_ok() {
+                    background::report_undelivered(&shared).await
+                } else {
+                    None
+                }
             };
             // A file always answers, but a database may hang.
-            let patience =
-                if self.leases.is_some() { STOP_GRACE } else { Duration::from_secs(3600) };
+            let patience = if self.leases.is_some() {
+                STOP_GRACE
+            } else {
+                Duration::from_secs(3600)
+            };
             let undelivered = timeout(patience, report).await.ok().flatten();
             OptionFuture::from(self.leases.map(Leases::leave)).await;
             undelivered
@@ -95,29 +106,32 @@ impl Supervisor {
     /// Polls stop at once, and readers when they have nothing left. Each is handed over as it ends.
     async fn wind_down(&mut self) {
         self.leases.iter().for_each(Leases::begin_leaving);
-        self.crew.abort(is_poll);
+        self.task_set.abort(WorkId::is_poll);
         // One whose module is spinning is not waited for.
-        let polls_end =
-            async { while self.crew.has_polls() && self.crew.next_ending().await.is_some() {} };
+        let polls_end = async {
+            while self.task_set.has_polls() && self.task_set.next_ending().await.is_some() {}
+        };
         let _ = timeout(Duration::from_millis(200), polls_end).await;
         self.run.shared.is_stopping.send_replace(true);
-        self.crew.stop(Instant::now() + STOP_GRACE);
+        self.task_set.stop(Instant::now() + STOP_GRACE);
         if let Some(leases) = &self.leases {
-            let _ = timeout(STOP_GRACE, self.run.shared.store.flush()).await.map(|()| {
-                self.held
-                    .drain()
-                    .chain(self.surplus.drain())
-                    .filter(|name| !self.crew.runs(name))
-                    .for_each(|name| leases.release(name));
-            });
+            let _ = timeout(STOP_GRACE, self.run.shared.store.flush())
+                .await
+                .map(|()| {
+                    self.held
+                        .drain()
+                        .chain(self.surplus.drain())
+                        .filter(|id| !self.task_set.runs(id))
+                        .for_each(|id| leases.release(id));
+                });
         }
-        while self.crew.has_readers()
-            && let Some((name, _)) = self.crew.next_ending().await
+        while self.task_set.has_consumers()
+            && let Some((id, _)) = self.task_set.next_ending().await
         {
             self.leases
                 .iter()
-                .filter(|_| !is_poll(&name))
-                .for_each(|leases| leases.release(name.clone()));
+                .filter(|_| !id.is_poll())
+                .for_each(|leases| leases.release(id.clone()));
         }
     }
 
@@ -131,14 +145,14 @@ impl Supervisor {
                     return Ok(Some(signal));
                 }
                 Some(Some(change)) = OptionFuture::from(self.leases.as_mut().map(|leases| leases.changes.recv())) => self.note_change(change).await,
-                Some((name, ending)) = self.crew.next_ending() => match ending {
-                    Ending::ClosedPipe => return Ok(None),
-                    _ => self.note_ending(name),
+                Some((id, ending)) = self.task_set.next_ending() => match ending {
+                    TaskEnd::ClosedPipe => return Ok(None),
+                    _ => self.note_ending(id),
                 },
                 Some(loaded) = OptionFuture::from(self.reloader.as_mut().map(Reloader::next)) => self.reload(loaded),
                 Some(()) = OptionFuture::from(self.finishing.as_mut()) => return Ok(None),
                 Some(()) = OptionFuture::from(self.must_have_all_by.map(sleep_until)) => {
-                    if self.run.shared.store.is_in_term() && self.crew.finished() == 0 {
+                    if self.run.shared.store.holds_lease() && self.task_set.finished() == 0 {
                         bail!("the state is in use by another node, and --once needs all of its sources and sinks; stop that one first");
                     }
                     error!("stopped, because this node has not got its work back");
@@ -155,91 +169,103 @@ impl Supervisor {
 
     fn follow_plan(&mut self) {
         let (plan, is_alone) = (self.plan(), self.leases.is_none());
-        self.must_have_all_by.take_if(|_| self.held.len() == plan.units.len());
-        self.crew.follow(&plan, |name| {
-            is_alone || (self.must_have_all_by.is_none() && self.held.contains(name))
+        self.must_have_all_by
+            .take_if(|_| self.held.len() == plan.units.len());
+        self.task_set.follow(&plan, |id| {
+            is_alone || (self.must_have_all_by.is_none() && self.held.contains(id))
         });
     }
 
     fn adopt_plan(&mut self) {
         let (plan, shared) = (self.plan(), self.run.shared.clone());
-        self.polls = plan.units.keys().filter(|name| is_poll(name)).count();
+        self.polls = plan.units.keys().filter(|id| id.is_poll()).count();
         self.finishing = (self.leases.is_some() && !shared.is_once())
-            .then(|| chores::finish_in_cluster(shared, plan).boxed());
+            .then(|| background::finish_in_cluster(shared, plan).boxed());
         self.follow_plan();
         self.look_for_the_end();
     }
 
     fn look_for_the_end(&mut self) {
-        if self.finishing.is_none() && self.crew.finished() == self.polls && !self.crew.has_polls()
+        if self.finishing.is_none()
+            && self.task_set.finished() == self.polls
+            && !self.task_set.has_polls()
         {
-            self.finishing = Some(chores::drain(self.run.shared.clone(), self.plan()).boxed());
+            self.finishing = Some(background::drain(self.run.shared.clone(), self.plan()).boxed());
         }
     }
 
     /// A node that has died keeps its leases for as long as they last.
     fn expect_all_work(&mut self) {
-        let cluster = self.run.shared.store.cluster().filter(|_| self.run.shared.is_once());
+        let cluster = self
+            .run
+            .shared
+            .store
+            .cluster()
+            .filter(|_| self.run.shared.is_once());
         self.must_have_all_by =
             cluster.map(|cluster| Instant::now() + cluster.state.lease + Duration::from_secs(2));
     }
 
-    fn note_ending(&mut self, name: String) {
-        self.lost.take_if(|_| !self.crew.has_polls() && !self.crew.has_readers());
-        match (&self.leases, self.plan().units.get(&name)) {
-            (Some(leases), _) if self.surplus.remove(&name) => leases.release(name),
-            (Some(_), _) if !self.held.contains(&name) => {}
-            (_, Some(unit)) => self.crew.start(&name, unit, Default::default()),
+    fn note_ending(&mut self, id: WorkId) {
+        self.lost
+            .take_if(|_| !self.task_set.has_polls() && !self.task_set.has_consumers());
+        match (&self.leases, self.plan().units.get(&id)) {
+            (Some(leases), _) if self.surplus.remove(&id) => leases.release(id),
+            (Some(_), _) if !self.held.contains(&id) => {}
+            (_, Some(unit)) => self.task_set.start(&id, unit, Default::default()),
             (_, None) => {}
         }
         if let Some((old, _)) = self
             .removed
-            .take_if(|_| !self.crew.has_retiring())
+            .take_if(|_| !self.task_set.has_retiring())
             .filter(|(_, since)| since.elapsed() > Duration::from_secs(1))
         {
             let (shared, plan) = (self.run.shared.clone(), self.plan());
-            tokio::spawn(async move { chores::report_removed(&shared, &plan, &old).await });
+            tokio::spawn(async move { background::report_removed(&shared, &plan, &old).await });
         }
         self.look_for_the_end();
     }
 
     async fn note_change(&mut self, change: Change) {
-        let (shared, leases) = (&self.run.shared, self.leases.as_ref().expect("they told of it"));
+        let (shared, leases) = (
+            &self.run.shared,
+            self.leases.as_ref().expect("they told of it"),
+        );
         match change {
             Change::Gained(work) => {
                 // Before anything starts, which may be paused.
                 if self.held.is_empty() {
                     let plan = self.plan();
-                    let _ = chores::follow_controls(shared).await;
-                    let _ = chores::report_removed(shared, &plan, &plan).await;
+                    let _ = background::follow_controls(shared).await;
+                    let _ = background::report_removed(shared, &plan, &plan).await;
                 }
                 self.held.extend(work);
             }
             Change::Surplus(work) => {
-                for name in work {
-                    self.held.remove(&name);
-                    if self.crew.runs(&name) {
-                        self.surplus.insert(name);
+                for id in work {
+                    self.held.remove(&id);
+                    if self.task_set.runs(&id) {
+                        self.surplus.insert(id);
                     } else {
-                        leases.release(name)
+                        leases.release(id)
                     }
                 }
             }
             Change::Lost(stopped) => {
                 (self.held, self.surplus) = Default::default();
-                self.crew.abort(|_| true);
-                self.lost =
-                    Some(stopped).filter(|_| self.crew.has_polls() || self.crew.has_readers());
+                self.task_set.abort(|_| true);
+                self.lost = Some(stopped)
+                    .filter(|_| self.task_set.has_polls() || self.task_set.has_consumers());
                 self.expect_all_work();
             }
         }
         self.follow_plan();
     }
 
-    fn reload(&mut self, loaded: Result<(Config, Prepared)>) {
+    fn reload(&mut self, loaded: Result<(Config, PreparedConfig)>) {
         let (old, shared) = (self.plan(), self.run.shared.clone());
         let plan = match loaded
-            .and_then(|(config, prepared)| self.run.planner.plan(config, prepared, &old))
+            .and_then(|(config, prepared)| self.run.planner.plan(&config, &prepared, &old))
         {
             Ok(plan) => Arc::new(plan),
             Err(error) => {
@@ -250,7 +276,7 @@ impl Supervisor {
         let kept = Vec::from_iter(
             plan.units
                 .iter()
-                .filter_map(|(name, unit)| Some(Arc::ptr_eq(old.units.get(name)?, unit))),
+                .filter_map(|(id, unit)| Some(Arc::ptr_eq(old.units.get(id)?, unit))),
         );
         let (added, removed) = (plan.units.len() - kept.len(), old.units.len() - kept.len());
         shared.monitor.set_reload_error(None);
@@ -262,7 +288,7 @@ impl Supervisor {
         );
         if removed > 0 {
             self.removed = Some((old.clone(), Instant::now()));
-            tokio::spawn(async move { chores::report_removed(&shared, &plan, &old).await });
+            tokio::spawn(async move { background::report_removed(&shared, &plan, &old).await });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! An API whose rows change while they are paged through, and the hooks that read it.
+//! An API whose rows change while they are paged through.
 
 use std::time::Duration;
 
@@ -9,12 +9,10 @@ use url::Url;
 
 use super::scenario::{Order, Paging, Scenario, Since};
 use super::world::{Fault, Handle, World};
-use crate::Timestamp;
-use crate::fetch::{FetchError, Response};
-use crate::json::Json;
-use crate::logic::{Call, Item, Labels, Next, Page, Question, Reading, Rows};
-use crate::request::Request;
-use crate::runtime::api::Api;
+use crate::base::json::Json;
+use crate::model::connection::FetchError;
+use crate::model::request::Request;
+use crate::model::response::Response;
 use crate::runtime::runner::LARGE_PAGE;
 
 /// Times are whole seconds, so ties are common.
@@ -42,24 +40,38 @@ pub struct Shop {
 struct Cursor {
     issued: i64,
     after: (i64, usize),
+    /// The number of the page that it leads to.
+    page: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Listing {
     rows: Vec<Row>,
     next: Option<Json>,
+    /// Where the page stands in its reading, from 1. Only the oracle is told.
+    #[serde(skip)]
+    place: u64,
 }
 
 impl Shop {
     pub fn new(now: i64) -> Self {
-        let row = |id| Row { id, version: 1, updated: now - fastrand::i64(1..6) };
+        let row = |id| Row {
+            id,
+            version: 1,
+            updated: now - fastrand::i64(1..6),
+        };
         let ids = fastrand::usize(..12);
-        Self { rows: (0..ids).map(row).collect(), ids }
+        Self {
+            rows: (0..ids).map(row).collect(),
+            ids,
+        }
     }
 }
 
 fn parameter(url: &Url, name: &str) -> Option<String> {
-    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into())
+    url.query_pairs()
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value.into())
 }
 
 /// Whether the child has sent the request. It gets no answers that its hooks cannot read, because
@@ -75,7 +87,10 @@ fn since(url: &Url) -> i64 {
 impl World {
     /// Adds, edits or deletes a row.
     pub fn trade(&mut self) {
-        let (now, count) = (self.now().timestamp() - self.scenario.skew, self.shop.rows.len());
+        let (now, count) = (
+            self.now().timestamp() - self.scenario.skew,
+            self.shop.rows.len(),
+        );
         if count > 0 && self.scenario.deletes_rows && fastrand::u8(..3) == 0 {
             let row = self.shop.rows.remove(fastrand::usize(..count));
             self.note(Fault::Deletion);
@@ -92,7 +107,11 @@ impl World {
             }
             let id = self.shop.ids;
             self.shop.ids += 1;
-            *self.shop.rows.push_mut(Row { id, version: 1, updated: now - lateness })
+            *self.shop.rows.push_mut(Row {
+                id,
+                version: 1,
+                updated: now - lateness,
+            })
         };
         self.tell(format_args!("the API has {row:?}"));
     }
@@ -100,44 +119,75 @@ impl World {
     fn list(&mut self, url: &Url) -> Result<Listing, StatusCode> {
         // The details of a row are that row again.
         if let Some(row) = parameter(url, "row") {
-            return Ok(Listing { rows: vec![serde_json::from_str(&row).unwrap()], next: None });
+            return Ok(Listing {
+                rows: vec![serde_json::from_str(&row).unwrap()],
+                next: None,
+                place: 1,
+            });
         }
         let (since, cursor) = (since(url), parameter(url, "cursor"));
         let (scenario, now) = (self.scenario, self.now().timestamp());
-        let first = if scenario.since == Since::After && since > 0 { since + 1 } else { since };
-        self.oracle.note_request(first, cursor.is_none(), &self.shop.rows, &scenario);
+        let first = if scenario.since == Since::After && since > 0 {
+            since + 1
+        } else {
+            since
+        };
+        self.oracle
+            .note_request(first, cursor.is_none(), &self.shop.rows, &scenario);
 
         let place = |row: &Row| match scenario.order {
             Order::OldestFirst => (row.updated, row.id),
             Order::NewestFirst => (-row.updated, row.id),
             Order::ById => (0, row.id),
         };
-        let mut rows =
-            Vec::from_iter(self.shop.rows.iter().copied().filter(|row| row.updated >= first));
+        let mut rows = Vec::from_iter(
+            self.shop
+                .rows
+                .iter()
+                .copied()
+                .filter(|row| row.updated >= first),
+        );
         rows.sort_by_key(place);
-        let start = match (cursor, scenario.paging) {
-            (None, _) => 0,
+        let (start, page) = match (cursor, scenario.paging) {
+            (None, _) => (0, 1),
             (Some(text), Paging::Cursor(lifetime)) => {
                 let cursor: Cursor = serde_json::from_slice(&hex::decode(text).unwrap()).unwrap();
                 if lifetime.is_some_and(|lifetime| now > cursor.issued + lifetime) {
                     self.note(Fault::ExpiredCursor);
                     return Err(StatusCode::GONE);
                 }
-                rows.partition_point(|row| place(row) <= cursor.after)
+                (
+                    rows.partition_point(|row| place(row) <= cursor.after),
+                    cursor.page,
+                )
             }
-            (Some(offset), _) => rows.len().min(offset.parse().unwrap()),
+            (Some(offset), _) => {
+                let offset: usize = offset.parse().unwrap();
+                (rows.len().min(offset), offset as u64 + 1)
+            }
         };
         let end = rows.len().min(start + scenario.page_size);
         let next = match scenario.paging {
             Paging::Cursor(_) => (end < rows.len()).then(|| {
-                let cursor = Cursor { issued: now, after: place(&rows[end - 1]) };
+                let cursor = Cursor {
+                    issued: now,
+                    after: place(&rows[end - 1]),
+                    page: page + 1,
+                };
                 Json::of(&hex::encode(Json::of(&cursor).text()))
             }),
             Paging::Offset => (end < rows.len()).then(|| Json::of(&end)),
             Paging::OffsetToEmptyPage => (start < end).then(|| Json::of(&end)),
         };
-        self.tell(format_args!("since {since}, from {start}: {:?}", &rows[start..end]));
-        Ok(Listing { rows: rows[start..end].into(), next })
+        self.tell(format_args!(
+            "since {since}, from {start}: {:?}",
+            &rows[start..end]
+        ));
+        Ok(Listing {
+            rows: rows[start..end].into(),
+            next,
+            place: page,
+        })
     }
 
     fn answer(
@@ -149,25 +199,40 @@ impl World {
         if self.scenario.sends_date {
             headers.insert("date", self.now().to_rfc2822().parse().unwrap());
         }
-        let (status, mut body) = match listing {
-            _ if self.strikes(Fault::Reset, 1.0) => {
-                return Err(FetchError::Passing("reset".into()));
-            }
+        if self.strikes(Fault::Reset, 1.0) {
+            return Err(FetchError::Transient("reset".into()));
+        }
+        let (status, body) = match listing {
             _ if self.strikes(Fault::ServerError, 2.0) => (StatusCode::BAD_GATEWAY, Vec::new()),
             _ if self.strikes(Fault::TooManyRequests, 0.5) => {
                 headers.insert("retry-after", fastrand::u16(1..20).into());
                 (StatusCode::TOO_MANY_REQUESTS, Vec::new())
             }
-            Ok(listing) => (StatusCode::OK, serde_json::to_vec(&listing).unwrap()),
+            Ok(listing) => (StatusCode::OK, self.body_of(&url, &listing)),
             Err(status) => (status, Vec::new()),
         };
-        // As when the end of the connection is the end of the body. An empty one says "no items".
-        if !body.is_empty() && !is_details(&url) && self.strikes(Fault::CutOffBody, 1.0) {
-            body.truncate(fastrand::usize(1..body.len()));
-        } else if self.scenario.has_large_pages {
-            body.resize(LARGE_PAGE + 1, b'.');
-        }
         Ok(Response::new(url, status, headers, body.into()))
+    }
+
+    /// Returns the listing as JSON, or a body on which the hooks fail.
+    fn body_of(&mut self, url: &Url, listing: &Listing) -> Vec<u8> {
+        let mut body = serde_json::to_vec(listing).unwrap();
+        if !is_details(url) {
+            // This is what arrives when the end of the connection is the end of the body.
+            if self.strikes(Fault::CutOffBody, 1.0) {
+                body.truncate(fastrand::usize(1..body.len()));
+                return body;
+            }
+            if self.strikes(Fault::FailedHook, 1.0) {
+                return br#"{"rows": "unavailable"}"#.into();
+            }
+            self.oracle
+                .note_page(listing.place, since(url), &listing.rows, &self.scenario);
+        }
+        if self.scenario.has_large_pages {
+            body.resize(LARGE_PAGE + 1, b' ');
+        }
+        body
     }
 
     fn trade_during_paging(&mut self) {
@@ -178,11 +243,16 @@ impl World {
     }
 }
 
-impl Api for Handle {
-    async fn fetch(&self, request: Request, _: Option<Timestamp>) -> Result<Response, FetchError> {
+impl Handle {
+    /// Answers a request of the source or of its child, while the rows go on changing.
+    pub async fn serve_api(&self, request: Request) -> Result<Response, FetchError> {
         let sent = tokio::time::Instant::now();
         // Like the receiver, the child must be able to catch up with a source that has no dedupe.
-        let speed = if self.lock().is_calm && is_details(&request.url) { 5 } else { 1 };
+        let speed = if self.lock().is_calm && is_details(&request.url) {
+            5
+        } else {
+            1
+        };
         self.step(300 / speed).await;
         self.lock().trade_during_paging();
         let listing = self.lock().list(&request.url);
@@ -190,46 +260,9 @@ impl Api for Handle {
         self.lock().trade_during_paging();
         self.step(500 / speed).await;
         let response = self.lock().answer(request.url, listing)?;
-        Ok(Response { latency: sent.elapsed().max(Duration::from_millis(1)), ..response })
-    }
-
-    async fn read(&self, question: Question) -> Result<(Reading, Vec<Call>)> {
-        self.step(5).await;
-        Ok((self.run_hooks(&question), Vec::new()))
-    }
-}
-
-impl Handle {
-    fn run_hooks(&self, question: &Question) -> Reading {
-        let mut world = self.lock();
-        if !is_details(&question.response.url) && world.strikes(Fault::Trap, 1.0) {
-            return Reading::Broken("the module panicked".into());
-        }
-        if !question.is_success() {
-            return Reading::Refused;
-        }
-        let mut values = serde_json::Deserializer::from_slice(&question.response.body).into_iter();
-        let Some(Ok(Listing { rows, next })) = values.next() else {
-            return Reading::Broken("the body is not JSON".into());
-        };
-        let (scenario, url) = (world.scenario, &question.response.url);
-        let is_child = question.parent.is_some();
-        if !is_child {
-            world.oracle.note_page(question.page, since(url), &rows, &scenario);
-        }
-        let item = |row: &Row| Item {
-            data: Json::of(row),
-            content: Json::of(row).fingerprint(),
-            labels: Ok(Labels {
-                key: scenario.has_keys.then(|| row.id.to_string()),
-                watermark: (!is_child).then(|| Json::of(&row.updated)),
-            }),
-        };
-        Reading::Page(Page {
-            items: rows.iter().filter(|row| row.passes_filter(&scenario)).map(item).collect(),
-            rows: Rows::exactly(rows.len() as u64),
-            next: next.map(Next::Cursor),
-            ..Page::default()
+        Ok(Response {
+            latency: sent.elapsed().max(Duration::from_millis(1)),
+            ..response
         })
     }
 }

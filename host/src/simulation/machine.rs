@@ -3,35 +3,38 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use anyhow::bail;
-use bytesize::ByteSize;
 use chrono::TimeDelta;
 use rusqlite::Connection;
 use tempfile::TempDir;
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::oracle::Leftovers;
+use super::pause;
 use super::world::{Fault, Handle};
-use super::{pause, receiver};
-use crate::clock;
-use crate::deliver::{Stream, work_through};
-use crate::logic::Hook;
-use crate::poll::Rules;
-use crate::runtime::chain::Chain;
-use crate::runtime::runner::Runner;
-use crate::runtime::{Mode, Shared, source};
-use crate::store::by_hand::{self, Job};
+use crate::base::time::clock;
+use crate::config::Config;
+use crate::hooks::HookLoader;
+use crate::hooks::sandbox::MAX_INSTANCES;
+use crate::model::module::ModuleLimits;
+use crate::model::storage::StoreLocation;
+use crate::runtime::hook_pool::HookPool;
+use crate::runtime::plan::Planner;
+use crate::runtime::prepare::prepare_with;
+use crate::runtime::task_set::run_unit;
+use crate::runtime::{Mode, Plan, PreparedConfig, Shared, http_clients};
+use crate::store::sqlite::file::in_memory;
+use crate::store::sqlite::run_group;
+use crate::store::{JobQueue, Store};
 
 pub struct Machine {
     world: Handle,
-    rules: Arc<Rules>,
-    child: Option<Arc<Rules>>,
-    max_outbox: ByteSize,
+    config: Config,
+    prepared: PreparedConfig,
     database: Arc<Mutex<Connection>>,
     disk: TempDir,
     is_mounted: bool,
@@ -41,24 +44,17 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(world: Handle) -> Self {
+    pub async fn new(world: Handle) -> Self {
         let scenario = world.lock().scenario;
-        let config = scenario.config();
-        let has = |hook| {
-            matches!(hook, Hook::Split | Hook::Watermark)
-                || (hook == Hook::Key && scenario.has_keys)
-        };
-        let child = config.sources.get(1).map(|source| {
-            let has = |hook| hook != Hook::Watermark && has(hook);
-            Arc::new(Rules::new(source.clone(), has, String::new()).unwrap())
-        });
         // In memory if possible, where a sync costs nothing.
-        let disk = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let disk = tempfile::tempdir_in("/dev/shm")
+            .or_else(|_| tempfile::tempdir())
+            .unwrap();
+        let config = scenario.config(&disk.path().join("mounted/events"));
         let mut machine = Self {
             world,
-            rules: Rules::new(config.sources[0].clone(), has, String::new()).unwrap().into(),
-            child,
-            max_outbox: config.max_outbox,
+            prepared: prepare_hooks(&config).await,
+            config,
             database: empty_database(),
             disk,
             is_mounted: true,
@@ -76,7 +72,10 @@ impl Machine {
         let (end, crashed) = (Instant::now() + time, self.world.lock().crashed.clone());
         while timeout_at(end, crashed.notified()).await.is_ok() {
             while let Some(ended) = self.process.join_next().await {
-                assert!(ended.is_err_and(|error| error.is_cancelled()), "a task ended by itself");
+                assert!(
+                    ended.is_err_and(|error| error.is_cancelled()),
+                    "a task ended by itself"
+                );
             }
             self.tear_last_write();
             self.suffer();
@@ -108,7 +107,11 @@ impl Machine {
         } else {
             world.strikes(Fault::ReceiverOutage, 2.0)
         };
-        if if self.is_mounted { world.strikes(Fault::FileOutage, 1.0) } else { fastrand::bool() } {
+        if if self.is_mounted {
+            world.strikes(Fault::FileOutage, 1.0)
+        } else {
+            fastrand::bool()
+        } {
             self.mount(!self.is_mounted);
         }
         if self.file().exists() && world.strikes(Fault::Rotation, 2.0) {
@@ -123,23 +126,40 @@ impl Machine {
 
     pub fn missing(&self) -> Option<String> {
         let (file, world) = (self.read_files(), self.world.lock());
-        world.oracle.missing(&file, &world.shop.rows, &world.scenario)
+        world
+            .oracle
+            .missing(&file, &world.shop.rows, &world.scenario)
     }
 
     pub fn verdict(&self) -> Result<(), String> {
         let (file, mut world) = (self.read_files(), self.world.lock());
         world.tell(format_args!("the file has\n{file}"));
-        world.oracle.verdict(&file, &world.shop.rows, &world.scenario)?;
-        world.oracle.judge_state(&self.leftovers(), &world.shop.rows, &world.scenario)
+        world
+            .oracle
+            .verdict(&file, &world.shop.rows, &world.scenario)?;
+        world
+            .oracle
+            .judge_state(&self.leftovers(), &world.shop.rows, &world.scenario)
     }
 
     pub fn leftovers(&self) -> Leftovers {
         let database = self.database.lock().unwrap();
         let number = |sql: &str| {
             let mut statement = database.prepare_cached(sql).unwrap();
-            statement.query_one([], |row| row.get::<_, Option<i64>>(0)).unwrap().unwrap_or(0)
+            statement
+                .query_one([], |row| row.get::<_, Option<i64>>(0))
+                .unwrap()
+                .unwrap_or(0)
         };
-        let tables = ["batches", "queue", "held", "spool", "tasks", "contexts", "dead_letters"];
+        let tables = [
+            "batches",
+            "queue",
+            "held",
+            "spool",
+            "tasks",
+            "contexts",
+            "dead_letters",
+        ];
         let rows = tables.map(|table| number(&format!("SELECT count(*) FROM {table}")));
         let sizes = "SELECT sum(length(sealed)) AS size FROM key_blocks GROUP BY scope";
         Leftovers {
@@ -149,36 +169,40 @@ impl Machine {
         }
     }
 
+    /// Starts poller as the runtime does, but so that a crash can end all of its tasks at once.
     fn boot(&mut self) {
-        let (store, jobs) = by_hand::open();
-        let shared = Shared::new(Mode::OnSchedule, store, self.max_outbox, Default::default());
-        shared.follow_config(self.max_outbox, self.rules.source.readers.clone());
-        let [stop, stop_file, stop_http] = [(); 3].map(|()| self.never_stops.subscribe());
-        let runner = Runner::new(self.rules.clone(), self.world.clone(), shared.clone());
-        let file = Stream::File(self.disk.path().join("mounted/events"));
-        let (for_file, receiver) = (shared.clone(), self.world.clone());
-        let child = self.child.clone().map(|rules| {
-            let runner = Runner::new(rules, self.world.clone(), shared.clone());
-            let (shared, stop) = (shared.clone(), self.never_stops.subscribe());
-            let chain = Chain { runner: runner.into(), stop: stop.clone() };
-            self.process.spawn(async move {
-                let reader = shared.reader("source:details", stop);
-                work_through(reader, chain.policy(), chain.into()).await
-            })
-        });
-        self.world.lock().tasks = vec![
-            self.process.spawn(serve(self.world.clone(), self.database.clone(), jobs)),
-            self.process.spawn(async move {
-                source::run(&runner, Default::default(), stop).await;
-            }),
-            self.process
-                .spawn(async move { file.run(for_file.reader("file", stop_file)).await.unwrap() }),
-            self.process.spawn(async move {
-                work_through(shared.reader("http", stop_http), receiver::policy(), receiver.into())
-                    .await
-            }),
-        ];
-        self.world.lock().tasks.extend(child);
+        let (store, jobs) = Store::new(StoreLocation::File("simulated".into()), None, None);
+        let clients = http_clients(self.world.clone(), &store);
+        let shared = Shared::new(
+            Mode::OnSchedule,
+            store,
+            self.config.max_outbox,
+            Default::default(),
+        );
+        // With this many places no hook ever queues, however slow the real machine is.
+        let hook_pool = HookPool::new(MAX_INSTANCES as usize);
+        let mut planner = Planner::new(shared.clone(), clients, hook_pool, None);
+        let plan = planner
+            .plan(&self.config, &self.prepared, &Plan::default())
+            .unwrap();
+
+        let mut tasks =
+            vec![
+                self.process
+                    .spawn(serve(self.world.clone(), self.database.clone(), jobs)),
+            ];
+        for unit in plan.units.into_values() {
+            let work = run_unit(
+                unit,
+                shared.clone(),
+                Default::default(),
+                self.never_stops.subscribe(),
+            );
+            tasks.push(self.process.spawn(async move {
+                work.await;
+            }));
+        }
+        self.world.lock().tasks = tasks;
     }
 
     /// What is past the acknowledged length may not have reached the disk.
@@ -188,7 +212,9 @@ impl Machine {
             [],
             |row| row.get::<_, Vec<u8>>(0),
         );
-        let (Ok(sealed), Ok(metadata)) = (sealed, self.file().metadata()) else { return };
+        let (Ok(sealed), Ok(metadata)) = (sealed, self.file().metadata()) else {
+            return;
+        };
         let checkpoint: serde_json::Value =
             serde_json::from_slice(&sealed[..sealed.len() - 4]).unwrap();
         let length = checkpoint["length"].as_u64().unwrap();
@@ -206,7 +232,9 @@ impl Machine {
     }
 
     fn folder(&self) -> PathBuf {
-        self.disk.path().join(if self.is_mounted { "mounted" } else { "away" })
+        self.disk
+            .path()
+            .join(if self.is_mounted { "mounted" } else { "away" })
     }
 
     fn file(&self) -> PathBuf {
@@ -216,17 +244,35 @@ impl Machine {
     fn read_files(&self) -> String {
         let rotated = (0..self.rotations).map(|number| self.folder().join(number.to_string()));
         let read = |path: &Path| fs::read_to_string(path).unwrap_or_default();
-        rotated.chain([self.file()]).map(|path| read(&path)).collect()
+        rotated
+            .chain([self.file()])
+            .map(|path| read(&path))
+            .collect()
     }
+}
+
+/// Binds the config's hooks to the jq module, which is loaded once for all runs.
+async fn prepare_hooks(config: &Config) -> PreparedConfig {
+    static LOADER: LazyLock<Mutex<HookLoader>> = LazyLock::new(|| {
+        HookLoader::new(&[], Some(ModuleLimits::default()))
+            .unwrap()
+            .into()
+    });
+    let loader = LOADER.lock().unwrap().clone();
+    let prepared = prepare_with(loader, config, &[]).await.unwrap();
+    // It now knows that these expressions compile.
+    *LOADER.lock().unwrap() = prepared.loader.clone();
+    prepared
 }
 
 /// Each thread keeps its own, since preparing the statements takes as long as a run.
 fn empty_database() -> Arc<Mutex<Connection>> {
-    thread_local!(static DATABASE: Arc<Mutex<Connection>> = Arc::new(by_hand::in_memory().unwrap().into()));
+    thread_local!(static DATABASE: Arc<Mutex<Connection>> = Arc::new(in_memory().unwrap().into()));
     let shared = DATABASE.with(Arc::clone);
     let database = shared.lock().unwrap();
-    let mut tables =
-        database.prepare_cached("SELECT name FROM sqlite_schema WHERE type = 'table'").unwrap();
+    let mut tables = database
+        .prepare_cached("SELECT name FROM sqlite_schema WHERE type = 'table'")
+        .unwrap();
     for table in tables.query_map([], |row| row.get::<_, String>(0)).unwrap() {
         database
             .prepare_cached(&format!("DELETE FROM {}", table.unwrap()))
@@ -238,17 +284,13 @@ fn empty_database() -> Arc<Mutex<Connection>> {
 }
 
 /// In place of the store's thread.
-async fn serve(
-    world: Handle,
-    database: Arc<Mutex<Connection>>,
-    mut jobs: UnboundedReceiver<Box<dyn Job>>,
-) {
+async fn serve(world: Handle, database: Arc<Mutex<Connection>>, mut jobs: JobQueue) {
     let mut group = Vec::new();
     while jobs.recv_many(&mut group, 256).await > 0 {
         world.step(20).await;
         {
             let database = database.lock().unwrap();
-            by_hand::run_group(&database, std::mem::take(&mut group), || {
+            run_group(&database, std::mem::take(&mut group), || {
                 let mut world = world.lock();
                 if world.strikes(Fault::FailedCommit, 0.25) {
                     bail!("the disk is full");

@@ -1,5 +1,9 @@
-//! Drives the real poll, dedupe, outbox and delivery code through faults, on a virtual clock, and
-//! asks an oracle whether the promises held. A seed decides everything, so it reproduces its run:
+//! Drives the real config, hooks, poll, HTTP client, store and sinks through faults, and asks an
+//! oracle whether the promises held. Only the transport and the clock are replaced.
+//!
+//! A [`Scenario`] describes an API and a config. The `World` holds that API, a webhook's receiver
+//! and the `Oracle`; the [`Machine`] runs poller in it, and crashes it. A seed decides everything,
+//! so it reproduces its run:
 //!
 //! ```sh
 //! SEEDS=7..8 cargo test --lib simulation -- --nocapture    # one seed, with its story
@@ -7,6 +11,7 @@
 
 mod api;
 mod machine;
+mod network;
 mod oracle;
 mod receiver;
 mod scenario;
@@ -20,7 +25,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::Timestamp;
+use crate::base::time::{Timestamp, clock};
 use machine::Machine;
 use scenario::Scenario;
 use world::{Fault, Handle};
@@ -37,12 +42,14 @@ thread_local! {
     static OUR_CLOCK: Cell<Option<(Instant, Timestamp)>> = const { Cell::new(None) };
 }
 
-pub fn our_time() -> Option<Timestamp> {
-    OUR_CLOCK.get().map(|(instant, shown)| shown + instant.elapsed())
+fn our_time() -> Timestamp {
+    let (instant, shown) = OUR_CLOCK.get().expect("the world has set the clock");
+    shown + instant.elapsed()
 }
 
 fn set_our_time(time: Timestamp) {
     OUR_CLOCK.set(Some((Instant::now(), time)));
+    clock::CLOCK.set(our_time);
 }
 
 struct Outcome {
@@ -53,14 +60,18 @@ struct Outcome {
 
 fn run(seed: u64, tells_story: bool) -> Outcome {
     fastrand::seed(seed);
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build();
     let outcome = runtime.unwrap().block_on(async {
         let world = Handle::new(Scenario::pick(), tells_story);
-        let mut machine = Machine::new(world.clone());
+        let mut machine = Machine::new(world.clone()).await;
         let began = Instant::now();
         while began.elapsed() < STORM {
-            machine.run_for(Duration::from_millis(fastrand::u64(..4000))).await;
+            machine
+                .run_for(Duration::from_millis(fastrand::u64(..4000)))
+                .await;
             world.lock().trade();
             machine.suffer();
         }
@@ -87,7 +98,7 @@ fn run(seed: u64, tells_story: bool) -> Outcome {
             story: world.story.take().unwrap_or_default(),
         }
     });
-    OUR_CLOCK.set(None);
+    clock::CLOCK.set(chrono::Utc::now);
     outcome
 }
 
@@ -133,8 +144,11 @@ fn every_promise_holds_under_every_fault() {
         }
     });
     println!("seeds {seeds:?}: {faults:?}");
-    let broken =
-        String::from_iter(broken.iter().map(|(seed, why)| format!("\nseed {seed}: {why}")));
+    let broken = String::from_iter(
+        broken
+            .iter()
+            .map(|(seed, why)| format!("\nseed {seed}: {why}")),
+    );
     assert!(broken.is_empty(), "{broken}");
     if seeds.end - seeds.start >= 300 {
         assert_eq!(faults.len(), Fault::COUNT, "a kind of fault never came");

@@ -6,15 +6,16 @@ use serde::Deserialize;
 
 use super::api::Row;
 use super::scenario::{Scenario, Since};
-use crate::config::Dedupe;
+use crate::model::source::DedupeMode;
 
 #[derive(Default)]
 pub struct Oracle {
     read: BTreeSet<Row>,
     /// Of the reading in progress, each as it was last read.
     pages: BTreeMap<u64, Vec<Row>>,
-    /// The rows of the reading before, if the one in progress has started again from its first page.
-    abandoned: BTreeSet<Row>,
+    /// If the reading in progress has started again from its first page, the rows of the reading before
+    /// that are sure to be stored. Its last page may be the very reason for the new start.
+    abandoned: Option<BTreeSet<Row>>,
     /// Rows of such a new start that may never have been stored, and that no later page has had.
     unstored: BTreeSet<Row>,
     /// The rows of polls that are known to have finished, since the watermark has moved.
@@ -68,15 +69,20 @@ impl Oracle {
         let is_lost =
             |row: &&Row| row.updated < first && row.passes_filter(scenario) && !is_read(row);
         if let Some(row) = rows.iter().find(is_lost) {
-            self.broken.get_or_insert(format!("the watermark has passed the unread {row:?}"));
+            self.broken
+                .get_or_insert(format!("the watermark has passed the unread {row:?}"));
         }
         if first < self.first || (first > self.first && !is_first_page) {
-            let turn = format!("the watermark went from {} to {first} out of turn", self.first);
+            let turn = format!(
+                "the watermark went from {} to {first} out of turn",
+                self.first
+            );
             self.broken.get_or_insert(turn);
         }
         if first > self.first {
             let rows = std::mem::take(&mut self.pages).into_values().flatten();
-            self.promised.extend(rows.filter(|row| !self.unstored.contains(row)));
+            self.promised
+                .extend(rows.filter(|row| !self.unstored.contains(row)));
         }
         self.first = first;
     }
@@ -84,12 +90,13 @@ impl Oracle {
     /// Without keys or without dedupe, identical items of one reading all count. With dedupe off, so
     /// does a row that is asked for although the watermark has reached it.
     pub fn note_page(&mut self, number: u64, since: i64, rows: &[Row], scenario: &Scenario) {
-        let dropped = self.pages.split_off(&number);
+        let mut dropped = self.pages.split_off(&number);
         if number == 1 {
-            self.abandoned = dropped.into_values().flatten().collect();
+            let is_restart = dropped.pop_last().is_some();
+            self.abandoned = is_restart.then(|| dropped.into_values().flatten().collect());
         }
         self.unstored.retain(|row| !rows.contains(row));
-        let is_off = scenario.dedupe == Dedupe::Off;
+        let is_off = scenario.dedupe == DedupeMode::Off;
         for row in rows {
             let is_twin = self.pages.values().flatten().any(|earlier| earlier == row);
             let is_passed =
@@ -109,9 +116,12 @@ impl Oracle {
     /// If the first commit of a new start is lost, poller goes on with the reading before. A page is
     /// read while the one before is stored, so that can be until the second page.
     pub fn note_lost_commit(&mut self) {
-        if !self.abandoned.is_empty() && self.pages.len() <= 2 {
+        if let Some(abandoned) = &self.abandoned
+            && self.pages.len() <= 2
+        {
             let rows = self.pages.values().flatten();
-            self.unstored.extend(rows.filter(|row| !self.abandoned.contains(row)));
+            self.unstored
+                .extend(rows.filter(|row| !abandoned.contains(row)));
         }
     }
 
@@ -121,11 +131,19 @@ impl Oracle {
 
     pub fn missing(&self, file: &str, rows: &[Row], scenario: &Scenario) -> Option<String> {
         let written: Vec<Event> = file.lines().flat_map(serde_json::from_str).collect();
-        let sources = if scenario.has_child { &["s", "details"][..] } else { &["s"] };
+        let sources = if scenario.has_child {
+            &["s", "details"][..]
+        } else {
+            &["s"]
+        };
         // A `reverse` poll leaves a key's second version to the next reading, which may find a third.
         let is_overtaken = |row: &Row| self.second_versions.contains(row) && !rows.contains(row);
         let promised = self.promised.iter().filter(|row| !is_overtaken(row));
-        for row in rows.iter().chain(promised).filter(|row| row.passes_filter(scenario)) {
+        for row in rows
+            .iter()
+            .chain(promised)
+            .filter(|row| row.passes_filter(scenario))
+        {
             for (sink, events) in [("the file", &written), ("the receiver", &self.received)] {
                 for source in sources {
                     let is_it = |event: &Event| {
@@ -141,7 +159,10 @@ impl Oracle {
     }
 
     pub fn verdict(&self, file: &str, rows: &[Row], scenario: &Scenario) -> Result<(), String> {
-        self.broken.clone().or_else(|| self.missing(file, rows, scenario)).map_or(Ok(()), Err)?;
+        self.broken
+            .clone()
+            .or_else(|| self.missing(file, rows, scenario))
+            .map_or(Ok(()), Err)?;
         let written = file.lines().map(|line| {
             serde_json::from_str(line).map_err(|_| format!("the file has the torn line {line}"))
         });
@@ -152,13 +173,26 @@ impl Oracle {
             require!(ids.insert(&event.id), "the file has {event:?} twice");
         }
         let (mut row_of_id, mut id_of_item) = (BTreeMap::new(), BTreeMap::new());
-        for event @ Event { id, source, subject, data } in written.iter().chain(&self.received) {
+        for event @ Event {
+            id,
+            source,
+            subject,
+            data,
+        } in written.iter().chain(&self.received)
+        {
             let is_genuine = self.read.contains(data)
                 && data.passes_filter(scenario)
                 && *subject == scenario.has_keys.then(|| data.id.to_string());
             require!(is_genuine, "{event:?} is invented");
-            require!(*row_of_id.entry(id).or_insert(data) == data, "two items have the id {id}");
-            let version = if scenario.keeps_first_version() { 0 } else { data.version };
+            require!(
+                *row_of_id.entry(id).or_insert(data) == data,
+                "two items have the id {id}"
+            );
+            let version = if scenario.keeps_first_version() {
+                0
+            } else {
+                data.version
+            };
             let is_repeat = *id_of_item.entry((source, data.id, version)).or_insert(id) != id;
             require!(
                 !is_repeat || self.counted_again.contains(data),
@@ -169,7 +203,10 @@ impl Oracle {
             let mut newest = BTreeMap::new();
             for Event { source, data, .. } in events.iter().filter(|_| scenario.has_keys) {
                 let before = newest.insert((source, data.id), data.version).unwrap_or(0);
-                require!(before <= data.version, "{sink} got {data:?} after version {before}");
+                require!(
+                    before <= data.version,
+                    "{sink} got {data:?} after version {before}"
+                );
             }
         }
         Ok(())
@@ -185,7 +222,11 @@ impl Oracle {
         require!(left.waiting == 0, "events or pages are left in the store");
         // An entry has about 25 bytes, and a log is rewritten at twice its keys and 1,000 more.
         let key_log = 30 * (1000 + 8 * self.read.len());
-        require!(left.key_log <= key_log, "a log of keys has grown to {} bytes", left.key_log);
+        require!(
+            left.key_log <= key_log,
+            "a log of keys has grown to {} bytes",
+            left.key_log
+        );
         let parents: BTreeSet<_> = match scenario.forgets_soon() {
             _ if !scenario.has_keys => BTreeSet::new(),
             true => rows.iter().map(|row| row.id).collect(),
@@ -201,7 +242,7 @@ impl Oracle {
 
 impl Scenario {
     fn keeps_first_version(&self) -> bool {
-        self.dedupe == Dedupe::Key && self.has_keys
+        self.dedupe == DedupeMode::Key && self.has_keys
     }
 
     fn stands_for(&self, got: &Row, row: &Row) -> bool {

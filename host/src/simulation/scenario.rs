@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use super::EVERY;
-use crate::config::{Config, Dedupe, Purpose};
+use super::network::RECEIVER_HOST;
+use crate::config::{Config, Purpose};
+use crate::model::source::DedupeMode;
+use crate::runtime::KINDS;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Order {
@@ -48,9 +51,12 @@ pub struct Scenario {
     /// Whether `split` leaves out every third row.
     pub has_filter: bool,
     pub has_keys: bool,
-    pub dedupe: Dedupe,
+    pub dedupe: DedupeMode,
     pub atomic: bool,
     pub reverse: bool,
+    /// The HTTP sink's `concurrency`, and its `batch` if it has one.
+    pub concurrency: usize,
+    pub batch: Option<usize>,
     /// Whether a second source asks for the details of each event.
     pub has_child: bool,
     pub has_small_outbox: bool,
@@ -68,8 +74,18 @@ impl Scenario {
     pub fn pick() -> Self {
         let order = one_of(&[Order::OldestFirst, Order::NewestFirst, Order::ById]);
         let lifetime = one_of(&[None, Some(3), Some(15)]);
-        let paging = one_of(&[Paging::Cursor(lifetime), Paging::Offset, Paging::OffsetToEmptyPage]);
-        let since = one_of(&[Since::From, Since::From, Since::From, Since::After, Since::Unused]);
+        let paging = one_of(&[
+            Paging::Cursor(lifetime),
+            Paging::Offset,
+            Paging::OffsetToEmptyPage,
+        ]);
+        let since = one_of(&[
+            Since::From,
+            Since::From,
+            Since::From,
+            Since::After,
+            Since::Unused,
+        ]);
         // Without a watermark, nothing shows that a row on a later page is the newer version.
         let can_reverse = order == Order::NewestFirst
             && (since != Since::Unused || matches!(paging, Paging::Cursor(_)));
@@ -82,23 +98,33 @@ impl Scenario {
             since,
             page_size: fastrand::usize(2..=5),
             has_large_pages: one_of(&[false, false, true]),
-            max_pages: if can_pause { one_of(&[3, 1000, 1000]) } else { 1000 },
+            max_pages: if can_pause {
+                one_of(&[3, 1000, 1000])
+            } else {
+                1000
+            },
             sends_date: one_of(&[true, true, true, false]),
             // A tie under `>` is safe only once the row's own clock has left that second.
-            skew: if since == Since::After { 0 } else { one_of(&[0, 0, 3]) },
+            skew: if since == Since::After {
+                0
+            } else {
+                one_of(&[0, 0, 3])
+            },
             lookback: one_of(&[0, 0, 4]),
             deletes_rows: fastrand::bool(),
             has_filter: one_of(&[false, false, true]),
             has_keys: one_of(&[true, true, false]),
             dedupe: one_of(&[
-                Dedupe::Changes,
-                Dedupe::Changes,
-                Dedupe::Changes,
-                Dedupe::Key,
-                Dedupe::Off,
+                DedupeMode::Changes,
+                DedupeMode::Changes,
+                DedupeMode::Changes,
+                DedupeMode::Key,
+                DedupeMode::Off,
             ]),
             atomic,
             reverse,
+            concurrency: fastrand::usize(1..=4),
+            batch: one_of(&[None, Some(2), Some(3)]),
             has_child: one_of(&[false, false, true]),
             is_long: fastrand::u8(..if since == Since::Unused { 15 } else { 100 }) == 0,
             has_small_outbox: one_of(&[false, false, false, true]),
@@ -111,18 +137,57 @@ impl Scenario {
         self.is_long && self.since == Since::Unused
     }
 
-    pub fn config(&self) -> Config {
-        let Self { lookback, atomic, reverse, max_pages, .. } = self;
-        let (every, dedupe) = (EVERY.as_secs(), format!("{:?}", self.dedupe));
-        let max_outbox = if self.has_small_outbox { "600B" } else { "1GiB" };
-        let since = if self.since == Since::Unused { "0" } else { "{{ watermark }}" };
+    /// Returns the config, whose file sink writes to `events`.
+    pub fn config(&self, events: &Path) -> Config {
+        let Self {
+            lookback,
+            atomic,
+            reverse,
+            max_pages,
+            concurrency,
+            ..
+        } = self;
+        let every = EVERY.as_secs();
+        let dedupe = format!("{:?}", self.dedupe);
+        let max_outbox = if self.has_small_outbox {
+            "600B"
+        } else {
+            "1GiB"
+        };
+        let since = if self.since == Since::Unused {
+            "0"
+        } else {
+            "{{ watermark }}"
+        };
         let remember = if self.forgets_soon() { "15m" } else { "30d" };
+        let filter = if self.has_filter {
+            " | select(.id % 3 != 1)"
+        } else {
+            ""
+        };
+        let key = if self.has_keys { "key = '.id'" } else { "" };
+        let batch = self
+            .batch
+            .map(|size| format!("batch = {size}"))
+            .unwrap_or_default();
         let mut text = format!(
             "state.max_outbox = '{max_outbox}'
+            sinks.file = {{ kind = 'file', path = {events:?} }}
+            [sinks.http]
+            kind = 'http'
+            url = 'https://{RECEIVER_HOST}/'
+            concurrency = {concurrency}
+            expire = '30d'
+            retry.max_delay = '8s'
+            {batch}
             [sources.s]
             url = 'https://api.example/'
             query = {{ since = '{since}', cursor = '{{{{ cursor }}}}' }}
             every = '{every}s'
+            split = '.rows[]{filter}'
+            {key}
+            watermark = '.updated'
+            next_cursor = '.next'
             watermark_unit = 's'
             lookback = '{lookback}s'
             dedupe = '{dedupe}'
@@ -130,28 +195,32 @@ impl Scenario {
             atomic = {atomic}
             reverse = {reverse}
             max_pages = {max_pages}
-            retry = {{ times = 2, max_delay = '8s' }}"
+            retry = {{ times = 2, max_delay = '8s' }}
+            sink = ['file', 'http']"
         );
         if self.has_child {
-            text += "
+            text += &format!(
+                "
                 [sources.details]
                 for_each = 's'
                 url = 'https://api.example/details'
-                query.row = '{{ item }}'
+                query.row = '{{{{ item }}}}'
+                split = '.rows[]'
+                {key}
                 concurrency = 2
                 expire = '1000d'
-                retry = { times = 1, max_delay = '8s' }";
+                retry = {{ times = 1, max_delay = '8s' }}
+                sink = ['file', 'http']"
+            );
         }
-        let mut config =
-            Config::parse(&text, Path::new("poller.toml"), Purpose::Polling, &|name| {
-                std::env::var(name)
-            })
-            .unwrap();
-        for source in &mut config.sources {
-            let readers = &mut std::sync::Arc::get_mut(source).unwrap().readers;
-            readers.retain(|reader| reader != "stdout");
-            readers.extend(["file".into(), "http".into()]);
-        }
-        config
+        let environment = |_: &str| Err(std::env::VarError::NotPresent);
+        Config::parse(
+            &text,
+            Path::new("poller.toml"),
+            Purpose::Polling,
+            &environment,
+            &KINDS,
+        )
+        .unwrap()
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::api::Shop;
 use super::oracle::Oracle;
 use super::scenario::Scenario;
-use crate::Timestamp;
+use crate::base::time::Timestamp;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -22,7 +22,7 @@ pub enum Fault {
     EditDuringPaging,
     Deletion,
     LateArrival,
-    Trap,
+    FailedHook,
     ClockJump,
     FailedCommit,
     /// It is stored, but its caller is told that it failed.
@@ -121,7 +121,9 @@ impl World {
     pub fn tell(&mut self, what: std::fmt::Arguments) {
         let seconds = self.began.0.elapsed().as_secs_f64()
             + f64::from(self.began.1.timestamp_subsec_millis()) / 1000.0;
-        self.story.iter_mut().for_each(|story| story.push(format!("{seconds:8.3} {what}")));
+        self.story
+            .iter_mut()
+            .for_each(|story| story.push(format!("{seconds:8.3} {what}")));
     }
 
     pub fn calm_down(&mut self) {

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
+use super::migrations::{FORMAT_VERSION, check_format};
 use super::sql::{Database, Value, values};
-use super::{FORMAT_VERSION, Store, check_format, dead, outbox};
+use super::{Store, dead, outbox};
 
 /// The web page's history is left out, and `backlogs` is worked out anew. So are the columns that
 /// format 1 lacks, which only spare an event a try.
@@ -37,9 +38,14 @@ const TABLES: [(&str, &str); 12] = [
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Line {
-    PollerState { format: i64, last_ids: BTreeMap<String, i64> },
+    PollerState {
+        format: i64,
+        last_ids: BTreeMap<String, i64>,
+    },
     Row(String, Vec<Option<Cell>>),
-    End { checksum: u32 },
+    End {
+        checksum: u32,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,7 +57,10 @@ enum Cell {
 }
 
 fn tables_with_ids() -> impl Iterator<Item = &'static str> {
-    TABLES.into_iter().filter(|(_, columns)| columns.starts_with("id,")).map(|(table, _)| table)
+    TABLES
+        .into_iter()
+        .filter(|(_, columns)| columns.starts_with("id,"))
+        .map(|(table, _)| table)
 }
 
 impl Store {
@@ -68,15 +77,18 @@ impl Store {
             let last_ids = tables_with_ids()
                 .map(|table| Ok((table.into(), database.last_id(table)?)))
                 .collect::<Result<_>>()?;
-            let mut so_far = write(&Line::PollerState { format: FORMAT_VERSION, last_ids })?;
+            let mut so_far = write(&Line::PollerState {
+                format: FORMAT_VERSION,
+                last_ids,
+            })?;
             for (table, columns) in TABLES {
                 database.query(&format!("SELECT {columns} FROM {table}"), &[], &mut |row| {
                     let cell = |value: &Value| match *value {
                         Value::Integer(number) => Some(Cell::Integer(number)),
                         Value::Text(text) => Some(Cell::Text(text.into())),
-                        Value::Blob(bytes) => {
-                            Some(Cell::Blob { base64: BASE64_STANDARD.encode(bytes) })
-                        }
+                        Value::Blob(bytes) => Some(Cell::Blob {
+                            base64: BASE64_STANDARD.encode(bytes),
+                        }),
                         _ => None,
                     };
                     (so_far, rows) = (
@@ -87,7 +99,9 @@ impl Store {
                 })?;
             }
             write(&Line::End { checksum: so_far })?;
-            out.flush().context("cannot write the export").map(|()| rows)
+            out.flush()
+                .context("cannot write the export")
+                .map(|()| rows)
         })
         .await
     }
@@ -132,7 +146,13 @@ fn read_rows(database: &dyn Database, input: impl BufRead) -> Result<u64> {
             continue;
         }
         match (serde_json::from_str(text).ok(), &last_ids) {
-            (Some(Line::PollerState { format, last_ids: ids }), None) => {
+            (
+                Some(Line::PollerState {
+                    format,
+                    last_ids: ids,
+                }),
+                None,
+            ) => {
                 check_format(format).context("the export")?;
                 last_ids = Some(ids);
             }

@@ -3,7 +3,7 @@
 
 use anyhow::{Result, bail};
 
-pub fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
+pub fn append_crc(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     bytes
 }
@@ -15,7 +15,7 @@ pub fn verified(sealed: &[u8]) -> Result<&[u8]> {
     }
 }
 
-pub fn unseal(mut sealed: Vec<u8>) -> Result<Vec<u8>> {
+pub fn strip_crc(mut sealed: Vec<u8>) -> Result<Vec<u8>> {
     sealed.truncate(verified(&sealed)?.len());
     Ok(sealed)
 }

@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::Store;
 use super::sources::{discard_unfinished, forget, read_state, save_state, state_of};
 use super::sql::{Database, values};
-use crate::json::Json;
-use crate::poll::{Event, EventContext, Parent};
+use crate::base::json::Json;
+use crate::model::event::{Event, EventContext, Parent};
 
 const SCOPES_AT_ONCE: usize = 500;
 const NEXT_SCOPES: &str =
@@ -26,18 +26,26 @@ impl Store {
         // A scope is named by its keys as JSON, or by a hex digest if they are long.
         let keys = Json::of(lineage);
         let start = keys.text().trim_end_matches(']');
-        let ranges =
-            [(start, format!("{start}{}", char::MAX)), ("0", ":".into()), ("a", "g".into())];
+        let ranges = [
+            (start, format!("{start}{}", char::MAX)),
+            ("0", ":".into()),
+            ("a", "g".into()),
+        ];
         for (from, to) in ranges {
             let (mut after, end) = (format!("{child}/{from}"), format!("{child}/{to}"));
             loop {
                 let scopes = self.lineages(after, end.clone()).await?;
-                let Some((last, _)) = scopes.last() else { break };
+                let Some((last, _)) = scopes.last() else {
+                    break;
+                };
                 after = last.clone();
                 let next_key =
                     |keys: &[String]| keys.strip_prefix(lineage)?.first().map(|key| is_gone(key));
-                let gone = scopes.into_iter().filter(|(_, keys)| next_key(keys) == Some(true));
-                self.forget_idle(gone.map(|(scope, _)| scope).collect()).await?;
+                let gone = scopes
+                    .into_iter()
+                    .filter(|(_, keys)| next_key(keys) == Some(true));
+                self.forget_idle(gone.map(|(scope, _)| scope).collect())
+                    .await?;
             }
         }
         Ok(())
@@ -49,8 +57,9 @@ impl Store {
             let rows: Vec<(String, _)> =
                 database.all(NEXT_SCOPES, values![after, end, SCOPES_AT_ONCE])?;
             let with_lineage = |(scope, sealed): (String, _)| {
-                let in_name =
-                    scope.split_once('/').and_then(|(_, keys)| serde_json::from_str(keys).ok());
+                let in_name = scope
+                    .split_once('/')
+                    .and_then(|(_, keys)| serde_json::from_str(keys).ok());
                 let lineage =
                     in_name.map_or_else(|| read_state(sealed).map(|state| state.lineage), Ok)?;
                 Ok((scope, lineage))
@@ -83,7 +92,7 @@ pub(super) fn drop_run(
     context: &EventContext,
 ) -> Result<()> {
     let parent = Parent::of(event, context);
-    let scope = parent.scope(child, &event.id);
+    let scope = parent.scope(child, &event.id).to_string();
     let state = state_of(database, &scope)?;
     // A later run for the same key has taken the scope over.
     if state.event.as_ref() != Some(&event.id) {

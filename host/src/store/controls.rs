@@ -18,7 +18,11 @@ impl Store {
         let rows = self.transact(|database| database.all(sql, &[])).await?;
         Ok(rows
             .into_iter()
-            .map(|(source, is_paused, wants_poll)| Control { source, is_paused, wants_poll })
+            .map(|(source, is_paused, wants_poll)| Control {
+                source,
+                is_paused,
+                wants_poll,
+            })
             .collect())
     }
 

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::Store;
 use super::sql::values;
-use crate::Timestamp;
-use crate::json::Json;
+use crate::base::json::Json;
+use crate::base::time::Timestamp;
 
 const MINUTES_KEPT: i64 = 60;
 
@@ -68,7 +68,10 @@ impl Store {
     /// Of the sources that have left the config, and the nodes that have left the cluster.
     pub async fn drop_old_history(&self, sources: Vec<String>, now: Timestamp) -> Result<()> {
         self.transact(move |database| {
-            database.execute("DELETE FROM polls WHERE NOT source IN LIST(?1)", values![sources])?;
+            database.execute(
+                "DELETE FROM polls WHERE NOT source IN LIST(?1)",
+                values![sources],
+            )?;
             database.execute(
                 "DELETE FROM activity WHERE minute <= ?1",
                 values![now.timestamp() / 60 - 2 * MINUTES_KEPT],
@@ -79,9 +82,13 @@ impl Store {
 
     /// Newest first.
     pub async fn recent_polls(&self, source: &str) -> Result<Vec<Json>> {
-        let (source, sql) =
-            (source.to_owned(), "SELECT json FROM polls WHERE source = ?1 ORDER BY id DESC");
-        let polls = self.transact(move |database| database.all(sql, values![source])).await?;
+        let (source, sql) = (
+            source.to_owned(),
+            "SELECT json FROM polls WHERE source = ?1 ORDER BY id DESC",
+        );
+        let polls = self
+            .transact(move |database| database.all(sql, values![source]))
+            .await?;
         Ok(polls.into_iter().map(Json::stored).collect())
     }
 

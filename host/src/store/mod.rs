@@ -13,47 +13,32 @@ mod overview;
 mod postgres;
 mod sources;
 mod sql;
-mod sqlite;
+pub mod sqlite;
 mod tasks;
 mod tokens;
 mod worker;
 
-use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::ensure;
 use anyhow::{Context, Result};
 
 pub use controls::Control;
-pub use dead::{DeadLetter, Selection};
+pub use dead::{DeadLetter, DeadLetterFilter};
 pub use history::{History, polls_kept};
-pub use outbox::{Batch, Receipt};
-pub use overview::{Overview, Stored};
-pub use postgres::{Cluster, Membership, Peers, SharedState};
-pub use sources::{Run, Target};
-pub use tasks::{Claim, Demand, Outcome, Scout, Settlement, Task, Tries};
+pub use outbox::Receipt;
+pub use overview::{Overview, SourceOverview};
+pub use postgres::{Cluster, Membership, Peers};
+pub use sources::{KeyBlocks, ScopeHead};
+pub use tasks::{Claim, ClaimRequest, Probe, Settlement, TaskOutcome};
+pub use worker::{Job, JobQueue};
 
-use migrations::{FORMAT_VERSION, check_format};
+use crate::model::storage::StoreLocation;
 use sql::Database;
 use sqlite::file;
-use worker::Worker;
+use worker::JobSender;
 
 const SCHEMA: &str = include_str!("schema.sql");
-
-#[derive(Clone, PartialEq)]
-pub enum Location {
-    File(PathBuf),
-    Shared(Arc<SharedState>),
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::File(path) => write!(f, "state file {}", path.display()),
-            Self::Shared(state) => write!(f, "state database {}", state.address),
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -71,42 +56,61 @@ pub enum Access {
 pub struct Store(Arc<Inner>);
 
 struct Inner {
-    worker: Worker,
-    location: Location,
+    worker: JobSender,
+    location: StoreLocation,
     cluster: Option<Arc<Cluster>>,
     /// Released after the connection has closed, which is the order of the fields.
     _lock: Option<std::fs::File>,
 }
 
 impl Store {
-    pub fn open(location: &Location, access: Access) -> Result<Self> {
-        let open = || -> Result<_> {
-            let (worker, cluster, _lock) = match location {
-                Location::File(path) => {
-                    let is_alone = matches!(access, Access::Poll | Access::Alone);
-                    let (path, lock) =
-                        (path.clone(), is_alone.then(|| file::claim(path)).transpose()?);
-                    let worker = Worker::start(move || {
-                        let connection = match access {
-                            Access::Read => file::open_to_read(&path)?,
-                            _ => file::open_to_write(&path, is_alone)?,
-                        };
-                        Ok(move |jobs| {
-                            sqlite::run_group(&connection, jobs, || {
-                                sqlite::statement(&connection, "COMMIT")
-                            })
-                        })
-                    });
-                    (worker?, None, lock)
-                }
-                Location::Shared(state) => {
-                    let cluster = Arc::new(Cluster::new(state.clone(), access));
-                    (postgres::start(cluster.clone())?.detached(), Some(cluster), None)
-                }
-            };
-            Ok(Self(Arc::new(Inner { worker, location: location.clone(), cluster, _lock })))
-        };
-        open().with_context(|| location.to_string())
+    pub fn open(location: &StoreLocation, access: Access) -> Result<Self> {
+        Self::connect(location, access).with_context(|| location.to_string())
+    }
+
+    fn connect(location: &StoreLocation, access: Access) -> Result<Self> {
+        match location {
+            StoreLocation::File(path) => {
+                let is_alone = matches!(access, Access::Poll | Access::Alone);
+                let lock = is_alone.then(|| file::claim(path)).transpose()?;
+                let (store, jobs) = Self::new(location.clone(), None, lock);
+                store
+                    .0
+                    .worker
+                    .keep(sqlite::start(path.clone(), access, jobs)?);
+                Ok(store)
+            }
+            StoreLocation::Shared(state) => {
+                let cluster = Arc::new(Cluster::new(state.clone(), access));
+                let (store, jobs) = Self::new(location.clone(), Some(cluster.clone()), None);
+                // Its thread is not waited for: it has nothing to finish as it closes, and may hang.
+                postgres::start(cluster, jobs)?;
+                Ok(store)
+            }
+        }
+    }
+
+    /// Returns a store, and the queue on which its transactions arrive. Whoever takes the queue has to
+    /// run them.
+    pub fn new(
+        location: StoreLocation,
+        cluster: Option<Arc<Cluster>>,
+        lock: Option<std::fs::File>,
+    ) -> (Self, JobQueue) {
+        let (worker, jobs) = JobSender::new();
+        (
+            Self(Arc::new(Inner {
+                worker,
+                location,
+                cluster,
+                _lock: lock,
+            })),
+            jobs,
+        )
+    }
+
+    pub fn location(&self) -> &StoreLocation {
+        &self.0.location
     }
 
     /// If the state is shared.
@@ -115,8 +119,15 @@ impl Store {
     }
 
     /// Whether no other node can have taken this one's work. Ask before acting on the outside world.
-    pub fn is_in_term(&self) -> bool {
-        self.cluster().is_none_or(|cluster| cluster.term().is_some())
+    pub fn holds_lease(&self) -> bool {
+        self.cluster()
+            .is_none_or(|cluster| cluster.term().is_some())
+    }
+
+    /// Fails if another node may have taken this one's work.
+    pub fn check_lease(&self) -> Result<()> {
+        ensure!(self.holds_lease(), "this node's lease has run out");
+        Ok(())
     }
 
     /// A number that changes when another process has written.
@@ -134,23 +145,10 @@ impl Store {
         &self,
         work: impl FnOnce(&dyn Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.worker.run(work).await.with_context(|| self.0.location.to_string())
-    }
-}
-
-/// A store in memory whose transactions run when, and end as, the simulation says.
-#[cfg(test)]
-pub mod by_hand {
-    use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-
-    pub use super::file::in_memory;
-    pub use super::sqlite::run_group;
-    pub use super::worker::Job;
-    use super::{Inner, Location, Store, Worker};
-
-    pub fn open() -> (Store, UnboundedReceiver<Box<dyn Job>>) {
-        let (jobs, waiting) = unbounded_channel();
-        let (worker, location) = (Worker::without_thread(jobs), Location::File("simulated".into()));
-        (Store(Inner { worker, location, cluster: None, _lock: None }.into()), waiting)
+        self.0
+            .worker
+            .run(work)
+            .await
+            .with_context(|| self.0.location.to_string())
     }
 }

@@ -6,20 +6,21 @@ use anyhow::Result;
 
 use super::sources::read_state;
 use super::{Store, outbox};
-use crate::poll::SourceState;
+use crate::model::ids::{ConsumerId, WorkId};
+use crate::model::state::SourceState;
 
 #[derive(Default)]
 pub struct Overview {
     /// All that have stored anything.
-    pub sources: HashMap<String, Box<Stored>>,
-    pub readers: BTreeMap<String, Waiting>,
+    pub sources: HashMap<String, Box<SourceOverview>>,
+    pub consumers: BTreeMap<ConsumerId, ConsumerBacklog>,
     /// With shared state: the name of the node that holds each piece of work, and of every node.
-    pub holders: HashMap<String, String>,
+    pub holders: HashMap<WorkId, String>,
     pub nodes: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct Stored {
+pub struct SourceOverview {
     pub state: SourceState,
     /// Events that some reader has yet to take.
     pub undelivered: u64,
@@ -28,7 +29,7 @@ pub struct Stored {
 }
 
 #[derive(Default, Clone, Copy)]
-pub struct Waiting {
+pub struct ConsumerBacklog {
     pub events: u64,
     pub dead_letters: u64,
 }
@@ -46,20 +47,20 @@ impl Store {
             for (source, events) in database.all::<(String, u64)>(sql, &[])? {
                 all.sources.entry(source).or_default().undelivered += events;
             }
-            for (reader, events) in outbox::undelivered(database)? {
-                all.readers.entry(reader).or_default().events = events;
+            for (consumer, events) in outbox::undelivered(database)? {
+                all.consumers.entry(consumer).or_default().events = events;
             }
             let sql = "SELECT source, reader, count(*) FROM dead_letters GROUP BY source, reader";
-            for (source, reader, letters) in database.all::<(String, Option<String>, u64)>(sql, &[])? {
+            for (source, consumer, letters) in database.all::<(String, Option<ConsumerId>, u64)>(sql, &[])? {
                 all.sources.entry(source).or_default().dead_letters += letters;
-                reader.into_iter().for_each(|reader| all.readers.entry(reader).or_default().dead_letters += letters);
+                consumer.into_iter().for_each(|consumer| all.consumers.entry(consumer).or_default().dead_letters += letters);
             }
             for source in database.all("SELECT source FROM controls WHERE is_paused = 1", &[])? {
                 all.sources.entry(source).or_default().is_paused = true;
             }
             if database.node().is_some() {
                 let sql = "SELECT work, name FROM leases JOIN nodes ON id = node WHERE expires > clock_timestamp()";
-                all.holders.extend(database.all::<(String, String)>(sql, &[])?);
+                all.holders.extend(database.all::<(WorkId, String)>(sql, &[])?);
                 all.nodes = database.all("SELECT name FROM nodes WHERE expires > clock_timestamp() ORDER BY id", &[])?;
             }
             Ok(all)

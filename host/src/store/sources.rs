@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::checksum::{seal, unseal};
+use super::checksum::{append_crc, strip_crc};
 use super::sql::{Database, values};
 use super::{Store, dead, outbox, tasks};
-use crate::blocking;
-use crate::poll::{Commit, Memory, SourceState, Spool, SpooledPage, Status, chain_reader};
+use crate::model::commit::{Commit, CommitTarget, Spool, SpooledPage};
+use crate::model::ids::{ConsumerId, Scope};
+use crate::model::state::{SourceState, WaitStatus};
 
 /// The source `?1`, and its scopes in a chain. `0` is the character after `/`.
 pub(super) const SCOPES_OF_SOURCE: &str =
@@ -16,98 +17,98 @@ pub(super) const SCOPES_OF_SOURCE: &str =
 
 /// One transaction reads about this many bytes of a source's keys.
 const KEY_BYTES_AT_ONCE: u64 = 2 << 20;
-/// Replaying fewer bytes of keys is quicker than moving to another thread for it.
-const FEW_KEY_BYTES: usize = 64 << 10;
+
 const NEXT_BLOCK_SIZES: &str =
     "SELECT id, length(sealed) FROM key_blocks WHERE scope = ?1 AND id > ?2 ORDER BY id LIMIT ?3";
 const BLOCKS: &str =
     "SELECT sealed FROM key_blocks WHERE scope = ?1 AND id > ?2 AND id <= ?3 ORDER BY id";
 
-/// Whose commit it is, and where its events go.
-pub struct Target {
-    pub source: String,
-    pub scope: String,
-    pub readers: Vec<String>,
-    /// For a run of a chain.
-    pub run: Option<Run>,
-}
-
-pub struct Run {
-    /// Settled in the run's last commit, so that a crash cannot repeat a finished run.
-    pub task: i64,
-    /// Whether the scope's state goes too, having nothing that a later run could use.
-    pub leaves_nothing: bool,
+/// What a poll needs to start, apart from the later parts of the keys.
+pub struct ScopeHead {
+    pub state: SourceState,
+    /// The bytes of the source's undelivered events and dead letters.
+    pub backlog: u64,
+    pub keys: KeyBlocks,
 }
 
 impl Store {
-    /// Reads the keys a part at a time and replays them here, so that the store's thread goes on
-    /// serving the other sources.
-    pub async fn load(&self, scope: &str) -> Result<Box<Memory>> {
-        let name = scope.to_owned();
-        let (state, backlog, mut part) = self
-            .transact(move |database| {
-                let backlog =
-                    outbox::backlog(database, name.split('/').next().unwrap_or_default())?;
-                Ok((state_of(database, &name)?, backlog, KeyBlocks::read(database, &name, 0)?))
+    /// Returns a scope's state and the first part of its keys. The keys are read a part at a time, so
+    /// that the store's thread goes on serving the other sources.
+    pub async fn load(&self, scope: &Scope) -> Result<ScopeHead> {
+        let source = scope.source.clone();
+        let scope = scope.to_string();
+        self.transact(move |database| {
+            Ok(ScopeHead {
+                state: state_of(database, &scope)?,
+                backlog: outbox::backlog(database, &source)?,
+                keys: KeyBlocks::read(database, &scope, 0)?,
             })
-            .await?;
-        let mut memory = Box::new(Memory { state, backlog, ..Memory::default() });
-        loop {
-            let is_small = part.blocks.iter().map(Vec::len).sum::<usize>() < FEW_KEY_BYTES;
-            let replay = move || {
-                part.blocks
-                    .into_iter()
-                    .try_for_each(|block| memory.seen.replay(&unseal(block)?, None))?;
-                anyhow::Ok(memory)
-            };
-            let replayed = if is_small { replay() } else { blocking::apart(replay).await? };
-            memory = replayed
-                .with_context(|| format!("{}: the keys cannot be read", self.0.location))?;
-            let Some(after) = part.more_after else { return Ok(memory) };
-            let name = scope.to_owned();
-            part = self.transact(move |database| KeyBlocks::read(database, &name, after)).await?;
-        }
+        })
+        .await
     }
 
-    pub async fn state(&self, scope: &str) -> Result<SourceState> {
-        let scope = scope.to_owned();
-        self.transact(move |database| state_of(database, &scope)).await
+    /// Returns the part of a scope's keys that follows `after`, which is from [`KeyBlocks::more_after`].
+    pub async fn more_keys(&self, scope: &Scope, after: i64) -> Result<KeyBlocks> {
+        let scope = scope.to_string();
+        self.transact(move |database| KeyBlocks::read(database, &scope, after))
+            .await
+    }
+
+    pub async fn state(&self, scope: &Scope) -> Result<SourceState> {
+        let scope = scope.to_string();
+        self.transact(move |database| state_of(database, &scope))
+            .await
     }
 
     /// Durable when it returns. The result is the source's backlog, in bytes.
     pub async fn commit(
         &self,
-        target: &Arc<Target>,
+        target: &Arc<CommitTarget>,
         commits: impl Into<Vec<Commit>>,
     ) -> Result<u64> {
         let (target, commits) = (target.clone(), commits.into());
         self.transact(move |database| {
-            commits.into_iter().try_for_each(|commit| apply(database, &target, commit))?;
-            outbox::backlog(database, &target.source)
+            commits
+                .into_iter()
+                .try_for_each(|commit| apply(database, &target, commit))?;
+            outbox::backlog(database, &target.scope.source)
         })
         .await
     }
 
-    pub async fn top_of_spool(&self, scope: &str) -> Result<SpooledPage> {
+    pub async fn top_of_spool(&self, scope: &Scope) -> Result<SpooledPage> {
         let (scope, sql) = (
-            scope.to_owned(),
+            scope.to_string(),
             "SELECT sealed FROM spool WHERE scope = ?1 ORDER BY id DESC LIMIT 1",
         );
         self.transact(move |database| {
-            Ok(serde_json::from_slice(&unseal(database.one(sql, values![scope])?)?)?)
+            Ok(serde_json::from_slice(&strip_crc(
+                database.one(sql, values![scope])?,
+            )?)?)
         })
         .await
     }
 
     /// Releases the events of a source that is `waiting`. Returns the status that it had.
-    pub async fn complete(&self, target: Target) -> Result<Status> {
+    pub async fn complete(&self, target: CommitTarget) -> Result<WaitStatus> {
         self.transact(move |database| {
             database.lock(&format!("complete {}", target.scope))?;
-            let state = state_of(database, &target.scope)?;
+            let state = state_of(database, &target.scope.to_string())?;
             let status = state.status;
-            if status == Status::Waiting {
-                let state = SourceState { status: Status::Done, ..state };
-                apply(database, &target, Commit { finish_poll: true, state, ..Commit::default() })?;
+            if status == WaitStatus::Waiting {
+                let state = SourceState {
+                    status: WaitStatus::Done,
+                    ..state
+                };
+                apply(
+                    database,
+                    &target,
+                    Commit {
+                        finish_poll: true,
+                        state,
+                        ..Commit::default()
+                    },
+                )?;
             }
             Ok(status)
         })
@@ -115,15 +116,18 @@ impl Store {
     }
 
     /// Notes what a finished wait was for, where the release that finished it did not.
-    pub async fn adopt_subject(&self, scope: &str, subject: &str) -> Result<()> {
-        let (scope, wait_subject) = (scope.to_owned(), Some(subject.to_owned()));
+    pub async fn adopt_subject(&self, scope: &Scope, subject: &str) -> Result<()> {
+        let (scope, wait_subject) = (scope.to_string(), Some(subject.to_owned()));
         self.transact(move |database| {
             // `poller complete` may be changing the status at this moment.
             database.lock(&format!("complete {scope}"))?;
             save_state(
                 database,
                 &scope,
-                &SourceState { wait_subject, ..state_of(database, &scope)? },
+                &SourceState {
+                    wait_subject,
+                    ..state_of(database, &scope)?
+                },
             )
         })
         .await
@@ -144,13 +148,23 @@ impl Store {
 }
 
 /// A part of a source's log of keys.
-struct KeyBlocks {
+pub struct KeyBlocks {
     blocks: Vec<Vec<u8>>,
     /// The id of the last of them, if others may follow.
-    more_after: Option<i64>,
+    pub more_after: Option<i64>,
 }
 
 impl KeyBlocks {
+    /// Returns the bytes of the blocks.
+    pub fn size(&self) -> usize {
+        self.blocks.iter().map(Vec::len).sum()
+    }
+
+    /// Returns the blocks in order. Their checksums are verified here, off the store's thread.
+    pub fn into_blocks(self) -> impl Iterator<Item = Result<Vec<u8>>> {
+        self.blocks.into_iter().map(strip_crc)
+    }
+
     fn read(database: &dyn Database, scope: &str, after: i64) -> Result<Self> {
         const MAX_BLOCKS: usize = 1000;
         let sizes: Vec<(i64, u64)> =
@@ -168,14 +182,22 @@ impl KeyBlocks {
             Some(last) => database.all(BLOCKS, values![scope, after, last])?,
             None => Vec::new(),
         };
-        Ok(Self { blocks, more_after: last.filter(|_| may_have_more) })
+        Ok(Self {
+            blocks,
+            more_after: last.filter(|_| may_have_more),
+        })
     }
 }
 
-fn apply(database: &dyn Database, target: &Target, commit: Commit) -> Result<()> {
-    let (scope, context) = (&*target.scope, commit.context.as_deref());
-    let outbox =
-        outbox::Writer { database, source: &target.source, readers: &target.readers, context };
+fn apply(database: &dyn Database, target: &CommitTarget, commit: Commit) -> Result<()> {
+    let scope = &target.scope.to_string();
+    let context = commit.context.as_deref();
+    let outbox = outbox::Writer {
+        database,
+        source: &target.scope.source,
+        consumers: &target.consumers,
+        context,
+    };
     if commit.discard_unfinished {
         discard_unfinished(database, scope)?;
     }
@@ -183,7 +205,7 @@ fn apply(database: &dyn Database, target: &Target, commit: Commit) -> Result<()>
         Spool::Keep => {}
         Spool::Push(page) => database.execute(
             "INSERT INTO spool (scope, sealed) VALUES (?1, ?2)",
-            values![scope, seal(serde_json::to_vec(&page)?)],
+            values![scope, append_crc(serde_json::to_vec(&page)?)],
         )?,
         Spool::Pop => database.execute(
             "DELETE FROM spool WHERE id = (SELECT max(id) FROM spool WHERE scope = ?1)",
@@ -200,14 +222,24 @@ fn apply(database: &dyn Database, target: &Target, commit: Commit) -> Result<()>
         outbox.release_held(scope)?;
     }
     for batch in commit.events {
-        if commit.hold { outbox.hold(scope, batch, None)? } else { outbox.queue(batch)? }
+        if commit.hold {
+            outbox.hold(scope, batch, None)?
+        } else {
+            outbox.queue(batch)?
+        }
     }
     for letter in commit.dead_letters {
         let sql = "INSERT INTO dead_letters (source, time, reason, context, sealed) VALUES (?1, ?2, ?3, ?4, ?5)";
         dead::add(
             database,
             sql,
-            values![target.source, dead::now(), letter.reason, context, seal(letter.event.text)],
+            values![
+                target.scope.source,
+                dead::now(),
+                letter.reason,
+                context,
+                append_crc(letter.event.text)
+            ],
         )?;
     }
     if commit.keys.replaces_all {
@@ -216,12 +248,12 @@ fn apply(database: &dyn Database, target: &Target, commit: Commit) -> Result<()>
     for block in commit.keys.blocks {
         database.execute(
             "INSERT INTO key_blocks (scope, sealed) VALUES (?1, ?2)",
-            values![scope, seal(block)],
+            values![scope, append_crc(block)],
         )?;
     }
     save_state(database, scope, &commit.state)?;
     if let Some(run) = target.run.as_ref().filter(|_| commit.is_success_for_good) {
-        database.lock(&chain_reader(&target.source))?;
+        database.lock(&ConsumerId::Chain(target.scope.source.clone()).to_string())?;
         tasks::finish(database, &[run.task], true)?;
         if run.leaves_nothing {
             forget(database, scope)?;
@@ -236,7 +268,9 @@ pub(super) fn discard_unfinished(database: &dyn Database, scope: &str) -> Result
         "DELETE FROM held WHERE scope = ?1",
         "DELETE FROM spool WHERE scope = ?1",
     ];
-    statements.iter().try_for_each(|sql| database.execute(sql, values![scope]))
+    statements
+        .iter()
+        .try_for_each(|sql| database.execute(sql, values![scope]))
 }
 
 pub(super) fn forget(database: &dyn Database, scope: &str) -> Result<()> {
@@ -247,7 +281,7 @@ pub(super) fn forget(database: &dyn Database, scope: &str) -> Result<()> {
 
 pub(super) fn save_state(database: &dyn Database, scope: &str, state: &SourceState) -> Result<()> {
     let sql = "INSERT INTO scopes VALUES (?1, ?2) ON CONFLICT (scope) DO UPDATE SET sealed = ?2";
-    database.execute(sql, values![scope, seal(serde_json::to_vec(state)?)])
+    database.execute(sql, values![scope, append_crc(serde_json::to_vec(state)?)])
 }
 
 pub(super) fn state_of(database: &dyn Database, scope: &str) -> Result<SourceState> {
@@ -256,6 +290,6 @@ pub(super) fn state_of(database: &dyn Database, scope: &str) -> Result<SourceSta
 }
 
 pub(super) fn read_state(sealed: Vec<u8>) -> Result<SourceState> {
-    serde_json::from_slice(&unseal(sealed)?)
+    serde_json::from_slice(&strip_crc(sealed)?)
         .context("it is damaged: a source's state cannot be read")
 }

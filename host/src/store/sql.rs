@@ -3,6 +3,8 @@
 
 use anyhow::{Context, Result, bail};
 
+use crate::model::ids::{ConsumerId, WorkId};
+
 /// A transaction.
 pub trait Database {
     /// PostgreSQL does not wait for the answer, so an error may come from a later call.
@@ -138,9 +140,30 @@ from_value!(
     Vec<u8>: Value::Blob(it) => it.into()
 );
 
+impl FromValue for ConsumerId {
+    fn from_value(value: Value) -> Result<Self> {
+        Ok(Self::from_stored(&String::from_value(value)?))
+    }
+}
+
+impl FromValue for WorkId {
+    fn from_value(value: Value) -> Result<Self> {
+        Ok(Self::from_stored(&String::from_value(value)?))
+    }
+}
+
+/// Returns identities as a list for a statement.
+pub fn stored_names<T: ToString>(ids: impl IntoIterator<Item = T>) -> Vec<String> {
+    ids.into_iter().map(|id| id.to_string()).collect()
+}
+
 impl<T: FromValue> FromValue for Option<T> {
     fn from_value(value: Value) -> Result<Self> {
-        if matches!(value, Value::Null) { Ok(None) } else { T::from_value(value).map(Some) }
+        if matches!(value, Value::Null) {
+            Ok(None)
+        } else {
+            T::from_value(value).map(Some)
+        }
     }
 }
 

@@ -4,11 +4,15 @@ use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::checksum::{seal, unseal};
+use super::checksum::{append_crc, strip_crc};
 use super::sql::values;
-use super::{Access, Location, Store, file};
+use super::sqlite::file;
+use super::{Access, Store};
+use crate::model::auth::{TokenLock, TokenStore};
+use crate::model::storage::StoreLocation;
 
 const WRITE: &str =
     "INSERT INTO tokens VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET sealed = ?2";
@@ -24,14 +28,19 @@ pub struct TokenSlot {
     _lock: Option<File>,
 }
 
-impl Store {
-    pub async fn lock_tokens(&self, name: &str) -> Result<TokenSlot> {
+#[async_trait]
+impl TokenStore for Store {
+    async fn lock_tokens(&self, name: &str) -> Result<Box<dyn TokenLock>> {
         let (location, name) = (self.0.location.clone(), name.to_owned());
-        if let Location::File(path) = location {
+        if let StoreLocation::File(path) = location {
             let ending = format!(".lock-{}", &name[..name.len().min(8)]);
             let lock =
                 tokio::task::spawn_blocking(move || file::wait_for_lock(&path, &ending)).await??;
-            return Ok(TokenSlot { store: self.clone(), name, _lock: Some(lock) });
+            return Ok(Box::new(TokenSlot {
+                store: self.clone(),
+                name,
+                _lock: Some(lock),
+            }));
         }
         // A connection of its own, with no lease: a node that has spent the token keeps the lock, and
         // can store the new one, however long it was frozen.
@@ -43,7 +52,11 @@ impl Store {
             .transact(move |database| database.one::<i64>(sql, values![lock]))
             .await
             .context("another node is renewing the token")?;
-        let slot = TokenSlot { store, name, _lock: None };
+        let slot = TokenSlot {
+            store,
+            name,
+            _lock: None,
+        };
         // A lock goes with its connection. A node that lost it while it spent the token is given time to come back.
         for _ in 0..RETURN_TIME.div_duration_f64(PAUSE) as u32 {
             if slot.read_row(slot.marker()).await?.is_none() {
@@ -51,22 +64,23 @@ impl Store {
             }
             sleep(PAUSE).await;
         }
-        Ok(slot)
+        Ok(Box::new(slot))
     }
 }
 
-impl TokenSlot {
-    pub async fn read(&self) -> Result<Option<Vec<u8>>> {
+#[async_trait]
+impl TokenLock for TokenSlot {
+    async fn read(&self) -> Result<Option<Vec<u8>>> {
         self.read_row(self.name.clone()).await
     }
 
     /// Tells other nodes, before the token is spent and if that has failed.
-    pub async fn set_renewing(&self, is_renewing: bool) -> Result<()> {
+    async fn set_renewing(&self, is_renewing: bool) -> Result<()> {
         let marker = self.marker();
         self.store
             .transact(move |database| match database.node() {
                 Some(_) if is_renewing => {
-                    database.execute(WRITE, values![marker, seal(Vec::new())])
+                    database.execute(WRITE, values![marker, append_crc(Vec::new())])
                 }
                 _ => database.execute(DELETE, values![marker]),
             })
@@ -74,8 +88,8 @@ impl TokenSlot {
     }
 
     /// A database that is away is waited for, since the other nodes have only the token that is spent.
-    pub async fn write(&self, tokens: Vec<u8>) -> Result<()> {
-        let (began, sealed) = (Instant::now(), seal(tokens));
+    async fn write(&self, tokens: Vec<u8>) -> Result<()> {
+        let (began, sealed) = (Instant::now(), append_crc(tokens));
         loop {
             let (name, marker, sealed) = (self.name.clone(), self.marker(), sealed.clone());
             let written = self.store.transact(move |database| {
@@ -90,7 +104,9 @@ impl TokenSlot {
             }
         }
     }
+}
 
+impl TokenSlot {
     fn marker(&self) -> String {
         format!("{} renewing", self.name)
     }
@@ -99,7 +115,10 @@ impl TokenSlot {
         let sql = "SELECT sealed FROM tokens WHERE name = ?1";
         self.store
             .transact(move |database| {
-                database.optional(sql, values![name])?.map(unseal).transpose()
+                database
+                    .optional(sql, values![name])?
+                    .map(strip_crc)
+                    .transpose()
             })
             .await
     }

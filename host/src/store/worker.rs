@@ -40,23 +40,26 @@ impl<T: Send, F: FnOnce(&dyn Database) -> Result<T> + Send> Job for Work<F, T> {
 pub fn reply_to_all(jobs: Group, own: Vec<Result<()>>, group: Result<()>) {
     let (mut own, group) = (own.into_iter(), group.map_err(|error| format!("{error:#}")));
     for job in jobs {
-        job.reply(own.next().unwrap_or(Ok(())).and(group.clone().map_err(anyhow::Error::msg)));
+        job.reply(
+            own.next()
+                .unwrap_or(Ok(()))
+                .and(group.clone().map_err(anyhow::Error::msg)),
+        );
     }
 }
 
-pub struct Worker {
-    jobs: Option<mpsc::UnboundedSender<Box<dyn Job>>>,
-    thread: Option<JoinHandle<()>>,
-}
+/// The transactions that wait for the connection.
+pub type JobQueue = mpsc::UnboundedReceiver<Box<dyn Job>>;
 
-impl Worker {
-    /// `open` runs on the thread too, and gives what runs each group.
-    pub fn start<R: FnMut(Group)>(
-        open: impl FnOnce() -> Result<R> + Send + 'static,
-    ) -> Result<Self> {
-        let (jobs, mut waiting) = mpsc::unbounded_channel();
-        let (opened, has_opened) = std::sync::mpsc::channel();
-        let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
+/// Starts the thread that runs the jobs. `open` runs on it too, and returns what runs each group.
+pub fn start_thread<R: FnMut(Group)>(
+    mut waiting: JobQueue,
+    open: impl FnOnce() -> Result<R> + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    let (opened, has_opened) = std::sync::mpsc::channel();
+    let thread = std::thread::Builder::new()
+        .name("store".into())
+        .spawn(move || {
             let mut run = match open() {
                 Ok(run) => run,
                 Err(error) => return drop(opened.send(error)),
@@ -67,18 +70,30 @@ impl Worker {
                 run(std::mem::take(&mut group));
             }
         })?;
-        has_opened.recv().map_or(Ok(Self { jobs: Some(jobs), thread: Some(thread) }), Err)
+    has_opened.recv().map_or(Ok(thread), Err)
+}
+
+/// The store's end of a [`JobQueue`].
+pub struct JobSender {
+    jobs: Option<mpsc::UnboundedSender<Box<dyn Job>>>,
+    thread: std::sync::OnceLock<JoinHandle<()>>,
+}
+
+impl JobSender {
+    pub fn new() -> (Self, JobQueue) {
+        let (jobs, queue) = mpsc::unbounded_channel();
+        (
+            Self {
+                jobs: Some(jobs),
+                thread: Default::default(),
+            },
+            queue,
+        )
     }
 
-    /// For a connection that has nothing to finish as it closes, and may hang.
-    pub fn detached(mut self) -> Self {
-        self.thread = None;
-        self
-    }
-
-    #[cfg(test)]
-    pub fn without_thread(jobs: mpsc::UnboundedSender<Box<dyn Job>>) -> Self {
-        Self { jobs: Some(jobs), thread: None }
+    /// Keeps the thread that runs the jobs, to wait for it when the store is closed.
+    pub fn keep(&self, thread: JoinHandle<()>) {
+        self.thread.get_or_init(|| thread);
     }
 
     pub async fn run<T: Send + 'static>(
@@ -86,13 +101,19 @@ impl Worker {
         work: impl FnOnce(&dyn Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (answer, answered) = oneshot::channel();
-        let job = Box::new(Work { work: Some(work), value: None, answer });
+        let job = Box::new(Work {
+            work: Some(work),
+            value: None,
+            answer,
+        });
         let _ = self.jobs.as_ref().map(|jobs| jobs.send(job));
-        answered.await.unwrap_or_else(|_| Err(anyhow!("its thread has ended")))
+        answered
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("its thread has ended")))
     }
 }
 
-impl Drop for Worker {
+impl Drop for JobSender {
     /// Closing SQLite's connection folds the log into the file.
     fn drop(&mut self) {
         self.jobs = None;

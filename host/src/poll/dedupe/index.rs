@@ -10,7 +10,9 @@ pub struct Index {
 impl Index {
     /// Half full with this many rows.
     pub fn with_room_for(rows: usize) -> Self {
-        Self { slots: vec![0; 2 * rows.max(4)] }
+        Self {
+            slots: vec![0; 2 * rows.max(4)],
+        }
     }
 
     /// Whether it has room for this many.
@@ -20,13 +22,21 @@ impl Index {
 
     pub fn find(&self, hash: u64, is_it: impl Fn(usize) -> bool) -> Option<usize> {
         let mask = self.row_mask();
-        let taken = self.places(hash).map(|at| self.slots[at]).take_while(|slot| *slot != 0);
+        let taken = self
+            .places(hash)
+            .map(|at| self.slots[at])
+            .take_while(|slot| *slot != 0);
         let alike = taken.filter(|slot| (slot ^ hash as u32) & !mask == 0);
-        alike.map(|slot| (slot & mask) as usize - 1).find(|row| is_it(*row))
+        alike
+            .map(|slot| (slot & mask) as usize - 1)
+            .find(|row| is_it(*row))
     }
 
     pub fn insert(&mut self, hash: u64, row: usize) {
-        let free = self.places(hash).find(|at| self.slots[*at] == 0).expect("it is never full");
+        let free = self
+            .places(hash)
+            .find(|at| self.slots[*at] == 0)
+            .expect("it is never full");
         self.slots[free] = hash as u32 & !self.row_mask() | (row as u32 + 1);
     }
 

@@ -1,34 +1,54 @@
-//! The stored form of [`Seen`]: blocks of entries, encoded with postcard.
+//! The stored form of [`DedupeIndex`]: blocks of entries, encoded with postcard.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Content, Key, Rule, Seen, Table, Versions};
+use super::table::{Table, Versions};
+use super::{DedupeIndex, Rule};
+use crate::model::commit::KeyLog;
+use crate::model::digest::{ContentDigest, KeyDigest};
 
 const BLOCK_SIZE: usize = 1 << 20;
 /// A short log is not worth rewriting.
 const SLACK: usize = 1000;
 
-/// The changes since the last commit.
-#[derive(Debug, Default)]
-pub struct KeyLog {
-    /// `blocks` hold all that is known, so the stored ones can go.
-    pub replaces_all: bool,
-    pub blocks: Vec<Vec<u8>>,
-}
-
 /// Variants are stored by their position: add at the end only.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Entry {
-    Began { is_held: bool },
-    Sighted { key: Key, content: Content, rule: Rule },
-    Finished { clock: u64, horizon: u64 },
-    Remembered { key: Key, versions: Versions, returned_at: u64 },
-    Unfinished { key: Key, versions: Versions },
-    Carried { key: Key, versions: Versions, age: u64 },
-    CarriedOver { is_held_back: bool },
+    Began {
+        is_held: bool,
+    },
+    Sighted {
+        key: KeyDigest,
+        content: ContentDigest,
+        rule: Rule,
+    },
+    Finished {
+        clock: u64,
+        horizon: u64,
+    },
+    Remembered {
+        key: KeyDigest,
+        versions: Versions,
+        returned_at: u64,
+    },
+    Unfinished {
+        key: KeyDigest,
+        versions: Versions,
+    },
+    Carried {
+        key: KeyDigest,
+        versions: Versions,
+        age: u64,
+    },
+    CarriedOver {
+        is_held_back: bool,
+    },
     CarriedDropped,
-    Placed { key: Key, page: u64 },
+    Placed {
+        key: KeyDigest,
+        page: u64,
+    },
     PlacesDropped,
 }
 
@@ -49,7 +69,9 @@ impl Log {
             return;
         }
         let blocks = &mut self.unsaved.blocks;
-        let mut block = blocks.pop_if(|block| block.len() < BLOCK_SIZE).unwrap_or_default();
+        let mut block = blocks
+            .pop_if(|block| block.len() < BLOCK_SIZE)
+            .unwrap_or_default();
         // Nearly all fit, and a slice takes them faster than a `Vec` does.
         match postcard::to_slice(entry, &mut [0; 64]) {
             Ok(bytes) => block.extend_from_slice(bytes),
@@ -68,9 +90,9 @@ impl KeyLog {
     }
 }
 
-impl Seen {
+impl DedupeIndex {
     /// Applies the next stored block, or what it has about `only` one key.
-    pub fn replay(&mut self, mut block: &[u8], only: Option<Key>) -> Result<()> {
+    pub fn replay(&mut self, mut block: &[u8], only: Option<KeyDigest>) -> Result<()> {
         self.log.is_replaying = true;
         while !block.is_empty() {
             let entry: Entry;
@@ -83,13 +105,17 @@ impl Seen {
                 | Entry::Placed { key, .. }
                     if only.is_some_and(|only| only != key) => {}
                 Entry::Began { is_held } => self.give_up_poll(is_held),
-                Entry::Sighted { key, content, rule } => drop(self.sight(key, content, rule, 0)),
+                Entry::Sighted { key, content, rule } => drop(self.observe(key, content, rule, 0)),
                 Entry::Finished { clock, horizon } => self.close(clock, horizon),
                 Entry::CarriedOver { is_held_back } => self.carry_over(is_held_back),
                 Entry::CarriedDropped => self.carried = Table::default(),
                 Entry::Placed { key, page } => self.place(key, page),
                 Entry::PlacesDropped => self.drop_places(),
-                Entry::Remembered { key, versions, returned_at } => {
+                Entry::Remembered {
+                    key,
+                    versions,
+                    returned_at,
+                } => {
                     self.remembered.insert(key, versions, returned_at);
                     self.log.entries += 1;
                 }
@@ -115,7 +141,7 @@ impl Seen {
     /// only between polls, when `current` is empty.
     pub(super) fn compact_log(&mut self) {
         // Forgotten keys stay in their table until a rewrite, and must not put it off.
-        let is_known = |(.., returned_at): &(Key, _, u64)| *returned_at >= self.horizon;
+        let is_known = |(.., returned_at): &(KeyDigest, _, u64)| *returned_at >= self.horizon;
         if self.log.entries < self.log.next_look {
             return;
         }
@@ -127,18 +153,39 @@ impl Seen {
         }
         self.remembered
             .retain(|_, returned_at| (returned_at >= self.horizon).then_some(returned_at));
-        self.log =
-            Log { unsaved: KeyLog { replaces_all: true, blocks: Vec::new() }, ..Log::default() };
-        self.log.push(&Entry::Began { is_held: self.is_held });
-        self.log.push(&Entry::Finished { clock: self.clock, horizon: self.horizon });
+        self.log = Log {
+            unsaved: KeyLog {
+                replaces_all: true,
+                blocks: Vec::new(),
+            },
+            ..Log::default()
+        };
+        self.log.push(&Entry::Began {
+            is_held: self.is_held,
+        });
+        self.log.push(&Entry::Finished {
+            clock: self.clock,
+            horizon: self.horizon,
+        });
         for (key, versions, returned_at) in self.remembered.iter() {
-            self.log.push(&Entry::Remembered { key, versions: versions.to_owned(), returned_at });
+            self.log.push(&Entry::Remembered {
+                key,
+                versions: versions.to_owned(),
+                returned_at,
+            });
         }
         for (key, versions, _) in self.unfinished.iter() {
-            self.log.push(&Entry::Unfinished { key, versions: versions.to_owned() });
+            self.log.push(&Entry::Unfinished {
+                key,
+                versions: versions.to_owned(),
+            });
         }
         for (key, versions, age) in self.carried.iter() {
-            self.log.push(&Entry::Carried { key, versions: versions.to_owned(), age });
+            self.log.push(&Entry::Carried {
+                key,
+                versions: versions.to_owned(),
+                age,
+            });
         }
         for (key, _, page) in self.places.iter() {
             self.log.push(&Entry::Placed { key, page });

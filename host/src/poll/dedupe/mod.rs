@@ -3,7 +3,6 @@
 //! The index is in memory, and the store keeps a log of the changes to it, one block a page: a
 //! row for each key would touch a B-tree page for each key. Loading replays the log.
 
-mod digest;
 mod index;
 mod log;
 mod table;
@@ -12,9 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use digest::{Content, Key, Space};
-pub use log::KeyLog;
-
+use crate::model::digest::{ContentDigest, KeyDigest, KeyNamespace};
 use log::{Entry, Log};
 use table::{Table, Versions, VersionsRef};
 
@@ -40,7 +37,7 @@ pub enum Verdict {
     NewIfLast,
 }
 
-pub struct Sighting {
+pub struct Observation {
     pub verdict: Verdict,
     pub is_known_key: bool,
     /// The key's earlier `NewIfLast` was not its last after all.
@@ -56,12 +53,12 @@ pub struct Recollection {
 }
 
 #[derive(Default)]
-pub struct Seen {
+pub struct DedupeIndex {
     /// From finished polls, each noted with the `clock` of the last that returned it.
     remembered: Table,
     /// From polls that were given up since the last one finished. It goes before `remembered`.
     unfinished: Table,
-    /// Each with a [`Note`].
+    /// Each with a [`KeyState`].
     current: Table,
     /// With dedupe off, the items that were delivered ahead of the watermark and so are read again.
     /// Each is noted with the number of polls since one returned it.
@@ -79,13 +76,13 @@ pub struct Seen {
 
 /// About a key of the current poll.
 #[derive(Clone, Copy)]
-struct Note {
+struct KeyState {
     last_verdict: Verdict,
     /// The Unix time of its first item's watermark, or 0. This is not stored.
     dated: u32,
 }
 
-impl Note {
+impl KeyState {
     fn pack(self) -> u64 {
         u64::from(self.dated) << 8 | self.last_verdict as u64
     }
@@ -98,7 +95,7 @@ impl Note {
     }
 }
 
-impl Seen {
+impl DedupeIndex {
     /// Gives up the poll in progress, if there is one.
     pub fn begin_poll(&mut self, is_held: bool) {
         self.drop_places();
@@ -112,11 +109,11 @@ impl Seen {
         }
         self.log.push(&Entry::Began { is_held });
         for (key, mut versions, note) in std::mem::take(&mut self.current).drain() {
-            if self.is_held && key.space() != Space::DeadLetter {
+            if self.is_held && key.space() != KeyNamespace::DeadLetter {
                 continue;
             }
             if let Some(earlier) = self.earlier(key) {
-                let last = if Note::unpack(note).last_verdict == Verdict::New {
+                let last = if KeyState::unpack(note).last_verdict == Verdict::New {
                     versions.last
                 } else {
                     earlier.last
@@ -130,15 +127,23 @@ impl Seen {
     }
 
     /// `dated` is the Unix time of the item's watermark, or 0.
-    pub fn sight(&mut self, key: Key, content: Content, rule: Rule, dated: u32) -> Sighting {
+    pub fn observe(
+        &mut self,
+        key: KeyDigest,
+        content: ContentDigest,
+        rule: Rule,
+        dated: u32,
+    ) -> Observation {
         self.log.push(&Entry::Sighted { key, content, rule });
-        let before =
-            self.current.borrow(key).map(|(versions, note)| (versions, Note::unpack(note)));
+        let before = self
+            .current
+            .borrow(key)
+            .map(|(versions, note)| (versions, KeyState::unpack(note)));
         let note = before.as_ref().map(|(_, note)| *note);
         let versions = match (before, rule) {
             (Some((versions, note)), Rule::Changes) if versions.last == content => {
                 self.current.insert(key, versions, note.pack());
-                return Sighting {
+                return Observation {
                     verdict: Verdict::Repeat,
                     is_known_key: true,
                     supersedes_deferred: false,
@@ -164,9 +169,13 @@ impl Seen {
         self.current.insert(
             key,
             versions,
-            Note { last_verdict: verdict, dated: note.map_or(dated, |note| note.dated) }.pack(),
+            KeyState {
+                last_verdict: verdict,
+                dated: note.map_or(dated, |note| note.dated),
+            }
+            .pack(),
         );
-        Sighting {
+        Observation {
             verdict,
             is_known_key,
             supersedes_deferred: note.is_some_and(|note| note.last_verdict == Verdict::NewIfLast),
@@ -179,13 +188,20 @@ impl Seen {
             return;
         }
         let milliseconds = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
-        let clock = self.clock.saturating_add(milliseconds(elapsed)).min(Table::MAX_NOTE);
-        self.close(clock, self.horizon.max(clock.saturating_sub(milliseconds(remember))));
+        let clock = self
+            .clock
+            .saturating_add(milliseconds(elapsed))
+            .min(Table::MAX_NOTE);
+        self.close(
+            clock,
+            self.horizon
+                .max(clock.saturating_sub(milliseconds(remember))),
+        );
         self.compact_log();
     }
 
     /// Renews the carried items that this poll has returned. If the watermark `is_held_back`, all of
-    /// its other items will be read again too. Call it before [`Seen::finish_poll`].
+    /// its other items will be read again too. Call it before [`DedupeIndex::finish_poll`].
     pub fn carry_over(&mut self, is_held_back: bool) {
         if self.carried.is_empty()
             && (!is_held_back || self.current.is_empty() && self.unfinished.is_empty())
@@ -193,26 +209,30 @@ impl Seen {
             return;
         }
         self.log.push(&Entry::CarriedOver { is_held_back });
-        self.carried.retain(|_, age| (age < MAX_CARRIED_AGE).then_some(age + 1));
+        self.carried
+            .retain(|_, age| (age < MAX_CARRIED_AGE).then_some(age + 1));
         for (key, versions, _) in self.unfinished.iter().chain(self.current.iter()) {
             let earlier = self.carried.get(key).map(|(earlier, _)| earlier);
-            if key.space() == Space::ContentInPoll && (is_held_back || earlier.is_some()) {
+            if key.space() == KeyNamespace::ContentInPoll && (is_held_back || earlier.is_some()) {
                 let mut versions = versions.to_owned();
-                earlier.into_iter().for_each(|earlier| versions.unite(earlier));
+                earlier
+                    .into_iter()
+                    .for_each(|earlier| versions.unite(earlier));
                 self.carried.insert(key, versions, 0);
             }
         }
     }
 
     /// Notes the page of a row in a first reading, unless an earlier page has had it.
-    pub fn place(&mut self, key: Key, page: u64) {
+    pub fn place(&mut self, key: KeyDigest, page: u64) {
         if self.places.get(key).is_none() {
             self.log.push(&Entry::Placed { key, page });
-            self.places.insert(key, Versions::one(Content::NONE), page);
+            self.places
+                .insert(key, Versions::one(ContentDigest::NONE), page);
         }
     }
 
-    pub fn page_of(&self, key: Key) -> Option<u64> {
+    pub fn page_of(&self, key: KeyDigest) -> Option<u64> {
         self.places.get(key).map(|(_, page)| page)
     }
 
@@ -224,8 +244,13 @@ impl Seen {
 
     /// Returns the number of entries in all tables.
     pub fn len(&self) -> usize {
-        let tables =
-            [&self.remembered, &self.unfinished, &self.current, &self.carried, &self.places];
+        let tables = [
+            &self.remembered,
+            &self.unfinished,
+            &self.current,
+            &self.carried,
+            &self.places,
+        ];
         tables.iter().map(|table| table.len()).sum()
     }
 
@@ -236,16 +261,21 @@ impl Seen {
 
     /// Whether a poll within `remember` has returned this parent key.
     pub fn knows_parent(&self, key: &str) -> bool {
-        let is_known = |space| self.recollect(Key::new(space, key.as_bytes())).is_some();
-        is_known(Space::Key) || is_known(Space::Parent)
+        let is_known = |space| {
+            self.recollect(KeyDigest::new(space, key.as_bytes()))
+                .is_some()
+        };
+        is_known(KeyNamespace::Key) || is_known(KeyNamespace::Parent)
     }
 
     /// If this poll has had the key, what its first item was `dated`.
-    pub fn in_this_poll(&self, key: Key) -> Option<u32> {
-        self.current.get(key).map(|(_, note)| Note::unpack(note).dated)
+    pub fn in_this_poll(&self, key: KeyDigest) -> Option<u32> {
+        self.current
+            .get(key)
+            .map(|(_, note)| KeyState::unpack(note).dated)
     }
 
-    pub fn recollect(&self, key: Key) -> Option<Recollection> {
+    pub fn recollect(&self, key: KeyDigest) -> Option<Recollection> {
         let is_unfinished = self.current.get(key).or(self.unfinished.get(key)).is_some();
         let returned_at = self
             .remembered
@@ -253,8 +283,10 @@ impl Seen {
             .map(|(_, returned_at)| returned_at)
             .filter(|at| *at >= self.horizon);
         let seconds_ago = returned_at.map(|at| (self.clock - at) / 1000);
-        (is_unfinished || seconds_ago.is_some())
-            .then_some(Recollection { is_in_unfinished_poll: is_unfinished, seconds_ago })
+        (is_unfinished || seconds_ago.is_some()).then_some(Recollection {
+            is_in_unfinished_poll: is_unfinished,
+            seconds_ago,
+        })
     }
 
     /// Whether an earlier poll has delivered items that this one must skip even with dedupe off.
@@ -265,7 +297,10 @@ impl Seen {
     fn close(&mut self, clock: u64, horizon: u64) {
         self.log.push(&Entry::Finished { clock, horizon });
         (self.clock, self.horizon) = (clock, horizon);
-        for mut table in [std::mem::take(&mut self.unfinished), std::mem::take(&mut self.current)] {
+        for mut table in [
+            std::mem::take(&mut self.unfinished),
+            std::mem::take(&mut self.current),
+        ] {
             table.retain(|key, _| key.space().outlives_its_poll().then_some(clock));
             if self.remembered.is_empty() {
                 self.remembered = table;
@@ -277,19 +312,23 @@ impl Seen {
         }
     }
 
-    fn ends_differently(&self, key: Key, earlier: &VersionsRef, now: &VersionsRef) -> bool {
+    fn ends_differently(&self, key: KeyDigest, earlier: &VersionsRef, now: &VersionsRef) -> bool {
         // An unfinished poll stopped at some item. If this poll has that item too, it was no end.
-        let ends_as_before =
-            || self.remembered(key).is_some_and(|finished| finished.last == now.last);
+        let ends_as_before = || {
+            self.remembered(key)
+                .is_some_and(|finished| finished.last == now.last)
+        };
         earlier.last != now.last && !(now.count(earlier.last) > 0 && ends_as_before())
     }
 
-    fn earlier(&self, key: Key) -> Option<VersionsRef<'_>> {
+    fn earlier(&self, key: KeyDigest) -> Option<VersionsRef<'_>> {
         let recent = self.unfinished.get(key).or_else(|| self.carried.get(key));
-        recent.map(|(versions, _)| versions).or_else(|| self.remembered(key))
+        recent
+            .map(|(versions, _)| versions)
+            .or_else(|| self.remembered(key))
     }
 
-    fn remembered(&self, key: Key) -> Option<VersionsRef<'_>> {
+    fn remembered(&self, key: KeyDigest) -> Option<VersionsRef<'_>> {
         self.remembered
             .get(key)
             .filter(|(_, returned_at)| *returned_at >= self.horizon)

@@ -8,14 +8,14 @@ use hashbrown::DefaultHashBuilder;
 use serde::{Deserialize, Serialize};
 
 use super::index::Index;
-use super::{Content, Key};
+use crate::model::digest::{ContentDigest, KeyDigest};
 
-type Copies = HashMap<Content, u64>;
+type Copies = HashMap<ContentDigest, u64>;
 
 /// What one poll had for one key.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Versions<C = Copies> {
-    pub last: Content,
+    pub last: ContentDigest,
     /// `None` in the usual case: one copy of `last`.
     copies: Option<C>,
 }
@@ -23,7 +23,7 @@ pub struct Versions<C = Copies> {
 pub type VersionsRef<'a> = Versions<&'a Copies>;
 
 impl VersionsRef<'_> {
-    pub fn count(&self, content: Content) -> u64 {
+    pub fn count(&self, content: ContentDigest) -> u64 {
         match self.copies {
             Some(copies) => copies.get(&content).copied().unwrap_or(0),
             None => (content == self.last).into(),
@@ -31,13 +31,19 @@ impl VersionsRef<'_> {
     }
 
     pub fn to_owned(&self) -> Versions {
-        Versions { last: self.last, copies: self.copies.cloned() }
+        Versions {
+            last: self.last,
+            copies: self.copies.cloned(),
+        }
     }
 }
 
 impl Versions {
-    pub fn one(content: Content) -> Self {
-        Self { last: content, copies: None }
+    pub fn one(content: ContentDigest) -> Self {
+        Self {
+            last: content,
+            copies: None,
+        }
     }
 
     /// Keeps the greater count of each content.
@@ -51,14 +57,17 @@ impl Versions {
     }
 
     pub fn as_ref(&self) -> VersionsRef<'_> {
-        Versions { last: self.last, copies: self.copies.as_ref() }
+        Versions {
+            last: self.last,
+            copies: self.copies.as_ref(),
+        }
     }
 
     pub fn copies(&mut self) -> &mut Copies {
         self.copies.get_or_insert_with(|| [(self.last, 1)].into())
     }
 
-    pub fn push(&mut self, content: Content) {
+    pub fn push(&mut self, content: ContentDigest) {
         *self.copies().entry(content).or_default() += 1;
         self.last = content;
     }
@@ -66,14 +75,17 @@ impl Versions {
 
 /// Byte arrays only, so that there is no padding.
 struct Row {
-    key: Key,
-    last: Content,
+    key: KeyDigest,
+    last: ContentDigest,
     note: [u8; 5],
 }
 
 impl Row {
     fn note(&self) -> u64 {
-        self.note.iter().rev().fold(0, |note, byte| note << 8 | u64::from(*byte))
+        self.note
+            .iter()
+            .rev()
+            .fold(0, |note, byte| note << 8 | u64::from(*byte))
     }
 }
 
@@ -83,7 +95,7 @@ pub struct Table {
     rows: Vec<Row>,
     index: Index,
     hasher: DefaultHashBuilder,
-    copies: HashMap<Key, Copies>,
+    copies: HashMap<KeyDigest, Copies>,
 }
 
 impl Table {
@@ -97,24 +109,34 @@ impl Table {
         self.rows.is_empty()
     }
 
-    pub fn get(&self, key: Key) -> Option<(VersionsRef<'_>, u64)> {
-        let row = &self.rows[self.find(key)?];
-        Some((Versions { last: row.last, copies: self.copies.get(&key) }, row.note()))
-    }
-
-    /// For changing the versions without copying them. Insert them again afterwards.
-    pub fn borrow(&mut self, key: Key) -> Option<(Versions, u64)> {
+    pub fn get(&self, key: KeyDigest) -> Option<(VersionsRef<'_>, u64)> {
         let row = &self.rows[self.find(key)?];
         Some((
             Versions {
                 last: row.last,
-                copies: if self.copies.is_empty() { None } else { self.copies.remove(&key) },
+                copies: self.copies.get(&key),
             },
             row.note(),
         ))
     }
 
-    pub fn insert(&mut self, key: Key, versions: Versions, note: u64) {
+    /// For changing the versions without copying them. Insert them again afterwards.
+    pub fn borrow(&mut self, key: KeyDigest) -> Option<(Versions, u64)> {
+        let row = &self.rows[self.find(key)?];
+        Some((
+            Versions {
+                last: row.last,
+                copies: if self.copies.is_empty() {
+                    None
+                } else {
+                    self.copies.remove(&key)
+                },
+            },
+            row.note(),
+        ))
+    }
+
+    pub fn insert(&mut self, key: KeyDigest, versions: Versions, note: u64) {
         match versions.copies {
             Some(copies) => drop(self.copies.insert(key, copies)),
             None if self.copies.is_empty() => {}
@@ -131,12 +153,13 @@ impl Table {
         if !self.index.can_hold(self.rows.len() + 1) {
             self.reindex();
         }
-        self.index.insert(self.hasher.hash_one(key), self.rows.len());
+        self.index
+            .insert(self.hasher.hash_one(key), self.rows.len());
         self.rows.push(row);
     }
 
     /// Drops the keys for which `note` gives `None`, and gives the others that note.
-    pub fn retain(&mut self, note: impl Fn(Key, u64) -> Option<u64>) {
+    pub fn retain(&mut self, note: impl Fn(KeyDigest, u64) -> Option<u64>) {
         let before = self.rows.len();
         self.rows.retain_mut(|row| {
             let note = note(row.key, row.note())
@@ -152,14 +175,21 @@ impl Table {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Key, VersionsRef<'_>, u64)> {
+    pub fn iter(&self) -> impl Iterator<Item = (KeyDigest, VersionsRef<'_>, u64)> {
         self.rows.iter().map(|row| {
-            (row.key, Versions { last: row.last, copies: self.copies.get(&row.key) }, row.note())
+            (
+                row.key,
+                Versions {
+                    last: row.last,
+                    copies: self.copies.get(&row.key),
+                },
+                row.note(),
+            )
         })
     }
 
     /// Gives its memory back as it goes, so that moving keys to another table takes no more.
-    pub fn drain(mut self) -> impl Iterator<Item = (Key, Versions, u64)> {
+    pub fn drain(mut self) -> impl Iterator<Item = (KeyDigest, Versions, u64)> {
         self.index = Index::default();
         std::iter::from_fn(move || {
             if self.rows.len().is_multiple_of(1 << 16) {
@@ -168,14 +198,18 @@ impl Table {
             let row = self.rows.pop()?;
             Some((
                 row.key,
-                Versions { last: row.last, copies: self.copies.remove(&row.key) },
+                Versions {
+                    last: row.last,
+                    copies: self.copies.remove(&row.key),
+                },
                 row.note(),
             ))
         })
     }
 
-    fn find(&self, key: Key) -> Option<usize> {
-        self.index.find(self.hasher.hash_one(key), |at| self.rows[at].key == key)
+    fn find(&self, key: KeyDigest) -> Option<usize> {
+        self.index
+            .find(self.hasher.hash_one(key), |at| self.rows[at].key == key)
     }
 
     /// From the rows, which is quicker than growing and never holds two indices at once.

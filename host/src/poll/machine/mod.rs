@@ -1,27 +1,34 @@
 //! The steps of a poll: fetch, read, commit, and on to the next page or the end.
 
-mod accepting;
-mod asking;
-mod covering;
-mod ending;
+mod finish;
+mod page;
 mod paging;
+mod pass_end;
 mod report;
-mod retrying;
+mod request;
+mod retry;
 
 use std::time::Duration;
 
 use http::StatusCode;
 use tracing::{debug, warn};
 
-pub use report::{Cause, Report};
+pub use report::{FailureKind, PollReport};
 
-use super::state::{Bookmark, Validator, Wait};
-use super::{Commit, Fate, Memory, Parent, Rules, Status};
-use crate::Timestamp;
-use crate::fetch::{FetchError, Response, Retry};
-use crate::json::Json;
-use crate::logic::{Progress, Question, Reading};
-use crate::request::Request;
+use super::LoadedState;
+use super::classify::Disposition;
+use super::rules::PollRules;
+use crate::base::json::Json;
+use crate::base::time::Timestamp;
+use crate::model::commit::Commit;
+use crate::model::connection::FetchError;
+use crate::model::event::Parent;
+use crate::model::hook::{HookInput, HookOutcome};
+use crate::model::page::WaitProgress;
+use crate::model::request::Request;
+use crate::model::response::Response;
+use crate::model::retry::RetryPolicy;
+use crate::model::state::{Bookmark, Validator, Wait, WaitStatus};
 use paging::Trail;
 
 const MAX_FAILED_RESUMES: u64 = 3;
@@ -35,21 +42,21 @@ pub enum Step {
         rejected_at: Option<Timestamp>,
     },
     /// Answer with [`Poll::read`].
-    Read(Box<Question>),
+    Read(Box<HookInput>),
     /// Answer with [`Poll::unspooled`] and the top page of the spool.
     Unspool,
     /// Answer with [`Poll::committed`], or drop the poll if the commit fails.
     Commit(Box<Commit>),
-    Finish(Report),
+    Finish(PollReport),
 }
 
 pub struct Poll<'a> {
-    rules: &'a Rules,
-    memory: &'a mut Memory,
+    rules: &'a PollRules,
+    loaded: &'a mut LoadedState,
     parent: Option<&'a Parent>,
     /// Of the current page's events.
     context: Option<String>,
-    dice: fastrand::Rng,
+    rng: fastrand::Rng,
     bookmark: Bookmark,
     /// On a page that an earlier poll left.
     is_resuming: bool,
@@ -57,7 +64,7 @@ pub struct Poll<'a> {
     is_fresh: bool,
     has_reset: bool,
     is_over: bool,
-    retry: Retry,
+    retry: RetryPolicy,
     failed_tries: u64,
     /// Whether an earlier try of this page may have reached the server without an answer to show for it.
     has_lost_answer: bool,
@@ -73,47 +80,64 @@ pub struct Poll<'a> {
     /// The current request and its status, for messages.
     exchange: String,
     etag_conditions: Option<String>,
-    fates: Vec<Fate>,
-    report: Report,
+    dispositions: Vec<Disposition>,
+    report: PollReport,
 }
 
 impl<'a> Poll<'a> {
     /// `seed` decides the events' ids and the jitter.
     pub fn start(
-        rules: &'a Rules,
-        memory: &'a mut Memory,
+        rules: &'a PollRules,
+        loaded: &'a mut LoadedState,
         parent: Option<&'a Parent>,
         now: Timestamp,
         seed: u64,
     ) -> (Self, Step) {
-        let state = &mut memory.state;
-        (state.status, state.scheduled_from, state.not_before) = (Status::Active, Some(now), None);
+        let state = &mut loaded.state;
+        (state.status, state.scheduled_from, state.not_before) =
+            (WaitStatus::Active, Some(now), None);
         if rules.source.has_new_subject(state) {
             state.wait = None;
         }
-        state.wait_subject = rules.waiting.map(|_| rules.source.subject.clone());
-        state.wait = rules.waiting.map(|_| match state.wait.take() {
-            Some(wait) => Wait { next_poll: None, ..wait },
-            None => Wait { began: now, polls: 0, next_poll: None },
+        state.wait_subject = rules
+            .waiting
+            .as_ref()
+            .map(|_| rules.source.fetch.subject.clone());
+        state.wait = rules.waiting.as_ref().map(|_| match state.wait.take() {
+            Some(wait) => Wait {
+                next_poll: None,
+                ..wait
+            },
+            None => Wait {
+                began: now,
+                polls: 0,
+                next_poll: None,
+            },
         });
         state.watermark = rules.source.renewed_watermark(state);
         let stored = state.bookmark.as_deref().cloned();
         let has_submitted = state.submission.is_some();
         let mut poll = Self {
             rules,
-            memory,
+            loaded,
             parent,
             context: None,
-            dice: fastrand::Rng::with_seed(seed),
-            bookmark: stored.clone().unwrap_or_else(|| Bookmark::first_page(String::new(), now)),
+            rng: fastrand::Rng::with_seed(seed),
+            bookmark: stored
+                .clone()
+                .unwrap_or_else(|| Bookmark::first_page(String::new(), now)),
             is_resuming: true,
             is_fresh: false,
             has_reset: false,
             is_over: false,
             // A chain's run goes back to the store after a few tries, and so gives up its place.
-            retry: Retry {
-                times: rules.source.retry.times.min(if parent.is_some() { 2 } else { u64::MAX }),
-                ..rules.source.retry
+            retry: RetryPolicy {
+                times: rules.source.fetch.retry.times.min(if parent.is_some() {
+                    2
+                } else {
+                    u64::MAX
+                }),
+                ..rules.source.fetch.retry
             },
             failed_tries: 0,
             has_lost_answer: true,
@@ -124,8 +148,8 @@ impl<'a> Poll<'a> {
             etag: None,
             exchange: String::new(),
             etag_conditions: None,
-            fates: Vec::new(),
-            report: Report::default(),
+            dispositions: Vec::new(),
+            report: PollReport::default(),
         };
         let step = match stored {
             None => poll.begin(now),
@@ -135,7 +159,7 @@ impl<'a> Poll<'a> {
             }
             Some(stored)
                 if stored.requests
-                    != rules.digest_requests(&poll.memory.state, &stored, parent) =>
+                    != rules.digest_requests(&poll.loaded.state, &stored, parent) =>
             {
                 poll.begin_again("the request has been edited", now)
             }
@@ -162,15 +186,15 @@ impl<'a> Poll<'a> {
         if self.bookmark.page == 1 {
             self.bookmark.server_started = self.start_by_server(&response, now);
         }
-        Step::Read(Box::new(Question {
+        Step::Read(Box::new(HookInput {
             status: self.rules.meaning_of(response.status),
             response,
             received: now,
-            watermark: self.rules.source.watermark(&self.memory.state),
+            watermark: self.rules.source.watermark(&self.loaded.state),
             cursor: self.bookmark.cursor().cloned(),
             page: self.bookmark.page,
             total: self.bookmark.total(),
-            has_paged: self.memory.state.full_page.is_some() || self.bookmark.page > 1,
+            has_paged: self.loaded.state.full_page.is_some() || self.bookmark.page > 1,
             started: self.bookmark.started,
             parent: self.parent.cloned(),
             until: self.rules.ask_until(self.bookmark.wait_is_over),
@@ -190,48 +214,50 @@ impl<'a> Poll<'a> {
         })
     }
 
-    pub fn read(&mut self, response: &Response, reading: Reading, now: Timestamp) -> Step {
+    pub fn read(&mut self, response: &Response, reading: HookOutcome, now: Timestamp) -> Step {
         match reading {
             _ if self.is_not_ready(response, &reading) => {
                 let why = "the server answered 202 Accepted, and has no items yet".into();
                 self.retry(why, response.pause(now), now)
             }
-            Reading::Retry(delay) => {
+            HookOutcome::Retry(delay) => {
                 self.note_rejection(response, now);
-                let pause = delay.min(Retry::LONGEST_PAUSE).max(response.pause(now));
+                let pause = delay.min(RetryPolicy::MAX_PAUSE).max(response.pause(now));
                 let why = format!("a hook asks for another try{}", self.quote(response));
                 self.retry(why, pause, now)
             }
-            Reading::Reset if self.has_reset => {
-                self.reject("a hook asks for a reset again, right after one".into(), response, now)
-            }
-            Reading::Reset => {
+            HookOutcome::Reset if self.has_reset => self.reject(
+                "a hook asks for a reset again, right after one".into(),
+                response,
+                now,
+            ),
+            HookOutcome::Reset => {
                 warn!(
                     source = self.rules.source.name,
                     "the watermark has expired; going back to `initial_watermark`"
                 );
                 self.has_reset = true;
-                let state = &mut self.memory.state;
+                let state = &mut self.loaded.state;
                 state.watermark = None;
                 state.validator = None;
                 state.stall = None;
                 self.begin(now)
             }
-            Reading::Refused => self.refused(response, now),
-            Reading::Failed(why) => {
+            HookOutcome::Refused => self.refused(response, now),
+            HookOutcome::Failed(why) => {
                 // The server would answer the same key with the same error.
-                self.memory.state.submission = None;
+                self.loaded.state.submission = None;
                 if self.rules.waiting.is_some() {
-                    self.memory.state.status = Status::Failed;
+                    self.loaded.state.status = WaitStatus::Failed;
                 }
                 self.reject(why, response, now)
             }
-            Reading::Broken(why) => self.reject(why, response, now),
-            Reading::Pending(delay) => {
+            HookOutcome::Broken(why) => self.reject(why, response, now),
+            HookOutcome::Pending(delay) => {
                 self.report.pages += 1;
-                self.finish(Commit::default(), Some(Progress::Pending(delay)), now)
+                self.finish(Commit::default(), Some(WaitProgress::Pending(delay)), now)
             }
-            Reading::Page(page) => self.accept(page, response, now),
+            HookOutcome::Page(page) => self.accept(page, response, now),
         }
     }
 
@@ -256,10 +282,10 @@ impl<'a> Poll<'a> {
 
     /// Whether the index of keys is large enough for the end of a poll to take a while.
     pub fn has_many_keys(&self) -> bool {
-        self.memory.seen.len() > 50_000
+        self.loaded.dedupe_index.len() > 50_000
     }
 
-    pub fn report(&self) -> &Report {
+    pub fn report(&self) -> &PollReport {
         &self.report
     }
 
@@ -273,21 +299,23 @@ impl<'a> Poll<'a> {
     }
 
     /// What became of each item of the last page.
-    pub fn fates(&self) -> &[Fate] {
-        &self.fates
+    pub fn dispositions(&self) -> &[Disposition] {
+        &self.dispositions
     }
 
     /// What the watermark becomes if the poll ends here.
     pub fn watermark_so_far(&self) -> Option<Json> {
-        let state = &self.memory.state;
-        self.rules.goal(state, &self.bookmark).or_else(|| self.rules.source.watermark(state))
+        let state = &self.loaded.state;
+        self.rules
+            .goal(state, &self.bookmark)
+            .or_else(|| self.rules.source.watermark(state))
     }
 
-    fn hide(&self, text: &str) -> String {
-        self.rules.source.route.secrets.hide(text)
+    fn redact(&self, text: &str) -> String {
+        self.rules.source.secrets().redact(text)
     }
 
     fn quote(&self, response: &Response) -> String {
-        response.quote(&self.rules.source.route.secrets)
+        response.quote(self.rules.source.secrets())
     }
 }

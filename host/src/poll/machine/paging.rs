@@ -6,11 +6,12 @@ use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use http::{Method, StatusCode};
 
 use super::Poll;
-use crate::fetch::Response;
-use crate::logic::{Page, StatusMeaning};
-use crate::poll::state::Bookmark;
+use crate::model::hook::StatusMeaning;
+use crate::model::page::Page;
+use crate::model::request::Request;
+use crate::model::response::Response;
+use crate::model::state::Bookmark;
 use crate::poll::{position, recheck};
-use crate::request::Request;
 
 /// The requests of one reading and the pages that they gave, as hashes.
 #[derive(Default)]
@@ -28,13 +29,19 @@ impl Trail {
 
     fn hash_request(&self, request: &Request) -> u64 {
         let headers = Vec::from_iter(&request.headers);
-        self.hasher.hash_one((&request.url, headers, request.body.as_ref().map(|body| &body.bytes)))
+        self.hasher.hash_one((
+            &request.url,
+            headers,
+            request.body.as_ref().map(|body| &body.bytes),
+        ))
     }
 
     fn hash_page(&self, request: &Request, page: &Page, response: &Response) -> u64 {
         let mut hasher = self.hasher.build_hasher();
         self.hash_request(request).hash(&mut hasher);
-        page.items.iter().for_each(|item| hasher.write(&recheck::identity(item).to_bytes()));
+        page.items
+            .iter()
+            .for_each(|item| hasher.write(&recheck::identity(item).to_bytes()));
         // Two pages whose rows were all left out differ only in their bodies.
         if page.items.is_empty() && page.rows.most > 0 {
             response.body.hash(&mut hasher);
@@ -44,7 +51,9 @@ impl Trail {
 
     fn has_page(&self, request: &Request, page: &Page, response: &Response) -> bool {
         self.requests.contains(&self.hash_request(request))
-            && self.pages.contains(&self.hash_page(request, page, response))
+            && self
+                .pages
+                .contains(&self.hash_page(request, page, response))
     }
 }
 
@@ -66,26 +75,44 @@ impl Poll<'_> {
         let is_sure = self.rules.can_repeat_requests()
             && self.objection(page, response, Some(&request)).is_none()
             && response.status != StatusCode::ACCEPTED
-            && self.exceeded_limit(&bookmark, self.pages_in_one_go + 1).is_none()
-            && self.rules.source.route.origins.permit(&request.url).is_ok();
+            && self
+                .exceeded_limit(&bookmark, self.pages_in_one_go + 1)
+                .is_none()
+            && self
+                .rules
+                .source
+                .fetch
+                .http
+                .origins
+                .permit(&request.url)
+                .is_ok();
         is_sure.then_some(request)
     }
 
     /// Returns the request for the next page. If it cannot be made, the fetch says why.
     pub(super) fn request_after(&self, page: &Page) -> Option<Request> {
-        self.rules.request(&self.memory.state, &self.bookmark_after(page)?, self.parent).ok()
+        self.rules
+            .request(&self.loaded.state, &self.bookmark_after(page)?, self.parent)
+            .ok()
     }
 
     fn bookmark_after(&self, page: &Page) -> Option<Bookmark> {
         let next = Some(page.next.clone()?);
-        Some(Bookmark { next, page: self.bookmark.page + 1, ..self.bookmark.clone() })
+        Some(Bookmark {
+            next,
+            page: self.bookmark.page + 1,
+            ..self.bookmark.clone()
+        })
     }
 
     /// Whether this reading has made the `next` request before.
     pub(super) fn repeats_a_request(&self, next: &Request) -> bool {
         let hash = self.trail.hash_request(next);
         self.trail.requests.contains(&hash)
-            || self.request.as_ref().is_some_and(|current| self.trail.hash_request(current) == hash)
+            || self
+                .request
+                .as_ref()
+                .is_some_and(|current| self.trail.hash_request(current) == hash)
     }
 
     pub(super) fn objection(
@@ -115,8 +142,13 @@ impl Poll<'_> {
         if page.next.is_some() && self.request.as_ref().is_some_and(is_repeat) {
             return Some(Objection::Circle);
         }
-        let why =
-            page.items.first()?.labels.as_ref().err().filter(|_| !self.has_passed_an_item(page))?;
+        let why = page
+            .items
+            .first()?
+            .labels
+            .as_ref()
+            .err()
+            .filter(|_| !self.has_passed_an_item(page))?;
         let advice = "No item has ever passed this hook, so the hook is taken to be wrong.";
         Some(Objection::Fail(format!("{why}\n{advice}")))
     }
@@ -124,7 +156,11 @@ impl Poll<'_> {
     /// Whether the current request is for an offset or a page number, which cannot expire.
     pub(super) fn is_by_position(&self) -> bool {
         let first_page = Bookmark::first_page(String::new(), self.bookmark.started);
-        match (self.rules.request(&self.memory.state, &first_page, self.parent), &self.request) {
+        match (
+            self.rules
+                .request(&self.loaded.state, &first_page, self.parent),
+            &self.request,
+        ) {
             (Ok(first), Some(current)) => {
                 position::is_by_position(&first, current, self.bookmark.rows, &[])
             }
@@ -135,9 +171,12 @@ impl Poll<'_> {
     /// Whether the response lacks a body that it should have had.
     pub(super) fn is_silent(&self, response: &Response) -> bool {
         response.is_empty()
-            && !matches!(response.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+            && !matches!(
+                response.status,
+                StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED
+            )
             && self.rules.meaning_of(response.status) != StatusMeaning::Empty
-            && self.rules.source.request.method != Method::HEAD
+            && self.rules.source.fetch.request.method != Method::HEAD
     }
 
     /// Whether this page shows that the same request gives another page each time.
@@ -145,12 +184,15 @@ impl Poll<'_> {
         if let Some(next) = next {
             return self.repeats_a_request(next);
         }
-        if self.bookmark.page != 2 || self.memory.state.repeats_position.is_some() {
+        if self.bookmark.page != 2 || self.loaded.state.repeats_position.is_some() {
             return false;
         }
         // No poll has shown yet how the API pages. Starting again is harmless for a GET, and it is
         // needed if the last page still names the handle.
-        let handle = self.bookmark.cursor().filter(|cursor| cursor.string().is_some());
+        let handle = self
+            .bookmark
+            .cursor()
+            .filter(|cursor| cursor.string().is_some());
         let body = String::from_utf8_lossy(&response.body);
         let may_be_a_handle = self.rules.can_repeat_requests() && !self.is_by_position();
         (may_be_a_handle && !self.is_resuming)
@@ -158,6 +200,6 @@ impl Poll<'_> {
     }
 
     pub(super) fn has_passed_an_item(&self, page: &Page) -> bool {
-        self.memory.state.has_passed_an_item || page.items.iter().any(|item| item.labels.is_ok())
+        self.loaded.state.has_passed_an_item || page.items.iter().any(|item| item.labels.is_ok())
     }
 }

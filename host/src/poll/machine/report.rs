@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use crate::json::Json;
-use crate::logic::{Item, Labels};
-use crate::poll::Fate;
-use crate::wording::excerpt;
+use crate::base::json::Json;
+use crate::base::text::excerpt;
+use crate::model::page::{Item, Labels};
+use crate::poll::classify::Disposition;
 
 const SAMPLES_OF_EACH_FATE: u64 = 10;
 
 /// What kind of failure has ended a poll.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
-pub enum Cause {
+pub enum FailureKind {
     /// Time may mend it, as with a time-out or a 503.
     Transient,
     /// The server has answered, and its status or a hook has rejected the answer.
@@ -24,36 +24,36 @@ pub enum Cause {
 }
 
 #[derive(Debug, Default, Clone)]
-pub struct Report {
+pub struct PollReport {
     pub pages: u64,
     pub new: u64,
     pub repeated: u64,
     pub dead: u64,
     /// How many items met each fate.
-    pub fates: BTreeMap<Fate, u64>,
+    pub dispositions: BTreeMap<Disposition, u64>,
     /// The keys of the first few that did.
-    pub samples: Vec<(String, Fate)>,
+    pub samples: Vec<(String, Disposition)>,
     pub failure: Option<String>,
-    pub cause: Cause,
+    pub cause: FailureKind,
     /// The response that refused a chain's run.
     pub reply: Option<Json>,
     /// Whether it is time to remove the state of the children whose parent key is forgotten.
     pub is_sweep_due: bool,
 }
 
-impl Report {
-    pub(super) fn count(&mut self, item: &Item, fate: Fate) {
-        let count = self.fates.entry(fate).or_default();
+impl PollReport {
+    pub(super) fn count(&mut self, item: &Item, disposition: Disposition) {
+        let count = self.dispositions.entry(disposition).or_default();
         *count += 1;
         if *count <= SAMPLES_OF_EACH_FATE
             && let Ok(Labels { key: Some(key), .. }) = &item.labels
         {
-            self.samples.push((excerpt(key, 80), fate));
+            self.samples.push((excerpt(key, 80), disposition));
         }
-        match fate {
-            Fate::New | Fate::Changed | Fate::NotCompared => self.new += 1,
-            Fate::SetAside => self.dead += 1,
-            Fate::Deferred => {}
+        match disposition {
+            Disposition::New | Disposition::Changed | Disposition::NotCompared => self.new += 1,
+            Disposition::SetAside => self.dead += 1,
+            Disposition::Deferred => {}
             _ => self.repeated += 1,
         }
     }

@@ -7,28 +7,22 @@ mod session;
 mod setup;
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use tokio_postgres::Client;
 
 pub use membership::{Membership, Peers};
 
-use super::worker::{Group, Worker, reply_to_all};
+use super::worker::{Group, JobQueue, reply_to_all, start_thread};
 use super::{Access, sqlite};
-use crate::postgres::{Address, describe, quote};
+use crate::base::postgres::{describe, quote};
+use crate::model::storage::PostgresLocation;
 use session::Session;
-
-#[derive(PartialEq)]
-pub struct SharedState {
-    pub address: Address,
-    pub schema: String,
-    pub lease: Duration,
-}
 
 /// This process's place in the cluster.
 pub struct Cluster {
-    pub state: Arc<SharedState>,
+    pub state: Arc<PostgresLocation>,
     access: Access,
     /// The node's id, and until when its lease is sure to last. A term that has ended stays so.
     term: Mutex<Option<(i64, Instant)>>,
@@ -36,8 +30,13 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub(super) fn new(state: Arc<SharedState>, access: Access) -> Self {
-        Self { state, access, term: Mutex::default(), rates: Default::default() }
+    pub(super) fn new(state: Arc<PostgresLocation>, access: Access) -> Self {
+        Self {
+            state,
+            access,
+            term: Mutex::default(),
+            rates: Default::default(),
+        }
     }
 
     /// The node's id, while its lease lasts. A command has no lease, and is 0.
@@ -64,7 +63,7 @@ impl Cluster {
             SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; {settings}",
             quote(&self.state.schema)
         );
-        let set = tokio::time::timeout(session::PATIENCE, client.batch_execute(&sql)).await;
+        let set = tokio::time::timeout(session::TIMEOUT, client.batch_execute(&sql)).await;
         set.context("no answer")?.map_err(describe).map(|()| client)
     }
 }
@@ -74,12 +73,16 @@ fn session_name(schema: &str, node: i64) -> String {
     format!("poller {node} {:08x}", crc32fast::hash(schema.as_bytes()))
 }
 
-pub(super) fn start(cluster: Arc<Cluster>) -> Result<Worker> {
-    Worker::start(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+pub(super) fn start(cluster: Arc<Cluster>, jobs: JobQueue) -> Result<std::thread::JoinHandle<()>> {
+    start_thread(jobs, move || {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let mut session = Some(Session::open(&runtime, &cluster, 0)?);
-        let mut has_tables = runtime
-            .block_on(setup::prepare(&session.as_ref().expect("it is new").client, &cluster))?;
+        let mut has_tables = runtime.block_on(setup::prepare(
+            &session.as_ref().expect("it is new").client,
+            &cluster,
+        ))?;
         Ok(move |mut jobs: Group| {
             if !has_tables {
                 let found = session

@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::Cluster;
-use super::session::PATIENCE;
-use crate::postgres::describe;
+use super::session::TIMEOUT;
+use crate::base::postgres::describe;
+use crate::model::connection::SharedRateLimiter;
 
-impl Cluster {
-    /// Waits for one of `count` turns, and keeps it for `longest` unless [`Cluster::end_turn`] comes first.
-    pub async fn take_turn(&self, name: &str, count: usize, longest: Duration) -> Result<i64> {
+#[async_trait]
+impl SharedRateLimiter for Cluster {
+    async fn take_turn(&self, name: &str, count: usize, longest: Duration) -> Result<i64> {
         // A free turn if there is one, else a new one if the count allows; and how long until the next is free.
         let sql = "WITH reused AS (
                 UPDATE rate_turns SET free_at = clock_timestamp() + make_interval(secs => $3) WHERE name = $1 AND turn = (
@@ -36,12 +38,13 @@ impl Cluster {
         }
     }
 
-    /// The turn is free again after `window`.
-    pub async fn end_turn(&self, name: &str, turn: i64, window: Duration) -> Result<()> {
+    async fn end_turn(&self, name: &str, turn: i64, window: Duration) -> Result<()> {
         let sql = "UPDATE rate_turns SET free_at = least(free_at, clock_timestamp() + make_interval(secs => $3)) WHERE name = $1 AND turn = $2";
         self.ask_of_rates(sql, name, turn, window).await.map(drop)
     }
+}
 
+impl Cluster {
     async fn ask_of_rates(
         &self,
         sql: &str,
@@ -55,14 +58,18 @@ impl Cluster {
                 Some(client) => client.clone(),
                 None => client
                     .insert(Arc::new(
-                        self.connect("poller rates", "SET synchronous_commit = off").await?,
+                        self.connect("poller rates", "SET synchronous_commit = off")
+                            .await?,
                     ))
                     .clone(),
             }
         };
-        let values: [(&(dyn ToSql + Sync), _); 3] =
-            [(&name, Type::TEXT), (&number, Type::INT8), (&time.as_secs_f64(), Type::FLOAT8)];
-        let rows = tokio::time::timeout(PATIENCE, client.query_typed(sql, &values)).await;
+        let values: [(&(dyn ToSql + Sync), _); 3] = [
+            (&name, Type::TEXT),
+            (&number, Type::INT8),
+            (&time.as_secs_f64(), Type::FLOAT8),
+        ];
+        let rows = tokio::time::timeout(TIMEOUT, client.query_typed(sql, &values)).await;
         if rows.is_err() {
             *self.rates.lock().await = None;
         }

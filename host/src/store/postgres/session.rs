@@ -15,13 +15,13 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Error, Row, Statement};
 
 use super::{Cluster, session_name};
-use crate::postgres::{DURABLE_COMMITS, describe};
+use crate::base::postgres::{DURABLE_COMMITS, describe};
 use crate::store::Access;
 use crate::store::sql::{Database, Value, spell_lists, values};
 use crate::store::worker::Group;
 
 /// For any one answer. After that the connection counts as lost.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_UNANSWERED: usize = 1000;
 const MOST_UNANSWERED_BYTES: usize = 16 << 20;
 
@@ -92,7 +92,10 @@ impl Session {
         };
         run().inspect_err(|_| {
             transaction.unanswered.take();
-            if self.is_broken() || transaction.wait(self.client.batch_execute("ROLLBACK")).is_err()
+            if self.is_broken()
+                || transaction
+                    .wait(self.client.batch_execute("ROLLBACK"))
+                    .is_err()
             {
                 self.is_given_up.set(true);
             }
@@ -116,11 +119,13 @@ impl Transaction<'_> {
     /// For no longer than the node's term lasts.
     fn wait<T>(&self, answer: impl Future<Output = Result<T, Error>>) -> Result<T> {
         let (mut answer, began) = (pin!(answer), Instant::now());
-        while began.elapsed() < PATIENCE && self.cluster.term() == Some(self.session.node) {
+        while began.elapsed() < TIMEOUT && self.cluster.term() == Some(self.session.node) {
             if let Ok(answer) = self.runtime.block_on(async {
                 tokio::time::timeout(Duration::from_millis(100), &mut answer).await
             }) {
-                return answer.map_err(describe).inspect_err(|_| self.has_failed.set(true));
+                return answer
+                    .map_err(describe)
+                    .inspect_err(|_| self.has_failed.set(true));
             }
         }
         self.has_failed.set(true);
@@ -146,7 +151,10 @@ impl Transaction<'_> {
         self.collect_answers()?;
         let spelt = spell_lists(sql, |number| format!("= ANY(?{number})")).replace('?', "$");
         let statement = self.wait(self.session.client.prepare(&spelt))?;
-        self.session.statements.borrow_mut().insert(sql.into(), statement.clone());
+        self.session
+            .statements
+            .borrow_mut()
+            .insert(sql.into(), statement.clone());
         Ok(statement)
     }
 
@@ -159,14 +167,21 @@ impl Transaction<'_> {
         let (client, statement) = (self.session.client.clone(), self.prepare(sql)?);
         let values = encode(values, &statement)?;
         self.unanswered_bytes.update(|bytes| {
-            bytes + values.iter().flat_map(|value| &value.0).map(BytesMut::len).sum::<usize>()
+            bytes
+                + values
+                    .iter()
+                    .flat_map(|value| &value.0)
+                    .map(BytesMut::len)
+                    .sum::<usize>()
         });
         let mut answer: Answer =
             Box::pin(async move { client.execute_raw(&statement, values).await });
         // Its first poll puts it in the connection's queue.
         match answer.as_mut().now_or_never() {
             Some(early) => {
-                _ = early.map_err(describe).inspect_err(|_| self.has_failed.set(true))?
+                _ = early
+                    .map_err(describe)
+                    .inspect_err(|_| self.has_failed.set(true))?
             }
             None => self.unanswered.borrow_mut().push_back(answer),
         }
@@ -206,7 +221,9 @@ impl Database for Transaction<'_> {
         }
         let statement = self.prepare(sql)?;
         let mut asking = pin!(maybe_done(
-            self.session.client.query_raw(&statement, encode(values, &statement)?)
+            self.session
+                .client
+                .query_raw(&statement, encode(values, &statement)?)
         ));
         asking.as_mut().now_or_never();
         self.collect_answers()?;
@@ -216,9 +233,10 @@ impl Database for Transaction<'_> {
         })?);
         loop {
             let row = match rows.next().now_or_never() {
-                Some(row) => {
-                    row.transpose().map_err(describe).inspect_err(|_| self.has_failed.set(true))?
-                }
+                Some(row) => row
+                    .transpose()
+                    .map_err(describe)
+                    .inspect_err(|_| self.has_failed.set(true))?,
                 None => self.wait(rows.next().map(Option::transpose))?,
             };
             let Some(row) = row else { return Ok(()) };
@@ -242,7 +260,11 @@ impl Database for Transaction<'_> {
     }
 
     fn outside_changes(&self) -> Result<i64> {
-        <dyn Database>::one(self, "SELECT hashtextextended(pg_current_snapshot()::text, 0)", &[])
+        <dyn Database>::one(
+            self,
+            "SELECT hashtextextended(pg_current_snapshot()::text, 0)",
+            &[],
+        )
     }
 
     fn last_id(&self, table: &str) -> Result<i64> {
@@ -272,12 +294,16 @@ fn encode(values: &[Value], statement: &Statement) -> Result<Vec<Encoded>> {
             }
             Value::Integer(number) => number.to_sql_checked(kind, &mut bytes),
             // It cannot hold a NUL, which only a message can have.
-            Value::Text(text) => text.replace('\0', "\u{FFFD}").to_sql_checked(kind, &mut bytes),
+            Value::Text(text) => text
+                .replace('\0', "\u{FFFD}")
+                .to_sql_checked(kind, &mut bytes),
             Value::Blob(blob) => blob.to_sql_checked(kind, &mut bytes),
             Value::Integers(list) => list.to_sql_checked(kind, &mut bytes),
             Value::Texts(list) => list.to_sql_checked(kind, &mut bytes),
         };
-        written.map(|_| Encoded(Some(bytes))).map_err(anyhow::Error::from_boxed)
+        written
+            .map(|_| Encoded(Some(bytes)))
+            .map_err(anyhow::Error::from_boxed)
     };
     values.iter().zip(statement.params()).map(encode).collect()
 }
@@ -288,7 +314,9 @@ impl ToSql for Encoded {
         _: &Type,
         out: &mut BytesMut,
     ) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
-        let Some(bytes) = &self.0 else { return Ok(IsNull::Yes) };
+        let Some(bytes) = &self.0 else {
+            return Ok(IsNull::Yes);
+        };
         out.extend_from_slice(bytes);
         Ok(IsNull::No)
     }
@@ -303,12 +331,12 @@ impl ToSql for Encoded {
 fn decode(row: &Row, column: usize) -> Result<Value<'_>, Error> {
     let value = match *row.columns()[column].type_() {
         Type::INT8 => row.try_get::<_, Option<i64>>(column)?.map(Value::Integer),
-        Type::INT4 => {
-            row.try_get::<_, Option<i32>>(column)?.map(|number| Value::Integer(number.into()))
-        }
-        Type::BOOL => {
-            row.try_get::<_, Option<bool>>(column)?.map(|flag| Value::Integer(flag.into()))
-        }
+        Type::INT4 => row
+            .try_get::<_, Option<i32>>(column)?
+            .map(|number| Value::Integer(number.into())),
+        Type::BOOL => row
+            .try_get::<_, Option<bool>>(column)?
+            .map(|flag| Value::Integer(flag.into())),
         Type::BYTEA => row.try_get::<_, Option<&[u8]>>(column)?.map(Value::Blob),
         _ => row.try_get::<_, Option<&str>>(column)?.map(Value::Text),
     };

@@ -8,12 +8,21 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use crate::store::checksum::unseal;
-use crate::store::{FORMAT_VERSION, SCHEMA, check_format, migrations};
+use crate::store::checksum::strip_crc;
+use crate::store::migrations::{FORMAT_VERSION, check_format};
+use crate::store::{SCHEMA, migrations};
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"poll");
-const SEALED_TABLES: [&str; 8] =
-    ["scopes", "key_blocks", "spool", "batches", "tasks", "checkpoints", "dead_letters", "tokens"];
+const SEALED_TABLES: [&str; 8] = [
+    "scopes",
+    "key_blocks",
+    "spool",
+    "batches",
+    "tasks",
+    "checkpoints",
+    "dead_letters",
+    "tokens",
+];
 
 /// The lock of the one process that polls.
 pub fn claim(path: &Path) -> Result<File> {
@@ -33,7 +42,10 @@ pub fn wait_for_lock(path: &Path, ending: &str) -> Result<File> {
 }
 
 fn lock_file(path: &Path, ending: &str) -> Result<File> {
-    let mut name = path.canonicalize().unwrap_or_else(|_| path.into()).into_os_string();
+    let mut name = path
+        .canonicalize()
+        .unwrap_or_else(|_| path.into())
+        .into_os_string();
     name.push(ending);
     create_private(name.as_ref()).context("it cannot be opened")
 }
@@ -43,7 +55,10 @@ pub fn open_to_write(path: &Path, is_alone: bool) -> Result<Connection> {
     let _setup = wait_for_lock(path, ".lock-setup")?;
     match path.metadata() {
         Ok(metadata) if metadata.len() == 0 => {
-            tracing::warn!("{} is empty, so every source starts from the beginning", path.display())
+            tracing::warn!(
+                "{} is empty, so every source starts from the beginning",
+                path.display()
+            )
         }
         Ok(_) => {}
         // Made here, not by SQLite, to be the owner's alone. SQLite gives its side files the same mode.
@@ -85,8 +100,11 @@ pub fn open_to_write(path: &Path, is_alone: bool) -> Result<Connection> {
 }
 
 pub fn open_to_read(path: &Path) -> Result<Connection> {
-    if let Some((connection, _)) =
-        path.try_exists()?.then(|| inspect(path, false)).transpose()?.flatten()
+    if let Some((connection, _)) = path
+        .try_exists()?
+        .then(|| inspect(path, false))
+        .transpose()?
+        .flatten()
     {
         return Ok(connection);
     }
@@ -113,7 +131,10 @@ fn inspect(path: &Path, reads_all: bool) -> Result<Option<(Connection, i64)>> {
         if (application, version, tables) == (0, 0, 0) {
             return Ok(None);
         }
-        ensure!(application == APPLICATION_ID, "it is another program's database");
+        ensure!(
+            application == APPLICATION_ID,
+            "it is another program's database"
+        );
         check_format(version)?;
         if reads_all {
             verify(&connection)?;
@@ -126,12 +147,16 @@ fn inspect(path: &Path, reads_all: bool) -> Result<Option<(Connection, i64)>> {
 fn verify(connection: &Connection) -> Result<()> {
     let finding: String =
         connection.query_one("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
-    ensure!(finding == "ok", "it is damaged: {}", finding.lines().last().unwrap_or_default());
+    ensure!(
+        finding == "ok",
+        "it is damaged: {}",
+        finding.lines().last().unwrap_or_default()
+    );
     for table in SEALED_TABLES {
         let mut statement = connection.prepare(&format!("SELECT sealed FROM {table}"))?;
         statement
             .query_map([], |row| row.get(0))?
-            .try_for_each(|sealed| unseal(sealed?).map(drop))?;
+            .try_for_each(|sealed| strip_crc(sealed?).map(drop))?;
     }
     Ok(())
 }
@@ -154,12 +179,19 @@ fn create_tables(connection: &Connection) -> rusqlite::Result<()> {
 }
 
 fn create_private(path: &Path) -> std::io::Result<File> {
-    File::options().append(true).create(true).mode(0o600).open(path)
+    File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)
 }
 
 /// rusqlite says everything twice: in words, and as a cause with a number.
 pub fn without_codes(error: Error) -> Error {
-    match error.downcast_ref::<rusqlite::Error>().map(rusqlite::Error::sqlite_error_code) {
+    match error
+        .downcast_ref::<rusqlite::Error>()
+        .map(rusqlite::Error::sqlite_error_code)
+    {
         Some(Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)) => {
             anyhow!("it is damaged: {error}")
         }

@@ -2,19 +2,45 @@
 
 pub mod file;
 
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow, bail};
 use rusqlite::types::{Null, ValueRef};
 use rusqlite::{CachedStatement, Connection};
 
+use super::Access;
 use super::sql::{Database, Value, spell_lists, values};
-use super::worker::{Group, Job, reply_to_all};
-use crate::json::Json;
+use super::worker::{Group, Job, JobQueue, reply_to_all, start_thread};
+use crate::base::json::Json;
 use file::without_codes;
+
+/// Opens the file on a thread of its own, which then runs the jobs.
+pub(super) fn start(
+    path: PathBuf,
+    access: Access,
+    jobs: JobQueue,
+) -> Result<std::thread::JoinHandle<()>> {
+    start_thread(jobs, move || {
+        let connection = match access {
+            Access::Read => file::open_to_read(&path)?,
+            Access::Beside => file::open_to_write(&path, false)?,
+            Access::Poll | Access::Alone => file::open_to_write(&path, true)?,
+        };
+        Ok(move |group| run_group(&connection, group, || statement(&connection, "COMMIT")))
+    })
+}
 
 pub fn run_group(connection: &Connection, mut jobs: Group, commit: impl FnOnce() -> Result<()>) {
     // A transaction that only later asks to write cannot wait for another process.
     let is_reading = connection.is_readonly(rusqlite::MAIN_DB).unwrap_or(true);
-    let began = statement(connection, if is_reading { "BEGIN" } else { "BEGIN IMMEDIATE" });
+    let began = statement(
+        connection,
+        if is_reading {
+            "BEGIN"
+        } else {
+            "BEGIN IMMEDIATE"
+        },
+    );
     let is_alone = jobs.len() == 1;
     // After a full disk or an I/O error, SQLite may have rolled the whole group back.
     let running = jobs.iter_mut().take_while(|_| !connection.is_autocommit());
@@ -34,11 +60,19 @@ pub fn run_group(connection: &Connection, mut jobs: Group, commit: impl FnOnce()
 fn all_or_nothing(connection: &Connection, job: &mut dyn Job, is_alone: bool) -> Result<()> {
     // A savepoint copies every page before it is changed.
     if is_alone {
-        return job.run(connection).inspect_err(|_| drop(statement(connection, "ROLLBACK")));
+        return job
+            .run(connection)
+            .inspect_err(|_| drop(statement(connection, "ROLLBACK")));
     }
     statement(connection, "SAVEPOINT job")?;
-    let result = job.run(connection).and_then(|()| statement(connection, "RELEASE job"));
-    if result.is_err() && connection.execute_batch("ROLLBACK TO job; RELEASE job").is_err() {
+    let result = job
+        .run(connection)
+        .and_then(|()| statement(connection, "RELEASE job"));
+    if result.is_err()
+        && connection
+            .execute_batch("ROLLBACK TO job; RELEASE job")
+            .is_err()
+    {
         let _ = statement(connection, "ROLLBACK");
     }
     result
@@ -53,14 +87,16 @@ fn prepare<'a>(
     sql: &str,
     values: &[Value],
 ) -> rusqlite::Result<CachedStatement<'a>> {
-    let mut statement =
-        if values.iter().any(|value| matches!(value, Value::Integers(_) | Value::Texts(_))) {
-            connection.prepare_cached(&spell_lists(sql, |number| {
-                format!("IN (SELECT value FROM json_each(?{number}))")
-            }))?
-        } else {
-            connection.prepare_cached(sql)?
-        };
+    let mut statement = if values
+        .iter()
+        .any(|value| matches!(value, Value::Integers(_) | Value::Texts(_)))
+    {
+        connection.prepare_cached(&spell_lists(sql, |number| {
+            format!("IN (SELECT value FROM json_each(?{number}))")
+        }))?
+    } else {
+        connection.prepare_cached(sql)?
+    };
     for (place, value) in (1_usize..).zip(values) {
         match *value {
             Value::Null => statement.raw_bind_parameter(place, Null),
@@ -127,7 +163,15 @@ impl Database for Connection {
     }
 
     fn set_last_id(&self, table: &str, id: i64) -> Result<()> {
-        Database::execute(self, "DELETE FROM sqlite_sequence WHERE name = ?1", values![table])?;
-        Database::execute(self, "INSERT INTO sqlite_sequence VALUES (?1, ?2)", values![table, id])
+        Database::execute(
+            self,
+            "DELETE FROM sqlite_sequence WHERE name = ?1",
+            values![table],
+        )?;
+        Database::execute(
+            self,
+            "INSERT INTO sqlite_sequence VALUES (?1, ?2)",
+            values![table, id],
+        )
     }
 }

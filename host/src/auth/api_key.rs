@@ -1,0 +1,85 @@
+//! `kind = "api_key"`: a fixed key in a header, or in the query as a [`QueryParameter`].
+
+use anyhow::Result;
+use url::Url;
+
+use super::header::FixedHeader;
+use crate::base::text::percent_encode;
+use crate::config::{AuthKind, AuthReader, ConfigKey, Shape};
+use crate::model::auth::{AuthScheme, Grant};
+use crate::model::connection::FetchError;
+use crate::model::request::Request;
+
+pub const KIND: AuthKind = AuthKind {
+    name: "api_key",
+    keys: &[&[
+        ConfigKey("header", Shape::Text, "The header that it goes in."),
+        ConfigKey("query", Shape::Text, "Or the parameter."),
+        ConfigKey("value", Shape::Text, "The key."),
+    ]],
+    read,
+};
+
+fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
+    let (header, query, value) = (
+        reader.header_name()?,
+        reader.plain("query")?,
+        reader.need("value", AuthReader::secret)?,
+    );
+    reader.finish()?;
+    match (header, query) {
+        (Some(name), None) => Ok(Box::new(FixedHeader {
+            name,
+            value: value.trim().into(),
+        })),
+        (None, Some(name)) => {
+            reader
+                .secrets
+                .add_credential("value", &value, Some(&format!("{name}=")));
+            Ok(Box::new(QueryParameter { name, value }))
+        }
+        _ => Err(reader
+            .table
+            .span
+            .error("say where the key goes, with one of `header` and `query`")),
+    }
+}
+
+/// Adds the same parameter to the query of every request.
+struct QueryParameter {
+    name: String,
+    value: String,
+}
+
+impl AuthScheme for QueryParameter {
+    fn sign(&self, request: &mut Request, _: &Grant) -> Result<(), FetchError> {
+        // A link from the API may have the key already.
+        self.remove_from(&mut request.url);
+        let pair = format!(
+            "{}={}",
+            percent_encode(&self.name),
+            percent_encode(&self.value)
+        );
+        let query = match request.url.query() {
+            Some(query) => format!("{query}&{pair}"),
+            None => pair,
+        };
+        request.url.set_query(Some(&query));
+        Ok(())
+    }
+
+    fn is_in_url(&self) -> bool {
+        true
+    }
+
+    fn remove_from(&self, url: &mut Url) {
+        let Some(query) = url.query() else { return };
+        let is_ours = |pair: &str| {
+            url::form_urlencoded::parse(pair.as_bytes())
+                .any(|(name, value)| name == self.name && value == self.value)
+        };
+        let others: Vec<_> = query.split('&').filter(|pair| !is_ours(pair)).collect();
+        let others = others.join("&");
+        url.set_query((!others.is_empty()).then_some(&others));
+    }
+}

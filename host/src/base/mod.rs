@@ -1,0 +1,13 @@
+//! Building blocks that know nothing of sources, polls or sinks.
+
+pub mod blocking;
+pub mod error;
+pub mod json;
+pub mod postgres;
+pub mod schedule;
+pub mod secrets;
+#[cfg(test)]
+pub mod testing;
+pub mod text;
+pub mod time;
+pub mod tls;

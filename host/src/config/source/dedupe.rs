@@ -1,0 +1,37 @@
+//! The keys that say which items are skipped as duplicates, read into a [`DedupeSpec`].
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::config::document::ConfigTable;
+use crate::config::shape::{ConfigKey, Shape};
+use crate::config::value::ConfigValue;
+use crate::model::source::{DedupeMode, DedupeSpec};
+
+pub const KEYS: &[ConfigKey] = &[
+    ConfigKey(
+        "dedupe",
+        Shape::Choice(&["changes", "key", "off"]),
+        "Which items are skipped.",
+    ),
+    ConfigKey(
+        "remember",
+        Shape::Duration,
+        "How long a key is kept that no poll returns (30d).",
+    ),
+];
+
+pub fn read(table: &mut ConfigTable) -> Result<DedupeSpec> {
+    let modes = [
+        ("changes", DedupeMode::Changes),
+        ("key", DedupeMode::Key),
+        ("off", DedupeMode::Off),
+    ];
+    Ok(DedupeSpec {
+        mode: table.read("dedupe", |value| value.one_of(&modes))?,
+        remember: table
+            .read("remember", ConfigValue::duration)?
+            .unwrap_or(Duration::from_secs(30 * 24 * 3600)),
+    })
+}

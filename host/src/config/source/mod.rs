@@ -1,0 +1,103 @@
+//! Reads a `[sources.NAME]` table into a [`SourceSpec`].
+//!
+//! Each file here has one group of keys: it declares them in `KEYS`, and reads them into that
+//! group's part of the spec.
+
+mod csv;
+mod dedupe;
+mod fetch;
+mod hooks;
+mod output;
+mod paging;
+mod schedule;
+mod wait;
+mod watermark;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Named;
+use super::connection::CONNECTION;
+use super::document::ConfigTable;
+use super::request::REQUEST;
+use super::sender::SENDER;
+use super::shape::Shape;
+use crate::base::time::{TimeSettings, clock, format_time};
+use crate::model::request::TemplateContext;
+use crate::model::source::{SourceSpec, WatermarkSpec};
+use fetch::FetchKeys;
+
+/// All keys of a source.
+pub const SOURCE: Shape = Shape::Table(&[
+    schedule::KEYS,
+    fetch::KEYS,
+    hooks::KEYS,
+    hooks::HOOKS,
+    watermark::KEYS,
+    dedupe::KEYS,
+    paging::KEYS,
+    wait::KEYS,
+    output::KEYS,
+    REQUEST,
+    SENDER,
+    CONNECTION,
+]);
+
+pub(super) fn read<'a>(
+    name: &str,
+    mut table: ConfigTable<'a>,
+    named: &Named<'a>,
+) -> Result<SourceSpec> {
+    let fetch = FetchKeys::read(&mut table, named)?;
+    let (schedule, timezone) = schedule::read(&mut table)?;
+    let hooks = hooks::read(&mut table, named)?;
+    let (watermark, times) = watermark::read(&mut table, timezone)?;
+    let dedupe = dedupe::read(&mut table)?;
+    let paging = paging::read(&mut table)?;
+    let mut wait = wait::read(&mut table, &schedule)?;
+    let output = output::read(&mut table, named)?;
+    let chain = output::read_chain(&mut table)?;
+    // In a chain, `every` is only for the polls of a wait.
+    if chain.is_some() && wait.span.is_none() {
+        wait.span = table.get("every").map(|every| every.span);
+    }
+    table.finish()?;
+
+    hooks::check_settings(&mut table, &hooks)?;
+    let first = match chain {
+        Some(_) => None,
+        None => Some(first_context(&watermark, times)?),
+    };
+    let fetch = fetch.build(&table, first.as_ref(), hooks.format)?;
+    Ok(SourceSpec {
+        name: name.into(),
+        span: table.span,
+        schedule,
+        times,
+        fetch,
+        hooks,
+        watermark,
+        dedupe,
+        paging,
+        wait,
+        output,
+        chain,
+    })
+}
+
+/// Returns what the templates of the source's very first request see.
+fn first_context(watermark: &WatermarkSpec, times: TimeSettings) -> Result<TemplateContext> {
+    let now = clock::now();
+    let initial = match &watermark.initial {
+        Some(initial) => initial.value(Arc::default(), now, times)?,
+        None => None,
+    };
+    Ok(TemplateContext::new(
+        initial.as_ref(),
+        None,
+        1,
+        &format_time(now),
+        times,
+    ))
+}

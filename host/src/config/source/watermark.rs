@@ -1,0 +1,65 @@
+//! The keys about a source's watermark, read into a [`WatermarkSpec`].
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use chrono_tz::Tz;
+
+use crate::base::time::TimeSettings;
+use crate::config::document::ConfigTable;
+use crate::config::shape::{ConfigKey, Shape};
+use crate::config::value::ConfigValue;
+use crate::model::initial_watermark::InitialWatermark;
+use crate::model::request::{EncodeContext, Template, kept};
+use crate::model::source::WatermarkSpec;
+
+pub const KEYS: &[ConfigKey] = &[
+    ConfigKey(
+        "initial_watermark",
+        Shape::Any,
+        "Where the first poll starts. It may be a template over now.",
+    ),
+    ConfigKey(
+        "watermark_unit",
+        Shape::Choice(&["s", "ms", "us", "ns"]),
+        "Makes a number a time.",
+    ),
+    ConfigKey(
+        "lookback",
+        Shape::Duration,
+        "Sets the watermark back in requests.",
+    ),
+];
+
+/// Returns the spec, and how the source reads times.
+pub fn read(table: &mut ConfigTable, zone: Tz) -> Result<(WatermarkSpec, TimeSettings)> {
+    let per_second = table.read("watermark_unit", |value| {
+        value.one_of(&[
+            ("s", 1),
+            ("ms", 1000),
+            ("us", 1_000_000),
+            ("ns", 1_000_000_000),
+        ])
+    })?;
+    let times = TimeSettings { zone, per_second };
+    let spec = WatermarkSpec {
+        initial: table.read("initial_watermark", |value| read_initial(value, times))?,
+        lookback: table.read("lookback", ConfigValue::duration)?,
+    };
+    Ok((spec, times))
+}
+
+fn read_initial(value: &ConfigValue, times: TimeSettings) -> Result<InitialWatermark> {
+    let Some(written) = value.node.as_str().filter(|text| text.contains("{{")) else {
+        return value.json().map(InitialWatermark::Fixed);
+    };
+    let source = value.expanded()?.to_jinja(EncodeContext::Plain);
+    let read = || {
+        let source = kept::keep_all(source, written)?;
+        let initial =
+            InitialWatermark::Template(Template::parse(source, EncodeContext::Plain, &["now"])?);
+        initial.value(Arc::default(), chrono::Utc::now(), times)?;
+        anyhow::Ok(initial)
+    };
+    read().map_err(|error| value.span.error(error))
+}

@@ -1,0 +1,39 @@
+//! A [`ModuleSpec`] names a WebAssembly module, and its [`ModuleLimits`] say what it may use.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use super::span::Span;
+
+/// The name under which the bundled module's limits are set.
+pub const JQ_MODULE: &str = "jq";
+
+pub struct ModuleSpec {
+    pub name: String,
+    pub span: Span,
+    pub path: PathBuf,
+    pub sha256: Option<String>,
+    pub limits: ModuleLimits,
+}
+
+#[derive(Debug, Clone, Copy, Hash)]
+pub struct ModuleLimits {
+    /// All of an instance's memories and tables together.
+    pub memory: ByteSize,
+    /// For each call.
+    pub timeout: Duration,
+    /// What one call may return.
+    pub max_reply: ByteSize,
+}
+
+impl Default for ModuleLimits {
+    fn default() -> Self {
+        Self {
+            memory: ByteSize::gib(1),
+            timeout: Duration::from_secs(10),
+            max_reply: ByteSize::mib(256),
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! A [`SourceSpec`] is one `[sources.NAME]` table, read and checked. Its keys are grouped by the part
+//! of poller that reads them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use encoding_rs::Encoding;
+use serde::Serialize;
+
+use super::commit::CommitTarget;
+use super::connection::HttpConfig;
+use super::hook::Hook;
+use super::ids::{ConsumerId, Scope, WorkId};
+use super::initial_watermark::InitialWatermark;
+use super::request::kept::KeptValues;
+use super::request::{Request, RequestTemplate};
+use super::response::{BodyFormat, Statuses};
+use super::retry::RetryPolicy;
+use super::span::Span;
+use super::state::{SourceState, WaitStatus};
+use crate::base::json::Json;
+use crate::base::schedule::{Backoff, Schedule};
+use crate::base::secrets::Secrets;
+use crate::base::time::{TimeSettings, clock};
+
+/// Everything that the config says about one source.
+#[derive(Clone)]
+pub struct SourceSpec {
+    pub name: String,
+    /// The source's table in the config file.
+    pub span: Span,
+    pub schedule: Schedule,
+    pub times: TimeSettings,
+    pub fetch: FetchSpec,
+    pub hooks: HooksSpec,
+    pub watermark: WatermarkSpec,
+    pub dedupe: DedupeSpec,
+    pub paging: PagingSpec,
+    pub wait: WaitSpec,
+    pub output: OutputSpec,
+    /// Present if the source has `for_each`.
+    pub chain: Option<ChainSpec>,
+}
+
+/// What a source requests, and how.
+#[derive(Clone)]
+pub struct FetchSpec {
+    pub request: RequestTemplate,
+    /// The first request, as far as that is known before there is any state.
+    pub sample: Option<Request>,
+    pub http: Arc<HttpConfig>,
+    pub retry: RetryPolicy,
+    /// Whether `If-None-Match` may be sent.
+    pub etag: bool,
+    /// The statuses that mean "no items and no next page".
+    pub empty: Option<Statuses>,
+    /// A digest of what the request asks for. A wait for another subject is another wait.
+    pub subject: String,
+}
+
+/// Which code reads a source's responses, and what it is told.
+#[derive(Clone)]
+pub struct HooksSpec {
+    /// The hooks that are set one by one. They take precedence over those of `module`.
+    pub choices: Vec<HookChoice>,
+    /// The module that answers every other hook that it exports.
+    pub module: Option<String>,
+    pub settings: Json,
+    pub settings_span: Span,
+    /// When the config is read offline, the error for a variable that the hooks need and lack.
+    pub unset_variable: Option<String>,
+    pub format: Option<BodyFormat>,
+    pub csv: Option<Box<CsvDialect>>,
+    pub charset: Option<&'static Encoding>,
+}
+
+/// Where a source's watermark starts, and how it is sent.
+#[derive(Clone)]
+pub struct WatermarkSpec {
+    pub initial: Option<InitialWatermark>,
+    /// How far each request sets the watermark back.
+    pub lookback: Option<Duration>,
+}
+
+/// Which of a source's items are skipped as duplicates.
+#[derive(Clone)]
+pub struct DedupeSpec {
+    /// `None` leaves it to the hooks that the source's modules turn out to export.
+    pub mode: Option<DedupeMode>,
+    /// How long a key is kept that no poll returns.
+    pub remember: Duration,
+}
+
+/// How a poll of several pages is read and delivered.
+#[derive(Clone)]
+pub struct PagingSpec {
+    /// Whether the events are held until the last page is in.
+    pub atomic: bool,
+    /// Whether the events are delivered from last to first. This implies `atomic`.
+    pub reverse: bool,
+    pub max_pages: u64,
+    /// The most that one poll may hold back or spool.
+    pub max_held: ByteSize,
+    /// Whether several pages are read twice. By default that depends on how they are asked for.
+    pub recheck: Option<bool>,
+}
+
+/// Where a source's events go.
+#[derive(Clone, Default)]
+pub struct OutputSpec {
+    /// The source's sinks, and the sources that run for each of its events.
+    pub consumers: Vec<ConsumerId>,
+    /// The sources below it in its chains, at any depth.
+    pub descendants: Vec<String>,
+    /// Whether it is a parent or a child.
+    pub is_in_chain: bool,
+    /// Whether a consumer has a use for the headers of its responses.
+    pub keeps_headers: bool,
+}
+
+/// For a source with `for_each`.
+#[derive(Clone)]
+pub struct ChainSpec {
+    pub parent: String,
+    pub span: Span,
+    pub concurrency: usize,
+    pub expire: Duration,
+}
+
+#[derive(Clone)]
+pub struct HookChoice {
+    pub hook: Hook,
+    pub span: Span,
+    pub kind: HookKind,
+}
+
+#[derive(Clone)]
+pub enum HookKind {
+    /// Messages show the expression as `written`, without the values of variables.
+    Jq {
+        code: String,
+        written: String,
+    },
+    Module(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum DedupeMode {
+    Changes,
+    Key,
+    Off,
+}
+
+#[derive(Debug, Clone)]
+pub struct WaitSpec {
+    pub backoff: Backoff,
+    pub max_interval: Option<Duration>,
+    pub max_polls: Option<u64>,
+    pub deadline: Option<Duration>,
+    pub emit: Emit,
+    pub await_signal: bool,
+    /// The first of these keys that is set. Each of them needs an `until` hook.
+    pub span: Option<Span>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Emit {
+    Final,
+    Every,
+}
+
+/// The jq module gets this among its settings.
+#[derive(Clone, Serialize)]
+pub struct CsvDialect {
+    pub delimiter: Option<u8>,
+    pub quote: Option<Quote>,
+    pub skip: u64,
+    pub columns: Option<Vec<String>>,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Quote {
+    None,
+    Byte(u8),
+}
+
+impl SourceSpec {
+    /// The stored one, with any secret in it as that is today.
+    pub fn renewed_watermark(&self, state: &SourceState) -> Option<Json> {
+        Some(
+            self.secrets()
+                .renew_in(state.watermark.as_ref()?, &state.secrets_in_watermark),
+        )
+    }
+
+    /// Returns the stored watermark, or else the initial one.
+    pub fn watermark(&self, state: &SourceState) -> Option<Json> {
+        state.watermark.clone().or_else(|| {
+            let initial = self.watermark.initial.as_ref()?;
+            // The template has been tried when the config was read.
+            initial
+                .value(KeptValues::new(&state.kept), clock::now(), self.times)
+                .ok()?
+        })
+    }
+
+    /// The stored one, else the initial one, with no secret.
+    pub fn shown_watermark(&self, state: &SourceState) -> Option<Json> {
+        let watermark = self
+            .renewed_watermark(state)
+            .or_else(|| self.watermark(state))?;
+        Some(self.secrets().redact_json(&watermark))
+    }
+
+    /// Whether the stored wait was for something else than what the source asks for now.
+    pub fn has_new_subject(&self, state: &SourceState) -> bool {
+        state
+            .wait_subject
+            .as_ref()
+            .is_some_and(|subject| *subject != self.fetch.subject)
+    }
+
+    /// Returns the stored status, unless that is of a wait for something else.
+    pub fn status(&self, state: &SourceState) -> WaitStatus {
+        match state.status {
+            WaitStatus::Done | WaitStatus::Failed if self.has_new_subject(state) => {
+                WaitStatus::Active
+            }
+            status => status,
+        }
+    }
+
+    /// Returns the values of the source's config that must not be shown.
+    pub fn secrets(&self) -> &Secrets {
+        &self.fetch.http.secrets
+    }
+
+    /// Returns the identity of the source's task, and of its lease.
+    pub fn work_id(&self) -> WorkId {
+        match self.chain {
+            Some(_) => WorkId::Consume(ConsumerId::Chain(self.name.clone())),
+            None => WorkId::Poll(self.name.clone()),
+        }
+    }
+
+    /// Returns the scope of a source that has no `for_each`.
+    pub fn scope(&self) -> Scope {
+        Scope::of_source(&self.name)
+    }
+
+    /// Returns where the commits of a source that has no `for_each` go.
+    pub fn target(&self) -> CommitTarget {
+        CommitTarget {
+            scope: self.scope(),
+            consumers: self.output.consumers.clone(),
+            run: None,
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What steers a running source: an operator's pause or request for a poll, and back-pressure from
+//! its outbox. The runtime acts on a [`SourceControl`], where the monitor only watches.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio::sync::Notify;
+
+use crate::base::time::Timestamp;
+
+/// The control of each source, by name. They are kept across config reloads.
+#[derive(Default)]
+pub struct Controls(Mutex<HashMap<String, Arc<SourceControl>>>);
+
+impl Controls {
+    /// Returns a source's control, which is made on first use.
+    pub fn of(&self, source: &str) -> Arc<SourceControl> {
+        self.lock().entry(source.into()).or_default().clone()
+    }
+
+    /// Forgets which events were for removed sinks, since a reload may have brought those back.
+    pub fn forget_orphans(&self) {
+        for control in self.lock().values() {
+            control.lock().orphaned = 0;
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<SourceControl>>> {
+        self.0.lock().expect("no holder panics")
+    }
+}
+
+/// The [`ControlState`] of one source, and the way to wake its task.
+#[derive(Default)]
+pub struct SourceControl {
+    /// Notified when `is_paused` or `wants_poll` has changed.
+    pub changed: Notify,
+    state: Mutex<ControlState>,
+}
+
+impl SourceControl {
+    pub fn lock(&self) -> MutexGuard<'_, ControlState> {
+        self.state.lock().expect("no holder panics")
+    }
+}
+
+/// What decides whether a source polls at this moment.
+#[derive(Default, Clone)]
+pub struct ControlState {
+    pub is_paused: bool,
+    /// Whether an operator has asked for a poll that has not started yet.
+    pub wants_poll: bool,
+    /// Whether a poll was cut short, so that the next one is due at once.
+    pub owes_poll: bool,
+    /// Whether the source waits because its undelivered events fill `max_outbox`.
+    pub is_outbox_full: bool,
+    /// Whether its scheduled poll is trying a page again.
+    pub is_retrying: bool,
+    /// The bytes of its events that are for sinks which have left the config, as far as is known.
+    pub orphaned: u64,
+    /// When its next poll is due. This is `None` unless the source runs on this node.
+    pub next_poll: Option<Timestamp>,
+}

@@ -1,0 +1,83 @@
+//! Turns a source's stored log of keys into a [`DedupeIndex`]. The store only hands out the blocks,
+//! and they are replayed beside it, so that a source with millions of keys stalls nobody.
+
+use anyhow::{Context, Result};
+
+use crate::base::blocking;
+use crate::model::digest::{KeyDigest, KeyNamespace};
+use crate::model::ids::Scope;
+use crate::poll::{DedupeIndex, LoadedState, Recollection};
+use crate::store::{KeyBlocks, ScopeHead, Store};
+
+/// Replaying fewer bytes of keys is quicker than moving to another thread for it.
+const FEW_KEY_BYTES: usize = 64 << 10;
+
+/// Loads all that a scope remembers between polls.
+pub async fn load_state(store: &Store, scope: &Scope) -> Result<Box<LoadedState>> {
+    let ScopeHead {
+        state,
+        backlog,
+        mut keys,
+    } = store.load(scope).await?;
+    let mut loaded = Box::new(LoadedState {
+        state,
+        backlog,
+        ..LoadedState::default()
+    });
+    loop {
+        let more_after = keys.more_after;
+        let replayed = if keys.size() < FEW_KEY_BYTES {
+            replay(loaded, keys)
+        } else {
+            blocking::spawn(move || replay(loaded, keys)).await?
+        };
+        loaded =
+            replayed.with_context(|| format!("{}: the keys cannot be read", store.location()))?;
+        let Some(after) = more_after else {
+            return Ok(loaded);
+        };
+        keys = store.more_keys(scope, after).await?;
+    }
+}
+
+fn replay(mut loaded: Box<LoadedState>, keys: KeyBlocks) -> Result<Box<LoadedState>> {
+    for block in keys.into_blocks() {
+        loaded.dedupe_index.replay(&block?, None)?;
+    }
+    Ok(loaded)
+}
+
+/// Returns what dedupe knows of one key, in the first of the source's scopes that knows it.
+pub async fn recall_key(store: &Store, source: &str, key: &str) -> Result<Option<Recollection>> {
+    let search = KeySearch {
+        key: KeyDigest::new(KeyNamespace::Key, key.as_bytes()),
+        index: DedupeIndex::default(),
+        found: None,
+    };
+    let mut search = store
+        .fold_key_blocks(source, search, KeySearch::visit)
+        .await?;
+    search.finish_scope();
+    Ok(search.found)
+}
+
+/// Replays only the entries about one key, a scope at a time.
+struct KeySearch {
+    key: KeyDigest,
+    index: DedupeIndex,
+    found: Option<Recollection>,
+}
+
+impl KeySearch {
+    fn visit(&mut self, starts_scope: bool, block: &[u8]) -> Result<()> {
+        if starts_scope {
+            self.finish_scope();
+        }
+        self.index.replay(block, Some(self.key))
+    }
+
+    fn finish_scope(&mut self) {
+        let index = std::mem::take(&mut self.index);
+        self.found = self.found.or(index.recollect(self.key));
+    }
+}
