@@ -1,4 +1,7 @@
-// Joins a module's functions to the component's interfaces. `poller build` starts from here.
+// Implements the WIT interfaces with the hooks of module.js. `poller build` starts from here.
+//
+// Each function in `interfaces` calls the author's hook with the Page, and converts the result to
+// the form that jco gives the WIT type.
 
 import { Page, parse, stringify } from "./index.js";
 
@@ -6,160 +9,208 @@ import { Page, parse, stringify } from "./index.js";
  * The `page` interface of poller:logic, as jco binds it.
  * @typedef {object} Host
  * @property {() => string} settings
- * @property {() => {url: string, status: number, success: boolean, headers: [string, string][], links: [string, string][], format: string}} response
- * @property {() => {watermark?: string, cursor?: string, item?: string, outputs?: string, number: bigint, total: bigint, now: string}} position
+ * @property {() => ResponseHead} response
+ * @property {() => PollPosition} position
  * @property {() => Uint8Array} body
  * @property {() => string} text
  */
 
 /**
- * @param {Record<string, (...values: any[]) => any>} hooks
+ * @typedef {object} ResponseHead
+ * @property {string} url
+ * @property {number} status
+ * @property {boolean} success
+ * @property {[string, string][]} headers
+ * @property {[string, string][]} links
+ * @property {string} format
+ */
+
+/**
+ * @typedef {object} PollPosition
+ * @property {string} [watermark]
+ * @property {string} [cursor]
+ * @property {string} [item]
+ * @property {string} [outputs]
+ * @property {bigint} number
+ * @property {bigint} total
+ * @property {string} now
+ */
+
+const MAX_MILLISECONDS = 2 ** 53;
+/** Matches a line of a stack trace, and captures the function's name and the line of the bundle. */
+const STACK_FRAME = /^(.*)@.*poller-entry\.js:(\d+):\d+$/gm;
+
+/**
+ * Returns an implementation of every interface. `poller build` exports those that have a hook.
+ * @param {Record<string, (...values: any[]) => any>} hooks The exports of module.js.
  * @param {Host} host
  */
 export function interfaces(hooks, host) {
   /** @type {Page | undefined} */
-  let fetched;
-  const page = () => (fetched ??= fetchPage(host));
+  let cachedPage;
+
+  function page() {
+    cachedPage ??= fetchPage(host);
+    return cachedPage;
+  }
 
   /** @param {string} name */
-  const askOfEach = (name) => (/** @type {string[]} */ items) =>
-    items.map((item) => {
+  function callHook(name) {
+    return rejectPromise(hooks[name](page()));
+  }
+
+  /**
+   * Returns the hook's result for each item, as JSON or as an error.
+   * @param {string} name
+   * @param {string[]} items
+   */
+  function mapItems(name, items) {
+    return items.map((item) => {
       try {
-        return { tag: "ok", val: stringify(now(hooks[name](parse(item), page()))) };
+        const result = hooks[name](parse(item), page());
+        return { tag: "ok", val: stringify(rejectPromise(result)) };
       } catch (error) {
-        return { tag: "err", val: describe(error) };
+        return { tag: "err", val: formatError(error) };
       }
     });
-  /** @param {string} name */
-  const ask = (name) => now(hooks[name](page()));
+  }
+
+  function checkSettings() {
+    const settings = parse(host.settings());
+    const result = rejectPromise(hooks.checkSettings(settings));
+    // A hook may return its refusal, such as fail(reason), instead of throwing it.
+    const isAccepted = result === undefined || result === null || result === true;
+    if (!isAccepted) throw result.reason ?? result;
+  }
+
+  /** @param {bigint} count */
+  function nextPage(count) {
+    page().count = Number(count);
+    if (hooks.nextCursor) return { tag: "cursor", val: stringify(callHook("nextCursor")) };
+    return toNext(callHook("nextUrl"));
+  }
 
   return {
-    settingsCheck: {
-      checkSettings: guard(() => refuse(now(hooks.checkSettings(parse(host.settings()))))),
+    settingsCheck: { checkSettings: exported(checkSettings) },
+    responseCheck: { checkResponse: exported(() => toVerdict(callHook("checkResponse"))) },
+    terminalCondition: { checkProgress: exported(() => toProgress(callHook("until"))) },
+    split: { split: exported(() => toItems(callHook("split"))) },
+    idempotencyKey: { keys: exported((items) => mapItems("key", items)) },
+    watermark: { watermarks: exported((items) => mapItems("watermark", items)) },
+    responseWatermark: {
+      responseWatermark: exported(() => stringify(callHook("responseWatermark"))),
     },
-    responseCheck: { checkResponse: guard(() => toVerdict(ask("checkResponse"))) },
-    terminalCondition: { checkProgress: guard(() => toProgress(ask("until"))) },
-    split: { split: guard(() => toItems(ask("split"))) },
-    idempotencyKey: { keys: askOfEach("key") },
-    watermark: { watermarks: askOfEach("watermark") },
-    responseWatermark: { responseWatermark: guard(() => stringify(ask("responseWatermark"))) },
-    rowCount: { countRows: guard(() => toCounts(ask("countRows"))) },
-    paging: {
-      nextPage: guard((/** @type {bigint} */ count) => {
-        page().count = Number(count);
-        return hooks.nextCursor
-          ? { tag: "cursor", val: stringify(ask("nextCursor")) }
-          : toNext(ask("nextUrl"));
-      }),
-    },
+    rowCount: { countRows: exported(() => toCounts(callHook("countRows"))) },
+    paging: { nextPage: exported(nextPage) },
   };
 }
 
-/** @param {Host} host */
+/**
+ * Returns the page that this instance is for. Its body is fetched when a hook reads it.
+ * @param {Host} host
+ */
 function fetchPage(host) {
   const { headers, links, ...response } = host.response();
-  const { watermark, cursor, item, outputs, number, total, now } = host.position();
+  const position = host.position();
   return new Page("", {
     ...response,
     headers: Object.fromEntries(headers),
     links: Object.fromEntries(links),
     settings: parse(host.settings()),
-    watermark: parse(watermark ?? "null"),
-    cursor: parse(cursor ?? "null"),
-    item: parse(item ?? "null"),
-    outputs: parse(outputs ?? "null"),
-    number: Number(number),
-    total: Number(total),
-    now,
+    watermark: parse(position.watermark ?? "null"),
+    cursor: parse(position.cursor ?? "null"),
+    item: parse(position.item ?? "null"),
+    outputs: parse(position.outputs ?? "null"),
+    number: Number(position.number),
+    total: Number(position.total),
+    now: position.now,
     bytes: () => host.body(),
     text: () => host.text(),
   });
 }
 
 /**
- * A promise would be written as `{}`, the same for every item.
- * @param {any} answer
+ * Returns a hook's result, or throws if it is a promise. A promise would be written as `{}`, the
+ * same for every item.
+ * @param {any} result
  */
-function now(answer) {
-  if (answer instanceof Promise) throw new TypeError("a hook cannot be async");
-  return answer;
+function rejectPromise(result) {
+  if (result instanceof Promise) throw new TypeError("a hook cannot be async");
+  return result;
 }
 
 /**
- * jco takes a thrown string for the error of a `result`.
- * @param {(...values: any[]) => unknown} hook
+ * Wraps a function so that it throws only strings, which jco takes for the error of a WIT result.
+ * @param {(...values: any[]) => unknown} implementation
  */
-function guard(hook) {
+function exported(implementation) {
   return (/** @type {unknown[]} */ ...values) => {
     try {
-      return hook(...values);
+      return implementation(...values);
     } catch (error) {
-      throw describe(error);
+      throw formatError(error);
     }
   };
 }
 
 /**
- * The exception, and the innermost place in the author's own files.
+ * Returns the exception's message, with its innermost location in the author's own files.
  * @param {unknown} error
  */
-function describe(error) {
-  /** @type {string[]} From bundle.js. */
-  const places = Reflect.get(globalThis, "pollerPlaces") ?? [];
+function formatError(error) {
+  /** @type {string[]} bundle.js appends this table to the bundle. */
+  const locations = Reflect.get(globalThis, "pollerLocations") ?? [];
   const stack = error instanceof Error ? (error.stack ?? "") : "";
-  for (const [, name, line] of stack.matchAll(/^(.*)@.*poller-entry\.js:(\d+):\d+$/gm)) {
-    const place = places[Number(line) - 1];
-    if (place) return `${error} (${place}${name && ` in ${name}`})`;
+  for (const [, name, line] of stack.matchAll(STACK_FRAME)) {
+    const location = locations[Number(line) - 1];
+    if (!location) continue;
+    return name ? `${error} (${location} in ${name})` : `${error} (${location})`;
   }
   return `${error}`;
 }
 
 /** @param {number} seconds */
-const milliseconds = (seconds) =>
-  BigInt(Math.min(Math.max(0, Math.round(seconds * 1000)), 2 ** 53));
-
-/** @param {any} answer */
-function toVerdict(answer) {
-  if (answer === undefined || answer === null) return { tag: "accept" };
-  if (answer.verdict === "retry") return { tag: "retry", val: milliseconds(answer.seconds) };
-  if (answer.verdict === "reset") return { tag: "reset" };
-  if (answer.verdict === "fail") return { tag: "fail", val: String(answer.reason) };
-  throw new TypeError(`expected nothing, retry(), reset() or fail(…), not ${stringify(answer)}`);
+function toMilliseconds(seconds) {
+  const milliseconds = Math.round(seconds * 1000);
+  return BigInt(Math.min(Math.max(0, milliseconds), MAX_MILLISECONDS));
 }
 
-/** @param {any} answer */
-function toProgress(answer) {
-  if (answer === true) return { tag: "done" };
-  if (!answer) return { tag: "pending", val: undefined };
-  if (answer.verdict === "pending") return { tag: "pending", val: milliseconds(answer.seconds) };
-  if (answer.verdict === "fail") return { tag: "failed", val: String(answer.reason) };
-  throw new TypeError(`expected true, false, pending(…) or fail(…), not ${stringify(answer)}`);
+/** @param {any} result The result of `checkResponse`. */
+function toVerdict(result) {
+  if (result === undefined || result === null) return { tag: "accept" };
+  if (result.verdict === "retry") return { tag: "retry", val: toMilliseconds(result.seconds) };
+  if (result.verdict === "reset") return { tag: "reset" };
+  if (result.verdict === "fail") return { tag: "fail", val: String(result.reason) };
+  throw new TypeError(`expected nothing, retry(), reset() or fail(…), not ${stringify(result)}`);
 }
 
-/** @param {any} items */
+/** @param {any} result The result of `until`. */
+function toProgress(result) {
+  if (result === true) return { tag: "done" };
+  if (!result) return { tag: "pending", val: undefined };
+  if (result.verdict === "pending") return { tag: "pending", val: toMilliseconds(result.seconds) };
+  if (result.verdict === "fail") return { tag: "failed", val: String(result.reason) };
+  throw new TypeError(`expected true, false, pending(…) or fail(…), not ${stringify(result)}`);
+}
+
+/** @param {any} items The result of `split`. */
 function toItems(items) {
   if (typeof items !== "object" || !items?.[Symbol.iterator]) {
-    throw new TypeError(
-      `expected an array of items, not ${items === null ? "null" : typeof items}`,
-    );
+    const type = items === null ? "null" : typeof items;
+    throw new TypeError(`expected an array of items, not ${type}`);
   }
-  return Array.from(items, (item) => stringify(now(item)));
+  return Array.from(items, (item) => stringify(rejectPromise(item)));
 }
 
-/** @param {any} count */
+/** @param {any} count The result of `countRows`. */
 function toCounts(count) {
   if (Number.isSafeInteger(count) && count >= 0) return BigUint64Array.of(BigInt(count));
   throw new TypeError(`expected a count, not ${stringify(count)}`);
 }
 
-/** @param {unknown} url */
+/** @param {unknown} url The result of `nextUrl`. */
 function toNext(url) {
   if (url === undefined || url === null || url === false) return { tag: "end" };
   if (typeof url === "string" || url instanceof URL) return { tag: "url", val: String(url) };
   throw new TypeError(`expected a URL or null, not ${stringify(url)}`);
-}
-
-/** @param {any} answer What `checkSettings` returned, where it might have thrown. */
-function refuse(answer) {
-  if (answer !== undefined && answer !== null && answer !== true) throw answer.reason ?? answer;
 }

@@ -1,49 +1,58 @@
 // Write a poller module as plain functions that module.js exports. Define only those that you need.
 //
-//   checkSettings(settings)    throw to refuse the source's settings
-//   checkResponse(page)        nothing, retry(seconds), reset() or fail(reason)
-//   until(page)                true, false, pending(seconds) or fail(reason)
-//   split(page)                the items
-//   key(item, page)
-//   watermark(item, page)
-//   responseWatermark(page)    a token, or null
-//   countRows(page)            how many rows the API sent, if split filters them
-//   nextUrl(page)              a URL, or null
-//   nextCursor(page)           a cursor, or null
+//   checkSettings(settings)    throws to refuse the source's settings
+//   checkResponse(page)        returns nothing, retry(seconds), reset() or fail(reason)
+//   until(page)                returns true, false, pending(seconds) or fail(reason)
+//   split(page)                returns the items
+//   key(item, page)            returns the item's key
+//   watermark(item, page)      returns the item's watermark
+//   responseWatermark(page)    returns a token, or null
+//   countRows(page)            returns how many rows the API sent, if split filters them
+//   nextUrl(page)              returns a URL, or null
+//   nextCursor(page)           returns a cursor, or null
 //
-// An exception fails the poll, except that one from key or watermark sets just that item aside.
+// An exception fails the poll, except that one from key or watermark only makes that item a dead
+// letter.
 
 import { parse } from "./json.js";
 
 export { LongDecimal, parse, stringify } from "./json.js";
 
-/** One response, and where in the poll it came. In tests: `new Page('{"items": []}')`. */
+/**
+ * One response, and its position in the poll.
+ *
+ * In tests, make one like this: `new Page('{"items": []}')`.
+ */
 export class Page {
+  /** The HTTP status. */
   status = 200;
   /** Whether the source accepts the status. Only `checkResponse` sees false. */
   success = true;
+  /** The URL that answered, after redirects. */
   url = "https://api.example/";
-  /** @type {Record<string, string | undefined>} With lower-case names. */
+  /** @type {Record<string, string | undefined>} The headers, with lower-case names. */
   headers = {};
-  /** @type {Record<string, string | undefined>} The Link header, by rel. */
+  /** @type {Record<string, string | undefined>} The URLs of the Link header, by rel. */
   links = {};
+  /** The body's format, from the source's `format` or else from the Content-Type. */
   format = "json";
-  /** @type {Record<string, any>} */
+  /** @type {Record<string, any>} The source's `settings` table. */
   settings = {};
-  /** @type {any} The stored one, if there is one yet. */
+  /** @type {any} The stored watermark, if there is one yet. */
   watermark = null;
-  /** @type {any} */
+  /** @type {any} The cursor that led to this page. The first page has none. */
   cursor = null;
-  /** @type {any} In a chain, the data of the parent's event. */
+  /** @type {any} The data of the parent's event, if the source is in a chain. */
   item = null;
-  /** @type {any} In a chain, every ancestor's, by source. */
+  /** @type {any} The data of every ancestor's event by source name, if the source is in a chain. */
   outputs = null;
+  /** The page's number, from 1. */
   number = 1;
-  /** How many rows the poll's earlier pages had. */
+  /** The number of rows on the poll's earlier pages. */
   total = 0;
-  /** How many this page has. Only `nextUrl` and `nextCursor` see it. */
+  /** The number of rows on this page. Only `nextUrl` and `nextCursor` see it. */
   count = 0;
-  /** When the poll started. */
+  /** The time when the poll started, in RFC 3339. */
   now = "2026-01-01T00:00:00Z";
 
   #body;
@@ -52,14 +61,14 @@ export class Page {
 
   /**
    * @param {string | Uint8Array} body
-   * @param {Partial<Page>} fields
+   * @param {Partial<Page>} fields The fields that differ from the defaults above.
    */
   constructor(body = "", fields = {}) {
     this.#body = body;
     Object.assign(this, fields);
   }
 
-  /** @returns {Uint8Array} */
+  /** @returns {Uint8Array} The body's bytes, decompressed. */
   bytes() {
     return typeof this.#body === "string" ? new TextEncoder().encode(this.#body) : this.#body;
   }
@@ -69,29 +78,30 @@ export class Page {
     return new TextDecoder("utf-8", { fatal: true }).decode(this.bytes());
   }
 
-  /** @returns {any} The body, parsed once for all hooks; see {@link parse}. */
+  /** @returns {any} The body as JSON, parsed once for all hooks; see {@link parse}. */
   json() {
-    return (this.#parsed ??= parse(this.text()));
+    this.#parsed ??= parse(this.text());
+    return this.#parsed;
   }
 }
 
 /**
- * Repeat the request under the source's `retry`, waiting at least this long.
+ * Tells poller to repeat the request under the source's `retry`, after at least this long.
  * @param {number} seconds
  */
 export const retry = (seconds = 0) => ({ verdict: "retry", seconds });
 
-/** The watermark has expired: go back to `initial_watermark`. */
+/** Tells poller that the watermark has expired, so that it goes back to `initial_watermark`. */
 export const reset = () => ({ verdict: "reset" });
 
 /**
- * Fail the poll, or the wait.
+ * Tells poller to fail the poll, or the wait, for this reason.
  * @param {string} reason
  */
 export const fail = (reason) => ({ verdict: "fail", reason });
 
 /**
- * The wait is not over. Look again after this long.
+ * Tells poller that the wait is not over, and to poll again after this long.
  * @param {number} seconds
  */
 export const pending = (seconds) => ({ verdict: "pending", seconds });

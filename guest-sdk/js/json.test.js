@@ -1,3 +1,5 @@
+// Tests that `parse` and `stringify` lose nothing.
+
 import assert from "node:assert/strict";
 import test from "node:test";
 
@@ -10,8 +12,9 @@ test("long numbers come out as they went in", () => {
 });
 
 test("what JSON cannot hold is refused or converted, never null", () => {
-  for (const value of [NaN, [Infinity], { at: new Date("soon") }])
+  for (const value of [NaN, [Infinity], { at: new Date("soon") }]) {
     assert.throws(() => stringify(value), TypeError);
+  }
   assert.equal(
     stringify({ tags: new Set([1]), by: new Map([["a", 1]]) }),
     '{"tags":[1],"by":{"a":1}}',

@@ -1,17 +1,18 @@
 """Write a poller module as plain functions in module.py. Define only those that you need.
 
-    def check_settings(settings)       raise to refuse the source's settings
-    def check_response(page)           None, Retry(seconds), Reset() or Fail(reason)
-    def until(page)                    True, False, Pending(seconds) or Fail(reason)
-    def split(page)                    the items
-    def key(item)                      or key(item, page)
-    def watermark(item)                or watermark(item, page)
-    def response_watermark(page)       a token, or None
-    def count_rows(page)               how many rows the API sent, if split filters them
-    def next_url(page)                 a URL, or None
-    def next_cursor(page)              a cursor, or None
+    def check_settings(settings)    raises to refuse the source's settings
+    def check_response(page)        returns None, Retry(seconds), Reset() or Fail(reason)
+    def until(page)                 returns True, False, Pending(seconds) or Fail(reason)
+    def split(page)                 returns the items
+    def key(item)                   returns the item's key; may also be key(item, page)
+    def watermark(item)             returns the item's watermark; may also be watermark(item, page)
+    def response_watermark(page)    returns a token, or None
+    def count_rows(page)            returns how many rows the API sent, if split filters them
+    def next_url(page)              returns a URL, or None
+    def next_cursor(page)           returns a cursor, or None
 
-An exception fails the poll, except that one from key or watermark sets just that item aside.
+An exception fails the poll, except that one from key or watermark only makes that item a dead
+letter.
 """
 
 from dataclasses import dataclass, field
@@ -25,40 +26,50 @@ __all__ = ["Fail", "Page", "Pending", "Reset", "Retry", "dumps", "loads"]
 
 @dataclass
 class Page:
-    """One response, and where in the poll it came. In tests: Page(b'{"items": []}')."""
+    """One response, and its position in the poll.
+
+    In tests, make one like this: Page(b'{"items": []}').
+    """
 
     body: bytes = b""
+    """The body's bytes, decompressed."""
     status: int = 200
+    """The HTTP status."""
     success: bool = True
     """Whether the source accepts the status. Only check_response sees False."""
     url: str = "https://api.example/"
+    """The URL that answered, after redirects."""
     headers: dict[str, str] = field(default_factory=dict)
-    """With lower-case names."""
+    """The headers, with lower-case names."""
     links: dict[str, str] = field(default_factory=dict)
-    """The Link header, by rel."""
+    """The URLs of the Link header, by rel."""
     format: str = "json"
+    """The body's format, from the source's `format` or else from the Content-Type."""
     settings: dict[str, Any] = field(default_factory=dict)
+    """The source's `settings` table."""
     watermark: Any = None
-    """The stored one, if there is one yet."""
+    """The stored watermark, if there is one yet."""
     cursor: Any = None
+    """The cursor that led to this page. The first page has none."""
     item: Any = None
-    """In a chain, the data of the parent's event."""
+    """The data of the parent's event, if the source is in a chain."""
     outputs: Any = None
-    """In a chain, every ancestor's, by source."""
+    """The data of every ancestor's event by source name, if the source is in a chain."""
     number: int = 1
+    """The page's number, from 1."""
     total: int = 0
-    """How many rows the poll's earlier pages had."""
+    """The number of rows on the poll's earlier pages."""
     count: int = 0
-    """How many this page has. Only next_url and next_cursor see it."""
+    """The number of rows on this page. Only next_url and next_cursor see it."""
     now: str = "2026-01-01T00:00:00Z"
-    """When the poll started."""
+    """The time when the poll started, in RFC 3339."""
 
     def text(self) -> str:
-        """The body, decoded from its charset."""
+        """Return the body, decoded from its charset."""
         return self.body.decode("utf-8-sig")
 
     def json(self) -> Any:
-        """The body, parsed once for all hooks. Numbers keep all their digits."""
+        """Return the body as JSON, parsed once for all hooks. Numbers keep all their digits."""
         return self._parsed
 
     @cached_property
@@ -68,25 +79,25 @@ class Page:
 
 @dataclass(frozen=True)
 class Retry:
-    """Repeat the request under the source's `retry`, waiting at least this long."""
+    """Tells poller to repeat the request under the source's `retry`, after at least this long."""
 
     seconds: float = 0
 
 
 @dataclass(frozen=True)
 class Reset:
-    """The watermark has expired: go back to `initial_watermark`."""
+    """Tells poller that the watermark has expired, so that it goes back to `initial_watermark`."""
 
 
 @dataclass(frozen=True)
 class Fail:
-    """Fail the poll, or the wait."""
+    """Tells poller to fail the poll, or the wait, for this reason."""
 
     reason: str
 
 
 @dataclass(frozen=True)
 class Pending:
-    """The wait is not over. Look again after this long."""
+    """Tells poller that the wait is not over, and to poll again after this long."""
 
     seconds: float

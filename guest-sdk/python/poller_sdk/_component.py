@@ -1,4 +1,8 @@
-"""Joins module.py to the generated bindings. `poller build` starts from here."""
+"""Implements the WIT interfaces with the hooks of module.py. `poller build` starts from here.
+
+componentize-py looks up each exported interface as a class of the same name. Its methods call the
+author's hook with the `Page`, and convert the result to the generated types.
+"""
 
 from __future__ import annotations
 
@@ -26,17 +30,36 @@ with suppress(ImportError):
 with suppress(ImportError):
     from wit_world.exports import terminal_condition
 
-_ENCODINGS = "ascii cp437 cp1250 cp1251 cp1252 iso8859_2 iso8859_15 latin_1 utf_8_sig utf_16 utf_16_be utf_16_le"
-# The library imports these on first use, when a module has no files to import from.
-for _name in ["_strptime", *(f"encodings.{name}" for name in _ENCODINGS.split())]:
-    importlib.import_module(_name)
+_ENCODINGS = [
+    "ascii",
+    "cp437",
+    "cp1250",
+    "cp1251",
+    "cp1252",
+    "iso8859_2",
+    "iso8859_15",
+    "latin_1",
+    "utf_8_sig",
+    "utf_16",
+    "utf_16_be",
+    "utf_16_le",
+]
+_MAX_MILLISECONDS: int = 2**63
+
+# The standard library imports these on first use. That would be in the sandbox, which has no files
+# to import from, so they are imported now, during the build.
+importlib.import_module("_strptime")
+for _encoding in _ENCODINGS:
+    importlib.import_module(f"encodings.{_encoding}")
 
 Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
+Returned = TypeVar("Returned")
 hooks: Any = module
 
 
 class _HostPage(Page):
+    """A page whose text the host decodes, since the host knows the charset."""
+
     def text(self) -> str:
         try:
             return host.text()
@@ -46,7 +69,9 @@ class _HostPage(Page):
 
 @cache
 def _page() -> Page:
-    response, position = host.response(), host.position()
+    """Return the page that this instance is for. The first call fetches it from the host."""
+    response = host.response()
+    position = host.position()
     return _HostPage(
         body=host.body(),
         status=response.status,
@@ -66,65 +91,83 @@ def _page() -> Page:
     )
 
 
-def _describe(error: Exception) -> str:
-    """The exception, and the innermost place in the author's own files."""
-    folder = os.path.dirname(hooks.__file__) + "/"
-    places = [
-        f" ({frame.f_code.co_filename.removeprefix(folder)}:{line} in {frame.f_code.co_name})"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_code.co_filename.startswith(folder)
-        and frame.f_globals["__package__"] != __package__
-    ]
-    return f"{type(error).__name__}: {error}{''.join(places[-1:])}"
+def _format_error(error: Exception) -> str:
+    """Return the exception's message, with its innermost location in the author's own files."""
+    directory = os.path.dirname(hooks.__file__) + "/"
+    location = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        path = frame.f_code.co_filename
+        # The SDK is in the author's directory too.
+        if path.startswith(directory) and frame.f_globals["__package__"] != __package__:
+            location = f" ({path.removeprefix(directory)}:{line} in {frame.f_code.co_name})"
+    return f"{type(error).__name__}: {error}{location}"
 
 
-def _hook(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+def _export(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Wrap a method, so that an exception becomes the error of its WIT result."""
+
     @wraps(function)
-    def guarded(*arguments: Arguments.args, **named: Arguments.kwargs) -> Answer:
+    def wrapper(*arguments: Arguments.args, **named: Arguments.kwargs) -> Returned:
         try:
             return function(*arguments, **named)
         except Exception as error:
-            raise Err(_describe(error)) from error
+            raise Err(_format_error(error)) from error
         finally:
+            # The instance never exits, so nothing else would flush what the hook has printed.
             print(end="", flush=True)
 
-    return guarded
+    return wrapper
 
 
-def _ask_of_each(hook: Callable[..., Any], items: list[str]) -> list[Result[str, str]]:
-    second = list(inspect.signature(hook).parameters.values())[1:2]
+def _takes_page(hook: Callable[..., Any]) -> bool:
+    """Return whether a hook on items wants the page as its second argument."""
+    parameters = list(inspect.signature(hook).parameters.values())
+    if len(parameters) < 2:
+        return False
+    second = parameters[1]
     # An optional parameter of another name is the author's own.
-    rest = [_page() for wanted in second if wanted.name == "page" or wanted.default is wanted.empty]
+    return second.name == "page" or second.default is second.empty
 
-    def answer(item: str) -> Result[str, str]:
+
+def _map_items(hook: Callable[..., Any], items: list[str]) -> list[Result[str, str]]:
+    """Return the hook's result for each item, as JSON or as an error."""
+    extra_arguments = [_page()] if _takes_page(hook) else []
+    results: list[Result[str, str]] = []
+    for item in items:
         try:
-            return Ok(dumps(hook(loads(item), *rest)))
-        except Exception as error:  # noqa: BLE001 - it becomes that item's answer
-            return Err(_describe(error))
+            value = hook(loads(item), *extra_arguments)
+            results.append(Ok(dumps(value)))
+        except Exception as error:  # noqa: BLE001 - it becomes that item's result
+            results.append(Err(_format_error(error)))
+    return results
 
-    return [answer(item) for item in items]
 
-
-def _milliseconds(seconds: float) -> int:
-    return min(max(0, round(seconds * 1000)), 2**63)
+def _to_milliseconds(seconds: float) -> int:
+    milliseconds = round(seconds * 1000)
+    return min(max(0, milliseconds), _MAX_MILLISECONDS)
 
 
 class SettingsCheck:
-    @_hook
+    """Exports the hook `check_settings`."""
+
+    @_export
     def check_settings(self) -> None:
+        # A hook may return its refusal, such as Fail(reason), instead of raising it.
         refusal = hooks.check_settings(loads(host.settings()))
         if refusal not in (None, True):
             raise ValueError(getattr(refusal, "reason", refusal))
 
 
 class ResponseCheck:
-    @_hook
+    """Exports the hook `check_response`."""
+
+    @_export
     def check_response(self) -> response_check.Verdict:
         match hooks.check_response(_page()):
             case None:
                 return response_check.Verdict_Accept()
             case Retry(seconds):
-                return response_check.Verdict_Retry(_milliseconds(seconds))
+                return response_check.Verdict_Retry(_to_milliseconds(seconds))
             case Reset():
                 return response_check.Verdict_Reset()
             case Fail(reason):
@@ -134,7 +177,9 @@ class ResponseCheck:
 
 
 class TerminalCondition:
-    @_hook
+    """Exports the hook `until`."""
+
+    @_export
     def check_progress(self) -> terminal_condition.Progress:
         match hooks.until(_page()):
             case True:
@@ -142,7 +187,7 @@ class TerminalCondition:
             case False | None:
                 return terminal_condition.Progress_Pending(None)
             case Pending(seconds):
-                return terminal_condition.Progress_Pending(_milliseconds(seconds))
+                return terminal_condition.Progress_Pending(_to_milliseconds(seconds))
             case Fail(reason):
                 return terminal_condition.Progress_Failed(str(reason))
             case other:
@@ -150,7 +195,9 @@ class TerminalCondition:
 
 
 class Split:
-    @_hook
+    """Exports the hook `split`."""
+
+    @_export
     def split(self) -> list[str]:
         items = hooks.split(_page())
         if items is None or isinstance(items, dict | str | bytes):
@@ -159,25 +206,33 @@ class Split:
 
 
 class IdempotencyKey:
-    @_hook
+    """Exports the hook `key`."""
+
+    @_export
     def keys(self, items: list[str]) -> list[Result[str, str]]:
-        return _ask_of_each(hooks.key, items)
+        return _map_items(hooks.key, items)
 
 
 class Watermark:
-    @_hook
+    """Exports the hook `watermark`."""
+
+    @_export
     def watermarks(self, items: list[str]) -> list[Result[str, str]]:
-        return _ask_of_each(hooks.watermark, items)
+        return _map_items(hooks.watermark, items)
 
 
 class ResponseWatermark:
-    @_hook
+    """Exports the hook `response_watermark`."""
+
+    @_export
     def response_watermark(self) -> str:
         return dumps(hooks.response_watermark(_page()))
 
 
 class RowCount:
-    @_hook
+    """Exports the hook `count_rows`."""
+
+    @_export
     def count_rows(self) -> list[int]:
         count = hooks.count_rows(_page())
         if type(count) is not int or count < 0:
@@ -186,11 +241,14 @@ class RowCount:
 
 
 class Paging:
-    @_hook
+    """Exports the hook `next_cursor` or `next_url`."""
+
+    @_export
     def next_page(self, count: int) -> paging.Next:
         _page().count = count
         if hasattr(hooks, "next_cursor"):
-            return paging.Next_Cursor(dumps(hooks.next_cursor(_page())))
+            cursor = hooks.next_cursor(_page())
+            return paging.Next_Cursor(dumps(cursor))
         match hooks.next_url(_page()):
             case None | False:
                 return paging.Next_End()

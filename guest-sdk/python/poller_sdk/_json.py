@@ -1,15 +1,20 @@
-"""JSON that keeps every digit. Python's integers do by themselves; its floats need help."""
+"""Reads and writes JSON without losing a digit.
+
+Python's integers keep their digits by themselves. `loads` makes a `_VerbatimFloat` of each float
+that would not, and `dumps` writes that as it was read.
+"""
 
 import json
 from decimal import Decimal
 from typing import Any, NoReturn
 
 
-class _SpeltFloat(float):
-    """A float that remembers a spelling which repr would not give back, like 19.90."""
+class _VerbatimFloat(float):
+    """A float that remembers its text, because repr would not give it back. 19.90 is one."""
 
     text: str
-    exists = False
+    any_created = False
+    """Whether any instance has been made. Until then, `dumps` need not look for one."""
 
     def __repr__(self) -> str:
         return self.text
@@ -19,46 +24,53 @@ def _parse_float(text: str) -> float:
     number = float(text)
     if repr(number) == text:
         return number
-    spelt = _SpeltFloat(text)
-    spelt.text = text
-    _SpeltFloat.exists = True
-    return spelt
+    verbatim = _VerbatimFloat(text)
+    verbatim.text = text
+    _VerbatimFloat.any_created = True
+    return verbatim
 
 
-def _refuse(word: str) -> NoReturn:
+def _reject_constant(word: str) -> NoReturn:
+    """Refuse NaN and Infinity, which the library would accept."""
     raise ValueError(f"{word} is not JSON")
 
 
-_decoder = json.JSONDecoder(parse_float=_parse_float, parse_constant=_refuse)
+_decoder = json.JSONDecoder(parse_float=_parse_float, parse_constant=_reject_constant)
 _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
 def loads(text: str) -> Any:
-    """Like json.loads, but dumps gives each number back as it was written."""
+    """Parse JSON like json.loads, but so that dumps gives each number back as it was written."""
     return _decoder.decode(text)
 
 
 def dumps(value: Any) -> str:
-    """Like json.dumps, and also takes a Decimal."""
-    # The library's encoder is much faster, but prints every float as float's own repr does.
+    """Return the value as JSON, like json.dumps. The value may also contain a Decimal."""
+    # The library's encoder is much faster, but it prints every float as float's own repr does, and
+    # raises TypeError for a Decimal.
     try:
-        text = _write(value) if _SpeltFloat.exists else _encoder.encode(value)
+        text = _encode_exactly(value) if _VerbatimFloat.any_created else _encoder.encode(value)
     except TypeError:
-        text = _write(value)
-    # Half a surrogate pair cannot leave as UTF-8, but can as the escape that it came in.
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+        text = _encode_exactly(value)
+    if text.isascii():
+        return text
+    # Half a surrogate pair cannot be encoded as UTF-8, so it becomes the escape that it came in.
+    return text.encode(errors="backslashreplace").decode()
 
 
-def _write(value: Any) -> str:
+def _encode_exactly(value: Any) -> str:
+    """Return the value as JSON, with every digit of each _VerbatimFloat and Decimal."""
     if isinstance(value, dict):
-        members = (f"{_write_name(name)}:{_write(part)}" for name, part in value.items())
+        members = (f"{_encode_name(name)}:{_encode_exactly(part)}" for name, part in value.items())
         return "{" + ",".join(members) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ",".join(map(_write, value)) + "]"
-    if isinstance(value, _SpeltFloat | Decimal):
+        return "[" + ",".join(map(_encode_exactly, value)) + "]"
+    if isinstance(value, _VerbatimFloat | Decimal):
         return str(value)
     return _encoder.encode(value)
 
 
-def _write_name(name: Any) -> str:
-    return _encoder.encode(name if isinstance(name, str) else _write(name))
+def _encode_name(name: Any) -> str:
+    """Return a dict's key as a JSON string, whatever its type."""
+    text = name if isinstance(name, str) else _encode_exactly(name)
+    return _encoder.encode(text)
