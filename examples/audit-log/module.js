@@ -1,4 +1,4 @@
-// An audit log that is read from a (time, id) position, since thousands of entries can share one
+// Reads an audit log from a (time, id) position, since thousands of entries can share one
 // second. The same pair is the watermark between polls and the cursor within one.
 
 /** @import { Page } from "./poller-sdk/index.js" */
@@ -22,5 +22,6 @@ export const watermark = (entry) => [entry.time, entry.id];
 /** @param {Page} page */
 export function nextCursor(page) {
   const last = split(page).at(-1);
-  return last && page.count >= page.json().limit ? watermark(last) : null;
+  const isFull = page.count >= page.json().limit;
+  return last && isFull ? watermark(last) : null;
 }

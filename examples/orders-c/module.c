@@ -7,9 +7,11 @@
 const char *poller_check_response(const poller_page *page, poller_verdict *verdict) {
     const char *error = poller_string(poller_get(page->json, "error"));
     if (error && strcmp(error, "throttled") == 0) {
-        *verdict = (poller_verdict){.kind = POLLER_RETRY, .milliseconds = 1000};
+        verdict->kind = POLLER_RETRY;
+        verdict->milliseconds = 1000;
     } else if (error) {
-        *verdict = (poller_verdict){.kind = POLLER_FAIL, .reason = POLLER_ERROR("the shop says: %s", error)};
+        verdict->kind = POLLER_FAIL;
+        verdict->reason = POLLER_ERROR("the shop says: %s", error);
     }
     return NULL;
 }
@@ -18,8 +20,10 @@ const char *poller_split(const poller_page *page, poller_items *items) {
     poller_json orders = poller_get(page->json, "orders");
     if (!poller_is_array(orders)) return POLLER_ERROR("the body has no list of `orders`");
     bool include_tests = poller_is(poller_get(page->settings, "include_tests"), "true");
-    for (poller_json order = {0}; poller_next(orders, &order);) {
-        if (include_tests || !poller_is(poller_get(order, "test"), "true")) poller_push(items, order);
+    poller_json order = {0};
+    while (poller_next(orders, &order)) {
+        bool is_test = poller_is(poller_get(order, "test"), "true");
+        if (include_tests || !is_test) poller_push(items, order);
     }
     return NULL;
 }

@@ -20,7 +20,8 @@ def check_response(page: Page) -> Retry | Fail | None:
 
 def split(page: Page) -> list[Order]:
     include_tests = page.settings.get("include_tests", False)
-    return [order for order in page.json()["orders"] if include_tests or not order.get("test")]
+    orders = page.json()["orders"]
+    return [order for order in orders if include_tests or not order.get("test")]
 
 
 def key(order: Order) -> Any:

@@ -1,5 +1,6 @@
-"""One item for each row of an HTML table, named by its heading row."""
+"""Makes an item of each row of an HTML table. The heading row names the items' fields."""
 
+from enum import Enum, auto
 from html.parser import HTMLParser
 
 from poller_sdk import Page
@@ -7,41 +8,56 @@ from poller_sdk import Page
 Row = dict[str, str]
 
 
+class Position(Enum):
+    OUTSIDE = auto()
+    IN_TABLE = auto()
+    IN_CELL = auto()
+
+
 class TableReader(HTMLParser):
+    """Collects the text of each cell of the table that has the given id."""
+
     def __init__(self, table_id: str) -> None:
         super().__init__()
         self.table_id = table_id
         self.rows: list[list[str]] = []
-        self.is_in_table = self.is_in_cell = self.is_whole = False
+        self.position = Position.OUTSIDE
+        self.is_complete = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag == "table":
-            self.is_in_table = ("id", self.table_id) in attrs
-        elif self.is_in_table and tag == "tr":
+            is_wanted = ("id", self.table_id) in attrs
+            self.position = Position.IN_TABLE if is_wanted else Position.OUTSIDE
+        elif self.position != Position.OUTSIDE and tag == "tr":
             self.rows.append([])
-            self.is_in_cell = False
-        elif self.is_in_table and tag in ("td", "th"):
+            self.position = Position.IN_TABLE
+        elif self.position != Position.OUTSIDE and tag in ("td", "th"):
             self.rows[-1].append("")
-            self.is_in_cell = True
+            self.position = Position.IN_CELL
 
     def handle_endtag(self, tag: str) -> None:
-        if tag in ("td", "th", "table"):
-            self.is_in_cell = False
-        if tag == "table" and self.is_in_table:
-            self.is_in_table, self.is_whole = False, True
+        if self.position == Position.IN_CELL and tag in ("td", "th"):
+            self.position = Position.IN_TABLE
+        elif self.position != Position.OUTSIDE and tag == "table":
+            self.position = Position.OUTSIDE
+            self.is_complete = True
 
     def handle_data(self, data: str) -> None:
-        if self.is_in_cell:
+        if self.position == Position.IN_CELL:
             self.rows[-1][-1] += data
+
+
+def collapse_spaces(cells: list[str]) -> list[str]:
+    return [" ".join(cell.split()) for cell in cells]
 
 
 def split(page: Page) -> list[Row]:
     reader = TableReader(page.settings["table"])
     reader.feed(page.text())
     # A login page has no such table, and that is not the same as no prices.
-    if not reader.is_whole:
+    if not reader.is_complete:
         raise ValueError(f"the page has no whole table with the id {reader.table_id!r}")
-    names, *rows = ([" ".join(cell.split()) for cell in row] for row in reader.rows)
+    names, *rows = map(collapse_spaces, reader.rows)
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 

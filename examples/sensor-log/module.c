@@ -1,15 +1,35 @@
-// A data logger's binary dump: "LOG1", a count, and that many records of 16 bytes, all big-endian.
+// Reads a data logger's binary dump: "LOG1", a count, and that many records of 16 bytes. All
+// numbers are big-endian. A record has these fields:
 //
 //   sequence: u32   sensor: 6 ASCII bytes, padded with spaces   time: u32   centidegrees: i16
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "poller-sdk/poller.h"
 
 enum { HEADER_SIZE = 8, RECORD_SIZE = 16, NAME_SIZE = 6 };
+enum { NAME_OFFSET = 4, TIME_OFFSET = 10, TEMPERATURE_OFFSET = 14 };
 
 static uint32_t read_u32(const uint8_t *at) {
     return (uint32_t)at[0] << 24 | (uint32_t)at[1] << 16 | (uint32_t)at[2] << 8 | at[3];
+}
+
+static int16_t read_i16(const uint8_t *at) {
+    return (int16_t)(at[0] << 8 | at[1]);
+}
+
+static poller_json read_record(const uint8_t *record) {
+    char sensor[NAME_SIZE + 1] = {0};
+    for (int index = 0; index < NAME_SIZE && isgraph(record[NAME_OFFSET + index]); index++) {
+        sensor[index] = (char)record[NAME_OFFSET + index];
+    }
+    uint32_t sequence = read_u32(record);
+    uint32_t time = read_u32(record + TIME_OFFSET);
+    double celsius = read_i16(record + TEMPERATURE_OFFSET) / 100.0;
+    return poller_format(
+        "{\"sequence\":%" PRIu32 ",\"sensor\":%s,\"time\":%" PRIu32 ",\"celsius\":%.2f}",
+        sequence, poller_quote(sensor).text, time, celsius);
 }
 
 const char *poller_split(const poller_page *page, poller_items *items) {
@@ -21,15 +41,8 @@ const char *poller_split(const poller_page *page, poller_items *items) {
     if (page->body_length != HEADER_SIZE + count * RECORD_SIZE) {
         return POLLER_ERROR("%zu bytes are not %" PRIu64 " records", page->body_length, count);
     }
-    for (const uint8_t *record = page->body + HEADER_SIZE; count-- > 0; record += RECORD_SIZE) {
-        char sensor[NAME_SIZE + 1] = {0};
-        for (int at = 0; at < NAME_SIZE && record[4 + at] > ' ' && record[4 + at] < 0x7F; at++) {
-            sensor[at] = (char)record[4 + at];
-        }
-        poller_push(items, poller_format(
-            "{\"sequence\":%" PRIu32 ",\"sensor\":%s,\"time\":%" PRIu32 ",\"celsius\":%.2f}",
-            read_u32(record), poller_quote(sensor).text, read_u32(record + 10),
-            (int16_t)(record[14] << 8 | record[15]) / 100.0));
+    for (size_t offset = HEADER_SIZE; offset < page->body_length; offset += RECORD_SIZE) {
+        poller_push(items, read_record(page->body + offset));
     }
     return NULL;
 }

@@ -1,11 +1,11 @@
-//! Any table that Datasette serves. Its rows come as lists, and leave as objects.
+//! Reads any table that Datasette serves. Each row arrives as a list, and becomes an object.
 
 use std::collections::BTreeMap;
 
 use poller_sdk::{Context, Json, Logic, Next, Page, Result};
 use serde::Deserialize;
 
-/// The source's `settings`: which columns identify and date a row.
+/// The source's `settings`, which name the columns that hold a row's key and watermark.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
@@ -13,6 +13,7 @@ struct Table {
     watermark: String,
 }
 
+/// The body of a response.
 #[derive(Deserialize)]
 struct Listing {
     columns: Vec<String>,
@@ -20,6 +21,7 @@ struct Listing {
     next: Option<String>,
 }
 
+/// A row's values by column name.
 type Row = BTreeMap<String, Json>;
 
 #[poller_sdk::module]
@@ -28,7 +30,8 @@ impl Logic for Table {
 
     fn split(&self, page: &Page) -> Result<Vec<Row>> {
         let Listing { columns, rows, .. } = page.json()?;
-        Ok(rows.into_iter().map(|row| columns.iter().cloned().zip(row).collect()).collect())
+        let name_values = |values| columns.iter().cloned().zip(values).collect();
+        Ok(rows.into_iter().map(name_values).collect())
     }
 
     fn key(&self, row: &Row, _: &Page) -> Result<Json> {
@@ -45,15 +48,22 @@ impl Logic for Table {
 }
 
 fn column(row: &Row, name: &str) -> Result<Json> {
-    row.get(name).cloned().with_context(|| format!("the table has no column `{name}`"))
+    row.get(name)
+        .cloned()
+        .with_context(|| format!("the table has no column `{name}`"))
 }
 
 #[test]
 fn a_row_gets_its_column_names() {
-    let table = Table { key: "code".into(), watermark: "updated".into() };
+    let table = Table {
+        key: "code".into(),
+        watermark: "updated".into(),
+    };
     let page = Page::new(r#"{"columns": ["code", "size"], "rows": [["a", 1.10]], "next": null}"#);
     let row = table.split(&page).unwrap().remove(0);
-    assert_eq!(serde_json::to_string(&row).unwrap(), r#"{"code":"a","size":1.10}"#);
+    let text = serde_json::to_string(&row).unwrap();
+    assert_eq!(text, r#"{"code":"a","size":1.10}"#);
     assert_eq!(table.key(&row, &page).unwrap().get(), r#""a""#);
-    assert!(table.watermark(&row, &page).unwrap_err().to_string().contains("no column `updated`"));
+    let error = table.watermark(&row, &page).unwrap_err();
+    assert!(error.to_string().contains("no column `updated`"));
 }

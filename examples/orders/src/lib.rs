@@ -13,18 +13,21 @@ struct Orders {
     include_tests: bool,
 }
 
+/// The body of a response that lists orders.
 #[derive(Deserialize)]
 struct Listing {
     orders: Vec<Json>,
     next: Option<String>,
 }
 
+/// The fields of an order that `key` and `watermark` need.
 #[derive(Deserialize)]
 struct Order {
     id: u64,
     updated: String,
 }
 
+/// The part of any response that reports an error.
 #[derive(Deserialize)]
 struct Envelope {
     error: Option<String>,
@@ -35,7 +38,8 @@ impl Logic for Orders {
     type Item = Order;
 
     fn check_response(&self, page: &Page) -> Result<Verdict> {
-        Ok(match page.json::<Envelope>()?.error.as_deref() {
+        let envelope: Envelope = page.json()?;
+        Ok(match envelope.error.as_deref() {
             None => Verdict::Accept,
             Some("throttled") => Verdict::Retry(Duration::from_secs(1)),
             Some(error) => Verdict::Fail(format!("the shop says: {error}")),

@@ -1,9 +1,11 @@
+// The hooks for an API that answers like sample.json.
 #include "poller-sdk/poller.h"
 
 const char *poller_split(const poller_page *page, poller_items *items) {
     poller_json list = poller_get(page->json, "items");
     if (!poller_is_array(list)) return POLLER_ERROR("the body is not JSON with a list of `items`");
-    for (poller_json item = {0}; poller_next(list, &item);) poller_push(items, item);
+    poller_json item = {0};
+    while (poller_next(list, &item)) poller_push(items, item);
     return NULL;
 }
 

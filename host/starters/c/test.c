@@ -1,3 +1,4 @@
+// Tests the hooks on sample.json natively, without building the module.
 #include <assert.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,16 +9,24 @@ int main(void) {
     static char body[1 << 20];
     FILE *sample = fopen("sample.json", "rb");
     assert(sample);
-    poller_page page = poller_test_page(body, fread(body, 1, sizeof body, sample));
+    size_t length = fread(body, 1, sizeof body, sample);
     fclose(sample);
+    poller_page page = poller_test_page(body, length);
 
     poller_items items = {0};
-    poller_json key = {0}, watermark = {0};
-    const char *url = NULL;
-    assert(!poller_split(&page, &items) && items.count == 2);
-    assert(!poller_key(items.values[1], &page, &key) && poller_is(key, "\"b\""));
+    assert(!poller_split(&page, &items));
+    assert(items.count == 2);
+
+    poller_json key = {0};
+    assert(!poller_key(items.values[1], &page, &key));
+    assert(poller_is(key, "\"b\""));
+
+    poller_json watermark = {0};
     assert(!poller_watermark(items.values[1], &page, &watermark));
     assert(poller_is(watermark, "\"2026-01-03T08:00:00Z\""));
-    assert(!poller_next_url(&page, &url) && strcmp(url, "/items?page=2") == 0);
+
+    const char *url = NULL;
+    assert(!poller_next_url(&page, &url));
+    assert(strcmp(url, "/items?page=2") == 0);
     puts("ok");
 }

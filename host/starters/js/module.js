@@ -1,3 +1,5 @@
+// The hooks for an API that answers like sample.json.
+
 /** @import { Page } from "./poller-sdk/index.js" */
 
 /** @typedef {{ id: string, updated: string }} Item */

@@ -1,3 +1,5 @@
+// Tests the hooks on sample.json, without building the module.
+
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import test from "node:test";

@@ -1,3 +1,5 @@
+"""The hooks for an API that answers like sample.json."""
+
 from typing import Any
 
 from poller_sdk import Page

@@ -1,3 +1,5 @@
+"""Tests the hooks on sample.json, without building the module."""
+
 import unittest
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-// The hooks that no example has. Each does what the body says.
+// The hooks that no example has, each steered by the body. A test expects "no id" on line 34.
 #include <stdio.h>
 
 #include "poller-sdk/poller.h"
@@ -15,23 +15,34 @@ const char *poller_check_response(const poller_page *page, poller_verdict *verdi
 const char *poller_until(const poller_page *page, poller_verdict *verdict) {
     if (!page->json.text) return POLLER_ERROR("not JSON");
     poller_json state = poller_get(page->json, "state");
-    if (poller_is(state, "\"later\"")) verdict->milliseconds = 250;
-    if (poller_is(state, "\"never\"")) *verdict = (poller_verdict){.kind = POLLER_FAIL, .reason = "no luck"};
-    if (poller_is(state, "\"done\"")) verdict->kind = POLLER_DONE;
-    return NULL;
-}
-
-const char *poller_split(const poller_page *page, poller_items *items) {
-    printf("splitting %s %s %.*s %d", poller_find(page->headers, "x-note"), poller_find(page->links, "next"),
-           (int)page->watermark.length, page->watermark.text, (int)page->number);
-    for (poller_json item = {0}; poller_next(poller_get(page->json, "items"), &item);) poller_push(items, item);
+    if (poller_is(state, "\"later\"")) {
+        verdict->milliseconds = 250;
+    } else if (poller_is(state, "\"never\"")) {
+        verdict->kind = POLLER_FAIL;
+        verdict->reason = "no luck";
+    } else if (poller_is(state, "\"done\"")) {
+        verdict->kind = POLLER_DONE;
+    }
     return NULL;
 }
 
 const char *poller_key(poller_json item, const poller_page *page, poller_json *key) {
-    const char *inner = poller_string(poller_get(poller_get(item, "id"), "inner"));
+    poller_json id = poller_get(item, "id");
+    // The key is decoded and quoted again, so that the test covers both.
+    const char *inner = poller_string(poller_get(id, "inner"));
     *key = poller_quote(inner);
     return inner ? NULL : POLLER_ERROR("no id");
+}
+
+const char *poller_split(const poller_page *page, poller_items *items) {
+    const char *note = poller_find(page->headers, "x-note");
+    const char *next = poller_find(page->links, "next");
+    printf("splitting %s %s %.*s %d", note, next, (int)page->watermark.length, page->watermark.text,
+           (int)page->number);
+    poller_json list = poller_get(page->json, "items");
+    poller_json item = {0};
+    while (poller_next(list, &item)) poller_push(items, item);
+    return NULL;
 }
 
 const char *poller_response_watermark(const poller_page *page, poller_json *token) {

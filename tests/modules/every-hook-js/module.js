@@ -1,4 +1,4 @@
-// The hooks that no example has. Each does what the body says.
+// The hooks that no example has, each steered by the body. A test expects key on line 21.
 
 import { fail, pending, reset } from "./poller-sdk/index.js";
 

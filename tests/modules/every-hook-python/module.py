@@ -1,4 +1,4 @@
-"""The hooks that no example has. Each does what the body says."""
+"""The hooks that no example has, each steered by the body. A test expects key on line 28."""
 
 from datetime import UTC, datetime
 
@@ -29,6 +29,7 @@ def key(item, prefix=""):
 
 
 def response_watermark(page):
+    # The standard library imports a codec and _strptime for this, which must work without files.
     datetime.strptime(b"2026".decode("cp1252"), "%Y").astimezone(UTC)
     return page.json()["token"]
 

@@ -1,3 +1,5 @@
+//! The hooks for an API that answers like sample.json.
+
 use poller_sdk::{Json, Logic, Next, Page, Result};
 use serde::Deserialize;
 
@@ -5,6 +7,7 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 struct Module {}
 
+/// The body of a response.
 #[derive(Deserialize)]
 struct Listing {
     /// `Json` passes an item on exactly as it came.
@@ -12,7 +15,7 @@ struct Listing {
     next: Option<String>,
 }
 
-/// What `key` and `watermark` need of an item.
+/// The fields of an item that `key` and `watermark` need.
 #[derive(Deserialize)]
 struct Item {
     id: Json,
@@ -42,7 +45,8 @@ impl Logic for Module {
 
 #[test]
 fn the_sample_has_two_items_and_a_next_page() -> Result<()> {
-    let (module, page) = (Module {}, Page::new(include_str!("../sample.json")));
+    let module = Module {};
+    let page = Page::new(include_str!("../sample.json"));
     let items = module.split(&page)?;
     let last = serde_json::from_str(items[1].get())?;
     assert_eq!(items.len(), 2);
