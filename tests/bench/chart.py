@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-ROW, LEFT, WIDTH = 30, 170, 380
+ROW, LEFT, WIDTH = 30, 240, 380
 
 
 def draw(path: Path, title: str, bars: dict[str, float]) -> None:

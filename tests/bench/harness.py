@@ -50,18 +50,25 @@ class Site:
     folder: Path
     url: str
 
-    def publish(self, name: str, count: int, page_size: int) -> str:
-        """Writes the pages, linked by `next`, and returns the URL of the first."""
+    def publish(self, name: str, count: int, page_size: int, is_numbered: bool = False) -> str:
+        """Writes the pages, linked by `next`, and returns the URL of the first.
+
+        A link is opaque, as a cursor is, unless the pages are numbered.
+        """
+
+        def file(page: int) -> str:
+            return f"{name}/{'' if is_numbered else 'cursor'}{page}.json"
+
         pages, all_items = -(-count // page_size), items(count)
         (self.folder / "www" / name).mkdir(parents=True)
         for page in range(pages):
             body = {
                 "items": [item for _, item in zip(range(page_size), all_items, strict=False)],
-                "next": f"{self.url}/{name}/{page + 1}.json" if page + 1 < pages else None,
+                "next": f"{self.url}/{file(page + 1)}" if page + 1 < pages else None,
             }
             text = json.dumps(body, separators=(",", ":"))
-            (self.folder / "www" / name / f"{page}.json").write_text(text)
-        return f"{self.url}/{name}/0.json"
+            (self.folder / "www" / file(page)).write_text(text)
+        return f"{self.url}/{file(0)}"
 
     def fresh(self, config: str) -> Path:
         """An empty folder but for this config, which also gets the admin port."""

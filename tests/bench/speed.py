@@ -70,7 +70,7 @@ def curl(web: Site) -> Run:
             "curl",
             "--silent",
             "--fail",
-            f"{web.url}/main/[0-{ITEMS // 1000 - 1}].json",
+            f"{web.url}/main/cursor[0-{ITEMS // 1000 - 1}].json",
             "--output",
             "#1",
         ],
@@ -83,10 +83,12 @@ def curl(web: Site) -> Run:
 
 
 def compare(web: Site, url: str, rust: str) -> None:
+    numbered = web.publish("numbered", ITEMS, 1000, is_numbered=True)
     runs = medians(
         {
             "poller, Rust module": lambda: poll(web, url, rust, ITEMS),
             "poller, jq hooks": lambda: poll(web, url, JQ + TO_FILE, ITEMS),
+            "poller, jq hooks, numbered pages": lambda: poll(web, numbered, JQ + TO_FILE, ITEMS),
             "dlt 1.31": lambda: peer(web, "dlt", url),
             "Airbyte CDK 7.39": lambda: peer(web, "airbyte", url),
             "curl, only fetching": lambda: curl(web),

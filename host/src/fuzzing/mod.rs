@@ -1,4 +1,5 @@
-//! What must hold of the host's own parsers, whatever they are fed.
+//! What must hold of the host's own parsers, whatever they are fed. Each test gives `fuzz` a few
+//! samples to mutate, and a check that every mutation must pass.
 
 #[path = "../../../tests/fuzz/driver.rs"]
 mod driver;

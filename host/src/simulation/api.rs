@@ -1,4 +1,4 @@
-//! An API whose rows change while they are paged through.
+//! The simulated API. It serves the shop's rows as a [`Listing`], one page at a time, while they change.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::scenario::{Order, Paging, Scenario, Since};
+use super::scenario::{Order, Paging, Since};
+use super::shop::Row;
 use super::world::{Fault, Handle, World};
 use crate::base::json::Json;
 use crate::model::connection::FetchError;
@@ -15,27 +16,7 @@ use crate::model::request::Request;
 use crate::model::response::Response;
 use crate::runtime::runner::LARGE_PAGE;
 
-/// Times are whole seconds, so ties are common.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Row {
-    pub id: usize,
-    pub version: u32,
-    pub updated: i64,
-}
-
-impl Row {
-    pub fn passes_filter(&self, scenario: &Scenario) -> bool {
-        !scenario.has_filter || self.id % 3 != 1
-    }
-}
-
-pub struct Shop {
-    pub rows: Vec<Row>,
-    /// How many rows it has ever had.
-    pub ids: usize,
-}
-
-/// It is sent in hex, as an opaque text.
+/// A place in the list. It is sent in hex, as an opaque text.
 #[derive(Serialize, Deserialize)]
 struct Cursor {
     issued: i64,
@@ -44,28 +25,14 @@ struct Cursor {
     page: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+/// The body of one page.
+#[derive(Serialize)]
 struct Listing {
     rows: Vec<Row>,
     next: Option<Json>,
     /// Where the page stands in its reading, from 1. Only the oracle is told.
     #[serde(skip)]
     place: u64,
-}
-
-impl Shop {
-    pub fn new(now: i64) -> Self {
-        let row = |id| Row {
-            id,
-            version: 1,
-            updated: now - fastrand::i64(1..6),
-        };
-        let ids = fastrand::usize(..12);
-        Self {
-            rows: (0..ids).map(row).collect(),
-            ids,
-        }
-    }
 }
 
 fn parameter(url: &Url, name: &str) -> Option<String> {
@@ -85,37 +52,7 @@ fn since(url: &Url) -> i64 {
 }
 
 impl World {
-    /// Adds, edits or deletes a row.
-    pub fn trade(&mut self) {
-        let (now, count) = (
-            self.now().timestamp() - self.scenario.skew,
-            self.shop.rows.len(),
-        );
-        if count > 0 && self.scenario.deletes_rows && fastrand::u8(..3) == 0 {
-            let row = self.shop.rows.remove(fastrand::usize(..count));
-            self.note(Fault::Deletion);
-            return self.tell(format_args!("the API deletes {row:?}"));
-        }
-        let row = if count > 0 && fastrand::bool() {
-            let row = &mut self.shop.rows[fastrand::usize(..count)];
-            (row.version, row.updated) = (row.version + 1, now);
-            *row
-        } else {
-            let lateness = fastrand::i64(0..=self.scenario.lookback);
-            if lateness > 0 {
-                self.note(Fault::LateArrival);
-            }
-            let id = self.shop.ids;
-            self.shop.ids += 1;
-            *self.shop.rows.push_mut(Row {
-                id,
-                version: 1,
-                updated: now - lateness,
-            })
-        };
-        self.tell(format_args!("the API has {row:?}"));
-    }
-
+    /// Returns the page that the URL asks for, as the rows are at this moment.
     fn list(&mut self, url: &Url) -> Result<Listing, StatusCode> {
         // The details of a row are that row again.
         if let Some(row) = parameter(url, "row") {
@@ -125,8 +62,10 @@ impl World {
                 place: 1,
             });
         }
-        let (since, cursor) = (since(url), parameter(url, "cursor"));
-        let (scenario, now) = (self.scenario, self.now().timestamp());
+        let since = since(url);
+        let cursor = parameter(url, "cursor");
+        let scenario = self.scenario;
+        let now = self.now().timestamp();
         let first = if scenario.since == Since::After && since > 0 {
             since + 1
         } else {
@@ -140,13 +79,8 @@ impl World {
             Order::NewestFirst => (-row.updated, row.id),
             Order::ById => (0, row.id),
         };
-        let mut rows = Vec::from_iter(
-            self.shop
-                .rows
-                .iter()
-                .copied()
-                .filter(|row| row.updated >= first),
-        );
+        let mut rows = self.shop.rows.clone();
+        rows.retain(|row| row.updated >= first);
         rows.sort_by_key(place);
         let (start, page) = match (cursor, scenario.paging) {
             (None, _) => (0, 1),
@@ -190,6 +124,7 @@ impl World {
         })
     }
 
+    /// Turns a listing into a response, unless a fault comes in between.
     fn answer(
         &mut self,
         url: Url,
@@ -235,10 +170,10 @@ impl World {
         body
     }
 
-    fn trade_during_paging(&mut self) {
+    fn change_during_paging(&mut self) {
         if !self.is_calm && fastrand::u8(..8) == 0 {
             self.note(Fault::EditDuringPaging);
-            self.trade();
+            self.change_a_row();
         }
     }
 }
@@ -254,10 +189,10 @@ impl Handle {
             1
         };
         self.step(300 / speed).await;
-        self.lock().trade_during_paging();
+        self.lock().change_during_paging();
         let listing = self.lock().list(&request.url);
         // The answer shows the rows as they were some time before its date.
-        self.lock().trade_during_paging();
+        self.lock().change_during_paging();
         self.step(500 / speed).await;
         let response = self.lock().answer(request.url, listing)?;
         Ok(Response {

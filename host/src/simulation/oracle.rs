@@ -1,17 +1,18 @@
-//! Judges a run from outside: by what the API was asked and gave, and what the sinks got.
+//! The [`Oracle`] judges a run from outside: by what the API was asked and gave, and what the sinks got.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::api::Row;
 use super::scenario::{Scenario, Since};
+use super::shop::Row;
 use crate::model::source::DedupeMode;
 
 #[derive(Default)]
 pub struct Oracle {
+    /// Every row that the API has sent in a sound answer.
     read: BTreeSet<Row>,
-    /// Of the reading in progress, each as it was last read.
+    /// The pages of the reading in progress, each as it was last read.
     pages: BTreeMap<u64, Vec<Row>>,
     /// If the reading in progress has started again from its first page, the rows of the reading before
     /// that are sure to be stored. Its last page may be the very reason for the new start.
@@ -26,7 +27,9 @@ pub struct Oracle {
     second_versions: BTreeSet<Row>,
     /// The earliest time that the last request asked for.
     first: i64,
+    /// The events that the HTTP receiver has got, in order.
     received: Vec<Event>,
+    /// The first promise that a request has broken.
     broken: Option<String>,
 }
 
@@ -57,7 +60,7 @@ macro_rules! require {
 }
 
 impl Oracle {
-    /// The request asks for the `rows` that are dated `first` or later.
+    /// Notes a request, which asks for the `rows` that are dated `first` or later.
     pub fn note_request(
         &mut self,
         first: i64,
@@ -87,6 +90,8 @@ impl Oracle {
         self.first = first;
     }
 
+    /// Notes a page that the API has sent.
+    ///
     /// Without keys or without dedupe, identical items of one reading all count. With dedupe off, so
     /// does a row that is asked for although the watermark has reached it.
     pub fn note_page(&mut self, number: u64, since: i64, rows: &[Row], scenario: &Scenario) {
@@ -129,6 +134,7 @@ impl Oracle {
         self.received.push(serde_json::from_str(line).unwrap());
     }
 
+    /// Describes a row that a sink should have and lacks, if there is one.
     pub fn missing(&self, file: &str, rows: &[Row], scenario: &Scenario) -> Option<String> {
         let written: Vec<Event> = file.lines().flat_map(serde_json::from_str).collect();
         let sources = if scenario.has_child {
@@ -158,6 +164,7 @@ impl Oracle {
         None
     }
 
+    /// Fails with the first promise about events that the run has broken.
     pub fn verdict(&self, file: &str, rows: &[Row], scenario: &Scenario) -> Result<(), String> {
         self.broken
             .clone()
@@ -172,14 +179,25 @@ impl Oracle {
         for event in &written {
             require!(ids.insert(&event.id), "the file has {event:?} twice");
         }
-        let (mut row_of_id, mut id_of_item) = (BTreeMap::new(), BTreeMap::new());
-        for event @ Event {
-            id,
-            source,
-            subject,
-            data,
-        } in written.iter().chain(&self.received)
-        {
+        self.judge_identities(&written, scenario)?;
+        if scenario.has_keys {
+            judge_order("the file", &written)?;
+            judge_order("the receiver", &self.received)?;
+        }
+        Ok(())
+    }
+
+    /// Checks that each event is a real row, and that rows and ids belong together one to one.
+    fn judge_identities(&self, written: &[Event], scenario: &Scenario) -> Result<(), String> {
+        let mut row_of_id = BTreeMap::new();
+        let mut id_of_item = BTreeMap::new();
+        for event in written.iter().chain(&self.received) {
+            let Event {
+                id,
+                source,
+                subject,
+                data,
+            } = event;
             let is_genuine = self.read.contains(data)
                 && data.passes_filter(scenario)
                 && *subject == scenario.has_keys.then(|| data.id.to_string());
@@ -198,16 +216,6 @@ impl Oracle {
                 !is_repeat || self.counted_again.contains(data),
                 "{event:?} came under two ids"
             );
-        }
-        for (sink, events) in [("the file", &written), ("the receiver", &self.received)] {
-            let mut newest = BTreeMap::new();
-            for Event { source, data, .. } in events.iter().filter(|_| scenario.has_keys) {
-                let before = newest.insert((source, data.id), data.version).unwrap_or(0);
-                require!(
-                    before <= data.version,
-                    "{sink} got {data:?} after version {before}"
-                );
-            }
         }
         Ok(())
     }
@@ -240,11 +248,25 @@ impl Oracle {
     }
 }
 
+/// Checks that a sink has got the versions of each row in order.
+fn judge_order(sink: &str, events: &[Event]) -> Result<(), String> {
+    let mut newest = BTreeMap::new();
+    for Event { source, data, .. } in events {
+        let before = newest.insert((source, data.id), data.version).unwrap_or(0);
+        require!(
+            before <= data.version,
+            "{sink} got {data:?} after version {before}"
+        );
+    }
+    Ok(())
+}
+
 impl Scenario {
     fn keeps_first_version(&self) -> bool {
         self.dedupe == DedupeMode::Key && self.has_keys
     }
 
+    /// Returns whether a sink that `got` one version needs nothing more for this `row`.
     fn stands_for(&self, got: &Row, row: &Row) -> bool {
         got == row || (self.keeps_first_version() && got.id == row.id)
     }

@@ -1,4 +1,5 @@
-//! What kind of API and config one run has. Only those for which the manual promises every item.
+//! A [`Scenario`] says what kind of API and config one run has. It is always one for which the
+//! manual promises every item.
 
 use std::path::Path;
 
@@ -41,11 +42,12 @@ pub struct Scenario {
     pub page_size: usize,
     pub has_large_pages: bool,
     pub max_pages: u64,
-    /// Without it our clock decides what is dated after a poll began, so it must not jump.
+    /// Whether the API sends a `Date` header. Without one, our clock decides what is dated after a poll
+    /// began, so it must not jump.
     pub sends_date: bool,
     /// By how many seconds the clock that dates the rows is behind the `Date` header.
     pub skew: i64,
-    /// In seconds. It is also how late a row can arrive.
+    /// The source's `lookback` in seconds, which is also how late a row can arrive.
     pub lookback: i64,
     pub deletes_rows: bool,
     /// Whether `split` leaves out every third row.
@@ -71,6 +73,7 @@ fn one_of<T: Copy>(choices: &[T]) -> T {
 }
 
 impl Scenario {
+    /// Draws a scenario at random.
     pub fn pick() -> Self {
         let order = one_of(&[Order::OldestFirst, Order::NewestFirst, Order::ById]);
         let lifetime = one_of(&[None, Some(3), Some(15)]);

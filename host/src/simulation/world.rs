@@ -1,4 +1,5 @@
-//! All that outlasts a crash, and the luck that decides the faults.
+//! The [`World`] is all that outlasts a crash of poller, and it decides when a [`Fault`] strikes.
+//! Tasks share it through a [`Handle`].
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -7,9 +8,9 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::api::Shop;
 use super::oracle::Oracle;
 use super::scenario::Scenario;
+use super::shop::Shop;
 use crate::base::time::Timestamp;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +26,7 @@ pub enum Fault {
     FailedHook,
     ClockJump,
     FailedCommit,
-    /// It is stored, but its caller is told that it failed.
+    /// The commit is stored, but its caller is told that it failed.
     DoubtfulCommit,
     ReceiverOutage,
     LostReply,
@@ -43,21 +44,26 @@ pub struct World {
     pub scenario: Scenario,
     pub shop: Shop,
     pub oracle: Oracle,
+    /// Whether the faults have stopped.
     pub is_calm: bool,
     pub is_receiver_down: bool,
-    /// Of the running poller; none from a crash to the restart.
+    /// The tasks of the running poller. There are none from a crash to the restart.
     pub tasks: Vec<AbortHandle>,
     pub crashed: Arc<Notify>,
+    /// How often each fault has struck.
     pub faults: BTreeMap<Fault, u64>,
+    /// What has happened, line by line, if the run keeps a log.
     pub story: Option<Vec<String>>,
-    began: (Instant, Timestamp),
+    /// The start of the run, by the virtual clock and by the API's.
+    began: Instant,
+    began_at: Timestamp,
 }
 
 #[derive(Clone)]
 pub struct Handle(Arc<Mutex<World>>);
 
 impl Handle {
-    pub fn new(scenario: Scenario, tells_story: bool) -> Self {
+    pub fn new(scenario: Scenario, keeps_log: bool) -> Self {
         let now =
             Timestamp::from_timestamp_millis(1_800_000_000_000 + fastrand::i64(0..1000)).unwrap();
         super::set_our_time(now);
@@ -70,8 +76,9 @@ impl Handle {
             tasks: Vec::new(),
             crashed: Arc::default(),
             faults: BTreeMap::new(),
-            story: tells_story.then(Vec::new),
-            began: (Instant::now(), now),
+            story: keeps_log.then(Vec::new),
+            began: Instant::now(),
+            began_at: now,
         };
         world.tell(format_args!("{scenario:?}"));
         Self(Arc::new(Mutex::new(world)))
@@ -82,12 +89,13 @@ impl Handle {
     }
 
     /// Takes some time, at whose start or end the poller may crash.
-    pub async fn step(&self, most_milliseconds: u64) {
+    pub async fn step(&self, max_milliseconds: u64) {
         self.survive().await;
-        super::pause(most_milliseconds).await;
+        super::pause(max_milliseconds).await;
         self.survive().await;
     }
 
+    /// Is a point at which poller may crash. If it has, this never returns.
     pub async fn survive(&self) {
         if !self.lock().survives() {
             std::future::pending().await
@@ -96,12 +104,12 @@ impl Handle {
 }
 
 impl World {
-    /// By the API's clock, which is right.
+    /// Returns the time by the API's clock, which is always right.
     pub fn now(&self) -> Timestamp {
-        self.began.1 + self.began.0.elapsed()
+        self.began_at + self.began.elapsed()
     }
 
-    /// `weight` makes up for faults that have fewer or more occasions than others.
+    /// Decides whether a fault strikes now. `weight` makes up for faults that have fewer or more occasions than others.
     pub fn strikes(&mut self, fault: Fault, weight: f64) -> bool {
         let strikes = !self.is_calm && fastrand::f64() < self.scenario.bad_luck * weight;
         if strikes {
@@ -110,6 +118,7 @@ impl World {
         strikes
     }
 
+    /// Counts a fault that has struck.
     pub fn note(&mut self, fault: Fault) {
         if matches!(fault, Fault::FailedCommit | Fault::Crash) {
             self.oracle.note_lost_commit();
@@ -118,22 +127,27 @@ impl World {
         self.tell(format_args!("{fault:?}"));
     }
 
+    /// Adds a line to the story.
     pub fn tell(&mut self, what: std::fmt::Arguments) {
-        let seconds = self.began.0.elapsed().as_secs_f64()
-            + f64::from(self.began.1.timestamp_subsec_millis()) / 1000.0;
-        self.story
-            .iter_mut()
-            .for_each(|story| story.push(format!("{seconds:8.3} {what}")));
+        let seconds = self.began.elapsed().as_secs_f64()
+            + f64::from(self.began_at.timestamp_subsec_millis()) / 1000.0;
+        if let Some(story) = &mut self.story {
+            story.push(format!("{seconds:8.3} {what}"));
+        }
     }
 
-    pub fn calm_down(&mut self) {
-        (self.is_calm, self.is_receiver_down) = (true, false);
+    pub fn stop_faults(&mut self) {
+        self.is_calm = true;
+        self.is_receiver_down = false;
         self.tell(format_args!("the faults stop"));
     }
 
+    /// May crash poller, and returns whether it is still running.
     fn survives(&mut self) -> bool {
         if !self.tasks.is_empty() && self.strikes(Fault::Crash, 0.15) {
-            self.tasks.drain(..).for_each(|task| task.abort());
+            for task in self.tasks.drain(..) {
+                task.abort();
+            }
             self.crashed.notify_one();
         }
         !self.tasks.is_empty()
