@@ -10,12 +10,17 @@ pub fn fuzz(samples: &[&str], target: fn(&str)) {
         let mut text = Vec::from_iter(samples[round % samples.len()].chars());
         for _ in 0..dice.usize(..4) {
             let (at, from) = (dice.usize(..=text.len()), dice.usize(..pieces.len()));
-            let (end, until) =
-                (text.len().min(at + dice.usize(..3)), pieces.len().min(from + dice.usize(..5)));
+            let (end, until) = (
+                text.len().min(at + dice.usize(..3)),
+                pieces.len().min(from + dice.usize(..5)),
+            );
             text.splice(at..end, pieces[from..until].iter().copied());
         }
         let text = String::from_iter(text);
-        assert!(std::panic::catch_unwind(|| target(&text)).is_ok(), "on {text:?}");
+        assert!(
+            std::panic::catch_unwind(|| target(&text)).is_ok(),
+            "on {text:?}"
+        );
     }
 }
 
@@ -48,7 +53,10 @@ pub fn fuzz(samples: &[&str], target: fn(&str)) {
     }
     TARGET.set(target).unwrap();
     let words = Vec::from_iter(
-        ["fuzz"].into_iter().chain(options.split(' ')).map(|word| CString::new(word).unwrap()),
+        ["fuzz"]
+            .into_iter()
+            .chain(options.split(' '))
+            .map(|word| CString::new(word).unwrap()),
     );
     let pointers = Vec::from_iter(words.iter().map(|word| word.as_ptr()));
     // SAFETY: both lists outlive the call, which ends the process.
