@@ -1,8 +1,9 @@
-//! [`LoginRefused`], the one error of a database or a broker that its callers tell from the rest.
+//! Defines [`LoginRefused`], the one error of a database or a broker that callers treat specially.
 
+use std::error::Error;
 use std::fmt;
 
-/// A server has answered that the login or the database is wrong, which waiting will not mend.
+/// A server has answered that the login or the database is wrong, which no retry will cure.
 #[derive(Debug)]
 pub struct LoginRefused(pub String);
 
@@ -12,4 +13,4 @@ impl fmt::Display for LoginRefused {
     }
 }
 
-impl std::error::Error for LoginRefused {}
+impl Error for LoginRefused {}

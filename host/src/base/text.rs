@@ -5,7 +5,14 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// "1 page", "2 pages".
+/// A known name is suggested for an unknown one only if their [`similarity`] is at least this.
+const MIN_SIMILARITY: f64 = 0.5;
+/// Jaro-Winkler scores even unrelated names highly, so this much is taken off its score.
+const JARO_WINKLER_PENALTY: f64 = 0.3;
+/// A message lists the known names only if there are at most this many.
+const MAX_LISTED_NAMES: usize = 12;
+
+/// Returns a number with its noun, such as "1 page" or "2 pages".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
@@ -13,61 +20,75 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// As the config spells it, to the millisecond.
+/// Formats a duration as the config writes it, to the millisecond.
 pub fn duration(duration: Duration) -> String {
-    let whole_milliseconds =
-        Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000);
-    humantime::format_duration(whole_milliseconds).to_string()
+    let seconds = Duration::from_secs(duration.as_secs());
+    let milliseconds = Duration::from_millis(duration.subsec_millis().into());
+    humantime::format_duration(seconds + milliseconds).to_string()
 }
 
-/// In the two largest units, like "3h 12m".
+/// Formats a number of seconds in its two largest units, such as "3h 12m".
 pub fn rough_seconds(seconds: u64) -> String {
-    let units = [
-        (seconds / 86_400, 'd'),
-        (seconds / 3600 % 24, 'h'),
-        (seconds / 60 % 60, 'm'),
-        (seconds % 60, 's'),
-    ];
-    let parts = units
-        .iter()
-        .skip_while(|(number, unit)| *number == 0 && *unit != 's')
-        .take(2);
-    Vec::from_iter(parts.map(|(number, unit)| format!("{number}{unit}"))).join(" ")
+    let minutes = seconds / 60;
+    let hours = minutes / 60;
+    let days = hours / 24;
+    if days > 0 {
+        format!("{days}d {}h", hours % 24)
+    } else if hours > 0 {
+        format!("{hours}h {}m", minutes % 60)
+    } else if minutes > 0 {
+        format!("{minutes}m {}s", seconds % 60)
+    } else {
+        format!("{seconds}s")
+    }
 }
 
-/// Ends a sentence about a name that is not among `known`.
+/// Returns the end of a message about a name that is not among `known`. It suggests a similar name,
+/// or else lists the known ones if they are few, or else is empty.
 pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let lower = name.to_lowercase();
-    let likeness = |other: &str| {
-        strsim::normalized_damerau_levenshtein(&lower, &other.to_lowercase())
-            .max(strsim::jaro_winkler(&lower, other) - 0.3)
-    };
-    match known
+    let name = name.to_lowercase();
+    let nearest = known
         .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-    {
-        Some(nearest) if likeness(nearest) >= 0.5 => format!("; did you mean `{nearest}`?"),
-        Some(_) if known.len() <= 12 => format!("; expected one of `{}`", known.join("`, `")),
-        _ => String::new(),
-    }
-}
-
-/// The start of a text that may be a whole body, on one line.
-pub fn excerpt(text: &str, limit: usize) -> String {
-    let end = text.floor_char_boundary(limit);
-    let start = text[..end].split_whitespace().collect::<Vec<_>>().join(" ");
-    if end < text.len() {
-        start + "…"
+        .max_by(|a, b| similarity(&name, a).total_cmp(&similarity(&name, b)));
+    let Some(nearest) = nearest else {
+        return String::new();
+    };
+    if similarity(&name, nearest) >= MIN_SIMILARITY {
+        format!("; did you mean `{nearest}`?")
+    } else if known.len() <= MAX_LISTED_NAMES {
+        format!("; expected one of `{}`", known.join("`, `"))
     } else {
-        start
+        String::new()
     }
 }
 
-/// Whether a terminal would take the character for a command, or reorder the text around it.
+/// Returns how alike two names are, from 0 to 1.
+fn similarity(lowercase_name: &str, other: &str) -> f64 {
+    let by_edits = strsim::normalized_damerau_levenshtein(lowercase_name, &other.to_lowercase());
+    let by_prefix = strsim::jaro_winkler(lowercase_name, other) - JARO_WINKLER_PENALTY;
+    by_edits.max(by_prefix)
+}
+
+/// Returns the start of a text, which may be a whole body, on one line. A `…` marks a cut.
+pub fn excerpt(text: &str, max_bytes: usize) -> String {
+    let end = text.floor_char_boundary(max_bytes);
+    let words: Vec<_> = text[..end].split_whitespace().collect();
+    let mut line = words.join(" ");
+    if end < text.len() {
+        line.push('…');
+    }
+    line
+}
+
+/// Returns whether a terminal would take the character for a command, or reorder the text around
+/// it.
 pub fn is_terminal_control(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{061C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+    let is_bidi_control_or_separator = matches!(
+        character,
+        '\u{061C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}'
+    );
+    character.is_control() || is_bidi_control_or_separator
 }
 
 /// Encodes a text for any part of a URL, leaving only RFC 3986's unreserved characters.

@@ -1,5 +1,10 @@
-//! A value's text with every object's members sorted, since some APIs shuffle them between answers.
+//! The canonical text of a JSON value: the same text with the members of every object sorted by
+//! name, since some APIs shuffle them between responses.
+//!
+//! [`Canonical`] writes that text and hashes it into a [`Fingerprint`]. Every item passes through
+//! here, so it must be fast. Fingerprints are stored, so the text must never change.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -8,115 +13,157 @@ use sha2::{Digest, Sha256};
 use super::Json;
 use super::scan::{end_of_string, end_of_value};
 
-/// The start of the SHA-256 of a value's canonical text.
+/// A fingerprint is the start of the SHA-256 of a value's canonical text.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Fingerprint(pub [u8; 12]);
 
-/// Keeps its buffers from one value to the next.
+/// A writer of canonical text. It keeps its buffers from one value to the next.
 #[derive(Default)]
 pub struct Canonical {
-    out: Vec<u8>,
-    /// Of the objects that are open, innermost last.
+    output: Vec<u8>,
+    /// The members read so far of all objects that are still open, with the innermost object last.
     members: Vec<Member>,
 }
 
+/// One member of an object, waiting to be sorted.
 struct Member {
-    /// The start of `name`, which settles most comparisons.
-    prefix: u64,
-    /// In the text, with its quotes and colon.
+    /// The first bytes of the name as a number, which settles most comparisons.
+    name_prefix: u64,
+    /// Where the name is in the input, including its quotes and the colon.
     name: Range<usize>,
-    value: Value,
+    value: MemberValue,
 }
 
-enum Value {
-    /// It is in the text, after the name and up to this index.
-    Plain(usize),
-    /// A list or an object, which has been written to this part of `out`.
+/// Where the canonical text of a member's value is.
+enum MemberValue {
+    /// The value has no children. It is in the input, from the end of the name up to `end`.
+    Leaf { end: usize },
+    /// The value is an array or an object, which has been written to this part of the output.
     Nested(Range<usize>),
 }
 
 impl Canonical {
+    /// Returns the canonical text of a value.
     pub fn of(&mut self, json: &Json) -> &[u8] {
-        self.out.clear();
-        self.write(json.text().as_bytes(), 0);
-        &self.out
+        self.output.clear();
+        self.write_value(json.text().as_bytes(), 0);
+        &self.output
     }
 
+    /// Returns the fingerprint of a value.
     pub fn fingerprint(&mut self, json: &Json) -> Fingerprint {
-        Fingerprint(
-            *Sha256::digest(self.of(json))
-                .first_chunk()
-                .expect("it has 32 bytes"),
-        )
+        let digest = Sha256::digest(self.of(json));
+        Fingerprint(*digest.first_chunk().expect("it has 32 bytes"))
     }
 
-    /// Appends the value that begins at `start`, and returns the index after it.
-    fn write(&mut self, text: &[u8], start: usize) -> usize {
-        if let Some(end) = end_of_plain_value(text, start) {
-            self.out.extend_from_slice(&text[start..end]);
-            return end;
+    // Each `write_*` method appends the value that begins at `start`, and returns the index after
+    // it. The input is compact, so each token directly follows the one before it.
+
+    fn write_value(&mut self, input: &[u8], start: usize) -> usize {
+        if is_leaf(input, start) {
+            let end = end_of_value(input, start);
+            self.output.extend_from_slice(&input[start..end]);
+            end
+        } else if input[start] == b'{' {
+            self.write_object(input, start)
+        } else {
+            self.write_array(input, start)
         }
-        if text[start] == b'{' {
-            return self.write_object(text, start);
-        }
+    }
+
+    fn write_array(&mut self, input: &[u8], start: usize) -> usize {
         let mut at = start;
-        while text[at] != b']' {
-            self.out.push(text[at]);
-            at = self.write(text, at + 1);
+        while input[at] != b']' {
+            // This is the `[` or `,` before an element.
+            self.output.push(input[at]);
+            at = self.write_value(input, at + 1);
         }
-        self.out.push(b']');
+        self.output.push(b']');
         at + 1
     }
 
-    fn write_object(&mut self, text: &[u8], start: usize) -> usize {
-        let (mut at, base, first) = (start, self.out.len(), self.members.len());
-        while text[at] != b'}' {
-            let (name, from) = (at + 1..end_of_string(text, at + 1) + 1, self.out.len());
-            let plain_end = end_of_plain_value(text, name.end);
-            at = plain_end.unwrap_or_else(|| self.write(text, name.end));
-            let value = plain_end.map_or(Value::Nested(from..self.out.len()), Value::Plain);
-            self.members.push(Member {
-                prefix: prefix(&text[name.clone()]),
-                name,
-                value,
-            });
+    fn write_object(&mut self, input: &[u8], start: usize) -> usize {
+        let first_member = self.members.len();
+        let scratch_start = self.output.len();
+        let mut at = start;
+        while input[at] != b'}' {
+            // This skips the `{` or `,` before a member.
+            at = self.read_member(input, at + 1);
         }
-        self.members[first..].sort_by(|a, b| {
-            a.prefix
-                .cmp(&b.prefix)
-                .then_with(|| text[a.name.clone()].cmp(&text[b.name.clone()]))
+        // The nested values are now in the output in their old order. They are copied from there to
+        // their sorted places, and then removed.
+        let scratch = scratch_start..self.output.len();
+        self.members[first_member..].sort_by(|a, b| a.compare_names(b, input));
+        self.flush_members(input, first_member);
+        self.output.drain(scratch);
+        at + 1
+    }
+
+    /// Adds the member that begins at `start` to `members`, and returns the index after it.
+    #[inline]
+    fn read_member(&mut self, input: &[u8], start: usize) -> usize {
+        let colon = end_of_string(input, start);
+        let value_start = colon + 1;
+        let end;
+        let value = if is_leaf(input, value_start) {
+            end = end_of_value(input, value_start);
+            MemberValue::Leaf { end }
+        } else {
+            let output_start = self.output.len();
+            end = self.write_value(input, value_start);
+            MemberValue::Nested(output_start..self.output.len())
+        };
+        self.members.push(Member {
+            name_prefix: name_prefix(&input[start..value_start]),
+            name: start..value_start,
+            value,
         });
-        let nested_end = self.out.len();
-        for (index, Member { name, value, .. }) in self.members.drain(first..).enumerate() {
-            self.out.push(if index == 0 { b'{' } else { b',' });
+        end
+    }
+
+    /// Moves the members from `first_member` on to the output, as one object.
+    #[inline]
+    fn flush_members(&mut self, input: &[u8], first_member: usize) {
+        for (index, Member { name, value, .. }) in self.members.drain(first_member..).enumerate() {
+            self.output.push(if index == 0 { b'{' } else { b',' });
             match value {
-                Value::Plain(end) => self.out.extend_from_slice(&text[name.start..end]),
-                Value::Nested(written) => {
-                    self.out.extend_from_slice(&text[name]);
-                    self.out.extend_from_within(written);
+                MemberValue::Leaf { end } => self.output.extend_from_slice(&input[name.start..end]),
+                MemberValue::Nested(written) => {
+                    self.output.extend_from_slice(&input[name]);
+                    self.output.extend_from_within(written);
                 }
             }
         }
-        self.out.push(b'}');
-        self.out.drain(base..nested_end);
-        at + 1
+        self.output.push(b'}');
     }
 }
 
-/// Returns the index after the value at `start`, unless that is a list or an object with something in it.
-fn end_of_plain_value(text: &[u8], start: usize) -> Option<usize> {
-    let has_children =
-        matches!(text[start], b'[' | b'{') && !matches!(text[start + 1], b']' | b'}');
-    (!has_children).then(|| end_of_value(text, start))
+impl Member {
+    /// Compares two names byte by byte, as they are written in the input.
+    #[inline]
+    fn compare_names(&self, other: &Self, input: &[u8]) -> Ordering {
+        self.name_prefix
+            .cmp(&other.name_prefix)
+            .then_with(|| input[self.name.clone()].cmp(&input[other.name.clone()]))
+    }
 }
 
-fn prefix(name: &[u8]) -> u64 {
-    match name.first_chunk() {
-        Some(bytes) => u64::from_be_bytes(*bytes),
-        None => {
-            name.iter()
-                .fold(0, |prefix, byte| prefix << 8 | u64::from(*byte))
-                << (8 * (8 - name.len()))
-        }
+/// Returns whether the value at `start` has no children, and so is canonical as it stands.
+#[inline]
+fn is_leaf(input: &[u8], start: usize) -> bool {
+    let is_container = matches!(input[start], b'[' | b'{');
+    !is_container || matches!(input[start + 1], b']' | b'}')
+}
+
+/// Returns the first eight bytes of a name, padded with zeros, as a number that sorts as they do.
+fn name_prefix(name: &[u8]) -> u64 {
+    if let Some(bytes) = name.first_chunk() {
+        return u64::from_be_bytes(*bytes);
     }
+    let mut prefix = 0;
+    for byte in name {
+        prefix = prefix << u8::BITS | u64::from(*byte);
+    }
+    let padding_bytes = size_of::<u64>() - name.len();
+    prefix << (8 * padding_bytes)
 }

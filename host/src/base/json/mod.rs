@@ -1,4 +1,7 @@
 //! JSON kept as text, so that no digit, escape or order of members is lost on the way through.
+//!
+//! [`Json`] is one value. [`Canonical`] sorts its members and hashes it into a [`Fingerprint`], by
+//! which two values are compared.
 
 mod canonical;
 // The SDK has the project's one JSON scanner. A published crate cannot depend on it by path, so the
@@ -10,29 +13,29 @@ use std::borrow::Cow;
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::de::{self, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::value::RawValue;
+
+use super::text::is_terminal_control;
 
 pub use canonical::{Canonical, Fingerprint};
 
-use super::text;
-
-/// Whatever walks a [`Json`] may recurse.
+/// Nesting is limited to this depth, so that code which walks a [`Json`] may recurse.
 const MAX_DEPTH: usize = 256;
 
-/// One valid JSON value with no white space between its tokens, and so on one line.
+/// One valid JSON value. It has no white space between its tokens, and so is on one line.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Json(String);
 
 impl Json {
+    /// Validates a JSON text and removes the white space between its tokens.
     pub fn parse(text: impl Into<String>) -> Result<Self> {
         let text = text.into();
         if scan::is_compact(text.as_bytes()) {
             return Ok(Self(text));
         }
         serde_json::from_str::<IgnoredAny>(&text)?;
-
         ensure!(
             scan::depth(text.as_bytes()) <= MAX_DEPTH,
             "it is nested more than {MAX_DEPTH} deep"
@@ -40,82 +43,98 @@ impl Json {
         Ok(Self(scan::compact(text)))
     }
 
-    /// For the host's own types, which always serialise.
+    /// Serialises a value. It panics if that fails, which it never does for the host's own types.
     pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
         Self(serde_json::to_string(value).expect("the value has a JSON form"))
     }
 
-    /// For an event that the host itself wrote, whose envelope may take it past the depth limit.
+    /// Takes JSON that the host itself wrote, without checking it. The envelope of an event may
+    /// take it past the depth limit of [`Json::parse`].
     pub fn stored(line: String) -> Self {
         Self(line.trim_end().into())
     }
 
+    /// Returns the JSON text. That of a string includes its quotes and escapes.
     pub fn text(&self) -> &str {
         &self.0
     }
 
+    /// Returns whether the value is `null`.
     pub fn is_null(&self) -> bool {
         self.0 == "null"
     }
 
-    /// The content of a string; `None` for any other value.
+    /// Returns the content of a string, or `None` for any other value.
     pub fn string(&self) -> Option<Cow<'_, str>> {
-        let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if !inner
-            .bytes()
-            .fold(false, |found, byte| found | (byte == b'\\'))
-        {
-            return Some(inner.into());
+        let content = self.0.strip_prefix('"')?.strip_suffix('"')?;
+        let has_escapes = scan::find_special_byte(content.as_bytes(), 0) < content.len();
+        if !has_escapes {
+            return Some(Cow::Borrowed(content));
         }
-        // Half a surrogate pair is JSON but not Unicode; its escape stands for it.
-        Some(serde_json::from_str(&self.0).map_or(inner.into(), Cow::Owned))
+        match serde_json::from_str(&self.0) {
+            Ok(unescaped) => Some(Cow::Owned(unescaped)),
+            // Half a surrogate pair is JSON but not Unicode, so its escape stands for it.
+            Err(_) => Some(Cow::Borrowed(content)),
+        }
     }
 
-    /// The same as [`Json::string`], but in this value's own room.
-    pub fn into_string(mut self) -> Result<String, Self> {
+    /// Returns the content of a string, reusing the value's buffer if it can. Any other value is
+    /// handed back as the error.
+    pub fn into_string(self) -> Result<String, Self> {
         match self.string() {
             None => Err(self),
             Some(Cow::Owned(unescaped)) => Ok(unescaped),
-            Some(Cow::Borrowed(_)) => {
-                self.0.pop();
-                self.0.remove(0);
-                Ok(self.0)
-            }
+            Some(Cow::Borrowed(_)) => Ok(remove_quotes(self.0)),
         }
     }
 
-    /// The content of a string, or any other value as it is written.
+    /// Returns the content of a string, or the JSON text of any other value.
     pub fn plain_text(&self) -> Cow<'_, str> {
         self.string().unwrap_or(self.text().into())
     }
 
-    /// The elements of an array; `None` for any other value.
+    /// Returns the elements of an array, or `None` for any other value.
     pub fn elements(&self) -> Option<Vec<Json>> {
-        self.0
-            .starts_with('[')
-            .then(|| serde_json::from_str(&self.0).ok())?
+        if !self.0.starts_with('[') {
+            return None;
+        }
+        serde_json::from_str(&self.0).ok()
     }
 
-    /// The same value, with the characters escaped that JSON allows but a terminal would obey.
+    /// Returns the JSON text with escapes for the characters that JSON allows but that a terminal
+    /// would take for commands.
     pub fn for_a_terminal(&self) -> String {
-        self.0.chars().fold(String::new(), |mut text, c| {
-            if text::is_terminal_control(c) {
-                text += &format!("\\u{:04x}", u32::from(c))
+        let mut escaped = String::new();
+        for character in self.0.chars() {
+            if is_terminal_control(character) {
+                escaped += &format!("\\u{:04x}", u32::from(character));
             } else {
-                text.push(c)
+                escaped.push(character);
             }
-            text
-        })
+        }
+        escaped
     }
 
+    /// Returns a hash of the value that does not depend on the order of members.
     pub fn fingerprint(&self) -> Fingerprint {
         Canonical::default().fingerprint(self)
     }
 
-    /// See [`Canonical`].
+    /// Returns the JSON text with the members of every object sorted by name.
     pub fn canonical(&self) -> Vec<u8> {
         Canonical::default().of(self).into()
     }
+}
+
+/// Escapes a text for the inside of a JSON string. It adds no quotes.
+pub fn escape(text: &str) -> String {
+    remove_quotes(Json::of(text).0)
+}
+
+fn remove_quotes(mut quoted: String) -> String {
+    quoted.pop();
+    quoted.remove(0);
+    quoted
 }
 
 impl fmt::Display for Json {
@@ -126,15 +145,15 @@ impl fmt::Display for Json {
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let raw: &RawValue = serde_json::from_str(&self.0).map_err(serde::ser::Error::custom)?;
+        let raw: &RawValue = serde_json::from_str(&self.0).map_err(ser::Error::custom)?;
         raw.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::parse(Box::<RawValue>::deserialize(deserializer)?.get())
-            .map_err(serde::de::Error::custom)
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
+        Self::parse(raw.get()).map_err(de::Error::custom)
     }
 }
 

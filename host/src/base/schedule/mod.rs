@@ -1,20 +1,26 @@
-//! When a source is polled.
+//! When things happen. A [`Schedule`] says when a source is polled, at an interval or by a
+//! [`Cron`] expression. A [`Backoff`] says how a delay grows from one attempt to the next.
 
 mod cron;
 mod days;
+mod field;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
 pub use self::cron::Cron;
 
+/// When a source is polled.
 #[derive(Debug, Clone)]
 pub enum Schedule {
-    /// The time between the starts of polls.
+    /// Polls start this far apart.
     Every(Duration),
+    /// Polls start at the times that the expression names.
     Cron(Box<Cron>),
 }
 
-/// How a delay grows: between the tries of a request, or the polls of a wait.
+/// How a delay grows between the attempts of a request, or between the polls of a wait.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Backoff {
     Fixed,
@@ -23,13 +29,14 @@ pub enum Backoff {
 }
 
 impl Backoff {
-    /// The delay after the `nth` try, counted from 1.
-    pub fn delay(self, base: Duration, nth: u64) -> Duration {
-        let nth = u32::try_from(nth).unwrap_or(u32::MAX);
-        base.saturating_mul(match self {
+    /// Returns the delay after the given attempt. Attempts are counted from 1.
+    pub fn delay(self, base: Duration, attempt: u64) -> Duration {
+        let attempt = u32::try_from(attempt).unwrap_or(u32::MAX);
+        let factor = match self {
             Self::Fixed => 1,
-            Self::Linear => nth,
-            Self::Exponential => 2_u32.saturating_pow(nth.saturating_sub(1)),
-        })
+            Self::Linear => attempt,
+            Self::Exponential => 2_u32.saturating_pow(attempt.saturating_sub(1)),
+        };
+        base.saturating_mul(factor)
     }
 }

@@ -1,11 +1,12 @@
-//! Tells a credential by the name of its variable, header or parameter.
+//! Recognises a credential by the name of its variable, header or parameter.
+//! [`names_a_credential`] judges one name, and the other functions find such names in a text.
 
 use std::ops::Range;
 
 use heck::ToSnakeCase;
 
 /// A name that ends in one of these is a credential. Not just any key is: a `project_key` is data.
-const ENDINGS: [&str; 20] = [
+const CREDENTIAL_ENDINGS: [&str; 20] = [
     "authorization",
     "auth",
     "cookie",
@@ -28,7 +29,7 @@ const ENDINGS: [&str; 20] = [
     "subscriptionkey",
 ];
 /// These words mark a credential anywhere in a name, as in `API_TOKEN_EU`.
-const WORDS: [&str; 6] = [
+const CREDENTIAL_WORDS: [&str; 6] = [
     "token",
     "secret",
     "secrets",
@@ -37,7 +38,7 @@ const WORDS: [&str; 6] = [
     "apikey",
 ];
 /// A name that ends in one of these only says something about a credential, as `TOKEN_URL` does.
-const DESCRIPTIONS: [&str; 18] = [
+const DESCRIPTIVE_WORDS: [&str; 18] = [
     "url",
     "uri",
     "endpoint",
@@ -57,8 +58,8 @@ const DESCRIPTIONS: [&str; 18] = [
     "count",
     "length",
 ];
-/// A token whose name has one of these is a position in a list.
-const POSITIONS: [&str; 7] = [
+/// A name that ends in one of these and `token`, as `nextPageToken` does, is a position in a list.
+const PAGINATION_WORDS: [&str; 7] = [
     "page",
     "paging",
     "next",
@@ -67,66 +68,101 @@ const POSITIONS: [&str; 7] = [
     "sync",
     "continuation",
 ];
+/// These are credentials only as a whole name.
+const CREDENTIAL_NAMES: [&str; 3] = ["key", "xkey", "sig"];
+/// Only this many bytes before a value are searched for its name.
 const MAX_NAME_LENGTH: usize = 100;
+/// These may stand on either side of the `=` or `:` between a name and its value.
+const SPACE_AND_QUOTES: [char; 3] = [' ', '"', '\''];
 
+/// Returns whether a variable, header or parameter of this name holds a credential.
 pub fn names_a_credential(name: &str) -> bool {
-    // A variable like `PAGE_TOKEN` holds a login, since no position is ever configured.
-    let is_variable = !name.contains(char::is_lowercase);
-    let name = name.to_snake_case().replace("api_key", "apikey");
-    let words: Vec<_> = name
+    let snake_case = name.to_snake_case().replace("api_key", "apikey");
+    let words: Vec<_> = snake_case
         .split('_')
         .map(|word| word.trim_end_matches(char::is_numeric))
         .collect();
     let joined = words.concat();
-    let is_position = POSITIONS
-        .iter()
-        .any(|position| joined.ends_with(&format!("{position}token")));
-    if is_position && !is_variable {
+
+    // A variable like `PAGE_TOKEN` holds a login, since no position is ever configured.
+    let is_variable = !name.contains(char::is_lowercase);
+    if is_pagination_token(&joined) && !is_variable {
         return false;
     }
-    let is_description = words.last().is_some_and(|word| DESCRIPTIONS.contains(word));
-    matches!(&*joined, "key" | "xkey" | "sig")
-        || ENDINGS.iter().any(|ending| joined.ends_with(ending))
-        || (!is_description && words.iter().any(|word| WORDS.contains(word)))
+    let has_credential_ending = CREDENTIAL_ENDINGS.iter().any(|end| joined.ends_with(end));
+    if has_credential_ending || CREDENTIAL_NAMES.contains(&joined.as_str()) {
+        return true;
+    }
+    let has_credential_word = words.iter().any(|word| CREDENTIAL_WORDS.contains(word));
+    let is_description = words
+        .last()
+        .is_some_and(|word| DESCRIPTIVE_WORDS.contains(word));
+    has_credential_word && !is_description
 }
 
-/// Whether a value that follows `text` would be a credential's, as after `&token=`, `"secret": "`
-/// or `<password>`.
+fn is_pagination_token(joined_words: &str) -> bool {
+    let Some(start) = joined_words.strip_suffix("token") else {
+        return false;
+    };
+    PAGINATION_WORDS.iter().any(|word| start.ends_with(word))
+}
+
+/// Returns whether a value that follows `text` would be a credential, as after `&token=`,
+/// `"secret": "` or `<password>`.
 pub fn ends_in_credential_name(text: &str) -> bool {
-    let before_sign = text
-        .trim_end_matches([' ', '"', '\''])
-        .strip_suffix(['=', ':', '>']);
-    before_sign
-        .is_some_and(|text| names_a_credential(last_name(text.trim_end_matches([' ', '"', '\'']))))
+    let text = text.trim_end_matches(SPACE_AND_QUOTES);
+    let Some(before_sign) = text.strip_suffix(['=', ':', '>']) else {
+        return false;
+    };
+    let name = trailing_name(before_sign.trim_end_matches(SPACE_AND_QUOTES));
+    names_a_credential(name)
 }
 
-/// Returns the name and the place of each value in a text like `?day=1&token=abc` that is named
-/// as a credential.
+/// Finds the parameters that are named as credentials in a text like `?day=1&token=abc`. It returns
+/// the name of each and the range of its value, unless that is empty.
 pub fn named_credentials(text: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
-    let mut scanned = 0;
-    text.match_indices('=').filter_map(move |(at, _)| {
-        let name = last_name(&text[..at]);
-        let before = &text[..at - name.len()];
-        // Some JSON encoders write `&` as an escape.
-        let unescaped = if before.ends_with('\\') {
-            name.strip_prefix("u0026")
-        } else {
-            None
-        };
-        let is_parameter =
-            before.is_empty() || before.ends_with(['?', '&', ';']) || unescaped.is_some();
-        let name = unescaped.unwrap_or(name);
-        if at < scanned || !is_parameter || !names_a_credential(name) {
-            return None;
+    let mut found = Vec::new();
+    let mut value_end = 0;
+    for (equals_sign, _) in text.match_indices('=') {
+        if equals_sign < value_end {
+            continue;
         }
-        let value = &text[at + 1..];
-        let is_end = |c: char| c.is_whitespace() || "&#\"'<>\\".contains(c);
-        scanned = at + 1 + value.find(is_end).unwrap_or(value.len());
-        (scanned > at + 1).then_some((name, at + 1..scanned))
-    })
+        let Some(name) = trailing_parameter_name(&text[..equals_sign]) else {
+            continue;
+        };
+        if !names_a_credential(name) {
+            continue;
+        }
+        let value_start = equals_sign + 1;
+        let rest = &text[value_start..];
+        value_end = value_start + rest.find(ends_value).unwrap_or(rest.len());
+        if value_end > value_start {
+            found.push((name, value_start..value_end));
+        }
+    }
+    found.into_iter()
 }
 
-fn last_name(text: &str) -> &str {
+fn ends_value(character: char) -> bool {
+    character.is_whitespace() || matches!(character, '&' | '#' | '"' | '\'' | '<' | '>' | '\\')
+}
+
+/// Returns the name that `text` ends in, if it stands where the name of a parameter would.
+fn trailing_parameter_name(text: &str) -> Option<&str> {
+    let name = trailing_name(text);
+    let before = &text[..text.len() - name.len()];
+    if before.is_empty() || before.ends_with(['?', '&', ';']) {
+        Some(name)
+    } else if before.ends_with('\\') {
+        // Some JSON encoders write `&` as an escape.
+        name.strip_prefix("u0026")
+    } else {
+        None
+    }
+}
+
+/// Returns the name that `text` ends in, which may be empty.
+fn trailing_name(text: &str) -> &str {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
     let length = text
         .bytes()

@@ -1,240 +1,270 @@
-//! A [`Redactor`] replaces secrets by placeholders like `${API_TOKEN}`, and can put them back.
+//! A [`Redactor`] replaces secrets by placeholders like `${API_TOKEN}`. It keeps a [`Replacement`]
+//! for each, so that it can put them back.
 
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use super::names::{named_credentials, names_a_credential};
-use super::spelling::spelled_length;
-use super::{DISTINCTIVE_LENGTH, Reach, Secret, Secrets, spelling};
-use crate::base::json::Json;
+use super::names::named_credentials;
+use super::secret::{HiddenIn, Secret, TextKind};
+use super::{Secrets, escapes};
+use crate::base::json::{self, Json};
 
-/// Where a text is going decides how sure a match must be: a message can spare a "10", while a hook
-/// that counts pages cannot.
-#[derive(Clone, Copy, PartialEq)]
-enum Scope {
-    /// Long secrets anywhere, and short ones as whole words.
-    Message,
-    /// Long secrets anywhere, and short ones where the request had them.
-    Url,
-    /// Long secrets anywhere.
-    Value,
-    /// Credentials only: long ones anywhere, and others as a parameter of a link.
-    Data,
-}
-
-/// Hides secrets in one response and puts them back in the link or cursor that a hook returns.
-/// It restores only what it hid, so a hook cannot ask for a secret by name.
+/// A redactor hides secrets in one response, and puts them back in the link or cursor that a hook
+/// returns. It restores only what it has hidden, so a hook cannot ask for a secret by name.
 #[derive(Clone)]
 pub struct Redactor {
     secrets: Secrets,
-    /// Placeholders, each with the spelling that it replaced.
-    hidden: Vec<(String, String)>,
+    replacements: Replacements,
 }
 
 impl Redactor {
     pub(super) fn new(secrets: Secrets) -> Self {
         Self {
             secrets,
-            hidden: Vec::new(),
+            replacements: Replacements::default(),
         }
     }
 
-    /// Makes a text fit for a message. A link from an item has credentials that the config does not
-    /// know, so those are found by their parameter's name.
+    /// Returns the text with every secret hidden, fit for a message. A link from an item has
+    /// credentials that the config does not know, so those are found by their parameter's name.
     pub fn redact(&mut self, text: &str) -> String {
-        let text = self.replace(text, Scope::Message);
-        let (mut out, mut copied) = (String::new(), 0);
-        for (name, place) in named_credentials(&text) {
-            if !text[place.clone()].starts_with("${") {
-                out += &format!("{}${{{name}}}", &text[copied..place.start]);
-                copied = place.end;
+        let text = self.replace(text, TextKind::Message);
+        let mut redacted = String::new();
+        let mut copied_up_to = 0;
+        for (name, value) in named_credentials(&text) {
+            let is_placeholder = text[value.clone()].starts_with("${");
+            if !is_placeholder {
+                redacted.push_str(&text[copied_up_to..value.start]);
+                redacted.push_str(&format_placeholder(name));
+                copied_up_to = value.end;
             }
         }
-        out + &text[copied..]
+        redacted + &text[copied_up_to..]
     }
 
+    /// Returns whether the text holds a secret that a message would hide.
     pub(super) fn finds_any(&mut self, text: &str) -> bool {
-        self.replace(text, Scope::Message) != text
+        self.replace(text, TextKind::Message) != text
     }
 
+    /// Hides the secrets in a URL. A short one is hidden only where the request had it.
     pub fn redact_url(&mut self, text: &str) -> String {
-        self.replace(text, Scope::Url)
+        self.replace(text, TextKind::Url)
     }
 
+    /// Hides the secrets in a value, such as a header's. A short one is hidden only after the name
+    /// of the credential as which it was sent.
     pub fn redact_value(&mut self, text: &str) -> String {
-        self.replace(text, Scope::Value)
+        self.replace(text, TextKind::Value)
     }
 
+    /// Hides the secrets in JSON. If that leaves no valid JSON, as when a secret was a number, the
+    /// whole text becomes one string.
     pub fn redact_json(&mut self, json: &Json) -> Json {
-        // A secret that was a number leaves no JSON behind.
-        let hidden = self.redact_value(json.text());
-        Json::parse(&*hidden).unwrap_or_else(|_| Json::of(&hidden))
+        let redacted = self.redact_value(json.text());
+        Json::parse(redacted.as_str()).unwrap_or_else(|_| Json::of(&redacted))
     }
 
     /// Hides every secret in a body, as for an error page, which may echo any part of the request.
     pub fn redact_body(&mut self, body: &Bytes, charset: &'static Encoding) -> Bytes {
-        self.replace_in_body(body, charset, Scope::Value)
+        if self.secrets.0.is_empty() {
+            return body.clone();
+        }
+        self.replace_in_body(body, charset, TextKind::Value)
     }
 
     /// Hides only credentials in a body. The rest of it is the user's data.
     pub fn redact_data(&mut self, body: &Bytes, charset: &'static Encoding) -> Bytes {
-        self.replace_in_body(body, charset, Scope::Data)
-    }
-
-    pub fn restore(&self, text: String) -> String {
-        self.hidden
-            .iter()
-            .fold(text, |text, (placeholder, secret)| {
-                text.replace(placeholder, &spelling::in_url(secret))
-            })
-    }
-
-    /// Restores the secrets inside the strings of a JSON text.
-    pub fn restore_in_json(&self, text: String) -> String {
-        self.hidden
-            .iter()
-            .fold(text, |text, (placeholder, secret)| {
-                let quoted = Json::of(&spelling::in_url(secret));
-                text.replace(placeholder, &quoted.text()[1..quoted.text().len() - 1])
-            })
-    }
-
-    /// Returns the text of each secret that was hidden, as it was spelt.
-    pub(super) fn into_spellings(self) -> impl Iterator<Item = String> {
-        self.hidden.into_iter().map(|(_, spelling)| spelling)
-    }
-
-    fn replace_in_body(&mut self, body: &Bytes, charset: &'static Encoding, scope: Scope) -> Bytes {
-        let least_reach = if scope == Scope::Data {
-            Reach::Links
-        } else {
-            Reach::Messages
-        };
-        if self
-            .secrets
-            .0
-            .iter()
-            .all(|secret| secret.reach < least_reach)
-        {
+        let concerns_data = |secret: &Secret| secret.hidden_in >= HiddenIn::Links;
+        if !self.secrets.0.iter().any(concerns_data) {
             return body.clone();
         }
-        let mut hidden = Vec::with_capacity(body.len());
-        for chunk in body.utf8_chunks() {
-            hidden.extend_from_slice(self.replace(chunk.valid(), scope).as_bytes());
-            hidden.extend_from_slice(chunk.invalid());
-        }
-        // A body that does not declare UTF-16 still reaches an event, as base64.
-        let charsets = if body.contains(&0) {
-            vec![UTF_16LE, UTF_16BE]
-        } else {
-            vec![charset]
-        };
-        for charset in charsets.into_iter().filter(|charset| *charset != UTF_8) {
-            let (text, _) = charset.decode_without_bom_handling(&hidden);
-            let replaced = self.replace(&text, scope);
-            if replaced != text {
-                hidden = encode(&replaced, charset);
-            }
-        }
-        hidden.into()
+        self.replace_in_body(body, charset, TextKind::Data)
     }
 
-    fn replace(&mut self, text: &str, scope: Scope) -> String {
+    /// Puts the secrets back into a text such as a link.
+    pub fn restore(&self, mut text: String) -> String {
+        for replacement in &self.replacements.0 {
+            let secret = escapes::unescape_json_and_html(&replacement.original);
+            text = text.replace(&replacement.placeholder, &secret);
+        }
+        text
+    }
+
+    /// Puts the secrets back inside the strings of a JSON text.
+    pub fn restore_in_json(&self, mut text: String) -> String {
+        for replacement in &self.replacements.0 {
+            let secret = escapes::unescape_json_and_html(&replacement.original);
+            text = text.replace(&replacement.placeholder, &json::escape(&secret));
+        }
+        text
+    }
+
+    /// Returns each text that was replaced by a placeholder, with its escapes.
+    pub(super) fn into_originals(self) -> impl Iterator<Item = String> {
+        let replacements = self.replacements.0.into_iter();
+        replacements.map(|replacement| replacement.original)
+    }
+
+    /// Redacts a body as UTF-8, and then in each other charset that it may be in.
+    fn replace_in_body(
+        &mut self,
+        body: &Bytes,
+        charset: &'static Encoding,
+        kind: TextKind,
+    ) -> Bytes {
+        let mut redacted = Vec::with_capacity(body.len());
+        for chunk in body.utf8_chunks() {
+            redacted.extend_from_slice(self.replace(chunk.valid(), kind).as_bytes());
+            redacted.extend_from_slice(chunk.invalid());
+        }
+        let other_charsets: &[&'static Encoding] = if body.contains(&0) {
+            // A body that does not declare UTF-16 still reaches an event, as base64.
+            &[UTF_16LE, UTF_16BE]
+        } else if charset == UTF_8 {
+            &[]
+        } else {
+            &[charset]
+        };
+        for &charset in other_charsets {
+            let (text, _) = charset.decode_without_bom_handling(&redacted);
+            let replaced = self.replace(&text, kind);
+            if replaced != text {
+                redacted = encode(&replaced, charset);
+            }
+        }
+        redacted.into()
+    }
+
+    fn replace(&mut self, text: &str, kind: TextKind) -> String {
         if self.secrets.0.is_empty() {
             return text.into();
         }
-        let mut parameters = Vec::new();
-        let starts: Box<dyn Iterator<Item = usize>> = if scope == Scope::Data {
-            parameters = spelling::parameter_values(text).collect();
-            let mut starts = parameters.clone();
-            for secret in self
-                .secrets
-                .0
-                .iter()
-                .filter(|secret| secret.reach == Reach::Data)
-            {
-                starts.extend(spelling::possible_starts(text, &secret.value));
-            }
-            starts.sort_unstable();
-            Box::new(starts.into_iter())
-        } else {
-            Box::new(text.char_indices().map(|(at, _)| at))
-        };
-        let (mut out, mut copied) = (String::new(), 0);
-        for at in starts {
-            if at < copied {
-                continue;
-            }
-            let found = self.secrets.0.iter().find_map(|secret| {
-                let end = secret.end_of_match(text, at, scope)?;
-                let is_hidden = scope != Scope::Data
-                    || secret
-                        .is_hidden_in_data(&text[end..], parameters.binary_search(&at).is_ok());
-                is_hidden.then_some((secret, end))
-            });
-            if let Some((secret, end)) = found {
-                out.push_str(&text[copied..at]);
-                out.push_str(&placeholder(&mut self.hidden, &secret.name, &text[at..end]));
-                copied = end;
+        if kind == TextKind::Data {
+            return self.replace_in_data(text);
+        }
+        let everywhere = text.char_indices().map(|(at, _)| at);
+        self.replace_matches(text, everywhere, |secret, start| {
+            secret.end_of_match(text, start, kind)
+        })
+    }
+
+    /// Redacts a successful body. That may be large, so only the indices are tried at which a
+    /// credential could begin.
+    fn replace_in_data(&mut self, text: &str) -> String {
+        let parameter_starts = parameter_value_starts(text);
+        let mut starts = parameter_starts.clone();
+        for secret in &self.secrets.0 {
+            if secret.hidden_in == HiddenIn::Data {
+                starts.extend(escapes::possible_starts(text, &secret.value));
             }
         }
-        out + &text[copied..]
+        starts.sort_unstable();
+        self.replace_matches(text, starts, |secret, start| {
+            let end = secret.end_of_match(text, start, TextKind::Data)?;
+            let starts_parameter = parameter_starts.binary_search(&start).is_ok();
+            if secret.is_hidden_in_data(&text[end..], starts_parameter) {
+                Some(end)
+            } else {
+                None
+            }
+        })
+    }
+
+    /// Tries the secrets at each of the ascending `starts`, and replaces the first one for which
+    /// `end_of_match` returns an index.
+    fn replace_matches(
+        &mut self,
+        text: &str,
+        starts: impl IntoIterator<Item = usize>,
+        end_of_match: impl Fn(&Secret, usize) -> Option<usize>,
+    ) -> String {
+        let mut redacted = String::new();
+        let mut copied_up_to = 0;
+        for start in starts {
+            if start < copied_up_to {
+                continue;
+            }
+            for secret in &self.secrets.0 {
+                if let Some(end) = end_of_match(secret, start) {
+                    let placeholder = self.replacements.record(&secret.name, &text[start..end]);
+                    redacted.push_str(&text[copied_up_to..start]);
+                    redacted.push_str(&placeholder);
+                    copied_up_to = end;
+                    break;
+                }
+            }
+        }
+        redacted + &text[copied_up_to..]
     }
 }
 
-/// encoding_rs writes every charset but UTF-16.
+/// What a redactor has hidden so far, in the order in which it was first found.
+#[derive(Clone, Default)]
+struct Replacements(Vec<Replacement>);
+
+#[derive(Clone)]
+struct Replacement {
+    placeholder: String,
+    /// The text that the placeholder stands for. It is a secret as the server has escaped it.
+    original: String,
+}
+
+impl Replacements {
+    /// Returns the placeholder for `original`, adding one if the text is new. Different texts of
+    /// one name are told apart by a number, as in `${KEY~1}`.
+    fn record(&mut self, name: &str, original: &str) -> String {
+        if let Some(known) = self.0.iter().find(|known| known.original == original) {
+            return known.placeholder.clone();
+        }
+        let mut placeholder = format_placeholder(name);
+        if self.0.iter().any(|known| known.placeholder == placeholder) {
+            placeholder = format_placeholder(&format!("{name}~{}", self.0.len()));
+        }
+        self.0.push(Replacement {
+            placeholder: placeholder.clone(),
+            original: original.into(),
+        });
+        placeholder
+    }
+}
+
+fn format_placeholder(name: &str) -> String {
+    format!("${{{name}}}")
+}
+
+/// Returns the index at which the value of each parameter of each link begins, in order.
+fn parameter_value_starts(text: &str) -> Vec<usize> {
+    let mut starts = Vec::new();
+    let mut query_end = 0;
+    for (question_mark, _) in text.match_indices('?') {
+        if question_mark < query_end {
+            continue;
+        }
+        let rest = &text[question_mark..];
+        let length = rest.find(['"', '\'', '<', ' ', '\n']).unwrap_or(rest.len());
+        let query = &rest[..length];
+        // Some JSON encoders write `=` as an escape.
+        let equals_signs = query
+            .match_indices('=')
+            .chain(query.match_indices("\\u003d"));
+        for (offset, sign) in equals_signs {
+            starts.push(question_mark + offset + sign.len());
+        }
+        query_end = question_mark + length;
+    }
+    starts.sort_unstable();
+    starts
+}
+
+/// Encodes a text in any charset. encoding_rs on its own writes every one but UTF-16.
 fn encode(text: &str, charset: &'static Encoding) -> Vec<u8> {
     if charset == UTF_16LE {
         text.encode_utf16().flat_map(u16::to_le_bytes).collect()
     } else if charset == UTF_16BE {
         text.encode_utf16().flat_map(u16::to_be_bytes).collect()
     } else {
-        charset.encode(text).0.into_owned()
+        let (bytes, _, _) = charset.encode(text);
+        bytes.into_owned()
     }
-}
-
-impl Secret {
-    fn is_hidden_in_data(&self, after: &str, starts_parameter: bool) -> bool {
-        let ends_parameter = after.is_empty()
-            || after.starts_with(['&', '#', '"', '\'', '<', '>', '\\', ' ', '\n', '\r', ',']);
-        self.reach == Reach::Data
-            || (self.reach == Reach::Links && starts_parameter && ends_parameter)
-    }
-
-    fn end_of_match(&self, text: &str, at: usize, scope: Scope) -> Option<usize> {
-        let (before, end) = (&text[..at], at + spelled_length(&text[at..], &self.value)?);
-        let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
-        let ends_word = !text[end..].starts_with(is_in_word);
-        let follows_lead = || {
-            let start = self.lead.as_ref().and_then(|lead| {
-                before
-                    .strip_suffix(lead.as_str())
-                    .filter(|_| !lead.is_empty())
-            });
-            start.is_some_and(|start| {
-                !start.ends_with(is_in_word) || !text[start.len()..].starts_with(is_in_word)
-            })
-        };
-        let counts = match scope {
-            _ if self.value.len() >= DISTINCTIVE_LENGTH => true,
-            Scope::Message => ends_word && (!before.ends_with(is_in_word) || follows_lead()),
-            Scope::Url => ends_word && follows_lead(),
-            Scope::Value | Scope::Data => {
-                ends_word && follows_lead() && self.lead.as_deref().is_some_and(names_a_credential)
-            }
-        };
-        counts.then_some(end)
-    }
-}
-
-fn placeholder(hidden: &mut Vec<(String, String)>, name: &str, spelling: &str) -> String {
-    if let Some((placeholder, _)) = hidden.iter().find(|(_, earlier)| earlier == spelling) {
-        return placeholder.clone();
-    }
-    let mut placeholder = format!("${{{name}}}");
-    if hidden.iter().any(|(earlier, _)| *earlier == placeholder) {
-        placeholder = format!("${{{name}~{}}}", hidden.len());
-    }
-    hidden.push((placeholder.clone(), spelling.into()));
-    placeholder
 }

@@ -1,3 +1,5 @@
+//! Tests of what [`Secrets`] and [`Redactor`] hide, leave and restore.
+
 use encoding_rs::{UTF_8, WINDOWS_1252};
 
 use super::*;
@@ -9,9 +11,12 @@ fn secrets(value: &str) -> Secrets {
 }
 
 #[test]
-fn every_spelling_is_hidden_and_restored_fit_for_a_url() {
+fn every_escaped_form_is_hidden_and_restored_fit_for_a_url() {
     let mut redactor = secrets("s3/cr+et é").redactor();
-    let hidden = redactor.redact(r"s3/cr+et é, s3%2Fcr%2bet+%C3%A9, s3\/cr+et \u00e9, s3&#x2F;cr&#43;et é, s3%252Fcr%252Bet%2520é");
+    let hidden = redactor.redact(concat!(
+        r"s3/cr+et é, s3%2Fcr%2bet+%C3%A9, s3\/cr+et \u00e9, ",
+        "s3&#x2F;cr&#43;et é, s3%252Fcr%252Bet%2520é"
+    ));
     assert_eq!(hidden, "${KEY}, ${KEY~1}, ${KEY~2}, ${KEY~3}, ${KEY~4}");
     assert_eq!(
         redactor.restore("${KEY~1}, ${KEY~2}, ${KEY~3}".into()),
@@ -21,10 +26,8 @@ fn every_spelling_is_hidden_and_restored_fit_for_a_url() {
 
 #[test]
 fn a_short_secret_is_hidden_from_hooks_only_where_it_was_sent() {
-    let (mut redactor, link) = (
-        secrets("10").redactor(),
-        "?size=10&page=10&page_size=10&n=100",
-    );
+    let mut redactor = secrets("10").redactor();
+    let link = "?size=10&page=10&page_size=10&n=100";
     assert_eq!(
         redactor.redact(link),
         "?size=${KEY}&page=${KEY}&page_size=${KEY}&n=100"
@@ -56,7 +59,10 @@ fn the_token_inside_a_secret_is_one_too() {
 
 #[test]
 fn a_short_credential_is_hidden_in_data_only_in_links_and_a_variable_not_at_all() {
-    let body = r#"{"team": "northwind", "sum": "a=northwind", "near": "/x?team=northwind-traders", "next": "/x?a=1\u0026team\u003dnorthwind"}"#;
+    let body = concat!(
+        r#"{"team": "northwind", "sum": "a=northwind", "#,
+        r#""near": "/x?team=northwind-traders", "next": "/x?a=1\u0026team\u003dnorthwind"}"#
+    );
     let mut secrets = secrets("northwind");
     assert_eq!(secrets.redactor().redact_data(&body.into(), UTF_8), body);
     secrets.add_credential("KEY", "northwind", None);
@@ -65,11 +71,14 @@ fn a_short_credential_is_hidden_in_data_only_in_links_and_a_variable_not_at_all(
 }
 
 #[test]
-fn a_credential_is_hidden_in_data_in_any_spelling_but_a_cookie_that_was_only_set_is_not() {
+fn a_credential_is_hidden_in_data_however_escaped_but_a_cookie_that_was_only_set_is_not() {
     let mut secrets = Secrets::default();
     secrets.add_credential("token", "Abc+def/ghi1234567890=", None);
     secrets.add_cookies("tenant=acme-industries", false);
-    let body = r#"["Abc\u002Bdef/ghi1234567890=", "/Abc%2Bdef%2Fghi1234567890%3D", "/?t=acme-industries"]"#;
+    let body = concat!(
+        r#"["Abc\u002Bdef/ghi1234567890=", "#,
+        r#""/Abc%2Bdef%2Fghi1234567890%3D", "/?t=acme-industries"]"#
+    );
     assert_eq!(
         secrets.redactor().redact_data(&body.into(), UTF_8),
         r#"["${token}", "/${token~1}", "/?t=acme-industries"]"#
@@ -104,12 +113,10 @@ fn what_was_not_hidden_cannot_be_asked_for() {
 fn a_credential_is_hidden_in_any_charset() {
     let mut secrets = Secrets::default();
     secrets.add_credential("token", "pässwort/0123456789", None);
-    let (text, expected) = (
-        "\u{FEFF}[\"pässwort\\/0123456789\"]",
-        "\u{FEFF}[\"${token}\"]",
-    );
+    let text = "\u{FEFF}[\"pässwort\\/0123456789\"]";
+    let expected = "\u{FEFF}[\"${token}\"]";
     for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
-        let encode = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(to_bytes));
+        let encode = |text: &str| text.encode_utf16().flat_map(to_bytes).collect::<Vec<_>>();
         assert_eq!(
             secrets.redactor().redact_data(&encode(text).into(), UTF_8),
             encode(expected)
@@ -137,10 +144,12 @@ fn names_tell_credentials_from_data() {
 
 #[test]
 fn a_message_hides_the_signature_of_any_link() {
-    let message = "GET https://f.example/a?day=1&X-Amz-Signature=abc%2B&sig=d → 400 <a href=\"?x=1&amp;token=e\">";
+    let message = "GET https://f.example/a?day=1&X-Amz-Signature=abc%2B&sig=d → 400 \
+        <a href=\"?x=1&amp;token=e\">";
     assert_eq!(
         Secrets::default().redact(message),
-        "GET https://f.example/a?day=1&X-Amz-Signature=${X-Amz-Signature}&sig=${sig} → 400 <a href=\"?x=1&amp;token=${token}\">"
+        "GET https://f.example/a?day=1&X-Amz-Signature=${X-Amz-Signature}&sig=${sig} → 400 \
+        <a href=\"?x=1&amp;token=${token}\">"
     );
 }
 

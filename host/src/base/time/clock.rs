@@ -1,6 +1,6 @@
-//! The time of day. Durations are measured with tokio's clock instead.
+//! Tells the time of day. Durations are measured with tokio's clock instead.
 //!
-//! All code asks [`now`], so that the simulation can put a clock of its own in place.
+//! All code calls [`now`], so that the simulation can put a clock of its own in place.
 
 use std::cell::Cell;
 

@@ -2,30 +2,32 @@
 //! [`TimeSettings`] reads times as APIs write them.
 
 pub mod clock;
+mod local;
 mod settings;
 
 use std::time::Duration;
 
-use chrono::TimeDelta;
+use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 
 pub use settings::TimeSettings;
 
-pub type Timestamp = chrono::DateTime<chrono::Utc>;
+/// A point in time, in UTC.
+pub type Timestamp = DateTime<Utc>;
 
-/// `time + delay`, or the end of time.
+/// Returns `time + delay`, or the latest time there is if that overflows.
 pub fn after(time: Timestamp, delay: Duration) -> Timestamp {
-    let later = TimeDelta::from_std(delay)
-        .ok()
-        .and_then(|delay| time.checked_add_signed(delay));
-    later.unwrap_or(Timestamp::MAX_UTC)
+    let Ok(delay) = TimeDelta::from_std(delay) else {
+        return Timestamp::MAX_UTC;
+    };
+    time.checked_add_signed(delay).unwrap_or(Timestamp::MAX_UTC)
 }
 
-/// The time from `earlier` to `later`, or none if they are the other way round.
+/// Returns the time from `earlier` to `later`, or zero if they are the other way round.
 pub fn between(earlier: Timestamp, later: Timestamp) -> Duration {
     (later - earlier).to_std().unwrap_or_default()
 }
 
-/// A time as hooks, templates and events see it.
+/// Formats a time as hooks, templates and events see it, such as `2026-03-01T08:10:00.000Z`.
 pub fn format_time(time: Timestamp) -> String {
-    time.to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
+    time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }

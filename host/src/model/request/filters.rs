@@ -1,87 +1,126 @@
-//! The template filters for times: `shift` and `date`.
+//! The template filters for numbers and times. [`int`] and [`float`] are the way to compute with an
+//! [`ExactNumber`]. [`shift`] and [`date`] read times by the source's [`TimeSettings`].
 
 use std::fmt::Write;
 
-use minijinja::value::Object;
-use minijinja::{Environment, Error, ErrorKind, State, Value};
+use chrono::format::StrftimeItems;
+use minijinja::value::{Kwargs, Object};
+use minijinja::{Error, ErrorKind, State, Value, filters as builtin};
 
-use super::value;
+use super::value::{self, ExactNumber};
 use crate::base::json::Json;
 use crate::base::time::TimeSettings;
 
-/// The context's name for the source's [`TimeSettings`]. No template can spell it.
-pub const TIMES: &str = "source times";
+/// The context holds the source's [`TimeSettings`] under this name. No template can refer to it,
+/// since it has a space.
+pub(super) const TIME_SETTINGS_VARIABLE: &str = "source times";
 
 impl Object for TimeSettings {}
 
-pub fn add_to(jinja: &mut Environment) {
-    jinja.add_filter("shift", shift);
-    jinja.add_filter("date", date);
+/// Applies minijinja's own `int`, also to an [`ExactNumber`].
+pub(super) fn int(
+    state: &State,
+    value: Value,
+    default: Option<Value>,
+    options: Kwargs,
+) -> Result<Value, Error> {
+    builtin::int(state, &exact_number_as_text(value), default, None, options)
 }
 
-fn shift(state: &State, time: &Value, by: &str) -> Result<Value, Error> {
-    let length = humantime::parse_duration(by.trim_start_matches(['-', '+']))
-        .ok()
-        .filter(|length| length.subsec_nanos() == 0);
-    let seconds = length.and_then(|length| i64::try_from(length.as_secs()).ok());
-    let seconds = seconds.ok_or_else(|| {
-        refuse(format!(
+/// Applies minijinja's own `float`, also to an [`ExactNumber`].
+pub(super) fn float(
+    state: &State,
+    value: Value,
+    default: Option<Value>,
+    options: Kwargs,
+) -> Result<Value, Error> {
+    builtin::float(state, &exact_number_as_text(value), default, options)
+}
+
+fn exact_number_as_text(value: Value) -> Value {
+    match value.downcast_object_ref() {
+        Some(ExactNumber(text)) => text.as_str().into(),
+        None => value,
+    }
+}
+
+/// Moves a time by a duration such as `-1d`, and keeps its format. A missing time gives undefined.
+pub(super) fn shift(state: &State, time: &Value, by: &str) -> Result<Value, Error> {
+    let Some(seconds) = parse_signed_seconds(by) else {
+        return Err(invalid_operation(format!(
             "unknown shift {by:?}; expected whole seconds or more, like \"-1d\""
-        ))
-    })?;
+        )));
+    };
     let Some(text) = value::to_text(time) else {
         return Ok(Value::UNDEFINED);
     };
-    let shifted = times(state)
-        .shift(
-            &text,
-            if by.starts_with('-') {
-                -seconds
-            } else {
-                seconds
-            },
-        )
-        .ok_or_else(|| no_time(&text))?;
-    Ok(match Json::parse(&*shifted) {
-        Ok(number) if time.as_str().is_none() => value::from_json(&number),
-        _ => shifted.into(),
-    })
+    let shifted = time_settings(state)
+        .shift(&text, seconds)
+        .ok_or_else(|| not_a_time(&text))?;
+    let was_number = time.as_str().is_none();
+    if was_number && let Ok(number) = Json::parse(shifted.as_str()) {
+        return Ok(value::from_json(&number));
+    }
+    Ok(shifted.into())
 }
 
-fn date(state: &State, time: &Value, format: &str, zone: Option<&str>) -> Result<Value, Error> {
-    let times = times(state);
-    let zone = zone.map_or(Ok(times.zone), |name| {
-        name.parse()
-            .map_err(|_| refuse(format!("unknown time zone {name:?}")))
-    })?;
-    let items = chrono::format::StrftimeItems::new(format)
+/// Parses a duration that may have a sign. One with a fraction of a second gives `None`.
+fn parse_signed_seconds(text: &str) -> Option<i64> {
+    let duration = humantime::parse_duration(text.trim_start_matches(['-', '+'])).ok()?;
+    if duration.subsec_nanos() != 0 {
+        return None;
+    }
+    let seconds = i64::try_from(duration.as_secs()).ok()?;
+    let sign = if text.starts_with('-') { -1 } else { 1 };
+    Some(sign * seconds)
+}
+
+/// Formats a time by a strftime format, in the given zone or else in the source's. A missing time
+/// gives undefined.
+pub(super) fn date(
+    state: &State,
+    time: &Value,
+    format: &str,
+    zone: Option<&str>,
+) -> Result<Value, Error> {
+    let settings = time_settings(state);
+    let zone = match zone {
+        Some(name) => name
+            .parse()
+            .map_err(|_| invalid_operation(format!("unknown time zone {name:?}")))?,
+        None => settings.zone,
+    };
+    let format_items = StrftimeItems::new(format)
         .parse()
-        .map_err(|_| refuse(format!("unknown date format {format:?}")))?;
+        .map_err(|_| invalid_operation(format!("unknown date format {format:?}")))?;
     let Some(text) = value::to_text(time) else {
         return Ok(Value::UNDEFINED);
     };
-    let time = times
-        .read(&text)
-        .ok_or_else(|| no_time(&text))?
-        .with_timezone(&zone);
-    let mut spelt = String::new();
-    write!(spelt, "{}", time.format_with_items(items.iter()))?;
-    Ok(spelt.into())
+    let time = settings.read(&text).ok_or_else(|| not_a_time(&text))?;
+    let local = time.with_timezone(&zone);
+    // `to_string` would panic on a format that chrono can only parse.
+    let mut formatted = String::new();
+    write!(
+        formatted,
+        "{}",
+        local.format_with_items(format_items.iter())
+    )?;
+    Ok(formatted.into())
 }
 
-fn times(state: &State) -> TimeSettings {
+fn time_settings(state: &State) -> TimeSettings {
     state
-        .lookup(TIMES)
-        .and_then(|times| times.downcast_object_ref().copied())
+        .lookup(TIME_SETTINGS_VARIABLE)
+        .and_then(|settings| settings.downcast_object_ref().copied())
         .unwrap_or_default()
 }
 
-fn no_time(text: &str) -> Error {
-    refuse(format!(
+fn not_a_time(text: &str) -> Error {
+    invalid_operation(format!(
         "{text:?} is not a time (a number is one only with `watermark_unit`)"
     ))
 }
 
-fn refuse(why: String) -> Error {
-    Error::new(ErrorKind::InvalidOperation, why)
+fn invalid_operation(reason: String) -> Error {
+    Error::new(ErrorKind::InvalidOperation, reason)
 }

@@ -1,4 +1,5 @@
-//! Where a source's requests may go, and where its credentials may.
+//! Where a source's requests may go, and where its credentials may. [`Origins`] knows the home
+//! origins, which get both, and an [`OriginPattern`] for each other one that may get requests.
 
 use std::collections::HashSet;
 use std::sync::{Arc, RwLock};
@@ -6,16 +7,19 @@ use std::sync::{Arc, RwLock};
 use anyhow::{Result, ensure};
 use url::{Origin, Url};
 
+/// The origins that one source or sink may send requests to.
 #[derive(Debug, Clone)]
 pub struct Origins {
-    /// Those that the config names as `base_url` or `url`.
+    /// The origins that the config names in `base_url` or `url`.
     home: Vec<Origin>,
-    /// Those that an SRV record has named since.
+    /// The origins that an SRV record has named since. They count as home, and clones share them.
     discovered: Arc<RwLock<HashSet<Origin>>>,
+    /// The entries of `allow_origins`.
     allowed: Vec<OriginPattern>,
 }
 
 impl Origins {
+    /// Returns the origins of a config, with none discovered yet.
     pub fn new(home: Vec<Origin>, allowed: Vec<OriginPattern>) -> Self {
         Self {
             home,
@@ -24,51 +28,56 @@ impl Origins {
         }
     }
 
+    /// Adds the targets of an SRV record to the home origins.
     pub fn add_discovered(&self, origins: impl Iterator<Item = Origin>) {
-        self.discovered
-            .write()
-            .expect("no holder panics")
-            .extend(origins);
+        let mut discovered = self.discovered.write().expect("no holder panics");
+        discovered.extend(origins);
     }
 
-    /// Whether credentials and the configured headers go along to this URL.
+    /// Returns whether credentials and the configured headers go along to this URL.
     pub fn is_home(&self, url: &Url) -> bool {
         let origin = url.origin();
-        self.home.contains(&origin)
-            || self
-                .discovered
-                .read()
-                .expect("no holder panics")
-                .contains(&origin)
+        if self.home.contains(&origin) {
+            return true;
+        }
+        let discovered = self.discovered.read().expect("no holder panics");
+        discovered.contains(&origin)
     }
 
-    /// Whether a hook or a value in a template may send a request to this URL.
+    /// Fails unless a hook or a value in a template may send a request to this URL.
     pub fn permit(&self, url: &Url) -> Result<()> {
         ensure!(
             self.is_home(url) || self.allowed.iter().any(|pattern| pattern.matches(url)),
-            "the request would go to another origin; if that is meant, set `allow_origins = [\"{}\"]`",
+            "the request would go to another origin; if that is meant, \
+             set `allow_origins = [\"{}\"]`",
             url.origin().ascii_serialization()
         );
         Ok(())
     }
 }
 
-/// `https://files.example`, or `https://*.cdn.example` for every name below that one.
+/// One entry of `allow_origins`. It is an origin like `https://files.example`, or a wildcard like
+/// `https://*.cdn.example` for every name below that one.
 #[derive(Debug, Clone)]
 pub struct OriginPattern {
+    /// The entry without its `*.`.
     origin: Url,
     is_wildcard: bool,
 }
 
 impl OriginPattern {
+    /// Parses an entry. It returns `None` if that is more than an origin, or has any other `*`.
     pub fn parse(text: &str) -> Option<Self> {
-        let plain = text.replacen("://*.", "://", 1);
-        let origin = Url::parse(&plain).ok()?;
-        let is_bare =
+        let without_wildcard = text.replacen("://*.", "://", 1);
+        let origin = Url::parse(&without_wildcard).ok()?;
+        let is_only_an_origin =
             origin.as_str().trim_end_matches('/') == origin.origin().ascii_serialization();
-        (is_bare && !plain.contains('*')).then_some(Self {
+        if !is_only_an_origin || without_wildcard.contains('*') {
+            return None;
+        }
+        Some(Self {
             origin,
-            is_wildcard: plain != text,
+            is_wildcard: without_wildcard != text,
         })
     }
 
@@ -76,11 +85,17 @@ impl OriginPattern {
         if !self.is_wildcard {
             return url.origin() == self.origin.origin();
         }
-        let subdomain = url
-            .domain()
-            .zip(self.origin.domain())
-            .and_then(|(name, parent)| name.strip_suffix(parent));
-        subdomain.is_some_and(|subdomain| subdomain.ends_with('.'))
-            && (url.scheme(), url.port()) == (self.origin.scheme(), self.origin.port())
+        is_subdomain(url, &self.origin)
+            && url.scheme() == self.origin.scheme()
+            && url.port() == self.origin.port()
+    }
+}
+
+fn is_subdomain(url: &Url, parent: &Url) -> bool {
+    match (url.domain(), parent.domain()) {
+        (Some(name), Some(parent_name)) => name
+            .strip_suffix(parent_name)
+            .is_some_and(|labels| labels.ends_with('.')),
+        _ => false,
     }
 }

@@ -1,7 +1,11 @@
+//! Tests that render templates and check the URL, headers and body that come out.
+
 use percent_encoding::percent_decode_str;
 use proptest::prelude::*;
+use url::form_urlencoded;
 
 use super::*;
+use crate::base::json::Json;
 use crate::base::testing::seeded;
 
 fn template(source: &str, encode_context: EncodeContext) -> Template {
@@ -37,39 +41,65 @@ fn body(body: BodyTemplate, context: &TemplateContext) -> String {
     String::from_utf8(body.render(context).unwrap().bytes.into()).unwrap()
 }
 
+/// Returns short texts full of the characters that mean something in a URL, in JSON or in Jinja.
+fn awkward_texts() -> impl Strategy<Value = String> {
+    r#"(\PC|[/?#&=%+ "\\<>.{}\n]|%2F|\{\{ 1 \}\}){0,8}"#
+}
+
+/// Returns JSON numbers, many of which no native type holds exactly.
+fn numbers() -> impl Strategy<Value = String> {
+    r"-?(0|[1-9][0-9]{0,45})(\.[0-9]{1,25})?([eE][+-]?[0-9]{1,3})?"
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn any_text_stays_one_value_wherever_it_lands(text in r#"(\PC|[/?#&=%+ "\\<>.{}\n]|%2F|\{\{ 1 \}\}){0,8}"#) {
+    fn any_text_stays_one_value_wherever_it_goes(text in awkward_texts()) {
         prop_assume!(text != "." && text != "..");
         let context = with_watermark(Json::of(&text).text());
-        let mut request = get(None, "https://api.example/a/{{ watermark }}/z?in={{ watermark | urlencode }}");
-        request.query = vec![("one".into(), plain("{{ watermark }}")), ("mixed".into(), plain(">{{ watermark }}"))];
+        let url = "https://api.example/a/{{ watermark }}/z?in={{ watermark | urlencode }}";
+        let mut request = get(None, url);
+        request.query = vec![
+            ("one".into(), plain("{{ watermark }}")),
+            ("mixed".into(), plain(">{{ watermark }}")),
+        ];
         let url = request.render(&context).unwrap().url;
 
-        let path: Vec<_> = url.path_segments().unwrap().map(|part| percent_decode_str(part).decode_utf8().unwrap()).collect();
+        let path: Vec<_> = url
+            .path_segments()
+            .unwrap()
+            .map(|part| percent_decode_str(part).decode_utf8().unwrap())
+            .collect();
         prop_assert_eq!(path, ["a", &text, "z"]);
         let values: Vec<_> = url.query_pairs().map(|(_, value)| value).collect();
         prop_assert_eq!(values, [&*text, &text, &format!(">{text}")]);
 
-        let form = body(BodyTemplate::Form(vec![("f".into(), plain("{{ watermark }}"))]), &context);
-        prop_assert_eq!(Vec::from_iter(url::form_urlencoded::parse(form.as_bytes()).into_owned()), [("f".into(), text.clone())]);
+        let form = BodyTemplate::Form(vec![("f".into(), plain("{{ watermark }}"))]);
+        let form = body(form, &context);
+        let fields: Vec<_> = form_urlencoded::parse(form.as_bytes()).into_owned().collect();
+        prop_assert_eq!(fields, [("f".into(), text.clone())]);
+
+        let element = JsonTemplate::Text(plain("{{ watermark }}"));
         for json in [
-            BodyTemplate::Json(JsonTemplate::List(vec![JsonTemplate::Text(plain("{{ watermark }}"))])),
+            BodyTemplate::Json(JsonTemplate::List(vec![element])),
             BodyTemplate::Text(template(r#"["{{ watermark }}"]"#, EncodeContext::JsonString)),
             BodyTemplate::Text(template("[{{ watermark | tojson }}]", EncodeContext::JsonString)),
         ] {
-            prop_assert_eq!(serde_json::from_str::<Vec<String>>(&body(json, &context)).unwrap(), [&*text]);
+            let elements: Vec<String> = serde_json::from_str(&body(json, &context)).unwrap();
+            prop_assert_eq!(elements, [&*text]);
         }
     }
 
     #[test]
-    fn any_number_is_sent_back_as_it_came(number in r"-?(0|[1-9][0-9]{0,45})(\.[0-9]{1,25})?([eE][+-]?[0-9]{1,3})?") {
-        let context = with_watermark(&format!(r#"{{"z":{number},"a":[{number}]}}"#));
-        prop_assert_eq!(plain("{{ watermark.z }}").render_json(&context).unwrap().unwrap(), &*number);
-        prop_assert_eq!(plain("n{{ watermark.a[0] }}").render(&context).unwrap(), Some(format!("n{number}")));
-        prop_assert_eq!(plain("{{ watermark }}").render_json(&context).unwrap().unwrap(), format!(r#"{{"z":{number},"a":[{number}]}}"#));
+    fn any_number_is_sent_back_as_it_came(number in numbers()) {
+        let watermark = format!(r#"{{"z":{number},"a":[{number}]}}"#);
+        let context = with_watermark(&watermark);
+        let json = |source| plain(source).render_json(&context).unwrap().unwrap();
+        prop_assert_eq!(json("{{ watermark.z }}"), &*number);
+        let text = plain("n{{ watermark.a[0] }}").render(&context).unwrap();
+        prop_assert_eq!(text, Some(format!("n{number}")));
+        prop_assert_eq!(json("{{ watermark }}"), watermark);
     }
 }
 
@@ -177,7 +207,7 @@ fn a_wildcard_allows_subdomains_only() {
 }
 
 #[test]
-fn urlencode_encodes_once_wherever_its_value_lands() {
+fn urlencode_encodes_once_wherever_its_value_goes() {
     let context = with_watermark(r#""R&D 100%""#);
     for url in [
         "{{ '/?q=' ~ (watermark | urlencode) }}",
@@ -275,7 +305,8 @@ fn a_template_works_up_to_its_limits_and_is_refused_past_them() {
     assert_eq!(render(branches(100)).unwrap().unwrap(), "1");
     let twice = |inside| {
         format!(
-            "{{% for a in range(9999) %}}{{% for b in range(9999) %}}{inside}{{% endfor %}}{{% endfor %}}"
+            "{{% for a in range(9999) %}}{{% for b in range(9999) %}}\
+             {inside}{{% endfor %}}{{% endfor %}}"
         )
     };
     for (source, limit) in [

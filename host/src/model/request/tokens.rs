@@ -1,20 +1,58 @@
-//! A template as tokens, and the limits on its size. minijinja recurses for each filter and
-//! operator, so a long expression would overflow the stack.
+//! Splits a template into [`Tokens`], and enforces the limits on its size. minijinja recurses for
+//! each filter and operator, so a long expression would overflow the stack.
 
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use minijinja::machinery::{Token, tokenize};
+use minijinja::machinery::{self, Token};
 
 const MAX_TOKENS_IN_A_TAG: usize = 500;
 const MAX_TAGS: usize = 10_000;
 const MAX_ELIFS: usize = 100;
 
-/// Returns the tokens and their places, up to the first syntax error. The parser names that.
-pub fn read(source: &str) -> Result<Vec<(Token<'_>, Range<usize>)>> {
+/// The tokens of a template, in order.
+pub(super) struct Tokens<'a> {
+    tokens: Vec<Token<'a>>,
+    /// The bytes of the source that each token covers.
+    ranges: Vec<Range<usize>>,
+}
+
+impl<'a> Tokens<'a> {
+    /// Returns the number of tokens.
+    pub fn count(&self) -> usize {
+        self.tokens.len()
+    }
+
+    /// Returns the token at this index, or `None` past the end.
+    pub fn get(&self, at: usize) -> Option<&Token<'a>> {
+        self.tokens.get(at)
+    }
+
+    /// Returns the name or keyword at this index, if the token there is one.
+    pub fn identifier(&self, at: usize) -> Option<&'a str> {
+        match self.get(at)? {
+            Token::Ident(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Returns the bytes of the source from the token `first` to the token `last`, inclusive.
+    pub fn source_range(&self, first: usize, last: usize) -> Range<usize> {
+        self.ranges[first].start..self.ranges[last].end
+    }
+}
+
+/// Returns the tokens of a template, or fails if it is too large. It stops at the first syntax
+/// error, and leaves it to the parser to report that.
+pub(super) fn tokenize(source: &str) -> Result<Tokens<'_>> {
     let mut tokens = Vec::new();
-    let (mut tags, mut elifs, mut tag_start) = (0, 0, 0);
-    for (token, span) in tokenize(source, false, Default::default()).map_while(Result::ok) {
+    let mut ranges = Vec::new();
+    let mut tags = 0;
+    let mut elifs = 0;
+    let mut tag_start = 0;
+    let is_expression = false;
+    let lexer = machinery::tokenize(source, is_expression, Default::default());
+    for (token, span) in lexer.map_while(Result::ok) {
         match token {
             Token::VariableStart | Token::BlockStart => {
                 tags += 1;
@@ -36,7 +74,8 @@ pub fn read(source: &str) -> Result<Vec<(Token<'_>, Range<usize>)>> {
             tokens.len() - tag_start <= MAX_TOKENS_IN_A_TAG,
             "one tag of a template may have at most {MAX_TOKENS_IN_A_TAG} names, values and signs"
         );
-        tokens.push((token, span.start_offset as usize..span.end_offset as usize));
+        tokens.push(token);
+        ranges.push(span.start_offset as usize..span.end_offset as usize);
     }
-    Ok(tokens)
+    Ok(Tokens { tokens, ranges })
 }

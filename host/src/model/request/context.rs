@@ -1,0 +1,66 @@
+//! A [`TemplateContext`] holds the variables with which a template is rendered: the [`POLL_NAMES`]
+//! always, and the [`ITEM_NAMES`] where there is an item.
+
+use std::sync::Arc;
+
+use minijinja::Value;
+use minijinja::value::merge_maps;
+
+use super::filters::TIME_SETTINGS_VARIABLE;
+use super::kept::{KEPT_VALUES_VARIABLE, KeptValues};
+use super::value;
+use crate::base::json::Json;
+use crate::base::time::TimeSettings;
+
+/// The templates of every source see these variables.
+pub const POLL_NAMES: [&str; 4] = ["watermark", "cursor", "page", "now"];
+/// The templates of chains and sinks also see these variables.
+pub const ITEM_NAMES: [&str; 4] = ["item", "key", "outputs", "response_headers"];
+
+/// The values of the variables that a template sees.
+pub struct TemplateContext(Value);
+
+impl TemplateContext {
+    /// Returns a context with the values of [`POLL_NAMES`]. The filters `shift` and `date` read
+    /// times by `time_settings`.
+    pub fn new(
+        watermark: Option<&Json>,
+        cursor: Option<&Json>,
+        page: u64,
+        now: &str,
+        time_settings: TimeSettings,
+    ) -> Self {
+        let watermark = watermark.map_or(Value::UNDEFINED, value::from_json);
+        let cursor = cursor.map_or(Value::UNDEFINED, value::from_json);
+        let values = [watermark, cursor, page.into(), now.into()];
+        let visible = POLL_NAMES.into_iter().zip(values);
+        let hidden = [(TIME_SETTINGS_VARIABLE, Value::from_object(time_settings))];
+        Self(Value::from_pairs(visible.chain(hidden)))
+    }
+
+    /// Returns a context in which every variable is undefined.
+    pub fn empty() -> Self {
+        Self(Value::UNDEFINED)
+    }
+
+    /// Adds the values of [`ITEM_NAMES`], which are given in that order.
+    pub fn with_item(self, values: [&Json; 4]) -> Self {
+        let variables = ITEM_NAMES.into_iter().zip(values.map(value::from_json));
+        self.merge(Value::from_pairs(variables))
+    }
+
+    /// Adds the values that templates have kept from earlier polls.
+    pub fn with_kept(self, values: Arc<KeptValues>) -> Self {
+        let variables = [(KEPT_VALUES_VARIABLE, Value::from_dyn_object(values))];
+        self.merge(Value::from_pairs(variables))
+    }
+
+    /// Returns the variables in the form that minijinja takes.
+    pub(super) fn to_value(&self) -> Value {
+        self.0.clone()
+    }
+
+    fn merge(self, variables: Value) -> Self {
+        Self(merge_maps([self.0, variables]))
+    }
+}
