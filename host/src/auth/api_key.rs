@@ -1,7 +1,7 @@
-//! `kind = "api_key"`: a fixed key in a header, or in the query as a [`QueryParameter`].
+//! `kind = "api_key"`: a fixed key, sent as a [`FixedHeader`] or as a [`QueryParameter`].
 
 use anyhow::Result;
-use url::Url;
+use url::{Url, form_urlencoded};
 
 use super::header::FixedHeader;
 use crate::base::text::percent_encode;
@@ -10,6 +10,7 @@ use crate::model::auth::{AuthScheme, Grant};
 use crate::model::connection::FetchError;
 use crate::model::request::Request;
 
+/// Declares the `api_key` kind and its config keys.
 pub const KIND: AuthKind = AuthKind {
     name: "api_key",
     keys: &[&[
@@ -21,11 +22,9 @@ pub const KIND: AuthKind = AuthKind {
 };
 
 fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
-    let (header, query, value) = (
-        reader.header_name()?,
-        reader.plain("query")?,
-        reader.need("value", AuthReader::secret)?,
-    );
+    let header = reader.header_name()?;
+    let query = reader.plain("query")?;
+    let value = reader.need("value", AuthReader::secret)?;
     reader.finish()?;
     match (header, query) {
         (Some(name), None) => Ok(Box::new(FixedHeader {
@@ -33,15 +32,16 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
             value: value.trim().into(),
         })),
         (None, Some(name)) => {
+            let url_prefix = format!("{name}=");
             reader
                 .secrets
-                .add_credential("value", &value, Some(&format!("{name}=")));
+                .add_credential("value", &value, Some(&url_prefix));
             Ok(Box::new(QueryParameter { name, value }))
         }
-        _ => Err(reader
-            .table
-            .span
-            .error("say where the key goes, with one of `header` and `query`")),
+        _ => {
+            let reason = "say where the key goes, with one of `header` and `query`";
+            Err(reader.table.span.error(reason))
+        }
     }
 }
 
@@ -74,12 +74,23 @@ impl AuthScheme for QueryParameter {
 
     fn remove_from(&self, url: &mut Url) {
         let Some(query) = url.query() else { return };
-        let is_ours = |pair: &str| {
-            url::form_urlencoded::parse(pair.as_bytes())
-                .any(|(name, value)| name == self.name && value == self.value)
-        };
-        let others: Vec<_> = query.split('&').filter(|pair| !is_ours(pair)).collect();
-        let others = others.join("&");
-        url.set_query((!others.is_empty()).then_some(&others));
+        let others: Vec<_> = query
+            .split('&')
+            .filter(|pair| !self.matches(pair))
+            .collect();
+        let query = others.join("&");
+        if query.is_empty() {
+            url.set_query(None);
+        } else {
+            url.set_query(Some(&query));
+        }
+    }
+}
+
+impl QueryParameter {
+    /// Returns whether an encoded `name=value` pair is this parameter with this key.
+    fn matches(&self, pair: &str) -> bool {
+        form_urlencoded::parse(pair.as_bytes())
+            .any(|(name, value)| name == self.name && value == self.value)
     }
 }

@@ -1,4 +1,5 @@
-//! `kind = "basic"`: a user name and a password (RFC 7617), sent at once or [`OnChallenge`].
+//! `kind = "basic"`: a user name and a password (RFC 7617). They are sent at once as a
+//! [`FixedHeader`], or only [`OnChallenge`].
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -10,6 +11,7 @@ use crate::config::{AuthKind, AuthReader, ConfigKey, ConfigValue, Shape};
 use crate::model::auth::{AuthScheme, Grant, Renewal, RenewalPolicy};
 use crate::model::connection::FetchError;
 
+/// Declares the `basic` kind and its config keys.
 pub const KIND: AuthKind = AuthKind {
     name: "basic",
     keys: &[&[
@@ -25,42 +27,39 @@ pub const KIND: AuthKind = AuthKind {
 };
 
 fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
-    let (username, password) = (
-        reader.need("username", AuthReader::name)?,
-        reader.secret("password")?.unwrap_or_default(),
-    );
+    let username = reader.need("username", AuthReader::name)?;
+    let password = reader.secret("password")?.unwrap_or_default();
     if username.contains(':') {
-        return Err(reader
-            .table
-            .span_of("username")
-            .error("a user name cannot have a `:`"));
+        let span = reader.table.span_of("username");
+        return Err(span.error("a user name cannot have a `:`"));
     }
-    // Many APIs take their key as the user name.
+    // Many APIs take their key as the user name, with no password or a placeholder like `x`.
     if password.len() <= 1 {
         reader.secrets.add_credential("username", &username, None);
     }
     let login = encode_login(&username, &password);
     reader.secrets.add_credential("login", &login, None);
-    let value = format!("Basic {login}");
-    Ok(
-        match reader.table.read("preemptive", ConfigValue::boolean)? {
-            Some(false) => Box::new(OnChallenge { value }),
-            _ => Box::new(FixedHeader {
-                name: AUTHORIZATION,
-                value,
-            }),
-        },
-    )
+    let authorization = format!("Basic {login}");
+    let preemptive = reader.table.read("preemptive", ConfigValue::boolean)?;
+    if preemptive.unwrap_or(true) {
+        Ok(Box::new(FixedHeader {
+            name: AUTHORIZATION,
+            value: authorization,
+        }))
+    } else {
+        Ok(Box::new(OnChallenge { authorization }))
+    }
 }
 
-/// Returns what follows `Basic ` in the header.
+/// Returns what follows `Basic ` in the `Authorization` header.
 pub fn encode_login(username: &str, password: &str) -> String {
     BASE64_STANDARD.encode(format!("{username}:{password}"))
 }
 
 /// Sends the login only after the server has answered 401.
 struct OnChallenge {
-    value: String,
+    /// The whole value of the `Authorization` header.
+    authorization: String,
 }
 
 #[async_trait]
@@ -71,7 +70,7 @@ impl AuthScheme for OnChallenge {
 
     async fn renew(&self, _: Renewal<'_>) -> Result<Grant, FetchError> {
         Ok(Grant {
-            header: Some((AUTHORIZATION, self.value.clone())),
+            header: Some((AUTHORIZATION, self.authorization.clone())),
             ..Grant::default()
         })
     }

@@ -1,4 +1,5 @@
-//! `kind = "bearer"`: a fixed token in the `Authorization` header (RFC 6750).
+//! `kind = "bearer"`: a fixed token in the `Authorization` header (RFC 6750), which a
+//! [`FixedHeader`] sends.
 
 use anyhow::Result;
 use http::header::AUTHORIZATION;
@@ -7,6 +8,7 @@ use super::header::FixedHeader;
 use crate::config::{AuthKind, AuthReader, ConfigKey, Shape};
 use crate::model::auth::AuthScheme;
 
+/// Declares the `bearer` kind and its config keys.
 pub const KIND: AuthKind = AuthKind {
     name: "bearer",
     keys: &[&[ConfigKey("token", Shape::Text, "The token.")]],

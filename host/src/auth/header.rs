@@ -1,4 +1,4 @@
-//! [`FixedHeader`] is the scheme that several kinds come down to.
+//! [`FixedHeader`] is the scheme of every kind whose credential is one header that never changes.
 
 use http::HeaderName;
 

@@ -1,4 +1,6 @@
-//! A signed JWT, exchanged for a token (RFC 7523) or sent as one.
+//! `kind = "jwt"`: a signed JWT, which is exchanged for a token (RFC 7523) or sent as one.
+//!
+//! [`Jwt`] makes a new one for each renewal, and signs it with a [`SigningKey`].
 
 use std::time::Duration;
 
@@ -9,6 +11,8 @@ use aws_lc_rs::signature::{
     ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, RSA_PKCS1_SHA256, RsaKeyPair,
 };
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use chrono::Utc;
+use http::header::AUTHORIZATION;
 use indexmap::IndexMap;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -22,6 +26,13 @@ use crate::config::{AuthKind, AuthReader, ConfigKey, ConfigValue, Purpose, Shape
 use crate::model::auth::{AuthScheme, Grant, Renewal, RenewalPolicy, renewal_time};
 use crate::model::connection::FetchError;
 
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);
+/// A JWT is dated back by this much, since a server whose clock is a little behind refuses a token
+/// from its future.
+const CLOCK_SKEW_SECONDS: i64 = 10;
+const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:jwt-bearer";
+
+/// Declares the `jwt` kind and its config keys.
 pub const KIND: AuthKind = AuthKind {
     name: "jwt",
     keys: &[&[
@@ -38,112 +49,59 @@ pub const KIND: AuthKind = AuthKind {
     read,
 };
 
-/// The file that Google gives for a service account.
-#[derive(Default, Deserialize)]
-struct KeyFile {
-    private_key: String,
-    private_key_id: Option<String>,
-    client_email: Option<String>,
-    token_uri: Option<Url>,
-}
-
 fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
     let key = reader.table.get("key");
-    let (token_url, key_id) = (reader.url("token_url")?, reader.plain("key_id")?);
-    let claims = reader.table.read("claims", |value| {
-        value
-            .table()?
-            .entries()
-            .map(|(name, value)| Ok((name.to_owned(), value.json()?)))
-            .collect()
-    })?;
-    let lifetime = reader
+    let token_url = reader.url("token_url")?;
+    let key_id = reader.plain("key_id")?;
+    let mut claims = reader
         .table
-        .read("lifetime", ConfigValue::duration)?
-        .unwrap_or(Duration::from_secs(3600));
+        .read("claims", read_claims)?
+        .unwrap_or_default();
+    let lifetime = reader.table.read("lifetime", ConfigValue::duration)?;
     reader.finish()?;
-    let value = reader.table.require("key", key)?;
-    let pem = match value.pem() {
-        // Offline, nothing is signed.
-        Err(_) if value.document.purpose == Purpose::Offline => {
+
+    let key = reader.table.require("key", key)?;
+    let contents = match key.pem() {
+        Ok(contents) => contents,
+        // Offline, nothing is signed, so the key may be missing.
+        Err(_) if key.document.purpose == Purpose::Offline => {
             return Ok(Box::new(FixedHeader {
-                name: http::header::AUTHORIZATION,
+                name: AUTHORIZATION,
                 value: String::new(),
             }));
         }
-        pem => pem?,
+        Err(error) => return Err(error),
     };
-    reader.add_to_digest(&hex::encode(&pem));
-    let text = String::from_utf8_lossy(&pem).into_owned();
-
-    let file = serde_json::from_str(&text).unwrap_or(KeyFile {
-        private_key: text,
-        ..KeyFile::default()
-    });
-    let mut claims: IndexMap<_, _> = claims.unwrap_or_default();
-    claims.extend(
-        file.client_email
-            .filter(|_| !claims.contains_key("iss"))
-            .map(|email| ("iss".into(), Json::of(&email))),
-    );
+    reader.add_to_digest(&hex::encode(&contents));
+    let file = KeyFile::parse(&contents);
+    if let Some(email) = file.client_email {
+        claims.entry("iss".into()).or_insert(Json::of(&email));
+    }
     Ok(Box::new(Jwt {
-        key: SigningKey::from_pem(&file.private_key).map_err(|error| value.span.error(error))?,
+        key: SigningKey::from_pem(&file.private_key).map_err(|error| key.span.error(error))?,
         key_id: key_id.or(file.private_key_id),
         claims,
-        lifetime,
+        lifetime: lifetime.unwrap_or(DEFAULT_LIFETIME),
         token_url: token_url.or(file.token_uri),
     }))
 }
 
+fn read_claims(claims: &ConfigValue) -> Result<IndexMap<String, Json>> {
+    claims
+        .table()?
+        .entries()
+        .map(|(name, value)| Ok((name.to_owned(), value.json()?)))
+        .collect()
+}
+
+/// Sends a JWT as the bearer token, or the token that `token_url` gives for one.
 struct Jwt {
-    pub key: SigningKey,
-    pub key_id: Option<String>,
-    pub claims: IndexMap<String, Json>,
-    pub lifetime: Duration,
-    pub token_url: Option<Url>,
-}
-
-pub enum SigningKey {
-    Rsa(RsaKeyPair),
-    P256(EcdsaKeyPair),
-}
-
-impl SigningKey {
-    pub fn from_pem(pem: &str) -> Result<Self> {
-        let der = PrivateKeyDer::from_pem_slice(pem.as_bytes())
-            .map_err(|_| anyhow!("it holds no unencrypted private key in PEM"))?;
-        let der = der.secret_der();
-        (RsaKeyPair::from_pkcs8(der)
-            .or_else(|_| RsaKeyPair::from_der(der))
-            .map(Self::Rsa))
-        .or_else(|_| {
-            EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_FIXED_SIGNING, der)
-                .map(Self::P256)
-        })
-        .map_err(|_| anyhow!("the key is neither RSA of 2048 bits or more, nor P-256"))
-    }
-
-    fn sign(&self, message: &[u8]) -> Option<Vec<u8>> {
-        match self {
-            Self::Rsa(key) => {
-                let mut signature = vec![0; key.public_modulus_len()];
-                key.sign(
-                    &RSA_PKCS1_SHA256,
-                    &SystemRandom::new(),
-                    message,
-                    &mut signature,
-                )
-                .ok()
-                .map(|()| signature)
-            }
-            Self::P256(key) => Some(
-                key.sign(&SystemRandom::new(), message)
-                    .ok()?
-                    .as_ref()
-                    .into(),
-            ),
-        }
-    }
+    key: SigningKey,
+    key_id: Option<String>,
+    /// The claims that are the same in every JWT.
+    claims: IndexMap<String, Json>,
+    lifetime: Duration,
+    token_url: Option<Url>,
 }
 
 #[async_trait]
@@ -153,55 +111,112 @@ impl AuthScheme for Jwt {
     }
 
     async fn renew(&self, renewal: Renewal<'_>) -> Result<Grant, FetchError> {
-        let assertion = self
-            .assertion()
-            .ok_or_else(|| FetchError::Permanent("the JWT cannot be signed".into()))?;
+        let Some(assertion) = self.new_assertion() else {
+            return Err(FetchError::Permanent("the JWT cannot be signed".into()));
+        };
         let Some(url) = &self.token_url else {
             return Ok(Grant::bearer(&assertion, Some(renewal_time(self.lifetime))));
         };
         let mut secrets = renewal.secrets.clone();
         secrets.add_credential("assertion", &assertion, None);
-        let request = token_request(
-            url,
-            &[
-                ("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"),
-                ("assertion", &assertion),
-            ],
-        );
-        Ok(Tokens::read(&renewal.server.send(request).await?, &secrets)?.into_grant())
+        let fields = [("grant_type", GRANT_TYPE), ("assertion", &assertion)];
+        let response = renewal.server.send(token_request(url, &fields)).await?;
+        Ok(Tokens::from_response(&response, &secrets)?.to_grant())
     }
 }
 
 impl Jwt {
-    fn assertion(&self) -> Option<String> {
-        let algorithm = if matches!(self.key, SigningKey::Rsa(_)) {
-            "RS256"
-        } else {
-            "ES256"
-        };
-        let header: IndexMap<_, _> = [("alg", algorithm), ("typ", "JWT")]
-            .into_iter()
-            .chain(self.key_id.as_deref().map(|id| ("kid", id)))
-            .collect();
-        // A server whose clock is a little behind refuses a token from its future.
-        let issued = chrono::Utc::now().timestamp() - 10;
+    /// Returns a JWT that is valid from now, or `None` if the key fails to sign it.
+    fn new_assertion(&self) -> Option<String> {
+        let header = BASE64_URL_SAFE_NO_PAD.encode(self.header().text());
+        let payload = BASE64_URL_SAFE_NO_PAD.encode(self.payload().text());
+        let message = format!("{header}.{payload}");
+        let signature = BASE64_URL_SAFE_NO_PAD.encode(self.key.sign(message.as_bytes())?);
+        Some(format!("{message}.{signature}"))
+    }
+
+    fn header(&self) -> Json {
+        let mut header = IndexMap::from([("alg", self.key.algorithm()), ("typ", "JWT")]);
+        if let Some(key_id) = &self.key_id {
+            header.insert("kid", key_id);
+        }
+        Json::of(&header)
+    }
+
+    /// Returns the configured claims with the current times, and by default `token_url` as `aud`.
+    fn payload(&self) -> Json {
+        let issued_at = Utc::now().timestamp() - CLOCK_SKEW_SECONDS;
+        let expires_at = issued_at + self.lifetime.as_secs() as i64;
         let mut claims = self.claims.clone();
-        claims.extend(
-            [
-                ("iat", issued),
-                ("exp", issued + self.lifetime.as_secs() as i64),
-            ]
-            .map(|(name, time)| (name.into(), Json::of(&time))),
-        );
+        claims.insert("iat".into(), Json::of(&issued_at));
+        claims.insert("exp".into(), Json::of(&expires_at));
         if let Some(url) = &self.token_url {
             claims.entry("aud".into()).or_insert_with(|| Json::of(url));
         }
-        let message = [Json::of(&header), Json::of(&claims)]
-            .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.text()))
-            .join(".");
-        Some(format!(
-            "{message}.{}",
-            BASE64_URL_SAFE_NO_PAD.encode(self.key.sign(message.as_bytes())?)
-        ))
+        Json::of(&claims)
+    }
+}
+
+/// The contents of `key`, in the form of the JSON file that Google gives for a service account.
+#[derive(Default, Deserialize)]
+struct KeyFile {
+    private_key: String,
+    private_key_id: Option<String>,
+    client_email: Option<String>,
+    token_uri: Option<Url>,
+}
+
+impl KeyFile {
+    /// Parses a service account's file. Anything else is taken to be a bare key in PEM.
+    fn parse(contents: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(contents).into_owned();
+        serde_json::from_str(&text).unwrap_or(Self {
+            private_key: text,
+            ..Self::default()
+        })
+    }
+}
+
+/// A private key, whose type decides the JWT's algorithm.
+enum SigningKey {
+    Rsa(RsaKeyPair),
+    P256(EcdsaKeyPair),
+}
+
+impl SigningKey {
+    fn from_pem(pem: &str) -> Result<Self> {
+        let key = PrivateKeyDer::from_pem_slice(pem.as_bytes())
+            .map_err(|_| anyhow!("it holds no unencrypted private key in PEM"))?;
+        let der = key.secret_der();
+        if let Ok(key) = RsaKeyPair::from_pkcs8(der).or_else(|_| RsaKeyPair::from_der(der)) {
+            return Ok(Self::Rsa(key));
+        }
+        EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_FIXED_SIGNING, der)
+            .map(Self::P256)
+            .map_err(|_| anyhow!("the key is neither RSA of 2048 bits or more, nor P-256"))
+    }
+
+    /// Returns the value of `alg` in the JWT's header.
+    fn algorithm(&self) -> &'static str {
+        match self {
+            Self::Rsa(_) => "RS256",
+            Self::P256(_) => "ES256",
+        }
+    }
+
+    fn sign(&self, message: &[u8]) -> Option<Vec<u8>> {
+        let rng = SystemRandom::new();
+        match self {
+            Self::Rsa(key) => {
+                let mut signature = vec![0; key.public_modulus_len()];
+                key.sign(&RSA_PKCS1_SHA256, &rng, message, &mut signature)
+                    .ok()?;
+                Some(signature)
+            }
+            Self::P256(key) => {
+                let signature = key.sign(&rng, message).ok()?;
+                Some(signature.as_ref().into())
+            }
+        }
     }
 }

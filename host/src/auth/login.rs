@@ -1,22 +1,25 @@
-//! A request of the user's own that yields a token or a session cookie.
+//! `kind = "login"`: a [`Login`] sends a request that the config describes, and keeps the token or
+//! the session cookie from its response.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use http::StatusCode;
-use http::header::{AUTHORIZATION, HeaderName};
+use http::header::{AUTHORIZATION, HeaderName, SET_COOKIE};
 use url::Url;
 
-use super::token_endpoint::refusal;
+use super::token_endpoint::refusal_error;
 use crate::config::{
     AuthKind, AuthReader, ConfigKey, ConfigValue, REQUEST, RequestKeys, Shape, read_headers,
 };
 use crate::model::auth::{AuthScheme, Grant, Renewal, RenewalPolicy, renewal_time};
 use crate::model::connection::FetchError;
-use crate::model::request::{Request, TemplateContext};
+use crate::model::request::{Request, RequestTemplate, TemplateContext};
 use crate::model::response::Response;
 
+/// Declares the `login` kind and its config keys.
 pub const KIND: AuthKind = AuthKind {
     name: "login",
     keys: &[
@@ -50,64 +53,60 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
         .table
         .read("headers", read_headers)?
         .unwrap_or_default();
-    let token = reader
+    let token_expression = reader
         .table
         .read("token", |value| Ok(value.expanded()?.to_jq()))?;
     let header = reader.header_name()?.unwrap_or(AUTHORIZATION);
-    let prefix = reader
-        .plain("prefix")?
-        .unwrap_or(if header == AUTHORIZATION {
-            "Bearer ".into()
-        } else {
-            String::new()
-        });
+    let default_prefix = if header == AUTHORIZATION {
+        "Bearer "
+    } else {
+        ""
+    };
+    let prefix = reader.plain("prefix")?.unwrap_or(default_prefix.into());
     let lifetime = reader.table.read("lifetime", ConfigValue::duration)?;
     reader.finish()?;
     reader.table.require("url", keys.url.as_ref())?;
-    let (template, secrets) = keys.build(
-        &reader.connection.for_login(headers),
-        &reader.table.span,
-        &[],
-    )?;
+
+    let connection = reader.connection.for_login(headers);
+    let (template, secrets) = keys.build(&connection, &reader.table.span, &[])?;
     reader.secrets.extend(&secrets);
     for value in keys.strings() {
         reader.secrets.add_login("login", &value.text()?);
     }
-    let request = template
-        .render(&TemplateContext::empty())
-        .map_err(|error| {
-            reader
-                .table
-                .span
-                .error(reader.secrets.redact(&format!("{error:#}")))
-        })?;
-    request.add_credentials_to(reader.secrets);
-    reader.add_to_digest(request.url.as_str());
+    let request = render_request(&template, reader)?;
     Ok(Box::new(Login {
         request,
-        token,
+        token_expression,
         header,
         prefix,
         lifetime,
     }))
 }
 
-struct Login {
-    pub request: Request,
-    /// The jq code; without it, only cookies are kept.
-    pub token: Option<String>,
-    pub header: HeaderName,
-    pub prefix: String,
-    pub lifetime: Option<Duration>,
+/// Renders the login request, and tells the reader its credentials and its URL.
+fn render_request(template: &RequestTemplate, reader: &mut AuthReader) -> Result<Request> {
+    let request = template
+        .render(&TemplateContext::empty())
+        .map_err(|error| {
+            let reason = reader.secrets.redact(&format!("{error:#}"));
+            reader.table.span.error(reason)
+        })?;
+    request.add_credentials_to(reader.secrets);
+    // The same relative `url` under another `base_url` is another login.
+    reader.add_to_digest(request.url.as_str());
+    Ok(request)
 }
 
-impl Login {
-    /// Web applications end a session with a redirect here, not with a 401.
-    pub fn is_its_page(&self, url: &Url) -> bool {
-        url.origin() == self.request.url.origin()
-            && url.path() == self.request.url.path()
-            && self.token.is_none()
-    }
+/// Logs in with a fixed request, and then sends the token or the cookies that this has yielded.
+struct Login {
+    request: Request,
+    /// The jq code that finds the token in the response. Without it, only cookies are kept.
+    token_expression: Option<String>,
+    /// The header that carries the token, after `prefix`.
+    header: HeaderName,
+    prefix: String,
+    /// How long a login lasts. Without this, it is used until the server refuses it.
+    lifetime: Option<Duration>,
 }
 
 #[async_trait]
@@ -117,48 +116,55 @@ impl AuthScheme for Login {
     }
 
     fn is_refusal(&self, response: &Response) -> bool {
-        response.status == StatusCode::UNAUTHORIZED || self.is_its_page(&response.url)
+        // Web applications end a cookie session with a redirect to the login page, not with a 401.
+        let has_cookie_session = self.token_expression.is_none();
+        response.status == StatusCode::UNAUTHORIZED
+            || (has_cookie_session && self.is_login_page(&response.url))
     }
 
     fn token_expression(&self) -> Option<&str> {
-        self.token.as_deref()
+        self.token_expression.as_deref()
     }
 
     async fn renew(&self, renewal: Renewal<'_>) -> Result<Grant, FetchError> {
-        // A redirect is how a form says yes, and its cookie is all that we need of it.
-        let response = renewal
-            .server
-            .send_with_failover(self.request.clone())
-            .await?;
+        let request = self.request.clone();
+        let response = renewal.server.send_with_failover(request).await?;
+        // A form accepts a login with a redirect, and its cookie is all that we need of that.
         if !response.status.is_success() && !response.status.is_redirection() {
-            return Err(refusal(&response, renewal.secrets));
+            return Err(refusal_error(&response, renewal.secrets));
         }
         let renew_at = self.lifetime.map(renewal_time);
-        // Neither error quotes the answer, in which we could not tell the token to hide it.
-        let lacking =
-            |what: &str| FetchError::Permanent(format!("the answer ({}) {what}", response.status));
-        let grant = match renewal.extractor {
+        let mut grant = match renewal.extractor {
             Some(extract) => {
-                let token = extract(response.clone())
-                    .await
-                    .ok_or_else(|| lacking("has no string where `token` looks"))?;
+                let Some(token) = extract(response.clone()).await else {
+                    let problem = "has no string where `token` looks";
+                    return Err(no_credential_error(&response, problem));
+                };
                 Grant::with_token(self.header.clone(), &self.prefix, &token, renew_at)
             }
-            None if response.headers.contains_key("set-cookie") => Grant {
+            None if response.headers.contains_key(SET_COOKIE) => Grant {
                 renew_at,
                 ..Grant::default()
             },
             None => {
-                return Err(lacking(
-                    "sets no cookie; if it holds a token, say where with `token`",
-                ));
+                let problem = "sets no cookie; if it holds a token, say where with `token`";
+                return Err(no_credential_error(&response, problem));
             }
         };
-        let grant = Grant {
-            cookies: Some(Default::default()),
-            ..grant
-        };
+        grant.cookies = Some(Mutex::default());
         grant.note_cookies(&response);
         Ok(grant)
     }
+}
+
+impl Login {
+    fn is_login_page(&self, url: &Url) -> bool {
+        url.origin() == self.request.url.origin() && url.path() == self.request.url.path()
+    }
+}
+
+/// Returns the error for a response in which no credential was found. It does not quote the body,
+/// which may hold a token that we cannot recognise and so cannot redact.
+fn no_credential_error(response: &Response, problem: &str) -> FetchError {
+    FetchError::Permanent(format!("the answer ({}) {problem}", response.status))
 }

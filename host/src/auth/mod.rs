@@ -1,7 +1,11 @@
 //! The kinds of authentication, one file each.
 //!
-//! A file has a `KIND`, which names its config keys and the function that reads them, and a type
-//! that implements [`AuthScheme`](crate::model::auth::AuthScheme). [`KINDS`] registers it.
+//! A kind's file has three parts, in this order: `KIND`, which names the kind and its config keys;
+//! `read`, which turns those keys into a scheme; and the scheme, a type that implements
+//! [`AuthScheme`](crate::model::auth::AuthScheme). [`KINDS`] registers the `KIND`. `bearer.rs` is
+//! the shortest example, and `login.rs` is one that renews a token.
+//!
+//! `header.rs` and `token_endpoint.rs` hold what several kinds share.
 
 mod api_key;
 mod basic;
@@ -15,7 +19,7 @@ mod token_endpoint;
 
 use crate::config::AuthKind;
 
-/// Every kind that `auth = { kind = … }` can name.
+/// Lists every kind that `auth = { kind = … }` can name.
 pub const KINDS: &[AuthKind] = &[
     basic::KIND,
     bearer::KIND,

@@ -1,86 +1,115 @@
-//! What clients share: connections, limits, name servers and logins.
+//! [`Clients`] makes each [`Client`], and keeps what they share: connection pools, limits, DNS
+//! resolvers and logins.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use reqwest::dns::Resolve;
 
 use super::client::Client;
-use super::endpoints::{Dns, Endpoints};
+use super::dns::DnsResolver;
+use super::endpoints::Endpoints;
 use super::limiter::Limiter;
 use super::sender::Sender;
 use super::session::AuthSession;
 use super::transport::{Connector, Transport};
-use crate::model::auth::{TokenExtractor, TokenStore};
+use crate::model::auth::{Auth, TokenExtractor, TokenStore};
 use crate::model::connection::{BaseUrls, HttpConfig, PoolConfig, SharedRateLimiter};
 
+/// Makes HTTP clients. Those with equal settings share their connections, limits and logins.
 pub struct Clients {
     connector: Box<dyn Connector>,
-    tokens: Arc<dyn TokenStore>,
-    pools: HashMap<PoolConfig, Arc<dyn Transport>>,
+    token_store: Arc<dyn TokenStore>,
+    transports: HashMap<PoolConfig, Arc<dyn Transport>>,
     limiter: Limiter,
-    resolvers: HashMap<Option<SocketAddr>, Dns>,
-    /// By the digest of their `auth`, so that a single-use token has one spender.
+    /// The key is the address of the name server, or `None` for the system's.
+    resolvers: HashMap<Option<SocketAddr>, DnsResolver>,
+    /// The key is the digest of the `auth` table, so only one session spends a single-use token.
     sessions: HashMap<String, Arc<AuthSession>>,
 }
 
 impl Clients {
-    /// `shared_rates` is present if other nodes count toward a `rate_limit` too.
+    /// Starts with nothing shared yet. `shared_rates` is present if other nodes count toward a
+    /// `rate_limit` too.
     pub fn new(
         connector: impl Connector + 'static,
-        tokens: Arc<dyn TokenStore>,
+        token_store: Arc<dyn TokenStore>,
         shared_rates: Option<Arc<dyn SharedRateLimiter>>,
     ) -> Self {
         Self {
             connector: Box::new(connector),
+            token_store,
+            transports: HashMap::new(),
             limiter: Limiter::new(shared_rates),
-            tokens,
-            pools: HashMap::new(),
             resolvers: HashMap::new(),
             sessions: HashMap::new(),
         }
     }
 
-    /// `extract` finds the token in the answer to a login.
+    /// Returns a client that follows `config`. `extractor` finds the token in a login's response.
     pub fn client(
         &mut self,
-        http: &Arc<HttpConfig>,
-        extract: Option<TokenExtractor>,
+        config: &Arc<HttpConfig>,
+        extractor: Option<TokenExtractor>,
     ) -> Result<Client> {
-        let needs_dns = http.pool.dns.is_some() || matches!(http.bases, BaseUrls::Service { .. });
-        if needs_dns && !self.resolvers.contains_key(&http.pool.dns) {
-            self.resolvers.insert(
-                http.pool.dns,
-                Dns::new(http.pool.dns).context("cannot set up DNS")?,
-            );
-        }
-        let dns = self
-            .resolvers
-            .get(&http.pool.dns)
-            .filter(|_| needs_dns)
-            .cloned();
-        if !self.pools.contains_key(&http.pool) {
-            self.pools.insert(
-                http.pool.clone(),
-                self.connector
-                    .connect(&http.pool, dns.clone().map(|dns| Arc::new(dns) as _))
-                    .context("cannot set up HTTP")?,
-            );
-        }
-        let session = http.auth.as_ref().map(|auth| {
-            let session = || Arc::new(AuthSession::new(auth.clone(), self.tokens.clone(), extract));
-            self.sessions
-                .entry(auth.digest.clone())
-                .or_insert_with(session)
-                .clone()
-        });
+        let resolver = self.resolver(config)?;
+        let transport = self.transport(&config.pool, resolver.as_ref())?;
+        let session = config
+            .auth
+            .as_ref()
+            .map(|auth| self.session(auth, extractor));
         let sender = Sender {
-            transport: self.pools[&http.pool].clone(),
-            limiter: self.limiter.with(&http.limits),
-            http: http.clone(),
-            endpoints: Endpoints::new(http.clone(), dns).into(),
+            transport,
+            limiter: self.limiter.with_limits(&config.limits),
+            config: config.clone(),
+            endpoints: Arc::new(Endpoints::new(config.clone(), resolver)),
         };
-        Ok(Client { sender, session })
+        Ok(Client::new(sender, session))
+    }
+
+    /// Returns a resolver if the config names a name server or an SRV record.
+    fn resolver(&mut self, config: &HttpConfig) -> Result<Option<DnsResolver>> {
+        let name_server = config.pool.dns;
+        let has_srv_record = matches!(config.bases, BaseUrls::Service { .. });
+        if name_server.is_none() && !has_srv_record {
+            return Ok(None);
+        }
+        let resolver = match self.resolvers.entry(name_server) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(DnsResolver::new(name_server).context("cannot set up DNS")?)
+            }
+        };
+        Ok(Some(resolver.clone()))
+    }
+
+    /// Returns the transport of a pool, and creates it on first use.
+    fn transport(
+        &mut self,
+        pool: &PoolConfig,
+        resolver: Option<&DnsResolver>,
+    ) -> Result<Arc<dyn Transport>> {
+        if let Some(transport) = self.transports.get(pool) {
+            return Ok(transport.clone());
+        }
+        let resolver = resolver.map(|resolver| Arc::new(resolver.clone()) as Arc<dyn Resolve>);
+        let transport = self
+            .connector
+            .connect(pool, resolver)
+            .context("cannot set up HTTP")?;
+        self.transports.insert(pool.clone(), transport.clone());
+        Ok(transport)
+    }
+
+    /// Returns the session of a login, and creates it on first use.
+    fn session(&mut self, auth: &Arc<Auth>, extractor: Option<TokenExtractor>) -> Arc<AuthSession> {
+        let session = self.sessions.entry(auth.digest.clone()).or_insert_with(|| {
+            let store = self.token_store.clone();
+            Arc::new(AuthSession::new(auth.clone(), store, extractor))
+        });
+        session.clone()
     }
 }

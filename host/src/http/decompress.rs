@@ -1,4 +1,6 @@
-//! Undoes a body's compression. reqwest's own stops after the first member of a gzip stream.
+//! Decompresses a response's body: [`encodings`] lists its layers, and [`decode`] undoes them.
+//!
+//! reqwest's own decompression is not used, since it stops after the first member of a gzip stream.
 
 use std::io::{self, Read};
 
@@ -9,74 +11,108 @@ use http::header;
 use crate::model::connection::{FetchError, HttpConfig};
 use crate::model::response::Response;
 
-pub const ACCEPTED: &str = "gzip, br, zstd";
+/// The default value of the `Accept-Encoding` header.
+pub const ACCEPT_ENCODING: &str = "gzip, br, zstd";
 
-/// Outermost last, as in the header.
-pub fn layers(response: &Response) -> Vec<String> {
-    let is_gzip_file = response
-        .content_type()
-        .is_some_and(|mime| matches!(mime.subtype().as_str(), "gzip" | "x-gzip"));
-    let is_gzip_file = is_gzip_file
-        || (response.url.path().ends_with(".gz") && response.body.starts_with(&[0x1f, 0x8b]));
-    let declared = response
-        .header("content-encoding")
-        .unwrap_or_default()
-        .to_lowercase();
-    // S3 keeps `aws-chunked` from an object's upload, and serves the object without those chunks.
-    let declared = declared
-        .split(',')
-        .map(str::trim)
-        .filter(|name| !matches!(*name, "" | "identity" | "none" | "utf-8" | "aws-chunked"));
-    is_gzip_file
-        .then_some("file")
-        .into_iter()
-        .chain(declared)
-        .filter(|_| !response.body.is_empty())
-        .map(Into::into)
-        .collect()
+/// Stands among the encodings for a body that is itself a gzip file, like `export.csv.gz`.
+const GZIP_FILE: &str = "file";
+/// These values of `Content-Encoding` leave nothing to decode. S3 keeps `aws-chunked` from an
+/// object's upload, and serves the object without those chunks.
+const IGNORED_ENCODINGS: [&str; 5] = ["", "identity", "none", "utf-8", "aws-chunked"];
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+const BROTLI_BUFFER_BYTES: usize = 1 << 16;
+
+/// Returns the encodings of the body with the outermost last, as `Content-Encoding` lists them.
+pub fn encodings(response: &Response) -> Vec<String> {
+    let mut encodings = Vec::new();
+    if response.body.is_empty() {
+        return encodings;
+    }
+    if is_gzip_file(response) {
+        encodings.push(GZIP_FILE.into());
+    }
+    let header = response.header("content-encoding").unwrap_or_default();
+    for name in header.to_lowercase().split(',').map(str::trim) {
+        if !IGNORED_ENCODINGS.contains(&name) {
+            encodings.push(name.into());
+        }
+    }
+    encodings
 }
 
-pub fn unpack(
+/// Returns the response with its `encodings` undone. No layer may decode to more than `max_body`.
+pub fn decode(
     mut response: Response,
-    layers: &[String],
-    http: &HttpConfig,
+    encodings: &[String],
+    config: &HttpConfig,
 ) -> Result<Response, FetchError> {
-    for layer in layers.iter().rev() {
-        let packed = &response.body[..];
-        let broken = |error: io::Error| {
-            FetchError::Transient(format!(
-                "the compressed body is cut off or damaged: {error}"
-            ))
-        };
-        let reader: Box<dyn Read> = match layer.as_str() {
-            // Some servers name one layer of gzip in both headers.
-            "file" if layers.len() > 1 && !packed.starts_with(&[0x1f, 0x8b]) => continue,
-            "gzip" | "x-gzip" | "file" => Box::new(MultiGzDecoder::new(packed)),
-            "deflate" if has_zlib_header(packed) => Box::new(ZlibDecoder::new(packed)),
-            // RFC 9110 notes that some servers leave the wrapper out.
-            "deflate" => Box::new(DeflateDecoder::new(packed)),
-            "br" => Box::new(brotli_decompressor::Decompressor::new(packed, 1 << 16)),
-            "zstd" => Box::new(zstd::Decoder::with_buffer(packed).map_err(broken)?),
-            other => {
-                return Err(FetchError::Permanent(format!(
-                    "the body has the unknown Content-Encoding {other:?}"
-                )));
-            }
-        };
-        let mut body = Vec::new();
-        reader
-            .take(http.max_body.as_u64().saturating_add(1))
-            .read_to_end(&mut body)
-            .map_err(broken)?;
-        http.check_size(body.len() as u64)?;
-        response.body = Bytes::from(body);
+    for encoding in encodings.iter().rev() {
+        // Some servers name one layer of gzip in both `Content-Type` and `Content-Encoding`.
+        let is_decoded_already =
+            encoding == GZIP_FILE && encodings.len() > 1 && !response.body.starts_with(GZIP_MAGIC);
+        if !is_decoded_already {
+            response.body = decode_layer(&response.body, encoding, config)?;
+        }
     }
-    // They describe bytes that nobody sees from here on.
+    // These headers describe bytes that nobody sees from here on.
     response.headers.remove(header::CONTENT_ENCODING);
     response.headers.remove(header::CONTENT_LENGTH);
     Ok(response)
 }
 
-fn has_zlib_header(packed: &[u8]) -> bool {
-    matches!(packed, &[method, flags, ..] if method & 0x0f == 8 && u16::from_be_bytes([method, flags]) % 31 == 0)
+fn decode_layer(encoded: &[u8], encoding: &str, config: &HttpConfig) -> Result<Bytes, FetchError> {
+    // One byte more than the limit is enough to show that the body is too large.
+    let max_bytes = config.max_body.as_u64().saturating_add(1);
+    let mut decoded = Vec::new();
+    decoder(encoded, encoding)?
+        .take(max_bytes)
+        .read_to_end(&mut decoded)
+        .map_err(damaged_body)?;
+    config.check_size(decoded.len() as u64)?;
+    Ok(decoded.into())
+}
+
+fn decoder<'a>(encoded: &'a [u8], encoding: &str) -> Result<Box<dyn Read + 'a>, FetchError> {
+    Ok(match encoding {
+        "gzip" | "x-gzip" | GZIP_FILE => Box::new(MultiGzDecoder::new(encoded)),
+        "deflate" if has_zlib_header(encoded) => Box::new(ZlibDecoder::new(encoded)),
+        // RFC 9110 notes that some servers leave the zlib wrapper out.
+        "deflate" => Box::new(DeflateDecoder::new(encoded)),
+        "br" => Box::new(brotli_decompressor::Decompressor::new(
+            encoded,
+            BROTLI_BUFFER_BYTES,
+        )),
+        "zstd" => Box::new(zstd::Decoder::with_buffer(encoded).map_err(damaged_body)?),
+        unknown => {
+            return Err(FetchError::Permanent(format!(
+                "the body has the unknown Content-Encoding {unknown:?}"
+            )));
+        }
+    })
+}
+
+fn damaged_body(error: io::Error) -> FetchError {
+    FetchError::Transient(format!(
+        "the compressed body is cut off or damaged: {error}"
+    ))
+}
+
+fn is_gzip_file(response: &Response) -> bool {
+    let has_gzip_type = response
+        .content_type()
+        .is_some_and(|mime| matches!(mime.subtype().as_str(), "gzip" | "x-gzip"));
+    has_gzip_type || (response.url.path().ends_with(".gz") && response.body.starts_with(GZIP_MAGIC))
+}
+
+/// Returns whether the first two bytes name the deflate method and pass the check of RFC 1950.
+fn has_zlib_header(encoded: &[u8]) -> bool {
+    const METHOD_MASK: u8 = 0x0f;
+    const DEFLATE_METHOD: u8 = 8;
+    const CHECK_DIVISOR: u16 = 31;
+
+    let &[method, flags, ..] = encoded else {
+        return false;
+    };
+    method & METHOD_MASK == DEFLATE_METHOD
+        && u16::from_be_bytes([method, flags]).is_multiple_of(CHECK_DIVISOR)
 }

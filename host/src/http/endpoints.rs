@@ -1,87 +1,49 @@
-//! The addresses behind a `base_url`: a list to fail over in, or a DNS SRV record.
+//! Failover among the addresses of a `base_url`, which is a list or a DNS SRV record.
+//!
+//! [`Endpoints`] turns a request's URL into a [`Candidate`] for each address, and tries them in
+//! order.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use hickory_resolver::TokioResolver;
-use hickory_resolver::config::{NameServerConfig, ResolverConfig};
-use hickory_resolver::proto::rr::RData;
 use url::Url;
 
+use super::dns::DnsResolver;
 use crate::model::connection::{BaseUrls, FetchError, HttpConfig};
 use crate::model::request::Request;
 use crate::model::response::Response;
 
-/// After this long, an address that failed has its place in the order again.
-const AVOID_FOR: Duration = Duration::from_secs(60);
+/// An address that has failed is tried last for this long, and then has its old rank again.
+const FAILURE_COOLDOWN: Duration = Duration::from_secs(60);
 
+/// The addresses of one source or sink, and which of them have failed lately.
 pub struct Endpoints {
-    http: Arc<HttpConfig>,
-    dns: Option<Dns>,
+    config: Arc<HttpConfig>,
+    resolver: Option<DnsResolver>,
+    /// The time of each base URL's last failure.
     failed_at: Mutex<HashMap<Url, Instant>>,
 }
 
+/// One URL that a request can be sent to.
+pub struct Candidate {
+    pub url: Url,
+    /// The base URL that `url` was moved to, or `None` if there was nothing to choose from.
+    base: Option<Url>,
+}
+
 impl Endpoints {
-    pub fn new(http: Arc<HttpConfig>, dns: Option<Dns>) -> Self {
+    /// Returns the endpoints of a config. An SRV record is looked up with `resolver`.
+    pub fn new(config: Arc<HttpConfig>, resolver: Option<DnsResolver>) -> Self {
         Self {
-            http,
-            dns,
+            config,
+            resolver,
             failed_at: Mutex::default(),
         }
     }
 
-    /// The places for `url`, best first, each with its base if it has one.
-    pub async fn candidates(&self, url: &Url) -> Result<Vec<(Option<Url>, Url)>, FetchError> {
-        let mut bases = match (&self.http.bases, &self.dns) {
-            (BaseUrls::Service { url: service }, Some(dns)) if self.http.origins.is_home(url) => {
-                let found = dns.addresses_of(service).await?;
-                self.http
-                    .origins
-                    .add_discovered(found.iter().map(Url::origin));
-                found
-            }
-            (BaseUrls::List(urls), _) if urls.len() > 1 => urls.clone(),
-            _ => return Ok(vec![(None, url.clone())]),
-        };
-        // A link from one address is as good at another.
-        let known = || {
-            bases
-                .iter()
-                .chain(self.http.bases.written())
-                .filter(|base| base.origin() == url.origin())
-        };
-        let below = |base: &Url| {
-            url.path()
-                .strip_prefix(base.path().trim_end_matches('/'))
-                .filter(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        let rest = known().find_map(below);
-        if known().next().is_none() {
-            return Ok(vec![(None, url.clone())]);
-        }
-        let failed_at = self.failed_at.lock().expect("no holder panics");
-        bases.sort_by_key(|base| {
-            failed_at
-                .get(base)
-                .copied()
-                .filter(|time| time.elapsed() < AVOID_FOR)
-        });
-        let moved = |base: Url| {
-            let mut moved = base.clone();
-            moved.set_path(&rest.map_or(url.path().into(), |rest| {
-                format!("{}{rest}", base.path().trim_end_matches('/'))
-            }));
-            moved.set_query(url.query());
-            (Some(base), moved)
-        };
-        Ok(bases.into_iter().map(moved).collect())
-    }
-
-    /// Goes on to the next address if one cannot be reached.
-    pub async fn first_to_answer<Sent>(
+    /// Calls `send` for the best address, and goes on to the next while one cannot be reached.
+    pub async fn send_with_failover<Sent>(
         &self,
         request: Request,
         send: impl Fn(Request) -> Sent,
@@ -90,22 +52,18 @@ impl Endpoints {
         Sent: Future<Output = Result<Response, FetchError>>,
     {
         let mut result = Err(FetchError::Permanent("there is no address".into()));
-        for (base, url) in self.candidates(&request.url).await? {
-            result = send(Request {
+        for Candidate { url, base } in self.candidates(&request.url).await? {
+            let request = Request {
                 url,
                 ..request.clone()
-            })
-            .await;
-            if result
-                .as_ref()
-                .map_or_else(FetchError::is_retryable, |response| {
-                    response.status.is_server_error()
-                })
-            {
-                self.failed_at
-                    .lock()
-                    .expect("no holder panics")
-                    .extend(base.map(|base| (base, Instant::now())));
+            };
+            result = send(request).await;
+            let has_failed = match &result {
+                Ok(response) => response.status.is_server_error(),
+                Err(error) => error.is_retryable(),
+            };
+            if has_failed && let Some(base) = base {
+                self.note_failure(base);
             }
             if !matches!(result, Err(FetchError::Unreachable(_))) {
                 break;
@@ -113,83 +71,88 @@ impl Endpoints {
         }
         result
     }
-}
 
-#[derive(Clone)]
-pub struct Dns(TokioResolver);
-
-impl Dns {
-    pub fn new(server: Option<SocketAddr>) -> anyhow::Result<Self> {
-        let Some(server) = server else {
-            return Ok(Self(TokioResolver::builder_tokio()?.build()?));
+    /// Returns the URLs that a request for `url` can be sent to, best first.
+    pub async fn candidates(&self, url: &Url) -> Result<Vec<Candidate>, FetchError> {
+        let Some(mut bases) = self.failover_bases(url).await? else {
+            return Ok(vec![Candidate::unchanged(url)]);
         };
-        let mut config = NameServerConfig::udp_and_tcp(server.ip());
-        config
-            .connections
-            .iter_mut()
-            .for_each(|connection| connection.port = server.port());
-        Ok(Self(
-            TokioResolver::builder_with_config(
-                ResolverConfig::from_name_servers(vec![config]),
-                Default::default(),
-            )
-            .build()?,
-        ))
+        // A link from one address is as good at another.
+        let mut same_origin = bases
+            .iter()
+            .chain(self.config.bases.written())
+            .filter(|base| base.origin() == url.origin())
+            .peekable();
+        if same_origin.peek().is_none() {
+            return Ok(vec![Candidate::unchanged(url)]);
+        }
+        let relative_path = same_origin.find_map(|base| path_below(base, url));
+        self.sort_failed_last(&mut bases);
+        let candidates = bases
+            .into_iter()
+            .map(|base| Candidate::moved_to(base, url, relative_path));
+        Ok(candidates.collect())
     }
 
-    /// By priority, and within one at random by weight, as RFC 2782 has it.
-    async fn addresses_of(&self, service: &Url) -> Result<Vec<Url>, FetchError> {
-        let name = service.host_str().unwrap_or_default();
-        let failed = |why: String| {
-            FetchError::Transient(format!("cannot look up the SRV record {name}: {why}"))
-        };
-        let lookup = self.0.srv_lookup(name).await.map_err(|error| {
-            failed(if error.is_no_records_found() {
-                "there is none".into()
-            } else {
-                error.to_string()
-            })
-        })?;
-        let records = lookup.answers().iter().filter_map(|record| {
-            if let RData::SRV(record) = &record.data {
-                Some(record)
-            } else {
-                None
+    /// Returns the base URLs to choose from for `url`, or `None` if there is no choice.
+    async fn failover_bases(&self, url: &Url) -> Result<Option<Vec<Url>>, FetchError> {
+        let origins = &self.config.origins;
+        match (&self.config.bases, &self.resolver) {
+            (BaseUrls::Service { url: service }, Some(resolver)) if origins.is_home(url) => {
+                let bases = resolver.lookup_service(service).await?;
+                origins.add_discovered(bases.iter().map(Url::origin));
+                Ok(Some(bases))
             }
+            (BaseUrls::List(bases), _) if bases.len() > 1 => Ok(Some(bases.clone())),
+            _ => Ok(None),
+        }
+    }
+
+    /// Moves the bases that have failed lately to the end, with the latest failure last.
+    fn sort_failed_last(&self, bases: &mut [Url]) {
+        let failed_at = self.failed_at.lock().expect("no holder panics");
+        bases.sort_by_key(|base| {
+            let last_failure = failed_at.get(base).copied();
+            last_failure.filter(|time| time.elapsed() < FAILURE_COOLDOWN)
         });
-        let mut ranked: Vec<_> = records
-            .map(|record| {
-                (
-                    record.priority,
-                    -fastrand::f64().ln() / (f64::from(record.weight) + 0.01),
-                    record,
-                )
-            })
-            .collect();
-        ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        let addresses = ranked.into_iter().filter_map(|(_, _, record)| {
-            let mut url = service.clone();
-            url.set_host(Some(record.target.to_ascii().trim_end_matches('.')))
-                .ok()?;
-            url.set_port(Some(record.port)).ok().map(|()| url)
-        });
-        Some(Vec::from_iter(addresses))
-            .filter(|addresses| !addresses.is_empty())
-            .ok_or_else(|| failed("it names no host".into()))
+    }
+
+    fn note_failure(&self, base: Url) {
+        let mut failed_at = self.failed_at.lock().expect("no holder panics");
+        failed_at.insert(base, Instant::now());
     }
 }
 
-impl reqwest::dns::Resolve for Dns {
-    fn resolve(&self, name: reqwest::dns::Name) -> reqwest::dns::Resolving {
-        let resolver = self.0.clone();
-        Box::pin(async move {
-            let addresses: Vec<_> = resolver
-                .lookup_ip(name.as_str())
-                .await?
-                .iter()
-                .map(|ip| SocketAddr::new(ip, 0))
-                .collect();
-            Ok(Box::new(addresses.into_iter()) as reqwest::dns::Addrs)
-        })
+impl Candidate {
+    fn unchanged(url: &Url) -> Self {
+        Self {
+            url: url.clone(),
+            base: None,
+        }
     }
+
+    /// Moves `url` to `base`. Without a `relative_path` to append, it keeps its whole path.
+    fn moved_to(base: Url, url: &Url, relative_path: Option<&str>) -> Self {
+        let mut moved = base.clone();
+        match relative_path {
+            Some(relative_path) => moved.set_path(&format!("{}{relative_path}", base_path(&base))),
+            None => moved.set_path(url.path()),
+        }
+        moved.set_query(url.query());
+        Self {
+            url: moved,
+            base: Some(base),
+        }
+    }
+}
+
+/// Returns the rest of the path of `url`, if that starts with the whole segments of `base`.
+fn path_below<'a>(base: &Url, url: &'a Url) -> Option<&'a str> {
+    url.path()
+        .strip_prefix(base_path(base))
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn base_path(base: &Url) -> &str {
+    base.path().trim_end_matches('/')
 }

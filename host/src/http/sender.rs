@@ -1,4 +1,4 @@
-//! A [`Sender`] sends one request as it is, within its connection's limits and timeout.
+//! A [`Sender`] hands one request to a [`Transport`], within its connection's limits and timeout.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use super::decompress;
 use super::endpoints::Endpoints;
-use super::limiter::Limiter;
-use super::transport::{Transport, timed_out};
+use super::limiter::{Limiter, Permit};
+use super::transport::{Transport, format_timeout};
 use crate::base::blocking;
 use crate::base::time::clock;
 use crate::model::auth::TokenServer;
@@ -15,32 +15,47 @@ use crate::model::connection::{FetchError, HttpConfig};
 use crate::model::request::Request;
 use crate::model::response::Response;
 
+/// Sends the requests of one source or sink as they are: it signs nothing and follows no redirect.
 #[derive(Clone)]
 pub struct Sender {
     pub transport: Arc<dyn Transport>,
     pub limiter: Limiter,
-    pub http: Arc<HttpConfig>,
+    pub config: Arc<HttpConfig>,
     pub endpoints: Arc<Endpoints>,
 }
 
 impl Sender {
-    /// Waiting for a turn counts toward no time-out.
+    /// Sends the request to its own URL, and returns the response with its body decompressed. The
+    /// wait for the limits counts toward no timeout.
     pub async fn send(&self, request: Request) -> Result<Response, FetchError> {
-        let mut turn = self.limiter.enter(&request.url).await?;
-        let mut on_head = || turn.note_arrival();
-        let exchange = self.transport.send(request, &self.http, &mut on_head);
-        let response = match self.http.timeout {
-            Some(limit) => tokio::time::timeout(limit, exchange).await.map_err(|_| {
-                FetchError::Transient(timed_out("no whole answer", "timeout", Some(limit)))
-            })?,
-            None => exchange.await,
-        }?;
+        let mut permit = self.limiter.acquire(&request.url).await?;
+        let response = self.send_within_timeout(request, &mut permit).await?;
         if let Some(wait) = response.wait_for_quota(clock::now()) {
             self.limiter.note_spent_quota(&response.url, wait);
         }
-        match decompress::layers(&response) {
-            layers if layers.is_empty() => Ok(response),
-            layers => blocking::in_place(|| decompress::unpack(response, &layers, &self.http)),
+        let encodings = decompress::encodings(&response);
+        if encodings.is_empty() {
+            return Ok(response);
+        }
+        blocking::in_place(|| decompress::decode(response, &encodings, &self.config))
+    }
+
+    async fn send_within_timeout(
+        &self,
+        request: Request,
+        permit: &mut Permit,
+    ) -> Result<Response, FetchError> {
+        let mut on_head = || permit.note_arrival();
+        let exchange = self.transport.send(request, &self.config, &mut on_head);
+        let Some(timeout) = self.config.timeout else {
+            return exchange.await;
+        };
+        match tokio::time::timeout(timeout, exchange).await {
+            Ok(result) => result,
+            Err(_) => {
+                let reason = format_timeout("no whole answer", "timeout", Some(timeout));
+                Err(FetchError::Transient(reason))
+            }
         }
     }
 }
@@ -53,7 +68,7 @@ impl TokenServer for Sender {
 
     async fn send_with_failover(&self, request: Request) -> Result<Response, FetchError> {
         self.endpoints
-            .first_to_answer(request, |request| Sender::send(self, request))
+            .send_with_failover(request, |request| Sender::send(self, request))
             .await
     }
 }

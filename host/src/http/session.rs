@@ -1,13 +1,16 @@
-//! One login, shared by every source and sink that has the same `auth`.
+//! An [`AuthSession`] is one login, shared by every source and sink that has the same `auth`.
+//!
+//! It keeps the current [`Grant`], and has the login's scheme renew that when it has expired or the
+//! server has refused it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use anyhow::Result;
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, RwLock};
+use tracing::info;
 
+use super::renewal_throttle::RenewalThrottle;
 use super::sender::Sender;
-use super::trust::Trust;
 use crate::base::secrets::Secrets;
 use crate::base::time::{Timestamp, clock};
 use crate::model::auth::{Auth, Grant, Renewal, RenewalPolicy, TokenExtractor, TokenStore};
@@ -15,128 +18,92 @@ use crate::model::connection::FetchError;
 use crate::model::request::Request;
 use crate::model::response::Response;
 
-/// Each renewal holds a share of this.
+/// Each renewal of a token holds a read lock on this while it runs.
 static RENEWALS: RwLock<()> = RwLock::const_new(());
 
-/// Waits for the renewals under way: the answer to one may hold the only valid refresh token.
+/// Waits for the renewals in progress. The response to one may hold the only valid refresh token.
 pub async fn finish_renewals() {
     if RENEWALS.try_write().is_err() {
-        tracing::info!(
-            "waiting for a token that is being renewed; a second signal stops at once, and may lose it"
+        info!(
+            "waiting for a token that is being renewed; a second signal stops at once, and may \
+             lose it"
         );
-        drop(RENEWALS.write().await);
+        let _all_finished = RENEWALS.write().await;
     }
 }
 
+/// The live state of one login.
 pub struct AuthSession {
     auth: Arc<Auth>,
     store: Arc<dyn TokenStore>,
-    extract: Option<TokenExtractor>,
-    current: Arc<Mutex<Current>>,
-    trust: std::sync::Mutex<Trust>,
+    extractor: Option<TokenExtractor>,
+    /// A renewal holds this lock from start to end, so other requests wait for its result.
+    cache: Arc<AsyncMutex<GrantCache>>,
+    throttle: Mutex<RenewalThrottle>,
 }
 
+/// The results of a session's renewals so far.
 #[derive(Default)]
-struct Current {
+struct GrantCache {
     grant: Option<Arc<Grant>>,
+    /// The time and the error of the last renewal that failed.
     failure: Option<(Instant, FetchError)>,
 }
 
 impl AuthSession {
+    /// Returns a session that has no grant yet.
     pub fn new(
         auth: Arc<Auth>,
         store: Arc<dyn TokenStore>,
-        extract: Option<TokenExtractor>,
+        extractor: Option<TokenExtractor>,
     ) -> Self {
         Self {
             auth,
             store,
-            extract,
-            current: Arc::default(),
-            trust: Default::default(),
+            extractor,
+            cache: Arc::default(),
+            throttle: Mutex::default(),
         }
     }
 
-    /// A grant to sign with, other than one that the server has `refused`.
+    /// Returns a grant to sign with, other than the one that the server has `refused`.
     pub async fn grant(
         self: &Arc<Self>,
         sender: &Sender,
         refused: Option<&Arc<Grant>>,
     ) -> Result<Arc<Grant>, FetchError> {
-        match (self.auth.scheme.renewal_policy(), refused) {
-            (RenewalPolicy::Never, _) | (RenewalPolicy::OnChallenge, None) => {
-                return Ok(Arc::default());
-            }
-            (RenewalPolicy::OnChallenge, Some(_)) => {
-                return self.renew(sender, None).await.map(Arc::new);
-            }
-            (RenewalPolicy::Token, _) => {}
+        match self.auth.scheme.renewal_policy() {
+            RenewalPolicy::OnChallenge if refused.is_some() => self.renew(sender, None).await,
+            RenewalPolicy::OnChallenge | RenewalPolicy::Never => Ok(Arc::default()),
+            RenewalPolicy::Token => self.cached_or_renewed(sender, refused).await,
         }
-        let asked = Instant::now();
-        let mut current = self.current.clone().lock_owned().await;
-        match (&current.grant, &current.failure) {
-            (Some(grant), _)
-                if grant.is_fresh()
-                    && !refused.is_some_and(|refused| Arc::ptr_eq(refused, grant)) =>
-            {
-                return Ok(grant.clone());
-            }
-            // All who waited for a renewal share its failure.
-            (_, Some((time, error))) if *time >= asked => return Err(error.clone()),
-            _ => {}
-        }
-        let (session, sender) = (self.clone(), sender.clone());
-        // A task of its own, because to drop it half-way could lose a single-use token.
-        let under_way = RENEWALS.read().await;
-        let renewal = tokio::spawn(async move {
-            let _under_way = under_way;
-            let old = current.grant.take();
-            let result = session.renew(&sender, old.as_deref()).await.map(Arc::new);
-            match &result {
-                Ok(grant) => current.grant = Some(grant.clone()),
-                Err(error) => {
-                    (current.grant, current.failure) = (old, Some((Instant::now(), error.clone())))
-                }
-            }
-            result
-        });
-        renewal
-            .await
-            .unwrap_or_else(|error| Err(FetchError::Transient(error.to_string())))
     }
 
+    /// Notes that a request was accepted, which shows that the grant is good.
     pub fn note_accepted(&self) {
-        self.trust
-            .lock()
-            .expect("no holder panics")
-            .note_accepted(clock::now());
+        self.throttle().note_accepted(clock::now());
     }
 
-    /// Replaces the grant, since it may have died without a 401. Returns whether it did.
-    pub async fn doubt(self: &Arc<Self>, sender: &Sender, rejected_at: Timestamp) -> bool {
+    /// Replaces the grant after a rejection, since it may have become invalid without a 401.
+    /// Returns whether it did.
+    pub async fn force_renewal(self: &Arc<Self>, sender: &Sender, rejected_at: Timestamp) -> bool {
         if self.auth.scheme.renewal_policy() != RenewalPolicy::Token {
             return false;
         }
         // This process's first grant will be a new one, unless it comes from the store.
         let has_old_grant =
-            self.auth.scheme.stores_tokens() || self.current.lock().await.grant.is_some();
-        if !has_old_grant
-            || !self
-                .trust
-                .lock()
-                .expect("no holder panics")
-                .doubt(rejected_at)
-        {
+            self.auth.scheme.stores_tokens() || self.cache.lock().await.grant.is_some();
+        if !has_old_grant || !self.throttle().admit(rejected_at) {
             return false;
         }
-        // If there is no new one to be had, the old grant stays and may yet work.
-        match self.grant(sender, None).await {
-            Ok(grant) => self.grant(sender, Some(&grant)).await.is_ok(),
-            Err(_) => false,
-        }
+        // If there is no new grant to be had, the old one stays and may yet work.
+        let Ok(old_grant) = self.grant(sender, None).await else {
+            return false;
+        };
+        self.grant(sender, Some(&old_grant)).await.is_ok()
     }
 
-    /// Whether a new grant could change this answer.
+    /// Returns whether a new grant could change this response.
     pub fn is_refusal(&self, response: &Response) -> bool {
         let scheme = &self.auth.scheme;
         scheme.renewal_policy() != RenewalPolicy::Never && scheme.is_refusal(response)
@@ -156,22 +123,93 @@ impl AuthSession {
         self.auth.scheme.sign(request, grant)
     }
 
-    async fn renew(&self, sender: &Sender, old: Option<&Grant>) -> Result<Grant, FetchError> {
+    /// Returns the cached grant if it is fresh and was not `refused`, and else renews it.
+    async fn cached_or_renewed(
+        self: &Arc<Self>,
+        sender: &Sender,
+        refused: Option<&Arc<Grant>>,
+    ) -> Result<Arc<Grant>, FetchError> {
+        let waiting_since = Instant::now();
+        let cache = self.cache.clone().lock_owned().await;
+        if let Some(grant) = &cache.grant
+            && grant.is_fresh()
+            && !refused.is_some_and(|refused| Arc::ptr_eq(refused, grant))
+        {
+            return Ok(grant.clone());
+        }
+        // All requests that have waited for a renewal share its failure.
+        if let Some((failed_at, error)) = &cache.failure
+            && *failed_at >= waiting_since
+        {
+            return Err(error.clone());
+        }
+        self.renew_in_task(sender, cache).await
+    }
+
+    /// Renews the cached grant in a task that goes on if the caller stops waiting. To cancel a
+    /// renewal half-way could lose a single-use token.
+    async fn renew_in_task(
+        self: &Arc<Self>,
+        sender: &Sender,
+        mut cache: OwnedMutexGuard<GrantCache>,
+    ) -> Result<Arc<Grant>, FetchError> {
+        let session = self.clone();
+        let sender = sender.clone();
+        let in_progress = RENEWALS.read().await;
+        let task = tokio::spawn(async move {
+            let _in_progress = in_progress;
+            session.renew_cached(&sender, &mut cache).await
+        });
+        task.await
+            .unwrap_or_else(|error| Err(FetchError::Transient(error.to_string())))
+    }
+
+    /// Puts a new grant into the cache. After a failure, the previous one stays there.
+    async fn renew_cached(
+        &self,
+        sender: &Sender,
+        cache: &mut GrantCache,
+    ) -> Result<Arc<Grant>, FetchError> {
+        let previous = cache.grant.take();
+        let result = self.renew(sender, previous.as_deref()).await;
+        match &result {
+            Ok(grant) => cache.grant = Some(grant.clone()),
+            Err(error) => {
+                cache.grant = previous;
+                cache.failure = Some((Instant::now(), error.clone()));
+            }
+        }
+        result
+    }
+
+    /// Asks the scheme for a new grant.
+    async fn renew(
+        &self,
+        sender: &Sender,
+        previous: Option<&Grant>,
+    ) -> Result<Arc<Grant>, FetchError> {
         let renewal = Renewal {
             server: sender,
             store: &*self.store,
-            secrets: &sender.http.secrets,
-            extractor: self.extract.as_ref(),
-            previous: old,
+            secrets: &sender.config.secrets,
+            extractor: self.extractor.as_ref(),
+            previous,
         };
-        let renewed = self.auth.scheme.renew(renewal).await;
+        let grant = self.auth.scheme.renew(renewal).await.map_err(login_error)?;
+        Ok(Arc::new(grant))
+    }
+
+    fn throttle(&self) -> MutexGuard<'_, RenewalThrottle> {
+        self.throttle.lock().expect("no holder panics")
+    }
+}
+
+/// Turns the error of a renewal into that of the request which needed it.
+fn login_error(error: FetchError) -> FetchError {
+    match error.map(|reason| format!("cannot log in: {reason}")) {
         // Another address of the API would not help.
-        renewed.map_err(
-            |error| match error.map(|why| format!("cannot log in: {why}")) {
-                FetchError::Unreachable(why) => FetchError::Transient(why),
-                FetchError::Permanent(why) => FetchError::Denied(why),
-                other => other,
-            },
-        )
+        FetchError::Unreachable(reason) => FetchError::Transient(reason),
+        FetchError::Permanent(reason) => FetchError::Denied(reason),
+        other => other,
     }
 }

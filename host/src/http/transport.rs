@@ -1,14 +1,17 @@
-//! The wire. A [`Transport`] exchanges one request for its whole response, and a [`Connector`]
-//! makes one for each pool of connections. The simulation replaces both, and nothing above them.
+//! The network I/O. A [`Transport`] exchanges one request for its whole response, and a
+//! [`Connector`] makes a transport for each pool of connections. The simulation replaces both, and
+//! nothing above them.
 
 use std::error::Error;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{iter, mem};
 
 use anyhow::Result;
 use async_trait::async_trait;
 use http::header::{self, HeaderValue};
 use reqwest::dns::Resolve;
+use reqwest::redirect;
 
 use super::decompress;
 use crate::base::text;
@@ -16,22 +19,26 @@ use crate::model::connection::{FetchError, HttpConfig, PoolConfig};
 use crate::model::request::Request;
 use crate::model::response::Response;
 
+/// No more than this is allocated for a body on the word of its `Content-Length` alone.
+const MAX_PREALLOCATED_BYTES: u64 = 1 << 20;
+
 /// Carries requests to servers. It follows no redirect, repeats nothing and decodes nothing.
 #[async_trait]
 pub trait Transport: Send + Sync {
-    /// Runs for each request, and returns its whole response or an error. It calls `on_head` as soon
-    /// as the response's head has come, since the server has then counted the request.
+    /// Runs for each request, and returns its whole response or an error. It calls `on_head` as
+    /// soon as the response's head has come, since the server has then counted the request.
     async fn send(
         &self,
         request: Request,
-        http: &HttpConfig,
+        config: &HttpConfig,
         on_head: &mut (dyn FnMut() + Send),
     ) -> Result<Response, FetchError>;
 }
 
-/// Makes transports.
+/// Makes the [`Transport`] for each pool of connections.
 pub trait Connector: Send + Sync {
-    /// Runs once for each distinct pool, when a config is loaded.
+    /// Runs once for each distinct pool, when a config is loaded. `resolver` looks up host
+    /// names if the pool has a name server of its own.
     fn connect(
         &self,
         pool: &PoolConfig,
@@ -50,16 +57,16 @@ impl Connector for NetworkConnector {
     ) -> Result<Arc<dyn Transport>> {
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("poller/", env!("CARGO_PKG_VERSION")))
-            // reqwest knows a few credential headers by name; ours can have any name.
-            .redirect(reqwest::redirect::Policy::none())
+            // On a redirect, reqwest strips only a few known headers. Ours can have any name.
+            .redirect(redirect::Policy::none())
             .pool_idle_timeout(pool.idle_timeout)
             .pool_max_idle_per_host(pool.idle_per_host)
             .tls_backend_preconfigured(pool.tls.for_http()?);
-        if let Some(limit) = pool.connect_timeout {
-            builder = builder.connect_timeout(limit);
+        if let Some(timeout) = pool.connect_timeout {
+            builder = builder.connect_timeout(timeout);
         }
-        if let Some(limit) = pool.read_timeout {
-            builder = builder.read_timeout(limit);
+        if let Some(timeout) = pool.read_timeout {
+            builder = builder.read_timeout(timeout);
         }
         if let Some(resolver) = resolver
             && pool.dns.is_some()
@@ -70,6 +77,7 @@ impl Connector for NetworkConnector {
     }
 }
 
+/// One pool of connections.
 struct NetworkTransport(reqwest::Client);
 
 #[async_trait]
@@ -77,102 +85,116 @@ impl Transport for NetworkTransport {
     async fn send(
         &self,
         request: Request,
-        http: &HttpConfig,
+        config: &HttpConfig,
         on_head: &mut (dyn FnMut() + Send),
     ) -> Result<Response, FetchError> {
         let url = request.url.clone();
         let started = Instant::now();
-        let head = self.build(http, request).send().await;
+        let sent = self.build_request(request, config).send().await;
         on_head();
-        let head = head.map_err(|error| self.describe(http, &error, "the connection failed"))?;
-        self.read(http, head, url, started.elapsed()).await
+        let mut head =
+            sent.map_err(|error| classify_error(&error, &config.pool, "the connection failed"))?;
+        let latency = started.elapsed();
+        let body = read_body(&mut head, config).await?;
+        let headers = mem::take(head.headers_mut());
+        Ok(Response {
+            latency,
+            ..Response::new(url, head.status(), headers, body.into())
+        })
     }
 }
 
 impl NetworkTransport {
-    fn build(
-        &self,
-        http: &HttpConfig,
-        Request {
-            method,
-            url,
-            mut headers,
-            body,
-        }: Request,
-    ) -> reqwest::RequestBuilder {
+    /// Converts the request for reqwest, and adds the default headers that it lacks.
+    fn build_request(&self, request: Request, config: &HttpConfig) -> reqwest::RequestBuilder {
+        let mut headers = request.headers;
         headers
             .entry(header::ACCEPT)
-            .or_insert(HeaderValue::from_static(http.accept));
+            .or_insert(HeaderValue::from_static(config.accept));
         headers
             .entry(header::ACCEPT_ENCODING)
-            .or_insert(HeaderValue::from_static(decompress::ACCEPTED));
-        let expects_body = matches!(method.as_str(), "POST" | "PUT" | "PATCH");
-        let mut builder = self.0.request(method, url);
-        if let Some(body) = body {
+            .or_insert(HeaderValue::from_static(decompress::ACCEPT_ENCODING));
+        let expects_body = matches!(request.method.as_str(), "POST" | "PUT" | "PATCH");
+        let mut builder = self.0.request(request.method, request.url);
+        if let Some(body) = request.body {
             headers.insert(header::CONTENT_TYPE, body.content_type);
             builder = builder.body(body.bytes);
         } else if expects_body {
-            // Some servers answer 411 without it.
+            // Some servers answer 411 without this header.
             headers.insert(header::CONTENT_LENGTH, HeaderValue::from(0));
         }
         builder.headers(headers)
     }
+}
 
-    async fn read(
-        &self,
-        http: &HttpConfig,
-        mut head: reqwest::Response,
-        url: url::Url,
-        latency: Duration,
-    ) -> Result<Response, FetchError> {
-        let declared = head.content_length().unwrap_or_default();
-        http.check_size(declared)?;
-        let mut body = Vec::with_capacity(declared.min(1 << 20) as usize);
-        while let Some(chunk) = head
-            .chunk()
-            .await
-            .map_err(|error| self.describe(http, &error, "the body was cut off"))?
-        {
-            http.check_size((body.len() + chunk.len()) as u64)?;
-            body.extend_from_slice(&chunk);
-        }
-        Ok(Response {
-            latency,
-            ..Response::new(
-                url,
-                head.status(),
-                std::mem::take(head.headers_mut()),
-                body.into(),
-            )
-        })
+/// Reads the whole body, and fails as soon as that is known to exceed `max_body`.
+async fn read_body(
+    response: &mut reqwest::Response,
+    config: &HttpConfig,
+) -> Result<Vec<u8>, FetchError> {
+    let declared_length = response.content_length().unwrap_or_default();
+    config.check_size(declared_length)?;
+    let mut body = Vec::with_capacity(declared_length.min(MAX_PREALLOCATED_BYTES) as usize);
+    let cut_off = |error| classify_error(&error, &config.pool, "the body was cut off");
+    while let Some(chunk) = response.chunk().await.map_err(cut_off)? {
+        config.check_size((body.len() + chunk.len()) as u64)?;
+        body.extend_from_slice(&chunk);
     }
+    Ok(body)
+}
 
-    fn describe(&self, http: &HttpConfig, error: &reqwest::Error, what: &str) -> FetchError {
-        // The outer layers only repeat the URL, which may hold a secret.
-        let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-        let root = root.map(|root| format!(": {root}")).unwrap_or_default();
-        let pool = &http.pool;
-        match (error.is_timeout(), error.is_connect()) {
-            (true, true) => FetchError::Unreachable(timed_out("no connection", "connect_timeout", pool.connect_timeout)),
-            (true, false) => FetchError::Transient(timed_out("no data", "read_timeout", pool.read_timeout)),
-            _ if root.contains("UnknownIssuer") || root.contains("CaUsedAsEndEntity") => FetchError::Unreachable(
-                "the server's certificate is not from a trusted authority; for a private or self-signed one, set `tls.ca`".into(),
-            ),
-            _ if root.contains("CertificateRequired") => {
-                FetchError::Unreachable("the server asks for a client certificate; set `tls.cert` and `tls.key`".into())
-            }
-            (false, true) => FetchError::Unreachable(format!("cannot connect{root}")),
-            (false, false) if error.is_builder() => FetchError::Permanent(format!("the request cannot be sent{root}")),
-            (false, false) => FetchError::Transient(format!("{what}{root}")),
-        }
+/// Turns reqwest's error into ours. `fallback` starts the message if nothing more exact is known.
+fn classify_error(error: &reqwest::Error, pool: &PoolConfig, fallback: &str) -> FetchError {
+    if error.is_timeout() && error.is_connect() {
+        let reason = format_timeout("no connection", "connect_timeout", pool.connect_timeout);
+        return FetchError::Unreachable(reason);
+    }
+    if error.is_timeout() {
+        let reason = format_timeout("no data", "read_timeout", pool.read_timeout);
+        return FetchError::Transient(reason);
+    }
+    let cause = format_root_cause(error);
+    if let Some(advice) = certificate_advice(&cause) {
+        FetchError::Unreachable(advice.into())
+    } else if error.is_connect() {
+        FetchError::Unreachable(format!("cannot connect{cause}"))
+    } else if error.is_builder() {
+        FetchError::Permanent(format!("the request cannot be sent{cause}"))
+    } else {
+        FetchError::Transient(format!("{fallback}{cause}"))
     }
 }
 
-pub(super) fn timed_out(what: &str, key: &str, limit: Option<Duration>) -> String {
-    match limit {
-        Some(limit) => format!(
+/// Returns the innermost cause after a colon, or an empty string if there is none. The outer errors
+/// only repeat the URL, which may hold a secret.
+fn format_root_cause(error: &reqwest::Error) -> String {
+    let causes = iter::successors(error.source(), |cause| (*cause).source());
+    match causes.last() {
+        Some(root) => format!(": {root}"),
+        None => String::new(),
+    }
+}
+
+/// Returns a message that says what to set, if the cause is a TLS error that the config can cure.
+fn certificate_advice(cause: &str) -> Option<&'static str> {
+    if cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") {
+        Some(
+            "the server's certificate is not from a trusted authority; for a private or \
+             self-signed one, set `tls.ca`",
+        )
+    } else if cause.contains("CertificateRequired") {
+        Some("the server asks for a client certificate; set `tls.cert` and `tls.key`")
+    } else {
+        None
+    }
+}
+
+/// Returns the message for a timeout. It says `what` has not come, and names the config `key`.
+pub(super) fn format_timeout(what: &str, key: &str, timeout: Option<Duration>) -> String {
+    match timeout {
+        Some(timeout) => format!(
             "timed out: {what} within `{key}` ({})",
-            text::duration(limit)
+            text::duration(timeout)
         ),
         None => format!("timed out: {what}"),
     }

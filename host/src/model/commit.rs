@@ -1,35 +1,71 @@
-//! What one transaction stores.
+//! A [`Commit`] is what one transaction stores for a source: its [`EventLines`], the changes to its
+//! keys as a [`KeyLog`], and its new state. A [`CommitTarget`] says whose they are and where the
+//! events go.
+
+use serde::{Deserialize, Serialize};
 
 use super::ids::{ConsumerId, Scope};
 use super::page::Item;
 use super::state::SourceState;
 
-/// A sink reads this much at a time, however large the page was.
-const BATCH_SIZE: usize = 1 << 20;
+/// A batch of events is closed at this size, so that a sink reads about this much at a time,
+/// however large the page was.
+const TARGET_BATCH_BYTES: usize = 1 << 20;
+/// A batch's buffer starts no larger than this, which leaves room for the event that fills it.
+const MAX_PREALLOCATED_BYTES: usize = TARGET_BATCH_BYTES + TARGET_BATCH_BYTES / 16;
 
-/// The store applies the fields in their order, all or none.
+/// The changes of one transaction. The store applies the fields in their order, all or none.
 #[derive(Default)]
 pub struct Commit {
-    /// Drops the held, deferred and spooled events of a poll that will never finish.
+    /// Whether to drop the held, deferred and spooled events of a poll that will never finish.
     pub discard_unfinished: bool,
     pub spool: Spool,
-    /// By key: an event that is delivered at the poll's end, or `None` to withdraw it.
+    /// Each entry has a key, and the event to deliver for it at the poll's end. `None` withdraws
+    /// the key's event.
     pub deferred: Vec<(Vec<u8>, Option<EventLines>)>,
-    /// Hands the held and then the deferred events to the sinks.
+    /// Whether to hand the held and then the deferred events to the consumers.
     pub finish_poll: bool,
+    /// The new events, in batches.
     pub events: Vec<EventLines>,
-    /// Keeps `events` from the sinks until the poll finishes.
+    /// Whether to keep `events` from the consumers until the poll finishes.
     pub hold: bool,
     pub dead_letters: Vec<RejectedItem>,
     pub keys: KeyLog,
     pub state: SourceState,
-    /// The [`EventContext`](super::EventContext) of its events, as JSON.
+    /// The [`EventContext`](super::event::EventContext) of the events, as JSON.
     pub context: Option<String>,
-    /// The poll has succeeded, and there is nothing to wait for.
+    /// Whether the poll has succeeded, and there is nothing left to wait for.
     pub is_success_for_good: bool,
 }
 
-/// A stack of pages, which is how a `reverse` poll turns them round.
+impl Commit {
+    /// Returns the size of `events` in bytes.
+    pub fn size(&self) -> u64 {
+        self.events
+            .iter()
+            .map(|batch| batch.text.len() as u64)
+            .sum()
+    }
+
+    /// Returns the batch to append the next event to, and starts a new one if the last is full.
+    /// `expected_bytes` estimates the size of all events that are still to come.
+    pub fn open_batch(&mut self, expected_bytes: impl FnOnce() -> usize) -> &mut EventLines {
+        let has_room = self
+            .events
+            .last()
+            .is_some_and(|batch| batch.text.len() < TARGET_BATCH_BYTES);
+        if !has_room {
+            self.events.push(EventLines {
+                text: Vec::with_capacity(expected_bytes().min(MAX_PREALLOCATED_BYTES)),
+                count: 0,
+            });
+        }
+        self.events.last_mut().expect("there is one now")
+    }
+}
+
+/// What a commit does to the spool, the stack on which a `reverse` poll puts its pages in order to
+/// deliver them from last to first.
 #[derive(Default)]
 pub enum Spool {
     #[default]
@@ -38,66 +74,50 @@ pub enum Spool {
     Pop,
 }
 
-#[derive(serde::Serialize, serde::Deserialize)]
+/// One page in the spool. This is a stored format.
+#[derive(Serialize, Deserialize)]
 pub struct SpooledPage {
     pub items: Vec<Item>,
+    /// The [`EventContext`](super::event::EventContext) of the page's events, as JSON.
     pub context: Option<String>,
 }
 
-impl Commit {
-    pub fn size(&self) -> u64 {
-        self.events
-            .iter()
-            .map(|batch| batch.text.len() as u64)
-            .sum()
-    }
-    /// The batch for the next event. `expected` guesses the bytes of all that are still to come.
-    pub fn open_batch(&mut self, expected: impl FnOnce() -> usize) -> &mut EventLines {
-        if self
-            .events
-            .last()
-            .is_none_or(|batch| batch.text.len() >= BATCH_SIZE)
-        {
-            self.events.push(EventLines {
-                text: Vec::with_capacity(expected().min(BATCH_SIZE + BATCH_SIZE / 16)),
-                count: 0,
-            });
-        }
-        self.events.last_mut().expect("there is one now")
-    }
-}
-
-/// Events as the sinks write them: one JSON object a line.
+/// Events as the sinks write them, with one JSON object on each line.
 #[derive(Debug, Default)]
 pub struct EventLines {
     pub text: Vec<u8>,
+    /// The number of events in `text`.
     pub count: u64,
 }
 
+/// An item that becomes a dead letter, with the reason.
 pub struct RejectedItem {
     pub event: EventLines,
     pub reason: String,
 }
 
-/// The changes since the last commit.
+/// The changes to a scope's dedupe keys since the last commit.
 #[derive(Debug, Default)]
 pub struct KeyLog {
-    /// `blocks` hold all that is known, so the stored ones can go.
+    /// Whether `blocks` hold all known keys, so that the stored blocks can be deleted.
     pub replaces_all: bool,
+    /// The encoded changes, which the store keeps without reading them.
     pub blocks: Vec<Vec<u8>>,
 }
 
-/// Whose commit it is, and where its events go.
+/// Says whose commit it is, and where its events go.
 pub struct CommitTarget {
     pub scope: Scope,
     pub consumers: Vec<ConsumerId>,
-    /// For a run of a chain.
+    /// This is present if the commit belongs to a run of a chain.
     pub run: Option<ChainRun>,
 }
 
+/// One run of a source with `for_each`, for one event of its parent.
 pub struct ChainRun {
-    /// Settled in the run's last commit, so that a crash cannot repeat a finished run.
+    /// The run's task. The run's last commit settles it, so that a crash cannot repeat a finished
+    /// run.
     pub task: i64,
-    /// Whether the scope's state goes too, having nothing that a later run could use.
+    /// Whether the scope's state is deleted too, since it has nothing that a later run could use.
     pub leaves_nothing: bool,
 }

@@ -2,6 +2,7 @@
 //! [`HttpClient`] that follows it. A request that gets no response ends in a [`FetchError`].
 
 use std::net::SocketAddr;
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,59 +21,68 @@ use crate::base::tls::Tls;
 /// How one source's or sink's requests travel.
 #[derive(Clone)]
 pub struct HttpConfig {
-    /// Changes with the config of its source or sink, and with the files that this names.
+    /// A hash that changes with the config of the source or sink, and with the files that this
+    /// names.
     pub digest: u64,
     pub bases: BaseUrls,
+    /// The origins that get the credentials, and the others that a request may go to.
     pub origins: Origins,
+    /// The values of the config that must not be shown.
     pub secrets: Secrets,
     pub auth: Option<Arc<Auth>>,
+    /// The default value of the `Accept` header.
     pub accept: &'static str,
+    /// The statuses that count as a success. A redirect among them is not followed.
     pub success: Statuses,
     pub redirects: Redirects,
     pub pool: PoolConfig,
     pub limits: Vec<Limit>,
+    /// The limit on each exchange, from sending the request to the end of the body.
     pub timeout: Option<Duration>,
+    /// The limit on a response's body, both before and after decompression.
     pub max_body: ByteSize,
 }
 
 impl HttpConfig {
+    /// Fails if a body of `size` bytes exceeds `max_body`.
     pub fn check_size(&self, size: u64) -> Result<(), FetchError> {
-        let too_large = || {
-            FetchError::Permanent(format!(
+        if size > self.max_body.as_u64() {
+            return Err(FetchError::Permanent(format!(
                 "the body is larger than `max_body` ({})",
                 self.max_body
-            ))
-        };
-        if size > self.max_body.as_u64() {
-            Err(too_large())
-        } else {
-            Ok(())
+            )));
         }
+        Ok(())
     }
 }
 
+/// Which redirects a client follows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Redirects {
     None,
-    /// A 307 or 308 within the origin. After any other, an event would not have arrived.
+    /// Only a 307 or 308 within the origin is followed. After any other redirect, a sink's event
+    /// would not have arrived.
     SameRequest,
     All,
 }
 
+/// Why a request has got no usable response. Each variant holds the message.
 #[derive(Debug, Clone)]
 pub enum FetchError {
     /// The request was not sent, so another address can take it at once.
     Unreachable(String),
     /// Another try may well succeed.
     Transient(String),
-    /// The same, after the pause that a server has asked for.
+    /// Another try may well succeed, after the pause that a server has asked for.
     Paused(String, Duration),
+    /// Another try would fail in the same way.
     Permanent(String),
     /// The login was refused, which says nothing about the request.
     Denied(String),
 }
 
 impl FetchError {
+    /// Returns the message.
     pub fn text(&self) -> &str {
         let (Self::Unreachable(text)
         | Self::Transient(text)
@@ -82,6 +92,7 @@ impl FetchError {
         text
     }
 
+    /// Returns whether the error is transient, so that another try may succeed.
     pub fn is_retryable(&self) -> bool {
         matches!(
             self,
@@ -89,6 +100,7 @@ impl FetchError {
         )
     }
 
+    /// Returns the same kind of error, with `change` applied to its message.
     pub fn map(self, change: impl FnOnce(String) -> String) -> Self {
         match self {
             Self::Unreachable(text) => Self::Unreachable(change(text)),
@@ -100,64 +112,77 @@ impl FetchError {
     }
 }
 
-/// Requests are made for the first URL, or the service's, and moved to an address as they are sent.
+/// The value of `base_url`. Requests are rendered for the first URL, or for that of the service,
+/// and are moved to an address as they are sent.
 #[derive(Clone)]
 pub enum BaseUrls {
+    /// The addresses to fail over among, best first.
     List(Vec<Url>),
+    /// The host of `url` names a DNS SRV record, which lists the addresses.
     Service { url: Url },
 }
 
 impl BaseUrls {
+    /// Returns the URLs that the config names, without looking anything up.
     pub fn written(&self) -> &[Url] {
         match self {
             Self::List(urls) => urls,
-            Self::Service { url } => std::slice::from_ref(url),
+            Self::Service { url } => slice::from_ref(url),
         }
     }
 }
 
-/// Routes with equal settings use the same connections.
+/// The settings of a pool of connections. HTTP configs with equal ones share a pool.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct PoolConfig {
     pub connect_timeout: Option<Duration>,
+    /// How long a connection may be silent while a response is awaited or read.
     pub read_timeout: Option<Duration>,
+    /// How long an unused connection is kept.
     pub idle_timeout: Option<Duration>,
+    /// How many unused connections are kept for each host.
     pub idle_per_host: usize,
     pub tls: Arc<Tls>,
+    /// The name server to ask, in place of the system's.
     pub dns: Option<SocketAddr>,
 }
 
-/// Equal limits are one limit, shared by all who have it.
+/// One limit on requests. Equal limits are one limit, shared by all connections that have it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Limit {
-    /// The table of the config that sets it.
+    /// The table of the config that sets the limit.
     pub owner: String,
     pub kind: LimitKind,
+    /// How many requests the limit allows, at once or in one window.
     pub count: usize,
 }
 
+/// What a [`Limit`] counts. A request passes its limits in the order of these variants: a slow host
+/// must not hold the permits of the whole pool, and the rate comes last so that nothing waits
+/// between it and the network.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum LimitKind {
-    /// The API's own limit, as the headers from one origin tell it. It has no count of ours.
+    /// The API's own limit, as the headers from one origin tell it. Its `count` is not used.
     Quota,
-    // Entered in this order. A slow host must not sit on the places of the whole pool, and the
-    // rate comes last so that nothing waits between it and the wire.
+    /// The requests in flight to each origin.
     PerHost,
+    /// The requests in flight to all origins together.
     Total,
+    /// The requests that start within a window of this length.
     Rate(Duration),
 }
 
-/// Sends the requests of one sink, with its connection's limits, login and redirects.
+/// Sends the requests of one source or sink, with its connection's limits, login and redirects.
 #[async_trait]
 pub trait HttpClient: Send + Sync {
     /// Tries a request once, and returns the whole response. An error's text holds no secret.
     async fn fetch(&self, request: Request) -> Result<Response, FetchError>;
 
-    /// Gets a fresh token for a request that keeps being rejected, if that could help. Returns
+    /// Runs when a request keeps being rejected, and gets a fresh token if that could help. Returns
     /// whether it did.
     async fn doubt_token(&self, rejected_at: Timestamp) -> bool;
 
-    /// Notes that an answer was good, which shows that the token is.
+    /// Runs when a request was accepted, which shows that the token is good.
     fn note_accepted(&self);
 }
 
@@ -165,8 +190,8 @@ pub trait HttpClient: Send + Sync {
 #[async_trait]
 pub trait SharedRateLimiter: Send + Sync {
     /// Runs before each request. It waits for one of `count` turns and returns its number. The turn
-    /// is free again after `longest`, unless [`SharedRateLimiter::end_turn`] comes first.
-    async fn take_turn(&self, name: &str, count: usize, longest: Duration) -> Result<i64>;
+    /// is free again after `max_duration`, unless [`SharedRateLimiter::end_turn`] comes first.
+    async fn take_turn(&self, name: &str, count: usize, max_duration: Duration) -> Result<i64>;
 
     /// Runs when the request has reached the server. The turn is then free again after `window`.
     async fn end_turn(&self, name: &str, turn: i64, window: Duration) -> Result<()>;

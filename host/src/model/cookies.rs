@@ -1,4 +1,4 @@
-//! The cookies that a server sets, kept for the requests that follow.
+//! A [`CookieJar`] keeps the cookies that a server sets, for the requests that follow.
 
 use cookie_store::{CookieStore, RawCookie};
 use http::header::{self, HeaderValue};
@@ -7,40 +7,32 @@ use super::request::Request;
 use super::response::Response;
 use crate::base::secrets::Secrets;
 
-/// A cookie goes back by the rules of RFC 6265.
+/// Stores cookies, and sends each of them back by the rules of RFC 6265.
 #[derive(Default)]
 pub struct CookieJar(CookieStore);
 
 impl CookieJar {
+    /// Stores the cookies that the response sets. Those that cannot be parsed are ignored.
     pub fn store(&mut self, response: &Response) {
-        let headers = response.headers.get_all(header::SET_COOKIE).iter();
-        let cookies =
-            headers.filter_map(|header| RawCookie::parse(header.to_str().ok()?.to_owned()).ok());
+        let headers = response.headers.get_all(header::SET_COOKIE);
+        let cookies = headers.iter().filter_map(parse_set_cookie);
         self.0.store_response_cookies(cookies, &response.url);
     }
 
-    /// Adds the cookies to the request, in place of any of the same name, and notes them as `used`.
+    /// Adds the cookies for its URL to the request, in place of any of the same name. Their values
+    /// are added to `used`, for redaction.
     pub fn add_to(&self, request: &mut Request, used: &mut Secrets) {
         let stored: Vec<_> = self.0.get_request_values(&request.url).collect();
         if stored.is_empty() {
             return;
         }
-        let header = request
-            .headers
-            .get(header::COOKIE)
-            .and_then(|header| header.to_str().ok());
-        let is_replaced = |cookie: &str| {
-            stored
-                .iter()
-                .any(|(name, _)| cookie.split('=').next() == Some(name))
-        };
-        let mut cookies: Vec<_> = (header.iter().flat_map(|header| header.split(';')))
-            .map(str::trim)
-            .filter(|cookie| !is_replaced(cookie))
-            .map(str::to_owned)
-            .collect();
-        for (name, value) in &stored {
-            used.add_cookies(cookies.push_mut(format!("{name}={value}")), true);
+        let mut cookies = cookies_of(request);
+        cookies.retain(|cookie| stored.iter().all(|(name, _)| *name != name_of(cookie)));
+        for (name, value) in stored {
+            let cookie = format!("{name}={value}");
+            let is_sent = true;
+            used.add_cookies(&cookie, is_sent);
+            cookies.push(cookie);
         }
         // Each part has come from a header, so the whole is a valid one.
         if let Ok(mut value) = HeaderValue::from_str(&cookies.join("; ")) {
@@ -48,4 +40,21 @@ impl CookieJar {
             request.headers.insert(header::COOKIE, value);
         }
     }
+}
+
+fn parse_set_cookie(header: &HeaderValue) -> Option<RawCookie<'static>> {
+    let text = header.to_str().ok()?;
+    RawCookie::parse(text.to_owned()).ok()
+}
+
+/// Returns each `name=value` pair of the request's `Cookie` header.
+fn cookies_of(request: &Request) -> Vec<String> {
+    match request.headers.get(header::COOKIE).map(HeaderValue::to_str) {
+        Some(Ok(header)) => header.split(';').map(|pair| pair.trim().into()).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn name_of(cookie: &str) -> &str {
+    cookie.split_once('=').map_or(cookie, |(name, _)| name)
 }

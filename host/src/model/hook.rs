@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::Utc;
 use serde::Serialize;
 
 use super::event::Parent;
@@ -28,6 +29,7 @@ pub enum Hook {
 }
 
 impl Hook {
+    /// Lists every hook, in the order of the variants.
     pub const ALL: [Self; 11] = [
         Self::RetryWhen,
         Self::ResetWhen,
@@ -42,6 +44,7 @@ impl Hook {
         Self::NextCursor,
     ];
 
+    /// Returns the hook's key in the config.
     pub fn key(self) -> &'static str {
         match self {
             Self::RetryWhen => "retry_when",
@@ -58,7 +61,7 @@ impl Hook {
         }
     }
 
-    /// The other way to do the same job. A source has at most one of the two.
+    /// Returns the hook that does the same job in another way. A source has at most one of the two.
     pub fn alternative(self) -> Option<Self> {
         match self {
             Self::Watermark => Some(Self::ResponseWatermark),
@@ -75,36 +78,33 @@ impl Hook {
 pub struct HookInput {
     pub response: Response,
     pub status: StatusMeaning,
+    /// The time at which the response came.
     pub received: Timestamp,
     pub watermark: Option<Json>,
+    /// The cursor that this page was requested with.
     pub cursor: Option<Json>,
+    /// The number of this page, counted from 1.
     pub page: u64,
-    /// The rows of the poll's earlier pages.
+    /// The number of rows on the poll's earlier pages.
     pub total: RowCount,
-    /// Whether the paging hook has ever given this source a page.
+    /// Whether the paging hook has ever returned a next page for this source.
     pub has_paged: bool,
+    /// The time at which the poll started.
     pub started: Timestamp,
     pub until: AskUntil,
+    /// In a chain, this is the event that the run is for.
     pub parent: Option<Parent>,
 }
 
-/// What a source's config makes of a response's status.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum StatusMeaning {
-    Success,
-    /// It is listed under `empty`: there are no items and no next page, whatever the body says.
-    Empty,
-    Refusal,
-}
-
 impl HookInput {
+    /// Returns whether the config counts the response's status as a success.
     pub fn is_success(&self) -> bool {
         self.status == StatusMeaning::Success
     }
 
-    /// For a response that is no part of a poll.
+    /// Returns the input for a response that is no part of a poll.
     pub fn alone(response: Response) -> Self {
-        let now = chrono::Utc::now();
+        let now = Utc::now();
         Self {
             response,
             status: StatusMeaning::Success,
@@ -121,37 +121,50 @@ impl HookInput {
     }
 }
 
+/// What a source's config makes of a response's status.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum StatusMeaning {
+    Success,
+    /// The status is listed under `empty`: there are no items and no next page, whatever the body
+    /// says.
+    Empty,
+    /// The status is neither a success nor listed under `empty`.
+    Refusal,
+}
+
+/// Whether and when the `until` hook runs on a response.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum AskUntil {
-    /// There is no wait, or an earlier page has ended it.
+    /// It does not run, because there is no wait or an earlier page has ended it.
     No,
-    /// A pending response is read no further; it may not even have items.
+    /// It runs first. A pending response is read no further, since it may not even have items.
     BeforeItems,
+    /// It runs, and the items are read whatever it says.
     AlongWithItems,
 }
 
-/// What the hooks say. Its messages hold no secrets.
+/// What the hooks have made of one response. Its messages hold no secrets.
 pub enum HookOutcome {
-    /// Repeat the request, after at least this long.
+    /// The request is to be repeated, after at least this long.
     Retry(Duration),
+    /// The API has refused the watermark as expired, so the poll starts again from
+    /// `initial_watermark`.
     Reset,
     /// The status is no success, and no hook knows better.
     Refused,
-    /// A hook has found an error inside a success.
+    /// A hook has found an error inside a successful response.
     Failed(String),
     /// A hook has itself failed.
     Broken(String),
+    /// The `until` hook is not true yet. It may name the delay until the next poll.
     Pending(Option<Duration>),
+    /// The response is accepted, and this is what it holds.
     Page(Page),
 }
 
 impl HookOutcome {
-    /// A word or two that recordings keep, so they must not change.
+    /// Returns the outcome in a word or two. Recordings keep these, so they must not change.
     pub fn verdict(&self) -> String {
-        let pending = |delay: &Option<Duration>| match delay {
-            Some(delay) => format!("pending for {}", text::duration(*delay)),
-            None => "pending".into(),
-        };
         match self {
             Self::Retry(Duration::ZERO) => "retry".into(),
             Self::Retry(delay) => format!("retry after {}", text::duration(*delay)),
@@ -159,17 +172,20 @@ impl HookOutcome {
             Self::Refused => "refused".into(),
             Self::Failed(_) => "fail".into(),
             Self::Broken(_) => "error".into(),
-            Self::Pending(delay)
-            | Self::Page(Page {
-                progress: Some(WaitProgress::Pending(delay)),
-                ..
-            }) => pending(delay),
-            Self::Page(Page {
-                progress: Some(WaitProgress::Done),
-                ..
-            }) => "done".into(),
-            Self::Page(_) => "accept".into(),
+            Self::Pending(delay) => format_pending(*delay),
+            Self::Page(page) => match page.progress {
+                Some(WaitProgress::Pending(delay)) => format_pending(delay),
+                Some(WaitProgress::Done) => "done".into(),
+                None => "accept".into(),
+            },
         }
+    }
+}
+
+fn format_pending(delay: Option<Duration>) -> String {
+    match delay {
+        Some(delay) => format!("pending for {}", text::duration(delay)),
+        None => "pending".into(),
     }
 }
 
@@ -177,10 +193,11 @@ impl HookOutcome {
 #[derive(Serialize)]
 pub struct HookCall {
     pub hook: String,
-    /// A module's first call includes making its instance.
+    /// How long the call took. A module's first call includes making its instance.
     pub milliseconds: f64,
-    /// The instance's bytes, after the call.
+    /// The size of the instance's memory after the call, in bytes.
     pub memory: u64,
+    /// What the hook printed.
     pub log: String,
     #[serde(skip)]
     pub has_crashed: bool,

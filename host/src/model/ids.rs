@@ -45,6 +45,7 @@ impl ConsumerId {
         }
     }
 
+    /// Returns whether this is a source with `for_each`.
     pub fn is_chain(&self) -> bool {
         matches!(self, Self::Chain(_))
     }
@@ -83,6 +84,7 @@ impl WorkId {
         }
     }
 
+    /// Returns whether this is the polling of a scheduled source.
     pub fn is_poll(&self) -> bool {
         matches!(self, Self::Poll(_))
     }

@@ -1,4 +1,5 @@
-//! `initial_watermark`: a value, or a template over `now` that is worked out once.
+//! An [`InitialWatermark`] is the value of `initial_watermark`: a fixed value, or a template over
+//! `now` that is computed once.
 
 use std::sync::Arc;
 
@@ -9,6 +10,9 @@ use super::request::{Template, TemplateContext};
 use crate::base::json::Json;
 use crate::base::time::{TimeSettings, Timestamp, format_time};
 
+const FIRST_PAGE: u64 = 1;
+
+/// The watermark that a source has until a poll replaces it.
 #[derive(Clone)]
 pub enum InitialWatermark {
     Fixed(Json),
@@ -16,20 +20,20 @@ pub enum InitialWatermark {
 }
 
 impl InitialWatermark {
-    /// Returns the watermark. `now` counts only if no earlier time is `kept`.
+    /// Returns the watermark. A template uses `now` only if no earlier time is `kept`.
     pub fn value(
         &self,
         kept: Arc<KeptValues>,
         now: Timestamp,
         times: TimeSettings,
     ) -> Result<Option<Json>> {
-        match self {
-            Self::Fixed(json) => Ok(Some(json.clone())),
-            Self::Template(template) => {
-                let context =
-                    TemplateContext::new(None, None, 1, &format_time(now), times).with_kept(kept);
-                template.render_json(&context)?.map(Json::parse).transpose()
-            }
-        }
+        let template = match self {
+            Self::Fixed(json) => return Ok(Some(json.clone())),
+            Self::Template(template) => template,
+        };
+        let context =
+            TemplateContext::new(None, None, FIRST_PAGE, &format_time(now), times).with_kept(kept);
+        let rendered = template.render_json(&context)?;
+        rendered.map(Json::parse).transpose()
     }
 }

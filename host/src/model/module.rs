@@ -10,21 +10,24 @@ use super::span::Span;
 /// The name under which the bundled module's limits are set.
 pub const JQ_MODULE: &str = "jq";
 
+/// One module that the config names, read and checked. Its file has not been loaded yet.
 pub struct ModuleSpec {
     pub name: String,
     pub span: Span,
     pub path: PathBuf,
+    /// The checksum that the file must have, if the config pins one.
     pub sha256: Option<String>,
     pub limits: ModuleLimits,
 }
 
+/// The resources that a module may use.
 #[derive(Debug, Clone, Copy, Hash)]
 pub struct ModuleLimits {
-    /// All of an instance's memories and tables together.
+    /// The limit on all of an instance's memories and tables together.
     pub memory: ByteSize,
-    /// For each call.
+    /// How long one call may run.
     pub timeout: Duration,
-    /// What one call may return.
+    /// The limit on what one call may return.
     pub max_reply: ByteSize,
 }
 

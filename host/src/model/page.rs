@@ -1,39 +1,49 @@
 //! A [`Page`] is what the hooks have found in one response: its [`Item`]s, and the [`NextPage`].
+//!
+//! Items are stored in the spool, and the next page in the bookmark, so those are stored formats.
 
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use url::Url;
 
 use crate::base::json::{Fingerprint, Json};
 
+/// One response, as the hooks have read it.
 #[derive(Default, Clone)]
 pub struct Page {
     pub items: Vec<Item>,
+    /// How many of the API's rows the page has. That need not be the number of its items.
     pub rows: RowCount,
+    /// The watermark that the `response_watermark` hook has given for the whole response.
     pub response_watermark: Option<Json>,
+    /// The page to request next, or `None` if this is the last.
     pub next: Option<NextPage>,
-    /// `next` as the hook spelt it, if it is a URL.
+    /// The URL in `next`, as the hook wrote it.
     pub link: Option<String>,
+    /// What the `until` hook has said, if it was asked.
     pub progress: Option<WaitProgress>,
 }
 
+/// One value that a response was split into. It becomes an event unless it is a duplicate.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Item {
     pub data: Json,
-    /// What is compared with earlier items.
+    /// The fingerprint that is compared with those of earlier items.
     pub content: Fingerprint,
-    /// The error makes the item a dead letter.
+    /// The item's key and watermark, or the error that makes it a dead letter.
     pub labels: Result<Labels, String>,
 }
 
+/// What the `key` and `watermark` hooks have returned for one item.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Labels {
     pub key: Option<String>,
     pub watermark: Option<Json>,
 }
 
-/// A number of the API's rows. The two differ where it is unclear which list is paged.
+/// A number of the API's rows, as two bounds. They differ where it is unclear which list of the
+/// response is the paginated one.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct RowCount {
     pub least: u64,
@@ -41,6 +51,7 @@ pub struct RowCount {
 }
 
 impl RowCount {
+    /// Returns a count whose two bounds are the same.
     pub fn exactly(count: u64) -> Self {
         Self {
             least: count,
@@ -49,15 +60,20 @@ impl RowCount {
     }
 }
 
+/// How to request the next page.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NextPage {
-    Url(url::Url),
+    /// The request goes to this URL, which `next_url` has returned.
+    Url(Url),
+    /// The request is rendered again with this cursor, which `next_cursor` has returned.
     Cursor(Json),
 }
 
+/// What the `until` hook says about a response.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum WaitProgress {
+    /// The condition is not true yet. The hook may name the delay until the next poll.
     Pending(Option<Duration>),
     Done,
 }

@@ -1,48 +1,54 @@
-//! The stored progress of a second reading of shifting pages: a [`Recheck`] within a poll, and a
-//! [`Stall`] across polls. `poll::recheck` has their logic.
+//! The stored progress of the confirming pass over pages that may shift, which the manual calls the
+//! second reading.
+//!
+//! A [`Recheck`] follows the two passes of one poll, and a [`Stall`] counts the polls that could
+//! not confirm their watermark. `poll::recheck` has their logic.
 
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::digest::KeyDigest;
 use crate::base::json::Json;
 use crate::base::time::Timestamp;
 
+/// What a poll that reads its pages in two passes has seen so far.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Recheck {
-    /// A digest of this reading's pages so far.
+    /// A digest of the current pass's pages so far.
     pub pages: Option<KeyDigest>,
-    /// The same with the rows known by their watermarks alone.
+    /// A digest of the same pages, in which each row counts by its watermark alone.
     pub dates: Option<KeyDigest>,
-    /// The most rows that a page of either reading has had.
+    /// The most rows that a page of either pass has had.
     pub largest_page: u64,
-    /// The number and the rows of the first reading's last page that had any.
+    /// The page number and the row count of the first pass's last page that had any rows.
     pub last_rows: (u64, u64),
-    /// Present once the first reading has ended.
+    /// This is present once the first pass has ended.
     pub second: Option<SecondReading>,
 }
 
+/// How much of the first pass the confirming pass has confirmed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SecondReading {
-    /// When the first reading began, by the server's clock if that is known.
+    /// The time at which the first pass began, by the server's clock if that is known.
     pub first_began: Timestamp,
-    /// The number of the first reading's last page.
+    /// The number of the first pass's last page.
     pub last_page: u64,
-    /// The gaps before this page of the first reading are closed.
+    /// No row can be hidden in a gap between the first pass's pages, up to the page of this number.
     pub closed_up_to: u64,
+    /// The least watermark among the rows that the first pass has missed.
     pub earliest_missed: Option<Json>,
-    /// Whether the rows have no key, and a content that differs in every answer. They are then known
-    /// by their watermarks.
+    /// Whether the rows have no key, and a content that differs in every response. They are then
+    /// identified by their watermarks.
     pub is_volatile: bool,
-    /// Whether the pages so far have had exactly the first reading's watermarks, in the same order.
+    /// Whether the pages so far have had exactly the first pass's watermarks, in the same order.
     #[serde(default)]
     pub has_same_dates: bool,
 }
 
-/// A run of polls whose second readings have all kept the watermark where it was.
+/// A series of polls whose confirming passes have all kept the watermark where it was.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stall {
-    /// The watermark that the first of them came to. All of them have read up to there.
+    /// The watermark that the first of these polls reached. All of them have read up to there.
     pub goal: Json,
+    /// The number of these polls.
     pub polls: u64,
 }

@@ -4,6 +4,7 @@
 //! [`Delivery`], and feeds that from the outbox.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ use super::delivery::{DeliveryPolicy, Worker};
 use super::ids::ConsumerId;
 use super::request::Request;
 use super::span::Span;
+
+const DEFAULT_BATCH_BYTES: u64 = 4 << 20;
 
 /// One `[sinks.NAME]` table, read and checked. It holds no connection and no open file.
 #[derive(Clone)]
@@ -60,7 +63,8 @@ pub trait Sink: Send + Sync {
         Vec::new()
     }
 
-    /// Returns whether its events must be stored with the headers of the response that they came in.
+    /// Returns whether the sink's events must be stored with the headers of the response that they
+    /// came in.
     fn needs_response_headers(&self) -> bool {
         false
     }
@@ -101,13 +105,14 @@ pub struct Batching {
 impl Default for Batching {
     fn default() -> Self {
         Self {
-            target_bytes: 4 << 20,
+            target_bytes: DEFAULT_BATCH_BYTES,
             is_repeatable: false,
         }
     }
 }
 
-/// Writes a sink's events in order. It lives as long as the sink's task, so it can keep a connection.
+/// Writes a sink's events in order. It lives as long as the sink's task, so it can keep a
+/// connection.
 #[async_trait]
 pub trait BatchWriter: Send {
     /// Writes a batch, and returns once that is durable. The events leave the outbox only then.
@@ -117,7 +122,8 @@ pub trait BatchWriter: Send {
 
 /// The oldest events that a sink has not acknowledged.
 pub struct Batch<'a> {
-    /// One CloudEvent on each line. [`Event::parse_all`](super::event::Event::parse_all) reads them.
+    /// The events, with one CloudEvent on each line.
+    /// [`Event::parse_all`](super::event::Event::parse_all) reads them.
     pub lines: Bytes,
     /// What the sink has last returned as its checkpoint.
     pub checkpoint: Option<Vec<u8>>,
@@ -148,4 +154,4 @@ impl fmt::Display for SinkClosed {
     }
 }
 
-impl std::error::Error for SinkClosed {}
+impl Error for SinkClosed {}

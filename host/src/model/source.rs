@@ -1,5 +1,5 @@
-//! A [`SourceSpec`] is one `[sources.NAME]` table, read and checked. Its keys are grouped by the part
-//! of poller that reads them.
+//! A [`SourceSpec`] is one `[sources.NAME]` table, read and checked. Its keys are grouped by the
+//! part of poller that reads them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +31,7 @@ pub struct SourceSpec {
     /// The source's table in the config file.
     pub span: Span,
     pub schedule: Schedule,
+    /// How the source's times are read and written.
     pub times: TimeSettings,
     pub fetch: FetchSpec,
     pub hooks: HooksSpec,
@@ -39,7 +40,7 @@ pub struct SourceSpec {
     pub paging: PagingSpec,
     pub wait: WaitSpec,
     pub output: OutputSpec,
-    /// Present if the source has `for_each`.
+    /// This is present if the source has `for_each`.
     pub chain: Option<ChainSpec>,
 }
 
@@ -66,12 +67,15 @@ pub struct HooksSpec {
     pub choices: Vec<HookChoice>,
     /// The module that answers every other hook that it exports.
     pub module: Option<String>,
+    /// The value that the hooks get as their settings.
     pub settings: Json,
     pub settings_span: Span,
     /// When the config is read offline, the error for a variable that the hooks need and lack.
     pub unset_variable: Option<String>,
+    /// The format to read each body as. `None` leaves that to the response.
     pub format: Option<BodyFormat>,
     pub csv: Option<Box<CsvDialect>>,
+    /// The charset of each body, in place of the one that the response declares.
     pub charset: Option<&'static Encoding>,
 }
 
@@ -86,7 +90,8 @@ pub struct WatermarkSpec {
 /// Which of a source's items are skipped as duplicates.
 #[derive(Clone)]
 pub struct DedupeSpec {
-    /// `None` leaves it to the hooks that the source's modules turn out to export.
+    /// The configured mode. `None` leaves it to the hooks that the source's modules turn out to
+    /// export.
     pub mode: Option<DedupeMode>,
     /// How long a key is kept that no poll returns.
     pub remember: Duration,
@@ -102,7 +107,8 @@ pub struct PagingSpec {
     pub max_pages: u64,
     /// The most that one poll may hold back or spool.
     pub max_held: ByteSize,
-    /// Whether several pages are read twice. By default that depends on how they are asked for.
+    /// Whether several pages are read in two passes. By default that depends on how they are
+    /// requested.
     pub recheck: Option<bool>,
 }
 
@@ -111,23 +117,27 @@ pub struct PagingSpec {
 pub struct OutputSpec {
     /// The source's sinks, and the sources that run for each of its events.
     pub consumers: Vec<ConsumerId>,
-    /// The sources below it in its chains, at any depth.
+    /// The sources below this one in its chains, at any depth.
     pub descendants: Vec<String>,
-    /// Whether it is a parent or a child.
+    /// Whether the source is a parent or a child.
     pub is_in_chain: bool,
-    /// Whether a consumer has a use for the headers of its responses.
+    /// Whether a consumer has a use for the headers of the source's responses.
     pub keeps_headers: bool,
 }
 
-/// For a source with `for_each`.
+/// How a source with `for_each` runs for the events of its parent.
 #[derive(Clone)]
 pub struct ChainSpec {
+    /// The name of the source that `for_each` names.
     pub parent: String,
     pub span: Span,
+    /// How many runs may be in progress at once.
     pub concurrency: usize,
+    /// How long the run for one event is retried.
     pub expire: Duration,
 }
 
+/// One hook that the config sets by itself, and the code that answers it.
 #[derive(Clone)]
 pub struct HookChoice {
     pub hook: Hook,
@@ -135,50 +145,64 @@ pub struct HookChoice {
     pub kind: HookKind,
 }
 
+/// The code that answers a hook.
 #[derive(Clone)]
 pub enum HookKind {
-    /// Messages show the expression as `written`, without the values of variables.
-    Jq {
-        code: String,
-        written: String,
-    },
+    /// A jq expression. `code` is run, and messages show it as `written`, without the values of
+    /// variables.
+    Jq { code: String, written: String },
+    /// The module of this name.
     Module(String),
 }
 
+/// The value of `dedupe`, which says when an item is skipped.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum DedupeMode {
+    /// An item is skipped if it is unchanged since it was last seen.
     Changes,
+    /// An item is skipped if its key has been seen, whatever its content.
     Key,
+    /// No item is skipped for having come in an earlier poll.
     Off,
 }
 
+/// How a source polls until its `until` hook is true.
 #[derive(Debug, Clone)]
 pub struct WaitSpec {
+    /// How the interval between polls grows, up to `max_interval`.
     pub backoff: Backoff,
     pub max_interval: Option<Duration>,
     pub max_polls: Option<u64>,
+    /// The wait fails when this much time has passed since its first poll.
     pub deadline: Option<Duration>,
     pub emit: Emit,
+    /// Whether the final events are held until `poller complete` releases them.
     pub await_signal: bool,
-    /// The first of these keys that is set. Each of them needs an `until` hook.
+    /// The first of these keys that the config sets. Each of them needs an `until` hook.
     pub span: Option<Span>,
 }
 
+/// The value of `emit`, which says which responses of a wait are delivered.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Emit {
+    /// Only the response that ends the wait is delivered.
     Final,
+    /// Every response is delivered.
     Every,
 }
 
-/// The jq module gets this among its settings.
+/// The `csv` table of a source. The jq module gets it among its settings.
 #[derive(Clone, Serialize)]
 pub struct CsvDialect {
     pub delimiter: Option<u8>,
     pub quote: Option<Quote>,
+    /// The number of lines to skip at the start.
     pub skip: u64,
+    /// The names of the columns, if the config gives them.
     pub columns: Option<Vec<String>>,
 }
 
+/// The character that quotes a CSV field, or that there is none.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Quote {
@@ -187,26 +211,24 @@ pub enum Quote {
 }
 
 impl SourceSpec {
-    /// The stored one, with any secret in it as that is today.
+    /// Returns the stored watermark, with the current value of each secret that it holds.
     pub fn renewed_watermark(&self, state: &SourceState) -> Option<Json> {
-        Some(
-            self.secrets()
-                .renew_in(state.watermark.as_ref()?, &state.secrets_in_watermark),
-        )
+        let stored = state.watermark.as_ref()?;
+        Some(self.secrets().renew_in(stored, &state.secrets_in_watermark))
     }
 
     /// Returns the stored watermark, or else the initial one.
     pub fn watermark(&self, state: &SourceState) -> Option<Json> {
-        state.watermark.clone().or_else(|| {
-            let initial = self.watermark.initial.as_ref()?;
-            // The template has been tried when the config was read.
-            initial
-                .value(KeptValues::new(&state.kept), clock::now(), self.times)
-                .ok()?
-        })
+        if let Some(stored) = &state.watermark {
+            return Some(stored.clone());
+        }
+        let initial = self.watermark.initial.as_ref()?;
+        let kept = KeptValues::new(&state.kept);
+        // The template was tried when the config was read, so its errors have been reported.
+        initial.value(kept, clock::now(), self.times).ok().flatten()
     }
 
-    /// The stored one, else the initial one, with no secret.
+    /// Returns the stored watermark, or else the initial one, with its secrets redacted.
     pub fn shown_watermark(&self, state: &SourceState) -> Option<Json> {
         let watermark = self
             .renewed_watermark(state)
@@ -214,7 +236,7 @@ impl SourceSpec {
         Some(self.secrets().redact_json(&watermark))
     }
 
-    /// Whether the stored wait was for something else than what the source asks for now.
+    /// Returns whether the stored wait was for something other than what the source requests now.
     pub fn has_new_subject(&self, state: &SourceState) -> bool {
         state
             .wait_subject

@@ -1,5 +1,7 @@
-//! What is stored about a source, besides its keys and events. This is the stored format: a new
-//! field needs a default, and none may change its meaning.
+//! A [`SourceState`] is what is stored about a source, besides its keys and events. While a poll is
+//! in progress it holds a [`Bookmark`], and while a source waits for `until` it holds a [`Wait`].
+//!
+//! This is the stored format: a new field needs a default, and none may change its meaning.
 
 use std::time::Duration;
 
@@ -11,19 +13,21 @@ use super::request::kept::Kept;
 use crate::base::json::Json;
 use crate::base::time::Timestamp;
 
+/// The stored state of one source, or in a chain of one of its scopes.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SourceState {
     pub status: WaitStatus,
-    /// `None` until something has replaced `initial_watermark`.
+    /// The stored watermark. It is `None` until something has replaced `initial_watermark`.
     pub watermark: Option<Json>,
-    /// A link may hold a key that is rotated later; see [`crate::secrets::Secrets::found_in`].
+    /// The secrets in the watermark, since a link may hold a key that is rotated later. See
+    /// [`Secrets::found_in`](crate::base::secrets::Secrets::found_in).
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets_in_watermark: Vec<(String, String)>,
-    /// What templates have worked out in place of a watermark.
+    /// The values that templates have computed in place of a watermark.
     #[serde(skip_serializing_if = "Kept::is_empty")]
     pub kept: Kept,
-    /// Set while second readings keep the watermark from moving.
+    /// This is present while confirming passes keep the watermark from moving.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stall: Option<Box<Stall>>,
     /// The start of the last poll. A cron source that has had none counts from its first start-up.
@@ -33,14 +37,17 @@ pub struct SourceState {
     pub last_failure: Option<Timestamp>,
     pub last_success: Option<Timestamp>,
     pub last_error: Option<String>,
-    /// Failed polls since the last success.
+    /// The number of failed polls since the last success.
     pub failures: u64,
-    /// Until one item has passed `key` and `watermark`, the hooks are to blame, not the items.
+    /// Whether any item has ever passed the `key` and `watermark` hooks. Until one has, their
+    /// errors are blamed on the hooks and not on the items.
     pub has_passed_an_item: bool,
-    /// The rows of the last page that had a next one. `None` until the paging hook has given a page.
+    /// The number of rows on the last page that had a next one. It is `None` until the paging hook
+    /// has returned a next page.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub full_page: Option<u64>,
-    /// Whether the request for page 3 was the same as that for page 2, when a poll last got that far.
+    /// Whether the request for page 3 was the same as that for page 2, when a poll last got that
+    /// far.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeats_position: Option<bool>,
     /// When the server or a hook last rejected a request, if no page has been accepted since.
@@ -49,27 +56,31 @@ pub struct SourceState {
     /// When such rejections last led to a fresh token, if no poll has succeeded since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_doubted_at: Option<Timestamp>,
+    /// The progress of the current wait, if the source has `until`.
     pub wait: Option<Wait>,
-    /// See [`crate::config::Source::subject`].
+    /// The [`FetchSpec::subject`](super::source::FetchSpec::subject) that the wait was for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_subject: Option<String>,
+    /// The unfinished poll, from which the next one can resume.
     pub bookmark: Option<Box<Bookmark>>,
+    /// The ETag for the next poll's `If-None-Match`.
     pub validator: Option<Validator>,
-    /// The start of a POST's `Idempotency-Key`, until the poll has succeeded.
+    /// The first part of a POST's `Idempotency-Key`. It is kept until the poll has succeeded.
     pub submission: Option<String>,
-    /// In a chain: the task that the last run was for, and the id of its event.
+    /// In a chain, this is the task that the last run was for.
     pub task: Option<i64>,
+    /// In a chain, this is the id of that task's event.
     pub event: Option<String>,
-    /// In a chain: the keys of the run's ancestors.
+    /// In a chain, these are the keys of the run's ancestors.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lineage: Vec<String>,
-    /// The keys' horizon when the children of forgotten keys were last removed.
+    /// The horizon of the keys, as it was when the children of forgotten keys were last removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub swept_at: Option<Duration>,
 }
 
 impl SourceState {
-    /// Returns what outlasts one run of a chain.
+    /// Returns the part of the state that is kept from one run of a chain to the next.
     pub fn between_runs(self) -> Self {
         Self {
             watermark: self.watermark,
@@ -92,18 +103,23 @@ impl SourceState {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Validator {
     pub etag: String,
-    /// A digest of the request and the logic. With other ones, the same body would give other events.
+    /// A digest of the request and of the hooks and settings that read the response. With other
+    /// ones, the same body would give other events.
     pub conditions: String,
 }
 
+/// Where a source stands in its wait for `until`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WaitStatus {
+    /// The source is being polled. One without `until` always has this status.
     #[default]
     Active,
     /// `until` is true, and the events are held for `poller complete`.
     Waiting,
+    /// The wait has ended, and its events are released.
     Done,
+    /// The wait has ended without `until` becoming true.
     Failed,
 }
 
@@ -111,59 +127,68 @@ pub enum WaitStatus {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Wait {
     pub began: Timestamp,
+    /// The number of polls in this wait so far.
     pub polls: u64,
-    /// When the hook wants the next poll, in place of the backoff.
+    /// The time at which the hook wants the next poll, in place of the backoff.
     pub next_poll: Option<Timestamp>,
 }
 
-/// A poll in progress, as of the page that it asks for next.
+/// A poll in progress, as of the page that it requests next.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Bookmark {
-    /// The first part of its events' ids.
+    /// The first part of the id of each of the poll's events.
     pub poll_id: String,
     pub started: Timestamp,
-    /// `started` by the server's clock, if that is known.
+    /// The time `started` by the server's clock, if that is known.
     pub server_started: Option<Timestamp>,
-    /// `None` for the first page.
+    /// How to request the next page. It is `None` for the first page.
     pub next: Option<NextPage>,
+    /// The number of that page, counted from 1.
     pub page: u64,
-    /// The rows of the earlier pages.
+    /// The least number of rows that the earlier pages have had.
     #[serde(rename = "items")]
     pub rows: u64,
-    /// How many more there are, if it is unclear which list is paged.
+    /// How many more rows they may have had, if it is unclear which list is the paginated one.
     pub unclear_rows: u64,
+    /// The number of the poll's events so far, which is the last part of an event's id.
     pub events: u64,
-    /// The bytes of the events and pages that wait for the poll's end.
+    /// The size of the events and pages that wait for the poll's end.
     pub held_bytes: u64,
-    /// Of the items that the watermark may move to.
+    /// The greatest watermark among the items that the source's watermark may move to.
     pub greatest_watermark: Option<Json>,
-    /// Whether an item was too recent for that.
+    /// Whether an item was too recent for the source's watermark to move to it.
     pub has_recent_item: bool,
     /// Whether a page was a 200 without a body, which says nothing about its items.
     pub has_silent_page: bool,
-    /// Present if the pages are read twice.
+    /// This is present if the pages are read in two passes.
     pub recheck: Option<Recheck>,
-    /// Whether one request has given different pages, so that the server keeps the position.
+    /// Whether one request has given different pages, which shows that the server keeps the
+    /// position.
     pub is_server_side: bool,
+    /// The watermark that the `response_watermark` hook has given in this poll.
     pub response_watermark: Option<Json>,
-    /// An item was edited and came again, so a later one may have slipped between two pages. This is
-    /// the Unix time that it had before, or 0 if a restart has lost that.
+    /// A Unix time that the watermark must not pass. It is set when an item was edited and came
+    /// again, since a later one may then have slipped between two pages. It is the time that the
+    /// item had before, or 0 if a restart has lost that.
     pub ceiling: Option<u32>,
     /// How many pages of a `reverse` poll are in the spool.
     pub spooled: u64,
-    /// All pages are in, and the spool is being read back.
+    /// Whether all pages are in, and the spool is being read back.
     pub is_unspooling: bool,
-    /// `until` has said so, and the final answer is being paged through.
+    /// Whether `until` has been true, so that the poll is reading the pages of the final response.
     pub wait_is_over: bool,
-    /// A digest of the poll's first request and its next, which shows if they have been edited.
+    /// A digest of the poll's first request and its next one, which shows whether the config has
+    /// changed them.
     pub requests: String,
+    /// How often the poll has failed to go on from here since it last accepted a page.
     pub failed_resumes: u64,
-    /// How many of the source's failures were only stops of this reading at a limit.
+    /// How many of the source's failures were only stops of this pass at a limit.
     pub stops: u64,
 }
 
 impl Bookmark {
+    /// Returns the bookmark of a poll that has read nothing yet.
     pub fn first_page(poll_id: String, started: Timestamp) -> Self {
         Self {
             poll_id,
@@ -173,6 +198,7 @@ impl Bookmark {
         }
     }
 
+    /// Returns the number of rows on the earlier pages.
     pub fn total(&self) -> RowCount {
         RowCount {
             least: self.rows,
@@ -180,11 +206,13 @@ impl Bookmark {
         }
     }
 
+    /// Adds the rows of one page to the total.
     pub fn add_rows(&mut self, rows: RowCount) {
         self.rows = self.rows.saturating_add(rows.least);
         self.unclear_rows = self.unclear_rows.saturating_add(rows.most - rows.least);
     }
 
+    /// Returns the cursor for the next page, if that is requested by one.
     pub fn cursor(&self) -> Option<&Json> {
         match &self.next {
             Some(NextPage::Cursor(cursor)) => Some(cursor),

@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use crate::base::postgres::PostgresAddress;
 
+/// Where the state is kept. It is displayed as messages name it.
 #[derive(Clone, PartialEq)]
 pub enum StoreLocation {
+    /// The SQLite file at this path.
     File(PathBuf),
+    /// A PostgreSQL database, which several nodes may share.
     Shared(Arc<PostgresLocation>),
 }
 
@@ -17,14 +20,16 @@ impl fmt::Display for StoreLocation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::File(path) => write!(f, "state file {}", path.display()),
-            Self::Shared(state) => write!(f, "state database {}", state.address),
+            Self::Shared(postgres) => write!(f, "state database {}", postgres.address),
         }
     }
 }
 
+/// The PostgreSQL database and the schema that hold the state.
 #[derive(PartialEq)]
 pub struct PostgresLocation {
     pub address: PostgresAddress,
     pub schema: String,
+    /// How long a node's lease on a piece of work lasts unless it is renewed.
     pub lease: Duration,
 }

@@ -23,7 +23,8 @@ use crate::base::secrets::Secrets;
 /// One `auth` table, read and checked. It cannot be printed.
 pub struct Auth {
     pub scheme: Box<dyn AuthScheme>,
-    /// A digest of all its values. Sources and sinks with the same digest share one login.
+    /// A digest of all of the table's values. Sources and sinks with the same digest share one
+    /// login.
     pub digest: String,
 }
 
@@ -38,7 +39,8 @@ pub enum RenewalPolicy {
     Token,
 }
 
-/// One way of authenticating requests. A scheme without tokens implements only [`AuthScheme::sign`].
+/// One way of authenticating requests. A scheme without tokens implements only
+/// [`AuthScheme::sign`].
 #[async_trait]
 pub trait AuthScheme: Send + Sync {
     /// Adds the credentials. It runs just before each request to the configured origin, so again

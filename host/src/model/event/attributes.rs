@@ -1,4 +1,5 @@
-//! Spells a source's name and a key as CloudEvents allows its `source` and `subject`, and reads them back.
+//! Encodes a source's name and an item's key as the CloudEvents attributes `source` and `subject`,
+//! which allow only some characters, and decodes them again.
 
 use std::borrow::Cow;
 
@@ -6,16 +7,19 @@ use percent_encoding::{AsciiSet, percent_decode_str, utf8_percent_encode};
 
 use crate::base::json::Json;
 
-/// A `source` is a URI reference, and a name may have letters of any script.
+/// Returns the `source` attribute for a source's name. It is percent-encoded, since the attribute
+/// is a URI reference and a name may have letters of any script.
 pub fn source_of(name: &str) -> Cow<'_, str> {
     utf8_percent_encode(name, &AsciiSet::EMPTY).into()
 }
 
-pub fn name_in(source: &str) -> String {
+/// Returns the source's name that a `source` attribute stands for.
+pub(super) fn decode_source(source: &str) -> String {
     percent_decode_str(source).decode_utf8_lossy().into_owned()
 }
 
-/// A key that has a forbidden character is written as JSON, like a key that is no string.
+/// Returns the `subject` attribute for a key. A key that has a forbidden character is written as
+/// JSON, like a key that is no string.
 pub fn subject_of(key: &str) -> Cow<'_, str> {
     if !key.contains(is_forbidden) {
         return key.into();
@@ -23,9 +27,9 @@ pub fn subject_of(key: &str) -> Cow<'_, str> {
     let mut subject = String::new();
     for character in Json::of(key).text().chars() {
         if is_forbidden(character) {
-            let mut units = [0; 2];
-            let units = character.encode_utf16(&mut units).iter();
-            subject.extend(units.map(|unit| format!("\\u{unit:04x}")));
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                subject.push_str(&format!("\\u{unit:04x}"));
+            }
         } else {
             subject.push(character);
         }
@@ -33,19 +37,22 @@ pub fn subject_of(key: &str) -> Cow<'_, str> {
     subject.into()
 }
 
-pub fn key_in(subject: String) -> String {
+/// Returns the key that a `subject` attribute stands for.
+pub(super) fn decode_subject(subject: String) -> String {
     if !subject.starts_with('"') {
         return subject;
     }
+    // A key may itself look like a JSON string, so it must encode to this very subject.
     match serde_json::from_str::<String>(&subject) {
         Ok(key) if subject_of(&key) == subject => key,
         _ => subject,
     }
 }
 
-/// CloudEvents forbids Unicode's control characters and its noncharacters.
+/// Returns whether CloudEvents forbids the character, as it does Unicode's control characters and
+/// noncharacters.
 fn is_forbidden(character: char) -> bool {
-    character.is_control()
-        || ('\u{FDD0}'..='\u{FDEF}').contains(&character)
-        || u32::from(character) & 0xFFFE == 0xFFFE
+    let is_last_two_of_plane = u32::from(character) & 0xFFFE == 0xFFFE;
+    let is_noncharacter = is_last_two_of_plane || ('\u{FDD0}'..='\u{FDEF}').contains(&character);
+    character.is_control() || is_noncharacter
 }

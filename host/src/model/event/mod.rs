@@ -1,94 +1,44 @@
-//! Items as CloudEvents.
+//! Events, which are stored and delivered as CloudEvents, with one JSON object on each line.
+//!
+//! An [`Envelope`] writes the lines for a page's items, and an [`Event`] is one line read back. An
+//! [`EventContext`] is stored beside it, and a [`Parent`] offers both to templates.
 
 pub mod attributes;
+mod context;
+mod envelope;
 
 use anyhow::{Context, Result};
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+pub use context::{EventContext, Parent};
+pub use envelope::Envelope;
+
 use super::commit::EventLines;
-use super::ids::{ConsumerId, Scope};
-use super::request::TemplateContext;
-use super::state::Bookmark;
+use super::ids::ConsumerId;
 use crate::base::json::Json;
 use crate::base::time::{Timestamp, format_time};
-use attributes::{key_in, name_in, source_of, subject_of};
+use attributes::{decode_source, decode_subject, source_of, subject_of};
 
-/// Its quotes would be escaped inside a string, so the first one in a line is the attribute.
-const DATA: &str = r#","data":"#;
+/// The text before an event's data, which is its last member. Inside a string these quotes would be
+/// escaped, so the first match in a line is the right one.
+const DATA_PREFIX: &str = r#","data":"#;
+/// The text before an event's subject.
+const SUBJECT_PREFIX: &str = r#","subject":"#;
+/// The store's indexes take only so much, so longer keys are replaced by their digest.
+const MAX_INDEX_KEY_BYTES: usize = 200;
 
-/// Keys as a name in the store, whose indexes take only so much.
-fn shortened(keys: Json) -> String {
-    if keys.text().len() <= 200 {
-        keys.to_string()
-    } else {
-        hex::encode(Sha256::digest(keys.text()))
-    }
-}
-
-/// The attributes that a page's events share.
-pub struct Envelope {
-    before_id: String,
-    after_id: String,
-}
-
-impl Envelope {
-    pub fn new(source: &str, is_split: bool, poll_id: &str, time: Timestamp) -> Self {
-        let kind = if is_split {
-            "poller.item"
-        } else {
-            "poller.response"
-        };
-        Self {
-            before_id: format!(r#"{{"specversion":"1.0","id":"{poll_id}-"#),
-            after_id: format!(
-                r#"","source":{},"type":"{kind}","time":"{}""#,
-                Json::of(&source_of(source)),
-                format_time(time)
-            ),
-        }
-    }
-
-    /// Appends the poll's next event.
-    pub fn write(
-        &self,
-        lines: &mut EventLines,
-        bookmark: &mut Bookmark,
-        subject: Option<&str>,
-        data: &Json,
-    ) {
-        bookmark.events += 1;
-        lines.count += 1;
-        let text = &mut lines.text;
-        text.extend_from_slice(self.before_id.as_bytes());
-        append_json(text, &bookmark.events);
-        text.extend_from_slice(self.after_id.as_bytes());
-        // CloudEvents does not allow an empty subject.
-        if let Some(subject) = subject.filter(|subject| !subject.is_empty()) {
-            text.extend_from_slice(br#","subject":"#);
-            append_json(text, &subject_of(subject));
-        }
-        [DATA, data.text(), "}\n"]
-            .iter()
-            .for_each(|part| text.extend_from_slice(part.as_bytes()));
-    }
-}
-
-fn append_json(text: &mut Vec<u8>, value: &impl Serialize) {
-    serde_json::to_writer(text, value).expect("a Vec takes any number or string");
-}
-
-/// A stored event, with its attributes read.
+/// A stored event, with its attributes parsed.
 #[derive(Clone, Deserialize)]
 pub struct Event {
     pub id: String,
-    /// The source's name, as the config spells it.
+    /// The source's name, as the config writes it.
     pub source: String,
+    /// The attribute `type`, like `poller.item`.
     #[serde(rename = "type")]
     pub kind: String,
     pub time: String,
-    /// The key, as the hook gave it.
+    /// The item's key, as the hook gave it.
     pub subject: Option<String>,
     /// The whole event, without its line break.
     #[serde(skip)]
@@ -96,23 +46,24 @@ pub struct Event {
 }
 
 impl Event {
+    /// Parses the attributes of one stored line, and leaves its data as text.
     pub fn parse(line: Vec<u8>) -> Result<Self> {
         let mut line = String::from_utf8(line)?;
         line.truncate(line.trim_end().len());
-        // Only the start is read, since `data` comes last and may be large.
-        let attributes: Self = serde_json::from_str(&format!(
-            "{}}}",
-            line.split_once(DATA).context("an event has no data")?.0
-        ))?;
-        let (source, subject) = (name_in(&attributes.source), attributes.subject.map(key_in));
+        // Only the start is parsed, since `data` comes last and may be large.
+        let (start, _) = line
+            .split_once(DATA_PREFIX)
+            .context("an event has no data")?;
+        let encoded: Self = serde_json::from_str(&format!("{start}}}"))?;
         Ok(Self {
+            source: decode_source(&encoded.source),
+            subject: encoded.subject.map(decode_subject),
             line,
-            source,
-            subject,
-            ..attributes
+            ..encoded
         })
     }
 
+    /// Parses each line of a batch.
     pub fn parse_all(lines: &[u8]) -> Result<Vec<Self>> {
         str::from_utf8(lines)?
             .split_terminator('\n')
@@ -120,37 +71,39 @@ impl Event {
             .collect()
     }
 
+    /// Returns a copy of the event's data.
     pub fn data(&self) -> Json {
         Json::stored(self.data_text().into())
     }
 
+    /// Returns the JSON text of the event's data.
     pub fn data_text(&self) -> &str {
         self.line
-            .split_once(DATA)
+            .split_once(DATA_PREFIX)
             .and_then(|(_, rest)| rest.strip_suffix('}'))
             .unwrap_or("null")
     }
 
-    /// Events of one lane go one at a time. In a chain, equal keys under different parents are different things.
+    /// Returns the event's ordering key for a consumer, or `None` if it has no subject. Events with
+    /// the same ordering key are delivered one at a time.
     pub fn ordering_key(&self, consumer: &ConsumerId, context: &EventContext) -> Option<String> {
+        let subject = self.subject.as_ref()?;
+        // In a chain, equal keys under different parents are different things.
         let lineage = if consumer.is_chain() {
-            &context.lineage[..]
+            context.lineage.as_slice()
         } else {
             &[]
         };
-        Some(shortened(Json::of(&(
-            &self.source,
-            lineage,
-            self.subject.as_ref()?,
-        ))))
+        Some(index_key(&Json::of(&(&self.source, lineage, subject))))
     }
 
-    /// What the line of an event with this subject contains.
+    /// Returns a text that the line of every event with this subject contains, to search for.
     pub fn subject_mark(subject: &str) -> String {
-        format!(r#","subject":{}{DATA}"#, Json::of(&subject_of(subject)))
+        format_subject_member(subject) + DATA_PREFIX
     }
 
-    /// An event that comes of delivering this one to `sink`.
+    /// Returns a new event of type `kind`, such as a reply or a dead letter, that results from
+    /// delivering this one to `sink`. It has the same source and subject.
     pub fn follow_up(
         &self,
         sink: &ConsumerId,
@@ -159,83 +112,33 @@ impl Event {
         data: &Json,
     ) -> EventLines {
         let id = Json::of(&format!("{}-{sink}-{:x}", self.id, fastrand::u32(..)));
-        let subject = self
-            .subject
-            .as_ref()
-            .map(|subject| format!(r#","subject":{}"#, Json::of(&subject_of(subject))))
-            .unwrap_or_default();
-        let (source, time) = (Json::of(&source_of(&self.source)), format_time(time));
+        let source = Json::of(&source_of(&self.source));
+        let time = format_time(time);
+        let subject = match &self.subject {
+            Some(subject) => format_subject_member(subject),
+            None => String::new(),
+        };
         let line = format!(
-            r#"{{"specversion":"1.0","id":{id},"source":{source},"type":"{kind}","time":"{time}"{subject}{DATA}{data}}}"#
+            "{{\"specversion\":\"1.0\",\"id\":{id},\"source\":{source},\"type\":\"{kind}\",\
+             \"time\":\"{time}\"{subject}{DATA_PREFIX}{data}}}\n"
         );
         EventLines {
-            text: (line + "\n").into(),
+            text: line.into(),
             count: 1,
         }
     }
 }
 
-/// What templates and chains know about an event, besides the event itself. This is stored.
-#[derive(Default, Clone, Serialize, Deserialize)]
-#[serde(default)]
-pub struct EventContext {
-    /// Of the response that it came in, if a reader has a use for them.
-    pub headers: IndexMap<String, String>,
-    /// The data of each ancestor's event, by source.
-    pub outputs: IndexMap<String, Json>,
-    /// The keys of those events.
-    pub lineage: Vec<String>,
+/// Returns the member `subject` of an event's line, with the comma before it.
+fn format_subject_member(key: &str) -> String {
+    format!("{SUBJECT_PREFIX}{}", Json::of(&subject_of(key)))
 }
 
-impl EventContext {
-    pub fn parse(stored: Option<&str>) -> Result<Self> {
-        Ok(stored
-            .map(serde_json::from_str)
-            .transpose()?
-            .unwrap_or_default())
-    }
-}
-
-/// The event that a request is about: a chain's parent event, or one that a sink delivers.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Parent {
-    pub item: Json,
-    pub key: Option<String>,
-    /// With this event among its `outputs` and `lineage`.
-    pub context: EventContext,
-}
-
-impl Parent {
-    pub fn of(event: &Event, context: &EventContext) -> Self {
-        let (item, mut context) = (event.data(), context.clone());
-        context.outputs.insert(event.source.clone(), item.clone());
-        context.lineage.extend(event.subject.clone());
-        Self {
-            item,
-            key: event.subject.clone(),
-            context,
-        }
-    }
-
-    /// Returns where a run of `source` keeps its watermark and keys. Without a parent key, they last
-    /// for that run only.
-    pub fn scope(&self, source: &str, event_id: &str) -> Scope {
-        let parent = match self.key {
-            Some(_) => shortened(Json::of(&self.context.lineage)),
-            None => event_id.into(),
-        };
-        Scope {
-            source: source.into(),
-            parent: Some(parent),
-        }
-    }
-
-    pub fn add_to(&self, context: TemplateContext) -> TemplateContext {
-        let (key, outputs, headers) = (
-            Json::of(&self.key),
-            Json::of(&self.context.outputs),
-            Json::of(&self.context.headers),
-        );
-        context.with_item([&self.item, &key, &outputs, &headers])
+/// Returns a list of keys as a text that is short enough for the store to index.
+fn index_key(keys: &Json) -> String {
+    if keys.text().len() <= MAX_INDEX_KEY_BYTES {
+        keys.to_string()
+    } else {
+        hex::encode(Sha256::digest(keys.text()))
     }
 }

@@ -1,48 +1,64 @@
-//! The Link header (RFC 8288).
+//! Parses the `Link` header (RFC 8288).
 
-/// Each relation with its first URL. URLs and quoted parameters may hold commas.
-pub fn parse(header: &str) -> Vec<(String, String)> {
+/// Returns each relation with its first URL. URLs and quoted parameters may hold commas.
+pub(super) fn parse(header: &str) -> Vec<(String, String)> {
     let mut links: Vec<(String, String)> = Vec::new();
     let mut rest = header;
-    while let Some((url, after)) = rest
-        .split_once('<')
-        .and_then(|(_, link)| link.split_once('>'))
-    {
-        let (mut parameters, after) = split_unquoted(after, ',');
-        rest = after;
-        while !parameters.is_empty() {
-            let (parameter, others) = split_unquoted(parameters, ';');
-            parameters = others;
-            if let Some((name, relations)) = parameter.split_once('=')
-                && name.trim().eq_ignore_ascii_case("rel")
-            {
-                for relation in relations
-                    .trim()
-                    .trim_matches(['"', '\''])
-                    .to_lowercase()
-                    .split_whitespace()
-                {
-                    if links.iter().all(|(known, _)| known != relation) {
-                        links.push((relation.into(), url.trim().into()));
-                    }
-                }
-                break;
+    while let Some((url, after_url)) = next_url(rest) {
+        let (parameters, other_links) = split_unquoted(after_url, ',');
+        rest = other_links;
+        let relations = rel_parameter(parameters).unwrap_or_default().to_lowercase();
+        for relation in relations.split_whitespace() {
+            if links.iter().all(|(known, _)| known != relation) {
+                links.push((relation.into(), url.trim().into()));
             }
         }
     }
     links
 }
 
-fn split_unquoted(text: &str, separator: char) -> (&str, &str) {
-    let (mut is_quoted, mut is_escaped) = (false, false);
-    for (at, character) in text.char_indices() {
-        match character {
-            _ if is_escaped => is_escaped = false,
-            '\\' => is_escaped = is_quoted,
-            '"' => is_quoted = !is_quoted,
-            _ if character == separator && !is_quoted => return (&text[..at], &text[at + 1..]),
-            _ => {}
+/// Returns the first URL in angle brackets, and the text after it.
+fn next_url(text: &str) -> Option<(&str, &str)> {
+    let (_, link) = text.split_once('<')?;
+    link.split_once('>')
+}
+
+/// Returns the value of the first `rel` among one link's parameters, without its quotes.
+fn rel_parameter(mut parameters: &str) -> Option<&str> {
+    while !parameters.is_empty() {
+        let (parameter, others) = split_unquoted(parameters, ';');
+        if let Some((name, value)) = parameter.split_once('=')
+            && name.trim().eq_ignore_ascii_case("rel")
+        {
+            return Some(value.trim().trim_matches(['"', '\'']));
         }
+        parameters = others;
+    }
+    None
+}
+
+/// Where a character stands in relation to a quoted string.
+#[derive(Clone, Copy)]
+enum Quoting {
+    Outside,
+    Inside,
+    /// It is inside, and follows a backslash.
+    Escaped,
+}
+
+/// Splits the text at the first `separator` outside quotes. Without one, the second part is empty.
+fn split_unquoted(text: &str, separator: char) -> (&str, &str) {
+    let mut quoting = Quoting::Outside;
+    for (index, character) in text.char_indices() {
+        quoting = match (quoting, character) {
+            (Quoting::Outside, _) if character == separator => {
+                return (&text[..index], &text[index + 1..]);
+            }
+            (Quoting::Outside, '"') | (Quoting::Escaped, _) => Quoting::Inside,
+            (Quoting::Inside, '"') => Quoting::Outside,
+            (Quoting::Inside, '\\') => Quoting::Escaped,
+            (unchanged, _) => unchanged,
+        };
     }
     (text, "")
 }

@@ -1,7 +1,8 @@
-//! The item that stands for a whole response, where a source has no `split`.
+//! A record is the JSON that stands for a whole [`Response`]. It is the item of a source that has
+//! no `split`, and the form in which a sink's reply or refusal is passed on.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chrono::Utc;
 use encoding_rs::Encoding;
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -12,9 +13,12 @@ use crate::base::secrets::Secrets;
 use crate::base::time::Timestamp;
 use crate::model::request::without_login;
 
+/// The members of a record, in the order in which they are written.
 #[derive(Serialize)]
 struct Record<'a> {
-    ts: i64,
+    /// The time at which the response came, in Unix milliseconds.
+    #[serde(rename = "ts")]
+    received: i64,
     url: String,
     status: u16,
     headers: IndexMap<String, String>,
@@ -22,6 +26,7 @@ struct Record<'a> {
     body: &'a Body,
 }
 
+/// A record's body. The name of its member says how it is encoded.
 #[derive(Serialize)]
 enum Body {
     #[serde(rename = "body")]
@@ -30,8 +35,18 @@ enum Body {
     Binary(String),
 }
 
-/// Returns the record of a successful response, and the part of it that dedupe compares: the time
-/// and headers always differ.
+impl Body {
+    /// Returns the body as text if it is text, and else in Base64.
+    fn of(response: &Response, charset: Option<&'static Encoding>) -> Self {
+        match response.text(charset) {
+            Ok(text) if !text.contains('\0') => Self::Text(text.into()),
+            _ => Self::Binary(BASE64_STANDARD.encode(&response.body)),
+        }
+    }
+}
+
+/// Returns the record of a successful response, and then the part of it that dedupe compares. That
+/// part is the status and the body, since the time and the headers always differ.
 pub fn of(
     response: &Response,
     secrets: &Secrets,
@@ -40,49 +55,35 @@ pub fn of(
 ) -> (Json, Json) {
     let mut redactor = response.redactor(secrets);
     let url = redactor.redact_url(&without_login(&response.url));
-    let headers = response
-        .redacted_headers(&mut redactor)
-        .into_iter()
-        .collect();
-    let body = redactor.redact_data(&response.body, response.charset_or_utf8(charset));
-    let hidden = Response {
-        body,
+    let headers = response.redacted_headers(&mut redactor);
+    let redacted = Response {
+        body: redactor.redact_data(&response.body, response.charset_or_utf8(charset)),
         ..response.clone()
     };
-    let body = match hidden.text(charset) {
-        Ok(text) if !text.contains('\0') => Body::Text(text.into()),
-        _ => Body::Binary(BASE64_STANDARD.encode(&hidden.body)),
+    let record = Record {
+        received: received.timestamp_millis(),
+        url,
+        status: response.status.as_u16(),
+        headers: headers.into_iter().collect(),
+        body: &Body::of(&redacted, charset),
     };
-    let (ts, status) = (received.timestamp_millis(), response.status.as_u16());
-    (
-        Json::of(&Record {
-            ts,
-            url,
-            status,
-            headers,
-            body: &body,
-        }),
-        Json::of(&(status, &body)),
-    )
+    let compared = (record.status, record.body);
+    (Json::of(&record), Json::of(&compared))
 }
 
 /// Returns the record of a sink's reply.
 pub fn of_reply(response: &Response, secrets: &Secrets) -> Json {
-    of(response, secrets, None, chrono::Utc::now()).0
+    let (record, _) = of(response, secrets, None, Utc::now());
+    record
 }
 
 /// Returns the record for a dead letter. It keeps only the start of the body, with every variable
-/// hidden as in a message.
+/// redacted as in a message.
 pub fn of_refusal(response: &Response, secrets: &Secrets) -> Json {
-    let start = response.body.slice(..response.body.len().min(1 << 16));
-    let body = response
-        .redactor(secrets)
-        .redact_body(&start, response.charset_or_utf8(None));
-    of_reply(
-        &Response {
-            body,
-            ..response.clone()
-        },
-        secrets,
-    )
+    let mut redactor = response.redactor(secrets);
+    let shortened = Response {
+        body: redactor.redact_body(&response.error_body(), response.charset_or_utf8(None)),
+        ..response.clone()
+    };
+    of_reply(&shortened, secrets)
 }

@@ -1,0 +1,82 @@
+//! What templates and chains know about an event: its stored [`EventContext`], and the [`Parent`]
+//! that joins the two for a request about the event.
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Event, index_key};
+use crate::base::json::Json;
+use crate::model::ids::Scope;
+use crate::model::request::TemplateContext;
+
+/// What templates and chains know about an event, besides the event itself. This is a stored
+/// format.
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EventContext {
+    /// The headers of the response that the event came in, if a consumer has a use for them.
+    pub headers: IndexMap<String, String>,
+    /// The data of each ancestor's event, by the name of its source.
+    pub outputs: IndexMap<String, Json>,
+    /// The keys of the ancestors' events, oldest first.
+    pub lineage: Vec<String>,
+}
+
+impl EventContext {
+    /// Parses the stored JSON. An event that was stored without any has an empty context.
+    pub fn parse(stored: Option<&str>) -> Result<Self> {
+        match stored {
+            Some(json) => Ok(serde_json::from_str(json)?),
+            None => Ok(Self::default()),
+        }
+    }
+}
+
+/// The event that a request is about: a chain's parent event, or one that a sink delivers.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Parent {
+    /// The event's data.
+    pub item: Json,
+    pub key: Option<String>,
+    /// The event's context, with the event itself added to `outputs` and `lineage`.
+    pub context: EventContext,
+}
+
+impl Parent {
+    /// Returns the event as the parent of a request.
+    pub fn of(event: &Event, context: &EventContext) -> Self {
+        let item = event.data();
+        let mut context = context.clone();
+        context.outputs.insert(event.source.clone(), item.clone());
+        if let Some(key) = &event.subject {
+            context.lineage.push(key.clone());
+        }
+        Self {
+            item,
+            key: event.subject.clone(),
+            context,
+        }
+    }
+
+    /// Returns where a run of `source` keeps its watermark and keys. Without a parent key, they
+    /// last for that run only.
+    pub fn scope(&self, source: &str, event_id: &str) -> Scope {
+        let parent = match self.key {
+            Some(_) => index_key(&Json::of(&self.context.lineage)),
+            None => event_id.into(),
+        };
+        Scope {
+            source: source.into(),
+            parent: Some(parent),
+        }
+    }
+
+    /// Returns the template context with the event's data, key, outputs and headers added.
+    pub fn add_to(&self, context: TemplateContext) -> TemplateContext {
+        let key = Json::of(&self.key);
+        let outputs = Json::of(&self.context.outputs);
+        let headers = Json::of(&self.context.headers);
+        context.with_item([&self.item, &key, &outputs, &headers])
+    }
+}
