@@ -1,4 +1,8 @@
-//! How far the watermark moves: what each page contributes, and what a finished reading allows.
+//! Decides how far the watermark moves.
+//!
+//! Each page adds its items' watermarks to the [`Bookmark`]. At the end of a pass, those give the
+//! target watermark, and the pass's [`Coverage`] says how far the source may move toward it. A
+//! [`Stall`] counts the polls in which it could not move.
 
 use chrono::TimeDelta;
 use tracing::warn;
@@ -11,83 +15,82 @@ use crate::base::json::Json;
 use crate::base::time::Timestamp;
 use crate::model::digest::{ContentDigest, KeyDigest, KeyNamespace};
 use crate::model::page::Item;
-use crate::model::recheck::{Recheck, Stall};
+use crate::model::recheck::Stall;
 use crate::model::source::DedupeMode;
 use crate::model::state::{Bookmark, SourceState};
 
 /// How far the clock that dates an API's rows may be behind the one in its `Date` header.
-pub(super) const MAX_SKEW: TimeDelta = TimeDelta::seconds(5);
+pub(super) const MAX_CLOCK_SKEW: TimeDelta = TimeDelta::seconds(5);
+/// A watermark that is further in the future than this has probably been read in the wrong unit.
+const MAX_PLAUSIBLE_DAYS_AHEAD: i64 = 366;
+/// If a list is too busy for its gaps to close, the watermark moves anyway after this many polls.
+/// Only a long run of bad luck makes all of their readings miss a row.
+const MAX_STALLED_POLLS: u64 = 3;
 
 impl Bookmark {
     /// Returns the poll's start, by the server's clock if that is known.
-    pub(super) fn began(&self) -> Timestamp {
+    pub(super) fn start_time(&self) -> Timestamp {
         self.server_started.unwrap_or(self.started)
     }
 
-    fn is_second_reading(&self) -> bool {
-        self.recheck
-            .as_ref()
-            .is_some_and(Recheck::is_second_reading)
+    /// Keeps the watermark from moving past the Unix time `ceiling`.
+    fn lower_ceiling(&mut self, ceiling: u32) {
+        self.ceiling = Some(self.ceiling.map_or(ceiling, |old| old.min(ceiling)));
     }
 }
 
-pub(super) fn watermark_of<'a>(rules: &PollRules, item: &'a Item) -> Option<Watermark<'a>> {
-    Some(Watermark::read(
-        item.labels.as_ref().ok()?.watermark.as_ref()?,
-        rules.source.times,
-    ))
-}
-
-/// Returns the Unix time of a watermark, or 0.
-fn date_of(watermark: &Watermark) -> u32 {
+/// Returns a watermark's time in Unix seconds, or 0 if it has none that fits.
+fn unix_time(watermark: &Watermark) -> u32 {
     watermark
         .time()
         .and_then(|time| time.timestamp().try_into().ok())
         .unwrap_or(0)
 }
 
-/// Returns the key under which `seen` has the item's date. Where dedupe has not seen the earlier
-/// pages' keys, they are noted apart.
-fn dating_key(rules: &PollRules, item: &Item) -> Option<KeyDigest> {
-    let is_apart = rules.dedupe == DedupeMode::Off || rules.source.paging.reverse;
-    let space = if is_apart {
+/// Returns the key under which the dedupe index has the item's time. Where dedupe does not see the
+/// earlier pages' keys, the times have a namespace of their own.
+fn time_key(rules: &PollRules, item: &Item) -> Option<KeyDigest> {
+    let key = item.labels.as_ref().ok()?.key.as_ref()?;
+    let namespace = if rules.dedupe == DedupeMode::Off || rules.source.paging.reverse {
         KeyNamespace::KeyInPoll
     } else {
         KeyNamespace::Key
     };
-    Some(KeyDigest::new(
-        space,
-        item.labels.as_ref().ok()?.key.as_ref()?.as_bytes(),
-    ))
+    Some(KeyDigest::new(namespace, key.as_bytes()))
 }
 
-/// Takes out the rows that were edited during a `reverse` poll and have come again on this page.
-/// They would be delivered before their older versions, so they are left to the next reading, and
-/// the watermark stays before them.
-pub(super) fn put_off_edited_rows(
+/// Returns the Unix time that the item's key had on an earlier page, if it was on one.
+fn time_on_earlier_page(rules: &PollRules, dedupe_index: &DedupeIndex, item: &Item) -> Option<u32> {
+    dedupe_index.first_item_time(time_key(rules, item)?)
+}
+
+/// Removes the rows that were edited during a `reverse` poll and have come again on this page.
+/// They would be delivered before their older versions, so they are left to the next pass, and the
+/// watermark stays before them.
+pub(super) fn postpone_edited_rows(
     rules: &PollRules,
     dedupe_index: &DedupeIndex,
     bookmark: &mut Bookmark,
     items: &mut Vec<Item>,
     server_now: Timestamp,
 ) {
-    let edits_since = bookmark.began() - MAX_SKEW;
-    let date_of_edit = |item: &Item| {
-        let earlier_date = dedupe_index.in_this_poll(dating_key(rules, item)?)?;
-        let watermark = watermark_of(rules, item)?;
-        let is_recent = watermark.is_open_at(edits_since) && watermark.time()? <= server_now;
-        (is_recent && date_of(&watermark) >= earlier_date).then(|| date_of(&watermark))
+    let edits_since = bookmark.start_time() - MAX_CLOCK_SKEW;
+    let time_of_edit = |item: &Item| {
+        let earlier_time = time_on_earlier_page(rules, dedupe_index, item)?;
+        let watermark = Watermark::of_item(item, rules.source.times)?;
+        let is_recent = watermark.is_tick_open_at(edits_since) && watermark.time()? <= server_now;
+        let time = unix_time(&watermark);
+        (is_recent && time >= earlier_time).then_some(time)
     };
-    if let Some(earliest) = items.iter().filter_map(date_of_edit).min() {
-        items.retain(|item| date_of_edit(item).is_none());
-        let ceiling = earliest.saturating_sub(1);
-        bookmark.ceiling = Some(bookmark.ceiling.unwrap_or(ceiling).min(ceiling));
+    if let Some(earliest) = items.iter().filter_map(time_of_edit).min() {
+        items.retain(|item| time_of_edit(item).is_none());
+        bookmark.lower_ceiling(earliest.saturating_sub(1));
     }
 }
 
-/// Notes a page's watermarks, and returns the Unix time of each, or 0. Call it before the items are
-/// sighted, while `seen` holds the earlier pages only.
-pub(super) fn note_watermarks(
+/// Adds a page's watermarks to the bookmark, and returns the Unix time of each, or 0. Call it
+/// before the items are classified, while the dedupe index holds the earlier pages only.
+pub(super) fn record_item_watermarks(
     rules: &PollRules,
     dedupe_index: &mut DedupeIndex,
     bookmark: &mut Bookmark,
@@ -96,137 +99,219 @@ pub(super) fn note_watermarks(
     if !rules.has_item_watermarks {
         return Vec::new();
     }
-    let (began, is_rechecked) = (bookmark.began(), bookmark.recheck.is_some());
-    // A later page may show an edit that was made after one to a row which has already gone by.
-    // Only a second reading would find that one, so without it the watermark keeps clear of both.
-    let closed_by = if bookmark.page > 1 && !is_rechecked {
-        began - MAX_SKEW
-    } else {
-        began
-    };
-    let earlier = bookmark.greatest_watermark.take();
-    let mut greatest = earlier
-        .as_ref()
-        .map(|json| Watermark::read(json, rules.source.times));
-    let mut dates = vec![0; items.len()];
-    for (item, date) in items.iter().zip(&mut dates) {
-        let Some(watermark) = watermark_of(rules, item) else {
-            continue;
-        };
-        *date = date_of(&watermark);
-        // A cursor may be an offset in disguise. An edited row that comes again is the sign of a shift.
-        if !is_rechecked && watermark.time() > Some(began - TimeDelta::seconds(1)) {
-            let before_edit =
-                dating_key(rules, item).and_then(|key| dedupe_index.in_this_poll(key));
-            bookmark.ceiling = bookmark.ceiling.into_iter().chain(before_edit).min();
-        }
-        if greatest
-            .as_ref()
-            .is_none_or(|greatest| watermark.exceeds(greatest))
-        {
-            if bookmark.is_second_reading() || watermark.is_open_at(closed_by) {
-                bookmark.has_recent_item = true;
-            } else {
-                greatest = Some(watermark);
-            }
-        }
-    }
-    bookmark.greatest_watermark = greatest.map(|greatest| greatest.json.clone());
+    let item_times = scan_watermarks(rules, dedupe_index, bookmark, items);
+    let is_rechecked = bookmark.recheck.is_some();
+    // In these cases classifying the items does not record their times for the later pages.
     if rules.source.paging.reverse || (rules.dedupe == DedupeMode::Off && !is_rechecked) {
-        for (item, date) in items.iter().zip(&dates).filter(|(_, date)| **date > 0) {
-            if let Some(key) = dating_key(rules, item) {
-                dedupe_index.observe(key, ContentDigest::NONE, Rule::Once, *date);
+        for (item, &time) in items.iter().zip(&item_times) {
+            if time > 0
+                && let Some(key) = time_key(rules, item)
+            {
+                dedupe_index.observe(key, ContentDigest::NONE, Rule::Once, time);
             }
         }
     }
     if bookmark.page == 1 && !bookmark.is_second_reading() {
-        warn_of_misreading(rules, bookmark, items);
+        warn_of_suspect_watermark(rules, bookmark, items);
     }
-    dates
+    item_times
 }
 
-fn warn_of_misreading(rules: &PollRules, bookmark: &Bookmark, items: &[Item]) {
-    let is_far_off = |watermark: &Watermark| {
-        watermark
-            .time()
-            .is_some_and(|time| (time - bookmark.began()).num_days() > 366)
+/// Raises the bookmark's greatest watermark by the items that are old enough, and lowers its
+/// ceiling for those that were edited during the poll. Returns the Unix time of each item, or 0.
+fn scan_watermarks(
+    rules: &PollRules,
+    dedupe_index: &DedupeIndex,
+    bookmark: &mut Bookmark,
+    items: &[Item],
+) -> Vec<u32> {
+    let times = rules.source.times;
+    let start = bookmark.start_time();
+    let edits_after = start - TimeDelta::seconds(1);
+    let is_rechecked = bookmark.recheck.is_some();
+    // A later page may show an edit that was made after one to a row which has already gone by.
+    // Only a second reading would find that one, so without it the watermark keeps clear of both.
+    let cutoff = if bookmark.page > 1 && !is_rechecked {
+        start - MAX_CLOCK_SKEW
+    } else {
+        start
     };
-    let doubt = match items.iter().find_map(|item| watermark_of(rules, item)) {
+
+    let greatest_before = bookmark.greatest_watermark.take();
+    let mut greatest = greatest_before
+        .as_ref()
+        .map(|json| Watermark::read(json, times));
+    let mut item_times = vec![0; items.len()];
+    for (item, item_time) in items.iter().zip(&mut item_times) {
+        let Some(watermark) = Watermark::of_item(item, times) else {
+            continue;
+        };
+        *item_time = unix_time(&watermark);
+        // A cursor may be an offset in disguise. An edited row that comes again shows a shift.
+        if !is_rechecked
+            && watermark.time() > Some(edits_after)
+            && let Some(time_before_edit) = time_on_earlier_page(rules, dedupe_index, item)
+        {
+            bookmark.lower_ceiling(time_before_edit);
+        }
+        let is_greatest = greatest
+            .as_ref()
+            .is_none_or(|greatest| watermark.exceeds(greatest));
+        if !is_greatest {
+            continue;
+        }
+        if bookmark.is_second_reading() || watermark.is_tick_open_at(cutoff) {
+            bookmark.has_recent_item = true;
+        } else {
+            greatest = Some(watermark);
+        }
+    }
+    bookmark.greatest_watermark = greatest.map(|greatest| greatest.json.clone());
+    item_times
+}
+
+/// Logs a warning if the first page suggests that the `watermark` hook or its unit is wrong.
+fn warn_of_suspect_watermark(rules: &PollRules, bookmark: &Bookmark, items: &[Item]) {
+    let is_far_ahead = |watermark: &Watermark| {
+        let lead = watermark.time().map(|time| time - bookmark.start_time());
+        lead.is_some_and(|lead| lead.num_days() > MAX_PLAUSIBLE_DAYS_AHEAD)
+    };
+    let first = items
+        .iter()
+        .find_map(|item| Watermark::of_item(item, rules.source.times));
+    let problem = match first {
         None if !items.is_empty() => "is null for every item; is its path right?",
-        Some(first) if bookmark.greatest_watermark.is_none() && is_far_off(&first) => {
+        Some(first) if bookmark.greatest_watermark.is_none() && is_far_ahead(&first) => {
             "is years ahead and does not move; is `watermark_unit` right?"
         }
         Some(first) if first.looks_like_unknown_time() => {
-            "looks like a time, but compares as text; convert it in the hook, as with `strptime(…) | mktime`"
+            "looks like a time, but compares as text; convert it in the hook, as with \
+             `strptime(…) | mktime`"
         }
         _ => return,
     };
-    warn!(source = rules.source.name, "on page 1, `watermark` {doubt}");
+    warn!(
+        source = rules.source.name,
+        "on page 1, `watermark` {problem}"
+    );
 }
 
 impl PollRules {
     /// Returns the new watermark that the pages so far lead to, if they lead to one.
-    pub(super) fn goal(&self, state: &SourceState, bookmark: &Bookmark) -> Option<Json> {
+    pub(super) fn target_watermark(
+        &self,
+        state: &SourceState,
+        bookmark: &Bookmark,
+    ) -> Option<Json> {
         if let Some(token) = &bookmark.response_watermark {
-            return (state.watermark.as_ref() != Some(token)).then(|| token.clone());
+            if state.watermark.as_ref() == Some(token) {
+                return None;
+            }
+            return Some(token.clone());
         }
-        let greatest = Watermark::read(bookmark.greatest_watermark.as_ref()?, self.source.times);
-        let goal = match bookmark.ceiling {
+        let greatest = self.read_watermark(bookmark.greatest_watermark.as_ref()?);
+        let target = match bookmark.ceiling {
             None => greatest.json.clone(),
+            // The edited row's earlier time is unknown, so no move is safe.
             Some(0) => return None,
             Some(ceiling) => {
                 let excess = greatest.time()? - Timestamp::from_timestamp(ceiling.into(), 0)?;
-                greatest.set_back((excess.as_seconds_f64().ceil() as i64).max(0))?
+                let excess_seconds = excess.as_seconds_f64().ceil() as i64;
+                greatest.set_back(excess_seconds.max(0))?
             }
         };
-        self.is_ahead(&goal, state).then_some(goal)
+        self.may_replace_watermark(&target, state).then_some(target)
     }
 
-    /// Moves the watermark toward the `goal`, as far as the `coverage` allows.
-    pub(super) fn advance(&self, state: &mut SourceState, goal: Option<Json>, coverage: &Coverage) {
-        let Some(goal) = goal else { return };
-        let reached = match &coverage.confirmation {
-            _ if !coverage.lets_watermark_move() => None,
-            Confirmation::UpTo(missed) if !self.exceeds(missed, &goal) => {
-                self.is_ahead(missed, state).then(|| missed.clone())
-            }
-            _ => Some(goal.clone()),
-        };
-        let is_stalled = matches!(
+    /// Moves the watermark toward the `target`, as far as the `coverage` allows.
+    pub(super) fn advance_watermark(
+        &self,
+        state: &mut SourceState,
+        target: Option<Json>,
+        coverage: &Coverage,
+    ) {
+        let Some(target) = target else { return };
+        let mut reached = self.covered_watermark(state, &target, coverage);
+        let is_held_by_second_reading = matches!(
             coverage.confirmation,
             Confirmation::UpTo(_) | Confirmation::Doubtful
         );
-        let reached = match reached {
-            None if is_stalled => Stall::prolong(&mut state.stall, goal),
-            reached => reached,
-        };
+        if reached.is_none() && is_held_by_second_reading {
+            reached = Stall::count_poll(&mut state.stall, target);
+        }
         if reached.is_some() {
             state.watermark = reached;
             state.stall = None;
         }
     }
 
-    fn exceeds(&self, one: &Json, other: &Json) -> bool {
-        Watermark::read(one, self.source.times).exceeds(&Watermark::read(other, self.source.times))
+    /// Returns the furthest new watermark, up to `target`, that the `coverage` vouches for.
+    fn covered_watermark(
+        &self,
+        state: &SourceState,
+        target: &Json,
+        coverage: &Coverage,
+    ) -> Option<Json> {
+        if !coverage.lets_watermark_move() {
+            return None;
+        }
+        let Confirmation::UpTo(missed) = &coverage.confirmation else {
+            return Some(target.clone());
+        };
+        let earliest_missed = self.read_watermark(missed);
+        if earliest_missed.exceeds(&self.read_watermark(target)) {
+            Some(target.clone())
+        } else if self.may_replace_watermark(missed, state) {
+            Some(missed.clone())
+        } else {
+            None
+        }
     }
 
-    /// Whether an item's watermark may replace the source's.
-    fn is_ahead(&self, new: &Json, state: &SourceState) -> bool {
+    /// Returns whether an item's watermark may replace the source's. It logs a warning if that is
+    /// ruled out because the two are of different kinds.
+    fn may_replace_watermark(&self, new: &Json, state: &SourceState) -> bool {
         let Some(old) = self.source.watermark(state) else {
             return true;
         };
-        let [new, old] = [new, &old].map(|json| Watermark::read(json, self.source.times));
-        // An `initial_watermark` of 0 is just a way to say "everything".
-        let is_placeholder = state.watermark.is_none() && !(new.is_text() && old.time().is_some());
-        let is_ahead = new.exceeds(&old) || (!new.is_like(&old) && is_placeholder);
-        if !is_ahead && !new.is_like(&old) {
-            let [new, old] =
-                [new.json, old.json].map(|json| self.source.secrets().redact_json(json));
-            warn!(
-                source = self.source.name,
-                "the watermark stays {old}, since {new} is of another kind; `poller state set` moves it"
-            );
+        let new = self.read_watermark(new);
+        let old = self.read_watermark(&old);
+        if new.exceeds(&old) {
+            return true;
         }
-        is_ahead
+        if new.is_same_kind(&old) {
+            return false;
+        }
+        // An `initial_watermark` of 0 is just a way to say "everything".
+        let is_initial = state.watermark.is_none();
+        let is_text_for_time = new.is_text() && old.time().is_some();
+        if is_initial && !is_text_for_time {
+            return true;
+        }
+        let new = self.source.secrets().redact_json(new.json);
+        let old = self.source.secrets().redact_json(old.json);
+        warn!(
+            source = self.source.name,
+            "the watermark stays {old}, since {new} is of another kind; `poller state set` moves it"
+        );
+        false
+    }
+}
+
+impl Stall {
+    /// Counts one more poll that could not move the watermark to its `target`. If that makes enough
+    /// of them, it ends the stall and returns the target of the first.
+    fn count_poll(stall: &mut Option<Box<Self>>, target: Json) -> Option<Json> {
+        let ongoing = stall.get_or_insert_with(|| {
+            Box::new(Self {
+                goal: target,
+                polls: 0,
+            })
+        });
+        ongoing.polls += 1;
+        if ongoing.polls < MAX_STALLED_POLLS {
+            return None;
+        }
+        stall.take().map(|ended| ended.goal)
     }
 }

@@ -1,80 +1,85 @@
-//! What a finished reading of the pages has proved.
+//! What a finished pass over the pages has proved.
 //!
-//! "There is nothing more" is a claim that needs evidence. A [`Coverage`] holds that evidence, and
-//! the watermark, the ETag and the forgetting of keys all go by it.
+//! "There is nothing more" is a claim that needs evidence. A [`Coverage`] holds that evidence: the
+//! pass's [`End`], its [`Extent`] and its [`Confirmation`]. The watermark, the ETag and the
+//! forgetting of keys all go by it.
 
 use crate::base::json::Json;
 
+/// The evidence that a pass has seen all the items that it asked for.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Coverage {
+pub(super) struct Coverage {
     pub end: End,
     pub extent: Extent,
     pub confirmation: Confirmation,
 }
 
-/// How the reading ended.
+/// How a pass ended.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum End {
+pub(super) enum End {
     /// A page had no next one, or a 204 or an `empty` status followed a page.
-    Stated {
+    LastPage {
         /// Whether it was the only page, and no next one can appear unless its ETag changes.
-        is_under_etag: bool,
+        is_covered_by_etag: bool,
     },
-    /// The first page was a 204, or had a status under `empty`.
+    /// The first page was a 204, or had a status listed under `empty`.
     NoContent,
     /// The first page was a 304.
-    Unchanged,
-    /// A page was a 200 without a body.
-    Silent,
+    NotModified,
+    /// A page was a 200 without a body, which says nothing about its items.
+    MissingBody,
 }
 
-/// What the request asked for.
+/// Which items a pass asked for.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Extent {
-    /// The items from the watermark on.
-    Stretch,
-    /// All items, since it does not use the watermark.
-    Listing,
+pub(super) enum Extent {
+    /// The request asked for the items from the watermark on.
+    FromWatermark,
+    /// The request asked for all items, since it does not use the watermark.
+    WholeListing,
 }
 
 /// Whether rows may have slipped between two pages.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Confirmation {
-    /// The pages cannot shift, or `recheck` is off.
-    Needless,
+pub(super) enum Confirmation {
+    /// The pages cannot shift, `recheck` is off, or the watermark would not move past any rows.
+    NotNeeded,
     /// This was a first reading, and a second one has to follow.
     Due,
     /// A second reading has found no gap.
     Confirmed,
-    /// A second reading has found rows that the first missed. This is the earliest.
+    /// A second reading has found rows that the first missed. This is their earliest watermark.
     UpTo(Json),
     /// The two readings leave room for a row that both have missed.
     Doubtful,
 }
 
 impl Coverage {
+    /// Returns whether the evidence is enough for the watermark to move at all.
     pub fn lets_watermark_move(&self) -> bool {
-        self.end != End::Silent
-            && !matches!(
-                self.confirmation,
-                Confirmation::Due | Confirmation::Doubtful
-            )
+        let is_unconfirmed = matches!(
+            self.confirmation,
+            Confirmation::Due | Confirmation::Doubtful
+        );
+        self.end != End::MissingBody && !is_unconfirmed
     }
 
-    /// Whether a key that the reading lacks has grown older. An outage or a 304 forgets nothing.
+    /// Returns whether a key that the pass lacks has grown older. An outage or a 304 forgets
+    /// nothing.
     pub fn ages_keys(&self) -> bool {
-        matches!(self.end, End::Stated { .. }) && self.confirmation != Confirmation::Due
+        matches!(self.end, End::LastPage { .. }) && self.confirmation != Confirmation::Due
     }
 
+    /// Returns whether the pass has read the API's whole list to its end.
     pub fn is_whole_listing(&self) -> bool {
-        self.ages_keys() && self.extent == Extent::Listing
+        self.ages_keys() && self.extent == Extent::WholeListing
     }
 
-    /// Whether a 304 to the same request would prove that the whole answer is unchanged.
-    pub fn is_under_etag(&self) -> bool {
-        self.end
-            == End::Stated {
-                is_under_etag: true,
-            }
+    /// Returns whether a 304 to the same request would prove that the whole answer is unchanged.
+    pub fn is_covered_by_etag(&self) -> bool {
+        match self.end {
+            End::LastPage { is_covered_by_etag } => is_covered_by_etag,
+            End::NoContent | End::NotModified | End::MissingBody => false,
+        }
     }
 }

@@ -1,14 +1,29 @@
-//! One poll, as a state machine without I/O. It is handed the time and the result of its last
-//! [`Step`], and answers with the next.
+//! One poll of a source, as a state machine without I/O. A [`Poll`] is handed the time and the
+//! result of its last [`Step`], and returns the next. It follows the source's [`PollRules`],
+//! changes its [`LoadedState`], and ends with a [`PollReport`].
+//!
+//! `machine` has the steps. The other modules each answer one question for it:
+//!
+//! | Module | Question |
+//! | --- | --- |
+//! | `rules`, `render`, `timing` | What does the config say, what is requested, and when? |
+//! | `classify`, `dedupe` | Which of a page's items become events? |
+//! | `position`, `recheck` | Can the pages shift, and has a row slipped between two of them? |
+//! | `coverage` | What has a finished pass over the pages proved? |
+//! | `watermark`, `decimal`, `advance` | How do watermarks compare, and how far does one move? |
 
 mod advance;
 mod classify;
 mod coverage;
+mod decimal;
 mod dedupe;
 mod machine;
 mod position;
 mod recheck;
+mod render;
 mod rules;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod watermark;
 
@@ -26,9 +41,6 @@ use crate::model::state::SourceState;
 pub struct LoadedState {
     pub state: SourceState,
     pub dedupe_index: DedupeIndex,
-    /// The bytes of its undelivered events and dead letters, when last known.
+    /// The bytes of the source's undelivered events and dead letters, when last known.
     pub backlog: u64,
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,13 +1,16 @@
-//! The second reading of pages that are asked for by position.
+//! The second reading of pages that are requested by position.
 //!
 //! When a row leaves a page that has been read, all later rows move up, and one slips into the gap
 //! between two pages. The second reading finds it, unless it has a gap in the same place. So each
 //! gap of the first reading must be closed: one page of the second has rows from both of its sides,
-//! or the two readings are the same up to there. A [`Recheck`] follows this page by page.
+//! or the two readings are the same up to there.
+//!
+//! A [`Recheck`] follows this page by page. In the first reading it records each row's page in the
+//! dedupe index. In the [`SecondReading`] it looks the rows up, and arrives at a [`Confirmation`].
 
 use std::collections::HashMap;
 
-use super::advance::{MAX_SKEW, watermark_of};
+use super::advance::MAX_CLOCK_SKEW;
 use super::coverage::Confirmation;
 use super::dedupe::DedupeIndex;
 use super::rules::PollRules;
@@ -16,27 +19,44 @@ use crate::base::json::Json;
 use crate::base::time::{TimeSettings, Timestamp};
 use crate::model::digest::{KeyDigest, KeyNamespace};
 use crate::model::page::{Item, Labels};
-use crate::model::recheck::{Recheck, SecondReading, Stall};
+use crate::model::recheck::{Recheck, SecondReading};
 use crate::model::state::Bookmark;
 
-/// A list that is too busy for its gaps to close is passed after this many polls. No row is
-/// missed by all of their readings but by a long run of bad luck.
-const MAX_STALLED_POLLS: u64 = 3;
-
 /// One page, as a [`Recheck`] needs it.
-pub struct PageRows<'a> {
+pub(super) struct PageRows<'a> {
     pub number: u64,
+    /// The number of the API's rows on the page, which may differ from that of `items`.
     pub rows: u64,
     pub items: &'a [Item],
     pub is_last: bool,
 }
 
-impl Recheck {
-    pub fn is_second_reading(&self) -> bool {
-        self.second.is_some()
+/// The digests by which the second reading recognises what the first has read.
+struct PageDigests {
+    /// The [`row_identity`] of each item.
+    identities: Vec<KeyDigest>,
+    /// The [`watermark_identity`] of each item that has one.
+    watermarks: Vec<KeyDigest>,
+    /// A digest of the reading's `identities` up to and including this page.
+    identities_so_far: KeyDigest,
+    /// A digest of the reading's `watermarks` so far, if every item of this page has one.
+    watermarks_so_far: Option<KeyDigest>,
+}
+
+impl Bookmark {
+    /// Returns whether this pass reads the pages for the second time.
+    pub(super) fn is_second_reading(&self) -> bool {
+        self.second_reading().is_some()
     }
 
-    pub fn begin_second_reading(&mut self, first_began: Timestamp, last_page: u64) {
+    fn second_reading(&self) -> Option<&SecondReading> {
+        self.recheck.as_ref()?.second.as_ref()
+    }
+}
+
+impl Recheck {
+    /// Ends the first reading, which began at `first_began` and ended on `last_page`.
+    pub(super) fn begin_second_reading(&mut self, first_began: Timestamp, last_page: u64) {
         self.pages = None;
         self.dates = None;
         self.second = Some(SecondReading {
@@ -49,176 +69,207 @@ impl Recheck {
         });
     }
 
-    /// `goal` is the watermark that the first reading has come to.
-    pub fn note_page(
+    /// Records a page of the first reading, or compares a page of the second with the first.
+    /// `target` is the watermark that the first reading has come to.
+    pub(super) fn record_page(
         &mut self,
         dedupe_index: &mut DedupeIndex,
         page: &PageRows,
-        goal: Option<&Json>,
+        target: Option<&Json>,
         times: TimeSettings,
     ) {
-        let identities: Vec<_> = page.items.iter().map(identity).collect();
-        let dates: Vec<_> = page.items.iter().filter_map(date_without_key).collect();
-        let pages = extend_digest(&mut self.pages, page.rows, &identities);
-        // The inverted count keeps the two digests apart where a page has no items.
-        let has_dates_alone = dates.len() == identities.len();
-        let dated_pages =
-            has_dates_alone.then(|| extend_digest(&mut self.dates, !page.rows, &dates));
+        let digests = self.digest_page(page);
         let is_short = page.rows < self.largest_page;
         self.largest_page = self.largest_page.max(page.rows);
-
         let Some(second) = &mut self.second else {
-            for key in identities
-                .into_iter()
-                .chain(dates)
-                .chain([pages])
-                .chain(dated_pages)
-            {
-                dedupe_index.place(key, page.number);
-            }
-            if page.rows > 0 {
-                self.last_rows = (page.number, page.rows);
-            }
+            self.record_first_reading(dedupe_index, page, &digests);
             return;
         };
 
-        second.has_same_dates =
-            dated_pages.is_some_and(|digest| dedupe_index.page_of(digest).is_some());
-        // Rows that all have one date could also be other rows, which have moved up.
-        let has_several_dates = dates.iter().any(|date| *date != dates[0]);
-        if page.number == 1 && second.has_same_dates && has_several_dates {
-            second.is_volatile = identities
-                .iter()
-                .all(|key| dedupe_index.page_of(*key).is_none());
-        }
-        let (identities, pages) = match dated_pages {
-            Some(dated_pages) if second.is_volatile => (dates, dated_pages),
-            _ => (identities, pages),
+        second.detect_volatile_rows(dedupe_index, page.number, &digests);
+        let (rows, rows_so_far) = match digests.watermarks_so_far {
+            Some(so_far) if second.is_volatile => (&digests.watermarks, so_far),
+            _ => (&digests.identities, digests.identities_so_far),
         };
-        let earlier_pages: Vec<_> = identities
-            .iter()
-            .map(|key| dedupe_index.page_of(*key))
-            .collect();
-        let known = || earlier_pages.iter().flatten().copied();
-        let first = if page.number == 1 {
-            Some(1)
-        } else {
-            known().min()
+        let first_pages: Vec<_> = rows.iter().map(|row| dedupe_index.page_of(*row)).collect();
+        let overlap = Overlap {
+            first_pages: &first_pages,
+            reaches_end: page.is_last || is_short,
+            is_same_so_far: dedupe_index.page_of(rows_so_far).is_some(),
         };
-        if first.is_some_and(|first| first <= second.closed_up_to) {
-            let last = if page.is_last || is_short {
-                Some(u64::MAX)
-            } else {
-                known().max()
-            };
-            second.closed_up_to = second.closed_up_to.max(last.unwrap_or(0));
-        }
-        if dedupe_index.page_of(pages).is_some() {
-            second.closed_up_to = second.closed_up_to.max(page.number + 1);
-        }
+        second.close_gaps(page.number, &overlap);
 
-        let Some(goal) = goal.map(|json| Watermark::read(json, times)) else {
-            return;
-        };
-        let missed = page
-            .items
-            .iter()
-            .zip(&earlier_pages)
-            .filter(|(_, earlier)| earlier.is_none());
-        for json in missed.filter_map(|(item, _)| item.labels.as_ref().ok()?.watermark.as_ref()) {
-            let watermark = Watermark::read(json, times);
-            let earliest = second
-                .earliest_missed
-                .as_ref()
-                .map(|json| Watermark::read(json, times));
-            if !watermark.exceeds(&goal)
-                && earliest.is_none_or(|earliest| earliest.exceeds(&watermark))
+        let Some(target) = target else { return };
+        let target = Watermark::read(target, times);
+        for (item, first_page) in page.items.iter().zip(&first_pages) {
+            if first_page.is_none()
+                && let Some(watermark) = Watermark::of_item(item, times)
+                && !watermark.exceeds(&target)
             {
-                second.earliest_missed = Some(json.clone());
+                second.record_missed_row(&watermark, times);
             }
         }
     }
 
-    /// Says what the readings have shown, once the last page of one is in.
-    pub fn confirmation(&self) -> Confirmation {
+    /// Returns what the readings have shown. Call it once the last page of one is recorded.
+    pub(super) fn confirmation(&self) -> Confirmation {
         let Some(second) = &self.second else {
             return Confirmation::Due;
         };
         // No row can have slipped past a page that had room for it.
-        let (last_with_rows, its_rows) = self.last_rows;
+        let (last_page_with_rows, its_rows) = self.last_rows;
         let last_page = if its_rows < self.largest_page {
-            last_with_rows
+            last_page_with_rows
         } else {
             second.last_page
         };
+        if second.closed_up_to < last_page {
+            return Confirmation::Doubtful;
+        }
         match &second.earliest_missed {
-            _ if second.closed_up_to < last_page => Confirmation::Doubtful,
             Some(earliest) => Confirmation::UpTo(earliest.clone()),
             None => Confirmation::Confirmed,
         }
     }
+
+    /// Returns the digests of `page`, and adds them to the running digests of this reading.
+    fn digest_page(&mut self, page: &PageRows) -> PageDigests {
+        let identities: Vec<_> = page.items.iter().map(row_identity).collect();
+        let watermarks: Vec<_> = page.items.iter().filter_map(watermark_identity).collect();
+        let identities_so_far = extend_digest(&mut self.pages, page.rows, &identities);
+        let watermarks_so_far = if watermarks.len() == identities.len() {
+            // The inverted count keeps the two digests apart where a page has no items.
+            Some(extend_digest(&mut self.dates, !page.rows, &watermarks))
+        } else {
+            None
+        };
+        PageDigests {
+            identities,
+            watermarks,
+            identities_so_far,
+            watermarks_so_far,
+        }
+    }
+
+    fn record_first_reading(
+        &mut self,
+        dedupe_index: &mut DedupeIndex,
+        page: &PageRows,
+        digests: &PageDigests,
+    ) {
+        for row in digests.identities.iter().chain(&digests.watermarks) {
+            dedupe_index.record_row_page(*row, page.number);
+        }
+        dedupe_index.record_row_page(digests.identities_so_far, page.number);
+        if let Some(so_far) = digests.watermarks_so_far {
+            dedupe_index.record_row_page(so_far, page.number);
+        }
+        if page.rows > 0 {
+            self.last_rows = (page.number, page.rows);
+        }
+    }
 }
 
-/// Says of each item whether it is a row of the first reading again, though its content may differ.
-/// The list is empty unless this is a second reading.
+/// How a page of the second reading lies over the pages of the first.
+struct Overlap<'a> {
+    /// For each row, the page on which the first reading had it, or `None` if that missed it.
+    first_pages: &'a [Option<u64>],
+    /// Whether the list ends on this page, because it is the last or has room for more rows.
+    reaches_end: bool,
+    /// Whether the two readings are the same up to and including this page.
+    is_same_so_far: bool,
+}
+
+impl SecondReading {
+    /// Notes whether the watermarks so far are those of the first reading. If on the first page
+    /// they are, and yet no content is, then the content differs in every response.
+    fn detect_volatile_rows(&mut self, index: &DedupeIndex, page: u64, digests: &PageDigests) {
+        let is_known = |digest: &KeyDigest| index.page_of(*digest).is_some();
+        self.has_same_dates = digests.watermarks_so_far.as_ref().is_some_and(is_known);
+        // Rows that all have one watermark could also be other rows, which have moved up.
+        let watermarks = &digests.watermarks;
+        let has_several_watermarks = watermarks.iter().any(|other| *other != watermarks[0]);
+        if page == 1 && self.has_same_dates && has_several_watermarks {
+            self.is_volatile = !digests.identities.iter().any(is_known);
+        }
+    }
+
+    /// Closes the gaps of the first reading that this page spans, if they follow on from those that
+    /// are closed already.
+    fn close_gaps(&mut self, page: u64, overlap: &Overlap) {
+        let known_pages = || overlap.first_pages.iter().flatten().copied();
+        let spans_from = if page == 1 {
+            Some(1)
+        } else {
+            known_pages().min()
+        };
+        if spans_from.is_some_and(|from| from <= self.closed_up_to) {
+            let spans_to = if overlap.reaches_end {
+                u64::MAX
+            } else {
+                known_pages().max().unwrap_or(0)
+            };
+            self.closed_up_to = self.closed_up_to.max(spans_to);
+        }
+        if overlap.is_same_so_far {
+            self.closed_up_to = self.closed_up_to.max(page + 1);
+        }
+    }
+
+    /// Keeps the watermark of a row that the first reading has missed, if it is the earliest.
+    fn record_missed_row(&mut self, watermark: &Watermark, times: TimeSettings) {
+        let is_earliest = self
+            .earliest_missed
+            .as_ref()
+            .is_none_or(|earliest| Watermark::read(earliest, times).exceeds(watermark));
+        if is_earliest {
+            self.earliest_missed = Some(watermark.json.clone());
+        }
+    }
+
+    /// Returns whether `item` is a row of the first reading that cannot have been edited since.
+    fn is_unedited_row(&self, index: &DedupeIndex, item: &Item, times: TimeSettings) -> bool {
+        // An edit of the last moments may have left the row's watermark as it was.
+        let edits_since = self.first_began - MAX_CLOCK_SKEW;
+        let is_recent = Watermark::of_item(item, times)
+            .is_some_and(|watermark| watermark.is_tick_open_at(edits_since));
+        // Once rows have shifted, a known watermark may belong to a row that was missed.
+        let identity = if self.is_volatile && self.has_same_dates {
+            watermark_identity(item).unwrap_or_else(|| row_identity(item))
+        } else {
+            row_identity(item)
+        };
+        index.page_of(identity).is_some() && !is_recent
+    }
+}
+
+/// Returns for each item whether it is a row of the first reading again, though its content may
+/// differ. The list is empty unless this is a second reading.
 pub(super) fn rows_read_again(
     rules: &PollRules,
     dedupe_index: &DedupeIndex,
     bookmark: &Bookmark,
     items: &[Item],
 ) -> Vec<bool> {
-    let Some(second) = bookmark
-        .recheck
-        .as_ref()
-        .and_then(|recheck| recheck.second.as_ref())
-    else {
+    let Some(second) = bookmark.second_reading() else {
         return Vec::new();
     };
     let mut copies = HashMap::new();
     for item in items {
-        *copies.entry(identity(item)).or_insert(0) += 1;
+        *copies.entry(row_identity(item)).or_insert(0) += 1;
     }
+    // Of two rows that look the same, the first reading may have had only one.
     let is_read_again = |item: &Item| {
-        // An edit of the last moments may have left the row's watermark as it was.
-        let edits_since = second.first_began - MAX_SKEW;
-        let is_recent = watermark_of(rules, item).is_some_and(|time| time.is_open_at(edits_since));
-        // Once rows have shifted, a known date may belong to a row that the first reading has missed.
-        let key = if second.is_volatile && second.has_same_dates {
-            date_without_key(item)
-        } else {
-            None
-        };
-        let is_known = dedupe_index
-            .page_of(key.unwrap_or(identity(item)))
-            .is_some();
-        // Of two rows that look the same, the first reading may have had only one.
-        is_known && !is_recent && copies[&identity(item)] == 1
+        second.is_unedited_row(dedupe_index, item, rules.source.times)
+            && copies[&row_identity(item)] == 1
     };
     items.iter().map(is_read_again).collect()
 }
 
-fn extend_digest(digest: &mut Option<KeyDigest>, rows: u64, keys: &[KeyDigest]) -> KeyDigest {
-    let mut summary = Vec::from(rows.to_le_bytes());
-    summary.extend(digest.iter().chain(keys).flat_map(|key| key.to_bytes()));
-    *digest.insert(KeyDigest::new(KeyNamespace::Content, &summary))
-}
-
-fn date_without_key(item: &Item) -> Option<KeyDigest> {
-    match &item.labels {
-        Ok(Labels {
-            key: None,
-            watermark: Some(watermark),
-        }) => Some(KeyDigest::new(
-            KeyNamespace::Key,
-            watermark.text().as_bytes(),
-        )),
-        _ => None,
-    }
-}
-
-/// Identifies a row as long as it keeps its place in the order. A field like `checked_at` may differ
-/// from one reading to the next, so the content counts only where there is no key.
-pub(super) fn identity(item: &Item) -> KeyDigest {
+/// Returns a digest that identifies a row as long as it keeps its place in the order. A field like
+/// `checked_at` may differ from one reading to the next, so the content counts only where there is
+/// no key.
+pub(super) fn row_identity(item: &Item) -> KeyDigest {
     match &item.labels {
         Ok(Labels {
             key: Some(key),
@@ -231,14 +282,24 @@ pub(super) fn identity(item: &Item) -> KeyDigest {
     }
 }
 
-impl Stall {
-    /// Counts one more such poll, and returns the watermark to move to if that was enough of them.
-    pub fn prolong(stall: &mut Option<Box<Self>>, goal: Json) -> Option<Json> {
-        stall
-            .get_or_insert_with(|| Box::new(Self { goal, polls: 0 }))
-            .polls += 1;
-        stall
-            .take_if(|stall| stall.polls >= MAX_STALLED_POLLS)
-            .map(|stall| stall.goal)
+/// Returns a digest of the watermark of an item that has no key. It stands in for the
+/// [`row_identity`] where the content differs in every response.
+fn watermark_identity(item: &Item) -> Option<KeyDigest> {
+    let labels = item.labels.as_ref().ok()?;
+    if labels.key.is_some() {
+        return None;
     }
+    let watermark = labels.watermark.as_ref()?.text();
+    Some(KeyDigest::new(KeyNamespace::Key, watermark.as_bytes()))
+}
+
+/// Adds a page's number of `rows` and its `identities` to a running digest, and returns the result.
+fn extend_digest(digest: &mut Option<KeyDigest>, rows: u64, identities: &[KeyDigest]) -> KeyDigest {
+    let mut input = Vec::from(rows.to_le_bytes());
+    for part in digest.iter().chain(identities) {
+        input.extend(part.to_bytes());
+    }
+    let extended = KeyDigest::new(KeyNamespace::Content, &input);
+    *digest = Some(extended);
+    extended
 }

@@ -1,4 +1,5 @@
-//! When a source's next poll is due, and when its wait has gone on too long.
+//! Works out from the [`PollRules`] and the [`SourceState`] when a source's next poll is due, and
+//! when its wait has gone on too long.
 
 use std::time::Duration;
 
@@ -6,127 +7,155 @@ use super::rules::PollRules;
 use crate::base::schedule::{Backoff, Schedule};
 use crate::base::text;
 use crate::base::time::{Timestamp, after, between};
-use crate::model::state::{SourceState, WaitStatus};
+use crate::model::source::WaitSpec;
+use crate::model::state::{SourceState, Wait, WaitStatus};
+
+/// A gap of this length between polls is normal on any schedule, which allows for a daily `--once`.
+const MIN_TOLERATED_GAP: Duration = Duration::from_secs(24 * 3600);
+/// The pause after the first failure of a source that polls back to back.
+const MIN_FAILURE_PAUSE: Duration = Duration::from_secs(1);
+/// The longest pause between the failing polls of a source that polls back to back.
+const MAX_FAILURE_PAUSE: Duration = Duration::from_secs(60);
 
 impl PollRules {
+    /// Returns whether the source's wait has ended, so that it is not polled again.
     pub fn is_finished(&self, state: &SourceState) -> bool {
         (self.waiting.is_some() && state.status != WaitStatus::Active)
             || state.status == WaitStatus::Waiting
     }
 
-    /// The first poll after start-up. Unfinished work goes on at once, and so does a source that
-    /// was failing, unless the server asked for a pause: the restart may well be the fix.
+    /// Returns when the first poll after start-up is due. Unfinished work goes on at once, and so
+    /// does a source that was failing, unless the server asked for a pause: the restart may well be
+    /// the fix.
     pub fn first_due(&self, state: &SourceState, now: Timestamp) -> Option<Timestamp> {
+        let has_unfinished_work = state.bookmark.is_some() || state.submission.is_some();
         let is_failing = state.failures > 0 && matches!(self.source.schedule, Schedule::Every(_));
-        if !self.is_finished(state)
-            && (state.bookmark.is_some() || state.submission.is_some() || is_failing)
-        {
-            return Some(now.max(state.end_of_pause(now).unwrap_or(now)));
+        if !self.is_finished(state) && (has_unfinished_work || is_failing) {
+            let end_of_pause = state.end_of_pause(now).unwrap_or(now);
+            return Some(now.max(end_of_pause));
         }
         self.next_due(state, now)
     }
 
-    /// `None` if there is no poll to come. A time in the past means now.
+    /// Returns when the next poll is due, or `None` if there is none to come. A time in the past
+    /// means now.
     pub fn next_due(&self, state: &SourceState, now: Timestamp) -> Option<Timestamp> {
         if self.is_finished(state) {
             return None;
         }
-        let wait = self.waiting.as_ref().zip(state.wait.as_ref());
-        // A clock that was set back must not put the next poll off.
-        let last = state.scheduled_from.map(|last| last.min(now));
-        let scheduled = match (&self.source.schedule, last) {
-            (Schedule::Cron(cron), _) => cron.next_after(last.unwrap_or(now))?,
-            (Schedule::Every(_), None) => now,
-            (Schedule::Every(every), Some(last)) => match wait {
-                Some((rules, wait)) => after(
-                    last,
-                    self.cap_interval(rules.backoff.delay(*every, wait.polls)),
-                ),
-                None => after(last, *every),
-            },
-        };
-        let asked =
-            wait.and_then(|(_, wait)| by_todays_clock(wait.next_poll, state.last_success, now));
-        let due = asked
-            .unwrap_or(scheduled)
-            .max(state.end_of_pause(now).unwrap_or(Timestamp::MIN_UTC));
-        // One last look when the deadline comes.
-        Some(due.min(self.deadline(state).unwrap_or(Timestamp::MAX_UTC)))
+        let mut due = self.next_scheduled(state, now)?;
+        // A delay that the `until` hook has asked for replaces the schedule.
+        if let Some((_, wait)) = self.wait(state)
+            && let Some(next_poll) = wait.next_poll
+        {
+            due = end_of_delay(state.last_success, next_poll, now);
+        }
+        if let Some(end_of_pause) = state.end_of_pause(now) {
+            due = due.max(end_of_pause);
+        }
+        // A wait polls once more at its deadline.
+        if let Some(deadline) = self.deadline(state) {
+            due = due.min(deadline);
+        }
+        Some(due)
     }
 
-    /// A longer gap after `last` means that poller was not running. A day allows for `--once`.
-    pub(super) fn longest_gap(&self, last: Timestamp) -> Duration {
+    /// Returns the time of the next poll by the schedule and a wait's backoff alone.
+    fn next_scheduled(&self, state: &SourceState, now: Timestamp) -> Option<Timestamp> {
+        // A clock that was set back must not put the next poll off.
+        let last = state.scheduled_from.map(|last| last.min(now));
+        match (&self.source.schedule, last) {
+            (Schedule::Cron(cron), _) => cron.next_after(last.unwrap_or(now)),
+            (Schedule::Every(_), None) => Some(now),
+            (Schedule::Every(every), Some(last)) => {
+                let interval = match self.wait(state) {
+                    Some((spec, wait)) => self.cap_interval(spec.backoff.delay(*every, wait.polls)),
+                    None => *every,
+                };
+                Some(after(last, interval))
+            }
+        }
+    }
+
+    /// Returns the longest normal gap after a poll at `last`. A longer one means that poller was
+    /// not running.
+    pub(super) fn max_gap_after(&self, last: Timestamp) -> Duration {
         let scheduled = match &self.source.schedule {
             Schedule::Every(every) => *every,
             Schedule::Cron(cron) => between(last, cron.next_after(last).unwrap_or(last)),
         };
-        scheduled.max(Duration::from_secs(24 * 3600))
+        scheduled.max(MIN_TOLERATED_GAP)
     }
 
+    /// Returns `interval`, or the wait's `max_interval` if that is shorter.
     pub(super) fn cap_interval(&self, interval: Duration) -> Duration {
-        interval.min(
-            self.waiting
-                .as_ref()
-                .and_then(|rules| rules.max_interval)
-                .unwrap_or(Duration::MAX),
-        )
+        match self.waiting.as_ref().and_then(|spec| spec.max_interval) {
+            Some(max_interval) => interval.min(max_interval),
+            None => interval,
+        }
     }
 
-    /// Keeps a source that polls back to back from hammering a server that fails.
+    /// Returns the pause after this many failed polls in a row. It keeps a source that polls back
+    /// to back from hammering a server that fails, and is zero for any other.
     pub(super) fn pause_after_failures(&self, failures: u64) -> Duration {
         match self.source.schedule {
             Schedule::Every(Duration::ZERO) => Backoff::Exponential
-                .delay(Duration::from_secs(1), failures)
-                .min(Duration::from_secs(60)),
+                .delay(MIN_FAILURE_PAUSE, failures)
+                .min(MAX_FAILURE_PAUSE),
             _ => Duration::ZERO,
         }
     }
 
+    /// Returns when a wait that is still pending reaches its `deadline`, if it has one.
     pub(super) fn deadline(&self, state: &SourceState) -> Option<Timestamp> {
-        let wait = state.wait.as_ref().filter(|_| !state.has_final_answer())?;
-        Some(after(wait.began, self.waiting.as_ref()?.deadline?))
+        let (spec, wait) = self.pending_wait(state)?;
+        Some(after(wait.began, spec.deadline?))
     }
 
-    /// Why a wait that is still pending ends here, if it does.
+    /// Returns a message if a wait that is still pending has reached `max_polls` or `deadline`.
     pub(super) fn reason_to_give_up(&self, state: &SourceState, now: Timestamp) -> Option<String> {
-        let (rules, wait) = self
-            .waiting
-            .as_ref()
-            .zip(state.wait.as_ref())
-            .filter(|_| !state.has_final_answer())?;
-        if rules.max_polls.is_some_and(|most| wait.polls >= most) {
+        let (spec, wait) = self.pending_wait(state)?;
+        if spec.max_polls.is_some_and(|max| wait.polls >= max) {
             return Some(format!(
                 "`until` is still not true after `max_polls` ({})",
                 wait.polls
             ));
         }
-        let deadline = rules
-            .deadline
-            .filter(|deadline| now >= after(wait.began, *deadline))?;
+        let deadline = spec.deadline?;
+        if now < after(wait.began, deadline) {
+            return None;
+        }
         Some(format!(
             "`until` is still not true at the `deadline` ({})",
             text::duration(deadline)
         ))
     }
-}
 
-/// The end of a delay that `began` then. A clock that has since been set back must not lengthen it.
-fn by_todays_clock(
-    end: Option<Timestamp>,
-    began: Option<Timestamp>,
-    now: Timestamp,
-) -> Option<Timestamp> {
-    end.map(|end| end.min(after(now, between(began.unwrap_or(now), end))))
+    /// Returns the settings and the progress of the source's wait, if one has begun.
+    fn wait<'a>(&'a self, state: &'a SourceState) -> Option<(&'a WaitSpec, &'a Wait)> {
+        self.waiting.as_ref().zip(state.wait.as_ref())
+    }
+
+    /// Returns the wait, unless `until` was true and only the final answer's pages are left.
+    fn pending_wait<'a>(&'a self, state: &'a SourceState) -> Option<(&'a WaitSpec, &'a Wait)> {
+        match &state.bookmark {
+            Some(bookmark) if bookmark.wait_is_over => None,
+            _ => self.wait(state),
+        }
+    }
 }
 
 impl SourceState {
-    /// Returns when the pause after the last failure ends, even if the clock has been set back since.
+    /// Returns when the pause after the last failure ends, even if the clock has been set back
+    /// since.
     pub fn end_of_pause(&self, now: Timestamp) -> Option<Timestamp> {
-        by_todays_clock(self.not_before, self.last_failure, now)
+        Some(end_of_delay(self.last_failure, self.not_before?, now))
     }
-    fn has_final_answer(&self) -> bool {
-        self.bookmark
-            .as_ref()
-            .is_some_and(|bookmark| bookmark.wait_is_over)
-    }
+}
+
+/// Returns the end of a delay that was set from `start` to `end`. A clock that has since been set
+/// back must not lengthen it, so it ends no later than its whole length from `now`.
+fn end_of_delay(start: Option<Timestamp>, end: Timestamp, now: Timestamp) -> Timestamp {
+    let length = between(start.unwrap_or(now), end);
+    end.min(after(now, length))
 }

@@ -1,225 +1,206 @@
-//! The order of item watermarks. Only the order is worked out here; the text is never changed.
+//! The order of item watermarks. A [`Watermark`] pairs the API's JSON with the [`Value`] that it is
+//! compared by: a time, a number, text or a list of those. The JSON itself is never changed.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::time::Duration;
 
+use chrono::{DateTime, TimeDelta};
+
+use super::decimal::Decimal;
 use crate::base::json::Json;
 use crate::base::time::{TimeSettings, Timestamp, between};
+use crate::model::page::Item;
 
+/// No tick (the second, minute or day that a time is rounded to) is as long as this.
+const MAX_TICK: TimeDelta = TimeDelta::days(2);
+
+/// A watermark that has been read so that it can be compared.
 pub struct Watermark<'a> {
+    /// The watermark as the hook returned it.
     pub json: &'a Json,
-    meaning: Meaning,
+    value: Value,
     times: TimeSettings,
 }
 
-enum Meaning {
+/// What a watermark is compared as.
+enum Value {
     Text(String),
+    /// A number and its text, which counts if the number is really a hex id or a Unix time.
     Number(Decimal, String),
     Time(Timestamp),
-    List(Vec<Meaning>),
+    List(Vec<Value>),
 }
 
 impl<'a> Watermark<'a> {
+    /// Reads `json` as a watermark, with the source's time zone and unit in `times`.
     pub fn read(json: &'a Json, times: TimeSettings) -> Self {
         Self {
             json,
-            meaning: Meaning::of(json, times),
+            value: Value::of(json, times),
             times,
         }
     }
 
+    /// Reads the item's watermark, if the hooks have given it one.
+    pub(super) fn of_item(item: &'a Item, times: TimeSettings) -> Option<Self> {
+        let json = item.labels.as_ref().ok()?.watermark.as_ref()?;
+        Some(Self::read(json, times))
+    }
+
+    /// Returns whether this watermark is greater than `other`.
     pub fn exceeds(&self, other: &Watermark) -> bool {
-        self.meaning.compare(&other.meaning).is_gt()
+        self.value.compare(&other.value).is_gt()
     }
 
-    /// Whether the two are values of one kind, whose order means something.
-    pub fn is_like(&self, other: &Watermark) -> bool {
-        self.meaning.compare_alike(&other.meaning).is_some()
+    /// Returns whether the two are values of one kind, whose order means something.
+    pub(super) fn is_same_kind(&self, other: &Watermark) -> bool {
+        self.value.compare_same_kind(&other.value).is_some()
     }
 
-    /// Like `12/31/2025` or `10:00 CET`.
-    pub fn looks_like_unknown_time(&self) -> bool {
-        let is_between_digits = |three: &[u8]| {
-            three[0].is_ascii_digit() && b"/:.".contains(&three[1]) && three[2].is_ascii_digit()
+    /// Returns whether the watermark compares as text, but looks like a time in a format that
+    /// poller does not read, such as `12/31/2025` or `10:00 CET`.
+    pub(super) fn looks_like_unknown_time(&self) -> bool {
+        let Value::Text(text) = &self.value else {
+            return false;
         };
-        matches!(&self.meaning, Meaning::Text(text) if text.as_bytes().windows(3).any(is_between_digits))
+        let is_separator_between_digits = |bytes: &[u8]| {
+            bytes[0].is_ascii_digit() && b"/:.".contains(&bytes[1]) && bytes[2].is_ascii_digit()
+        };
+        text.as_bytes().windows(3).any(is_separator_between_digits)
     }
 
+    /// Returns whether the watermark compares as text.
     pub fn is_text(&self) -> bool {
-        matches!(self.meaning, Meaning::Text(_))
+        matches!(self.value, Value::Text(_))
     }
 
-    /// If it is a time, or a list that starts with one.
+    /// Returns the watermark's time, if it is a time or a list that starts with one.
     pub fn time(&self) -> Option<Timestamp> {
-        let first = if let Meaning::List(parts) = &self.meaning {
-            parts.first()?
-        } else {
-            &self.meaning
+        let first = match &self.value {
+            Value::List(elements) => elements.first()?,
+            value => value,
         };
         match first {
-            Meaning::Time(time) => Some(*time),
-            Meaning::Number(_, text) => self.times.read(text),
-            _ => None,
+            Value::Time(time) => Some(*time),
+            Value::Number(_, text) => self.times.read(text),
+            Value::Text(_) | Value::List(_) => None,
         }
     }
 
-    /// Whether an item that is written at `moment` or later can still get this time, or an earlier one.
-    pub fn is_open_at(&self, moment: Timestamp) -> bool {
+    /// Returns whether an item that is written at `moment` or later can still get this watermark's
+    /// time, or an earlier one.
+    pub(super) fn is_tick_open_at(&self, moment: Timestamp) -> bool {
         let Some(time) = self.time() else {
             return false;
         };
-        // No tick is as long as this, and most items are older.
-        if moment - time > chrono::TimeDelta::days(2) {
+        // Most items are older than any tick, which saves working theirs out.
+        if moment - time > MAX_TICK {
             return false;
         }
-        let parts = self.json.elements();
-        let first = parts
+        let elements = self.json.elements();
+        let first = elements
             .as_ref()
-            .and_then(|parts| parts.first())
+            .and_then(|elements| elements.first())
             .unwrap_or(self.json);
-        self.times
-            .end_of_tick(&first.plain_text(), time)
-            .is_none_or(|end| end > moment)
+        let end_of_tick = self.times.end_of_tick(&first.plain_text(), time);
+        end_of_tick.is_none_or(|end| end > moment)
     }
 
-    /// How long ago its time is.
-    pub fn lag(&self, now: Timestamp) -> Option<std::time::Duration> {
+    /// Returns how long ago the watermark's time is, if it has one.
+    pub fn lag(&self, now: Timestamp) -> Option<Duration> {
         Some(between(self.time()?, now))
     }
 
-    /// The same with its time set back by whole seconds, and spelt as before.
+    /// Returns the watermark with its time set back by whole seconds, in the same format as before.
+    /// It returns `None` if the watermark has no time.
     pub fn set_back(&self, seconds: i64) -> Option<Json> {
-        let mut parts = self.json.elements();
-        let first = parts
-            .as_ref()
-            .map_or(Some(self.json), |parts| parts.first())?;
-        let text = self.times.shift(&first.plain_text(), -seconds)?;
-        let shifted = if first.string().is_some() {
-            Json::of(&text)
+        let Some(mut elements) = self.json.elements() else {
+            return self.set_scalar_back(self.json, seconds);
+        };
+        let first = elements.first_mut()?;
+        *first = self.set_scalar_back(first, seconds)?;
+        Some(Json::of(&elements))
+    }
+
+    fn set_scalar_back(&self, time: &Json, seconds: i64) -> Option<Json> {
+        let text = self.times.shift(&time.plain_text(), -seconds)?;
+        if time.string().is_some() {
+            Some(Json::of(&text))
         } else {
-            Json::parse(text).ok()?
-        };
-        let Some(parts) = &mut parts else {
-            return Some(shifted);
-        };
-        parts[0] = shifted;
-        Some(Json::of(parts))
+            Json::parse(text).ok()
+        }
     }
 }
 
-impl Meaning {
+impl Value {
     fn of(json: &Json, times: TimeSettings) -> Self {
-        if let Some(parts) = json.elements() {
-            return Self::List(parts.iter().map(|part| Self::of(part, times)).collect());
+        if let Some(elements) = json.elements() {
+            let values = elements.iter().map(|element| Self::of(element, times));
+            return Self::List(values.collect());
         }
         let text = if json.is_null() {
-            "".into()
+            Cow::Borrowed("")
         } else {
             json.plain_text()
         };
-        // The usual case first.
-        if let Ok(time) = chrono::DateTime::parse_from_rfc3339(&text) {
+        // The usual case comes first.
+        if let Ok(time) = DateTime::parse_from_rfc3339(&text) {
             return Self::Time(time.to_utc());
         }
         // In a string, `12e3` is a hex id.
         let may_be_number = json.string().is_none() || !text.contains(['e', 'E']);
-        match may_be_number.then(|| Decimal::parse(&text)).flatten() {
-            Some(number) => Self::Number(number, text.into_owned()),
-            None => times
-                .read(&text)
-                .map_or_else(|| Self::Text(text.into_owned()), Self::Time),
+        if may_be_number && let Some(number) = Decimal::parse(&text) {
+            return Self::Number(number, text.into_owned());
+        }
+        match times.read(&text) {
+            Some(time) => Self::Time(time),
+            None => Self::Text(text.into_owned()),
         }
     }
 
-    /// Among unlike values, an item's "n/a" must not outrank a real time or number.
     fn compare(&self, other: &Self) -> Ordering {
-        let rank = |meaning: &Self| match meaning {
+        self.compare_same_kind(other)
+            .unwrap_or(self.kind_rank().cmp(&other.kind_rank()))
+    }
+
+    /// Orders values of different kinds. An item's "n/a" must not outrank a real time or number.
+    fn kind_rank(&self) -> u8 {
+        match self {
             Self::Text(_) => 0,
             Self::Number(..) => 1,
             Self::Time(_) => 2,
             Self::List(_) => 3,
-        };
-        self.compare_alike(other)
-            .unwrap_or(rank(self).cmp(&rank(other)))
+        }
     }
 
-    fn compare_alike(&self, other: &Self) -> Option<Ordering> {
-        // Some hex ids happen to be all digits.
-        let is_id = |text: &str| text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-        Some(match (self, other) {
+    /// Compares two values, or returns `None` if they are of different kinds.
+    fn compare_same_kind(&self, other: &Self) -> Option<Ordering> {
+        let order = match (self, other) {
             (Self::Number(own, _), Self::Number(other, _)) => own.compare(other),
             (Self::Time(own), Self::Time(other)) => own.cmp(other),
-            (Self::List(own), Self::List(other)) => {
-                let difference = own
-                    .iter()
-                    .zip(other)
-                    .map(|(own, other)| own.compare(other))
-                    .find(|order| order.is_ne());
-                difference.unwrap_or(own.len().cmp(&other.len()))
-            }
+            (Self::List(own), Self::List(other)) => Self::compare_lists(own, other),
             (Self::Text(own), Self::Text(other)) => own.cmp(other),
-            (Self::Text(own), Self::Number(_, other)) if is_id(own) && own.len() == other.len() => {
-                own.cmp(other)
-            }
-            (Self::Number(_, own), Self::Text(other))
-                if is_id(other) && own.len() == other.len() =>
-            {
-                own.cmp(other)
-            }
+            (Self::Text(own), Self::Number(_, other)) if are_hex_ids(own, other) => own.cmp(other),
+            (Self::Number(_, own), Self::Text(other)) if are_hex_ids(other, own) => own.cmp(other),
             _ => return None,
-        })
+        };
+        Some(order)
+    }
+
+    fn compare_lists(own: &[Self], other: &[Self]) -> Ordering {
+        let first_difference = own
+            .iter()
+            .zip(other)
+            .map(|(own, other)| own.compare(other))
+            .find(|order| order.is_ne());
+        first_difference.unwrap_or(own.len().cmp(&other.len()))
     }
 }
 
-/// A number of any length: `sign` × 0.`digits` × 10^`exponent`.
-struct Decimal {
-    sign: Ordering,
-    exponent: i64,
-    digits: String,
-}
-
-impl Decimal {
-    fn parse(text: &str) -> Option<Self> {
-        let (sign, unsigned) = text
-            .strip_prefix('-')
-            .map_or((Ordering::Greater, text), |rest| (Ordering::Less, rest));
-        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        if whole.is_empty()
-            || !whole
-                .bytes()
-                .chain(fraction.bytes())
-                .all(|byte| byte.is_ascii_digit())
-        {
-            return None;
-        }
-        let all = [whole, fraction].concat();
-        let significant = all.trim_start_matches('0');
-        if significant.is_empty() {
-            return Some(Self {
-                sign: Ordering::Equal,
-                exponent: 0,
-                digits: String::new(),
-            });
-        }
-        let exponent = exponent
-            .parse::<i64>()
-            .ok()?
-            .checked_add(significant.len() as i64 - fraction.len() as i64)?;
-        Some(Self {
-            sign,
-            exponent,
-            digits: significant.trim_end_matches('0').into(),
-        })
-    }
-
-    fn compare(&self, other: &Self) -> Ordering {
-        let size = (self.exponent, &self.digits).cmp(&(other.exponent, &other.digits));
-        self.sign.cmp(&other.sign).then(if self.sign.is_lt() {
-            size.reverse()
-        } else {
-            size
-        })
-    }
+/// Returns whether `text` is a hex id, and `number` may be another that happens to be all digits.
+fn are_hex_ids(text: &str, number: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_hexdigit() || c == '-') && text.len() == number.len()
 }
 
 #[cfg(test)]
@@ -232,37 +213,32 @@ mod tests {
     use crate::base::testing::seeded;
 
     fn order(a: &str, b: &str) -> Ordering {
-        let meaning = |text| {
-            Meaning::of(
-                &Json::parse(text).unwrap(),
-                TimeSettings {
-                    zone: Tz::Asia__Tokyo,
-                    per_second: None,
-                },
-            )
+        let times = TimeSettings {
+            zone: Tz::Asia__Tokyo,
+            per_second: None,
         };
-        meaning(a).compare(&meaning(b))
+        let value = |text| Value::of(&Json::parse(text).unwrap(), times);
+        value(a).compare(&value(b))
     }
 
-    /// `thousandths / 1000`, in one of its spellings.
-    fn spell_number(thousandths: i128, spelling: usize) -> String {
-        let (sign, size) = (
-            if thousandths < 0 { "-" } else { "" },
-            thousandths.unsigned_abs(),
-        );
+    /// Returns `thousandths / 1000` as JSON, in one of three formats.
+    fn format_number(thousandths: i128, format: usize) -> String {
+        let sign = if thousandths < 0 { "-" } else { "" };
+        let size = thousandths.unsigned_abs();
         let plain = format!("{}.{:03}", size / 1000, size % 1000);
-        [
+        let formats = [
             format!("{sign}{plain}"),
             format!("\"{sign}00{plain}00\""),
             format!("{thousandths}e-3"),
-        ][spelling]
-            .clone()
+        ];
+        formats[format].clone()
     }
 
-    fn format_time(seconds: i64, quarter_hours: i32, spelling: usize) -> String {
+    /// Returns a Unix time as JSON, in a zone `quarter_hours` east and in one of eight formats.
+    fn format_time(seconds: i64, quarter_hours: i32, format: usize) -> String {
         let time = Timestamp::from_timestamp(seconds, 0).unwrap();
         let zoned = time.with_timezone(&FixedOffset::east_opt(quarter_hours * 900).unwrap());
-        let spellings = [
+        let formats = [
             zoned.to_rfc3339(),
             zoned.to_rfc2822(),
             zoned.format("%FT%T%.3f%z").to_string(),
@@ -274,7 +250,7 @@ mod tests {
                 .format("%F %T%.6f")
                 .to_string(),
         ];
-        format!("{:?}", spellings[spelling])
+        format!("{:?}", formats[format])
     }
 
     proptest! {
@@ -282,18 +258,26 @@ mod tests {
 
         #[test]
         fn numbers_compare_by_value_in_any_spelling(
-            a in prop_oneof![-3000..3000_i128, any::<i128>()], step in -2..3_i128, scale in 0..30_u32, x in 0..3_usize, y in 0..3_usize,
+            a in prop_oneof![-3000..3000_i128, any::<i128>()],
+            step in -2..3_i128,
+            scale in 0..30_u32,
+            x in 0..3_usize,
+            y in 0..3_usize,
         ) {
             let b = a.saturating_add(step * 10_i128.pow(scale));
-            prop_assert_eq!(order(&spell_number(a, x), &spell_number(b, y)), a.cmp(&b));
+            prop_assert_eq!(order(&format_number(a, x), &format_number(b, y)), a.cmp(&b));
         }
 
         #[test]
         fn times_compare_as_instants_in_any_spelling(
-            a in 0..4_000_000_000_i64, step in prop_oneof![-1..2_i64, -90_000..90_000_i64],
-            x in (-48..56, 0..8_usize), y in (-48..56, 0..8_usize),
+            a in 0..4_000_000_000_i64,
+            step in prop_oneof![-1..2_i64, -90_000..90_000_i64],
+            x in (-48..56, 0..8_usize),
+            y in (-48..56, 0..8_usize),
         ) {
-            prop_assert_eq!(order(&format_time(a, x.0, x.1), &format_time(a + step, y.0, y.1)), 0.cmp(&step));
+            let first = format_time(a, x.0, x.1);
+            let second = format_time(a + step, y.0, y.1);
+            prop_assert_eq!(order(&first, &second), 0.cmp(&step));
         }
 
         #[test]

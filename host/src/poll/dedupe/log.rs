@@ -1,68 +1,101 @@
-//! The stored form of [`DedupeIndex`]: blocks of entries, encoded with postcard.
+//! The stored form of a [`DedupeIndex`](super::DedupeIndex). Each change is an [`Entry`], and the
+//! [`Log`] encodes entries with postcard into blocks, which a commit stores as a [`KeyLog`].
 
-use anyhow::Result;
+use std::mem;
+
 use serde::{Deserialize, Serialize};
 
-use super::table::{Table, Versions};
-use super::{DedupeIndex, Rule};
+use super::observe::Rule;
+use super::versions::Versions;
 use crate::model::commit::KeyLog;
 use crate::model::digest::{ContentDigest, KeyDigest};
 
+/// A block takes no more entries once it has this many bytes.
 const BLOCK_SIZE: usize = 1 << 20;
-/// A short log is not worth rewriting.
-const SLACK: usize = 1000;
+/// Nearly all entries fit in this many bytes.
+const SMALL_ENTRY_SIZE: usize = 64;
 
-/// Variants are stored by their position: add at the end only.
+/// One change to the index. Variants and fields are stored by their position: never reorder them,
+/// and add variants at the end only.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Entry {
-    Began {
-        is_held: bool,
-    },
-    Sighted {
+    /// A poll has begun, and the one in progress was abandoned.
+    Began { is_held: bool },
+    /// The current poll has had an item.
+    Observed {
         key: KeyDigest,
         content: ContentDigest,
         rule: Rule,
     },
-    Finished {
-        clock: u64,
-        horizon: u64,
-    },
+    /// The current poll has finished.
+    Finished { clock: u64, horizon: u64 },
+    /// A compaction has found this key in `remembered`.
     Remembered {
         key: KeyDigest,
         versions: Versions,
         returned_at: u64,
     },
-    Unfinished {
-        key: KeyDigest,
-        versions: Versions,
-    },
+    /// A compaction has found this key in `unfinished`.
+    Unfinished { key: KeyDigest, versions: Versions },
+    /// A compaction has found this key in `carried`.
     Carried {
         key: KeyDigest,
         versions: Versions,
         age: u64,
     },
-    CarriedOver {
-        is_held_back: bool,
-    },
-    CarriedDropped,
-    Placed {
-        key: KeyDigest,
-        page: u64,
-    },
-    PlacesDropped,
+    /// The current poll's items were carried over to the next.
+    CarriedOver { is_held_back: bool },
+    /// The `carried` table was emptied.
+    CarriedCleared,
+    /// A first reading has had this row on this page.
+    RowPage { key: KeyDigest, page: u64 },
+    /// The `row_pages` table was emptied.
+    RowPagesCleared,
 }
 
+impl Entry {
+    /// Returns the key that the entry is about, or `None` if it is about whole tables.
+    pub fn key(&self) -> Option<KeyDigest> {
+        match self {
+            Self::Observed { key, .. }
+            | Self::Remembered { key, .. }
+            | Self::Unfinished { key, .. }
+            | Self::Carried { key, .. }
+            | Self::RowPage { key, .. } => Some(*key),
+            Self::Began { .. }
+            | Self::Finished { .. }
+            | Self::CarriedOver { .. }
+            | Self::CarriedCleared
+            | Self::RowPagesCleared => None,
+        }
+    }
+}
+
+/// Collects the entries that are not stored yet, and counts all entries.
 #[derive(Default)]
 pub(super) struct Log {
     unsaved: KeyLog,
-    entries: usize,
-    /// Counting the keys takes a look at each, so that waits until the log has this many entries.
-    next_look: usize,
-    /// While the stored log is replayed, its entries need not be encoded again.
-    is_replaying: bool,
+    /// The number of entries, stored or not.
+    pub entries: usize,
+    /// Deciding on a compaction visits every key, so that waits until there are this many entries.
+    pub next_compaction_check: usize,
+    /// While the stored log is replayed, its entries are counted but not encoded again.
+    pub is_replaying: bool,
 }
 
 impl Log {
+    /// Returns an empty log whose entries will replace all stored ones.
+    pub fn replacing_stored() -> Self {
+        Self {
+            unsaved: KeyLog {
+                replaces_all: true,
+                blocks: Vec::new(),
+            },
+            ..Self::default()
+        }
+    }
+
+    /// Appends an entry to the last block, or to a new one if that is full.
     pub fn push(&mut self, entry: &Entry) {
         self.entries += 1;
         if self.is_replaying {
@@ -72,123 +105,25 @@ impl Log {
         let mut block = blocks
             .pop_if(|block| block.len() < BLOCK_SIZE)
             .unwrap_or_default();
-        // Nearly all fit, and a slice takes them faster than a `Vec` does.
-        match postcard::to_slice(entry, &mut [0; 64]) {
+        // Encoding into a slice is faster than into a `Vec`.
+        match postcard::to_slice(entry, &mut [0; SMALL_ENTRY_SIZE]) {
             Ok(bytes) => block.extend_from_slice(bytes),
             Err(_) => block = postcard::to_extend(entry, block).expect("a Vec takes any entry"),
         }
         blocks.push(block);
     }
+
+    /// Returns the blocks that were written since the last call.
+    pub fn take_unsaved(&mut self) -> KeyLog {
+        mem::take(&mut self.unsaved)
+    }
 }
 
 impl KeyLog {
-    /// The change that makes a source without dedupe deliver all that it reads again.
+    /// Returns the change that makes a source without dedupe deliver all that it reads again.
     pub fn dropping_carried() -> Self {
         let mut log = Log::default();
-        log.push(&Entry::CarriedDropped);
+        log.push(&Entry::CarriedCleared);
         log.unsaved
-    }
-}
-
-impl DedupeIndex {
-    /// Applies the next stored block, or what it has about `only` one key.
-    pub fn replay(&mut self, mut block: &[u8], only: Option<KeyDigest>) -> Result<()> {
-        self.log.is_replaying = true;
-        while !block.is_empty() {
-            let entry: Entry;
-            (entry, block) = postcard::take_from_bytes(block)?;
-            match entry {
-                Entry::Sighted { key, .. }
-                | Entry::Remembered { key, .. }
-                | Entry::Unfinished { key, .. }
-                | Entry::Carried { key, .. }
-                | Entry::Placed { key, .. }
-                    if only.is_some_and(|only| only != key) => {}
-                Entry::Began { is_held } => self.give_up_poll(is_held),
-                Entry::Sighted { key, content, rule } => drop(self.observe(key, content, rule, 0)),
-                Entry::Finished { clock, horizon } => self.close(clock, horizon),
-                Entry::CarriedOver { is_held_back } => self.carry_over(is_held_back),
-                Entry::CarriedDropped => self.carried = Table::default(),
-                Entry::Placed { key, page } => self.place(key, page),
-                Entry::PlacesDropped => self.drop_places(),
-                Entry::Remembered {
-                    key,
-                    versions,
-                    returned_at,
-                } => {
-                    self.remembered.insert(key, versions, returned_at);
-                    self.log.entries += 1;
-                }
-                Entry::Unfinished { key, versions } => {
-                    self.unfinished.insert(key, versions, 0);
-                    self.log.entries += 1;
-                }
-                Entry::Carried { key, versions, age } => {
-                    self.carried.insert(key, versions, age);
-                    self.log.entries += 1;
-                }
-            }
-        }
-        self.log.is_replaying = false;
-        Ok(())
-    }
-
-    pub fn take_log(&mut self) -> KeyLog {
-        std::mem::take(&mut self.log.unsaved)
-    }
-
-    /// Rewrites the log once it has doubled, which keeps the cost for each entry constant. Call it
-    /// only between polls, when `current` is empty.
-    pub(super) fn compact_log(&mut self) {
-        // Forgotten keys stay in their table until a rewrite, and must not put it off.
-        let is_known = |(.., returned_at): &(KeyDigest, _, u64)| *returned_at >= self.horizon;
-        if self.log.entries < self.log.next_look {
-            return;
-        }
-        let forgotten = self.remembered.len() - self.remembered.iter().filter(is_known).count();
-        let needed = self.len() - forgotten;
-        if self.log.entries <= 2 * needed + SLACK {
-            self.log.next_look = self.log.entries + needed / 2 + 1;
-            return;
-        }
-        self.remembered
-            .retain(|_, returned_at| (returned_at >= self.horizon).then_some(returned_at));
-        self.log = Log {
-            unsaved: KeyLog {
-                replaces_all: true,
-                blocks: Vec::new(),
-            },
-            ..Log::default()
-        };
-        self.log.push(&Entry::Began {
-            is_held: self.is_held,
-        });
-        self.log.push(&Entry::Finished {
-            clock: self.clock,
-            horizon: self.horizon,
-        });
-        for (key, versions, returned_at) in self.remembered.iter() {
-            self.log.push(&Entry::Remembered {
-                key,
-                versions: versions.to_owned(),
-                returned_at,
-            });
-        }
-        for (key, versions, _) in self.unfinished.iter() {
-            self.log.push(&Entry::Unfinished {
-                key,
-                versions: versions.to_owned(),
-            });
-        }
-        for (key, versions, age) in self.carried.iter() {
-            self.log.push(&Entry::Carried {
-                key,
-                versions: versions.to_owned(),
-                age,
-            });
-        }
-        for (key, _, page) in self.places.iter() {
-            self.log.push(&Entry::Placed { key, page });
-        }
     }
 }

@@ -1,105 +1,75 @@
-//! A map from key to versions in about 32 bytes a key. A `HashMap` of the same takes two to three
-//! times that, because its spare room is in whole entries; here it is in 4-byte indices.
+//! A [`Table`] maps a key to its [`Versions`] and a tag, in about 32 bytes a key.
+//!
+//! A `HashMap` of the same takes two to three times that, because its spare room is in whole
+//! entries. Here the [`Row`]s are dense, and the spare room is in the four-byte slots of a
+//! [`HashIndex`].
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
+use std::iter;
 
 use hashbrown::DefaultHashBuilder;
-use serde::{Deserialize, Serialize};
 
-use super::index::Index;
+use super::hash_index::HashIndex;
+use super::versions::{Copies, Versions, VersionsRef};
 use crate::model::digest::{ContentDigest, KeyDigest};
 
-type Copies = HashMap<ContentDigest, u64>;
+const TAG_BYTES: usize = 5;
+/// [`Table::drain`] frees memory each time it has yielded this many rows.
+const DRAIN_SHRINK_INTERVAL: usize = 1 << 16;
 
-/// What one poll had for one key.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Versions<C = Copies> {
-    pub last: ContentDigest,
-    /// `None` in the usual case: one copy of `last`.
-    copies: Option<C>,
-}
-
-pub type VersionsRef<'a> = Versions<&'a Copies>;
-
-impl VersionsRef<'_> {
-    pub fn count(&self, content: ContentDigest) -> u64 {
-        match self.copies {
-            Some(copies) => copies.get(&content).copied().unwrap_or(0),
-            None => (content == self.last).into(),
-        }
-    }
-
-    pub fn to_owned(&self) -> Versions {
-        Versions {
-            last: self.last,
-            copies: self.copies.cloned(),
-        }
-    }
-}
-
-impl Versions {
-    pub fn one(content: ContentDigest) -> Self {
-        Self {
-            last: content,
-            copies: None,
-        }
-    }
-
-    /// Keeps the greater count of each content.
-    pub fn unite(&mut self, other: VersionsRef) {
-        if self.copies.is_some() || other.copies.is_some() || self.last != other.last {
-            for (content, count) in other.to_owned().copies().drain() {
-                let copies = self.copies().entry(content).or_default();
-                *copies = count.max(*copies);
-            }
-        }
-    }
-
-    pub fn as_ref(&self) -> VersionsRef<'_> {
-        Versions {
-            last: self.last,
-            copies: self.copies.as_ref(),
-        }
-    }
-
-    pub fn copies(&mut self) -> &mut Copies {
-        self.copies.get_or_insert_with(|| [(self.last, 1)].into())
-    }
-
-    pub fn push(&mut self, content: ContentDigest) {
-        *self.copies().entry(content).or_default() += 1;
-        self.last = content;
-    }
-}
-
-/// Byte arrays only, so that there is no padding.
+/// One key as a table keeps it. It has byte arrays only, so that there is no padding.
 struct Row {
     key: KeyDigest,
     last: ContentDigest,
-    note: [u8; 5],
+    /// The tag's low bytes, in little-endian order.
+    tag: [u8; TAG_BYTES],
 }
 
 impl Row {
-    fn note(&self) -> u64 {
-        self.note
-            .iter()
-            .rev()
-            .fold(0, |note, byte| note << 8 | u64::from(*byte))
+    fn encode_tag(tag: u64) -> [u8; TAG_BYTES] {
+        *tag.to_le_bytes().first_chunk().expect("it has eight")
+    }
+
+    fn tag(&self) -> u64 {
+        let mut bytes = [0; size_of::<u64>()];
+        bytes[..TAG_BYTES].copy_from_slice(&self.tag);
+        u64::from_le_bytes(bytes)
+    }
+
+    fn to_record<C>(&self, copies: Option<C>) -> Record<C> {
+        Record {
+            key: self.key,
+            versions: Versions {
+                last: self.last,
+                copies,
+            },
+            tag: self.tag(),
+        }
     }
 }
 
-/// Each key also has a note of 40 bits.
+/// One key as the iterators of a [`Table`] yield it. `C` is [`Copies`], or a reference to them.
+pub(super) struct Record<C> {
+    pub key: KeyDigest,
+    pub versions: Versions<C>,
+    pub tag: u64,
+}
+
+/// A compact map from keys to versions. Each key also has a tag: a number of 40 bits, whose meaning
+/// is up to the table's owner.
 #[derive(Default)]
-pub struct Table {
+pub(super) struct Table {
     rows: Vec<Row>,
-    index: Index,
+    index: HashIndex,
     hasher: DefaultHashBuilder,
+    /// The counts of the few keys that have had more than one item.
     copies: HashMap<KeyDigest, Copies>,
 }
 
 impl Table {
-    pub const MAX_NOTE: u64 = (1 << 40) - 1;
+    /// The greatest tag that a table can hold.
+    pub const MAX_TAG: u64 = (1 << (8 * TAG_BYTES)) - 1;
 
     pub fn len(&self) -> usize {
         self.rows.len()
@@ -109,115 +79,110 @@ impl Table {
         self.rows.is_empty()
     }
 
+    pub fn contains(&self, key: KeyDigest) -> bool {
+        self.find(key).is_some()
+    }
+
+    /// Returns the versions and the tag of `key`.
     pub fn get(&self, key: KeyDigest) -> Option<(VersionsRef<'_>, u64)> {
         let row = &self.rows[self.find(key)?];
-        Some((
-            Versions {
-                last: row.last,
-                copies: self.copies.get(&key),
-            },
-            row.note(),
-        ))
+        let record = row.to_record(self.copies.get(&key));
+        Some((record.versions, record.tag))
     }
 
-    /// For changing the versions without copying them. Insert them again afterwards.
-    pub fn borrow(&mut self, key: KeyDigest) -> Option<(Versions, u64)> {
-        let row = &self.rows[self.find(key)?];
-        Some((
-            Versions {
-                last: row.last,
-                copies: if self.copies.is_empty() {
-                    None
-                } else {
-                    self.copies.remove(&key)
-                },
-            },
-            row.note(),
-        ))
+    /// Returns the versions and the tag of `key`, for changing the versions without copying them.
+    /// Their counts leave the table, so the caller must insert the key again.
+    pub fn take_for_update(&mut self, key: KeyDigest) -> Option<(Versions, u64)> {
+        let position = self.find(key)?;
+        let copies = self.remove_copies(key);
+        let record = self.rows[position].to_record(copies);
+        Some((record.versions, record.tag))
     }
 
-    pub fn insert(&mut self, key: KeyDigest, versions: Versions, note: u64) {
-        match versions.copies {
-            Some(copies) => drop(self.copies.insert(key, copies)),
-            None if self.copies.is_empty() => {}
-            None => drop(self.copies.remove(&key)),
+    /// Adds `key`, or replaces its versions and its tag.
+    pub fn insert(&mut self, key: KeyDigest, versions: Versions, tag: u64) {
+        if let Some(copies) = versions.copies {
+            self.copies.insert(key, copies);
+        } else {
+            self.remove_copies(key);
         }
         let row = Row {
             key,
             last: versions.last,
-            note: *note.to_le_bytes().first_chunk().expect("it has eight"),
+            tag: Row::encode_tag(tag),
         };
-        if let Some(at) = self.find(key) {
-            return self.rows[at] = row;
+        if let Some(position) = self.find(key) {
+            self.rows[position] = row;
+            return;
         }
-        if !self.index.can_hold(self.rows.len() + 1) {
+        let position = self.rows.len();
+        if !self.index.can_hold(position + 1) {
             self.reindex();
         }
-        self.index
-            .insert(self.hasher.hash_one(key), self.rows.len());
+        self.index.insert(self.hasher.hash_one(key), position);
         self.rows.push(row);
     }
 
-    /// Drops the keys for which `note` gives `None`, and gives the others that note.
-    pub fn retain(&mut self, note: impl Fn(KeyDigest, u64) -> Option<u64>) {
-        let before = self.rows.len();
+    /// Gives each key the tag that `new_tag` returns for it and its old tag, and removes the keys
+    /// for which that is `None`.
+    pub fn retain_and_retag(&mut self, new_tag: impl Fn(KeyDigest, u64) -> Option<u64>) {
+        let old_len = self.rows.len();
         self.rows.retain_mut(|row| {
-            let note = note(row.key, row.note())
-                .map(|note| row.note.copy_from_slice(&note.to_le_bytes()[..5]));
-            if note.is_none() {
+            let Some(tag) = new_tag(row.key, row.tag()) else {
                 self.copies.remove(&row.key);
-            }
-            note.is_some()
+                return false;
+            };
+            row.tag = Row::encode_tag(tag);
+            true
         });
-        if self.rows.len() < before {
+        if self.rows.len() < old_len {
             self.rows.shrink_to_fit();
             self.reindex();
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (KeyDigest, VersionsRef<'_>, u64)> {
-        self.rows.iter().map(|row| {
-            (
-                row.key,
-                Versions {
-                    last: row.last,
-                    copies: self.copies.get(&row.key),
-                },
-                row.note(),
-            )
-        })
+    /// Yields the keys in the order in which they were added.
+    pub fn iter(&self) -> impl Iterator<Item = Record<&Copies>> {
+        self.rows
+            .iter()
+            .map(|row| row.to_record(self.copies.get(&row.key)))
     }
 
-    /// Gives its memory back as it goes, so that moving keys to another table takes no more.
-    pub fn drain(mut self) -> impl Iterator<Item = (KeyDigest, Versions, u64)> {
-        self.index = Index::default();
-        std::iter::from_fn(move || {
-            if self.rows.len().is_multiple_of(1 << 16) {
+    /// Yields the keys from last to first. It frees memory as it goes, so that moving the keys to
+    /// another table takes no more.
+    pub fn drain(mut self) -> impl Iterator<Item = Record<Copies>> {
+        self.index = HashIndex::default();
+        iter::from_fn(move || {
+            if self.rows.len().is_multiple_of(DRAIN_SHRINK_INTERVAL) {
                 self.rows.shrink_to_fit();
             }
             let row = self.rows.pop()?;
-            Some((
-                row.key,
-                Versions {
-                    last: row.last,
-                    copies: self.copies.remove(&row.key),
-                },
-                row.note(),
-            ))
+            Some(row.to_record(self.copies.remove(&row.key)))
         })
     }
 
+    /// Returns the position of the key's row.
     fn find(&self, key: KeyDigest) -> Option<usize> {
+        let hash = self.hasher.hash_one(key);
         self.index
-            .find(self.hasher.hash_one(key), |at| self.rows[at].key == key)
+            .find(hash, |position| self.rows[position].key == key)
     }
 
-    /// From the rows, which is quicker than growing and never holds two indices at once.
+    fn remove_copies(&mut self, key: KeyDigest) -> Option<Copies> {
+        // `remove` would hash the key even if the map is empty, which it usually is.
+        if self.copies.is_empty() {
+            return None;
+        }
+        self.copies.remove(&key)
+    }
+
+    /// Builds a new index from the rows, which is quicker than growing the old one.
     fn reindex(&mut self) {
-        self.index = Index::default();
-        self.index = Index::with_room_for(self.rows.len());
-        for (at, row) in self.rows.iter().enumerate() {
-            self.index.insert(self.hasher.hash_one(row.key), at);
+        // The old index goes first, so that there are never two in memory.
+        self.index = HashIndex::default();
+        self.index = HashIndex::with_room_for(self.rows.len());
+        for (position, row) in self.rows.iter().enumerate() {
+            self.index.insert(self.hasher.hash_one(row.key), position);
         }
     }
 }

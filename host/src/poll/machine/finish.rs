@@ -1,120 +1,111 @@
-//! How a poll ends, well or badly.
+//! How a poll ends, in success or failure, and what goes into every [`Commit`].
 
 use super::report::FailureKind;
-use super::{Poll, Step};
+use super::{Phase, Poll, Step};
 use crate::base::time::{Timestamp, after};
 use crate::model::commit::Commit;
 use crate::model::page::WaitProgress;
 use crate::model::state::WaitStatus;
 
 impl Poll<'_> {
-    pub(super) fn finish(
+    /// Ends the poll in success, with `commit` as its last. `progress` is what `until` has said.
+    pub(super) fn succeed(
         &mut self,
-        commit: Commit,
+        mut commit: Commit,
         progress: Option<WaitProgress>,
         now: Timestamp,
     ) -> Step {
         let state = &mut self.loaded.state;
-        (
-            state.bookmark,
-            state.last_success,
-            state.last_error,
-            state.failures,
-        ) = (None, Some(now), None, 0);
-        if let Some(wait) = &mut state.wait {
-            wait.polls += 1;
-            match progress {
-                Some(WaitProgress::Done) => {
-                    state.status = if commit.hold {
-                        WaitStatus::Waiting
-                    } else {
-                        WaitStatus::Done
-                    }
-                }
-                Some(WaitProgress::Pending(Some(delay))) => {
-                    wait.next_poll = Some(after(now, self.rules.cap_interval(delay)))
-                }
-                _ => {}
-            }
-        }
+        state.bookmark = None;
+        state.last_success = Some(now);
+        state.last_error = None;
+        state.failures = 0;
         state.submission = None;
         state.rejected_at = None;
         state.token_doubted_at = None;
-        let is_success_for_good = state.wait.is_none() || state.status == WaitStatus::Done;
-        self.end(
-            Commit {
-                is_success_for_good,
-                ..commit
-            },
-            now,
-        )
+        if let Some(wait) = &mut state.wait {
+            wait.polls += 1;
+            match progress {
+                Some(WaitProgress::Done) if commit.hold => state.status = WaitStatus::Waiting,
+                Some(WaitProgress::Done) => state.status = WaitStatus::Done,
+                Some(WaitProgress::Pending(Some(delay))) => {
+                    wait.next_poll = Some(after(now, self.rules.cap_interval(delay)));
+                }
+                Some(WaitProgress::Pending(None)) | None => {}
+            }
+        }
+        commit.is_success_for_good = state.wait.is_none() || state.status == WaitStatus::Done;
+        self.finish(commit, now)
     }
 
-    pub(super) fn fail(&mut self, kind: FailureKind, why: String, now: Timestamp) -> Step {
-        let state = &mut self.loaded.state;
-        let (cause, advice) = why.split_once('\n').unwrap_or((&why, ""));
-        let lines = [
-            &format!("page {}: {cause}", self.bookmark.page),
-            &self.exchange,
-            advice,
-        ];
-        self.report.failure = Some(
-            lines
-                .into_iter()
-                .filter(|line| !line.is_empty())
-                .collect::<Vec<_>>()
-                .join("\n"),
-        );
-        (state.failures, state.last_failure) = (state.failures + 1, Some(now));
+    /// Ends the poll in failure. The first line of `reason` is the cause, and the rest is advice.
+    pub(super) fn fail(&mut self, kind: FailureKind, reason: String, now: Timestamp) -> Step {
+        self.report.failure = Some(self.format_failure(&reason));
         self.report.cause = kind;
-        state.not_before = state.not_before.max(Some(after(
-            now,
-            self.rules.pause_after_failures(state.failures),
-        )));
-        if let Some(stored) = state.bookmark.as_mut().filter(|_| self.is_resuming) {
+
+        let state = &mut self.loaded.state;
+        state.failures += 1;
+        state.last_failure = Some(now);
+        let pause = self.rules.pause_after_failures(state.failures);
+        state.not_before = state.not_before.max(Some(after(now, pause)));
+        if self.phase == Phase::Resuming
+            && let Some(stored) = &mut state.bookmark
+        {
             stored.failed_resumes += 1;
         }
         if let Some(wait) = &mut state.wait {
             wait.polls += 1;
         }
-        self.end(Commit::default(), now)
+        self.finish(Commit::default(), now)
     }
 
-    pub(super) fn end(&mut self, commit: Commit, now: Timestamp) -> Step {
+    /// Returns the cause with its page number, then the request, and then the advice.
+    fn format_failure(&self, reason: &str) -> String {
+        let (cause, advice) = reason.split_once('\n').unwrap_or((reason, ""));
+        let headline = format!("page {}: {cause}", self.page());
+        let mut lines = vec![headline.as_str(), &self.page_request.description, advice];
+        lines.retain(|line| !line.is_empty());
+        lines.join("\n")
+    }
+
+    /// Returns the poll's last commit. A wait that has gone on too long fails here.
+    fn finish(&mut self, commit: Commit, now: Timestamp) -> Step {
         let state = &mut self.loaded.state;
         if state.status == WaitStatus::Active
-            && let Some(reason) = self.rules.reason_to_give_up(state, now)
+            && let Some(mut reason) = self.rules.reason_to_give_up(state, now)
         {
             state.status = WaitStatus::Failed;
-            self.report.failure = Some(
-                [reason]
-                    .into_iter()
-                    .chain(self.report.failure.take())
-                    .collect::<Vec<_>>()
-                    .join("\n"),
-            );
+            if let Some(failure) = &self.report.failure {
+                reason.push('\n');
+                reason.push_str(failure);
+            }
+            self.report.failure = Some(reason);
         }
         if state.status == WaitStatus::Failed {
             self.report.cause = FailureKind::Permanent;
         }
         state.last_error = self.report.failure.clone();
-        self.is_over = true;
-        self.commit(commit)
+        // The commit depends on the phase that the poll was in.
+        let step = self.commit(commit);
+        self.phase = Phase::Finished;
+        step
     }
 
-    pub(super) fn commit(&mut self, commit: Commit) -> Step {
-        let (state, secrets) = (&mut self.loaded.state, self.rules.source.secrets());
-        state.secrets_in_watermark = state
-            .watermark
-            .as_ref()
-            .map(|json| secrets.found_in(json))
-            .unwrap_or_default();
-        Step::Commit(Box::new(Commit {
-            discard_unfinished: std::mem::take(&mut self.is_fresh),
-            keys: self.loaded.dedupe_index.take_log(),
-            context: self.context.take(),
-            state: self.loaded.state.clone(),
-            ..commit
-        }))
+    /// Completes `commit` with the source's state and the changes to its keys, and returns the step
+    /// that stores it.
+    pub(super) fn commit(&mut self, mut commit: Commit) -> Step {
+        let state = &mut self.loaded.state;
+        state.secrets_in_watermark = match &state.watermark {
+            Some(watermark) => self.rules.source.secrets().found_in(watermark),
+            None => Vec::new(),
+        };
+        commit.state = state.clone();
+        commit.keys = self.loaded.dedupe_index.take_log();
+        commit.context = self.event_context.take();
+        commit.discard_unfinished = self.phase == Phase::Starting;
+        if self.phase == Phase::Starting {
+            self.phase = Phase::Running;
+        }
+        Step::Commit(Box::new(commit))
     }
 }

@@ -1,151 +1,144 @@
-//! A page that is good: what is stored of it, and where the poll goes from there.
+//! Takes a [`Page`] from the hooks: records it in the bookmark, and commits its events together
+//! with the position of the next page.
+//!
+//! A `reverse` poll pushes its pages onto the spool instead. Once the last page has arrived, it
+//! takes them back one by one, as [`SpooledPage`]s.
 
 use chrono::TimeDelta;
 
-use super::paging::Objection;
+use super::paging::PageProblem;
 use super::report::FailureKind;
-use super::{Poll, Step};
+use super::{Phase, Poll, Step};
 use crate::base::json::Json;
 use crate::base::time::Timestamp;
 use crate::model::commit::{Commit, Spool, SpooledPage};
 use crate::model::event::EventContext;
 use crate::model::page::{Item, Page, WaitProgress};
-use crate::model::recheck::Recheck;
-use crate::model::request::Request;
 use crate::model::response::Response;
-use crate::poll::classify::Order;
+use crate::poll::advance;
+use crate::poll::classify::{Classifier, PageOrder};
 use crate::poll::coverage::End;
 use crate::poll::recheck::PageRows;
-use crate::poll::{advance, classify, position};
 
 impl Poll<'_> {
-    pub(super) fn accept(&mut self, mut page: Page, response: &Response, now: Timestamp) -> Step {
+    /// Returns the step after the hooks have found `page` in `response`.
+    pub(super) fn handle_page(
+        &mut self,
+        mut page: Page,
+        response: &Response,
+        now: Timestamp,
+    ) -> Step {
         let next_request = self.request_after(&page);
-        if let Some(objection) = self.objection(&page, response, next_request.as_ref()) {
-            return self.object(objection, response, now);
+        if let Some(problem) = self.find_problem(&page, response, next_request.as_ref()) {
+            return self.handle_problem(problem, response, now);
         }
-        self.note_paging(&page, response, next_request.as_ref());
-        let dates = self.note_progress(&mut page, response, now);
-        self.context = self.context_of(response);
+        self.learn_pagination(&page, response, next_request.as_ref());
+        self.record_acceptance(&page, response);
+        let item_times = self.record_watermarks(&mut page, response, now);
+        self.record_rows(&page);
+        self.event_context = self.event_context_of(response);
 
         let Some(next) = page.next.take() else {
+            self.record_etag(response);
             let end = self.end_at(&page, response);
             if self.rules.source.paging.reverse {
                 page.items.reverse();
             }
-            return self.deliver(&page.items, Spool::Keep, page.progress, end, now);
+            return self.commit_remaining(&page.items, Spool::Keep, page.progress, end, now);
         };
-        let commit = if self.rules.source.paging.reverse {
-            self.bookmark.spooled += 1;
-            self.bookmark.held_bytes += page
-                .items
-                .iter()
-                .map(|item| item.data.text().len() as u64)
-                .sum::<u64>();
-            let spooled = SpooledPage {
-                items: page.items,
-                context: self.context.take(),
-            };
-            Commit {
-                spool: Spool::Push(spooled),
-                ..Commit::default()
-            }
+        let mut commit = if self.rules.source.paging.reverse {
+            self.spool(page.items)
         } else {
-            let commit = self.classify(&page.items, &dates, Order::Earlier, now);
-            if self.rules.holds_events() {
-                self.bookmark.held_bytes += commit.size();
-            }
-            commit
+            self.classify(&page.items, &item_times, PageOrder::Earlier, now)
         };
-        self.bookmark.next = Some(next);
-        self.bookmark.page += 1;
+        commit.hold = self.rules.holds_events();
+        if commit.hold {
+            self.pass.bookmark.held_bytes += commit.size();
+        }
+        self.pass.bookmark.next = Some(next);
+        self.pass.bookmark.page += 1;
         self.store_bookmark();
-        self.commit(Commit {
-            hold: self.rules.holds_events(),
-            ..commit
-        })
+        self.commit(commit)
     }
 
-    fn object(&mut self, objection: Objection, response: &Response, now: Timestamp) -> Step {
-        match objection {
-            Objection::Fail(why) => self.reject(why, response, now),
-            Objection::Circle => {
+    /// Takes the page that a [`Step::Unspool`] has asked for, and returns the next step.
+    pub fn unspooled(&mut self, page: SpooledPage, now: Timestamp) -> Step {
+        let SpooledPage { mut items, context } = page;
+        self.event_context = context;
+        items.reverse();
+        self.pass.bookmark.spooled -= 1;
+        self.commit_remaining(&items, Spool::Pop, None, self.end_of_several_pages(), now)
+    }
+
+    fn handle_problem(
+        &mut self,
+        problem: PageProblem,
+        response: &Response,
+        now: Timestamp,
+    ) -> Step {
+        match problem {
+            PageProblem::Invalid(reason) => self.reject(reason, response, now),
+            PageProblem::Cycle => {
                 // Going on from here would only walk the same circle.
                 self.loaded.state.bookmark = None;
                 self.loaded.state.repeats_position = None;
-                let why =
+                let reason =
                     "paging goes in a circle: this poll has had this page, with the same items";
-                self.fail(FailureKind::Permanent, why.into(), now)
+                self.fail(FailureKind::Permanent, reason.into(), now)
             }
-            Objection::Restart(why) if self.restarts > self.retry.times => {
+            PageProblem::LostPosition(reason) if self.restarts > self.retry_policy.times => {
                 self.loaded.state.bookmark = None;
-                self.fail(FailureKind::Transient, why.into(), now)
+                self.fail(FailureKind::Transient, reason.into(), now)
             }
-            Objection::Restart(why) => {
+            PageProblem::LostPosition(reason) => {
                 self.restarts += 1;
-                self.begin_again(why, now)
+                self.restart(reason, now)
             }
         }
     }
 
-    /// Learns from the `next` request how the API pages.
-    fn note_paging(&mut self, page: &Page, response: &Response, next: Option<&Request>) {
-        if page.next.is_some() {
-            self.loaded.state.full_page = Some(page.rows.least);
-        }
-        let (Some(request), Some(next)) = (&self.request, next) else {
-            return;
-        };
-        let is_repeated = self.repeats_a_request(next);
-        match self.bookmark.page {
-            1 => self.bookmark.is_server_side = self.loaded.state.repeats_position == Some(true),
-            2 => self.loaded.state.repeats_position = Some(is_repeated),
-            _ => {}
-        }
-        self.bookmark.is_server_side |= is_repeated;
-        self.trail.add(request, page, response);
-        if self.bookmark.page == 1 && self.bookmark.recheck.is_none() && self.rules.uses_watermark {
-            let is_by_position =
-                || position::is_by_position(request, next, page.rows.least, &page.items);
-            if self
-                .rules
-                .source
-                .paging
-                .recheck
-                .unwrap_or_else(is_by_position)
-            {
-                self.bookmark.recheck = Some(Recheck::default());
-            }
-        }
-    }
-
-    /// Adds the page to the bookmark. Returns the Unix time of each item's watermark, or 0.
-    fn note_progress(&mut self, page: &mut Page, response: &Response, now: Timestamp) -> Vec<u32> {
+    /// Counts an accepted page, and forgets the failures that came before it.
+    fn record_acceptance(&mut self, page: &Page, response: &Response) {
         self.loaded.state.has_passed_an_item = self.has_passed_an_item(page);
         self.loaded.state.rejected_at = None;
-        self.bookmark.has_silent_page |= self.is_silent(response);
         self.report.pages += 1;
-        self.pages_in_one_go += 1;
-        self.is_resuming = false;
-        self.has_lost_answer = false;
-        self.failed_tries = 0;
+        self.pass.pages_in_one_go += 1;
+        self.pass.bookmark.has_silent_page |= self.lacks_body(response);
+        self.pass.bookmark.failed_resumes = 0;
+        self.page_request.reset_tries();
+        if self.is_resuming() {
+            self.phase = Phase::Running;
+        }
+    }
 
-        let (rules, dedupe_index, bookmark) = (
-            self.rules,
-            &mut self.loaded.dedupe_index,
-            &mut self.bookmark,
-        );
+    /// Adds the page's watermarks to the bookmark, and returns the Unix time of each item's
+    /// watermark, or 0. In a `reverse` poll, it first removes the items that have to wait for the
+    /// next pass.
+    fn record_watermarks(
+        &mut self,
+        page: &mut Page,
+        response: &Response,
+        now: Timestamp,
+    ) -> Vec<u32> {
+        let rules = self.rules;
+        let index = &mut self.loaded.dedupe_index;
+        let bookmark = &mut self.pass.bookmark;
         if rules.source.paging.reverse && bookmark.recheck.is_some() {
             let server_now = response.time("date").unwrap_or(now) + TimeDelta::seconds(1);
-            advance::put_off_edited_rows(
-                rules,
-                dedupe_index,
-                bookmark,
-                &mut page.items,
-                server_now,
-            );
+            advance::postpone_edited_rows(rules, index, bookmark, &mut page.items, server_now);
         }
-        let dates = advance::note_watermarks(rules, dedupe_index, bookmark, &page.items);
+        let item_times = advance::record_item_watermarks(rules, index, bookmark, &page.items);
+        // A second reading's token would stand for rows that have been read only once.
+        if page.response_watermark.is_some() && !bookmark.is_second_reading() {
+            bookmark.response_watermark = page.response_watermark.take();
+        }
+        item_times
+    }
+
+    /// Adds the page's rows, and whether it ends the wait, to the bookmark. This runs after
+    /// [`Self::record_watermarks`], because a recheck needs the greatest watermark.
+    fn record_rows(&mut self, page: &Page) {
+        let bookmark = &mut self.pass.bookmark;
         if let Some(recheck) = &mut bookmark.recheck {
             let rows = PageRows {
                 number: bookmark.page,
@@ -153,59 +146,54 @@ impl Poll<'_> {
                 items: &page.items,
                 is_last: page.next.is_none(),
             };
-            recheck.note_page(
-                dedupe_index,
+            recheck.record_page(
+                &mut self.loaded.dedupe_index,
                 &rows,
                 bookmark.greatest_watermark.as_ref(),
-                rules.source.times,
+                self.rules.source.times,
             );
-        }
-        // A second reading's token would stand for rows that have been read only once.
-        if page.response_watermark.is_some()
-            && !bookmark
-                .recheck
-                .as_ref()
-                .is_some_and(Recheck::is_second_reading)
-        {
-            bookmark.response_watermark = page.response_watermark.take();
         }
         bookmark.add_rows(page.rows);
         bookmark.wait_is_over |= page.progress == Some(WaitProgress::Done);
-        bookmark.failed_resumes = 0;
-        dates
     }
 
-    fn context_of(&self, response: &Response) -> Option<String> {
+    /// Returns the [`EventContext`] of the response's events as JSON, if they have one.
+    fn event_context_of(&self, response: &Response) -> Option<String> {
         let source = &self.rules.source;
-        let headers = source.output.keeps_headers.then(|| {
-            response.redacted_headers(&mut response.credentials_redactor(source.secrets()))
-        });
-        (headers.is_some() || self.parent.is_some()).then(|| {
-            let inherited = self
-                .parent
-                .map(|parent| parent.context.clone())
-                .unwrap_or_default();
-            Json::of(&EventContext {
-                headers: headers.into_iter().flatten().collect(),
-                ..inherited
-            })
-            .to_string()
-        })
+        if !source.output.keeps_headers && self.parent.is_none() {
+            return None;
+        }
+        let mut context = match self.parent {
+            Some(parent) => parent.context.clone(),
+            None => EventContext::default(),
+        };
+        context.headers.clear();
+        if source.output.keeps_headers {
+            let mut redactor = response.credentials_redactor(source.secrets());
+            let headers = response.redacted_headers(&mut redactor);
+            context.headers.extend(headers);
+        }
+        Some(Json::of(&context).to_string())
     }
 
-    pub fn unspooled(
-        &mut self,
-        SpooledPage { mut items, context }: SpooledPage,
-        now: Timestamp,
-    ) -> Step {
-        self.context = context;
-        items.reverse();
-        self.bookmark.spooled -= 1;
-        self.deliver(&items, Spool::Pop, None, self.end_of_several_pages(), now)
+    /// Returns the commit that pushes `items` onto the spool, and counts them as held.
+    fn spool(&mut self, items: Vec<Item>) -> Commit {
+        let bytes: u64 = items.iter().map(|item| item.data.text().len() as u64).sum();
+        self.pass.bookmark.spooled += 1;
+        self.pass.bookmark.held_bytes += bytes;
+        let page = SpooledPage {
+            items,
+            context: self.event_context.take(),
+        };
+        Commit {
+            spool: Spool::Push(page),
+            ..Commit::default()
+        }
     }
 
-    /// Takes what is left once nothing is to be fetched: the last page, and then those in the spool.
-    fn deliver(
+    /// Commits one of the pages that remain once nothing is to be fetched: the last page, and then
+    /// those in the spool. The last of them ends the pass.
+    fn commit_remaining(
         &mut self,
         items: &[Item],
         spool: Spool,
@@ -213,42 +201,43 @@ impl Poll<'_> {
         end: End,
         now: Timestamp,
     ) -> Step {
-        self.bookmark.is_unspooling = self.bookmark.spooled > 0;
-        if !self.bookmark.is_unspooling {
-            return self.end_reading(items, spool, progress, end, now);
+        self.pass.bookmark.is_unspooling = self.pass.bookmark.spooled > 0;
+        if !self.pass.bookmark.is_unspooling {
+            return self.end_pass(items, spool, progress, end, now);
         }
-        let commit = self.classify(items, &[], Order::Earlier, now);
+        let mut commit = self.classify(items, &[], PageOrder::Earlier, now);
+        commit.spool = spool;
+        commit.hold = true;
         self.store_bookmark();
-        self.commit(Commit {
-            spool,
-            hold: true,
-            ..commit
-        })
+        self.commit(commit)
     }
 
+    /// Returns a commit with the events and dead letters among `items`, and counts all items in the
+    /// report. `item_times` are from [`Self::record_watermarks`], or empty.
     pub(super) fn classify(
         &mut self,
         items: &[Item],
-        dates: &[u32],
-        order: Order,
+        item_times: &[u32],
+        order: PageOrder,
         now: Timestamp,
     ) -> Commit {
-        let (dedupe_index, bookmark) = (&mut self.loaded.dedupe_index, &mut self.bookmark);
-        let (commit, dispositions) =
-            classify::classify(self.rules, dedupe_index, bookmark, items, dates, order, now);
-        items
-            .iter()
-            .zip(&dispositions)
-            .for_each(|(item, disposition)| self.report.count(item, *disposition));
+        let classifier = Classifier {
+            rules: self.rules,
+            dedupe_index: &mut self.loaded.dedupe_index,
+            bookmark: &mut self.pass.bookmark,
+            order,
+        };
+        let (commit, dispositions) = classifier.classify(items, item_times, now);
+        for (item, disposition) in items.iter().zip(&dispositions) {
+            self.report.count(item, *disposition);
+        }
         self.dispositions = dispositions;
         commit
     }
 
-    /// Makes the next commit store the place from which the poll goes on.
+    /// Makes the next commit store the position from which the poll goes on.
     pub(super) fn store_bookmark(&mut self) {
-        self.bookmark.requests =
-            self.rules
-                .digest_requests(&self.loaded.state, &self.bookmark, self.parent);
-        self.loaded.state.bookmark = Some(self.bookmark.clone().into());
+        self.pass.bookmark.requests = self.digest_requests();
+        self.loaded.state.bookmark = Some(Box::new(self.pass.bookmark.clone()));
     }
 }

@@ -1,128 +1,126 @@
-//! The end of a reading: works out its [`Coverage`], and applies that to all that depends on it.
+//! The end of a pass: works out its [`Coverage`], and applies that to the watermark, the ETag and
+//! the keys. Then the poll succeeds, or starts its second reading.
 
 use std::time::Duration;
 
 use http::StatusCode;
 
-use super::paging::Trail;
 use super::{Poll, Step};
+use crate::base::json::Json;
 use crate::base::time::{Timestamp, between};
-use crate::model::commit::{Commit, Spool};
-use crate::model::hook::StatusMeaning;
+use crate::model::commit::Spool;
 use crate::model::page::{Item, Page, WaitProgress};
 use crate::model::response::Response;
 use crate::model::source::DedupeMode;
-use crate::model::state::{Bookmark, Validator};
-use crate::poll::classify::Order;
+use crate::model::state::Validator;
+use crate::poll::classify::PageOrder;
 use crate::poll::coverage::{Confirmation, Coverage, End, Extent};
 use crate::poll::position;
-use crate::poll::rules::Paging;
+use crate::poll::rules::Pagination;
+
+/// A sweep reads the state of every child, so it runs at most this often within `remember`.
+const MAX_SWEEPS_PER_REMEMBER: u32 = 10;
 
 impl Poll<'_> {
-    /// Says how the reading ends, on a page that has no next one.
-    pub(super) fn end_at(&mut self, page: &Page, response: &Response) -> End {
+    /// Keeps the ETag of the pass's last response, if its request could send one.
+    pub(super) fn record_etag(&mut self, response: &Response) {
         let etag = response.header("etag");
-        self.etag = etag
-            .zip(self.etag_conditions.take())
+        let conditions = self.page_request.etag_conditions.take();
+        self.pass.etag = etag
+            .zip(conditions)
             .map(|(etag, conditions)| Validator { etag, conditions });
-        let has_no_content = response.status == StatusCode::NO_CONTENT
-            || self.rules.meaning_of(response.status) == StatusMeaning::Empty;
-        if self.bookmark.page > 1 || self.bookmark.has_silent_page {
+    }
+
+    /// Returns how the pass ends, given a page that has no next one. Call it after
+    /// [`Self::record_etag`].
+    pub(super) fn end_at(&self, page: &Page, response: &Response) -> End {
+        let status = response.status;
+        if self.page() > 1 || self.pass.bookmark.has_silent_page {
             self.end_of_several_pages()
-        } else if response.status == StatusCode::NOT_MODIFIED {
-            End::Unchanged
-        } else if has_no_content {
+        } else if status == StatusCode::NOT_MODIFIED {
+            End::NotModified
+        } else if status == StatusCode::NO_CONTENT || self.rules.means_empty(status) {
             End::NoContent
         } else {
-            End::Stated {
-                is_under_etag: self.is_under_etag(page),
+            End::LastPage {
+                is_covered_by_etag: self.is_covered_by_etag(page),
             }
         }
     }
 
+    /// Returns how a pass ends that had several pages, or a page without a body.
     pub(super) fn end_of_several_pages(&self) -> End {
-        if self.bookmark.has_silent_page {
-            End::Silent
+        if self.pass.bookmark.has_silent_page {
+            End::MissingBody
         } else {
-            End::Stated {
-                is_under_etag: false,
+            End::LastPage {
+                is_covered_by_etag: false,
             }
         }
     }
 
+    /// Returns whether a second page could appear only together with a new ETag for `page`.
+    ///
     /// A full page stays the same when rows are added after it, and only its next link appears. A
     /// weak ETag may be of the rows alone, and none covers a header.
-    fn is_under_etag(&self, page: &Page) -> bool {
-        let (Some(validator), Some(request)) = (&self.etag, &self.request) else {
+    fn is_covered_by_etag(&self, page: &Page) -> bool {
+        let (Some(validator), Some(request)) = (&self.pass.etag, &self.page_request.request) else {
             return false;
         };
-        match self.rules.paging {
-            Paging::None => true,
-            Paging::InBody if !validator.etag.starts_with("W/") => true,
+        match self.rules.pagination {
+            Pagination::None => true,
+            Pagination::InBody if !validator.etag.starts_with("W/") => true,
             _ => position::has_room(request, page.rows.most, self.loaded.state.full_page),
         }
     }
 
-    /// Takes the last `items` of a reading, and ends the poll or starts its second reading.
-    pub(super) fn end_reading(
+    /// Commits the last `items` of a pass, and ends the poll or starts its second reading.
+    pub(super) fn end_pass(
         &mut self,
         items: &[Item],
         spool: Spool,
-        progress: Option<WaitProgress>,
+        mut progress: Option<WaitProgress>,
         end: End,
         now: Timestamp,
     ) -> Step {
-        let goal = self.rules.goal(&self.loaded.state, &self.bookmark);
-        let coverage = self.coverage(end, goal.is_some());
-        let is_held_back = self.is_held_back(&coverage);
-        let commit = Commit {
-            spool,
-            ..self.classify(items, &[], Order::Last { is_held_back }, now)
-        };
+        let rules = self.rules;
+        let target = rules.target_watermark(&self.loaded.state, &self.pass.bookmark);
+        let coverage = self.coverage(end, target.as_ref());
+        let is_held_back = self.is_watermark_held_back(&coverage);
+        let mut commit = self.classify(items, &[], PageOrder::Last { is_held_back }, now);
+        commit.spool = spool;
 
-        self.rules.advance(&mut self.loaded.state, goal, &coverage);
-        if coverage.end != End::Unchanged {
-            // After a 304, a watermark that is held back would never catch up.
-            let is_usable = coverage.is_under_etag() && !is_held_back;
-            self.loaded.state.validator = self.etag.take().filter(|_| is_usable);
-        }
+        rules.advance_watermark(&mut self.loaded.state, target, &coverage);
+        self.update_validator(&coverage, is_held_back);
         self.age_keys(&coverage, is_held_back, now);
         if coverage.confirmation == Confirmation::Due {
-            self.begin_second_reading();
-            return self.commit(Commit {
-                finish_poll: true,
-                ..commit
-            });
+            self.pass = self.pass.second_reading();
+            self.store_bookmark();
+            commit.finish_poll = true;
+            return self.commit(commit);
         }
-        self.report.is_sweep_due = self.is_sweep_due(&coverage);
-        let progress = if self.bookmark.wait_is_over {
-            Some(WaitProgress::Done)
-        } else {
-            progress
-        };
-        let hold = self.awaits_signal();
-        self.finish(
-            Commit {
-                finish_poll: !hold,
-                hold,
-                ..commit
-            },
-            progress,
-            now,
-        )
+
+        self.report.is_sweep_due = self.claim_sweep(&coverage);
+        if self.pass.bookmark.wait_is_over {
+            progress = Some(WaitProgress::Done);
+        }
+        commit.hold = self.awaits_signal();
+        commit.finish_poll = !commit.hold;
+        self.succeed(commit, progress, now)
     }
 
-    fn coverage(&self, end: End, would_move: bool) -> Coverage {
+    /// Returns what the pass has proved. `target` is the new watermark that it leads to, if any.
+    fn coverage(&self, end: End, target: Option<&Json>) -> Coverage {
         // A source that waits for a signal is never polled again.
-        let passes_rows = would_move && end != End::Silent && !self.awaits_signal();
-        let confirmation = match &self.bookmark.recheck {
-            Some(recheck) if passes_rows => recheck.confirmation(),
-            _ => Confirmation::Needless,
+        let moves_past_rows = target.is_some() && end != End::MissingBody && !self.awaits_signal();
+        let confirmation = match &self.pass.bookmark.recheck {
+            Some(recheck) if moves_past_rows => recheck.confirmation(),
+            _ => Confirmation::NotNeeded,
         };
         let extent = if self.rules.uses_watermark {
-            Extent::Stretch
+            Extent::FromWatermark
         } else {
-            Extent::Listing
+            Extent::WholeListing
         };
         Coverage {
             end,
@@ -131,75 +129,68 @@ impl Poll<'_> {
         }
     }
 
-    /// Whether the watermark stays short of some of the items, so that they will be read again.
-    fn is_held_back(&self, coverage: &Coverage) -> bool {
-        let is_short = self.bookmark.has_recent_item
-            || self.bookmark.ceiling.is_some()
-            || coverage.end == End::Silent
-            || coverage.confirmation != Confirmation::Needless;
-        coverage.extent == Extent::Stretch && is_short
+    /// Returns whether the watermark stays short of some items, so that they will be read again.
+    fn is_watermark_held_back(&self, coverage: &Coverage) -> bool {
+        let stays_short = self.pass.bookmark.has_recent_item
+            || self.pass.bookmark.ceiling.is_some()
+            || coverage.end == End::MissingBody
+            || coverage.confirmation != Confirmation::NotNeeded;
+        coverage.extent == Extent::FromWatermark && stays_short
     }
 
+    /// Replaces or drops the ETag that the next poll sends. A 304 leaves it as it is.
+    fn update_validator(&mut self, coverage: &Coverage, is_held_back: bool) {
+        if coverage.end == End::NotModified {
+            return;
+        }
+        let etag = self.pass.etag.take();
+        // After a 304, a watermark that is held back would never catch up.
+        let is_usable = coverage.is_covered_by_etag() && !is_held_back;
+        self.loaded.state.validator = if is_usable { etag } else { None };
+    }
+
+    /// Ends the pass in the dedupe index, which ages the keys that the pass has not returned.
     fn age_keys(&mut self, coverage: &Coverage, is_held_back: bool, now: Timestamp) {
-        let (state, dedupe_index) = (&self.loaded.state, &mut self.loaded.dedupe_index);
-        // Keys age only from one whole answer to the next.
+        let state = &self.loaded.state;
+        // Keys age only from one whole answer to the next. A stop at a limit is no outage.
+        let had_no_outage = state.failures <= self.pass.bookmark.stops;
         let elapsed = match state.last_success {
-            Some(last) if state.failures <= self.bookmark.stops && coverage.ages_keys() => {
-                between(last, now).min(self.rules.longest_gap(last))
+            Some(last) if had_no_outage && coverage.ages_keys() => {
+                between(last, now).min(self.rules.max_gap_after(last))
             }
             _ => Duration::ZERO,
         };
+        let dedupe_index = &mut self.loaded.dedupe_index;
         if coverage.confirmation != Confirmation::Due {
-            dedupe_index.drop_places();
+            dedupe_index.clear_row_pages();
         }
         if is_held_back || coverage.ages_keys() {
-            dedupe_index.carry_over(is_held_back && self.rules.dedupe == DedupeMode::Off);
+            let carries_new_items = is_held_back && self.rules.dedupe == DedupeMode::Off;
+            dedupe_index.carry_over(carries_new_items);
         }
         dedupe_index.finish_poll(elapsed, self.rules.source.dedupe.remember);
     }
 
-    fn begin_second_reading(&mut self) {
-        let first = std::mem::take(&mut self.bookmark);
-        let began = first.began();
-        let mut recheck = first.recheck;
-        recheck
-            .iter_mut()
-            .for_each(|recheck| recheck.begin_second_reading(began, first.page));
-        self.bookmark = Bookmark {
-            events: first.events,
-            stops: first.stops,
-            greatest_watermark: first.greatest_watermark,
-            response_watermark: first.response_watermark,
-            wait_is_over: first.wait_is_over,
-            recheck,
-            ..Bookmark::first_page(first.poll_id, first.started)
-        };
-        self.trail = Trail::default();
-        self.pages_in_one_go = 0;
-        self.store_bookmark();
-    }
-
-    /// A sweep reads the state of every child, so it waits until a tenth of `remember` has passed.
-    fn is_sweep_due(&mut self, coverage: &Coverage) -> bool {
-        let (horizon, state) = (self.loaded.dedupe_index.horizon(), &mut self.loaded.state);
-        let is_due = self.rules.is_keyed_parent()
-            && coverage.is_whole_listing()
-            && horizon
-                > state.swept_at.map_or(Duration::ZERO, |at| {
-                    at + self.rules.source.dedupe.remember / 10
-                });
+    /// Returns whether it is time to remove the children of forgotten keys, and if so records that
+    /// this is being done.
+    fn claim_sweep(&mut self, coverage: &Coverage) -> bool {
+        if !self.rules.is_keyed_parent() || !coverage.is_whole_listing() {
+            return false;
+        }
+        let horizon = self.loaded.dedupe_index.horizon();
+        let state = &mut self.loaded.state;
+        let interval = self.rules.source.dedupe.remember / MAX_SWEEPS_PER_REMEMBER;
+        let due_after = state.swept_at.map_or(Duration::ZERO, |at| at + interval);
+        let is_due = horizon > due_after;
         if is_due {
             state.swept_at = Some(horizon);
         }
         is_due
     }
 
+    /// Returns whether the wait is over, and its events are held for `poller complete`.
     fn awaits_signal(&self) -> bool {
-        self.bookmark.wait_is_over
-            && self
-                .rules
-                .waiting
-                .as_ref()
-                .is_some_and(|rules| rules.await_signal)
+        let wait = self.rules.waiting.as_ref();
+        self.pass.bookmark.wait_is_over && wait.is_some_and(|wait| wait.await_signal)
     }
 }

@@ -1,4 +1,5 @@
-//! What a poll tells its caller when it has ended.
+//! A [`PollReport`] tells a poll's caller what became of the items, and if the poll has failed,
+//! with which [`FailureKind`].
 
 use std::collections::BTreeMap;
 
@@ -7,33 +8,40 @@ use crate::base::text::excerpt;
 use crate::model::page::{Item, Labels};
 use crate::poll::classify::Disposition;
 
-const SAMPLES_OF_EACH_FATE: u64 = 10;
+const MAX_SAMPLES_PER_DISPOSITION: u64 = 10;
+const MAX_SAMPLE_KEY_LENGTH: usize = 80;
 
 /// What kind of failure has ended a poll.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub enum FailureKind {
-    /// Time may mend it, as with a time-out or a 503.
+    /// A later poll may succeed, as after a timeout or a 503.
     Transient,
-    /// The server has answered, and its status or a hook has rejected the answer.
+    /// The server has answered, and its status or a hook has rejected the response.
     Refusal,
-    /// The same with a 401, which says nothing about the request itself.
+    /// The rejected response was a 401, which says nothing about the request itself.
     Unauthorized,
-    /// The request cannot be made, or the wait has failed.
+    /// The request cannot be made, the pagination goes in a circle, or the wait has failed.
     #[default]
     Permanent,
 }
 
+/// What a poll has done, summed over all of its passes.
 #[derive(Debug, Default, Clone)]
 pub struct PollReport {
     pub pages: u64,
+    /// The number of items that became events.
     pub new: u64,
+    /// The number of items that were skipped as duplicates.
     pub repeated: u64,
+    /// The number of items that became dead letters.
     pub dead: u64,
-    /// How many items met each fate.
+    /// The number of items that had each disposition.
     pub dispositions: BTreeMap<Disposition, u64>,
-    /// The keys of the first few that did.
+    /// The keys of the first few items of each disposition.
     pub samples: Vec<(String, Disposition)>,
+    /// The error message, if the poll has failed.
     pub failure: Option<String>,
+    /// The kind of the failure. It means nothing unless `failure` is set.
     pub cause: FailureKind,
     /// The response that refused a chain's run.
     pub reply: Option<Json>,
@@ -42,19 +50,24 @@ pub struct PollReport {
 }
 
 impl PollReport {
+    /// Adds one item to the counts, and perhaps to the samples.
     pub(super) fn count(&mut self, item: &Item, disposition: Disposition) {
         let count = self.dispositions.entry(disposition).or_default();
         *count += 1;
-        if *count <= SAMPLES_OF_EACH_FATE
+        if *count <= MAX_SAMPLES_PER_DISPOSITION
             && let Ok(Labels { key: Some(key), .. }) = &item.labels
         {
-            self.samples.push((excerpt(key, 80), disposition));
+            let key = excerpt(key, MAX_SAMPLE_KEY_LENGTH);
+            self.samples.push((key, disposition));
         }
         match disposition {
             Disposition::New | Disposition::Changed | Disposition::NotCompared => self.new += 1,
             Disposition::SetAside => self.dead += 1,
             Disposition::Deferred => {}
-            _ => self.repeated += 1,
+            Disposition::Spooled
+            | Disposition::Unchanged
+            | Disposition::KeySeen
+            | Disposition::SetAsideBefore => self.repeated += 1,
         }
     }
 }

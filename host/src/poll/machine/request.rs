@@ -1,115 +1,64 @@
-//! Which request comes next: the first, or the one for the next page.
+//! Builds the [`Step::Fetch`] for the current page, unless a limit forbids it. A [`PageRequest`]
+//! tracks that request across its retries.
 
+use std::slice;
 use std::time::Duration;
 
+use anyhow::Result;
 use http::header::IF_NONE_MATCH;
-use tracing::warn;
 
-use super::paging::Trail;
 use super::report::FailureKind;
 use super::{Poll, Step};
 use crate::base::time::Timestamp;
-use crate::model::commit::Commit;
-use crate::model::recheck::Recheck;
 use crate::model::request::{IDEMPOTENCY_KEY, Request, without_login};
 use crate::model::state::Bookmark;
-use crate::poll::rules::digest;
+use crate::poll::render::digest;
+
+/// The request for one page, and how its tries have gone.
+#[derive(Default)]
+pub(super) struct PageRequest {
+    /// The request as last rendered, without the headers that the poll adds.
+    pub request: Option<Request>,
+    /// The method, the redacted URL and, once there is one, the status, for messages.
+    pub description: String,
+    /// What must stay the same for the response's ETag to hold, if the request can use one.
+    pub etag_conditions: Option<String>,
+    pub failed_tries: u64,
+    /// Whether an earlier try may have reached the server, though no response to it has arrived.
+    pub has_lost_response: bool,
+}
+
+impl PageRequest {
+    /// Forgets the earlier tries. The other fields stay until the next fetch replaces them.
+    pub fn reset_tries(&mut self) {
+        self.failed_tries = 0;
+        self.has_lost_response = false;
+    }
+}
 
 impl Poll<'_> {
-    /// Starts from the watermark. What an unfinished poll has delivered will be skipped.
-    pub(super) fn begin(&mut self, now: Timestamp) -> Step {
-        self.rewind(now);
-        let (source, state) = (&self.rules.source, &mut self.loaded.state);
-        let mut must_commit = false;
-        // In a chain a POST starts a job, which a crash or a lost answer must not start twice.
-        if source.output.is_in_chain && source.fetch.request.submits() && state.submission.is_none()
-        {
-            state.submission = Some(self.bookmark.poll_id.clone());
-            must_commit = true;
-        }
-        // If the request cannot be made, the fetch says why.
-        if state.watermark.is_none()
-            && self.rules.remembers_anything()
-            && let Ok(kept) = self
-                .rules
-                .values_to_keep(state, &self.bookmark, self.parent)
-            && kept != state.kept
-        {
-            state.kept = kept;
-            must_commit = true;
-        }
-        if must_commit {
-            self.commit(Commit::default())
-        } else {
-            self.fetch(Duration::ZERO, now)
-        }
-    }
-
-    pub(super) fn rewind(&mut self, now: Timestamp) {
-        // The time keeps ids apart even if two seeds should ever be equal.
-        let poll_id = format!("{:x}{:016x}", now.timestamp_millis(), self.rng.u64(..));
-        self.bookmark = Bookmark::first_page(poll_id, now);
-        self.loaded.state.bookmark = None;
-        self.loaded
-            .dedupe_index
-            .begin_poll(self.rules.holds_events());
-        self.trail = Trail::default();
-        self.is_resuming = false;
-        self.is_fresh = true;
-        self.has_lost_answer = false;
-        self.failed_tries = 0;
-        self.pages_in_one_go = 0;
-    }
-
-    pub(super) fn begin_again(&mut self, why: &str, now: Timestamp) -> Step {
-        let page = self.bookmark.page;
-        warn!(
-            source = self.rules.source.name,
-            "starting again from the watermark, not from page {page}: {why}"
-        );
-        self.begin(now)
-    }
-
-    /// Goes on from the stored page.
-    pub(super) fn resume(&mut self, now: Timestamp) -> Step {
-        let step = self.fetch_next_page(now);
-        // Format 1 does not say whether the earlier pages were by position.
-        let is_undecided = self.loaded.state.full_page.is_none() && self.bookmark.recheck.is_none();
-        if is_undecided
-            && self.rules.uses_watermark
-            && self
-                .rules
-                .source
-                .paging
-                .recheck
-                .unwrap_or_else(|| self.is_by_position())
-        {
-            self.bookmark.recheck = Some(Recheck::default());
-        }
-        step
-    }
-
+    /// Requests the bookmark's page, or fails the poll if it has reached a limit.
     pub(super) fn fetch_next_page(&mut self, now: Timestamp) -> Step {
-        let Some(why) = self.exceeded_limit(&self.bookmark, self.pages_in_one_go) else {
+        let Some(reason) = self.exceeded_limit(&self.pass.bookmark, self.pass.pages_in_one_go)
+        else {
             return self.fetch(Duration::ZERO, now);
         };
-        self.exchange.clear();
+        self.page_request.description.clear();
         if let Some(stored) = &mut self.loaded.state.bookmark {
             stored.stops += 1;
         }
-        self.fail(FailureKind::Transient, why, now)
+        self.fail(FailureKind::Transient, reason, now)
     }
 
-    /// Says why the page of this `bookmark` may not be asked for, after so many `pages_in_one_go`.
+    /// Returns a message if a limit forbids requesting the page of `bookmark` after so many
+    /// `pages_in_one_go`.
     pub(super) fn exceeded_limit(
         &self,
         bookmark: &Bookmark,
         pages_in_one_go: u64,
     ) -> Option<String> {
-        let (max_pages, max_held) = (
-            self.rules.source.paging.max_pages,
-            self.rules.source.paging.max_held,
-        );
+        let max_pages = self.rules.source.paging.max_pages;
+        let max_held = self.rules.source.paging.max_held;
         let advice = "Its events stay held. If the list is really that long, raise the limit.";
         if self.rules.holds_events() && bookmark.page > max_pages {
             Some(format!("stopped after `max_pages` ({max_pages})\n{advice}"))
@@ -128,74 +77,79 @@ impl Poll<'_> {
         }
     }
 
-    pub(super) fn fetch(&mut self, after: Duration, now: Timestamp) -> Step {
-        self.exchange.clear();
-        match self.permitted_request() {
-            Ok(mut request) => {
-                self.request = Some(request.clone());
-                self.add_etag(&mut request);
-                self.add_idempotency_key(&mut request);
-                Step::Fetch {
-                    after,
-                    request,
-                    rejected_at: self.doubt_token(now),
-                }
+    /// Requests the bookmark's page after `delay`, or fails the poll if the request cannot be made.
+    pub(super) fn fetch(&mut self, delay: Duration, now: Timestamp) -> Step {
+        self.page_request.description.clear();
+        let mut request = match self.prepare_request() {
+            Ok(request) => request,
+            Err(error) => {
+                let reason = self.redact(&format!("{error:#}"));
+                return self.fail(FailureKind::Permanent, reason, now);
             }
-            Err(error) => self.fail(
-                FailureKind::Permanent,
-                self.redact(&format!("{error:#}")),
-                now,
-            ),
+        };
+        self.page_request.request = Some(request.clone());
+        self.add_etag(&mut request);
+        self.add_idempotency_key(&mut request);
+        Step::Fetch {
+            after: delay,
+            request,
+            rejected_at: self.claim_token_refresh(now),
         }
     }
 
-    fn permitted_request(&mut self) -> anyhow::Result<Request> {
-        let request = self
-            .rules
-            .request(&self.loaded.state, &self.bookmark, self.parent)?;
-        self.exchange = format!(
-            "{} {}",
-            request.method,
-            self.redact(&without_login(&request.url))
-        );
+    /// Renders the request for the page of `bookmark`.
+    pub(super) fn request_for(&self, bookmark: &Bookmark) -> Result<Request> {
+        self.rules
+            .request(&self.loaded.state, bookmark, self.parent)
+    }
+
+    /// Returns the value of [`Bookmark::requests`] for the current page.
+    pub(super) fn digest_requests(&self) -> String {
+        self.rules
+            .digest_requests(&self.loaded.state, &self.pass.bookmark, self.parent)
+    }
+
+    /// Renders and describes the current request, and checks that its origin is permitted.
+    fn prepare_request(&mut self) -> Result<Request> {
+        let request = self.request_for(&self.pass.bookmark)?;
+        let url = self.redact(&without_login(&request.url));
+        self.page_request.description = format!("{} {}", request.method, url);
         self.rules.source.fetch.http.origins.permit(&request.url)?;
         Ok(request)
     }
 
+    /// Adds `If-None-Match` to a poll's first request, if the stored ETag holds for it.
     fn add_etag(&mut self, request: &mut Request) {
-        let is_first_request = self.bookmark.page == 1 && self.bookmark.recheck.is_none();
-        self.etag_conditions = is_first_request
-            .then(|| self.rules.etag_conditions(request, self.parent))
-            .flatten();
-        if let Some(known) = &self.loaded.state.validator
-            && self.etag_conditions.as_ref() == Some(&known.conditions)
-            && let Ok(etag) = known.etag.parse()
+        let is_first_request = self.page() == 1 && self.pass.bookmark.recheck.is_none();
+        self.page_request.etag_conditions = if is_first_request {
+            self.rules.etag_conditions(request, self.parent)
+        } else {
+            None
+        };
+        if let Some(stored) = &self.loaded.state.validator
+            && self.page_request.etag_conditions.as_ref() == Some(&stored.conditions)
+            && let Ok(etag) = stored.etag.parse()
         {
             request.headers.insert(IF_NONE_MATCH, etag);
         }
     }
 
+    /// Gives a request that submits something an `Idempotency-Key`, unless it has one.
     fn add_idempotency_key(&self, request: &mut Request) {
         if !self.rules.source.fetch.request.submits() {
             return;
         }
-        let submission = self
-            .loaded
-            .state
-            .submission
-            .as_ref()
-            .unwrap_or(&self.bookmark.poll_id);
-        // Under the same key, a server would give the first reading's answer again.
-        let is_second = self
-            .bookmark
-            .recheck
-            .as_ref()
-            .is_some_and(Recheck::is_second_reading);
-        let reading = if is_second { " again" } else { "" };
-        let key = digest(
-            &format!("{submission} {}{reading}", self.bookmark.page),
-            std::slice::from_ref(request),
-        );
+        let bookmark = &self.pass.bookmark;
+        let stored_submission = self.loaded.state.submission.as_ref();
+        let submission = stored_submission.unwrap_or(&bookmark.poll_id);
+        // Under the same key, a server would give the first reading's response again.
+        let suffix = if bookmark.is_second_reading() {
+            " again"
+        } else {
+            ""
+        };
+        let prefix = format!("{submission} {}{suffix}", bookmark.page);
+        let key = digest(&prefix, slice::from_ref(request));
         request
             .headers
             .entry(IDEMPOTENCY_KEY)

@@ -1,151 +1,23 @@
-//! Drives the state machine on a virtual clock, against a real store in memory.
+//! Tests of whole polls: what they deliver, where they leave the watermark, and when the next one
+//! is due. Each test drives a [`World`].
+
+mod world;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::slice;
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use proptest::prelude::*;
 
-use super::*;
 use crate::base::json::Json;
 use crate::base::testing::seeded;
-use crate::base::time::{Timestamp, after, between};
-use crate::config::{Config, Purpose};
+use crate::base::time::between;
 use crate::model::hook::{Hook, HookOutcome};
-use crate::model::ids::{ConsumerId, Scope};
 use crate::model::page::{Item, Labels, NextPage, Page};
-use crate::model::response::Response;
-use crate::model::sink::Batching;
-use crate::model::storage::StoreLocation;
-use crate::runtime::KINDS;
-use crate::runtime::keys::load_state;
-use crate::store::{Access, Receipt, Store};
+use world::{Row, World};
 
-struct World {
-    rules: PollRules,
-    store: Store,
-    loaded: LoadedState,
-    now: Timestamp,
-    runtime: tokio::runtime::Runtime,
-}
-
-impl World {
-    fn new(lines: &str, hooks: &[Hook]) -> Self {
-        let url = "https://api.example/?cursor={{ cursor }}";
-        let text = format!("[sources.s]\nurl = '{url}'\n{lines}");
-        let mut config = Config::parse(
-            &text,
-            Path::new("poller.toml"),
-            Purpose::Polling,
-            &|name| std::env::var(name),
-            &KINDS,
-        )
-        .unwrap();
-        Self {
-            rules: PollRules::new(
-                config.sources.remove(0),
-                |hook| hooks.contains(&hook),
-                String::new(),
-            )
-            .unwrap(),
-            store: Store::open(&StoreLocation::File("absent".into()), Access::Read).unwrap(),
-            loaded: LoadedState::default(),
-            now: "2026-03-01T00:00:00Z".parse().unwrap(),
-            runtime: tokio::runtime::Builder::new_current_thread()
-                .build()
-                .unwrap(),
-        }
-    }
-
-    /// One poll. `read` gets the page's number, and answers `None` for a crash.
-    fn poll(&mut self, mut read: impl FnMut(usize) -> Option<HookOutcome>) {
-        let (mut poll, mut step) = Poll::start(&self.rules, &mut self.loaded, None, self.now, 0);
-        loop {
-            step = match step {
-                Step::Fetch {
-                    after: delay,
-                    request,
-                    ..
-                } => {
-                    self.now = after(self.now, delay);
-                    let response = Response::new(
-                        request.url,
-                        http::StatusCode::OK,
-                        Default::default(),
-                        "{}".into(),
-                    );
-                    poll.fetched(Ok(response), self.now)
-                }
-                Step::Read(input) => match read(input.page as usize) {
-                    Some(reading) => poll.read(&input.response, reading, self.now),
-                    None => {
-                        return self.loaded = *self
-                            .runtime
-                            .block_on(load_state(&self.store, &Scope::of_source("s")))
-                            .unwrap();
-                    }
-                },
-                Step::Commit(commit) => {
-                    self.runtime
-                        .block_on(
-                            self.store
-                                .commit(&self.rules.source.target().into(), [*commit]),
-                        )
-                        .unwrap();
-                    poll.committed(self.now)
-                }
-                Step::Unspool => poll.unspooled(
-                    self.runtime
-                        .block_on(self.store.top_of_spool(&Scope::of_source("s")))
-                        .unwrap(),
-                    self.now,
-                ),
-                Step::Finish(_) => return,
-            };
-        }
-    }
-
-    fn take_delivered(&self) -> Vec<Row> {
-        let Some(batch) = self
-            .runtime
-            .block_on(
-                self.store
-                    .next_batch(&ConsumerId::Sink("stdout".into()), Batching::default()),
-            )
-            .unwrap()
-        else {
-            return Vec::new();
-        };
-        self.runtime
-            .block_on(self.store.acknowledge(
-                &ConsumerId::Sink("stdout".into()),
-                Receipt {
-                    ids: batch.ids,
-                    ..Receipt::default()
-                },
-            ))
-            .unwrap();
-        let events =
-            serde_json::Deserializer::from_slice(&batch.lines).into_iter::<serde_json::Value>();
-        events
-            .map(|event| serde_json::from_value(event.unwrap()["data"].take()).unwrap())
-            .collect()
-    }
-
-    /// Polls whenever it is due, and returns the seconds between the polls.
-    fn intervals(&mut self, count: usize, reading: impl Fn() -> HookOutcome) -> Vec<u64> {
-        let interval = |_| {
-            self.poll(|_| Some(reading()));
-            let due = self.rules.next_due(&self.loaded.state, self.now)?;
-            Some(between(std::mem::replace(&mut self.now, due), due).as_secs())
-        };
-        (0..count).map_while(interval).collect()
-    }
-}
-
-/// A key and a value.
-type Row = (u8, u8);
-
+/// Returns what the hooks find on the page of this `number`, counted from 1.
 fn page(pages: &[Vec<Row>], number: usize, watermark: impl Fn(Row) -> Option<Json>) -> HookOutcome {
     let item = |row: &Row| Item {
         data: Json::of(row),
@@ -163,14 +35,16 @@ fn page(pages: &[Vec<Row>], number: usize, watermark: impl Fn(Row) -> Option<Jso
     })
 }
 
+/// Returns the values of each key, in their order.
 fn by_key(rows: impl IntoIterator<Item = Row>) -> BTreeMap<u8, Vec<u8>> {
     let mut values = BTreeMap::<_, Vec<_>>::new();
-    rows.into_iter()
-        .for_each(|(key, value)| values.entry(key).or_default().push(value));
+    for (key, value) in rows {
+        values.entry(key).or_default().push(value);
+    }
     values
 }
 
-/// The rule for `changes` as the manual words it, for one key and a whole poll.
+/// Returns the values of one key that a whole poll delivers, by the manual's rule for `changes`.
 fn changes(before: &[u8], now: &[u8]) -> Vec<u8> {
     let copies = |values: &[u8], value| values.iter().filter(|other| **other == value).count();
     let is_new = |&index: &usize| {
@@ -197,26 +71,32 @@ proptest! {
         atomic: bool,
         reverse: bool,
     ) {
-        let mut world = World::new(&format!("dedupe = '{dedupe}'\natomic = {atomic}\nreverse = {reverse}"), &[Hook::Split, Hook::Key]);
+        let settings = format!("dedupe = '{dedupe}'\natomic = {atomic}\nreverse = {reverse}");
+        let mut world = World::new(&settings, &[Hook::Split, Hook::Key]);
         let mut before = HashMap::<u8, Vec<u8>>::new();
         for (pages, crash_at, loses_its_page) in polls {
             world.poll(|number| (number != crash_at).then(|| page(&pages, number, |_| None)));
             let mut delivered = world.take_delivered();
             if crash_at <= pages.len() {
                 prop_assert!(!atomic || delivered.is_empty());
-                world.loaded.state.bookmark.take_if(|_| loses_its_page);
+                if loses_its_page {
+                    world.loaded.state.bookmark = None;
+                }
                 world.poll(|number| Some(page(&pages, number, |_| None)));
                 delivered.extend(world.take_delivered());
             }
 
             let mut expected = by_key(pages.concat());
-            expected.values_mut().filter(|_| reverse).for_each(|values| values.reverse());
             for (key, values) in &mut expected {
+                if reverse {
+                    values.reverse();
+                }
                 let mut collapsed = values.clone();
                 collapsed.dedup();
-                match (dedupe, before.insert(*key, collapsed.clone())) {
-                    ("changes", before) => *values = changes(&before.unwrap_or_default(), &collapsed),
-                    ("key", before) => values.truncate(before.is_none().into()),
+                let previous = before.insert(*key, collapsed.clone());
+                match dedupe {
+                    "changes" => *values = changes(&previous.unwrap_or_default(), &collapsed),
+                    "key" => values.truncate(previous.is_none().into()),
                     _ => {}
                 }
             }
@@ -226,14 +106,17 @@ proptest! {
     }
 
     #[test]
-    fn the_watermark_is_the_greatest_so_far_and_moves_only_with_the_last_page(polls in prop::collection::vec(pages(), 1..4)) {
+    fn the_watermark_is_the_greatest_so_far_and_moves_only_with_the_last_page(
+        polls in prop::collection::vec(pages(), 1..4),
+    ) {
         let mut world = World::new("", &[Hook::Split, Hook::Watermark]);
         let mark = |(tens, ones): Row| tens * 10 + ones;
+        let watermark = |row: Row| Some(Json::of(&mark(row)));
         let mut greatest = None;
         for pages in polls {
             for last in 1..=pages.len() {
                 prop_assert_eq!(&world.loaded.state.watermark, &greatest.as_ref().map(Json::of));
-                world.poll(|number| (number <= last).then(|| page(&pages, number, |row| Some(Json::of(&mark(row))))));
+                world.poll(|number| (number <= last).then(|| page(&pages, number, watermark)));
             }
             greatest = greatest.max(pages.concat().into_iter().map(mark).max());
         }
@@ -252,13 +135,8 @@ fn a_row_that_is_edited_and_comes_again_holds_the_watermark_back() {
     };
     for (edited_key, expected) in [(9, Some(r#""2026-02-04""#)), (2, Some(r#""2026-02-02""#))] {
         let mut world = World::new("", &[Hook::Split, Hook::Key, Hook::Watermark]);
-        world.poll(|number| {
-            Some(page(
-                &[vec![(1, 1), (2, 2)], vec![(4, 4), (edited_key, 99)]],
-                number,
-                day,
-            ))
-        });
+        let pages = [vec![(1, 1), (2, 2)], vec![(4, 4), (edited_key, 99)]];
+        world.poll(|number| Some(page(&pages, number, day)));
         assert_eq!(
             world.loaded.state.watermark.as_ref().map(Json::text),
             expected
@@ -307,7 +185,7 @@ fn back_to_back_polls_slow_down_while_they_fail() {
 
 #[test]
 fn after_a_restart_a_poll_is_at_most_every_away_and_missed_cron_runs_are_made_up_once() {
-    let hours = chrono::TimeDelta::hours;
+    let hours = TimeDelta::hours;
     for (schedule, stopped_for, expected) in [
         ("every = '2h'", 1, 1),
         ("every = '2h'", -50, 2),
@@ -356,8 +234,8 @@ fn a_restart_keeps_the_pause_that_the_server_asked_for() {
 fn a_long_stop_forgets_no_keys() {
     let mut world = World::new("", &[Hook::Split, Hook::Key]);
     for (rows, days) in [(vec![(1, 1)], 90), (vec![], 0), (vec![(1, 1)], 0)] {
-        world.poll(|number| Some(page(std::slice::from_ref(&rows), number, |_| None)));
-        world.now += chrono::TimeDelta::days(days);
+        world.poll(|number| Some(page(slice::from_ref(&rows), number, |_| None)));
+        world.now += TimeDelta::days(days);
     }
     assert_eq!(world.take_delivered(), [(1, 1)]);
 }

@@ -1,0 +1,71 @@
+//! Keeps the [`Log`] of a [`DedupeIndex`] in proportion to its keys, by replacing it with a
+//! snapshot of the tables.
+
+use super::DedupeIndex;
+use super::log::{Entry, Log};
+
+/// A log of up to this many entries is not worth compacting.
+const MIN_ENTRIES_TO_COMPACT: usize = 1000;
+
+impl DedupeIndex {
+    /// Rewrites the log once it has doubled, which keeps the cost for each entry constant. Call it
+    /// only between polls, when `current` is empty.
+    pub(super) fn compact_log(&mut self) {
+        if self.log.entries < self.log.next_compaction_check {
+            return;
+        }
+        // Forgotten keys stay in their table until a compaction, and must not put it off.
+        let forgotten = self
+            .remembered
+            .iter()
+            .filter(|record| record.tag < self.horizon)
+            .count();
+        let needed = self.len() - forgotten;
+        if self.log.entries <= 2 * needed + MIN_ENTRIES_TO_COMPACT {
+            self.log.next_compaction_check = self.log.entries + needed / 2 + 1;
+            return;
+        }
+        self.remembered.retain_and_retag(|_, returned_at| {
+            (returned_at >= self.horizon).then_some(returned_at)
+        });
+        self.write_snapshot();
+    }
+
+    /// Replaces the log by the entries that rebuild the index as it is now.
+    fn write_snapshot(&mut self) {
+        self.log = Log::replacing_stored();
+        self.log.push(&Entry::Began {
+            is_held: self.is_held,
+        });
+        self.log.push(&Entry::Finished {
+            clock: self.clock,
+            horizon: self.horizon,
+        });
+        for record in self.remembered.iter() {
+            self.log.push(&Entry::Remembered {
+                key: record.key,
+                versions: record.versions.to_owned(),
+                returned_at: record.tag,
+            });
+        }
+        for record in self.unfinished.iter() {
+            self.log.push(&Entry::Unfinished {
+                key: record.key,
+                versions: record.versions.to_owned(),
+            });
+        }
+        for record in self.carried.iter() {
+            self.log.push(&Entry::Carried {
+                key: record.key,
+                versions: record.versions.to_owned(),
+                age: record.tag,
+            });
+        }
+        for record in self.row_pages.iter() {
+            self.log.push(&Entry::RowPage {
+                key: record.key,
+                page: record.tag,
+            });
+        }
+    }
+}

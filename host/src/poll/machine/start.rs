@@ -1,0 +1,198 @@
+//! How a [`Poll`] starts: with a new [`Pass`] from the watermark, or from the [`Bookmark`] that an
+//! unfinished poll has stored.
+
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::pass::Pass;
+use super::request::PageRequest;
+use super::{Phase, Poll, PollReport, Step};
+use crate::base::time::Timestamp;
+use crate::model::commit::Commit;
+use crate::model::event::Parent;
+use crate::model::recheck::Recheck;
+use crate::model::state::{Bookmark, SourceState, Wait, WaitStatus};
+use crate::poll::LoadedState;
+use crate::poll::rules::PollRules;
+
+/// A stored page is given up after this many polls have failed to get past it.
+const MAX_FAILED_RESUMES: u64 = 3;
+/// A chain's run goes back to the store after this many retries, and so gives up its place.
+const MAX_CHAIN_RETRIES: u64 = 2;
+
+impl<'a> Poll<'a> {
+    /// Starts a poll, and returns it with its first step. `seed` decides the events' ids and the
+    /// jitter of retries.
+    pub fn start(
+        rules: &'a PollRules,
+        loaded: &'a mut LoadedState,
+        parent: Option<&'a Parent>,
+        now: Timestamp,
+        seed: u64,
+    ) -> (Self, Step) {
+        prepare_state(rules, &mut loaded.state, now);
+        let has_submitted = loaded.state.submission.is_some();
+        let has_stored_page = loaded.state.bookmark.is_some();
+        let bookmark = match loaded.state.bookmark.as_deref() {
+            Some(stored) => stored.clone(),
+            None => Bookmark::first_page(String::new(), now),
+        };
+        let mut retry_policy = rules.source.fetch.retry;
+        if parent.is_some() {
+            retry_policy.times = retry_policy.times.min(MAX_CHAIN_RETRIES);
+        }
+        let mut poll = Self {
+            rules,
+            loaded,
+            parent,
+            rng: fastrand::Rng::with_seed(seed),
+            retry_policy,
+            phase: Phase::Resuming,
+            pass: Pass::new(bookmark),
+            page_request: PageRequest {
+                // The earlier poll may have sent the request for the stored page.
+                has_lost_response: true,
+                ..PageRequest::default()
+            },
+            has_reset: false,
+            restarts: 0,
+            event_context: None,
+            dispositions: Vec::new(),
+            report: PollReport::default(),
+        };
+        let step = if has_stored_page {
+            poll.resume_or_restart(now)
+        } else {
+            poll.start_from_watermark(now)
+        };
+        // This comes last, because starting from the watermark clears the flag.
+        poll.page_request.has_lost_response |= has_submitted;
+        (poll, step)
+    }
+
+    fn resume_or_restart(&mut self, now: Timestamp) -> Step {
+        if self.pass.bookmark.is_unspooling {
+            return Step::Unspool;
+        }
+        match self.reason_not_to_resume() {
+            Some(reason) => self.restart(reason, now),
+            None => self.resume(now),
+        }
+    }
+
+    fn reason_not_to_resume(&self) -> Option<&'static str> {
+        let stored = &self.pass.bookmark;
+        if stored.failed_resumes >= MAX_FAILED_RESUMES {
+            Some("it keeps failing")
+        } else if stored.requests != self.digest_requests() {
+            Some("the request has been edited")
+        } else if stored.is_server_side {
+            Some("the server keeps the position, and may have moved on")
+        } else {
+            None
+        }
+    }
+
+    /// Goes on from the stored page.
+    fn resume(&mut self, now: Timestamp) -> Step {
+        let step = self.fetch_next_page(now);
+        // State in format 1 does not say whether the earlier pages were by position.
+        let is_undecided =
+            self.loaded.state.full_page.is_none() && self.pass.bookmark.recheck.is_none();
+        if is_undecided && self.rules.needs_recheck(|| self.is_by_position()) {
+            self.pass.bookmark.recheck = Some(Recheck::default());
+        }
+        step
+    }
+
+    /// Logs why the current page is given up, and starts from the watermark.
+    pub(super) fn restart(&mut self, reason: &str, now: Timestamp) -> Step {
+        let page = self.page();
+        warn!(
+            source = self.rules.source.name,
+            "starting again from the watermark, not from page {page}: {reason}"
+        );
+        self.start_from_watermark(now)
+    }
+
+    /// Starts a new pass, and commits what has to be stored before its first request. Items that an
+    /// unfinished poll has delivered will be skipped.
+    pub(super) fn start_from_watermark(&mut self, now: Timestamp) -> Step {
+        self.rewind(now);
+        let has_new_submission = self.record_submission();
+        let has_new_kept_values = self.update_kept_values();
+        if has_new_submission || has_new_kept_values {
+            self.commit(Commit::default())
+        } else {
+            self.fetch(Duration::ZERO, now)
+        }
+    }
+
+    /// Replaces the pass by one that is at the first page, under a new poll id.
+    pub(super) fn rewind(&mut self, now: Timestamp) {
+        // The time keeps ids apart even if two seeds should ever be equal.
+        let poll_id = format!("{:x}{:016x}", now.timestamp_millis(), self.rng.u64(..));
+        self.pass = Pass::new(Bookmark::first_page(poll_id, now));
+        self.page_request.reset_tries();
+        self.phase = Phase::Starting;
+        self.loaded.state.bookmark = None;
+        let is_held = self.rules.holds_events();
+        self.loaded.dedupe_index.begin_poll(is_held);
+    }
+
+    /// Fixes the start of the `Idempotency-Key` if that is needed, and returns whether it did. In a
+    /// chain a POST starts a job, which a crash or a lost response must not start twice.
+    fn record_submission(&mut self) -> bool {
+        let source = &self.rules.source;
+        let state = &mut self.loaded.state;
+        let starts_a_job = source.output.is_in_chain && source.fetch.request.submits();
+        if !starts_a_job || state.submission.is_some() {
+            return false;
+        }
+        state.submission = Some(self.pass.bookmark.poll_id.clone());
+        true
+    }
+
+    /// Keeps the values that templates compute in place of a watermark, and returns whether they
+    /// have changed.
+    fn update_kept_values(&mut self) -> bool {
+        let state = &mut self.loaded.state;
+        if state.watermark.is_some() || !self.rules.remembers_anything() {
+            return false;
+        }
+        let bookmark = &self.pass.bookmark;
+        // If the request cannot be rendered, the fetch reports the error.
+        let Ok(kept) = self.rules.values_to_keep(state, bookmark, self.parent) else {
+            return false;
+        };
+        if kept == state.kept {
+            return false;
+        }
+        state.kept = kept;
+        true
+    }
+}
+
+/// Records in `state` that a poll starts at `now`, and starts or continues the source's wait.
+fn prepare_state(rules: &PollRules, state: &mut SourceState, now: Timestamp) {
+    state.status = WaitStatus::Active;
+    state.scheduled_from = Some(now);
+    state.not_before = None;
+    if rules.source.has_new_subject(state) {
+        state.wait = None;
+    }
+    if rules.waiting.is_some() {
+        state.wait_subject = Some(rules.source.fetch.subject.clone());
+        let wait = state.wait.get_or_insert(Wait {
+            began: now,
+            polls: 0,
+            next_poll: None,
+        });
+        wait.next_poll = None;
+    } else {
+        state.wait_subject = None;
+        state.wait = None;
+    }
+    state.watermark = rules.source.renewed_watermark(state);
+}
