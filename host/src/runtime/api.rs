@@ -1,11 +1,12 @@
-//! An API as a poll meets it: what it answers, and what the hooks make of that.
+//! An API as a poll meets it. [`SourceApi`] sends a source's requests, and runs its hooks on the
+//! responses.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use tracing::{debug, info};
 
-use super::hook_pool::{HookPool, Pace};
+use super::hook_pool::{HookPool, Placement, SpeedClass, total_milliseconds};
 use super::recording::{Entry, Recorder};
 use super::runner::LARGE_PAGE;
 use crate::base::time::Timestamp;
@@ -17,6 +18,9 @@ use crate::model::request::Request;
 use crate::model::response::Response;
 use crate::poll::PollRules;
 
+/// The hooks of a poll's first pages, up to this many, never run on the poll's own thread.
+const MIN_PAGES_BEFORE_IN_PLACE: u64 = 2;
+
 /// One source's HTTP client and hooks.
 pub struct SourceApi {
     pub rules: Arc<PollRules>,
@@ -24,7 +28,8 @@ pub struct SourceApi {
     pub client: Client,
     pub hook_pool: Arc<HookPool>,
     pub recorder: Option<Arc<Recorder>>,
-    pub pace: Mutex<Pace>,
+    /// How fast the hooks were on the last page.
+    pub speed_class: Mutex<SpeedClass>,
 }
 
 impl SourceApi {
@@ -40,44 +45,58 @@ impl SourceApi {
         self.client.fetch(request).await
     }
 
-    /// Asks the hooks about a response, on a thread of the [`HookPool`].
+    /// Runs the hooks on a response, in the [`HookPool`]. Returns their outcome, and the cost and
+    /// output of each call.
     pub async fn read(&self, input: HookInput) -> Result<(HookOutcome, Vec<HookCall>)> {
-        let (rules, hooks, recorder) = (
-            self.rules.clone(),
-            self.hooks.clone(),
-            self.recorder.clone(),
-        );
-        let pace = *self.pace.lock().expect("no holder panics");
-        // While a page is read in place its poll stores nothing, so the hooks must have been quick.
-        let may_stay =
-            input.page > 2 && input.response.body.len() > LARGE_PAGE && pace == Pace::Quick;
+        let class = *self.speed_class();
+        let placement = placement_for(&input, class);
+        let rules = self.rules.clone();
+        let hooks = self.hooks.clone();
+        let recorder = self.recorder.clone();
         let read = async move |overtime| {
-            let (reading, calls) = hooks.read_paced(&input, Some(overtime)).await;
+            let (outcome, calls) = hooks.read_paced(&input, Some(overtime)).await;
             if let Some(recorder) = recorder {
-                recorder.save(
-                    &rules.source.name,
-                    &Entry::record(&input, &reading, &rules, &hooks).await?,
-                )?;
+                let entry = Entry::record(&input, &outcome, &rules, &hooks).await?;
+                recorder.save(&rules.source.name, &entry)?;
             }
-            anyhow::Ok((reading, calls))
+            anyhow::Ok((outcome, calls))
         };
         let instances = self.hooks.instances();
-        let (reading, calls) = self
+        let (outcome, calls) = self
             .hook_pool
-            .run(pace, instances, may_stay, read)
+            .run(class, instances, placement, read)
             .await??;
-        *self.pace.lock().expect("no holder panics") = Pace::of(&calls);
-        if matches!(reading, HookOutcome::Page(_) | HookOutcome::Pending(_)) {
+        *self.speed_class() = SpeedClass::of(&calls);
+        if matches!(outcome, HookOutcome::Page(_) | HookOutcome::Pending(_)) {
             self.client.note_accepted();
         }
-        let (source, milliseconds) = (
-            &self.rules.source.name,
-            calls.iter().map(|call| call.milliseconds).sum::<f64>(),
-        );
+        self.log_calls(&calls);
+        Ok((outcome, calls))
+    }
+
+    fn speed_class(&self) -> MutexGuard<'_, SpeedClass> {
+        self.speed_class.lock().expect("no holder panics")
+    }
+
+    /// Logs what the hooks have printed, and how long they took.
+    fn log_calls(&self, calls: &[HookCall]) {
+        let source = &self.rules.source.name;
         for call in calls.iter().filter(|call| !call.log.is_empty()) {
             info!(source, "{} printed: {}", call.hook, call.log);
         }
-        debug!(source, "hooks took {milliseconds:.3} ms");
-        Ok((reading, calls))
+        debug!(source, "hooks took {:.3} ms", total_milliseconds(calls));
+    }
+}
+
+/// Returns on which thread the hooks should read a page.
+fn placement_for(input: &HookInput, class: SpeedClass) -> Placement {
+    // While a page is read in place its poll stores nothing, so the hooks must have been quick.
+    if input.page > MIN_PAGES_BEFORE_IN_PLACE
+        && input.response.body.len() > LARGE_PAGE
+        && class == SpeedClass::Quick
+    {
+        Placement::PreferInPlace
+    } else {
+        Placement::BlockingThread
     }
 }

@@ -1,4 +1,7 @@
-//! What the runtime does now and then, beside the sources and sinks.
+//! The two tasks that run beside the sources and sinks.
+//!
+//! [`watch_store`] acts on what other processes and the web page have stored, such as a pause.
+//! [`keep_history`] saves the monitor's history of polls for the web page.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -8,45 +11,51 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
-use tracing::{info, warn};
+use tokio::time::{sleep, timeout};
+use tracing::info;
 
 use super::plan::Plan;
 use super::shared::Shared;
-use super::source::report_failed_wait;
-use crate::base::text::count;
 use crate::base::time::clock;
 use crate::model::ids::ConsumerId;
-use crate::model::state::WaitStatus;
 use crate::store::Control;
 
 /// How soon what another process or node has stored takes effect here.
-const OUTSIDE_CHECK: Duration = Duration::from_millis(250);
+pub const STORE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+const HISTORY_SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// Old history is removed after this many saves, which is about once an hour.
+const SAVES_BETWEEN_CLEANUPS: usize = 3600;
+/// One transaction saves the history of this many sources, so that no commit waits long behind it.
+const MAX_HISTORIES_PER_WRITE: usize = 200;
 
-pub async fn watch_outside(shared: Arc<Shared>) -> Infallible {
-    let mut known = None;
+/// Wakes the tasks and applies the operator's controls whenever another process, another node or
+/// the web page has changed the store.
+pub async fn watch_store(shared: Arc<Shared>) -> Infallible {
+    let mut known_version = None;
     loop {
-        let is_nudged = timeout(OUTSIDE_CHECK, shared.nudge.notified())
-            .await
-            .is_ok();
-        let changes = shared.store.outside_changes().await.ok();
-        if std::mem::replace(&mut known, changes) != changes || is_nudged {
-            shared
-                .consumer_states
-                .all()
-                .iter()
-                .for_each(|consumer_state| consumer_state.notify.notify_one());
-            shared.outside_change.notify_waiters();
-            if follow_controls(&shared).await.is_err() {
-                known = None;
-            }
+        let request = timeout(STORE_CHECK_INTERVAL, shared.nudge.notified()).await;
+        let is_requested = request.is_ok();
+        let version = shared.store.outside_changes().await.ok();
+        if version == known_version && !is_requested {
+            continue;
+        }
+        known_version = version;
+        for consumer_state in shared.consumer_states.all() {
+            consumer_state.notify.notify_one();
+        }
+        shared.store_changed.notify_waiters();
+        if apply_controls(&shared).await.is_err() {
+            // This makes the next round try again.
+            known_version = None;
         }
     }
 }
 
-/// `--once` also polls the sources that are paused.
-pub async fn follow_controls(shared: &Shared) -> Result<()> {
-    let mut paused = shared.paused.lock().await;
+/// Passes the stored pauses and requests for a poll on to the sources. `--once` ignores them, and
+/// so also polls the sources that are paused.
+pub async fn apply_controls(shared: &Shared) -> Result<()> {
+    // The lock is held to the end, so that an older reading never overwrites a newer one.
+    let mut paused = shared.paused_sources.lock().await;
     let controls = if shared.is_once() {
         Vec::new()
     } else {
@@ -58,36 +67,43 @@ pub async fn follow_controls(shared: &Shared) -> Result<()> {
         .map(|control| control.source.clone())
         .collect();
     for source in now_paused.symmetric_difference(&paused) {
-        let (control, consumer_state, is_paused) = (
-            shared.controls.of(source),
-            shared
-                .consumer_states
-                .of(&ConsumerId::Chain(source.clone())),
-            now_paused.contains(source),
-        );
-        info!(source, "{}", if is_paused { "paused" } else { "resumed" });
-        control.lock().is_paused = is_paused;
-        consumer_state.is_paused.store(is_paused, Relaxed);
-        control.changed.notify_one();
-        consumer_state.notify.notify_one();
+        set_paused(shared, source, now_paused.contains(source));
     }
     *paused = now_paused;
     for Control { source, .. } in controls.iter().filter(|control| control.wants_poll) {
-        // Only on the node that runs it.
-        let control = shared.controls.of(source);
-        if control.lock().next_poll.is_some() {
-            shared.store.set_wants_poll(source, false).await?;
-            control.lock().wants_poll = true;
-            control.changed.notify_one();
-        }
+        forward_poll_request(shared, source).await?;
     }
     Ok(())
 }
 
+/// Pauses or resumes a source, whether it runs on a schedule or as a chain.
+fn set_paused(shared: &Shared, source: &str, is_paused: bool) {
+    let control = shared.controls.of(source);
+    let chain_state = shared.consumer_states.of(&ConsumerId::Chain(source.into()));
+    info!(source, "{}", if is_paused { "paused" } else { "resumed" });
+    control.lock().is_paused = is_paused;
+    chain_state.is_paused.store(is_paused, Relaxed);
+    control.changed.notify_one();
+    chain_state.notify.notify_one();
+}
+
+/// Moves a request for a poll from the store to the source's task, if that runs on this node.
+async fn forward_poll_request(shared: &Shared, source: &str) -> Result<()> {
+    let control = shared.controls.of(source);
+    let runs_here = control.lock().next_poll.is_some();
+    if runs_here {
+        shared.store.set_wants_poll(source, false).await?;
+        control.lock().wants_poll = true;
+        control.changed.notify_one();
+    }
+    Ok(())
+}
+
+/// Saves the history of polls every second, and now and then removes what is too old.
 pub async fn keep_history(shared: Arc<Shared>, plan: watch::Receiver<Arc<Plan>>) -> Infallible {
     loop {
-        for _ in 0..3600 {
-            sleep(Duration::from_secs(1)).await;
+        for _ in 0..SAVES_BETWEEN_CLEANUPS {
+            sleep(HISTORY_SAVE_INTERVAL).await;
             save_history(&shared).await;
         }
         let sources = plan
@@ -99,124 +115,12 @@ pub async fn keep_history(shared: Arc<Shared>, plan: watch::Receiver<Arc<Plan>>)
     }
 }
 
-/// If the store cannot take it, it is dropped: the log has it too.
+/// Saves the history that the monitor has collected. What the store cannot take is dropped, since
+/// the log has it too.
 pub async fn save_history(shared: &Shared) {
     let mut histories = shared.monitor.take_history();
-    // A few at a time, so that no commit waits long behind them.
     while !histories.is_empty() {
-        let _ = shared
-            .store
-            .add_history(
-                histories.split_off(histories.len().saturating_sub(200)),
-                clock::now(),
-            )
-            .await;
+        let chunk = histories.split_off(histories.len().saturating_sub(MAX_HISTORIES_PER_WRITE));
+        let _ = shared.store.add_history(chunk, clock::now()).await;
     }
-}
-
-/// Waits until no reader has anything left, or with `--once` until those that have are stuck.
-pub async fn drain(shared: Arc<Shared>, plan: Arc<Plan>) {
-    let (began, consumers) = (Instant::now(), Vec::from_iter(plan.consumers().cloned()));
-    loop {
-        let progress = shared.consumer_states.progress.notified();
-        if !shared.expects_progress(began, &consumers).await {
-            return;
-        }
-        let _ = timeout(Duration::from_millis(100), progress).await;
-    }
-}
-
-/// Waits until every source is a wait that has ended, on whichever node, and all is delivered.
-pub async fn finish_in_cluster(shared: Arc<Shared>, plan: Arc<Plan>) {
-    let mut failed = Vec::new();
-    for rules in plan
-        .sources()
-        .map(|source| &source.rules)
-        .filter(|rules| rules.source.chain.is_none())
-    {
-        if rules.waiting.is_none() {
-            std::future::pending().await
-        }
-        loop {
-            match shared
-                .store
-                .state(&rules.source.scope())
-                .await
-                .map(|state| rules.source.status(&state))
-            {
-                Ok(WaitStatus::Done) => break,
-                Ok(WaitStatus::Failed) => break failed.push(rules.source.name.clone()),
-                _ => sleep(OUTSIDE_CHECK).await,
-            }
-        }
-    }
-    drain(shared.clone(), plan).await;
-    // Their tasks may be on another node, or not have started yet.
-    if !shared.has_failed() {
-        failed
-            .iter()
-            .for_each(|name| report_failed_wait(&shared, name));
-    }
-}
-
-/// Tells of the events that are stored for sinks which the `plan` lacks, and for sources that only the `old` one had.
-pub async fn report_removed(shared: &Shared, plan: &Plan, old: &Plan) -> Result<()> {
-    for (consumer, events) in shared
-        .store
-        .undelivered()
-        .await?
-        .iter()
-        .filter(|(consumer, _)| !plan.has_consumer(consumer))
-    {
-        warn!(
-            source = consumer.source(),
-            sink = consumer.sink(),
-            "no longer in the config; add it again to get its {}",
-            count(*events, "stored event")
-        );
-    }
-    let gone = Vec::from_iter(
-        old.sources()
-            .map(|source| source.name())
-            .filter(|name| plan.source(name).is_none()),
-    );
-    if !gone.is_empty() {
-        let stored = shared.store.overview().await?.sources;
-        for source in gone {
-            let (events, letters) = stored
-                .get(source)
-                .map_or((0, 0), |stored| (stored.undelivered, stored.dead_letters));
-            warn!(
-                source,
-                "no longer in the config; its state is kept, with {} for its sinks and {}",
-                count(events, "stored event"),
-                count(letters, "dead letter")
-            );
-        }
-    }
-    Ok(())
-}
-
-/// How many events are left in the outbox, if that can be known.
-pub async fn report_undelivered(shared: &Shared) -> Option<u64> {
-    let undelivered = shared
-        .store
-        .undelivered()
-        .await
-        .inspect_err(|error| warn!("{error:#}"))
-        .ok()?;
-    let when = if shared.store.cluster().is_some() {
-        "another node or the next run"
-    } else {
-        "the next run"
-    };
-    for (consumer, events) in &undelivered {
-        warn!(
-            source = consumer.source(),
-            sink = consumer.sink(),
-            "{} not delivered, and stored for {when}",
-            count(*events, "event")
-        );
-    }
-    Some(undelivered.iter().map(|(_, events)| events).sum())
 }

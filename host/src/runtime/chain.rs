@@ -1,6 +1,11 @@
-//! A source with `for_each`: one more reader of the outbox, whose work on an event is a poll.
+//! Runs a source with `for_each`, which is called a chain.
+//!
+//! A chain is one more consumer of the outbox. Its [`ChainWorker`] gets each event of the parent
+//! source as a [`Task`], polls once for it, and turns the poll's report into an [`Attempt`].
 
+use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -14,31 +19,30 @@ use crate::model::commit::{ChainRun, CommitTarget};
 use crate::model::delivery::{Attempt, DeliveryPolicy, Failure, Refusal, Task, Worker};
 use crate::model::event::Parent;
 use crate::model::state::SourceState;
-use crate::poll::FailureKind;
+use crate::poll::{FailureKind, PollReport};
 
+/// Polls a chain's source for each event of its parent.
 pub struct ChainWorker {
     pub runner: Arc<Runner>,
     pub stop: Stop,
 }
 
 impl ChainWorker {
+    /// Returns how the dispatcher should feed this worker: with one task for each call.
     pub fn policy(&self) -> DeliveryPolicy {
         let source = &self.runner.rules.source;
-        let (concurrency, expire) = source
-            .chain
-            .as_ref()
-            .map(|chain| (chain.concurrency, chain.expire))
-            .unwrap_or_default();
+        let chain = source.chain.as_ref();
         DeliveryPolicy {
-            concurrency,
+            concurrency: chain.map_or(0, |chain| chain.concurrency),
             batch: 1,
-            expire,
+            expire: chain.map_or(Duration::ZERO, |chain| chain.expire),
             retry: source.fetch.retry,
             errors: None,
             responses: None,
         }
     }
 
+    /// Polls once for the task's event. A run that has begun earlier goes on from its stored state.
     async fn run(&self, task: &Task) -> Result<Attempt> {
         let Runner { rules, shared, .. } = &*self.runner;
         let parent = Parent::of(&task.event, &task.context);
@@ -53,21 +57,8 @@ impl ChainWorker {
         });
         let mut loaded = load_state(&shared.store, &target.scope).await?;
         if loaded.state.task != Some(task.id) {
-            // A dead letter that is sent again goes on from its page, but with a wait of its own.
-            let is_same_event = loaded.state.event.as_ref() == Some(&task.event.id);
-            let mut old = std::mem::take(&mut loaded.state);
-            loaded.state = SourceState {
-                bookmark: old.bookmark.take().filter(|_| is_same_event),
-                submission: old.submission.take().filter(|_| is_same_event),
-                task: Some(task.id),
-                event: Some(task.event.id.clone()),
-                lineage: if parent.key.is_some() {
-                    parent.context.lineage.clone()
-                } else {
-                    Vec::new()
-                },
-                ..old.between_runs()
-            };
+            let previous = mem::take(&mut loaded.state);
+            loaded.state = state_for_new_run(previous, task, &parent);
         }
         let report = self
             .runner
@@ -82,21 +73,24 @@ impl ChainWorker {
         if report.dead > 0 {
             shared.note_failure();
         }
-        let (state, now) = (&loaded.state, clock::now());
+        Ok(self.attempt_of(report, &loaded.state))
+    }
+
+    /// Returns what a poll's report means for its task. `state` is the one after the poll.
+    fn attempt_of(&self, report: PollReport, state: &SourceState) -> Attempt {
+        let rules = &self.runner.rules;
+        let now = clock::now();
         let Some(reason) = report.failure else {
-            return Ok(
-                match rules
-                    .waiting
-                    .as_ref()
-                    .and_then(|_| rules.next_due(state, now))
-                {
-                    Some(due) => Attempt::Continues(due),
-                    None => Attempt::Done { reply: None },
-                },
-            );
+            if rules.waiting.is_some()
+                && let Some(due) = rules.next_due(state, now)
+            {
+                return Attempt::Continues(due);
+            }
+            return Attempt::Done { reply: None };
         };
-        let (reply, is_unauthorized) = (report.reply, report.cause == FailureKind::Unauthorized);
-        Ok(match report.cause {
+        let reply = report.reply;
+        let is_unauthorized = report.cause == FailureKind::Unauthorized;
+        match report.cause {
             FailureKind::Transient => {
                 let pause = between(now, state.end_of_pause(now).unwrap_or(now));
                 Attempt::Failed(Failure {
@@ -116,30 +110,59 @@ impl ChainWorker {
                 reply,
                 is_unauthorized,
             }),
-        })
+        }
     }
 }
 
 #[async_trait]
 impl Worker for ChainWorker {
     async fn work(&self, tasks: &[Task]) -> Vec<Attempt> {
-        let (mut attempts, mut stop) = (Vec::new(), self.runner.shared.is_stopping.subscribe());
+        let mut is_stopping = self.runner.shared.is_stopping.subscribe();
+        let mut attempts = Vec::new();
         for task in tasks {
             // Like any poll, a run can be dropped at any point.
-            let attempt = tokio::select! {
+            let result = tokio::select! {
                 biased;
-                _ = stop.wait_for(|is_stopping| *is_stopping) => Ok(Attempt::Interrupted),
-                attempt = self.run(task) => attempt,
-                () = self.runner.is_retired_while_stuck(self.stop.clone()) => Ok(Attempt::Interrupted),
+                _ = is_stopping.wait_for(|is_stopping| *is_stopping) => Ok(Attempt::Interrupted),
+                result = self.run(task) => result,
+                () = self.runner.wait_until_stopped_and_stuck(self.stop.clone()) => {
+                    Ok(Attempt::Interrupted)
+                }
             };
-            attempts.push(attempt.unwrap_or_else(|error| {
-                Attempt::Failed(Failure {
-                    reason: format!("{error:#}"),
-                    concerns_all: true,
-                    ..Failure::default()
-                })
-            }));
+            attempts.push(result.unwrap_or_else(failure_for_all));
         }
         attempts
     }
+}
+
+/// Returns the state with which a run for `task` begins, given what the last run has left.
+fn state_for_new_run(mut previous: SourceState, task: &Task, parent: &Parent) -> SourceState {
+    // A dead letter that is sent again goes on from its page, but with a wait of its own.
+    let is_same_event = previous.event.as_ref() == Some(&task.event.id);
+    if !is_same_event {
+        previous.bookmark = None;
+        previous.submission = None;
+    }
+    let lineage = if parent.key.is_some() {
+        parent.context.lineage.clone()
+    } else {
+        Vec::new()
+    };
+    SourceState {
+        bookmark: previous.bookmark.take(),
+        submission: previous.submission.take(),
+        task: Some(task.id),
+        event: Some(task.event.id.clone()),
+        lineage,
+        ..previous.between_runs()
+    }
+}
+
+/// Returns the attempt for an error that any other task would have met too, such as the store's.
+fn failure_for_all(error: anyhow::Error) -> Attempt {
+    Attempt::Failed(Failure {
+        reason: format!("{error:#}"),
+        concerns_all: true,
+        ..Failure::default()
+    })
 }

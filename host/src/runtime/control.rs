@@ -2,6 +2,7 @@
 //! its outbox. The runtime acts on a [`SourceControl`], where the monitor only watches.
 
 use std::collections::HashMap;
+use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::Notify;
@@ -39,14 +40,32 @@ pub struct SourceControl {
 }
 
 impl SourceControl {
+    /// Locks the state. The guard must not be held across an await, or another call of this type.
     pub fn lock(&self) -> MutexGuard<'_, ControlState> {
         self.state.lock().expect("no holder panics")
+    }
+
+    /// Returns whether an operator has asked for a poll, and clears the request.
+    pub(super) fn take_poll_request(&self) -> bool {
+        mem::take(&mut self.lock().wants_poll)
+    }
+
+    /// Returns whether a poll was cut short and is owed, and clears that.
+    pub(super) fn take_owed_poll(&self) -> bool {
+        mem::take(&mut self.lock().owes_poll)
+    }
+
+    /// Returns whether the source's poll is held up by a full outbox or by retries.
+    pub(super) fn is_stuck(&self) -> bool {
+        let state = self.lock();
+        state.is_outbox_full || state.is_retrying
     }
 }
 
 /// What decides whether a source polls at this moment.
 #[derive(Default, Clone)]
 pub struct ControlState {
+    /// Whether an operator has paused the source.
     pub is_paused: bool,
     /// Whether an operator has asked for a poll that has not started yet.
     pub wants_poll: bool,

@@ -1,4 +1,7 @@
-//! Sending dead letters again, for the command line and the web page.
+//! Sends dead letters again, for the command line and the web page.
+//!
+//! [`Letters`] pages through the letters that a filter selects. [`retry`] puts them back in the
+//! outbox, and counts what became of them in [`Retried`].
 
 use std::collections::HashMap;
 
@@ -8,16 +11,22 @@ use serde::Serialize;
 use crate::model::ids::ConsumerId;
 use crate::store::{DeadLetter, DeadLetterFilter, Store};
 
-/// Walks the letters that there are now. Beside a running poller, one that dies again must not be
-/// picked again.
+/// How many letters are read from the store at a time.
+const PAGE_SIZE: usize = 500;
+
+/// Pages through the dead letters that exist when it is made. Beside a running poller, a letter
+/// that dies again must not be picked again.
 pub struct Letters<'a> {
     store: &'a Store,
     selection: &'a DeadLetterFilter,
+    /// The id of the last letter that was returned.
     after: i64,
+    /// The id of the newest letter at the start.
     last: i64,
 }
 
 impl<'a> Letters<'a> {
+    /// Starts before the oldest letter of the `selection`.
     pub async fn of(store: &'a Store, selection: &'a DeadLetterFilter) -> Result<Self> {
         Ok(Self {
             store,
@@ -27,10 +36,11 @@ impl<'a> Letters<'a> {
         })
     }
 
+    /// Returns the next page of letters, oldest first, or `None` after the last.
     pub async fn next_few(&mut self) -> Result<Option<Vec<DeadLetter>>> {
         let mut letters = self
             .store
-            .dead_letters(self.selection, self.after, 500)
+            .dead_letters(self.selection, self.after, PAGE_SIZE)
             .await?;
         letters.retain(|letter| letter.id <= self.last);
         let Some(newest) = letters.last() else {
@@ -41,16 +51,19 @@ impl<'a> Letters<'a> {
     }
 }
 
+/// What a retry has done with the selected letters.
 #[derive(Default, Serialize)]
 pub struct Retried {
+    /// How many are back in the outbox.
     pub queued: usize,
-    /// Kept, since a newer event with their key has gone ahead.
+    /// How many were kept, since a newer event with their key has gone ahead.
     pub stale: usize,
-    /// Kept, since their sink or source is no longer in the config.
+    /// How many were kept, since their sink or source is no longer in the config.
     pub orphans: usize,
 }
 
-/// `consumers_of` gives a source's readers, and `has_consumer` says whether one is in the config.
+/// Puts the selected letters back in the outbox, and with `force` also the stale ones.
+/// `consumers_of` returns a source's consumers, and `has_consumer` whether one is in the config.
 pub async fn retry(
     store: &Store,
     selection: &DeadLetterFilter,
@@ -58,29 +71,30 @@ pub async fn retry(
     consumers_of: impl Fn(&str) -> Option<Vec<ConsumerId>>,
     has_consumer: impl Fn(&ConsumerId) -> bool,
 ) -> Result<Retried> {
-    let (mut all, mut retried) = (Letters::of(store, selection).await?, Retried::default());
-    while let Some(letters) = all.next_few().await? {
-        let (mut ids, mut consumers) = (Vec::new(), HashMap::new());
-        for DeadLetter {
-            id,
-            source,
-            target,
-            is_stale,
-            ..
-        } in letters
-        {
-            let its_readers = if target.is_none() {
-                consumers_of(&source)
-            } else {
-                None
+    let mut pages = Letters::of(store, selection).await?;
+    let mut retried = Retried::default();
+    while let Some(letters) = pages.next_few().await? {
+        let mut ids = Vec::new();
+        let mut consumers = HashMap::new();
+        for letter in letters {
+            // An item that a hook failed on has no target, and goes to all consumers of its source.
+            let source_consumers = match letter.target {
+                Some(_) => None,
+                None => consumers_of(&letter.source),
             };
-            if !target.map_or(its_readers.is_some(), |target| has_consumer(&target)) {
+            let has_destination = match &letter.target {
+                Some(target) => has_consumer(target),
+                None => source_consumers.is_some(),
+            };
+            if !has_destination {
                 retried.orphans += 1;
-            } else if is_stale && !force {
+            } else if letter.is_stale && !force {
                 retried.stale += 1;
             } else {
-                ids.push(id);
-                consumers.extend(its_readers.map(|its_readers| (source, its_readers)));
+                ids.push(letter.id);
+                if let Some(source_consumers) = source_consumers {
+                    consumers.insert(letter.source, source_consumers);
+                }
             }
         }
         retried.queued += ids.len();

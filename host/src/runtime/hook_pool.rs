@@ -1,39 +1,44 @@
 //! Runs hooks off the async threads, about one page for each core at a time.
 //!
-//! Each source has a [`Pace`], by how its hooks did on its last page, and each pace has a [`Lane`]
-//! of its own. So hundreds of sources whose hooks spin queue behind each other, and behind nobody else.
+//! Each source has a [`SpeedClass`], by how its hooks did on its last page, and the [`HookPool`]
+//! has a [`Queue`] for each class. So hundreds of sources whose hooks spin wait behind each other,
+//! and hold up nobody else.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::base::blocking;
 use crate::hooks::sandbox::{MAX_INSTANCES, Overtime};
 use crate::model::hook::HookCall;
 
-/// A page that takes longer goes on, but gives up its turn.
-const TURN: Duration = Duration::from_millis(50);
-/// A sound hook can run out of time because it has queued among runaways. Its next try is with them
-/// again, so there its wait must not count, or it would never get out.
-const FREE_WAIT_OF_RUNAWAYS: Duration = Duration::from_secs(120);
+/// A page that takes longer than this goes on, but gives up its slot to the next in the queue.
+const TIME_SLICE: Duration = Duration::from_millis(50);
+/// A sound hook can time out because it has queued among runaways. Its next try is with them
+/// again, so there this much of its wait does not count, or it would never get out.
+const RUNAWAY_FREE_WAIT: Duration = Duration::from_secs(120);
 
+/// How fast a source's hooks were on its last page.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Pace {
+pub(super) enum SpeedClass {
     /// The source has not had a page yet.
     #[default]
     Unknown,
+    /// The hooks together took less than a [`TIME_SLICE`].
     Quick,
     Slow,
-    /// A hook took long and then crashed, as one does that runs out of time.
+    /// The hooks took long and one crashed, as it does when it times out.
     Runaway,
 }
 
-impl Pace {
+impl SpeedClass {
+    /// Returns the class of a source whose last page took these calls.
     pub fn of(calls: &[HookCall]) -> Self {
-        let milliseconds: f64 = calls.iter().map(|call| call.milliseconds).sum();
-        if milliseconds < TURN.as_secs_f64() * 1000.0 {
+        if total_milliseconds(calls) < TIME_SLICE.as_secs_f64() * 1000.0 {
             Self::Quick
         } else if calls.iter().any(|call| call.has_crashed) {
             Self::Runaway
@@ -43,71 +48,105 @@ impl Pace {
     }
 }
 
-struct Lane {
-    turns: Semaphore,
+/// Returns how long the calls took together.
+pub(super) fn total_milliseconds(calls: &[HookCall]) -> f64 {
+    calls.iter().map(|call| call.milliseconds).sum()
+}
+
+/// On which thread the hooks of a page run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Placement {
+    BlockingThread,
+    /// They run on the poll's own thread, unless too many other polls do that. For a poll of many
+    /// large pages, the hooks' outcomes and the keys then stay in one core's cache, which is worth
+    /// more than a second core.
+    PreferInPlace,
+}
+
+/// Where the pages of one [`SpeedClass`] wait.
+struct Queue {
+    /// A page holds one of these for its first [`TIME_SLICE`].
+    slots: Semaphore,
+    /// This paces the hooks that run for long.
     overtime: Overtime,
-    /// The lane's share of the sandbox's instances.
+    /// The queue's share of the sandbox's instances.
     instances: Arc<Semaphore>,
 }
 
-impl Lane {
+impl Queue {
     fn new(cores: usize, instances: u32, free_wait: Duration) -> Self {
         Self {
-            turns: Semaphore::new(cores),
+            slots: Semaphore::new(cores),
             overtime: Overtime::new(cores, free_wait),
             instances: Semaphore::new(instances as usize).into(),
         }
     }
 }
 
+/// Shares the cores and the sandbox's instances among the hooks of all sources.
 pub struct HookPool {
-    /// In the order of [`Pace`].
-    lanes: [Lane; 4],
-    /// For those that read on their own thread.
-    stays: Semaphore,
+    unknown: Queue,
+    quick: Queue,
+    slow: Queue,
+    runaway: Queue,
+    /// This limits how many polls run their hooks on their own thread at once.
+    in_place_slots: Semaphore,
 }
 
 impl HookPool {
+    /// Returns a pool for a machine with this many cores.
     pub fn new(cores: usize) -> Self {
-        let share = MAX_INSTANCES / 10;
+        let tenth = MAX_INSTANCES / 10;
         Self {
-            lanes: [
-                Lane::new(cores, 3 * share, Duration::ZERO),
-                Lane::new(cores, 3 * share, Duration::ZERO),
-                Lane::new(cores, 2 * share, Duration::ZERO),
-                Lane::new(1, 2 * share, FREE_WAIT_OF_RUNAWAYS),
-            ],
-            stays: Semaphore::new(cores.div_ceil(2)),
+            unknown: Queue::new(cores, 3 * tenth, Duration::ZERO),
+            quick: Queue::new(cores, 3 * tenth, Duration::ZERO),
+            slow: Queue::new(cores, 2 * tenth, Duration::ZERO),
+            runaway: Queue::new(1, 2 * tenth, RUNAWAY_FREE_WAIT),
+            in_place_slots: Semaphore::new(cores.div_ceil(2)),
         }
     }
 
-    /// Runs `work`, which makes this many `instances` and paces them by the queue that it is given.
-    ///
-    /// A poll of many large pages `may_stay` on its thread. The hooks' answers and its keys then
-    /// stay in that core's cache, which is worth more than a second core.
-    pub async fn run<T: Send + 'static>(
+    fn queue(&self, class: SpeedClass) -> &Queue {
+        match class {
+            SpeedClass::Unknown => &self.unknown,
+            SpeedClass::Quick => &self.quick,
+            SpeedClass::Slow => &self.slow,
+            SpeedClass::Runaway => &self.runaway,
+        }
+    }
+
+    /// Runs `work` when its turn has come, and returns its result. `work` makes this many sandbox
+    /// `instances`, and paces them with the [`Overtime`] that it is given.
+    pub(super) async fn run<T: Send + 'static>(
         &self,
-        pace: Pace,
+        class: SpeedClass,
         instances: u32,
-        may_stay: bool,
+        placement: Placement,
         work: impl AsyncFnOnce(Overtime) -> T + Send + 'static,
     ) -> Result<T> {
-        let lane = &self.lanes[pace as usize];
-        // A page waits for room in the sandbox, where it would else be refused.
-        let room = lane.instances.clone().acquire_many_owned(instances).await?;
-        let overtime = lane.overtime.clone();
+        let queue = self.queue(class);
+        // A page waits here for its instances, since a full sandbox would refuse it.
+        let permit = queue
+            .instances
+            .clone()
+            .acquire_many_owned(instances)
+            .await?;
+        let overtime = queue.overtime.clone();
         let work = move || {
-            let _room = room;
+            // The work keeps the instances to its end, even if the poll is dropped before that.
+            let _permit = permit;
             blocking::block_on(work(overtime))
         };
-        if may_stay && let Ok(_stay) = self.stays.try_acquire() {
+        if placement == Placement::PreferInPlace
+            && let Ok(_slot) = self.in_place_slots.try_acquire()
+        {
             return Ok(blocking::in_place(work));
         }
-        let turn = lane.turns.acquire().await;
-        let mut running = std::pin::pin!(blocking::spawn(work));
-        let early = tokio::time::timeout(TURN, &mut running).await;
-        drop(turn);
-        match early {
+        let slot = queue.slots.acquire().await;
+        let mut running = pin!(blocking::spawn(work));
+        let within_slice = timeout(TIME_SLICE, &mut running).await;
+        drop(slot);
+        match within_slice {
             Ok(result) => Ok(result?),
             Err(_) => Ok(running.await?),
         }

@@ -1,5 +1,9 @@
-//! Turns a source's stored log of keys into a [`DedupeIndex`]. The store only hands out the blocks,
-//! and they are replayed beside it, so that a source with millions of keys stalls nobody.
+//! Turns a source's stored log of keys into a [`DedupeIndex`].
+//!
+//! The store only hands out the blocks of the log. They are replayed outside its thread, so that a
+//! source with millions of keys stalls nobody.
+
+use std::mem;
 
 use anyhow::{Context, Result};
 
@@ -10,7 +14,7 @@ use crate::poll::{DedupeIndex, LoadedState, Recollection};
 use crate::store::{KeyBlocks, ScopeHead, Store};
 
 /// Replaying fewer bytes of keys is quicker than moving to another thread for it.
-const FEW_KEY_BYTES: usize = 64 << 10;
+const MIN_OFFLOADED_BYTES: usize = 64 << 10;
 
 /// Loads all that a scope remembers between polls.
 pub async fn load_state(store: &Store, scope: &Scope) -> Result<Box<LoadedState>> {
@@ -26,7 +30,7 @@ pub async fn load_state(store: &Store, scope: &Scope) -> Result<Box<LoadedState>
     });
     loop {
         let more_after = keys.more_after;
-        let replayed = if keys.size() < FEW_KEY_BYTES {
+        let replayed = if keys.size() < MIN_OFFLOADED_BYTES {
             replay(loaded, keys)
         } else {
             blocking::spawn(move || replay(loaded, keys)).await?
@@ -40,6 +44,7 @@ pub async fn load_state(store: &Store, scope: &Scope) -> Result<Box<LoadedState>
     }
 }
 
+/// Adds the blocks to the index. It owns `loaded`, so that it can run on another thread.
 fn replay(mut loaded: Box<LoadedState>, keys: KeyBlocks) -> Result<Box<LoadedState>> {
     for block in keys.into_blocks() {
         loaded.dedupe_index.replay(&block?, None)?;
@@ -69,6 +74,7 @@ struct KeySearch {
 }
 
 impl KeySearch {
+    /// Replays the next block, which may be the first of another scope.
     fn visit(&mut self, starts_scope: bool, block: &[u8]) -> Result<()> {
         if starts_scope {
             self.finish_scope();
@@ -76,8 +82,10 @@ impl KeySearch {
         self.index.replay(block, Some(self.key))
     }
 
+    /// Keeps what this scope knows of the key, unless an earlier scope knew it, and clears the
+    /// index.
     fn finish_scope(&mut self) {
-        let index = std::mem::take(&mut self.index);
+        let index = mem::take(&mut self.index);
         self.found = self.found.or(index.recollect(self.key));
     }
 }

@@ -1,15 +1,31 @@
 //! Runs sources and sinks side by side, with real time, sockets and storage.
+//!
+//! - A [`Run`] is one `poller run`, from opening the store to its [`RunOutcome`].
+//! - A [`Plan`] is the config as a list of [`Unit`]s: one for each scheduled source, chain and
+//!   sink. A reload makes a new plan, which keeps the units that have not changed.
+//! - The [`TaskSet`] runs one tokio task for each unit.
+//! - The [`Supervisor`] has the task set follow the plan through reloads and, in a cluster, through
+//!   changes of this node's leases. It also decides when the run ends.
+//! - A [`Runner`] carries out the polls of one source, and commits their events to the outbox in
+//!   the store. The tasks of sinks and chains take them from there, in `delivery`.
+//! - [`Shared`] is what all of these have in common: the store, and the means to wake each other.
+//!
+//! [`Unit`]: plan::Unit
+//! [`TaskSet`]: task_set::TaskSet
+//! [`Runner`]: runner::Runner
 
 mod api;
 mod background;
 mod chain;
 mod cluster;
 mod commit_pipeline;
-pub mod control;
+mod completion;
+mod control;
 pub mod dead_letters;
 mod delivery;
 pub mod hook_pool;
 pub mod keys;
+mod leftovers;
 pub mod monitor;
 pub mod plan;
 pub mod prepare;
@@ -23,10 +39,14 @@ mod supervisor;
 pub mod task_set;
 
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 pub use plan::{Plan, Work};
@@ -46,25 +66,41 @@ use hook_pool::HookPool;
 use monitor::Monitor;
 use plan::Planner;
 use recording::Recorder;
-use supervisor::Supervisor;
+use supervisor::{Ending, Supervisor};
 
-/// A run that has its state, and has not started anything yet.
+/// How long a task waits before it tries the store again after a failure, such as a full disk.
+const STORE_RETRY_DELAY: Duration = Duration::from_secs(2);
+/// A sleep until a time of the wall clock is checked this often, since that clock can be set, or
+/// jump after a suspend.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a sink's server has to answer the probe at a start or a reload.
+const SINK_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A node that starts checks this often whether it has joined, up to [`MAX_JOIN_CHECKS`] times.
+const JOIN_CHECK_INTERVAL: Duration = Duration::from_millis(5);
+const MAX_JOIN_CHECKS: usize = 400;
+/// The number of cores that is assumed if the system does not say.
+const DEFAULT_CORES: usize = 2;
+
+/// A run that has opened its store and made its plan, but has not started anything yet.
 pub struct Run {
     pub shared: Arc<Shared>,
-    /// A reload replaces it.
+    /// The current plan, which a reload replaces.
     pub plan: watch::Sender<Arc<Plan>>,
     planner: Planner,
 }
 
+/// What a run has achieved, for the exit code and the summary.
 pub struct RunOutcome {
+    /// Whether a signal has stopped the run, or all was polled and delivered without a failure.
     pub is_success: bool,
-    /// The signal that has stopped the run.
+    /// The signal that has stopped the run, if one did.
     pub signal: Option<i32>,
-    /// `None` if the store could not say.
+    /// How many events are left in the outbox, or `None` if the store could not say.
     pub undelivered: Option<u64>,
 }
 
 impl Run {
+    /// Opens the store, probes the sinks, and makes the first plan.
     pub async fn open(
         config: Config,
         prepared: PreparedConfig,
@@ -80,7 +116,7 @@ impl Run {
         };
         let shared = Shared::new(mode, store, config.max_outbox, monitor);
         let clients = http_clients(NetworkConnector, &shared.store);
-        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        let cores = thread::available_parallelism().map_or(DEFAULT_CORES, usize::from);
         let mut planner = Planner::new(shared.clone(), clients, HookPool::new(cores), recorder);
         let plan = planner.plan(&config, &prepared, &Plan::default())?;
         Ok(Self {
@@ -90,38 +126,41 @@ impl Run {
         })
     }
 
-    /// An error means that nothing was polled.
+    /// Polls and delivers until a signal comes or nothing is left to do. An error means that
+    /// nothing was polled.
     pub async fn run(
         self,
         signals: &mut StopSignals,
         reloader: Option<Reloader>,
     ) -> Result<RunOutcome> {
-        let (shared, plan) = (self.shared.clone(), self.plan.borrow().clone());
-        let mut background = JoinSet::new();
-        // A node does these whenever it has joined.
+        let shared = self.shared.clone();
+        let plan = self.plan.borrow().clone();
+        let mut background_tasks = JoinSet::new();
+        // A node of a cluster does these two whenever it has joined.
         if shared.store.cluster().is_none() {
-            background::report_removed(&shared, &plan, &plan).await?;
-            background::follow_controls(&shared).await?;
+            leftovers::report_removed(&shared, &plan, &plan).await?;
+            background::apply_controls(&shared).await?;
         }
-        background.spawn(background::watch_outside(shared.clone()));
+        background_tasks.spawn(background::watch_store(shared.clone()));
         if plan.admin.is_some() {
-            background.spawn(background::keep_history(
+            background_tasks.spawn(background::keep_history(
                 shared.clone(),
                 self.plan.subscribe(),
             ));
         }
-        let sources = plan.units.keys().filter(|id| id.is_poll()).count();
+        let sources = plan.poll_count();
+        // Holding the plan would keep its units alive after a reload.
         drop(plan);
         let supervisor = Supervisor::start(self, reloader);
-        // Joining takes a moment. If it takes longer, the log has said why.
-        for _ in (0..400).take_while(|_| !shared.store.holds_lease()) {
-            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
-        }
+        wait_for_lease(&shared.store).await;
         if !shared.is_once() {
             info!("polling {}", count(sources, "source"));
         }
-        let (signal, undelivered) = supervisor.run(signals).await?;
-        background.shutdown().await;
+        let Ending {
+            signal,
+            undelivered,
+        } = supervisor.run(signals).await?;
+        background_tasks.shutdown().await;
         Ok(RunOutcome {
             is_success: signal.is_some() || (undelivered == Some(0) && !shared.has_failed()),
             signal,
@@ -130,15 +169,25 @@ impl Run {
     }
 }
 
-/// A server that refuses the login is a mistake in the config. One that is away is not.
+/// Gives a node a moment to join its cluster. If that takes longer, the log has said why.
+async fn wait_for_lease(store: &Store) {
+    for _ in 0..MAX_JOIN_CHECKS {
+        if store.holds_lease() {
+            return;
+        }
+        sleep(JOIN_CHECK_INTERVAL).await;
+    }
+}
+
+/// Tries to reach the server of each sink. One that refuses the login is a mistake in the config,
+/// and so an error. One that is down only gets a warning.
 async fn probe_sinks(config: &Config) -> Result<()> {
-    let probes = config.sinks.iter().map(async |spec| {
-        (
-            spec,
-            tokio::time::timeout(std::time::Duration::from_secs(2), spec.sink.probe()).await,
-        )
-    });
-    for (sink, result) in futures_util::future::join_all(probes).await {
+    let probes = config
+        .sinks
+        .iter()
+        .map(async |spec| timeout(SINK_PROBE_TIMEOUT, spec.sink.probe()).await);
+    let results = join_all(probes).await;
+    for (sink, result) in config.sinks.iter().zip(results) {
         match result {
             Ok(Some(Err(error))) if error.is::<LoginRefused>() => {
                 return Err(error.context(format!("sink {}", sink.name)));

@@ -1,4 +1,7 @@
 //! A config as pieces of work, each of which runs as one task on one node.
+//!
+//! The [`Planner`] turns a config into a [`Plan`], which has a [`Unit`] for each source and sink. A
+//! unit that a reload does not change is shared by both plans, so its task goes on undisturbed.
 
 use std::sync::Arc;
 
@@ -11,34 +14,48 @@ use super::prepare::{PreparedConfig, PreparedSource};
 use super::recording::Recorder;
 use super::runner::Runner;
 use super::shared::Shared;
-use crate::config;
-use crate::config::{AdminSpec, Config};
+use crate::config::{self, AdminSpec, Config};
 use crate::http::Clients;
 use crate::model::connection::HttpClient;
 use crate::model::ids::{ConsumerId, WorkId};
 use crate::model::sink::SinkSpec;
 
+/// All the work that one config asks for.
 #[derive(Default)]
 pub struct Plan {
+    /// The units of the sources and then of the sinks, each in the order of the config.
     pub units: IndexMap<WorkId, Arc<Unit>>,
+    /// The settings of the web page and the metrics, if the config has them.
     pub admin: Option<AdminSpec>,
 }
 
+/// One piece of work, which runs as one task.
 pub struct Unit {
     pub work: Work,
-    /// Changes when it would work differently.
+    /// A hash that changes when the unit would work differently.
     digest: u64,
 }
 
+/// What the task of a unit does.
 pub enum Work {
+    /// It polls a source on its schedule.
     Poll(Runner),
+    /// It polls a source for each event of its parent.
     Chain(Arc<Runner>),
-    /// The client is present if the sink has an HTTP endpoint.
+    /// It delivers to a sink. The client is present if the sink has an HTTP endpoint.
     Sink(SinkSpec, Option<Arc<dyn HttpClient>>),
 }
 
+/// How many units a reload has added, changed and removed.
+pub(super) struct PlanChanges {
+    pub added: usize,
+    pub changed: usize,
+    pub removed: usize,
+}
+
 impl Unit {
-    pub fn runner(&self) -> Option<&Runner> {
+    /// Returns the runner of a source, or `None` for a sink.
+    fn runner(&self) -> Option<&Runner> {
         match &self.work {
             Work::Poll(runner) => Some(runner),
             Work::Chain(runner) => Some(runner),
@@ -64,30 +81,60 @@ impl Plan {
         }
     }
 
+    /// Returns the runner of each source, whether it is scheduled or a chain.
     pub fn sources(&self) -> impl Iterator<Item = &Runner> {
         self.units.values().filter_map(|unit| unit.runner())
     }
 
+    /// Returns the runner of the source with this name.
     pub fn source(&self, name: &str) -> Option<&Runner> {
-        self.units
-            .get(&WorkId::Poll(name.into()))
-            .or_else(|| {
-                self.units
-                    .get(&WorkId::Consume(ConsumerId::Chain(name.into())))
-            })?
-            .runner()
+        let chain_id = || WorkId::Consume(ConsumerId::Chain(name.into()));
+        let scheduled = self.units.get(&WorkId::Poll(name.into()));
+        let unit = scheduled.or_else(|| self.units.get(&chain_id()))?;
+        unit.runner()
     }
 
+    /// Returns the id of each sink and chain.
     pub fn consumers(&self) -> impl Iterator<Item = &ConsumerId> {
         self.units.keys().filter_map(WorkId::consumer)
     }
 
+    /// Returns whether this sink or chain is in the plan.
     pub fn has_consumer(&self, consumer: &ConsumerId) -> bool {
         self.units.contains_key(&WorkId::from(consumer))
     }
+
+    /// Returns whether the plan has this very unit, and not just one with the same id.
+    pub(super) fn has_unit(&self, id: &WorkId, unit: &Arc<Unit>) -> bool {
+        self.units.get(id).is_some_and(|own| Arc::ptr_eq(own, unit))
+    }
+
+    /// Returns how many sources run on a schedule.
+    pub(super) fn poll_count(&self) -> usize {
+        self.units.keys().filter(|id| id.is_poll()).count()
+    }
+
+    /// Counts how this plan differs from the one that it replaces.
+    pub(super) fn changes_since(&self, old: &Plan) -> PlanChanges {
+        let in_both = self
+            .units
+            .keys()
+            .filter(|id| old.units.contains_key(*id))
+            .count();
+        let unchanged = self
+            .units
+            .iter()
+            .filter(|(id, unit)| old.has_unit(id, unit))
+            .count();
+        PlanChanges {
+            added: self.units.len() - in_both,
+            changed: in_both - unchanged,
+            removed: old.units.len() - in_both,
+        }
+    }
 }
 
-/// Holds what outlasts a reload: connections, limits and logins.
+/// Makes plans, and holds what outlasts a reload: connections, rate limits and logins.
 pub struct Planner {
     shared: Arc<Shared>,
     clients: Clients,
@@ -96,6 +143,7 @@ pub struct Planner {
 }
 
 impl Planner {
+    /// Returns a planner whose sources save their responses to the `recorder`, if there is one.
     pub fn new(
         shared: Arc<Shared>,
         clients: Clients,
@@ -128,22 +176,23 @@ impl Planner {
             units,
             admin: config.admin.clone(),
         };
-        self.shared
-            .follow_config(config.max_outbox, plan.consumers().cloned().collect());
+        let consumers = plan.consumers().cloned().collect();
+        self.shared.apply_config(config.max_outbox, consumers);
         Ok(plan)
     }
 
     fn source_work(&mut self, prepared: &PreparedSource) -> Result<Work> {
         let source = &prepared.rules.source;
+        let client = self
+            .clients
+            .client(&source.fetch.http, prepared.login.clone())?;
         let api = SourceApi {
             rules: prepared.rules.clone(),
             hooks: prepared.hooks.clone(),
-            client: self
-                .clients
-                .client(&source.fetch.http, prepared.login.clone())?,
+            client,
             hook_pool: self.hook_pool.clone(),
             recorder: self.recorder.clone(),
-            pace: Default::default(),
+            speed_class: Default::default(),
         };
         let runner = Runner::new(prepared.rules.clone(), api, self.shared.clone());
         Ok(match source.chain {

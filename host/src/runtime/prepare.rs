@@ -1,6 +1,10 @@
-//! From a config to sources that are ready to poll.
+//! Turns a config into sources that are ready to poll.
+//!
+//! [`load_config`] reads the file. [`prepare`] then loads its modules and compiles its expressions,
+//! which gives a [`PreparedConfig`] with a [`PreparedSource`] for each source that is to run.
 
 use std::collections::HashMap;
+use std::env;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,9 +29,9 @@ pub const KINDS: Kinds = Kinds {
     default_sink: || Arc::new(StdoutSink),
 };
 
-/// Reads the config, with the variables of this process.
+/// Reads the config, with the environment variables of this process.
 pub fn load_config(path: &Path, purpose: Purpose) -> Result<Config> {
-    Config::load(path, purpose, &|name| std::env::var(name), &KINDS)
+    Config::load(path, purpose, &|name| env::var(name), &KINDS)
 }
 
 /// Returns the maker of HTTP clients, which keep their tokens and shared rate limits in `store`.
@@ -42,22 +46,31 @@ pub fn http_clients(connector: impl Connector + 'static, store: &Store) -> Clien
 pub struct PreparedSource {
     pub rules: Arc<PollRules>,
     pub hooks: Arc<Hooks>,
+    /// This takes the token from the response to a login, if the source logs in.
     pub login: Option<TokenExtractor>,
 }
 
+/// The parts of a config that had to be loaded or compiled.
 pub struct PreparedConfig {
     pub sources: Vec<PreparedSource>,
+    /// The token extractor of each sink that logs in, by the sink's name.
     pub sink_logins: HashMap<String, TokenExtractor>,
     pub loader: HookLoader,
 }
 
-/// Checks all sources. Returns those named, or all if none is, and those that run in a chain.
+/// Checks all sources. Returns those in `names`, or all if that is empty, and every chain.
 pub async fn prepare(config: &Config, names: &[String]) -> Result<PreparedConfig> {
-    names
-        .iter()
-        .try_for_each(|name| config.source(name).map(drop))?;
-    let jq_limits = config.uses_jq().then_some(config.jq_limits);
-    prepare_with(HookLoader::new(&config.modules, jq_limits)?, config, names).await
+    // A name that the config lacks is an error.
+    for name in names {
+        config.source(name)?;
+    }
+    let jq_limits = if config.uses_jq() {
+        Some(config.jq_limits)
+    } else {
+        None
+    };
+    let loader = HookLoader::new(&config.modules, jq_limits)?;
+    prepare_with(loader, config, names).await
 }
 
 /// Does what [`prepare`] does, with modules that are already loaded.
@@ -86,23 +99,23 @@ pub async fn prepare_with(
             });
         }
     }
-    for (sink, endpoint) in config
-        .sinks
-        .iter()
-        .filter_map(|sink| Some((sink, sink.sink.endpoint()?)))
-    {
+    for sink in &config.sinks {
+        let Some(endpoint) = sink.sink.endpoint() else {
+            continue;
+        };
         let login = prepared
             .loader
             .login_of(&endpoint.http, &endpoint.span)
             .await?;
-        prepared
-            .sink_logins
-            .extend(login.map(|login| (sink.name.clone(), login)));
+        if let Some(login) = login {
+            prepared.sink_logins.insert(sink.name.clone(), login);
+        }
     }
     Ok(prepared)
 }
 
-/// For commands that work beside a running poller and change nothing, unless they renew a token.
+/// Opens the store for a command that works beside a running poller. Such a command changes
+/// nothing, unless it renews a token or uses a shared rate limit.
 pub fn open_store_to_look(config: &Config) -> Result<Store> {
     let stores_tokens = config.http_configs().any(|http| {
         http.auth
@@ -110,12 +123,10 @@ pub fn open_store_to_look(config: &Config) -> Result<Store> {
             .is_some_and(|auth| auth.scheme.stores_tokens())
     });
     let shares_rates = matches!(config.state, StoreLocation::Shared(_));
-    Store::open(
-        &config.state,
-        if stores_tokens || shares_rates {
-            Access::Beside
-        } else {
-            Access::Read
-        },
-    )
+    let access = if stores_tokens || shares_rates {
+        Access::Beside
+    } else {
+        Access::Read
+    };
+    Store::open(&config.state, access)
 }

@@ -1,23 +1,28 @@
-//! What all tasks of a run share.
+//! What all tasks of a run have in common.
+//!
+//! [`Shared`] has the store, the live state of each source and consumer, and the notifications by
+//! which tasks wake each other. A [`Stop`] tells a single task to end.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex as AsyncMutex, Notify, watch};
 use tokio::time::Instant;
 
 use super::control::Controls;
-use super::delivery::{Consumer, ConsumerStates};
+use super::delivery::{Consumer, ConsumerState, ConsumerStates};
 use super::monitor::Monitor;
 use crate::model::ids::ConsumerId;
 use crate::store::Store;
 
+/// Whether a run follows the sources' schedules, or polls each source once.
 #[derive(Clone, Copy)]
 pub enum Mode {
     OnSchedule,
-    /// `drain` is how long to wait for a sink that is down.
+    /// This is `--once`. `drain` is how long to wait for a sink that is down.
     Once {
         drain: Duration,
     },
@@ -26,27 +31,31 @@ pub enum Mode {
 /// Tells one task to end. Once set, it holds the time after which the task starts nothing.
 pub type Stop = watch::Receiver<Option<Instant>>;
 
+/// The state of a run that outlasts its tasks and its config reloads.
 pub struct Shared {
-    pub mode: Mode,
+    pub(super) mode: Mode,
     pub store: Store,
     pub consumer_states: ConsumerStates,
-    pub controls: Controls,
+    pub(super) controls: Controls,
     pub monitor: Monitor,
-    /// Rung when another process, or the web page, has changed the state.
-    pub outside_change: Notify,
-    /// Has the runtime look for such a change now.
+    /// This wakes its waiters when another process, another node or the web page has changed the
+    /// store.
+    pub(super) store_changed: Notify,
+    /// Notifying this makes the runtime act on the store's contents now, and not at its next check.
+    /// The web page does so after each change that it stores.
     pub nudge: Notify,
-    /// Set when the whole process stops, which also cuts the runs of chains short.
+    /// This is set when the whole process stops, which also cuts the runs of chains short.
     pub(super) is_stopping: watch::Sender<bool>,
-    /// The sources that have been told so.
-    pub(super) paused: tokio::sync::Mutex<std::collections::HashSet<String>>,
+    /// The sources whose stored pause has been applied in this process.
+    pub(super) paused_sources: AsyncMutex<HashSet<String>>,
     max_outbox: AtomicU64,
-    /// Those of the config.
-    consumers: std::sync::Mutex<Vec<ConsumerId>>,
+    /// The consumers in the current config.
+    consumers: Mutex<Vec<ConsumerId>>,
     has_failed: AtomicBool,
 }
 
 impl Shared {
+    /// Returns the state of a run that has no plan yet.
     pub fn new(mode: Mode, store: Store, max_outbox: ByteSize, monitor: Monitor) -> Arc<Self> {
         Arc::new(Self {
             mode,
@@ -54,17 +63,18 @@ impl Shared {
             consumer_states: ConsumerStates::default(),
             controls: Controls::default(),
             monitor,
-            outside_change: Notify::new(),
+            store_changed: Notify::new(),
             nudge: Notify::new(),
             is_stopping: watch::Sender::new(false),
             max_outbox: max_outbox.as_u64().into(),
-            paused: Default::default(),
+            paused_sources: Default::default(),
             consumers: Default::default(),
             has_failed: false.into(),
         })
     }
 
-    pub fn consumer<'a>(&'a self, id: &'a ConsumerId, stop: Stop) -> Consumer<'a> {
+    /// Returns what the task of one sink or chain works with.
+    pub(super) fn consumer<'a>(&'a self, id: &'a ConsumerId, stop: Stop) -> Consumer<'a> {
         Consumer {
             id,
             store: &self.store,
@@ -73,50 +83,55 @@ impl Shared {
         }
     }
 
+    /// Returns whether this is a `--once` run.
     pub(super) fn is_once(&self) -> bool {
         matches!(self.mode, Mode::Once { .. })
     }
 
+    /// Returns the config's `max_outbox`, in bytes.
     pub(super) fn max_outbox(&self) -> u64 {
         self.max_outbox.load(Relaxed)
     }
 
+    /// Returns the consumers in the current config.
     pub(super) fn consumers(&self) -> Vec<ConsumerId> {
         self.consumers.lock().expect("no holder panics").clone()
     }
 
-    pub fn follow_config(&self, max_outbox: ByteSize, consumers: Vec<ConsumerId>) {
+    /// Takes over the settings of a config that was loaded or reloaded.
+    pub(super) fn apply_config(&self, max_outbox: ByteSize, consumers: Vec<ConsumerId>) {
         self.max_outbox.store(max_outbox.as_u64(), Relaxed);
         *self.consumers.lock().expect("no holder panics") = consumers;
         self.controls.forget_orphans();
     }
 
-    /// Whether one of the `readers` has work, and has not been stuck for all of `--drain` since `began`.
+    /// Returns whether one of the `consumers` has work and is worth waiting for. With `--once`, it
+    /// is not if it has been stuck for all of `--drain` since `began`.
     pub(super) async fn expects_progress(&self, began: Instant, consumers: &[ConsumerId]) -> bool {
-        let is_given_up = |since: Instant| matches!(self.mode, Mode::Once { drain } if since.max(began).elapsed() >= drain);
-        let hopeful = consumers.iter().filter(|name| {
-            !self
-                .consumer_states
-                .of(name)
-                .stuck_since()
-                .is_some_and(is_given_up)
-        });
-        self.store
-            .has_work(&hopeful.cloned().collect::<Vec<_>>())
-            .await
-            .unwrap_or(!is_given_up(began))
+        let is_given_up = |stuck_since: Instant| match self.mode {
+            Mode::Once { drain } => stuck_since.max(began).elapsed() >= drain,
+            Mode::OnSchedule => false,
+        };
+        let mut awaited = Vec::new();
+        for consumer in consumers {
+            let stuck_since = self.consumer_states.of(consumer).stuck_since();
+            if !stuck_since.is_some_and(is_given_up) {
+                awaited.push(consumer.clone());
+            }
+        }
+        // A store that fails gets as long as a consumer that is stuck.
+        let has_work = self.store.has_work(&awaited).await;
+        has_work.unwrap_or(!is_given_up(began))
     }
 
+    /// Marks the run as failed, which decides its exit code.
     pub(super) fn note_failure(&self) {
         self.has_failed.store(true, Relaxed);
     }
 
+    /// Returns whether the run was marked as failed, or a consumer has made a dead letter.
     pub(super) fn has_failed(&self) -> bool {
-        self.has_failed.load(Relaxed)
-            || self
-                .consumer_states
-                .all()
-                .iter()
-                .any(|consumer_state| consumer_state.dead.load(Relaxed) > 0)
+        let has_dead_letters = |state: &Arc<ConsumerState>| state.dead.load(Relaxed) > 0;
+        self.has_failed.load(Relaxed) || self.consumer_states.all().iter().any(has_dead_letters)
     }
 }

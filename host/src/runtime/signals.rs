@@ -1,23 +1,28 @@
+//! [`StopSignals`] receives the signals that end a run.
+
 use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// SIGINT and SIGTERM. One that comes while nobody waits is kept.
-pub struct StopSignals([Signal; 2]);
+/// Receives SIGINT and SIGTERM. A signal that comes while nobody waits is kept.
+pub struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+}
 
 impl StopSignals {
+    /// Starts to listen. From now on these signals no longer end the process by themselves.
     pub fn listen() -> Result<Self> {
-        Ok(Self([
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        ]))
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
     }
 
     /// Waits for a signal, and returns its number.
     pub async fn next(&mut self) -> i32 {
-        let [interrupt, terminate] = &mut self.0;
         tokio::select! {
-            _ = interrupt.recv() => SignalKind::interrupt().as_raw_value(),
-            _ = terminate.recv() => SignalKind::terminate().as_raw_value(),
+            _ = self.interrupt.recv() => SignalKind::interrupt().as_raw_value(),
+            _ = self.terminate.recv() => SignalKind::terminate().as_raw_value(),
         }
     }
 }

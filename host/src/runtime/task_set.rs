@@ -1,7 +1,10 @@
-//! The tasks that run. It starts and retires them until they are those that are wanted, and never
-//! runs two under one name.
+//! The running tasks, one for each [`Unit`] that this node works on.
+//!
+//! The [`TaskSet`] starts and stops tasks until they match the [`Plan`], and never runs two for one
+//! [`WorkId`]. Each task is a call of [`run_unit`], and ends with a [`TaskEnd`].
 
 use std::collections::HashMap;
+use std::panic;
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -13,159 +16,178 @@ use super::delivery::{deliver_concurrently, deliver_in_order};
 use super::plan::{Plan, Unit, Work};
 use super::runner::Runner;
 use super::shared::{Shared, Stop};
-use super::source;
-use super::source::Stagger;
+use super::source::{self, Stagger};
 use crate::model::connection::HttpClient;
 use crate::model::ids::{ConsumerId, WorkId};
 use crate::model::sink::{Delivery, SinkClosed, SinkSpec};
 
-/// More sources than this do not all start at the same moment.
-const CROWD: usize = 100;
+/// When more sources than this start together, their first polls are spread over time.
+const MAX_UNSTAGGERED_POLLS: usize = 100;
 
+/// Why a task has ended.
 #[derive(PartialEq)]
 pub enum TaskEnd {
-    /// A source that has no more polls to come.
+    /// The task's source has no more polls to come.
     Finished,
+    /// The task was told to stop, or aborted.
     Stopped,
     /// Nobody reads standard output any more.
     ClosedPipe,
 }
 
-pub struct TaskSet {
+/// The tasks of one run, by the work that they do.
+pub(super) struct TaskSet {
     shared: Arc<Shared>,
-    members: HashMap<WorkId, Member>,
-    names: HashMap<Id, WorkId>,
+    running: HashMap<WorkId, RunningTask>,
+    /// The work of each task, by tokio's id for the task.
+    work_ids: HashMap<Id, WorkId>,
     tasks: JoinSet<TaskEnd>,
+    /// The sources that have finished. One is not started again unless a reload changes it.
     finished: HashMap<WorkId, Arc<Unit>>,
-    has_started: bool,
+    /// Whether any source has been started, which ends the run's start-up.
+    has_started_polls: bool,
 }
 
-struct Member {
+struct RunningTask {
     unit: Arc<Unit>,
     stop: watch::Sender<Option<Instant>>,
-    task: AbortHandle,
+    abort_handle: AbortHandle,
+}
+
+impl RunningTask {
+    fn is_stopping(&self) -> bool {
+        self.stop.borrow().is_some()
+    }
 }
 
 impl TaskSet {
+    /// Returns a set with no tasks.
     pub fn new(shared: Arc<Shared>) -> Self {
         Self {
             shared,
-            members: HashMap::new(),
-            names: HashMap::new(),
+            running: HashMap::new(),
+            work_ids: HashMap::new(),
             tasks: JoinSet::new(),
             finished: HashMap::new(),
-            has_started: false,
+            has_started_polls: false,
         }
     }
 
-    /// One that has changed is started by [`TaskSet::start`], once its old task has ended.
-    pub fn follow(&mut self, plan: &Plan, is_ours: impl Fn(&WorkId) -> bool) {
-        let is_wanted = |name: &WorkId, unit: &Arc<Unit>| {
-            plan.units
-                .get(name)
-                .is_some_and(|wanted| Arc::ptr_eq(wanted, unit))
-        };
-        self.finished.retain(|name, unit| is_wanted(name, unit));
-        for (name, member) in &self.members {
-            if !(is_wanted(name, &member.unit) && is_ours(name)) && member.stop.borrow().is_none() {
-                member.stop.send_replace(Some(Instant::now()));
+    /// Tells the tasks to stop whose unit has changed, is gone or is not ours, and starts those
+    /// that are missing. The caller starts a changed unit with [`TaskSet::start`], once its old
+    /// task has ended.
+    pub fn reconcile(&mut self, plan: &Plan, is_ours: impl Fn(&WorkId) -> bool) {
+        self.finished.retain(|id, unit| plan.has_unit(id, unit));
+        for (id, task) in &self.running {
+            let is_wanted = plan.has_unit(id, &task.unit) && is_ours(id);
+            if !is_wanted && !task.is_stopping() {
+                task.stop.send_replace(Some(Instant::now()));
             }
         }
-        let new = Vec::from_iter(
-            plan.units
-                .iter()
-                .filter(|(name, _)| is_ours(name) && !self.runs(name)),
-        );
-        let polls = new.iter().filter(|(name, _)| name.is_poll()).count();
-        for (index, (name, unit)) in new.into_iter().enumerate() {
-            let part = if polls > CROWD {
+        let missing: Vec<_> = plan
+            .units
+            .iter()
+            .filter(|(id, _)| is_ours(id) && !self.is_running(id))
+            .collect();
+        let polls = missing.iter().filter(|(id, _)| id.is_poll()).count();
+        for (index, (id, unit)) in missing.into_iter().enumerate() {
+            let fraction = if polls > MAX_UNSTAGGERED_POLLS {
                 index as f64 / polls as f64
             } else {
                 0.0
             };
-            self.start(
-                name,
-                unit,
-                Stagger {
-                    part,
-                    is_start_up: !self.has_started,
-                },
-            );
+            let stagger = Stagger {
+                fraction,
+                is_start_up: !self.has_started_polls,
+            };
+            self.start(id, unit, stagger);
         }
-        self.has_started |= polls > 0;
+        self.has_started_polls |= polls > 0;
     }
 
-    pub fn start(&mut self, name: &WorkId, unit: &Arc<Unit>, stagger: Stagger) {
-        if self.finished.contains_key(name) {
+    /// Starts the task of a unit, unless it is a source that has finished.
+    pub fn start(&mut self, id: &WorkId, unit: &Arc<Unit>, stagger: Stagger) {
+        if self.finished.contains_key(id) {
             return;
         }
-        let (stop, stopped) = watch::channel(None);
-        let task = self.tasks.spawn(run_unit(
-            unit.clone(),
-            self.shared.clone(),
-            stagger,
-            stopped,
-        ));
-        self.names.insert(task.id(), name.clone());
-        self.members.insert(
-            name.clone(),
-            Member {
-                unit: unit.clone(),
-                stop,
-                task,
-            },
-        );
+        let (stop, stop_receiver) = watch::channel(None);
+        let work = run_unit(unit.clone(), self.shared.clone(), stagger, stop_receiver);
+        let abort_handle = self.tasks.spawn(work);
+        self.work_ids.insert(abort_handle.id(), id.clone());
+        let task = RunningTask {
+            unit: unit.clone(),
+            stop,
+            abort_handle,
+        };
+        self.running.insert(id.clone(), task);
     }
 
-    pub fn runs(&self, name: &WorkId) -> bool {
-        self.members.contains_key(name)
+    /// Returns whether this work has a task, even one that has been told to stop.
+    pub fn is_running(&self, id: &WorkId) -> bool {
+        self.running.contains_key(id)
     }
 
-    pub fn finished(&self) -> usize {
+    /// Returns whether no task is left.
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    /// Returns whether a scheduled source has a task.
+    pub fn has_polls(&self) -> bool {
+        self.running.keys().any(WorkId::is_poll)
+    }
+
+    /// Returns whether a sink or a chain has a task.
+    pub fn has_consumers(&self) -> bool {
+        self.running.keys().any(|id| !id.is_poll())
+    }
+
+    /// Returns whether a task has been told to stop, and has not ended yet.
+    pub fn has_stopping_tasks(&self) -> bool {
+        self.running.values().any(RunningTask::is_stopping)
+    }
+
+    /// Returns how many sources have no more polls to come.
+    pub fn finished_count(&self) -> usize {
         self.finished.len()
     }
 
-    pub fn has_retiring(&self) -> bool {
-        self.members
-            .values()
-            .any(|member| member.stop.borrow().is_some())
-    }
-
-    pub fn has_polls(&self) -> bool {
-        self.members.keys().any(|name| name.is_poll())
-    }
-
-    /// `None` if there is no task.
-    pub async fn next_ending(&mut self) -> Option<(WorkId, TaskEnd)> {
-        let (id, ending) = match self.tasks.join_next_with_id().await? {
+    /// Waits for a task to end, and removes it. Returns `None` at once if there is no task.
+    pub async fn join_next(&mut self) -> Option<(WorkId, TaskEnd)> {
+        let (task_id, end) = match self.tasks.join_next_with_id().await? {
             Ok(ended) => ended,
             Err(error) if error.is_cancelled() => (error.id(), TaskEnd::Stopped),
-            Err(error) => std::panic::resume_unwind(error.into_panic()),
+            Err(error) => panic::resume_unwind(error.into_panic()),
         };
-        let (name, member) = self.members.remove_entry(&self.names.remove(&id)?)?;
-        if ending == TaskEnd::Finished && member.stop.borrow().is_none() {
-            self.finished.insert(name.clone(), member.unit);
+        let id = self.work_ids.remove(&task_id)?;
+        let task = self.running.remove(&id)?;
+        if end == TaskEnd::Finished && !task.is_stopping() {
+            self.finished.insert(id.clone(), task.unit);
         }
-        Some((name, ending))
+        Some((id, end))
     }
 
-    /// A task can be dropped at any point: it goes on from its last commit.
-    pub fn abort(&mut self, which: impl Fn(&WorkId) -> bool) {
-        self.members
-            .iter()
-            .filter(|(name, _)| which(name))
-            .for_each(|(_, member)| member.task.abort());
+    /// Aborts every task. That is safe at any point, since work goes on from its last commit.
+    pub fn abort_all(&mut self) {
+        for task in self.running.values() {
+            task.abort_handle.abort();
+        }
     }
 
-    /// Readers take what is stored until `at`.
-    pub fn stop(&mut self, at: Instant) {
-        self.members
-            .values()
-            .for_each(|member| _ = member.stop.send_replace(Some(at)));
+    /// Aborts the tasks of the scheduled sources.
+    pub fn abort_polls(&mut self) {
+        for (id, task) in &self.running {
+            if id.is_poll() {
+                task.abort_handle.abort();
+            }
+        }
     }
 
-    pub fn has_consumers(&self) -> bool {
-        self.members.keys().any(|name| !name.is_poll())
+    /// Tells every task to stop. Consumers may take what is stored until `deadline`.
+    pub fn stop_all(&mut self, deadline: Instant) {
+        for task in self.running.values() {
+            task.stop.send_replace(Some(deadline));
+        }
     }
 }
 
@@ -176,7 +198,8 @@ pub async fn run_unit(
     stagger: Stagger,
     stop: Stop,
 ) -> TaskEnd {
-    // The futures of consumers are boxed, so that thousands of sleeping sources need no room for them.
+    // The consumers' futures are boxed, or each of thousands of sleeping sources would
+    // hold the memory for one.
     let end = match &unit.work {
         Work::Poll(runner) => source::run(runner, stagger, stop).await,
         Work::Chain(runner) => Box::pin(run_chain(runner, stop)).await,
@@ -193,12 +216,8 @@ async fn run_chain(runner: &Arc<Runner>, stop: Stop) -> TaskEnd {
         runner: runner.clone(),
         stop: stop.clone(),
     };
-    deliver_concurrently(
-        runner.shared.consumer(&id, stop),
-        worker.policy(),
-        Arc::new(worker),
-    )
-    .await;
+    let consumer = runner.shared.consumer(&id, stop);
+    deliver_concurrently(consumer, worker.policy(), Arc::new(worker)).await;
     TaskEnd::Stopped
 }
 

@@ -1,4 +1,5 @@
-//! Feeds a [`BatchWriter`] from the outbox: one batch at a time, acknowledged once it is written.
+//! Feeds a [`BatchWriter`] from the outbox, one batch at a time. A batch is acknowledged once it is
+//! written, and tried again with a backoff until then.
 
 use std::time::Duration;
 
@@ -13,17 +14,18 @@ use crate::base::schedule::Backoff;
 use crate::model::sink::{Batch, BatchWriter, Batching, SinkClosed, Written};
 use crate::store::Receipt;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(2);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(100);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 
-/// What one look at the outbox has led to.
+/// What one read of the outbox has led to.
 enum Round {
     /// The sink has taken a batch, or has stored a checkpoint and wants it again.
     Progress,
+    /// The outbox has nothing for the sink.
     Empty,
 }
 
-/// Delivers a sink's events until it is told to stop.
+/// Delivers a sink's events until it is told to stop, or the sink is closed for good.
 pub async fn deliver_in_order(
     mut consumer: Consumer<'_>,
     batching: Batching,
@@ -40,7 +42,7 @@ pub async fn deliver_in_order(
         }
         let round = deliver_next(&consumer, &state, batching, writer).await;
         state.set_stuck(round.is_err());
-        let pause = match round.map_err(anyhow::Error::downcast::<SinkClosed>) {
+        let retry_delay = match round {
             Ok(Round::Progress) => {
                 if failures > 0 {
                     info!(sink, "delivering again");
@@ -50,11 +52,14 @@ pub async fn deliver_in_order(
                 continue;
             }
             Ok(Round::Empty) => None,
-            Err(Ok(closed)) => {
-                error!(sink, "{closed}; stopping");
-                return Err(closed);
-            }
-            Err(Err(error)) => {
+            Err(error) => {
+                let error = match error.downcast::<SinkClosed>() {
+                    Ok(closed) => {
+                        error!(sink, "{closed}; stopping");
+                        return Err(closed);
+                    }
+                    Err(error) => error,
+                };
                 failures += 1;
                 state.note_failure(format!("{error:#}"));
                 if failures == 1 {
@@ -63,11 +68,8 @@ pub async fn deliver_in_order(
                         "{error:#}\nThe events stay stored, and delivery is tried again."
                     );
                 }
-                Some(
-                    Backoff::Exponential
-                        .delay(FIRST_PAUSE, failures)
-                        .min(MAX_PAUSE),
-                )
+                let delay = Backoff::Exponential.delay(MIN_RETRY_DELAY, failures);
+                Some(delay.min(MAX_RETRY_DELAY))
             }
         };
         if stop.is_some() {
@@ -75,13 +77,14 @@ pub async fn deliver_in_order(
         }
         tokio::select! {
             biased;
-            () = state.notify.notified(), if pause.is_none() => {}
-            () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+            () = state.notify.notified(), if retry_delay.is_none() => {}
+            () = sleep(retry_delay.unwrap_or_default()), if retry_delay.is_some() => {}
             Ok(()) = consumer.stop.changed() => {}
         }
     }
 }
 
+/// Writes the sink's oldest batch, if it has one, and acknowledges it.
 async fn deliver_next(
     consumer: &Consumer<'_>,
     state: &ConsumerState,
@@ -105,29 +108,21 @@ async fn deliver_next(
         wants_batch_again,
     } = writer.write(batch).await?;
     if wants_batch_again {
-        store
-            .acknowledge(
-                id,
-                Receipt {
-                    checkpoint,
-                    ..Receipt::default()
-                },
-            )
-            .await?;
+        let receipt = Receipt {
+            checkpoint,
+            ..Receipt::default()
+        };
+        store.acknowledge(id, receipt).await?;
         return Ok(Round::Progress);
     }
 
     let reasons: Vec<_> = refusals.values().cloned().collect();
-    store
-        .acknowledge(
-            id,
-            Receipt {
-                ids: queued.ids,
-                checkpoint,
-                refusals: Some((lines, refusals)),
-            },
-        )
-        .await?;
+    let receipt = Receipt {
+        ids: queued.ids,
+        checkpoint,
+        refusals: Some((lines, refusals)),
+    };
+    store.acknowledge(id, receipt).await?;
     state.note_delivered(queued.events - reasons.len() as u64);
     for reason in &reasons {
         state.note_dead(id, reason);

@@ -1,4 +1,7 @@
-//! Tells an endpoint that is down from a few events that it chokes on.
+//! Tells an endpoint that is down from one that only fails on a few events.
+//!
+//! [`Health`] counts the failures and refusals since the last success. Enough of them are an
+//! outage, during which it schedules the probes.
 
 use std::time::Duration;
 
@@ -11,13 +14,13 @@ use crate::model::retry::RetryPolicy;
 /// This many failures with no success between them are an outage.
 const FAILURE_STREAK: u64 = 3;
 
-/// What has happened since the endpoint last took something.
+/// What has happened since the endpoint last accepted a task.
 #[derive(Default)]
 pub struct Health {
-    /// `None` if it has taken nothing since this reader started.
+    /// This is `None` if the endpoint has accepted nothing since the consumer started.
     last_success: Option<Timestamp>,
     failures: u64,
-    /// Of those, the ones on events that had not failed before.
+    /// How many of the `failures` were on events that had not failed before.
     fresh_failures: u64,
     refusals: u64,
     probes: u64,
@@ -25,6 +28,7 @@ pub struct Health {
 }
 
 impl Health {
+    /// Returns the health of an endpoint that has just accepted a task.
     pub fn after_success(now: Timestamp) -> Self {
         Self {
             last_success: Some(now),
@@ -32,29 +36,38 @@ impl Health {
         }
     }
 
+    /// Returns whether the endpoint has failed or refused often enough to count as down.
     pub fn is_down(&self) -> bool {
         self.failures >= FAILURE_STREAK || self.refuses_everything()
     }
 
+    /// Returns whether so many tasks were refused in a row that the endpoint is the suspect.
     pub fn refuses_everything(&self) -> bool {
         self.refusals >= REFUSAL_STREAK
     }
 
-    /// While only old events fail, the fault may be theirs, so new ones are not kept waiting.
+    /// Returns whether events that have never failed must wait too. While only old events fail, the
+    /// fault may be theirs, so new ones are not kept waiting.
     pub fn holds_back_fresh_events(&self) -> bool {
         self.fresh_failures >= FAILURE_STREAK || self.refuses_everything()
     }
 
+    /// Returns when the next probe is due, or `None` if the endpoint is up.
     pub fn next_probe(&self) -> Option<Instant> {
-        self.next_probe.filter(|_| self.is_down())
+        if self.is_down() {
+            self.next_probe
+        } else {
+            None
+        }
     }
 
+    /// Counts a probe that starts now, and backs off the next one.
     pub fn note_probe(&mut self, retry: &RetryPolicy) {
         self.probes += 1;
-        self.put_off(retry.delay_after(self.probes + 1, fastrand::f64()));
+        self.postpone_probe(retry.delay_after(self.probes + 1, fastrand::f64()));
     }
 
-    /// `failing_since` is the event's own first failure, if this is not it.
+    /// Counts a failed call. `failing_since` is when its events first failed, if they have before.
     pub fn note_failure(
         &mut self,
         failure: &Failure,
@@ -75,9 +88,10 @@ impl Health {
         if failing_since.is_none() || failure.concerns_all {
             self.fresh_failures += weight;
         }
-        self.plan_probe(was_down, failure.pause, retry);
+        self.schedule_probe(was_down, failure.pause, retry);
     }
 
+    /// Counts a refusal. One that is about the login is an outage by itself.
     pub fn note_refusal(&mut self, refusal: &Refusal, retry: &RetryPolicy) {
         let was_down = self.is_down();
         // An endpoint that refuses is at least there.
@@ -88,21 +102,23 @@ impl Health {
         } else {
             1
         };
-        self.plan_probe(was_down, Duration::ZERO, retry);
+        self.schedule_probe(was_down, Duration::ZERO, retry);
     }
 
-    fn plan_probe(&mut self, was_down: bool, pause: Duration, retry: &RetryPolicy) {
+    /// Schedules a probe if the endpoint is down, no sooner than the `pause` that it asked for.
+    fn schedule_probe(&mut self, was_down: bool, pause: Duration, retry: &RetryPolicy) {
         if self.is_down() {
             let first_delay = if was_down {
                 Duration::ZERO
             } else {
                 retry.delay_after(1, fastrand::f64())
             };
-            self.put_off(pause.max(first_delay));
+            self.postpone_probe(pause.max(first_delay));
         }
     }
 
-    fn put_off(&mut self, delay: Duration) {
+    /// Makes the next probe wait for at least `delay`. It never moves to an earlier time.
+    fn postpone_probe(&mut self, delay: Duration) {
         self.next_probe = self.next_probe.max(Some(Instant::now() + delay));
     }
 }

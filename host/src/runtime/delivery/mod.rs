@@ -1,8 +1,8 @@
-//! Takes each consumer's events from the outbox, hands them on, and only then lets them go.
+//! Takes each consumer's events from the outbox, hands them on, and only then removes them.
 //!
-//! A [`Consumer`] is a sink or a chain while its task runs. `batches` feeds a sink that takes events
-//! in order, and `dispatcher` one that takes them concurrently, or a chain. Each reports through its
-//! [`ConsumerState`].
+//! A [`Consumer`] is a sink or a chain while its task runs. [`deliver_in_order`] feeds a sink that
+//! takes events in order. [`deliver_concurrently`] feeds one that takes them concurrently, or a
+//! chain. Each consumer reports through its entry in [`ConsumerStates`].
 
 mod attempts;
 mod batches;
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 pub use batches::deliver_in_order;
 pub use dispatcher::deliver_concurrently;
-pub use state::ConsumerStates;
+pub use state::{ConsumerState, ConsumerStates};
 
 use crate::model::ids::ConsumerId;
 use crate::store::Store;
@@ -28,6 +28,6 @@ pub struct Consumer<'a> {
     pub id: &'a ConsumerId,
     pub store: &'a Store,
     pub consumer_states: &'a ConsumerStates,
-    /// Once set, the time after which nothing is started.
+    /// Once set, this holds the time after which the consumer starts nothing.
     pub stop: watch::Receiver<Option<Instant>>,
 }

@@ -1,64 +1,73 @@
-//! The tasks that a reader has claimed and not yet started, and which of them goes next.
+//! The [`ReadyQueue`] holds the tasks that a consumer has claimed and not yet started, and picks
+//! which of them goes next.
 
 use std::collections::VecDeque;
 
 use crate::model::delivery::Task;
 
+/// No more tasks are claimed while the queued events have this many bytes.
 const MAX_BYTES: usize = 4 << 20;
 
+/// The claimed tasks of one consumer, oldest first.
 #[derive(Default)]
 pub struct ReadyQueue {
     tasks: VecDeque<Task>,
-    /// Runs of a chain that are due for their next look. They take turns with the other tasks, so
-    /// that neither kind waits behind a backlog of the other.
+    /// The runs of a chain whose wait is due for its next poll. They take turns with the other
+    /// tasks, so that neither kind waits behind a backlog of the other.
     waits: VecDeque<Task>,
     is_turn_of_waits: bool,
 }
 
 impl ReadyQueue {
+    /// Returns whether neither a task nor a wait is queued.
     pub fn is_empty(&self) -> bool {
         self.tasks.is_empty() && self.waits.is_empty()
     }
 
+    /// Returns whether a queued task has neither failed nor been refused.
     pub fn has_untried(&self) -> bool {
         self.tasks
             .iter()
             .any(|task| task.tries.failures == 0 && !task.tries.is_refused)
     }
 
-    pub fn waits(&self) -> usize {
+    /// Returns how many of a chain's due waits are queued.
+    pub fn wait_count(&self) -> usize {
         self.waits.len()
     }
 
     /// Returns how many tasks to claim. That is none until half of the `window` is free.
     pub fn room(&self, window: usize) -> usize {
-        let bytes = || {
-            self.tasks
-                .iter()
-                .map(|task| task.event.line.len())
-                .sum::<usize>()
-        };
-        if self.tasks.len() < window / 2 && bytes() < MAX_BYTES {
+        if self.tasks.len() < window / 2 && self.task_bytes() < MAX_BYTES {
             window - self.tasks.len()
         } else {
             0
         }
     }
 
+    fn task_bytes(&self) -> usize {
+        self.tasks.iter().map(|task| task.event.line.len()).sum()
+    }
+
+    /// Appends what an exchange has claimed.
     pub fn add(&mut self, tasks: Vec<Task>, waits: Vec<Task>) {
         self.tasks.extend(tasks);
         self.waits.extend(waits);
     }
 
+    /// Puts a task ahead of all others.
     pub fn add_first(&mut self, task: Task) {
         self.tasks.push_front(task);
     }
 
-    /// Removes the oldest tasks beyond the `window`, which scouts can overfill.
-    pub fn trim(&mut self, window: usize) -> impl Iterator<Item = Task> {
-        self.tasks.drain(..self.tasks.len().saturating_sub(window))
+    /// Removes and returns the oldest tasks beyond `limit`. Claims for probes can overfill the
+    /// queue.
+    pub fn trim(&mut self, limit: usize) -> impl Iterator<Item = Task> {
+        let surplus = self.tasks.len().saturating_sub(limit);
+        self.tasks.drain(..surplus)
     }
 
+    /// Takes up to `size` of the oldest tasks or of the oldest waits, by turns.
     pub fn take_batch(&mut self, size: usize) -> Vec<Task> {
         self.is_turn_of_waits = !self.is_turn_of_waits;
         let takes_waits =
@@ -71,25 +80,28 @@ impl ReadyQueue {
         queue.drain(..size.min(queue.len())).collect()
     }
 
-    /// Takes the oldest task that has never failed.
+    /// Takes the oldest task that has never failed, or else the oldest wait.
     pub fn take_fresh(&mut self) -> Option<Task> {
-        let at = self.tasks.iter().position(|task| task.tries.failures == 0);
-        at.and_then(|at| self.tasks.remove(at))
-            .or_else(|| self.waits.pop_front())
+        match self.tasks.iter().position(|task| task.tries.failures == 0) {
+            Some(index) => self.tasks.remove(index),
+            None => self.waits.pop_front(),
+        }
     }
 
+    /// Takes the newest task that has never failed.
     pub fn take_newest_untried(&mut self) -> Option<Task> {
         let untried = self
             .tasks
             .iter()
             .enumerate()
             .filter(|(_, task)| task.tries.failures == 0);
-        let (at, _) = untried.max_by_key(|(_, task)| task.id)?;
-        self.tasks.remove(at)
+        let (index, _) = untried.max_by_key(|(_, task)| task.id)?;
+        self.tasks.remove(index)
     }
 
-    /// Takes one at random, or a few events that always fail would be the only ones ever tried.
-    pub fn take_any(&mut self) -> Option<Task> {
+    /// Takes a task at random. Otherwise a few events that always fail could be the only ones that
+    /// are ever tried.
+    pub fn take_random(&mut self) -> Option<Task> {
         self.tasks.append(&mut self.waits);
         if self.tasks.is_empty() || fastrand::bool() {
             self.tasks.pop_back()

@@ -1,5 +1,7 @@
-//! Turns what became of a task into the [`Settlement`] that the store records.
+//! The [`Settler`] turns what became of a task into the [`Settlement`] that the store records,
+//! with the events that follow from it for the `responses` and `errors` sinks.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::state::ConsumerState;
@@ -11,17 +13,21 @@ use crate::model::delivery::{DeliveryPolicy, Failure, Refusal, Task, Tries};
 use crate::model::ids::ConsumerId;
 use crate::store::{Settlement, TaskOutcome};
 
-/// Collects one reader's settlements until the store takes them.
+/// An event that comes of a task, and the sink that gets it.
+type FollowUp = (ConsumerId, EventLines);
+
+/// Collects one consumer's settlements until the store takes them.
 pub struct Settler {
     consumer: ConsumerId,
     policy: DeliveryPolicy,
     consumer_state: Arc<ConsumerState>,
-    pub settlements: Vec<Settlement>,
+    settlements: Vec<Settlement>,
     /// The events of a batch share one reply, which is passed on once.
     last_reply: Option<Json>,
 }
 
 impl Settler {
+    /// Returns a settler that has no settlements yet.
     pub fn new(
         consumer: &ConsumerId,
         policy: DeliveryPolicy,
@@ -36,13 +42,25 @@ impl Settler {
         }
     }
 
+    /// Returns how many settlements wait for the store.
+    pub fn pending(&self) -> usize {
+        self.settlements.len()
+    }
+
+    /// Hands over the settlements that wait for the store.
+    pub fn take_settlements(&mut self) -> Vec<Settlement> {
+        mem::take(&mut self.settlements)
+    }
+
+    /// Begins the tasks of another call, whose reply is passed on even if it equals the last one.
     pub fn begin_batch(&mut self) {
         self.last_reply = None;
     }
 
-    pub fn done(&mut self, task: &Task, reply: Option<Json>) {
+    /// Settles a task as delivered.
+    pub fn complete(&mut self, task: &Task, reply: Option<Json>) {
         self.consumer_state.note_delivered(1);
-        let follow_ups = Vec::from_iter(self.pass_on(task, reply));
+        let follow_ups = self.response_event(task, reply).into_iter().collect();
         self.settlements.push(Settlement {
             task: task.id,
             outcome: TaskOutcome::Done,
@@ -50,7 +68,8 @@ impl Settler {
         });
     }
 
-    pub fn put_off(&mut self, task: &Task, due: Timestamp, not_before: Timestamp, tries: Tries) {
+    /// Settles a task as `due` later. `not_before` holds even if the backoff is reset.
+    pub fn postpone(&mut self, task: &Task, due: Timestamp, not_before: Timestamp, tries: Tries) {
         let outcome = TaskOutcome::Later {
             now: clock::now(),
             due,
@@ -64,9 +83,11 @@ impl Settler {
         });
     }
 
-    /// Puts the task off for its next try, unless it has expired.
-    pub fn failed(&mut self, task: &Task, failure: Failure, started: Timestamp) {
-        let (now, first) = (clock::now(), task.tries.first.unwrap_or(started));
+    /// Postpones a failed task until its next try, or makes it a dead letter if it has expired.
+    /// `started` is when the failed try began.
+    pub fn retry_or_expire(&mut self, task: &Task, failure: Failure, started: Timestamp) {
+        let now = clock::now();
+        let first = task.tries.first.unwrap_or(started);
         let expiry = after(first, self.policy.expire);
         if now >= expiry {
             let expire = text::duration(self.policy.expire);
@@ -74,7 +95,8 @@ impl Settler {
                 "still failing after `expire` ({expire}): {}",
                 failure.reason
             );
-            return self.bury(task, reason, failure.reply, None);
+            self.make_dead_letter(task, reason, failure.reply, None);
+            return;
         }
         let mut tries = Tries {
             failures: task.tries.failures + 1,
@@ -84,43 +106,31 @@ impl Settler {
         if failure.is_unanswered {
             tries.unanswered_at = Some(now);
         }
-        let backoff = after(
-            now,
-            self.policy
-                .retry
-                .delay_after(tries.failures, fastrand::f64()),
-        );
+        let backoff = self
+            .policy
+            .retry
+            .delay_after(tries.failures, fastrand::f64());
         let not_before = after(now, failure.pause);
-        self.put_off(task, backoff.min(expiry).max(not_before), not_before, tries);
+        let due = after(now, backoff).min(expiry).max(not_before);
+        self.postpone(task, due, not_before, tries);
     }
 
-    pub fn refused(&mut self, task: &Task, Refusal { reason, reply, .. }: Refusal) {
-        let response = self.pass_on(task, reply.clone());
-        self.bury(task, reason, reply, response);
+    /// Makes a task whose refusal is final a dead letter.
+    pub fn reject(&mut self, task: &Task, refusal: Refusal) {
+        let Refusal { reason, reply, .. } = refusal;
+        let response = self.response_event(task, reply.clone());
+        self.make_dead_letter(task, reason, reply, response);
     }
 
-    fn bury(
+    fn make_dead_letter(
         &mut self,
         task: &Task,
         reason: String,
         reply: Option<Json>,
-        response: Option<(ConsumerId, EventLines)>,
+        response: Option<FollowUp>,
     ) {
         self.consumer_state.note_dead(&self.consumer, &reason);
-        let letter = self.policy.errors.clone().map(|sink| {
-            let letter = Json::stored(format!(
-                r#"{{"target":{},"reason":{},"reply":{},"event":{}}}"#,
-                Json::of(&self.consumer),
-                Json::of(&reason),
-                Json::of(&reply),
-                task.event.line
-            ));
-            (
-                sink,
-                task.event
-                    .follow_up(&self.consumer, "poller.dead_letter", clock::now(), &letter),
-            )
-        });
+        let letter = self.dead_letter_event(task, &reason, reply.as_ref());
         let follow_ups = response.into_iter().chain(letter).collect();
         let outcome = TaskOutcome::Dead { reason, reply };
         self.settlements.push(Settlement {
@@ -130,8 +140,29 @@ impl Settler {
         });
     }
 
-    /// Returns the event for the `responses` sink, if there is one.
-    fn pass_on(&mut self, task: &Task, reply: Option<Json>) -> Option<(ConsumerId, EventLines)> {
+    /// Returns the event for the `errors` sink, if there is such a sink.
+    fn dead_letter_event(
+        &self,
+        task: &Task,
+        reason: &str,
+        reply: Option<&Json>,
+    ) -> Option<FollowUp> {
+        let sink = self.policy.errors.clone()?;
+        let letter = Json::stored(format!(
+            r#"{{"target":{},"reason":{},"reply":{},"event":{}}}"#,
+            Json::of(&self.consumer),
+            Json::of(&reason),
+            Json::of(&reply),
+            task.event.line
+        ));
+        let event =
+            task.event
+                .follow_up(&self.consumer, "poller.dead_letter", clock::now(), &letter);
+        Some((sink, event))
+    }
+
+    /// Returns the event for the `responses` sink, if there is such a sink and the reply is new.
+    fn response_event(&mut self, task: &Task, reply: Option<Json>) -> Option<FollowUp> {
         let sink = self.policy.responses.clone()?;
         let reply = reply.filter(|reply| self.last_reply.as_ref() != Some(reply))?;
         let event = task

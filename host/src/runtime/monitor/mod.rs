@@ -1,21 +1,26 @@
 //! What this process's sources are doing and have done, for the web page, metrics and the terminal.
+//!
+//! The [`Monitor`] has a [`SourceStatus`] for each source. Each poll updates it through a
+//! [`PollTrace`], which also adds the poll to the history that is saved for the web page.
 
 mod trace;
 
 use std::collections::HashMap;
+use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::time::Instant;
 
-pub use trace::PollTrace;
+pub(super) use trace::PollTrace;
 
 use crate::base::json::Json;
 use crate::store::{History, polls_kept};
 
+/// The live status of all sources. The default keeps no history.
 #[derive(Default)]
 pub struct Monitor {
     sources: Mutex<HashMap<String, Arc<SourceStatus>>>,
-    /// What the store has yet to get; `None` if there is no page to show it.
+    /// The history that the store has yet to get. It is `None` if there is no web page to show it.
     unsaved: Option<Mutex<HashMap<String, History>>>,
     reload_error: Mutex<Option<String>>,
 }
@@ -23,95 +28,113 @@ pub struct Monitor {
 /// Live status of one source. It is kept across config reloads.
 #[derive(Default)]
 pub struct SourceStatus {
-    now: Mutex<LiveStatus>,
+    live: Mutex<LiveStatus>,
 }
 
+/// The contents of a [`SourceStatus`] at one moment.
 #[derive(Default, Clone)]
 pub struct LiveStatus {
     pub totals: Totals,
     /// By how many seconds the last poll started late.
     pub delay: Option<f64>,
+    /// The scheduled poll that is in progress, if there is one.
     pub running: Option<Running>,
 }
 
+/// How far a poll in progress has come.
 #[derive(Clone)]
 pub struct Running {
     pub since: Instant,
     pub pages: u64,
     pub items: u64,
-    /// Why it is trying a page again, if it is.
+    /// Why the poll is trying a page again, if it is.
     pub trouble: Option<String>,
 }
 
-/// Since the process started.
+/// The counters of one source, since the process started.
 #[derive(Default, Clone, Copy)]
 pub struct Totals {
+    /// How many polls have succeeded.
     pub successes: u64,
+    /// How many polls have failed.
     pub failures: u64,
     pub requests: u64,
     pub retries: u64,
+    /// How many items were new.
     pub items: u64,
+    /// How many items were seen before.
     pub skipped: u64,
+    /// How many items became dead letters.
     pub set_aside: u64,
+    /// How long the hooks have run.
     pub module_seconds: f64,
+    /// How many calls of a hook have crashed.
     pub traps: u64,
 }
 
 impl Monitor {
-    pub fn with_history() -> Self {
+    /// Returns a monitor that also collects the history of polls.
+    pub(super) fn with_history() -> Self {
         Self {
             unsaved: Some(Mutex::default()),
             ..Self::default()
         }
     }
 
+    /// Returns a source's status, which is made on first use.
     pub fn of(&self, source: &str) -> Arc<SourceStatus> {
         self.sources().entry(source.into()).or_default().clone()
     }
 
+    /// Locks and returns the status of every source, by name.
     pub fn sources(&self) -> MutexGuard<'_, HashMap<String, Arc<SourceStatus>>> {
         self.sources.lock().expect("no holder panics")
     }
 
-    /// Why the last reload failed, if it did.
+    /// Returns why the last reload failed, if it did.
     pub fn reload_error(&self) -> Option<String> {
         self.reload_error.lock().expect("no holder panics").clone()
     }
 
-    pub fn set_reload_error(&self, error: Option<String>) {
+    /// Notes why a reload has failed, or with `None` that it has succeeded.
+    pub(super) fn set_reload_error(&self, error: Option<String>) {
         *self.reload_error.lock().expect("no holder panics") = error;
     }
 
-    pub fn take_history(&self) -> Vec<(String, History)> {
-        self.unsaved
-            .iter()
-            .flat_map(|unsaved| std::mem::take(&mut *unsaved.lock().expect("no holder panics")))
-            .collect()
+    /// Hands over the history that the store has yet to get, by source.
+    pub(super) fn take_history(&self) -> Vec<(String, History)> {
+        let Some(unsaved) = &self.unsaved else {
+            return Vec::new();
+        };
+        let histories = mem::take(&mut *unsaved.lock().expect("no holder panics"));
+        histories.into_iter().collect()
     }
 
-    fn add_history(&self, source: &str, add: impl FnOnce(&mut History)) {
+    /// Calls `update` on a source's unsaved history, if a history is kept.
+    fn update_history(&self, source: &str, update: impl FnOnce(&mut History)) {
         if let Some(unsaved) = &self.unsaved {
-            add(unsaved
-                .lock()
-                .expect("no holder panics")
-                .entry(source.into())
-                .or_default());
+            let mut histories = unsaved.lock().expect("no holder panics");
+            update(histories.entry(source.into()).or_default());
         }
     }
 
-    fn add_poll(&self, source: &str, is_quiet: bool, poll: impl FnOnce() -> Json) {
-        self.add_history(source, |History { polls, .. }| {
-            let alike = |(other, _): &(bool, Json)| *other == is_quiet;
-            if polls.iter().filter(|poll| alike(poll)).count() >= polls_kept(is_quiet) {
-                polls.remove(polls.iter().position(alike).expect("they were counted"));
+    /// Adds a poll to a source's history. Quiet polls and the others each have a limit, at which
+    /// the oldest of the same kind goes. `to_json` runs only if a history is kept.
+    fn add_poll(&self, source: &str, is_quiet: bool, to_json: impl FnOnce() -> Json) {
+        self.update_history(source, |History { polls, .. }| {
+            let is_same_kind = |(was_quiet, _): &(bool, Json)| *was_quiet == is_quiet;
+            if polls.iter().filter(|poll| is_same_kind(poll)).count() >= polls_kept(is_quiet) {
+                let oldest = polls.iter().position(is_same_kind);
+                polls.remove(oldest.expect("they were counted"));
             }
-            polls.push((is_quiet, poll()));
+            polls.push((is_quiet, to_json()));
         });
     }
 }
 
 impl SourceStatus {
+    /// Locks the status. The guard must not be held across an await.
     pub fn lock(&self) -> MutexGuard<'_, LiveStatus> {
-        self.now.lock().expect("no holder panics")
+        self.live.lock().expect("no holder panics")
     }
 }

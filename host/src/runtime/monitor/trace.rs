@@ -1,4 +1,8 @@
-//! The story of one poll, of bounded size however long the poll is.
+//! Follows one poll for the monitor.
+//!
+//! A [`PollTrace`] updates the source's live status as the poll goes on, and builds a
+//! [`PollRecord`] for the web page. The record has a bounded size however long the poll is, and is
+//! stored as JSON.
 
 use std::time::Duration;
 
@@ -16,25 +20,35 @@ use crate::model::hook::HookCall;
 use crate::model::response::Response;
 use crate::poll::PollReport;
 
-/// The first half of them, and the last.
-const MOST_REQUESTS: usize = 20;
-const LONGEST_LOG: usize = 4096;
+/// A record keeps this many requests: half from the start of the poll, and half from later.
+const MAX_REQUESTS: usize = 20;
+/// A record keeps this much of the end of what the hooks have printed.
+const MAX_LOG_BYTES: usize = 4096;
+/// A parent's key is cut to this length.
+const MAX_KEY_LENGTH: usize = 80;
+/// A request, and the error that it met, are each cut to this length.
+const MAX_REQUEST_LENGTH: usize = 300;
+/// A watermark is cut to this length.
+const MAX_WATERMARK_LENGTH: usize = 200;
 
+/// The trace of a poll in progress. One that is dropped without [`PollTrace::close`] is recorded as
+/// cut short.
 pub struct PollTrace<'a> {
     monitor: &'a Monitor,
     status: &'a SourceStatus,
     source: &'a str,
-    began: (Timestamp, Instant),
-    /// The new, skipped and dead items that the totals have.
-    counted: [u64; 3],
-    story: Story,
+    started_at: Timestamp,
+    /// The start on the monotonic clock, for the duration.
+    started: Instant,
+    record: PollRecord,
 }
 
+/// One poll as the web page shows it. The names of the fields are its JSON members.
 #[derive(Default, Serialize)]
-struct Story {
+struct PollRecord {
     started: String,
     milliseconds: u128,
-    /// For a run of a chain.
+    /// The key of the parent's event, for a run of a chain.
     #[serde(skip_serializing_if = "Option::is_none")]
     parent_key: Option<String>,
     pages: u64,
@@ -42,51 +56,58 @@ struct Story {
     skipped: u64,
     set_aside: u64,
     retries: u64,
-    requests: Vec<Exchange>,
+    requests: Vec<RequestRecord>,
     requests_left_out: u64,
-    items: Vec<Fate>,
+    items: Vec<DispositionRecord>,
     #[serde(with = "indexmap::map::serde_seq")]
-    hooks: IndexMap<String, Cost>,
+    hooks: IndexMap<String, HookCost>,
     log: String,
     watermark: Option<String>,
     error: Option<String>,
-    /// By a pause, a reload or a stop.
+    /// Whether a pause, a reload or a stop has ended the poll early.
     is_cut_short: bool,
 }
 
+/// One request of a poll, and how it went.
 #[derive(Serialize)]
-struct Exchange {
+struct RequestRecord {
     page: u64,
     request: String,
     is_retry: bool,
-    /// The status, or why there is none.
+    /// The response's status, or why there is none.
     outcome: String,
     milliseconds: u128,
 }
 
+/// The items of a poll that have one disposition.
 #[derive(Serialize)]
-struct Fate {
+struct DispositionRecord {
     action: &'static str,
-    why: &'static str,
+    #[serde(rename = "why")]
+    reason: &'static str,
     count: u64,
+    /// The keys of the first few of them.
     keys: Vec<String>,
 }
 
+/// What the calls of one hook have cost in a poll.
 #[derive(Default, Serialize)]
-struct Cost {
+struct HookCost {
     calls: u64,
     microseconds: u64,
+    /// The most memory that any one call has used.
     memory: u64,
 }
 
 impl<'a> PollTrace<'a> {
+    /// Starts the trace of a poll. `parent` is the event that a chain runs for.
     pub fn open(
         monitor: &'a Monitor,
         status: &'a SourceStatus,
         source: &'a str,
         parent: Option<&Parent>,
     ) -> Self {
-        // A chain has many runs at once.
+        // A chain has many runs at once, so none of them is shown as the running poll.
         if parent.is_none() {
             status.lock().running = Some(Running {
                 since: Instant::now(),
@@ -95,175 +116,179 @@ impl<'a> PollTrace<'a> {
                 trouble: None,
             });
         }
-        let parent_key = parent.and_then(|parent| Some(excerpt(parent.key.as_ref()?, 80)));
+        let parent_key = parent.and_then(|parent| parent.key.as_ref());
         Self {
             monitor,
             status,
             source,
-            began: (clock::now(), Instant::now()),
-            counted: [0; 3],
-            story: Story {
-                parent_key,
+            started_at: clock::now(),
+            started: Instant::now(),
+            record: PollRecord {
+                parent_key: parent_key.map(|key| excerpt(key, MAX_KEY_LENGTH)),
                 is_cut_short: true,
-                ..Story::default()
+                ..PollRecord::default()
             },
         }
     }
 
+    /// Notes a request that has ended, with its response or its error.
     pub fn note_request(
         &mut self,
         page: u64,
         (request, is_retry): (&str, bool),
         result: &Result<Response, FetchError>,
     ) {
-        let totals = &mut self.status.lock().totals;
-        (totals.requests, totals.retries) =
-            (totals.requests + 1, totals.retries + u64::from(is_retry));
-        let story = &mut self.story;
-        story.retries += u64::from(is_retry);
-        if story.requests.len() == MOST_REQUESTS {
-            // A retry says more than a page that went well.
-            let later = story
-                .requests
-                .iter()
-                .skip(MOST_REQUESTS / 2)
-                .position(|other| !other.is_retry && other.outcome.starts_with('2'));
-            story
-                .requests
-                .remove(MOST_REQUESTS / 2 + later.unwrap_or(0));
-            story.requests_left_out += 1;
-        }
-        let (outcome, milliseconds) = match result {
-            Ok(response) => (
-                response.status.as_u16().to_string(),
-                response.latency.as_millis(),
-            ),
-            Err(error) => (excerpt(error.text(), 300), 0),
+        let mut live = self.status.lock();
+        live.totals.requests += 1;
+        live.totals.retries += u64::from(is_retry);
+        drop(live);
+        let outcome = match result {
+            Ok(response) => response.status.as_u16().to_string(),
+            Err(error) => excerpt(error.text(), MAX_REQUEST_LENGTH),
         };
-        story.requests.push(Exchange {
+        self.record.add_request(RequestRecord {
             page,
-            request: excerpt(request, 300),
+            request: excerpt(request, MAX_REQUEST_LENGTH),
             is_retry,
             outcome,
-            milliseconds,
+            milliseconds: result
+                .as_ref()
+                .map_or(0, |response| response.latency.as_millis()),
         });
     }
 
-    /// Before each request, with the time until it is sent.
+    /// Notes that a request will be sent after `delay`. For a retry, the live status says why.
     pub fn note_next_try(&self, is_retry: bool, delay: Duration) {
-        let last = self.story.requests.last().filter(|_| is_retry);
-        if let Some(running) = &mut self.status.lock().running {
-            let at = after(clock::now(), delay).format("%TZ");
-            running.trouble = last.map(
-                |Exchange {
-                     page,
-                     outcome,
-                     request,
-                     ..
-                 }| {
-                    format!("page {page}: {outcome}; trying again at {at}\n{request}")
-                },
-            );
-        }
+        let mut live = self.status.lock();
+        let Some(running) = &mut live.running else {
+            return;
+        };
+        let at = after(clock::now(), delay).format("%TZ");
+        running.trouble = match self.record.requests.last() {
+            Some(last) if is_retry => Some(format!(
+                "page {}: {}; trying again at {at}\n{}",
+                last.page, last.outcome, last.request
+            )),
+            _ => None,
+        };
     }
 
+    /// Notes the cost and the output of the hook calls for one page.
     pub fn note_calls(&mut self, calls: Vec<HookCall>) {
-        let totals = &mut self.status.lock().totals;
-        for HookCall {
-            hook,
-            milliseconds,
-            memory,
-            log,
-            has_crashed,
-        } in calls
-        {
-            totals.module_seconds += milliseconds / 1000.0;
-            totals.traps += u64::from(has_crashed);
-            if !log.is_empty() {
-                let all = &mut self.story.log;
-                *all += &format!("{hook}: {log}\n");
-                all.drain(..all.ceil_char_boundary(all.len().saturating_sub(LONGEST_LOG)));
-            }
-            let cost = self.story.hooks.entry(hook).or_default();
-            *cost = Cost {
-                calls: cost.calls + 1,
-                microseconds: cost.microseconds + (milliseconds * 1000.0) as u64,
-                memory: cost.memory.max(memory),
-            };
+        let mut live = self.status.lock();
+        for call in calls {
+            live.totals.module_seconds += call.milliseconds / 1000.0;
+            live.totals.traps += u64::from(call.has_crashed);
+            self.record.add_call(call);
         }
     }
 
+    /// Notes the poll's counts so far, and adds what is new in them to the source's totals.
     pub fn note_progress(&mut self, report: &PollReport) {
-        let counts = [report.new, report.repeated, report.dead];
-        let [new, skipped, dead] = std::array::from_fn(|kind| counts[kind] - self.counted[kind]);
-        (self.counted, self.story.pages) = (counts, report.pages);
-        let mut now = self.status.lock();
-        now.totals.items += new;
-        now.totals.skipped += skipped;
-        now.totals.set_aside += dead;
-        if let Some(running) = &mut now.running {
-            (running.pages, running.items) = (report.pages, counts.iter().sum());
+        let record = &mut self.record;
+        let added_items = report.new - record.new;
+        let mut live = self.status.lock();
+        live.totals.items += added_items;
+        live.totals.skipped += report.repeated - record.skipped;
+        live.totals.set_aside += report.dead - record.set_aside;
+        if let Some(running) = &mut live.running {
+            running.pages = report.pages;
+            running.items = report.new + report.repeated + report.dead;
         }
-        drop(now);
+        drop(live);
+        record.pages = report.pages;
+        record.new = report.new;
+        record.skipped = report.repeated;
+        record.set_aside = report.dead;
         self.monitor
-            .add_history(self.source, |history| history.items += new);
+            .update_history(self.source, |history| history.items += added_items);
     }
 
-    /// `watermark` is the new one, if it has moved.
+    /// Notes how the poll has ended. `watermark` is the new one, if it has moved.
     pub fn close(mut self, result: &anyhow::Result<PollReport>, watermark: Option<Json>) {
-        let story = &mut self.story;
-        story.error = result.as_ref().map_or_else(
-            |error| Some(format!("{error:#}")),
-            |report| report.failure.clone(),
-        );
-        (story.is_cut_short, story.watermark) = (
-            false,
-            watermark.map(|watermark| excerpt(watermark.text(), 200)),
-        );
-        for report in result.iter() {
-            story
-                .items
-                .extend(report.dispositions.iter().map(|(disposition, count)| {
-                    let (action, why) = disposition.in_words();
-                    let keys = report
-                        .samples
-                        .iter()
-                        .filter(|(_, other)| other == disposition)
-                        .map(|(key, _)| key.clone())
-                        .collect();
-                    Fate {
-                        action,
-                        why,
-                        count: *count,
-                        keys,
-                    }
-                }));
+        let record = &mut self.record;
+        record.is_cut_short = false;
+        record.watermark = watermark.map(|json| excerpt(json.text(), MAX_WATERMARK_LENGTH));
+        match result {
+            Ok(report) => {
+                record.error = report.failure.clone();
+                record.add_dispositions(report);
+            }
+            Err(error) => record.error = Some(format!("{error:#}")),
         }
-        let has_failed = story.error.is_some();
-        self.monitor.add_history(self.source, |history| {
-            history.errors += u64::from(has_failed)
+        let has_failed = record.error.is_some();
+        self.monitor.update_history(self.source, |history| {
+            history.errors += u64::from(has_failed);
         });
-        let totals = &mut self.status.lock().totals;
-        *(if has_failed {
-            &mut totals.failures
+        if has_failed {
+            self.status.lock().totals.failures += 1;
         } else {
-            &mut totals.successes
-        }) += 1;
+            self.status.lock().totals.successes += 1;
+        }
     }
 }
 
 impl Drop for PollTrace<'_> {
+    /// Adds the poll to the history, whether it was closed or cut short.
     fn drop(&mut self) {
         self.status.lock().running = None;
-        let story = &mut self.story;
-        [story.new, story.skipped, story.set_aside] = self.counted;
-        let is_quiet = story.error.is_none() && story.new + story.set_aside + story.retries == 0;
-        self.monitor.add_poll(self.source, is_quiet, || {
-            (story.started, story.milliseconds) = (
-                format_time(self.began.0),
-                self.began.1.elapsed().as_millis(),
-            );
-            Json::of(story)
+        let record = &mut self.record;
+        self.monitor.add_poll(self.source, record.is_quiet(), || {
+            record.started = format_time(self.started_at);
+            record.milliseconds = self.started.elapsed().as_millis();
+            Json::of(record)
         });
+    }
+}
+
+impl PollRecord {
+    /// Returns whether the poll has brought nothing and met no trouble.
+    fn is_quiet(&self) -> bool {
+        self.error.is_none() && self.new + self.set_aside + self.retries == 0
+    }
+
+    /// Adds a request. If the record is full, one from its second half makes room.
+    fn add_request(&mut self, request: RequestRecord) {
+        self.retries += u64::from(request.is_retry);
+        if self.requests.len() == MAX_REQUESTS {
+            let half = MAX_REQUESTS / 2;
+            // A retry says more than a page that went well.
+            let uneventful = self.requests[half..]
+                .iter()
+                .position(|other| !other.is_retry && other.outcome.starts_with('2'));
+            self.requests.remove(half + uneventful.unwrap_or(0));
+            self.requests_left_out += 1;
+        }
+        self.requests.push(request);
+    }
+
+    fn add_call(&mut self, call: HookCall) {
+        if !call.log.is_empty() {
+            self.log += &format!("{}: {}\n", call.hook, call.log);
+            let excess = self.log.len().saturating_sub(MAX_LOG_BYTES);
+            self.log.drain(..self.log.ceil_char_boundary(excess));
+        }
+        let cost = self.hooks.entry(call.hook).or_default();
+        cost.calls += 1;
+        cost.microseconds += (call.milliseconds * 1000.0) as u64;
+        cost.memory = cost.memory.max(call.memory);
+    }
+
+    fn add_dispositions(&mut self, report: &PollReport) {
+        for (disposition, count) in &report.dispositions {
+            let (action, reason) = disposition.in_words();
+            let keys = report
+                .samples
+                .iter()
+                .filter(|(_, other)| other == disposition)
+                .map(|(key, _)| key.clone())
+                .collect();
+            self.items.push(DispositionRecord {
+                action,
+                reason,
+                count: *count,
+                keys,
+            });
+        }
     }
 }

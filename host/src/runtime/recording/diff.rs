@@ -1,4 +1,4 @@
-//! What differs between two results, in lines for a person.
+//! Describes how two [`Results`] differ, in lines for a person.
 
 use std::fmt::Display;
 
@@ -6,56 +6,60 @@ use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::entry::{ItemResult, Results};
 
-const WIDTH: usize = 100;
+const MAX_EXCERPT_BYTES: usize = 100;
 
+/// Returns a line for each difference, and so none if the results agree.
 pub fn differences(old: &Results, new: &Results) -> Vec<String> {
     if old.verdict != new.verdict {
-        let reason = new
-            .reason
-            .as_ref()
-            .map(|reason| format!(": {reason}"))
-            .unwrap_or_default();
-        return vec![format!(
-            "verdict: {} → {}{reason}",
-            old.verdict, new.verdict
-        )];
+        let mut line = format!("verdict: {} → {}", old.verdict, new.verdict);
+        if let Some(reason) = &new.reason {
+            line += &format!(": {reason}");
+        }
+        return vec![line];
     }
     let mut lines = Vec::new();
-    lines.extend(change("next page", &old.next, &new.next));
+    lines.extend(format_change("next page", &old.next, &new.next));
     // A change in the number of items is told item by item below.
-    let counts_rows = |results: &Results| results.rows != Some(results.items.len() as u64);
-    if old.rows.is_some() && (counts_rows(old) || counts_rows(new)) {
-        lines.extend(change("rows", &old.rows, &new.rows));
+    let has_other_rows = |results: &Results| results.rows != Some(results.items.len() as u64);
+    if old.rows.is_some() && (has_other_rows(old) || has_other_rows(new)) {
+        lines.extend(format_change("rows", &old.rows, &new.rows));
     }
-    lines.extend(change(
+    lines.extend(format_change(
         "response watermark",
         &old.response_watermark,
         &new.response_watermark,
     ));
+    lines.extend(list_changes(&old.items, &new.items));
+    lines
+}
 
-    // By content, so that one item more does not make all after it differ.
-    let [before, after] = [old, new]
-        .map(|results| Vec::from_iter(results.items.iter().map(|item| item.data.canonical())));
-    for step in capture_diff_slices(Algorithm::Patience, &before, &after) {
-        let (tag, mut old_places, mut new_places) = step.as_tag_tuple();
+/// Returns the lines for the items that are gone, new or changed.
+fn list_changes(old: &[ItemResult], new: &[ItemResult]) -> Vec<String> {
+    // Items are matched by content, so that one item more does not make all after it differ.
+    let contents = |items: &[ItemResult]| -> Vec<_> {
+        items.iter().map(|item| item.data.canonical()).collect()
+    };
+    let steps = capture_diff_slices(Algorithm::Patience, &contents(old), &contents(new));
+    let mut lines = Vec::new();
+    for step in steps {
+        let (tag, mut old_indexes, mut new_indexes) = step.as_tag_tuple();
         loop {
-            match (old_places.next(), new_places.next()) {
-                (Some(was), Some(is)) => lines.extend(item_changes(
-                    is + 1,
-                    &old.items[was],
-                    &new.items[is],
-                    tag == DiffTag::Equal,
-                )),
-                (Some(was), None) => lines.push(format!(
-                    "item {} is gone: {}",
-                    was + 1,
-                    window(old.items[was].data.text(), 0)
-                )),
-                (None, Some(is)) => lines.push(format!(
-                    "item {} is new: {}",
-                    is + 1,
-                    window(new.items[is].data.text(), 0)
-                )),
+            match (old_indexes.next(), new_indexes.next()) {
+                (Some(old_index), Some(new_index)) => {
+                    let number = new_index + 1;
+                    if tag != DiffTag::Equal {
+                        lines.push(data_change(number, &old[old_index], &new[new_index]));
+                    }
+                    lines.extend(label_changes(number, &old[old_index], &new[new_index]));
+                }
+                (Some(index), None) => {
+                    let data = excerpt_around(old[index].data.text(), 0);
+                    lines.push(format!("item {} is gone: {data}", index + 1));
+                }
+                (None, Some(index)) => {
+                    let data = excerpt_around(new[index].data.text(), 0);
+                    lines.push(format!("item {} is new: {data}", index + 1));
+                }
                 (None, None) => break,
             }
         }
@@ -63,33 +67,33 @@ pub fn differences(old: &Results, new: &Results) -> Vec<String> {
     lines
 }
 
-fn item_changes(
-    number: usize,
-    old: &ItemResult,
-    new: &ItemResult,
-    has_same_data: bool,
-) -> Vec<String> {
+/// Shows an item's old and new data, around the first byte in which they differ.
+fn data_change(number: usize, old: &ItemResult, new: &ItemResult) -> String {
+    let old = old.data.text();
+    let new = new.data.text();
+    let first_difference = old
+        .bytes()
+        .zip(new.bytes())
+        .take_while(|(old, new)| old == new)
+        .count();
+    let old = excerpt_around(old, first_difference);
+    let new = excerpt_around(new, first_difference);
+    format!("item {number}:\n  - {old}\n  + {new}")
+}
+
+/// Returns the lines for changes in an item's key, its watermark, and whether it is set aside.
+fn label_changes(number: usize, old: &ItemResult, new: &ItemResult) -> Vec<String> {
     let mut lines = Vec::new();
-    if !has_same_data {
-        let (old, new) = (old.data.text(), new.data.text());
-        let first_difference = old
-            .bytes()
-            .zip(new.bytes())
-            .take_while(|(old, new)| old == new)
-            .count();
-        let [old, new] = [old, new].map(|text| window(text, first_difference));
-        lines.push(format!("item {number}:\n  - {old}\n  + {new}"));
-    }
     match (&old.set_aside, &new.set_aside) {
         (None, Some(reason)) => lines.push(format!("item {number} is now set aside: {reason}")),
         (Some(_), None) => lines.push(format!("item {number} is no longer set aside")),
         _ => {
-            lines.extend(change(
+            lines.extend(format_change(
                 format_args!("item {number} key"),
                 &old.key,
                 &new.key,
             ));
-            lines.extend(change(
+            lines.extend(format_change(
                 format_args!("item {number} watermark"),
                 &old.watermark,
                 &new.watermark,
@@ -99,23 +103,27 @@ fn item_changes(
     lines
 }
 
-fn change<T: Display + PartialEq>(
+/// Returns `what: old → new`, or `None` if the two values are equal.
+fn format_change<T: Display + PartialEq>(
     what: impl Display,
     old: &Option<T>,
     new: &Option<T>,
 ) -> Option<String> {
+    if old == new {
+        return None;
+    }
     let show = |value: &Option<T>| value.as_ref().map_or("none".into(), T::to_string);
-    (old != new).then(|| format!("{what}: {} → {}", show(old), show(new)))
+    Some(format!("{what}: {} → {}", show(old), show(new)))
 }
 
-/// The part of a long text around the byte `focus`.
-fn window(text: &str, focus: usize) -> String {
-    let start = text.floor_char_boundary(if focus < WIDTH * 2 / 3 {
+/// Returns the part of a long text around the byte at `focus`.
+fn excerpt_around(text: &str, focus: usize) -> String {
+    let start = if focus < MAX_EXCERPT_BYTES * 2 / 3 {
         0
     } else {
-        focus - WIDTH / 3
-    });
-    let end = text.floor_char_boundary(start + WIDTH);
+        text.floor_char_boundary(focus - MAX_EXCERPT_BYTES / 3)
+    };
+    let end = text.floor_char_boundary(start + MAX_EXCERPT_BYTES);
     let dots = |is_cut| if is_cut { "…" } else { "" };
     format!(
         "{}{}{}",

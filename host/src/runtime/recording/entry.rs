@@ -1,40 +1,48 @@
-//! One recorded response. Users keep these files, so a new field needs a default.
+//! One recorded response: an [`Entry`] has the hook input without its secrets, and the [`Results`]
+//! that the hooks gave. Users keep these files, so a new field needs a default.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
+use http::{HeaderMap, HeaderValue};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
+use super::{cannot_read, cannot_write};
 use crate::base::json::Json;
 use crate::base::secrets::Redactor;
 use crate::base::time::Timestamp;
 use crate::hooks::Hooks;
 use crate::model::event::Parent;
 use crate::model::hook::{AskUntil, HookInput, HookOutcome};
-use crate::model::page::{NextPage, RowCount};
+use crate::model::page::{Item, NextPage, RowCount};
 use crate::model::request::without_login;
 use crate::model::response::Response;
 use crate::poll::PollRules;
 
-const FORMAT: u32 = 1;
-/// Stands for an origin that was itself a secret.
+/// The version of the file format. An entry with a higher one is refused.
+const FORMAT_VERSION: u32 = 1;
+/// This URL stands in for one whose origin was itself a secret.
 const HIDDEN_ORIGIN: &str = "https://hidden.invalid/";
 
+/// A response with all else that the hooks were given, and what they made of it.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
     format: u32,
     pub url: String,
     status: u16,
     headers: IndexMap<String, String>,
+    /// The body is stored in a file of its own.
     #[serde(skip)]
     body: Bytes,
     started: Timestamp,
     received: Timestamp,
     pub page: u64,
+    /// The rows that the poll had counted for certain.
     total: u64,
     /// The rows beyond `total`, if it is unclear which list is paged.
     #[serde(default)]
@@ -50,31 +58,37 @@ pub struct Entry {
     pub results: Results,
 }
 
+/// What the hooks made of a response, in the form in which it is stored and compared.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Results {
     pub verdict: String,
-    /// For the reader. It quotes the hook, so it may change while the verdict does not.
+    /// Why the hooks failed. It quotes the hook, so it may change while the verdict does not, and
+    /// is only there for people to read.
     pub reason: Option<String>,
+    /// The URL or the cursor of the next page.
     pub next: Option<String>,
-    /// What the paging hook saw as the count.
+    /// The count of rows that the paging hook saw.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows: Option<u64>,
     pub response_watermark: Option<Json>,
     pub items: Vec<ItemResult>,
 }
 
+/// One item, with what the hooks said about it.
 #[derive(Serialize, Deserialize)]
 pub struct ItemResult {
     pub key: Option<String>,
     pub watermark: Option<Json>,
+    /// Why the item is a dead letter, if it is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub set_aside: Option<String>,
     pub data: Json,
 }
 
 impl Entry {
-    /// The results are those of a replay, so that one on the same logic agrees with them.
-    pub async fn record(
+    /// Makes the entry for a response whose outcome was `live`. Its results come from a replay, so
+    /// that a later replay with the same hooks agrees with them.
+    pub(in crate::runtime) async fn record(
         input: &HookInput,
         live: &HookOutcome,
         rules: &PollRules,
@@ -82,16 +96,12 @@ impl Entry {
     ) -> Result<Self> {
         let mut entry = Self::new(input, rules, Redactor::redact_body);
         entry.results = entry.replay(rules, hooks).await?;
-        let live_count = if let HookOutcome::Page(page) = live {
-            page.items.len()
-        } else {
-            0
-        };
-        if (&entry.results.verdict, entry.results.items.len()) != (&live.verdict(), live_count) {
+        if !entry.results.agrees_with(live) {
             // A recording in which the logic finds nothing would be a test that cannot fail.
-            tracing::warn!(
+            warn!(
                 source = rules.source.name,
-                "the hooks need a variable's value that is in the body, so the recording keeps it; credentials stay hidden"
+                "the hooks need a variable's value that is in the body, so the recording keeps \
+                 it; credentials stay hidden"
             );
             entry = Self::new(input, rules, Redactor::redact_data);
             entry.results = entry.replay(rules, hooks).await?;
@@ -99,6 +109,7 @@ impl Entry {
         Ok(entry)
     }
 
+    /// Returns an entry without results, whose body has gone through `redact`.
     fn new(
         input: &HookInput,
         rules: &PollRules,
@@ -107,7 +118,7 @@ impl Entry {
         let response = &input.response;
         let mut redactor = response.redactor(rules.source.secrets());
         Self {
-            format: FORMAT,
+            format: FORMAT_VERSION,
             url: redactor.redact_url(&without_login(&response.url)),
             status: response.status.as_u16(),
             headers: response
@@ -136,47 +147,37 @@ impl Entry {
         }
     }
 
+    /// Reads the entry at `path`, and the body beside it.
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || {
-            let entry: Self = serde_json::from_slice(&fs::read(path)?)?;
-            ensure!(entry.format <= FORMAT, "it is from a newer poller");
-            Ok(Self {
-                body: fs::read(path.with_extension("body"))
-                    .context("its .body file")?
-                    .into(),
-                ..entry
-            })
-        };
-        read().with_context(|| format!("cannot read the recording {}", path.display()))
+        Self::read_files(path).with_context(|| cannot_read(path))
     }
 
+    fn read_files(path: &Path) -> Result<Self> {
+        let mut entry: Self = serde_json::from_slice(&fs::read(path)?)?;
+        ensure!(entry.format <= FORMAT_VERSION, "it is from a newer poller");
+        let body = fs::read(path.with_extension("body")).context("its .body file")?;
+        entry.body = body.into();
+        Ok(entry)
+    }
+
+    /// Writes the entry to `path`, and its body beside it.
     pub fn write(&self, path: &Path) -> Result<()> {
-        // The entry appears last and whole, so a crash leaves nothing that a replay would trip on.
-        let (text, unfinished) = (
-            serde_json::to_string_pretty(self)? + "\n",
-            path.with_extension("new"),
-        );
-        fs::write(path.with_extension("body"), &self.body)
-            .and_then(|()| fs::write(&unfinished, text))
-            .and_then(|()| fs::rename(&unfinished, path))
-            .with_context(|| format!("cannot record to {}", path.display()))
+        let json = serde_json::to_string_pretty(self)? + "\n";
+        self.write_files(path, &json)
+            .with_context(|| cannot_write(path))
     }
 
-    /// What today's logic makes of the response. Computes on the calling thread.
+    fn write_files(&self, path: &Path, json: &str) -> io::Result<()> {
+        // The entry appears last and whole, so a crash leaves nothing that a replay would trip on.
+        let unfinished = path.with_extension("new");
+        fs::write(path.with_extension("body"), &self.body)?;
+        fs::write(&unfinished, json)?;
+        fs::rename(&unfinished, path)
+    }
+
+    /// Returns what the current hooks make of the response. It computes on the calling thread.
     pub async fn replay(&self, rules: &PollRules, hooks: &Hooks) -> Result<Results> {
-        let headers = self.headers.iter().map(|(name, value)| {
-            Ok((
-                name.parse()?,
-                http::HeaderValue::from_bytes(value.as_bytes())?,
-            ))
-        });
-        let url = self.url.parse().or_else(|_| HIDDEN_ORIGIN.parse())?;
-        let response = Response::new(
-            url,
-            self.status.try_into()?,
-            headers.collect::<Result<_>>()?,
-            self.body.clone(),
-        );
+        let response = self.response()?;
         let input = HookInput {
             status: rules.meaning_of(response.status),
             response,
@@ -193,61 +194,79 @@ impl Entry {
             until: rules.ask_until(self.wait_is_over),
             parent: self.parent.clone(),
         };
-        let results = Json::of(&Results::of(hooks.without_secrets().read(&input).await.0));
+        let (outcome, _) = hooks.without_secrets().read(&input).await;
+        let results = Json::of(&Results::of(outcome)).to_string();
         // An expression may have a credential of its own to build a link with.
-        let hidden = rules
+        let redacted = rules
             .source
             .secrets()
             .redactor()
-            .redact_data(&results.to_string().into(), UTF_8);
-        Ok(serde_json::from_slice(&hidden)?)
+            .redact_data(&results.into(), UTF_8);
+        Ok(serde_json::from_slice(&redacted)?)
+    }
+
+    /// Rebuilds the response that was recorded.
+    fn response(&self) -> Result<Response> {
+        let url = self.url.parse().or_else(|_| HIDDEN_ORIGIN.parse())?;
+        let status = self.status.try_into()?;
+        let headers = self
+            .headers
+            .iter()
+            .map(|(name, value)| Ok((name.parse()?, HeaderValue::from_bytes(value.as_bytes())?)));
+        let headers: HeaderMap = headers.collect::<Result<_>>()?;
+        Ok(Response::new(url, status, headers, self.body.clone()))
     }
 }
 
 impl Results {
-    fn of(reading: HookOutcome) -> Self {
-        let verdict = reading.verdict();
-        let page = match reading {
-            HookOutcome::Page(page) => page,
-            HookOutcome::Failed(reason) | HookOutcome::Broken(reason) => {
-                return Self {
-                    verdict,
-                    reason: Some(reason),
-                    ..Self::default()
-                };
-            }
-            _ => {
-                return Self {
-                    verdict,
-                    ..Self::default()
-                };
-            }
+    fn of(outcome: HookOutcome) -> Self {
+        let mut results = Self {
+            verdict: outcome.verdict(),
+            ..Self::default()
         };
-        let items = page.items.into_iter().map(|item| match item.labels {
-            Ok(labels) => ItemResult {
+        match outcome {
+            HookOutcome::Page(page) => {
+                results.next = page.next.map(|next| match next {
+                    NextPage::Url(url) => format!("url {}", page.link.unwrap_or(url.into())),
+                    NextPage::Cursor(cursor) => format!("cursor {cursor}"),
+                });
+                results.rows = Some(page.rows.least);
+                results.response_watermark = page.response_watermark;
+                results.items = page.items.into_iter().map(ItemResult::of).collect();
+            }
+            HookOutcome::Failed(reason) | HookOutcome::Broken(reason) => {
+                results.reason = Some(reason);
+            }
+            _ => {}
+        }
+        results
+    }
+
+    /// Returns whether these results have the verdict and the number of items of the live outcome.
+    fn agrees_with(&self, live: &HookOutcome) -> bool {
+        let live_items = match live {
+            HookOutcome::Page(page) => page.items.len(),
+            _ => 0,
+        };
+        self.verdict == live.verdict() && self.items.len() == live_items
+    }
+}
+
+impl ItemResult {
+    fn of(item: Item) -> Self {
+        match item.labels {
+            Ok(labels) => Self {
                 key: labels.key,
                 watermark: labels.watermark,
                 set_aside: None,
                 data: item.data,
             },
-            Err(reason) => ItemResult {
+            Err(reason) => Self {
                 key: None,
                 watermark: None,
                 set_aside: Some(reason),
                 data: item.data,
             },
-        });
-        let next = page.next.map(|next| match next {
-            NextPage::Url(url) => format!("url {}", page.link.unwrap_or(url.into())),
-            NextPage::Cursor(cursor) => format!("cursor {cursor}"),
-        });
-        Self {
-            verdict,
-            reason: None,
-            next,
-            rows: Some(page.rows.least),
-            response_watermark: page.response_watermark,
-            items: items.collect(),
         }
     }
 }

@@ -2,55 +2,61 @@
 //!
 //! A recording is `SOURCE/NUMBER.json`, and the body beside it as `NUMBER.body`. Neither holds a
 //! secret, so they can be committed.
+//!
+//! The [`Recorder`] saves each [`Entry`]. A replay finds the entries with [`list`], runs the hooks
+//! on them again, and shows the [`differences`].
 
 mod diff;
 mod entry;
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 
 pub use diff::differences;
 pub use entry::Entry;
 
+/// Saves the responses of a run to a directory.
 pub struct Recorder {
-    folder: PathBuf,
-    /// By source.
+    directory: PathBuf,
+    /// The number of each source's newest entry.
     last_numbers: Mutex<HashMap<String, u64>>,
 }
 
 impl Recorder {
-    /// Adds to what the folder already has.
-    pub fn open(folder: &Path) -> Result<Self> {
-        fs::create_dir_all(folder)
-            .with_context(|| format!("cannot record to {}", folder.display()))?;
-        let last_numbers = list(folder)?
+    /// Opens a directory for recording. New entries are added to those that it already has.
+    pub fn open(directory: &Path) -> Result<Self> {
+        create_directory(directory)?;
+        let last_numbers = list(directory)?
             .into_iter()
             .map(|file| (file.source, file.number))
             .collect();
         Ok(Self {
-            folder: folder.into(),
+            directory: directory.into(),
             last_numbers: Mutex::new(last_numbers),
         })
     }
 
-    pub fn save(&self, source: &str, entry: &Entry) -> Result<()> {
-        let mut numbers = self.last_numbers.lock().expect("no holder panics");
-        let number = *numbers
-            .entry(source.into())
-            .and_modify(|last| *last += 1)
-            .or_insert(1);
-        drop(numbers);
-        let folder = self.folder.join(source);
-        fs::create_dir_all(&folder)
-            .with_context(|| format!("cannot record to {}", folder.display()))?;
-        entry.write(&folder.join(format!("{number:06}.json")))
+    /// Writes an entry as the next one of its source.
+    pub(super) fn save(&self, source: &str, entry: &Entry) -> Result<()> {
+        let number = self.next_number(source);
+        let directory = self.directory.join(source);
+        create_directory(&directory)?;
+        entry.write(&directory.join(format!("{number:06}.json")))
+    }
+
+    fn next_number(&self, source: &str) -> u64 {
+        let mut last_numbers = self.last_numbers.lock().expect("no holder panics");
+        let number = last_numbers.entry(source.into()).or_default();
+        *number += 1;
+        *number
     }
 }
 
+/// The file of one recorded entry. The order of the fields is the sort order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryFile {
     pub source: String,
@@ -58,32 +64,50 @@ pub struct EntryFile {
     pub path: PathBuf,
 }
 
-/// By source, and then in the order of recording.
-pub fn list(folder: &Path) -> Result<Vec<EntryFile>> {
-    let children = |folder: &Path| {
-        let paths = fs::read_dir(folder).and_then(|entries| {
-            entries
-                .map(|entry| Ok(entry?.path()))
-                .collect::<std::io::Result<Vec<_>>>()
-        });
-        paths.with_context(|| format!("cannot read the recording {}", folder.display()))
-    };
+impl EntryFile {
+    /// Returns the entry at `path` in a source's directory, or `None` if it is some other file.
+    fn parse(source_directory: &Path, path: PathBuf) -> Option<Self> {
+        let file_name = path.file_name()?.to_str()?;
+        let number = file_name.strip_suffix(".json")?.parse().ok()?;
+        let source = source_directory.file_name()?.to_str()?.into();
+        Some(Self {
+            source,
+            number,
+            path,
+        })
+    }
+}
+
+/// Returns the entries in a directory, by source and then in the order of recording.
+pub fn list(directory: &Path) -> Result<Vec<EntryFile>> {
     let mut files = Vec::new();
-    for source in children(folder)?.into_iter().filter(|path| path.is_dir()) {
-        files.extend(children(&source)?.into_iter().filter_map(|path| {
-            let number = path
-                .file_name()?
-                .to_str()?
-                .strip_suffix(".json")?
-                .parse()
-                .ok()?;
-            Some(EntryFile {
-                source: source.file_name()?.to_str()?.into(),
-                number,
-                path,
-            })
-        }));
+    for source_directory in children(directory)? {
+        if !source_directory.is_dir() {
+            continue;
+        }
+        for path in children(&source_directory)? {
+            files.extend(EntryFile::parse(&source_directory, path));
+        }
     }
     files.sort();
     Ok(files)
+}
+
+/// Returns the paths of all that is in a directory.
+fn children(directory: &Path) -> Result<Vec<PathBuf>> {
+    let paths: io::Result<_> = fs::read_dir(directory)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    paths.with_context(|| cannot_read(directory))
+}
+
+fn create_directory(directory: &Path) -> Result<()> {
+    fs::create_dir_all(directory).with_context(|| cannot_write(directory))
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read the recording {}", path.display())
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot record to {}", path.display())
 }

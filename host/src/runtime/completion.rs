@@ -1,0 +1,72 @@
+//! Waits for the point at which a run has nothing left to do, and can end by itself.
+//!
+//! A single process knows when its sources have finished, and then only has to [`drain`] the
+//! outbox. A node must ask the store about the sources, in [`finish_in_cluster`].
+
+use std::future;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::background::STORE_CHECK_INTERVAL;
+use super::plan::Plan;
+use super::shared::Shared;
+use super::source::log::report_failed_wait;
+use crate::model::source::SourceSpec;
+use crate::model::state::WaitStatus;
+
+/// How often a drain checks the consumers when none of them reports progress.
+const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Waits until no consumer has anything left, or with `--once` until those that have are stuck.
+pub async fn drain(shared: Arc<Shared>, plan: Arc<Plan>) {
+    let began = Instant::now();
+    let consumers: Vec<_> = plan.consumers().cloned().collect();
+    loop {
+        // This is made before the check, so that no progress in between is missed.
+        let progress = shared.consumer_states.progress.notified();
+        if !shared.expects_progress(began, &consumers).await {
+            return;
+        }
+        let _ = timeout(DRAIN_CHECK_INTERVAL, progress).await;
+    }
+}
+
+/// Waits until every source is a wait that has ended, on whichever node, and all is delivered.
+pub async fn finish_in_cluster(shared: Arc<Shared>, plan: Arc<Plan>) {
+    let mut failed = Vec::new();
+    for runner in plan.sources() {
+        let source = &runner.rules.source;
+        if source.chain.is_some() {
+            continue;
+        }
+        if runner.rules.waiting.is_none() {
+            // Such a source is polled for ever.
+            future::pending::<()>().await;
+        }
+        if final_status(&shared, source).await == WaitStatus::Failed {
+            failed.push(source.name.clone());
+        }
+    }
+    drain(shared.clone(), plan).await;
+    // The tasks that would report these may be on another node, or not have started yet.
+    if !shared.has_failed() {
+        for name in &failed {
+            report_failed_wait(&shared, name);
+        }
+    }
+}
+
+/// Waits until the store says that a source's wait is done or has failed, and returns which.
+async fn final_status(shared: &Shared, source: &SourceSpec) -> WaitStatus {
+    loop {
+        if let Ok(state) = shared.store.state(&source.scope()).await {
+            let status = source.status(&state);
+            if matches!(status, WaitStatus::Done | WaitStatus::Failed) {
+                return status;
+            }
+        }
+        sleep(STORE_CHECK_INTERVAL).await;
+    }
+}

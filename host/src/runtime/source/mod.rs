@@ -1,0 +1,173 @@
+//! The task of a scheduled source: it loads the source's state, and polls whenever a poll is due.
+//!
+//! [`run`] is the task, and a [`Runner`] carries out each poll. `schedule` says when a poll starts,
+//! `wait` handles a source that waits for a condition, and `log` tells how each poll went.
+//!
+//! There may be 10,000 of these tasks asleep. Large futures are therefore boxed, so that a task
+//! holds the memory for them only while they run.
+
+pub mod log;
+mod schedule;
+mod wait;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+use tracing::{error, info};
+
+pub use schedule::Stagger;
+
+use super::STORE_RETRY_DELAY;
+use super::control::SourceControl;
+use super::keys::load_state;
+use super::runner::Runner;
+use super::shared::Stop;
+use super::task_set::TaskEnd;
+use crate::base::time::clock;
+use crate::model::commit::CommitTarget;
+use crate::poll::{LoadedState, PollReport};
+
+/// What the task does when it stops polling with the state that it has loaded.
+enum Next {
+    End(TaskEnd),
+    /// The task loads the state again and goes on, as after a poll that was cut short.
+    LoadAgain,
+}
+
+/// Notes, whichever way the task ends, that this node no longer has a next poll of the source.
+struct UnscheduleOnDrop<'a>(&'a SourceControl);
+
+impl Drop for UnscheduleOnDrop<'_> {
+    fn drop(&mut self) {
+        let mut control = self.0.lock();
+        control.next_poll = None;
+        control.is_outbox_full = false;
+    }
+}
+
+/// Polls a source on its schedule, until it has no more polls to come or is told to stop.
+pub async fn run(runner: &Runner, stagger: Stagger, mut stop: Stop) -> TaskEnd {
+    let target = Arc::new(runner.rules.source.target());
+    let _unschedule = UnscheduleOnDrop(&runner.control);
+    // A poll that ends midway leaves the loaded state ahead of the store, so each round loads it.
+    while stop.borrow().is_none() {
+        match load_and_poll(runner, &target, stagger, &mut stop).await {
+            Ok(Next::End(end)) => return end,
+            Ok(Next::LoadAgain) => {}
+            // A lost lease is logged once for the node, and not for each source.
+            Err(_) if !runner.shared.store.holds_lease() => sleep(STORE_RETRY_DELAY).await,
+            Err(error) => {
+                error!(
+                    source = runner.name(),
+                    "{error:#}\nThe watermark is unchanged."
+                );
+                if runner.shared.is_once() {
+                    runner.shared.note_failure();
+                    return TaskEnd::Finished;
+                }
+                sleep(STORE_RETRY_DELAY).await;
+            }
+        }
+    }
+    TaskEnd::Stopped
+}
+
+/// Loads the source's state, and polls for as long as that stays in step with the store.
+async fn load_and_poll(
+    runner: &Runner,
+    target: &Arc<CommitTarget>,
+    stagger: Stagger,
+    stop: &mut Stop,
+) -> Result<Next> {
+    let Runner { rules, control, .. } = runner;
+    let mut loaded = load_state(&runner.shared.store, &target.scope).await?;
+    if rules.waiting.is_some() {
+        Box::pin(wait::restart_if_subject_changed(
+            runner,
+            target,
+            &mut loaded,
+        ))
+        .await?;
+    }
+    let mut due = Box::pin(schedule::first_due(
+        runner,
+        target,
+        &mut loaded.state,
+        stagger,
+    ))
+    .await?;
+    let owes_poll = control.take_owed_poll();
+    if owes_poll && due.is_some() {
+        due = Some(clock::now());
+    }
+    while let Some(time) = due {
+        control.lock().next_poll = due;
+        tokio::select! {
+            biased;
+            _ = stop.wait_for(Option::is_some) => return Ok(Next::End(TaskEnd::Stopped)),
+            () = schedule::wait_until_due(runner, time) => {}
+        }
+        let Some(report) = Box::pin(poll_and_log(runner, &mut loaded, target, stop)).await? else {
+            // The poll may not have stored a page yet, which is what would make it due again.
+            control.lock().owes_poll = true;
+            return Ok(Next::LoadAgain);
+        };
+        let has_failed = report.failure.is_some();
+        let is_last = runner.shared.is_once() && (has_failed || rules.waiting.is_none());
+        if report.dead > 0 || (is_last && has_failed) {
+            runner.shared.note_failure();
+        }
+        if is_last && !rules.is_finished(&loaded.state) {
+            return Ok(Next::End(TaskEnd::Finished));
+        }
+        due = rules.next_due(&loaded.state, clock::now());
+    }
+
+    if rules.is_finished(&loaded.state) {
+        return wait::conclude(runner, &loaded.state, stop).await;
+    }
+    info!(source = runner.name(), "its `cron` has no more runs");
+    Ok(Next::End(TaskEnd::Finished))
+}
+
+/// Polls once, and logs how it went. Returns `None` if a pause or a reload has cut the poll short.
+/// It then goes on later from its stored page.
+async fn poll_and_log(
+    runner: &Runner,
+    loaded: &mut LoadedState,
+    target: &Arc<CommitTarget>,
+    stop: &Stop,
+) -> Result<Option<PollReport>> {
+    let started = Instant::now();
+    let old_watermark = loaded.state.watermark.clone();
+    let report = tokio::select! {
+        biased;
+        report = runner.poll(loaded, target, None) => report?,
+        () = wait_for_new_pause(&runner.control) => return Ok(None),
+        () = runner.wait_until_stopped_and_stuck(stop.clone()) => return Ok(None),
+    };
+    let summary = log::PollSummary {
+        runner,
+        report: &report,
+        state: &loaded.state,
+        has_watermark_moved: loaded.state.watermark != old_watermark,
+        duration: started.elapsed(),
+    };
+    summary.log();
+    Ok(Some(report))
+}
+
+/// Waits until an operator pauses the source. A pause that is already in force does not count, so
+/// that a poll which was asked for during it goes on.
+async fn wait_for_new_pause(control: &SourceControl) {
+    let mut was_paused = control.lock().is_paused;
+    loop {
+        control.changed.notified().await;
+        let is_paused = control.lock().is_paused;
+        if is_paused && !was_paused {
+            return;
+        }
+        was_paused = is_paused;
+    }
+}

@@ -1,0 +1,102 @@
+//! When a scheduled source polls: at its due time, which a [`Stagger`] may put off at first, or
+//! when an operator asks.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::time::sleep;
+
+use crate::base::schedule::Schedule;
+use crate::base::time::{Timestamp, after, between, clock};
+use crate::model::commit::{Commit, CommitTarget};
+use crate::model::state::SourceState;
+use crate::runtime::CLOCK_CHECK_INTERVAL;
+use crate::runtime::runner::{Runner, sleep_unless_zero};
+
+/// Spreads the first polls of many sources over their interval. The default delays nothing.
+#[derive(Default, Clone, Copy)]
+pub struct Stagger {
+    /// The fraction of `every` by which a first poll that is already due is put off.
+    pub fraction: f64,
+    /// Whether the run is starting. Later, only a source that has never been polled is put off.
+    pub is_start_up: bool,
+}
+
+/// Returns when the task's first poll is due, or `None` if the source has no more polls to come.
+pub async fn first_due(
+    runner: &Runner,
+    target: &Arc<CommitTarget>,
+    state: &mut SourceState,
+    stagger: Stagger,
+) -> Result<Option<Timestamp>> {
+    let now = clock::now();
+    if runner.shared.is_once() {
+        if runner.rules.is_finished(state) {
+            return Ok(None);
+        }
+        return Ok(Some(now));
+    }
+    let due = runner.rules.first_due(state, now);
+    let is_new = state.scheduled_from.is_none();
+    match runner.rules.source.schedule {
+        Schedule::Every(every) if due.is_some_and(|due| due <= now) => {
+            let fraction = if stagger.is_start_up || is_new {
+                stagger.fraction
+            } else {
+                0.0
+            };
+            Ok(Some(after(now, every.mul_f64(fraction))))
+        }
+        Schedule::Cron(_) if is_new => {
+            // From now on, a run that is missed while poller is stopped can be made up.
+            state.scheduled_from = Some(now);
+            let commit = Commit {
+                state: state.clone(),
+                ..Commit::default()
+            };
+            runner.shared.store.commit(target, [commit]).await?;
+            Ok(due)
+        }
+        Schedule::Every(_) | Schedule::Cron(_) => Ok(due),
+    }
+}
+
+/// Waits until `due` has come and the source is not paused, or until an operator asks for a poll.
+pub async fn wait_until_due(runner: &Runner, due: Timestamp) {
+    let control = &runner.control;
+    let mut timer = pin!(sleep_until(&runner.rules.source.schedule, due));
+    let mut was_paused = false;
+    let earliest = due.max(clock::now());
+    while !control.take_poll_request() {
+        let is_paused = control.lock().is_paused;
+        was_paused |= is_paused;
+        tokio::select! {
+            biased;
+            () = control.changed.notified() => {}
+            () = &mut timer, if !is_paused => {
+                // A poll that a pause has held back is not late.
+                let delay = if was_paused {
+                    None
+                } else {
+                    Some(between(earliest, clock::now()).as_secs_f64())
+                };
+                runner.status.lock().delay = delay;
+                return;
+            }
+        }
+    }
+}
+
+/// Sleeps until `due`. Only a cron schedule follows the wall clock if that changes meanwhile.
+async fn sleep_until(schedule: &Schedule, due: Timestamp) {
+    let remaining = || between(clock::now(), due);
+    match schedule {
+        Schedule::Every(_) => sleep_unless_zero(remaining()).await,
+        Schedule::Cron(_) => {
+            while !remaining().is_zero() {
+                sleep(remaining().min(CLOCK_CHECK_INTERVAL)).await;
+            }
+        }
+    }
+}
