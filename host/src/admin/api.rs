@@ -1,233 +1,310 @@
-//! The JSON API.
+//! The handlers of the JSON API. Each takes the [`AdminState`] and returns an [`ApiResult`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
-use axum::Json;
+use axum::Json as JsonResponse;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::view::{Condition, SinkView, SourceView};
-use super::{Admin, ApiError};
+use super::view::{Condition, ConsumerView, SourceView};
+use super::{AdminState, ApiError};
+use crate::base::json::Json;
 use crate::base::text::excerpt;
 use crate::base::time::clock;
 use crate::model::state::WaitStatus;
 use crate::runtime::keys::recall_key;
 use crate::runtime::runner::Runner;
 use crate::runtime::{Plan, dead_letters};
-use crate::store::DeadLetterFilter;
+use crate::store::{DeadLetter, DeadLetterFilter, Overview};
 
-const SOURCES_AT_A_TIME: usize = 50;
-const LETTERS_AT_A_TIME: usize = 20;
+const MAX_SOURCES_PER_PAGE: usize = 50;
+const MAX_DEAD_LETTERS_PER_PAGE: usize = 20;
+/// How much of a dead letter's event or reply is sent. Either may be a whole document.
+const MAX_PREVIEW_LENGTH: usize = 20_000;
 
-type Answer = Result<Json<Value>, ApiError>;
+type ApiResult = Result<JsonResponse<Value>, ApiError>;
 
+/// The query string that selects the sources of an overview.
 #[derive(Deserialize)]
-pub(super) struct Filter {
-    /// A part of the name.
-    #[serde(default)]
-    q: String,
+pub(super) struct OverviewQuery {
+    /// A part of the source's name, in any case.
+    #[serde(default, rename = "q")]
+    search: String,
     status: Option<Condition>,
+    /// How many of the matching sources to skip.
     #[serde(default)]
     offset: usize,
 }
 
-pub(super) async fn overview(
-    State(admin): State<Arc<Admin>>,
-    Query(filter): Query<Filter>,
-) -> Answer {
-    let (plan, stored, now) = (admin.plan(), admin.overview().await?, clock::now());
-    let mut sources = SourceView::all(&plan, &stored, now);
-    let mut statuses = BTreeMap::<_, usize>::new();
-    sources
-        .iter()
-        .for_each(|source| *statuses.entry(source.status).or_default() += 1);
-    let wanted = filter.q.trim().to_lowercase();
-    sources.retain(|source| {
-        filter.status.is_none_or(|status| status == source.status)
-            && source.name.to_lowercase().contains(&wanted)
-    });
-    sources.sort_by_key(|source| source.status.min(Condition::Active));
-    let (matches, shown) = (
-        sources.len(),
-        Vec::from_iter(
-            sources
-                .into_iter()
-                .skip(filter.offset)
-                .take(SOURCES_AT_A_TIME),
-        ),
-    );
-    let activity = admin
-        .reading
-        .activity(shown.iter().map(|source| source.name.into()).collect(), now)
-        .await?;
+impl OverviewQuery {
+    /// Returns the sources that match, with those that need attention first.
+    fn select<'a>(&self, mut sources: Vec<SourceView<'a>>) -> Vec<SourceView<'a>> {
+        let search = self.search.trim().to_lowercase();
+        sources.retain(|source| {
+            self.status.is_none_or(|status| status == source.status)
+                && source.name.to_lowercase().contains(&search)
+        });
+        // Sources that are done keep their places among the active ones.
+        sources.sort_by_key(|source| source.status.min(Condition::Active));
+        sources
+    }
+}
 
-    let mut held = BTreeMap::<_, usize>::new();
-    stored
-        .holders
+/// Answers `GET /api/overview` with one page of sources, and with all consumers and nodes.
+pub(super) async fn overview(
+    State(admin): State<Arc<AdminState>>,
+    Query(query): Query<OverviewQuery>,
+) -> ApiResult {
+    let plan = admin.plan();
+    let stored = admin.overview().await?;
+    let now = clock::now();
+
+    let sources = SourceView::all(&plan, &stored, now);
+    let statuses = count_each(sources.iter().map(|source| source.status));
+    let matching = query.select(sources);
+    let match_count = matching.len();
+    let page: Vec<_> = matching
+        .into_iter()
+        .skip(query.offset)
+        .take(MAX_SOURCES_PER_PAGE)
+        .collect();
+    let names = page.iter().map(|source| source.name.into()).collect();
+    let activity = admin.read_store.activity(names, now).await?;
+    let dead_letters: u64 = stored
+        .sources
         .values()
-        .for_each(|node| *held.entry(node).or_default() += 1);
-    let nodes = stored
-        .nodes
-        .iter()
-        .map(|name| json!({"name": name, "holds": held.get(name).unwrap_or(&0)}));
-    let removed = stored.sources.iter().filter(|(name, left)| {
-        left.undelivered + left.dead_letters > 0 && plan.source(name).is_none()
-    });
-    let removed = removed.map(|(name, left)| json!({"name": name, "undelivered": left.undelivered, "dead_letters": left.dead_letters}));
-    Ok(Json(json!({
+        .map(|source| source.dead_letters)
+        .sum();
+    Ok(JsonResponse(json!({
         "now": now,
         "statuses": statuses,
-        "matches": matches,
-        "sources": shown,
-        "removed_sources": Vec::from_iter(removed),
+        "matches": match_count,
+        "sources": page,
+        "removed_sources": removed_sources(&plan, &stored),
         "activity": activity,
-        "sinks": SinkView::all(&plan, &admin.shared, &stored),
-        "dead_letters": stored.sources.values().map(|source| source.dead_letters).sum::<u64>(),
-        "nodes": Vec::from_iter(nodes),
+        "sinks": ConsumerView::all(&plan, &admin.shared, &stored),
+        "dead_letters": dead_letters,
+        "nodes": nodes(&stored),
         "reload_error": admin.shared.monitor.reload_error(),
     })))
 }
 
-fn find<'a>(plan: &'a Plan, name: &str) -> Result<&'a Runner, ApiError> {
+/// Lists the sources that have left the config, but still have events or dead letters.
+fn removed_sources(plan: &Plan, stored: &Overview) -> Vec<Value> {
+    let mut removed = Vec::new();
+    for (name, source) in &stored.sources {
+        if source.undelivered + source.dead_letters > 0 && plan.source(name).is_none() {
+            removed.push(json!({
+                "name": name,
+                "undelivered": source.undelivered,
+                "dead_letters": source.dead_letters,
+            }));
+        }
+    }
+    removed
+}
+
+/// Lists the nodes of the cluster, each with the number of leases that it holds.
+fn nodes(stored: &Overview) -> Vec<Value> {
+    let leases = count_each(stored.holders.values());
+    let describe = |name| json!({"name": name, "holds": leases.get(name).unwrap_or(&0)});
+    stored.nodes.iter().map(describe).collect()
+}
+
+/// Returns how often each value occurs.
+fn count_each<T: Ord>(values: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
+    let mut counts = BTreeMap::new();
+    for value in values {
+        *counts.entry(value).or_default() += 1;
+    }
+    counts
+}
+
+/// Answers `GET /api/sources/{source}` with the source, its consumers and its recent polls.
+pub(super) async fn source(
+    State(admin): State<Arc<AdminState>>,
+    Path(name): Path<String>,
+) -> ApiResult {
+    let plan = admin.plan();
+    let stored = admin.overview().await?;
+    let now = clock::now();
+
+    let source = SourceView::new(find_source(&plan, &name)?, &stored, now);
+    let mut consumers = ConsumerView::all(&plan, &admin.shared, &stored);
+    consumers.retain(|consumer| source.consumers.contains(consumer.name));
+    let polls = admin.read_store.recent_polls(&name).await?;
+    let activity = admin.read_store.activity(vec![name.clone()], now).await?;
+    Ok(JsonResponse(json!({
+        "now": now,
+        "source": source,
+        "sinks": consumers,
+        "activity": activity.get(&name),
+        "polls": polls,
+    })))
+}
+
+fn find_source<'a>(plan: &'a Plan, name: &str) -> Result<&'a Runner, ApiError> {
     plan.source(name).ok_or_else(|| {
-        ApiError(
-            StatusCode::NOT_FOUND,
-            format!("there is no source `{name}`"),
-        )
+        let message = format!("there is no source `{name}`");
+        ApiError::new(StatusCode::NOT_FOUND, message)
     })
 }
 
-pub(super) async fn source(State(admin): State<Arc<Admin>>, Path(name): Path<String>) -> Answer {
-    let (plan, stored, now) = (admin.plan(), admin.overview().await?, clock::now());
-    let source = find(&plan, &name)?;
-    let view = SourceView::new(source, &stored, now);
-    let mut sinks = SinkView::all(&plan, &admin.shared, &stored);
-    sinks.retain(|sink| view.consumers.iter().any(|consumer| consumer == sink.name));
-    let (polls, mut activity) = (
-        admin.reading.recent_polls(&name).await?,
-        admin.reading.activity(vec![name.clone()], now).await?,
-    );
-    Ok(Json(
-        json!({"now": now, "source": view, "sinks": sinks, "activity": activity.remove(&name), "polls": polls}),
-    ))
-}
-
+/// The query string that names an item's key.
 #[derive(Deserialize)]
 pub(super) struct KeyQuery {
     key: String,
 }
 
-pub(super) async fn key(
-    State(admin): State<Arc<Admin>>,
+/// Answers `GET /api/sources/{source}/key` with all that the store knows about one key.
+pub(super) async fn look_up_key(
+    State(admin): State<Arc<AdminState>>,
     Path(name): Path<String>,
     Query(KeyQuery { key }): Query<KeyQuery>,
-) -> Answer {
-    let keeps_keys = find(&admin.plan(), &name)?.rules.keeps_keys();
-    let mut answer = json!(admin.reading.look_up(&name, &key).await?);
-    answer["remembered"] = json!(recall_key(&admin.reading, &name, &key).await?);
+) -> ApiResult {
+    let keeps_keys = find_source(&admin.plan(), &name)?.rules.keeps_keys();
+    let mut answer = json!(admin.read_store.look_up(&name, &key).await?);
+    answer["remembered"] = json!(recall_key(&admin.read_store, &name, &key).await?);
     answer["keeps_keys"] = keeps_keys.into();
-    Ok(Json(answer))
+    Ok(JsonResponse(answer))
 }
 
+/// What an operator can do to a source.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Action {
+    /// Poll now, whatever the schedule says.
     Poll,
     Pause,
     Resume,
+    /// Release the events of a source that waits with `await_signal`.
     Complete,
 }
 
-pub(super) async fn act(
-    State(admin): State<Arc<Admin>>,
+/// Answers `POST /api/sources/{source}/{action}`.
+pub(super) async fn control_source(
+    State(admin): State<Arc<AdminState>>,
     Path((name, action)): Path<(String, Action)>,
-) -> Answer {
-    let (plan, store) = (admin.plan(), &admin.shared.store);
-    let rules = &find(&plan, &name)?.rules;
-    let refuse = |why: &str| Err(ApiError(StatusCode::CONFLICT, format!("`{name}` {why}")));
+) -> ApiResult {
+    let plan = admin.plan();
+    let store = &admin.shared.store;
+    let rules = &find_source(&plan, &name)?.rules;
+    let conflict = |reason: &str| ApiError::new(StatusCode::CONFLICT, format!("`{name}` {reason}"));
     match action {
-        Action::Poll if rules.source.chain.is_some() => {
-            return refuse("runs only for the events of its parent");
+        Action::Poll => {
+            if rules.source.chain.is_some() {
+                return Err(conflict("runs only for the events of its parent"));
+            }
+            let state = store.state(&rules.source.scope()).await?;
+            if rules.is_finished(&state) {
+                return Err(conflict("has no more polls to come"));
+            }
+            store.set_wants_poll(&name, true).await?;
         }
-        Action::Poll if rules.is_finished(&store.state(&rules.source.scope()).await?) => {
-            return refuse("has no more polls to come");
-        }
-        Action::Poll => store.set_wants_poll(&name, true).await?,
         Action::Pause => store.set_paused(&name, true).await?,
         Action::Resume => store.set_paused(&name, false).await?,
         Action::Complete => {
-            if !matches!(
-                store.complete(rules.source.target()).await?,
-                WaitStatus::Waiting | WaitStatus::Done
-            ) {
-                return refuse("is not waiting for a signal");
+            let status = store.complete(rules.source.target()).await?;
+            if !matches!(status, WaitStatus::Waiting | WaitStatus::Done) {
+                return Err(conflict("is not waiting for a signal"));
             }
         }
     }
-    admin.note_change().await;
-    Ok(Json(json!({})))
+    admin.notify_change().await;
+    Ok(JsonResponse(json!({})))
 }
 
+/// The query string that selects dead letters: one by `id`, else those of a `source`, else all.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Letters {
+pub(super) struct DeadLetterQuery {
     source: Option<String>,
     id: Option<i64>,
+    /// A list starts after this id.
     #[serde(default)]
     after: i64,
+    /// Whether a retry includes the letters whose key has a newer event.
     #[serde(default)]
     force: bool,
 }
 
-impl Letters {
-    fn selection(&self) -> DeadLetterFilter {
-        DeadLetterFilter {
-            ids: Vec::from_iter(self.id),
-            sources: Vec::from_iter(self.source.clone().filter(|_| self.id.is_none())),
+impl DeadLetterQuery {
+    fn filter(&self) -> DeadLetterFilter {
+        let mut filter = DeadLetterFilter::default();
+        if let Some(id) = self.id {
+            filter.ids.push(id);
+        } else if let Some(source) = &self.source {
+            filter.sources.push(source.clone());
         }
+        filter
     }
 }
 
-pub(super) async fn dead(State(admin): State<Arc<Admin>>, Query(which): Query<Letters>) -> Answer {
-    let mut letters = admin
-        .reading
-        .dead_letters(&which.selection(), which.after, LETTERS_AT_A_TIME + 1)
+/// Answers `GET /api/dead` with one page of dead letters.
+pub(super) async fn list_dead_letters(
+    State(admin): State<Arc<AdminState>>,
+    Query(query): Query<DeadLetterQuery>,
+) -> ApiResult {
+    // One letter more than a page shows whether there is another page.
+    let limit = MAX_DEAD_LETTERS_PER_PAGE + 1;
+    let store = &admin.read_store;
+    let mut letters = store
+        .dead_letters(&query.filter(), query.after, limit)
         .await?;
-    let has_more = letters
-        .drain(LETTERS_AT_A_TIME.min(letters.len())..)
-        .count()
-        > 0;
-    // As text, which keeps its digits; and only its start, since it may be a whole document.
-    let start = |json: &crate::base::json::Json| match json.text() {
-        text if text.len() > 20_000 => excerpt(text, 20_000),
-        text => text.into(),
-    };
-    let letters = letters.iter().map(|letter| {
-        json!({
-            "id": letter.id, "time": letter.time, "source": letter.source, "target": letter.target, "reason": letter.reason,
-            "is_stale": letter.is_stale, "reply": letter.reply.as_ref().map(start), "event": start(&letter.event),
-        })
-    });
-    Ok(Json(
-        json!({"now": clock::now(), "letters": Vec::from_iter(letters), "has_more": has_more}),
-    ))
+    let has_more = letters.len() > MAX_DEAD_LETTERS_PER_PAGE;
+    letters.truncate(MAX_DEAD_LETTERS_PER_PAGE);
+    let letters: Vec<_> = letters.iter().map(describe_dead_letter).collect();
+    Ok(JsonResponse(json!({
+        "now": clock::now(),
+        "letters": letters,
+        "has_more": has_more,
+    })))
 }
 
-pub(super) async fn retry(State(admin): State<Arc<Admin>>, Query(which): Query<Letters>) -> Answer {
+fn describe_dead_letter(letter: &DeadLetter) -> Value {
+    json!({
+        "id": letter.id,
+        "time": letter.time,
+        "source": letter.source,
+        "target": letter.target,
+        "reason": letter.reason,
+        "is_stale": letter.is_stale,
+        "reply": letter.reply.as_ref().map(preview),
+        "event": preview(&letter.event),
+    })
+}
+
+/// Returns the start of a JSON document as text, so that its numbers keep all of their digits.
+fn preview(json: &Json) -> String {
+    let text = json.text();
+    if text.len() > MAX_PREVIEW_LENGTH {
+        excerpt(text, MAX_PREVIEW_LENGTH)
+    } else {
+        text.into()
+    }
+}
+
+/// Answers `POST /api/dead/retry`, which queues dead letters again.
+pub(super) async fn retry_dead_letters(
+    State(admin): State<Arc<AdminState>>,
+    Query(query): Query<DeadLetterQuery>,
+) -> ApiResult {
     let plan = admin.plan();
-    let consumers_of = |name: &str| Some(plan.source(name)?.rules.source.output.consumers.clone());
+    let consumers_of = |name: &str| {
+        let runner = plan.source(name)?;
+        Some(runner.rules.source.output.consumers.clone())
+    };
     let retried = dead_letters::retry(
         &admin.shared.store,
-        &which.selection(),
-        which.force,
+        &query.filter(),
+        query.force,
         consumers_of,
         |consumer| plan.has_consumer(consumer),
     )
     .await?;
-    admin.note_change().await;
-    Ok(Json(json!(retried)))
+    admin.notify_change().await;
+    Ok(JsonResponse(json!(retried)))
 }

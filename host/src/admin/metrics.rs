@@ -1,197 +1,316 @@
-//! `/metrics`, in Prometheus's text format. Names in the config have nothing that a label must escape.
+//! `/metrics`, in Prometheus's text format. A [`MetricSpec`] describes one metric, and has a sample
+//! for each [`Subject`] of its kind: the process, each source or each consumer.
+//!
+//! There is no registry. The values are counted elsewhere and a reload may remove a source, so
+//! each scrape builds its samples from the views.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
+use prometheus::TextEncoder;
+use prometheus::proto::MetricType::{self, COUNTER, GAUGE};
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily};
 
-use super::Admin;
-use super::view::{SinkView, SourceView};
+use super::view::{ConsumerView, SourceView};
+use super::{AdminState, ApiError};
 use crate::base::time::{Timestamp, clock};
 
-/// Its name without `poller_`, which ends in `_total` for a counter; its meaning; and its value, if it has one.
-type Metric<View> = (&'static str, &'static str, fn(&View) -> Option<f64>);
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-fn counted_here<'a>() -> [Metric<SourceView<'a>>; 10] {
-    [
-        (
-            "polls_total",
-            "Polls that have ended, well or badly.",
-            |s| count(s.live.totals.successes + s.live.totals.failures),
-        ),
-        ("poll_failures_total", "Polls that have failed.", |s| {
-            count(s.live.totals.failures)
-        }),
-        (
-            "requests_total",
-            "Requests for pages, retries included.",
-            |s| count(s.live.totals.requests),
-        ),
-        (
-            "retries_total",
-            "Requests that repeated one that had failed.",
-            |s| count(s.live.totals.retries),
-        ),
-        ("items_total", "Items that became events.", |s| {
-            count(s.live.totals.items)
-        }),
-        ("items_skipped_total", "Items that were seen before.", |s| {
-            count(s.live.totals.skipped)
-        }),
-        (
-            "items_set_aside_total",
-            "Items that a hook failed on.",
-            |s| count(s.live.totals.set_aside),
-        ),
-        ("module_seconds_total", "Time spent in hooks.", |s| {
-            Some(s.live.totals.module_seconds)
-        }),
-        (
-            "module_traps_total",
-            "Hooks that crashed or broke a limit.",
-            |s| count(s.live.totals.traps),
-        ),
-        (
-            "schedule_delay_seconds",
-            "How late the last poll started.",
-            |s| s.live.delay,
-        ),
-    ]
-}
-
-fn stored<'a>() -> [Metric<SourceView<'a>>; 6] {
-    [
-        (
-            "last_success_timestamp_seconds",
-            "When the last successful poll ended.",
-            |s| s.last_success.map(seconds),
-        ),
-        (
-            "interval_seconds",
-            "The time from a success to the next poll, while there is one to come.",
-            |s| s.interval_seconds,
-        ),
-        (
-            "watermark_lag_seconds",
-            "The age of a watermark that is a time.",
-            |s| s.lag_seconds,
-        ),
-        ("paused", "1 if an operator has paused the source.", |s| {
-            count(s.paused.into())
-        }),
-        (
-            "undelivered_events",
-            "Events of the source that await delivery.",
-            |s| count(s.undelivered),
-        ),
-        ("dead_letters", "Dead letters of the source.", |s| {
-            count(s.dead_letters)
-        }),
-    ]
-}
-
-fn of_sinks<'a>() -> [Metric<SinkView<'a>>; 4] {
-    [
-        (
-            "delivered_events_total",
-            "Events that the sink has taken.",
-            |s| count(s.delivered),
-        ),
-        (
-            "delivery_failures_total",
-            "Tries to deliver that have failed.",
-            |s| count(s.failures),
-        ),
-        (
-            "backlog_events",
-            "Events that the sink has yet to take.",
-            |s| count(s.backlog),
-        ),
-        ("sink_dead_letters", "Dead letters of the sink.", |s| {
-            count(s.dead_letters)
-        }),
-    ]
-}
-
-pub(super) async fn get(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    // While the state is away, what this process has counted is still worth having.
-    let (plan, overview) = (admin.plan(), admin.overview().await.ok());
-    let (is_up, overview) = (overview.is_some(), overview.unwrap_or_default());
-    let text = {
-        let mut out = String::new();
-        let mut write = |name: &str,
-                         help: &str,
-                         samples: &mut dyn Iterator<Item = (String, f64)>| {
-            let kind = if name.ends_with("_total") {
-                "counter"
-            } else {
-                "gauge"
-            };
-            let _ = writeln!(
-                out,
-                "# HELP poller_{name} {help}\n# TYPE poller_{name} {kind}"
-            );
-            samples.for_each(|(labels, value)| _ = writeln!(out, "poller_{name}{labels} {value}"));
-        };
-        let is_reloaded = admin.shared.monitor.reload_error().is_none();
-        for (name, help, value) in [
-            (
-                "start_time_seconds",
-                "When the process started.",
-                seconds(admin.started),
-            ),
-            ("state_up", "1 if the state can be read.", f64::from(is_up)),
-            (
-                "config_last_reload_successful",
-                "0 if the last reload was refused.",
-                f64::from(is_reloaded),
-            ),
-        ] {
-            write(name, help, &mut [(String::new(), value)].into_iter());
-        }
-        let sources = SourceView::all(&plan, &overview, clock::now());
-        for (name, help, value) in counted_here()
-            .into_iter()
-            .chain(stored().into_iter().filter(|_| is_up))
-        {
-            write(
-                name,
-                help,
-                &mut sources.iter().filter_map(|source| {
-                    Some((format!("{{source=\"{}\"}}", source.name), value(source)?))
-                }),
-            );
-        }
-        let sinks = SinkView::all(&plan, &admin.shared, &overview);
-        for (name, help, value) in of_sinks()
-            .into_iter()
-            .filter(|(name, ..)| is_up || name.ends_with("_total"))
-        {
-            write(
-                name,
-                help,
-                &mut sinks
-                    .iter()
-                    .filter_map(|sink| Some((format!("{{sink=\"{}\"}}", sink.name), value(sink)?))),
-            );
-        }
-        out
+/// Answers `GET /metrics`.
+pub(super) async fn scrape(
+    State(admin): State<Arc<AdminState>>,
+) -> Result<impl IntoResponse, ApiError> {
+    let plan = admin.plan();
+    // While the store is down, what this process has counted is still worth having.
+    let overview = admin.overview().await.ok();
+    let is_store_up = overview.is_some();
+    let overview = overview.unwrap_or_default();
+    let process = ProcessView {
+        started: admin.started,
+        is_store_up,
+        is_reload_successful: admin.shared.monitor.reload_error().is_none(),
     };
-    (
-        [(
-            header::CONTENT_TYPE,
-            "text/plain; version=0.0.4; charset=utf-8",
-        )],
-        text,
-    )
+    let sources = SourceView::all(&plan, &overview, clock::now());
+    let consumers = ConsumerView::all(&plan, &admin.shared, &overview);
+
+    let mut text = String::new();
+    encode(&process_metrics(), &[process], &mut text)?;
+    encode(&live_source_metrics(), &sources, &mut text)?;
+    if is_store_up {
+        encode(&stored_source_metrics(), &sources, &mut text)?;
+    }
+    encode(&live_consumer_metrics(), &consumers, &mut text)?;
+    if is_store_up {
+        encode(&stored_consumer_metrics(), &consumers, &mut text)?;
+    }
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
 }
 
-fn count(count: u64) -> Option<f64> {
-    Some(count as f64)
+/// Appends the metrics of all `subjects` to `text`. It encodes one metric at a time, so that a
+/// scrape of thousands of sources never holds all of its samples.
+fn encode<S: Subject>(
+    metrics: &[MetricSpec<S>],
+    subjects: &[S],
+    text: &mut String,
+) -> anyhow::Result<()> {
+    for metric in metrics {
+        let family = metric.family(subjects);
+        // The encoder refuses a metric that has no samples.
+        if !family.get_metric().is_empty() {
+            TextEncoder::new().encode_utf8(&[family], text)?;
+        }
+    }
+    Ok(())
 }
 
-fn seconds(time: Timestamp) -> f64 {
+/// The definition of one metric of the subjects `S`.
+struct MetricSpec<S> {
+    name: &'static str,
+    help: &'static str,
+    /// This is `COUNTER` or `GAUGE`.
+    kind: MetricType,
+    /// This returns a subject's value, or `None` if the subject has no sample.
+    value: fn(&S) -> Option<f64>,
+}
+
+impl<S: Subject> MetricSpec<S> {
+    fn family(&self, subjects: &[S]) -> MetricFamily {
+        let samples = subjects.iter().filter_map(|subject| self.sample(subject));
+        let mut family = MetricFamily::default();
+        family.set_name(self.name.into());
+        family.set_help(self.help.into());
+        family.set_field_type(self.kind);
+        family.set_metric(samples.collect());
+        family
+    }
+
+    fn sample(&self, subject: &S) -> Option<Metric> {
+        let value = (self.value)(subject)?;
+        let mut sample = Metric::from_label(subject.labels());
+        if self.kind == COUNTER {
+            let mut counter = Counter::default();
+            counter.set_value(value);
+            sample.set_counter(counter);
+        } else {
+            let mut gauge = Gauge::default();
+            gauge.set_value(value);
+            sample.set_gauge(gauge);
+        }
+        Some(sample)
+    }
+}
+
+/// Something that metrics are about.
+trait Subject {
+    /// Returns the labels that tell the subject from others of its kind. It runs for each sample.
+    fn labels(&self) -> Vec<LabelPair>;
+}
+
+/// The process as a whole.
+struct ProcessView {
+    started: Timestamp,
+    is_store_up: bool,
+    is_reload_successful: bool,
+}
+
+impl Subject for ProcessView {
+    fn labels(&self) -> Vec<LabelPair> {
+        Vec::new()
+    }
+}
+
+impl Subject for SourceView<'_> {
+    fn labels(&self) -> Vec<LabelPair> {
+        vec![label("source", self.name.into())]
+    }
+}
+
+impl Subject for ConsumerView<'_> {
+    fn labels(&self) -> Vec<LabelPair> {
+        vec![label("sink", self.name.to_string())]
+    }
+}
+
+fn label(name: &str, value: String) -> LabelPair {
+    let mut label = LabelPair::default();
+    label.set_name(name.into());
+    label.set_value(value);
+    label
+}
+
+fn unix_seconds(time: Timestamp) -> f64 {
     time.timestamp_millis() as f64 / 1000.0
+}
+
+fn process_metrics() -> [MetricSpec<ProcessView>; 3] {
+    [
+        MetricSpec {
+            name: "poller_start_time_seconds",
+            help: "When the process started.",
+            kind: GAUGE,
+            value: |process| Some(unix_seconds(process.started)),
+        },
+        MetricSpec {
+            name: "poller_state_up",
+            help: "1 if the state can be read.",
+            kind: GAUGE,
+            value: |process| Some(f64::from(process.is_store_up)),
+        },
+        MetricSpec {
+            name: "poller_config_last_reload_successful",
+            help: "0 if the last reload was refused.",
+            kind: GAUGE,
+            value: |process| Some(f64::from(process.is_reload_successful)),
+        },
+    ]
+}
+
+/// Returns the metrics of a source that this process measures itself.
+fn live_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 10] {
+    [
+        MetricSpec {
+            name: "poller_polls_total",
+            help: "Polls that have ended, well or badly.",
+            kind: COUNTER,
+            value: |source| {
+                let totals = &source.live.totals;
+                Some((totals.successes + totals.failures) as f64)
+            },
+        },
+        MetricSpec {
+            name: "poller_poll_failures_total",
+            help: "Polls that have failed.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.failures as f64),
+        },
+        MetricSpec {
+            name: "poller_requests_total",
+            help: "Requests for pages, retries included.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.requests as f64),
+        },
+        MetricSpec {
+            name: "poller_retries_total",
+            help: "Requests that repeated one that had failed.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.retries as f64),
+        },
+        MetricSpec {
+            name: "poller_items_total",
+            help: "Items that became events.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.items as f64),
+        },
+        MetricSpec {
+            name: "poller_items_skipped_total",
+            help: "Items that were seen before.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.skipped as f64),
+        },
+        MetricSpec {
+            name: "poller_items_set_aside_total",
+            help: "Items that a hook failed on.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.set_aside as f64),
+        },
+        MetricSpec {
+            name: "poller_module_seconds_total",
+            help: "Time spent in hooks.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.module_seconds),
+        },
+        MetricSpec {
+            name: "poller_module_traps_total",
+            help: "Hooks that crashed or broke a limit.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.traps as f64),
+        },
+        MetricSpec {
+            name: "poller_schedule_delay_seconds",
+            help: "How late the last poll started.",
+            kind: GAUGE,
+            value: |source| source.live.delay,
+        },
+    ]
+}
+
+/// Returns the metrics of a source that come from the store.
+fn stored_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 6] {
+    [
+        MetricSpec {
+            name: "poller_last_success_timestamp_seconds",
+            help: "When the last successful poll ended.",
+            kind: GAUGE,
+            value: |source| source.last_success.map(unix_seconds),
+        },
+        MetricSpec {
+            name: "poller_interval_seconds",
+            help: "The time from a success to the next poll, while there is one to come.",
+            kind: GAUGE,
+            value: |source| source.interval_seconds,
+        },
+        MetricSpec {
+            name: "poller_watermark_lag_seconds",
+            help: "The age of a watermark that is a time.",
+            kind: GAUGE,
+            value: |source| source.lag_seconds,
+        },
+        MetricSpec {
+            name: "poller_paused",
+            help: "1 if an operator has paused the source.",
+            kind: GAUGE,
+            value: |source| Some(f64::from(source.paused)),
+        },
+        MetricSpec {
+            name: "poller_undelivered_events",
+            help: "Events of the source that await delivery.",
+            kind: GAUGE,
+            value: |source| Some(source.undelivered as f64),
+        },
+        MetricSpec {
+            name: "poller_dead_letters",
+            help: "Dead letters of the source.",
+            kind: GAUGE,
+            value: |source| Some(source.dead_letters as f64),
+        },
+    ]
+}
+
+/// Returns the metrics of a consumer that this process measures itself.
+fn live_consumer_metrics<'a>() -> [MetricSpec<ConsumerView<'a>>; 2] {
+    [
+        MetricSpec {
+            name: "poller_delivered_events_total",
+            help: "Events that the sink has taken.",
+            kind: COUNTER,
+            value: |consumer| Some(consumer.delivered as f64),
+        },
+        MetricSpec {
+            name: "poller_delivery_failures_total",
+            help: "Tries to deliver that have failed.",
+            kind: COUNTER,
+            value: |consumer| Some(consumer.failures as f64),
+        },
+    ]
+}
+
+/// Returns the metrics of a consumer that come from the store.
+fn stored_consumer_metrics<'a>() -> [MetricSpec<ConsumerView<'a>>; 2] {
+    [
+        MetricSpec {
+            name: "poller_backlog_events",
+            help: "Events that the sink has yet to take.",
+            kind: GAUGE,
+            value: |consumer| Some(consumer.backlog as f64),
+        },
+        MetricSpec {
+            name: "poller_sink_dead_letters",
+            help: "Dead letters of the sink.",
+            kind: GAUGE,
+            value: |consumer| Some(consumer.dead_letters as f64),
+        },
+    ]
 }

@@ -1,19 +1,26 @@
 //! The admin port: a health check, metrics, a JSON API, and the web page that shows it.
+//!
+//! [`listen`] starts an [`AdminServer`] on a thread of its own. Each request passes [`guard`], and
+//! its handler gets the [`AdminState`]. The API and the metrics both report the views of [`view`].
 
 mod api;
 mod guard;
 mod metrics;
+mod page;
 mod view;
 
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
+use std::{io, net};
 
 use anyhow::{Context, Result};
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
+use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::{Instant, timeout};
@@ -24,147 +31,150 @@ use crate::model::storage::StoreLocation;
 use crate::runtime::{Plan, Shared};
 use crate::store::{Access, Overview, Store};
 
-const PAGE: [(&str, &str, &str); 9] = [
-    ("/", "text/html", include_str!("page/index.html")),
-    ("/style.css", "text/css", include_str!("page/style.css")),
-    ("/app.js", "text/javascript", include_str!("page/app.js")),
-    ("/dom.js", "text/javascript", include_str!("page/dom.js")),
-    (
-        "/parts.js",
-        "text/javascript",
-        include_str!("page/parts.js"),
-    ),
-    (
-        "/sections.js",
-        "text/javascript",
-        include_str!("page/sections.js"),
-    ),
-    (
-        "/overview.js",
-        "text/javascript",
-        include_str!("page/overview.js"),
-    ),
-    (
-        "/source.js",
-        "text/javascript",
-        include_str!("page/source.js"),
-    ),
-    ("/dead.js", "text/javascript", include_str!("page/dead.js")),
-];
+const HEALTH_PATH: &str = "/healthz";
+const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+/// An overview is cached for this many times as long as it took to read.
+const OVERVIEW_TTL_FACTOR: u32 = 10;
+const MAX_OVERVIEW_TTL: Duration = Duration::from_secs(5);
 
-struct Admin {
-    shared: Arc<Shared>,
-    plan: watch::Receiver<Arc<Plan>>,
-    /// A connection of its own, so that no commit waits for a long read.
-    reading: Store,
-    overview: Mutex<Option<(Instant, Arc<Overview>)>>,
-    started: Timestamp,
-}
-
-/// It is served until this is dropped.
-pub struct Port {
+/// A handle to the server's thread. The port is served until this is dropped.
+pub struct AdminServer {
+    /// Dropping this tells the thread to stop.
     stop: Option<oneshot::Sender<()>>,
-    thread: Option<std::thread::JoinHandle<std::io::Result<()>>>,
+    thread: Option<JoinHandle<io::Result<()>>>,
 }
 
-impl Drop for Port {
-    /// The thread holds the state, which must be closed before the process ends.
-    fn drop(&mut self) {
-        self.stop = None;
-        let _ = self.thread.take().map(|thread| thread.join());
-    }
-}
-
-/// Takes the port, if the config has one.
+/// Starts to serve the admin port, if the config has one.
 pub async fn listen(
     shared: Arc<Shared>,
     plan: watch::Receiver<Arc<Plan>>,
-    state: &StoreLocation,
-) -> Result<Option<Port>> {
+    store_location: &StoreLocation,
+) -> Result<Option<AdminServer>> {
     let Some(address) = plan.borrow().admin.as_ref().map(|admin| admin.listen) else {
         return Ok(None);
     };
     let listener = TcpListener::bind(address)
         .await
         .with_context(|| format!("admin: cannot listen on {address}"))?;
-    let admin = Arc::new(Admin {
+    let router = router(Arc::new(AdminState {
         shared,
         plan,
-        reading: Store::open(state, Access::Read)?,
-        overview: Mutex::default(),
+        read_store: Store::open(store_location, Access::Read)?,
+        cached_overview: Mutex::default(),
         started: clock::now(),
-    });
-    let mut router = Router::new()
-        .route("/healthz", get(health))
-        .route("/metrics", get(metrics::get))
-        .route("/api/overview", get(api::overview))
-        .route("/api/sources/{source}", get(api::source))
-        .route("/api/sources/{source}/key", get(api::key))
-        .route("/api/sources/{source}/{action}", post(api::act))
-        .route("/api/dead", get(api::dead))
-        .route("/api/dead/retry", post(api::retry));
-    for (path, kind, text) in PAGE {
-        router = router.route(
-            path,
-            get((
-                [(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"))],
-                text,
-            )),
-        );
-    }
-    let router = router
-        .layer(middleware::from_fn_with_state(admin.clone(), guard::check))
-        .with_state(admin);
+    }));
     info!("the web page is at http://{}", listener.local_addr()?);
-    // A thread of its own, so that a page of thousands of sources makes no poll late.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let (listener, (stop, stopped)) = (listener.into_std()?, oneshot::channel::<()>());
-    let thread = std::thread::Builder::new().name("admin".into()).spawn(move || {
-    runtime.block_on(async {
-        tokio::select! {
-            served = async { axum::serve(TcpListener::from_std(listener)?, router).await } => served,
-            _ = stopped => Ok(()),
-        }
-    })
-})?;
-    Ok(Some(Port {
-        stop: Some(stop),
-        thread: Some(thread),
-    }))
+    let server = AdminServer::spawn(listener.into_std()?, router)?;
+    Ok(Some(server))
 }
 
-impl Admin {
+fn router(admin: Arc<AdminState>) -> Router {
+    let router = Router::new()
+        .route(HEALTH_PATH, get(health))
+        .route("/metrics", get(metrics::scrape))
+        .route("/api/overview", get(api::overview))
+        .route("/api/sources/{source}", get(api::source))
+        .route("/api/sources/{source}/key", get(api::look_up_key))
+        .route("/api/sources/{source}/{action}", post(api::control_source))
+        .route("/api/dead", get(api::list_dead_letters))
+        .route("/api/dead/retry", post(api::retry_dead_letters));
+    page::add_routes(router)
+        .layer(middleware::from_fn_with_state(admin.clone(), guard::check))
+        .with_state(admin)
+}
+
+impl AdminServer {
+    /// Serves on a thread of its own, so that a page of thousands of sources makes no poll late.
+    fn spawn(listener: net::TcpListener, router: Router) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new()
+            .name("admin".into())
+            .spawn(move || runtime.block_on(serve(listener, router, stopped)))?;
+        Ok(Self {
+            stop: Some(stop),
+            thread: Some(thread),
+        })
+    }
+}
+
+impl Drop for AdminServer {
+    /// Waits for the thread, since it holds the store, which must be closed before the process
+    /// ends.
+    fn drop(&mut self) {
+        self.stop = None;
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn serve(
+    listener: net::TcpListener,
+    router: Router,
+    stopped: oneshot::Receiver<()>,
+) -> io::Result<()> {
+    let server = axum::serve(TcpListener::from_std(listener)?, router);
+    tokio::select! {
+        result = server => result,
+        _ = stopped => Ok(()),
+    }
+}
+
+/// What all request handlers share.
+struct AdminState {
+    shared: Arc<Shared>,
+    plan: watch::Receiver<Arc<Plan>>,
+    /// A connection of the admin port's own, so that no commit waits for a long read.
+    read_store: Store,
+    cached_overview: Mutex<Option<CachedOverview>>,
+    started: Timestamp,
+}
+
+struct CachedOverview {
+    overview: Arc<Overview>,
+    expires: Instant,
+}
+
+impl AdminState {
+    /// Returns the plan of the config that was loaded last.
     fn plan(&self) -> Arc<Plan> {
         self.plan.borrow().clone()
     }
 
-    /// Read anew once ten times as long has passed as reading it took, however many ask.
+    /// Returns the store's overview. It is cached, so that reading it takes only a small share of
+    /// the time, however many clients ask.
     async fn overview(&self) -> Result<Arc<Overview>> {
-        let mut kept = self.overview.lock().await;
-        if let Some((_, overview)) = kept.as_ref().filter(|(until, _)| *until > Instant::now()) {
-            return Ok(overview.clone());
+        let mut cache = self.cached_overview.lock().await;
+        if let Some(cached) = &*cache
+            && cached.expires > Instant::now()
+        {
+            return Ok(cached.overview.clone());
         }
-        *kept = None;
-        let asked = Instant::now();
-        let overview = Arc::new(self.reading.overview().await?);
-        *kept = Some((
-            asked + (asked.elapsed() * 10).min(Duration::from_secs(5)),
-            overview.clone(),
-        ));
+        *cache = None;
+        let started = Instant::now();
+        let overview = Arc::new(self.read_store.overview().await?);
+        let ttl = (started.elapsed() * OVERVIEW_TTL_FACTOR).min(MAX_OVERVIEW_TTL);
+        *cache = Some(CachedOverview {
+            overview: overview.clone(),
+            expires: started + ttl,
+        });
         Ok(overview)
     }
 
-    async fn note_change(&self) {
-        *self.overview.lock().await = None;
+    /// Drops the cached overview and wakes the runtime, after a request has changed the store.
+    async fn notify_change(&self) {
+        *self.cached_overview.lock().await = None;
         self.shared.nudge.notify_one();
     }
 }
 
-/// A source that fails is no reason to restart the process, so only the state counts.
-async fn health(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
-    match timeout(Duration::from_secs(5), admin.shared.store.outside_changes()).await {
+/// Answers `GET /healthz`. A source that fails is no reason to restart the process, so only the
+/// store counts.
+async fn health(State(admin): State<Arc<AdminState>>) -> (StatusCode, &'static str) {
+    match timeout(HEALTH_CHECK_TIMEOUT, admin.shared.store.outside_changes()).await {
         Ok(Ok(_)) => (StatusCode::OK, "ok\n"),
         _ => (
             StatusCode::SERVICE_UNAVAILABLE,
@@ -173,16 +183,29 @@ async fn health(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
     }
 }
 
-struct ApiError(StatusCode, String);
+/// A request's failure. The client gets it as `{"error": message}`.
+struct ApiError {
+    status: StatusCode,
+    message: String,
+}
+
+impl ApiError {
+    fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self {
+            status,
+            message: message.into(),
+        }
+    }
+}
 
 impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.0, Json(serde_json::json!({"error": self.1}))).into_response()
+        (self.status, Json(json!({"error": self.message}))).into_response()
     }
 }

@@ -1,13 +1,15 @@
-//! Sources and sinks as an operator sees them: what is stored, joined with what this node knows.
+//! Sources and consumers as an operator sees them. A [`SourceView`] or a [`ConsumerView`] joins the
+//! store's [`Overview`] with what only this node knows. The API sends them as JSON.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::base::schedule::Schedule;
 use crate::base::text::excerpt;
 use crate::base::time::{Timestamp, between};
 use crate::model::ids::{ConsumerId, WorkId};
+use crate::model::source::SourceSpec;
 use crate::model::state::{SourceState, WaitStatus};
 use crate::poll::{PollRules, Watermark};
 use crate::runtime::monitor::LiveStatus;
@@ -15,30 +17,40 @@ use crate::runtime::runner::Runner;
 use crate::runtime::{Plan, Shared, Work};
 use crate::store::{Overview, SourceOverview};
 
-/// In the order of how much they need a look.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
+/// How many characters of a watermark are shown.
+const MAX_WATERMARK_LENGTH: usize = 200;
+
+/// A source's status in one word. Those that most need an operator's attention sort first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Condition {
+pub(super) enum Condition {
+    /// Its wait has failed, and no poll is to come.
     Failed,
+    /// It has an error, and will try again.
     Failing,
     /// Its undelivered events fill `max_outbox`.
     Blocked,
+    /// It holds its events back until a signal releases them.
     Waiting,
     Paused,
     Active,
+    /// Its wait has succeeded, and no poll is to come.
     Done,
 }
 
+/// One source, as the API and the metrics report it.
 #[derive(Serialize)]
-pub struct SourceView<'a> {
+pub(super) struct SourceView<'a> {
     pub name: &'a str,
     pub status: Condition,
     pub paused: bool,
+    /// The parent of a chained source.
     pub for_each: Option<&'a str>,
     #[serde(rename = "readers")]
     pub consumers: &'a [ConsumerId],
-    /// As JSON text, which keeps its digits.
+    /// The watermark as JSON text, so that a number keeps all of its digits.
     pub watermark: Option<String>,
+    /// The age of the watermark, if that is a time.
     pub lag_seconds: Option<f64>,
     pub last_poll: Option<Timestamp>,
     pub last_success: Option<Timestamp>,
@@ -49,8 +61,9 @@ pub struct SourceView<'a> {
     pub error: Option<String>,
     pub undelivered: u64,
     pub dead_letters: u64,
+    /// The node that holds the source's lease, if the state is shared.
     pub node: Option<&'a str>,
-    /// From its last success to the poll after that.
+    /// The time from the last success to the poll after that.
     #[serde(skip)]
     pub interval_seconds: Option<f64>,
     #[serde(skip)]
@@ -58,152 +71,171 @@ pub struct SourceView<'a> {
 }
 
 impl<'a> SourceView<'a> {
+    /// Returns a view of each source in the plan.
+    pub fn all(plan: &'a Plan, overview: &'a Overview, now: Timestamp) -> Vec<Self> {
+        let mut views = Vec::with_capacity(plan.units.len());
+        for runner in plan.sources() {
+            views.push(Self::new(runner, overview, now));
+        }
+        views
+    }
+
+    /// Returns the view of the source that `runner` polls.
     pub fn new(runner: &'a Runner, overview: &'a Overview, now: Timestamp) -> Self {
         let rules = &runner.rules;
+        let source = &*rules.source;
         let live = runner.status.lock().clone();
         let control = runner.control.lock().clone();
+        let nothing_stored = SourceOverview::default();
+        let stored = overview.sources.get(&source.name);
+        let stored = stored.map_or(&nothing_stored, Box::as_ref);
+        let state = &stored.state;
 
-        let (source, work, nothing) = (
-            &*rules.source,
-            rules.source.work_id(),
-            SourceOverview::default(),
-        );
-        let SourceOverview {
-            state,
-            undelivered,
-            dead_letters,
-            is_paused,
-        } = overview
-            .sources
-            .get(&source.name)
-            .map_or(&nothing, Box::as_ref);
-        let error = match work.consumer() {
-            Some(chain) => runner.shared.consumer_states.of(chain).error(),
-            None => state.last_error.clone(),
-        };
-        let error = live
-            .running
-            .as_ref()
-            .and_then(|running| running.trouble.clone())
-            .or(error);
+        let error = current_error(runner, &live, state);
         let status = match source.status(state) {
             WaitStatus::Waiting => Condition::Waiting,
             WaitStatus::Failed if rules.is_finished(state) => Condition::Failed,
             WaitStatus::Done if rules.is_finished(state) => Condition::Done,
-            _ if *is_paused => Condition::Paused,
+            _ if stored.is_paused => Condition::Paused,
             _ if control.is_outbox_full => Condition::Blocked,
             _ if error.is_some() => Condition::Failing,
             _ => Condition::Active,
         };
-        let watermark = source.watermark(state).filter(|_| source.chain.is_none());
-        let is_scheduled = source.chain.is_none() && !is_paused && !rules.is_finished(state);
-        Self {
+        let mut view = Self {
             name: &source.name,
             status,
-            paused: *is_paused,
+            paused: stored.is_paused,
             for_each: source.chain.as_ref().map(|chain| &*chain.parent),
             consumers: &source.output.consumers,
-            watermark: watermark
-                .as_ref()
-                .and(source.shown_watermark(state))
-                .map(|json| excerpt(json.text(), 200)),
-            lag_seconds: watermark
-                .and_then(|json| Watermark::read(&json, source.times).lag(now))
-                .map(|lag| lag.as_secs_f64()),
+            watermark: None,
+            lag_seconds: None,
             last_poll: state.last_success.max(state.last_failure),
             last_success: state.last_success,
-            next_poll: is_scheduled
-                .then(|| control.next_poll.or_else(|| rules.next_due(state, now)))
-                .flatten(),
+            next_poll: None,
             running_page: live.running.as_ref().map(|running| running.pages + 1),
             failures: state.failures,
             error,
-            undelivered: *undelivered,
-            dead_letters: *dead_letters,
-            node: overview.holders.get(&work).map(String::as_str),
-            interval_seconds: is_scheduled.then(|| interval(rules, state, now)).flatten(),
+            undelivered: stored.undelivered,
+            dead_letters: stored.dead_letters,
+            node: overview.holders.get(&source.work_id()).map(String::as_str),
+            interval_seconds: None,
             live,
+        };
+        // A chained source has no schedule, and a watermark for each parent key.
+        if source.chain.is_none() {
+            view.set_watermark(source, state, now);
+            if !stored.is_paused && !rules.is_finished(state) {
+                view.next_poll = control.next_poll.or_else(|| rules.next_due(state, now));
+                view.interval_seconds = interval_seconds(rules, state, now);
+            }
         }
+        view
     }
 
-    pub fn all(plan: &'a Plan, overview: &'a Overview, now: Timestamp) -> Vec<Self> {
-        let mut all = Vec::with_capacity(plan.units.len());
-        all.extend(
-            plan.sources()
-                .map(|runner| Self::new(runner, overview, now)),
-        );
-        all
+    fn set_watermark(&mut self, source: &SourceSpec, state: &SourceState, now: Timestamp) {
+        let Some(watermark) = source.watermark(state) else {
+            return;
+        };
+        let shown = source.shown_watermark(state);
+        self.watermark = shown.map(|json| excerpt(json.text(), MAX_WATERMARK_LENGTH));
+        let lag = Watermark::read(&watermark, source.times).lag(now);
+        self.lag_seconds = lag.map(|lag| lag.as_secs_f64());
     }
 }
 
-fn interval(rules: &PollRules, state: &SourceState, now: Timestamp) -> Option<f64> {
-    let last = state.last_success.unwrap_or(now);
+/// Returns why the running poll is retrying a page, or else why the last poll failed.
+fn current_error(runner: &Runner, live: &LiveStatus, state: &SourceState) -> Option<String> {
+    if let Some(running) = &live.running
+        && let Some(reason) = &running.trouble
+    {
+        return Some(reason.clone());
+    }
+    match runner.rules.source.work_id().consumer() {
+        Some(chain) => runner.shared.consumer_states.of(chain).error(),
+        None => state.last_error.clone(),
+    }
+}
+
+/// Returns the time from the source's last success to the poll after that.
+fn interval_seconds(rules: &PollRules, state: &SourceState, now: Timestamp) -> Option<f64> {
+    let last_success = state.last_success.unwrap_or(now);
     let interval = match &rules.source.schedule {
-        Schedule::Cron(cron) => between(last, cron.next_after(last)?),
+        Schedule::Cron(cron) => between(last_success, cron.next_after(last_success)?),
         Schedule::Every(_) if state.wait.is_some() && state.failures == 0 => {
-            between(last, rules.next_due(state, now)?)
+            between(last_success, rules.next_due(state, now)?)
         }
         Schedule::Every(every) => *every,
     };
     Some(interval.as_secs_f64())
 }
 
-/// A sink, or a chain as the reader of its parent's events.
+/// A sink, or a chain as the consumer of its parent's events. The API and the metrics call both
+/// sinks.
 #[derive(Serialize)]
-pub struct SinkView<'a> {
+pub(super) struct ConsumerView<'a> {
     pub name: &'a ConsumerId,
-    /// `removed` if only the state knows it.
+    /// The kind of sink, or `chain`, or `removed` if only the store knows the consumer.
     pub kind: &'static str,
+    /// How many events the consumer has yet to take.
     pub backlog: u64,
     pub dead_letters: u64,
-    /// These three by this node, since it started.
+    /// How many events this node has delivered since it started.
     pub delivered: u64,
+    /// How many of this node's attempts have failed since it started.
     pub failures: u64,
+    /// This node's latest error, as long as there is a backlog.
     pub error: Option<String>,
+    /// The node that holds the consumer's lease, if the state is shared.
     pub node: Option<&'a str>,
 }
 
-impl<'a> SinkView<'a> {
+impl<'a> ConsumerView<'a> {
+    /// Returns a view of each consumer in the plan, and then of those that only the store knows.
     pub fn all(plan: &'a Plan, shared: &Shared, overview: &'a Overview) -> Vec<Self> {
+        let configured = plan
+            .consumers()
+            .filter(|name| !is_unused_stdout(name, plan, overview));
         let removed = overview
             .consumers
             .keys()
             .filter(|name| !plan.has_consumer(name));
-        let is_used = |name: &&ConsumerId| {
-            name.sink() != Some("stdout")
-                || overview.consumers.contains_key(*name)
-                || plan
-                    .sources()
-                    .any(|source| source.rules.source.output.consumers.contains(name))
-        };
-        let view = |name: &'a ConsumerId| {
-            let (consumer_state, waiting) = (
-                shared.consumer_states.of(name),
-                overview.consumers.get(name).copied().unwrap_or_default(),
-            );
-            let kind = match plan.units.get(&WorkId::from(name)).map(|unit| &unit.work) {
-                None => "removed",
-                Some(Work::Sink(spec, _)) => spec.kind,
-                Some(_) => "chain",
-            };
-            Self {
-                name,
-                kind,
-                backlog: waiting.events,
-                dead_letters: waiting.dead_letters,
-                delivered: consumer_state.delivered.load(Relaxed),
-                failures: consumer_state.failures.load(Relaxed),
-                error: consumer_state.error().filter(|_| waiting.events > 0),
-                node: overview
-                    .holders
-                    .get(&WorkId::from(name))
-                    .map(String::as_str),
-            }
-        };
-        plan.consumers()
-            .filter(is_used)
+        configured
             .chain(removed)
-            .map(view)
+            .map(|name| Self::new(name, plan, shared, overview))
             .collect()
     }
+
+    fn new(name: &'a ConsumerId, plan: &Plan, shared: &Shared, overview: &'a Overview) -> Self {
+        let work_id = WorkId::from(name);
+        let live = shared.consumer_states.of(name);
+        let backlog = overview.consumers.get(name).copied().unwrap_or_default();
+        let kind = match plan.units.get(&work_id).map(|unit| &unit.work) {
+            None => "removed",
+            Some(Work::Sink(spec, _)) => spec.kind,
+            Some(_) => "chain",
+        };
+        let error = if backlog.events > 0 {
+            live.error()
+        } else {
+            None
+        };
+        Self {
+            name,
+            kind,
+            backlog: backlog.events,
+            dead_letters: backlog.dead_letters,
+            delivered: live.delivered.load(Relaxed),
+            failures: live.failures.load(Relaxed),
+            error,
+            node: overview.holders.get(&work_id).map(String::as_str),
+        }
+    }
+}
+
+/// Returns whether this is the default sink, `stdout`, with nothing stored and no source using it.
+fn is_unused_stdout(name: &ConsumerId, plan: &Plan, overview: &Overview) -> bool {
+    let uses_it = |runner: &Runner| runner.rules.source.output.consumers.contains(name);
+    name.sink() == Some("stdout")
+        && !overview.consumers.contains_key(name)
+        && !plan.sources().any(uses_it)
 }

@@ -1,9 +1,11 @@
-//! `poller check`
+//! `poller check`: loads a [`Config`] as a run would. With `--connect`, it also probes the endpoint
+//! of each source and sink.
 
 use std::path::Path;
 
 use anyhow::Result;
 use http::{Method, StatusCode};
+use tokio::task::JoinSet;
 
 use super::log;
 use crate::base::text::count;
@@ -12,103 +14,96 @@ use crate::http::Client;
 use crate::http::transport::NetworkConnector;
 use crate::model::request::Request;
 use crate::model::sink::SinkSpec;
-use crate::runtime;
-use crate::runtime::http_clients;
+use crate::runtime::{self, PreparedConfig, http_clients};
 
-/// Whether every endpoint that was tried has answered.
-pub async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool> {
+/// Checks the config that was loaded from `path`. Returns whether every probe has succeeded.
+pub(super) async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool> {
     let prepared = runtime::prepare(config, &[]).await?;
-    for file in &config.modules {
+    for spec in &config.modules {
+        let module = prepared.loader.module(&spec.name);
         log::say(&format!(
-            "module {}: {}\n{}",
-            file.name,
-            file.path.display(),
-            prepared.loader.module(&file.name)
+            "module {}: {}\n{module}",
+            spec.name,
+            spec.path.display()
         ));
     }
-    let (sources, modules) = (
-        count(config.sources.len(), "source"),
-        count(config.modules.len(), "module"),
-    );
+    let sources = count(config.sources.len(), "source");
+    let modules = count(config.modules.len(), "module");
     log::say(&format!("{} is fine: {sources}, {modules}", path.display()));
     if !connect {
         return Ok(true);
     }
-    let mut clients = http_clients(NetworkConnector, &runtime::open_store_to_look(config)?);
-    let mut probes = tokio::task::JoinSet::new();
-    for source in prepared.sources {
-        let (name, http) = (
-            source.rules.source.name.clone(),
-            &source.rules.source.fetch.http,
-        );
-        let client = clients.client(http, source.login.clone())?;
-        probes.extend(
-            source
-                .rules
-                .source
-                .fetch
-                .sample
-                .clone()
-                .map(|request| probe(name, client, request)),
-        );
-    }
-    for (sink, endpoint) in config
-        .sinks
-        .iter()
-        .filter_map(|sink| Some((sink, sink.sink.endpoint()?)))
-    {
-        let client = clients.client(
-            &endpoint.http,
-            prepared.sink_logins.get(&sink.name).cloned(),
-        )?;
-        probes.extend(
-            endpoint
-                .sample
-                .clone()
-                .map(|request| probe(format!("sink {}", sink.name), client, request)),
-        );
-    }
-    for sink in &config.sinks {
-        let SinkSpec { name, sink, .. } = sink.clone();
-        probes.spawn(async move {
-            let Some(result) = sink.probe().await else {
-                return true;
-            };
-            let outcome = result.as_ref().map_or_else(
-                |error| format!("FAILED: {error:#}"),
-                |()| "connected".into(),
-            );
-            log::say(&format!("sink {name}: {outcome}"));
-            result.is_ok()
-        });
-    }
-    Ok(probes.join_all().await.into_iter().all(|is_fine| is_fine))
+    probe_all(config, &prepared).await
 }
 
-/// A HEAD, so that nothing is submitted or consumed. Many APIs refuse the method, so any status
-/// will do but 401.
-async fn probe(name: String, client: Client, request: Request) -> bool {
-    let mut is_fine = true;
-    for (url, result) in client
-        .probe(Request {
-            method: Method::HEAD,
-            body: None,
-            ..request
-        })
-        .await
-    {
-        let outcome = match result {
+/// Probes all sources and sinks at once. Returns whether all have answered.
+async fn probe_all(config: &Config, prepared: &PreparedConfig) -> Result<bool> {
+    let mut clients = http_clients(NetworkConnector, &runtime::open_store_to_look(config)?);
+    let mut probes = JoinSet::new();
+    for source in &prepared.sources {
+        let spec = &source.rules.source;
+        let client = clients.client(&spec.fetch.http, source.login.clone())?;
+        if let Some(request) = &spec.fetch.sample {
+            probes.spawn(probe_http(spec.name.clone(), client, request.clone()));
+        }
+    }
+    for spec in &config.sinks {
+        let Some(endpoint) = spec.sink.endpoint() else {
+            continue;
+        };
+        let login = prepared.sink_logins.get(&spec.name).cloned();
+        let client = clients.client(&endpoint.http, login)?;
+        if let Some(request) = &endpoint.sample {
+            let name = format!("sink {}", spec.name);
+            probes.spawn(probe_http(name, client, request.clone()));
+        }
+    }
+    for spec in &config.sinks {
+        probes.spawn(probe_sink(spec.clone()));
+    }
+    let successes = probes.join_all().await;
+    Ok(!successes.contains(&false))
+}
+
+/// Sends `request` as a HEAD, so that nothing is submitted or consumed, and reports each answer.
+/// Many APIs refuse the method, so any status but 401 counts as a success.
+async fn probe_http(name: String, client: Client, request: Request) -> bool {
+    let head = Request {
+        method: Method::HEAD,
+        body: None,
+        ..request
+    };
+    let mut is_success = true;
+    for (url, result) in client.probe(head).await {
+        let status = match result {
             Ok(response) if response.status == StatusCode::UNAUTHORIZED => {
                 Err("the credentials are refused (401)".into())
             }
-            Ok(response) => Ok(format!("answers {}", response.status)),
+            Ok(response) => Ok(response.status),
             Err(error) => Err(error.text().to_owned()),
         };
-        is_fine &= outcome.is_ok();
-        log::say(&format!(
-            "{name}: HEAD {url}: {}",
-            outcome.unwrap_or_else(|why| format!("FAILED: {why}"))
-        ));
+        match status {
+            Ok(status) => log::say(&format!("{name}: HEAD {url}: answers {status}")),
+            Err(reason) => {
+                log::say(&format!("{name}: HEAD {url}: FAILED: {reason}"));
+                is_success = false;
+            }
+        }
     }
-    is_fine
+    is_success
+}
+
+/// Lets a sink test its own connection, and reports the result. A sink without such a test passes.
+async fn probe_sink(spec: SinkSpec) -> bool {
+    match spec.sink.probe().await {
+        None => true,
+        Some(Ok(())) => {
+            log::say(&format!("sink {}: connected", spec.name));
+            true
+        }
+        Some(Err(error)) => {
+            log::say(&format!("sink {}: FAILED: {error:#}", spec.name));
+            false
+        }
+    }
 }

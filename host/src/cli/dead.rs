@@ -1,24 +1,25 @@
-//! `poller dead`
+//! `poller dead`: each [`Command`] lists, retries or drops the dead letters of a [`Selection`].
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 
-use super::{log, print};
+use super::log;
+use super::output::{OutputFormat, print};
 use crate::base::json::Json;
 use crate::base::text::count;
 use crate::config::Config;
 use crate::model::ids::ConsumerId;
 use crate::model::storage::StoreLocation;
-use crate::runtime::dead_letters;
-use crate::runtime::dead_letters::{Letters, Retried};
+use crate::runtime::dead_letters::{self, Letters, Retried};
 use crate::store::{Access, DeadLetter, DeadLetterFilter, Store};
 
+// The subcommands of `poller dead`.
 #[derive(Subcommand)]
-pub enum Command {
+pub(super) enum Command {
     /// List them, oldest first
     List {
         #[command(flatten)]
-        which: Which,
+        selection: Selection,
         /// One JSON object a line, with `event` and `reason`
         #[arg(long)]
         json: bool,
@@ -26,7 +27,7 @@ pub enum Command {
     /// Queue them again
     Retry {
         #[command(flatten)]
-        which: Which,
+        selection: Selection,
         /// Also those whose key has a newer event, which they would then follow
         #[arg(long)]
         force: bool,
@@ -34,108 +35,120 @@ pub enum Command {
     /// Delete them for good
     Drop {
         #[command(flatten)]
-        which: Which,
+        selection: Selection,
         /// Every one; dropping needs this or a source or id
         #[arg(long, conflicts_with = "names")]
         all: bool,
     },
 }
 
+// The sources and ids that a command is limited to. Without any, it applies to all dead letters.
 #[derive(Args)]
-pub struct Which {
+pub(super) struct Selection {
     /// Only these
     #[arg(value_name = "SOURCE|ID")]
     names: Vec<String>,
 }
 
-/// Whether all that were picked could be dealt with.
-pub async fn execute(config: &Config, command: Command) -> Result<bool> {
-    let (Command::List { which, .. } | Command::Retry { which, .. } | Command::Drop { which, .. }) =
-        &command;
-    ensure!(
-        !matches!(command, Command::Drop { all: false, .. }) || !which.names.is_empty(),
-        "name a source or an id, or say --all"
-    );
-    let is_list = matches!(command, Command::List { .. })
-        || matches!(&config.state, StoreLocation::File(path) if !path.exists());
-    let store = Store::open(
-        &config.state,
-        if is_list {
-            Access::Read
-        } else {
-            Access::Beside
-        },
-    )?;
-    let selection = select(config, &store, &which.names).await?;
-    if let Command::Retry { force, .. } = command {
-        return retry(config, &store, &selection, force).await;
+/// Runs the command. Returns whether it could deal with every dead letter that was selected.
+pub(super) async fn execute(config: &Config, command: Command) -> Result<bool> {
+    match command {
+        Command::List { selection, json } => {
+            let store = Store::open(&config.state, Access::Read)?;
+            let filter = selection.to_filter(config, &store).await?;
+            list(&store, &filter, OutputFormat::from_json_flag(json)).await?;
+            Ok(true)
+        }
+        Command::Retry { selection, force } => {
+            let store = open_to_change(config)?;
+            let filter = selection.to_filter(config, &store).await?;
+            retry(config, &store, &filter, force).await
+        }
+        Command::Drop { selection, all } => {
+            ensure!(
+                all || !selection.names.is_empty(),
+                "name a source or an id, or say --all"
+            );
+            let store = open_to_change(config)?;
+            let filter = selection.to_filter(config, &store).await?;
+            delete(&store, &filter).await?;
+            Ok(true)
+        }
     }
-    let (mut all, mut dropped) = (Letters::of(&store, &selection).await?, 0);
-    while let Some(letters) = all.next_few().await? {
-        match command {
-            Command::List { json: true, .. } => letters
-                .iter()
-                .try_for_each(|letter| print(&Json::of(letter).for_a_terminal()))?,
-            Command::List { .. } => letters.iter().try_for_each(
-                |DeadLetter {
-                     id,
-                     time,
-                     source,
-                     target,
-                     reason,
-                     event,
-                     ..
-                 }| {
-                    let target = target
-                        .as_ref()
-                        .map(|target| format!(" → {target}"))
-                        .unwrap_or_default();
-                    print(&log::printable(&format!(
-                        "{id} {time} {source}{target}: {reason}\n{event}"
-                    )))
-                },
-            )?,
-            _ => {
-                dropped += letters.len();
-                store
-                    .drop_dead_letters(letters.iter().map(|letter| letter.id).collect())
-                    .await?;
+}
+
+/// Opens the store beside a running poller. A state file that does not exist is not created.
+fn open_to_change(config: &Config) -> Result<Store> {
+    let access = match &config.state {
+        StoreLocation::File(path) if !path.exists() => Access::Read,
+        _ => Access::Beside,
+    };
+    Store::open(&config.state, access)
+}
+
+async fn list(store: &Store, filter: &DeadLetterFilter, format: OutputFormat) -> Result<()> {
+    let mut letters = Letters::of(store, filter).await?;
+    while let Some(batch) = letters.next_few().await? {
+        for letter in &batch {
+            match format {
+                OutputFormat::Json => print(&Json::of(letter).for_a_terminal())?,
+                OutputFormat::Text => print(&log::printable(&format_letter(letter)))?,
             }
         }
     }
-    if let Command::Drop { .. } = command {
-        log::say(&format!("{} dropped", count(dropped, "dead letter")));
-    }
-    Ok(true)
+    Ok(())
 }
 
+fn format_letter(letter: &DeadLetter) -> String {
+    let DeadLetter {
+        id,
+        time,
+        source,
+        reason,
+        event,
+        ..
+    } = letter;
+    match &letter.target {
+        Some(target) => format!("{id} {time} {source} → {target}: {reason}\n{event}"),
+        None => format!("{id} {time} {source}: {reason}\n{event}"),
+    }
+}
+
+async fn delete(store: &Store, filter: &DeadLetterFilter) -> Result<()> {
+    let mut letters = Letters::of(store, filter).await?;
+    let mut dropped = 0;
+    while let Some(batch) = letters.next_few().await? {
+        dropped += batch.len();
+        let ids = batch.iter().map(|letter| letter.id).collect();
+        store.drop_dead_letters(ids).await?;
+    }
+    log::say(&format!("{} dropped", count(dropped, "dead letter")));
+    Ok(())
+}
+
+/// Queues dead letters again. Returns whether none had to be kept.
 async fn retry(
     config: &Config,
     store: &Store,
-    selection: &DeadLetterFilter,
+    filter: &DeadLetterFilter,
     force: bool,
 ) -> Result<bool> {
-    let source = |name: &str| config.sources.iter().find(|source| source.name == name);
+    let find_source = |name: &str| config.sources.iter().find(|source| source.name == name);
+    let consumers_of = |name: &str| Some(find_source(name)?.output.consumers.clone());
     let has_consumer = |consumer: &ConsumerId| match consumer {
-        ConsumerId::Chain(name) => source(name).is_some_and(|source| source.chain.is_some()),
+        ConsumerId::Chain(name) => find_source(name).is_some_and(|source| source.chain.is_some()),
         ConsumerId::Sink(name) => config.sinks.iter().any(|sink| sink.name == *name),
     };
     let Retried {
         queued,
         stale,
         orphans,
-    } = dead_letters::retry(
-        store,
-        selection,
-        force,
-        |name| Some(source(name)?.output.consumers.clone()),
-        has_consumer,
-    )
-    .await?;
+    } = dead_letters::retry(store, filter, force, consumers_of, has_consumer).await?;
     log::say(&format!("{} queued again", count(queued, "dead letter")));
     if stale > 0 {
         log::say(&format!(
-            "{stale} kept: a newer event with the same key has gone ahead. To send them after it, say --force"
+            "{stale} kept: a newer event with the same key has gone ahead. To send them after it, \
+             say --force"
         ));
     }
     if orphans > 0 {
@@ -146,27 +159,32 @@ async fn retry(
     Ok(stale + orphans == 0)
 }
 
-async fn select(config: &Config, store: &Store, names: &[String]) -> Result<DeadLetterFilter> {
-    let mut selection = DeadLetterFilter::default();
-    for name in names {
-        let is_source = config.source(name).is_ok();
-        let one = match name.parse() {
-            Ok(id) if !is_source => DeadLetterFilter {
-                ids: vec![id],
-                ..DeadLetterFilter::default()
-            },
-            _ => DeadLetterFilter {
-                sources: vec![name.clone()],
-                ..DeadLetterFilter::default()
-            },
-        };
-        // A source that has left the config may still have letters.
-        if store.dead_letters(&one, 0, 1).await?.is_empty() {
-            ensure!(one.ids.is_empty(), "there is no dead letter {name}");
-            config.source(name)?;
+impl Selection {
+    /// Returns the filter for these names. It fails if one names no source and no dead letter.
+    async fn to_filter(&self, config: &Config, store: &Store) -> Result<DeadLetterFilter> {
+        let mut filter = DeadLetterFilter::default();
+        for name in &self.names {
+            let single = filter_for(config, name);
+            // A source that has left the config may still have letters.
+            let first_match = store.dead_letters(&single, 0, 1).await?;
+            if first_match.is_empty() {
+                ensure!(single.ids.is_empty(), "there is no dead letter {name}");
+                config.source(name)?;
+            }
+            filter.ids.extend(single.ids);
+            filter.sources.extend(single.sources);
         }
-        selection.ids.extend(one.ids);
-        selection.sources.extend(one.sources);
+        Ok(filter)
     }
-    Ok(selection)
+}
+
+/// Returns the filter for one name. A number is an id, unless a source has it as its name.
+fn filter_for(config: &Config, name: &str) -> DeadLetterFilter {
+    let is_source = config.source(name).is_ok();
+    let mut filter = DeadLetterFilter::default();
+    match name.parse() {
+        Ok(id) if !is_source => filter.ids.push(id),
+        _ => filter.sources.push(name.into()),
+    }
+    filter
 }

@@ -1,25 +1,28 @@
-//! `poller replay`
+//! `poller replay`: runs today's hooks on each [`Entry`] of a recording, and prints what differs
+//! from the recorded results.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{log, print};
+use super::log;
+use super::output::print;
 use crate::base::text::count;
 use crate::config::Config;
 use crate::runtime;
-use crate::runtime::recording;
-use crate::runtime::recording::Entry;
+use crate::runtime::recording::{self, Entry};
 
-const LINES_PER_RESPONSE: usize = 20;
+/// How many differences are printed for one response.
+const MAX_SHOWN_DIFFERENCES: usize = 20;
 
-/// Whether nothing differs, or all that does was accepted.
-pub async fn execute(mut config: Config, folder: &Path, accept: bool) -> Result<bool> {
-    let files = recording::list(folder)?;
+/// Replays the recording in `directory`. With `accept`, it saves the new results in the recording.
+/// Returns whether nothing differs, or all that does was accepted.
+pub(super) async fn execute(mut config: Config, directory: &Path, accept: bool) -> Result<bool> {
+    let files = recording::list(directory)?;
     ensure!(
         !files.is_empty(),
         "{} has no recording; make one with `poller run --record`",
-        folder.display()
+        directory.display()
     );
     let mut names: Vec<_> = files.iter().map(|file| file.source.clone()).collect();
     names.dedup();
@@ -37,34 +40,36 @@ pub async fn execute(mut config: Config, folder: &Path, accept: bool) -> Result<
             .replay(&source.rules, &source.hooks)
             .await
             .with_context(|| format!("cannot replay {}", file.path.display()))?;
-        let mut lines = recording::differences(&entry.results, &results);
-        if lines.is_empty() {
+        let differences = recording::differences(&entry.results, &results);
+        if differences.is_empty() {
             continue;
         }
         changed += 1;
-        if lines.len() > LINES_PER_RESPONSE {
-            let more = lines.drain(LINES_PER_RESPONSE..).count();
-            lines.push(format!("and {more} more"));
-        }
-        print(&log::printable(&format!(
-            "{}: page {}, {}\n{}",
-            file.path.display(),
-            entry.page,
-            entry.url,
-            lines.join("\n")
-        )))?;
+        print_differences(&file.path, &entry, differences)?;
         if accept {
             entry.results = results;
             entry.write(&file.path)?;
         }
     }
-    let total = count(files.len(), "response");
-    log::say(&match (changed, accept) {
-        (0, _) => format!("{total} replayed; nothing differs"),
-        (_, true) => format!("{total} replayed; the new results of {changed} are saved"),
-        (_, false) => format!(
-            "{total} replayed; {changed} with other results. If those are right, run again with --accept"
-        ),
-    });
+
+    let outcome = if changed == 0 {
+        "nothing differs".into()
+    } else if accept {
+        format!("the new results of {changed} are saved")
+    } else {
+        format!("{changed} with other results. If those are right, run again with --accept")
+    };
+    let responses = count(files.len(), "response");
+    log::say(&format!("{responses} replayed; {outcome}"));
     Ok(changed == 0 || accept)
+}
+
+fn print_differences(path: &Path, entry: &Entry, mut lines: Vec<String>) -> Result<()> {
+    if lines.len() > MAX_SHOWN_DIFFERENCES {
+        let left_out = lines.len() - MAX_SHOWN_DIFFERENCES;
+        lines.truncate(MAX_SHOWN_DIFFERENCES);
+        lines.push(format!("and {left_out} more"));
+    }
+    let heading = format!("{}: page {}, {}", path.display(), entry.page, entry.url);
+    print(&log::printable(&format!("{heading}\n{}", lines.join("\n"))))
 }

@@ -1,6 +1,30 @@
-//! Which module answers each of a source's hooks, and what they make of a response.
+//! Runs a source's hooks: the jq expressions and WebAssembly modules that make sense of a response.
+//!
+//! When the config is loaded, a [`HookLoader`] compiles the modules and makes each source's
+//! [`Hooks`]. Those hold a [`Binding`] for each hook of the source, which names the [`Provider`]
+//! that answers it. jq is a module like any other, whose settings are the expressions.
+//!
+//! For each response, [`Hooks::read`] leads from a [`HookInput`] to a [`HookOutcome`]:
+//!
+//! 1. A [`session::HookSession`] redacts the credentials in the input. It gives each provider one
+//!    [`sandbox::Instance`], which starts with its first call and lives for this page only.
+//! 2. `retry_when`, `reset_when` and `fail_when` may end the read with `Retry`, `Reset` or
+//!    `Failed`. If none does, a status that is no success ends it with `Refused`.
+//! 3. `until` says how a wait stands, and may end the read with `Pending` or `Failed`.
+//! 4. `split` gives the items, and `key` and `watermark` label each of them.
+//! 5. `response_watermark`, `count_rows`, and `next_url` or `next_cursor` complete the `Page`.
+//!
+//! Every answer is validated, since a module may return anything. A hook that crashes, or whose
+//! answer is unusable, ends the read with `Broken`. The exception is a bad key or watermark of one
+//! item, which only makes that item a dead letter.
+//!
+//! [`HookInput`]: crate::model::hook::HookInput
+//! [`HookOutcome`]: crate::model::hook::HookOutcome
 
+mod answers;
+mod bind;
 mod load;
+mod login;
 mod read;
 pub mod sandbox;
 mod session;
@@ -8,6 +32,7 @@ mod session;
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
+use sha2::{Digest, Sha256};
 
 pub use load::HookLoader;
 
@@ -18,17 +43,24 @@ use crate::model::module::ModuleLimits;
 use crate::model::response::BodyFormat;
 use sandbox::Module;
 
+/// How many bytes of the SHA-256 hash [`Hooks::digest`] keeps.
+const DIGEST_BYTES: usize = 16;
+/// How many characters of a module's own error a message shows.
+const MAX_REASON_LENGTH: usize = 1000;
+
 /// One source's hooks, loaded and checked.
 #[derive(Clone, Default)]
 pub struct Hooks {
     providers: Vec<Provider>,
     bindings: Vec<Binding>,
+    /// The body format that the config sets, in place of the one that a response declares.
     format: Option<BodyFormat>,
+    /// The character set that the config sets.
     charset: Option<&'static Encoding>,
     secrets: Secrets,
 }
 
-/// A module with the settings that this source gives it. jq is one too.
+/// A module with the settings that one source gives it. jq is a provider too.
 #[derive(Clone)]
 struct Provider {
     name: String,
@@ -36,43 +68,43 @@ struct Provider {
     settings: Json,
 }
 
+/// The assignment of one hook to the provider that answers it.
 #[derive(Clone)]
 struct Binding {
     hook: Hook,
-    /// An index into `providers`.
+    /// An index into [`Hooks::providers`].
     provider: usize,
-    /// How messages name it: "split `.items[]`", or "split of module `orders`".
+    /// How messages name the hook: "split `.items[]`", or "split of module `orders`".
     label: String,
 }
 
 impl Hooks {
+    /// Returns whether the source has this hook.
     pub fn has(&self, hook: Hook) -> bool {
         self.binding(hook).is_some()
     }
 
-    /// Changes when the hooks could answer differently.
+    /// Returns a hash that changes whenever the hooks could answer differently.
     pub fn digest(&self) -> String {
-        let hooks = self.bindings.iter().map(|binding| {
-            let provider = &self.providers[binding.provider];
-            (
-                binding.hook.key(),
-                &provider.module.sha256,
-                &provider.settings,
-            )
-        });
-        let all = Json::of(&(
-            Vec::from_iter(hooks),
-            self.format.map(BodyFormat::name),
-            self.charset.map(Encoding::name),
-        ));
-        hex::encode(&<sha2::Sha256 as sha2::Digest>::digest(all.text())[..16])
+        let mut hooks = Vec::new();
+        for binding in &self.bindings {
+            let Provider {
+                module, settings, ..
+            } = &self.providers[binding.provider];
+            hooks.push((binding.hook.key(), &module.sha256, settings));
+        }
+        let format = self.format.map(BodyFormat::name);
+        let charset = self.charset.map(Encoding::name);
+        let description = Json::of(&(hooks, format, charset));
+        hex::encode(&Sha256::digest(description.text())[..DIGEST_BYTES])
     }
 
-    /// Returns how many instances one page takes.
+    /// Returns how many instances it takes to read one page.
     pub fn instances(&self) -> u32 {
         self.providers.len() as u32
     }
 
+    /// Returns the limits of each module that the source uses.
     pub fn limits(&self) -> Vec<ModuleLimits> {
         self.providers
             .iter()
@@ -80,7 +112,8 @@ impl Hooks {
             .collect()
     }
 
-    /// For a recording, which has none left to hide, whatever today's variables are.
+    /// Returns a copy that knows no secrets, to replay a recording with. A recording has none left
+    /// to redact, whatever today's variables are.
     pub fn without_secrets(&self) -> Self {
         Self {
             secrets: Secrets::default(),

@@ -1,51 +1,65 @@
-//! Asks the hooks about one response, in order, and distrusts their answers.
+//! Calls the hooks on one response, in order. A [`PageReader`] makes the calls through a
+//! [`HookSession`], has [`answers`] validate what they return, and assembles the [`HookOutcome`].
+//!
+//! An `Err(String)` in this file is the message of a [`HookOutcome::Broken`].
 
 use std::time::Duration;
 
-use anyhow::Result;
-use anyhow::{Context, bail, ensure};
 use http::StatusCode;
 
+use super::sandbox::wit::paging;
 use super::sandbox::wit::response_check::Verdict;
-use super::sandbox::wit::{paging, terminal_condition};
+use super::sandbox::wit::terminal_condition::Progress;
 use super::sandbox::{CallError, Instance, Overtime};
 use super::session::HookSession;
-use super::{Binding, Hooks};
-use crate::base::json::{Canonical, Json};
+use super::{Binding, Hooks, answers};
+use crate::base::json::{Canonical, Fingerprint, Json};
 use crate::model::hook::{AskUntil, Hook, HookCall, HookInput, HookOutcome, StatusMeaning};
 use crate::model::page::{Item, Labels, NextPage, Page, RowCount, WaitProgress};
-use crate::model::request::follow;
 use crate::model::response::record;
 
-/// Keys, watermarks and cursors are stored and sent on, so they cannot be whole documents.
-const MAX_LABEL_LENGTH: usize = 64 * 1024;
-const MAX_COUNTS: usize = 16;
-const UNCLEAR_LIST: &str = "the next page depends on `$count` or `$total`, and it is unclear which of the lists in `split` the API pages. Name that list in `count_rows`: for a `split` like `.a[].b[]` it is `.a` or `[.a[].b[]]`";
+/// How many different row counts a page may have. The paging hook is called for each.
+const MAX_ROW_COUNTS: usize = 16;
+const UNCLEAR_LIST: &str = "the next page depends on `$count` or `$total`, and it is unclear \
+    which of the lists in `split` the API pages. Name that list in `count_rows`: for a `split` \
+    like `.a[].b[]` it is `.a` or `[.a[].b[]]`";
 
 impl Hooks {
-    /// Computes on the calling thread for as long as the hooks take.
+    /// Returns what the hooks make of a response, and what each call cost and printed.
+    ///
+    /// The future computes on the thread that polls it, for as long as the hooks take.
     pub async fn read(&self, input: &HookInput) -> (HookOutcome, Vec<HookCall>) {
         self.read_paced(input, None).await
     }
 
-    /// The same, but a hook that takes long waits for its turns in `overtime`.
+    /// Does what [`Self::read`] does, but a slow hook waits for its turns in the `overtime` queue.
     pub async fn read_paced(
         &self,
         input: &HookInput,
         overtime: Option<Overtime>,
     ) -> (HookOutcome, Vec<HookCall>) {
         let mut reader = PageReader::new(self, input, overtime);
-        (
-            reader.read().await.unwrap_or_else(HookOutcome::Broken),
-            reader.session.calls,
-        )
+        let outcome = reader.read().await.unwrap_or_else(HookOutcome::Broken);
+        (outcome, reader.session.calls)
     }
 }
 
+/// Reads one response with one source's hooks.
 struct PageReader<'a> {
     hooks: &'a Hooks,
     input: &'a HookInput,
     session: HookSession<'a>,
+}
+
+/// One item's key or watermark, if it has one. An error makes the item a dead letter.
+type ItemLabel<T> = Result<Option<T>, String>;
+
+/// What the paging hook has said about the next page.
+#[derive(Default)]
+struct PagingAnswer {
+    next: Option<NextPage>,
+    /// The URL of the next page as the hook gave it, if it gave a URL.
+    link: Option<String>,
 }
 
 impl<'a> PageReader<'a> {
@@ -58,32 +72,28 @@ impl<'a> PageReader<'a> {
     }
 
     async fn read(&mut self) -> Result<HookOutcome, String> {
-        if let Some(objection) = self.check_response().await? {
-            return Ok(objection);
+        if let Some(outcome) = self.check_response().await? {
+            return Ok(outcome);
         }
         if self.input.status == StatusMeaning::Refusal {
             return Ok(HookOutcome::Refused);
         }
+
         let mut page = Page::default();
-        if let Some(until) = self
-            .hooks
-            .binding(Hook::Until)
-            .filter(|_| self.input.until != AskUntil::No)
+        if self.input.until != AskUntil::No
+            && let Some(until) = self.hooks.binding(Hook::Until)
         {
-            use terminal_condition::Progress as Wit;
-            let progress = match self
-                .ask(until, Instance::check_progress)
-                .await?
-                .unwrap_or(Wit::Pending(None))
-            {
-                Wit::Pending(delay) => WaitProgress::Pending(delay.map(Duration::from_millis)),
-                Wit::Done => WaitProgress::Done,
-                Wit::Failed(why) => {
-                    return Ok(HookOutcome::Failed(self.session.blame(until, &why)));
+            let answer = self.call_leniently(until, Instance::check_progress).await?;
+            let progress = match answer.unwrap_or(Progress::Pending(None)) {
+                Progress::Pending(delay) => WaitProgress::Pending(delay.map(Duration::from_millis)),
+                Progress::Done => WaitProgress::Done,
+                Progress::Failed(reason) => {
+                    let message = self.session.format_error(until, &reason);
+                    return Ok(HookOutcome::Failed(message));
                 }
             };
-            if let (WaitProgress::Pending(delay), AskUntil::BeforeItems) =
-                (progress, self.input.until)
+            if self.input.until == AskUntil::BeforeItems
+                && let WaitProgress::Pending(delay) = progress
             {
                 return Ok(HookOutcome::Pending(delay));
             }
@@ -92,6 +102,7 @@ impl<'a> PageReader<'a> {
         if self.input.status == StatusMeaning::Empty {
             return Ok(HookOutcome::Page(page));
         }
+
         page.items = self.items().await?;
         page.response_watermark = self.response_watermark().await?;
         let counts = self.count_rows(page.items.len() as u64).await?;
@@ -99,88 +110,94 @@ impl<'a> PageReader<'a> {
             least: counts[0],
             most: counts[counts.len() - 1],
         };
-        (page.next, page.link) = self.next_page(&counts).await?;
+        let paging = self.next_page(&counts).await?;
+        page.next = paging.next;
+        page.link = paging.link;
         Ok(HookOutcome::Page(page))
     }
 
-    /// Three keys share one interface. Each module is asked once, and heard on the keys it holds.
+    /// Returns the outcome if `retry_when`, `reset_when` or `fail_when` rejects the response.
+    ///
+    /// The three hooks share one interface. Each module is therefore called once, and its verdict
+    /// counts only for the hooks that are bound to it.
     async fn check_response(&mut self) -> Result<Option<HookOutcome>, String> {
-        let mut verdicts = vec![None; self.hooks.providers.len()];
+        // By provider. The outer `None` means that the provider has not been called yet.
+        let mut verdicts: Vec<Option<Option<Verdict>>> = vec![None; self.hooks.providers.len()];
         for hook in [Hook::RetryWhen, Hook::ResetWhen, Hook::FailWhen] {
             let Some(binding) = self.hooks.binding(hook) else {
                 continue;
             };
-            if verdicts[binding.provider].is_none() {
-                verdicts[binding.provider] =
-                    Some(self.ask(binding, Instance::check_response).await?);
+            let cached = &mut verdicts[binding.provider];
+            if cached.is_none() {
+                let verdict = self
+                    .call_leniently(binding, Instance::check_response)
+                    .await?;
+                *cached = Some(verdict);
             }
-            return Ok(Some(
-                match (hook, verdicts[binding.provider].clone().flatten()) {
-                    (Hook::RetryWhen, Some(Verdict::Retry(delay))) => {
-                        HookOutcome::Retry(Duration::from_millis(delay))
-                    }
-                    (Hook::ResetWhen, Some(Verdict::Reset)) => HookOutcome::Reset,
-                    (Hook::FailWhen, Some(Verdict::Fail(why))) if self.input.is_success() => {
-                        HookOutcome::Failed(self.session.blame(binding, &why))
-                    }
-                    _ => continue,
-                },
-            ));
+            let Some(Some(verdict)) = cached else {
+                continue;
+            };
+            let outcome = match (hook, verdict) {
+                (Hook::RetryWhen, Verdict::Retry(delay)) => {
+                    HookOutcome::Retry(Duration::from_millis(*delay))
+                }
+                (Hook::ResetWhen, Verdict::Reset) => HookOutcome::Reset,
+                (Hook::FailWhen, Verdict::Fail(reason)) if self.input.is_success() => {
+                    HookOutcome::Failed(self.session.format_error(binding, reason))
+                }
+                _ => continue,
+            };
+            return Ok(Some(outcome));
         }
         Ok(None)
     }
 
+    /// Returns the items that `split` gives. Without that hook, the whole response is one item.
     async fn items(&mut self) -> Result<Vec<Item>, String> {
-        let (texts, content) = match self.hooks.binding(Hook::Split) {
-            Some(_) if self.input.response.is_empty() => return Ok(Vec::new()),
-            Some(split) => (
-                self.session
-                    .call(split, Instance::split)
-                    .await
-                    .map_err(into_text)?,
-                None,
-            ),
-            None if self.input.response.status == StatusCode::NOT_MODIFIED => {
-                return Ok(Vec::new());
+        let response = &self.input.response;
+        match self.hooks.binding(Hook::Split) {
+            Some(_) if response.is_empty() => Ok(Vec::new()),
+            Some(split) => {
+                let texts = self.call(split, Instance::split).await?;
+                self.label_items(texts, None).await
             }
+            None if response.status == StatusCode::NOT_MODIFIED => Ok(Vec::new()),
             None => {
                 let (data, content) = record::of(
-                    &self.input.response,
+                    response,
                     &self.hooks.secrets,
                     self.hooks.charset,
                     self.input.received,
                 );
-                (vec![data.to_string()], Some(content.fingerprint()))
+                self.label_items(vec![data.to_string()], Some(content.fingerprint()))
+                    .await
             }
-        };
-        let keys = self.label_each(Hook::Key, &texts, key).await?;
-        let watermarks = self.label_each(Hook::Watermark, &texts, watermark).await?;
+        }
+    }
+
+    /// Makes an item of each JSON text, with its key and watermark. If `content` is given, it
+    /// replaces the fingerprint of the item's data.
+    async fn label_items(
+        &mut self,
+        texts: Vec<String>,
+        content: Option<Fingerprint>,
+    ) -> Result<Vec<Item>, String> {
+        let keys = self
+            .call_on_items(Hook::Key, &texts, answers::parse_key)
+            .await?;
+        let watermarks = self
+            .call_on_items(Hook::Watermark, &texts, answers::parse_watermark)
+            .await?;
+
         let mut canonical = Canonical::default();
         let mut items = Vec::with_capacity(texts.len());
         for ((text, key), watermark) in texts.into_iter().zip(keys).zip(watermarks) {
-            let data = Json::parse(text).and_then(|data| {
-                if data.is_null() {
-                    bail!("it is null")
-                } else {
-                    Ok(data)
-                }
-            });
-            let data = data.map_err(|why| {
-                let split = self
-                    .hooks
-                    .binding(Hook::Split)
-                    .map_or("split", |binding| &binding.label);
-                format!(
-                    "{split}: item {} cannot be an event: {why}",
-                    items.len() + 1
-                )
-            })?;
-            let labels = key.and_then(|key| {
-                Ok(Labels {
-                    key,
-                    watermark: watermark?,
-                })
-            });
+            let data = answers::parse_item(text)
+                .map_err(|error| self.format_item_error(items.len() + 1, &error))?;
+            let labels = match (key, watermark) {
+                (Ok(key), Ok(watermark)) => Ok(Labels { key, watermark }),
+                (Err(reason), _) | (_, Err(reason)) => Err(reason),
+            };
             let content = content.unwrap_or_else(|| canonical.fingerprint(&data));
             items.push(Item {
                 data,
@@ -191,87 +208,83 @@ impl<'a> PageReader<'a> {
         Ok(items)
     }
 
-    async fn label_each<T: Clone>(
+    fn format_item_error(&self, number: usize, error: &anyhow::Error) -> String {
+        let binding = self.hooks.binding(Hook::Split);
+        let split = binding.map_or("split", |binding| &binding.label);
+        format!("{split}: item {number} cannot be an event: {error}")
+    }
+
+    /// Calls `key` or `watermark` once for all `items`, and returns one label for each item.
+    async fn call_on_items<T: Clone>(
         &mut self,
         hook: Hook,
         items: &[String],
-        interpret: fn(Json) -> anyhow::Result<Option<T>>,
-    ) -> Result<Vec<Result<Option<T>, String>>, String> {
-        let Some(binding) = self.hooks.binding(hook).filter(|_| !items.is_empty()) else {
+        parse: fn(String) -> anyhow::Result<Option<T>>,
+    ) -> Result<Vec<ItemLabel<T>>, String> {
+        if items.is_empty() {
+            return Ok(Vec::new());
+        }
+        let Some(binding) = self.hooks.binding(hook) else {
             return Ok(vec![Ok(None); items.len()]);
         };
-        let ask = async |instance: &mut Instance| match hook {
+        let function = async |instance: &mut Instance| match hook {
             Hook::Key => instance.keys(items).await,
             _ => instance.watermarks(items).await,
         };
-        let answers = self.session.call(binding, ask).await.map_err(into_text)?;
+        let answers = self.call(binding, function).await?;
         if answers.len() != items.len() {
-            return Err(self.session.blame(
-                binding,
-                &format!("{} answers for {} items", answers.len(), items.len()),
-            ));
+            let reason = format!("{} answers for {} items", answers.len(), items.len());
+            return Err(self.session.format_error(binding, &reason));
         }
-        let interpret = |text| {
-            label(text)
-                .and_then(interpret)
-                .map_err(|why| format!("{why:#}"))
-        };
-        let labels = answers.into_iter().map(|answer| answer.and_then(interpret));
-        Ok(labels
-            .map(|label| label.map_err(|why| self.session.blame(binding, &why)))
-            .collect())
+        let labels = answers.into_iter().map(|answer| match answer {
+            Ok(text) => parse(text).map_err(|error| self.format_bad_answer(binding, &error)),
+            Err(reason) => Err(self.session.format_error(binding, &reason)),
+        });
+        Ok(labels.collect())
     }
 
     async fn response_watermark(&mut self) -> Result<Option<Json>, String> {
         let Some(binding) = self.hooks.binding(Hook::ResponseWatermark) else {
             return Ok(None);
         };
-        let Some(text) = self.ask(binding, Instance::response_watermark).await? else {
+        let answer = self
+            .call_leniently(binding, Instance::response_watermark)
+            .await?;
+        let Some(text) = answer else {
             return Ok(None);
         };
-        let token = label(self.session.redactor.restore_in_json(text));
-        Ok(
-            Some(token.map_err(|why| self.session.blame(binding, &format!("{why:#}")))?)
-                .filter(is_a_value),
-        )
+        answers::parse_position(text, &self.session.credentials_redactor)
+            .map_err(|error| self.format_bad_answer(binding, &error))
     }
 
-    /// Returns each number of rows that the page may have, in ascending order. There is at least one.
-    async fn count_rows(&mut self, items: u64) -> Result<Vec<u64>, String> {
-        let binding = self.hooks.binding(Hook::CountRows);
-        let Some(binding) = binding.filter(|_| !self.input.response.is_empty()) else {
-            return Ok(vec![items]);
+    /// Returns each number of rows that the page may have, in ascending order. There is at least
+    /// one.
+    async fn count_rows(&mut self, item_count: u64) -> Result<Vec<u64>, String> {
+        let binding = match self.hooks.binding(Hook::CountRows) {
+            Some(binding) if !self.input.response.is_empty() => binding,
+            _ => return Ok(vec![item_count]),
         };
-        let mut counts = self
-            .session
-            .call(binding, Instance::count_rows)
-            .await
-            .map_err(into_text)?;
+        let mut counts = self.call(binding, Instance::count_rows).await?;
         counts.sort_unstable();
         counts.dedup();
         match counts.len() {
-            0 => Err(self.session.blame(binding, "it gave no count")),
-            1..=MAX_COUNTS => Ok(counts),
-            _ => Err(self.session.blame(binding, UNCLEAR_LIST)),
+            0 => Err(self.session.format_error(binding, "it gave no count")),
+            1..=MAX_ROW_COUNTS => Ok(counts),
+            _ => Err(self.session.format_error(binding, UNCLEAR_LIST)),
         }
     }
 
-    /// Returns the next page, and the link to it as the hook gave that.
-    async fn next_page(
-        &mut self,
-        counts: &[u64],
-    ) -> Result<(Option<NextPage>, Option<String>), String> {
-        let Some(binding) = self
-            .hooks
-            .binding(Hook::NextUrl)
-            .or(self.hooks.binding(Hook::NextCursor))
-        else {
-            return Ok((None, None));
+    /// Returns the next page. Where the number of rows is unclear, the paging hook must give the
+    /// same answer for each of the `counts`, and for the least and the greatest total.
+    async fn next_page(&mut self, counts: &[u64]) -> Result<PagingAnswer, String> {
+        let next_url = self.hooks.binding(Hook::NextUrl);
+        let Some(binding) = next_url.or(self.hooks.binding(Hook::NextCursor)) else {
+            return Ok(PagingAnswer::default());
         };
         let answer = self.next_page_after(binding, counts[0]).await?;
         let mut others = Vec::new();
         for count in &counts[1..] {
-            others.push(self.next_page_after(binding, *count).await?.0);
+            others.push(self.next_page_after(binding, *count).await?);
         }
         // An instance knows one total, so the other one needs an instance of its own.
         let total = self.input.total;
@@ -282,106 +295,63 @@ impl<'a> PageReader<'a> {
             };
             self.session.drop_instances();
             let mut reader = PageReader::new(self.hooks, &input, self.session.overtime.clone());
-            others.push(
-                reader
-                    .next_page_after(binding, counts[counts.len() - 1])
-                    .await?
-                    .0,
-            );
+            let greatest_count = counts[counts.len() - 1];
+            others.push(reader.next_page_after(binding, greatest_count).await?);
         }
-        if others.iter().any(|other| *other != answer.0) {
-            return Err(self.session.blame(binding, UNCLEAR_LIST));
+        if others.iter().any(|other| other.next != answer.next) {
+            return Err(self.session.format_error(binding, UNCLEAR_LIST));
         }
         Ok(answer)
     }
 
+    /// Asks the paging hook what follows this page, supposing that the page has `count` rows.
     async fn next_page_after(
         &mut self,
         binding: &Binding,
         count: u64,
-    ) -> Result<(Option<NextPage>, Option<String>), String> {
+    ) -> Result<PagingAnswer, String> {
         let answer = self
-            .ask(binding, async |instance| instance.next_page(count).await)
+            .call_leniently(binding, async |instance| instance.next_page(count).await)
             .await?;
-        let link = if let Some(paging::Next::Url(link)) = &answer {
-            Some(link.clone())
-        } else {
-            None
+        let link = match &answer {
+            Some(paging::Next::Url(link)) => Some(link.clone()),
+            _ => None,
         };
-        let next = self
-            .interpret_next(answer)
-            .map_err(|why| self.session.blame(binding, &format!("{why:#}")))?;
-        Ok((next, link))
+        let redactor = &self.session.credentials_redactor;
+        let next = answers::parse_next_page(answer, &self.input.response.url, redactor)
+            .map_err(|error| self.format_bad_answer(binding, &error))?;
+        Ok(PagingAnswer { next, link })
     }
 
-    fn interpret_next(&self, answer: Option<paging::Next>) -> anyhow::Result<Option<NextPage>> {
-        let redactor = &self.session.redactor;
-        match answer {
-            Some(paging::Next::Url(link)) if !link.is_empty() => {
-                ensure!(
-                    link.len() <= MAX_LABEL_LENGTH,
-                    "the URL is longer than {MAX_LABEL_LENGTH} bytes"
-                );
-                let url = follow(&self.input.response.url, &redactor.restore(link.clone()));
-                Ok(Some(NextPage::Url(
-                    url.with_context(|| format!("{link:?}"))?,
-                )))
-            }
-            Some(paging::Next::Cursor(text)) => {
-                let cursor = label(redactor.restore_in_json(text))?;
-                Ok(is_a_value(&cursor).then_some(NextPage::Cursor(cursor)))
-            }
-            _ => Ok(None),
-        }
-    }
-
-    /// `None` if the hook could not read a response that had nothing to read.
-    async fn ask<T>(
+    /// Calls a hook, and takes any error of its to end the read.
+    async fn call<T>(
         &mut self,
         binding: &Binding,
-        hook: impl AsyncFnOnce(&mut Instance<'a>) -> Result<T, CallError>,
+        function: impl AsyncFnOnce(&mut Instance<'a>) -> Result<T, CallError>,
+    ) -> Result<T, String> {
+        let answer = self.session.call(binding, function).await;
+        answer.map_err(CallError::into_message)
+    }
+
+    /// Calls a hook, but returns `None` if it refuses a response that has nothing to read: one
+    /// that is empty or is no success.
+    async fn call_leniently<T>(
+        &mut self,
+        binding: &Binding,
+        function: impl AsyncFnOnce(&mut Instance<'a>) -> Result<T, CallError>,
     ) -> Result<Option<T>, String> {
-        match self.session.call(binding, hook).await {
+        match self.session.call(binding, function).await {
             Ok(answer) => Ok(Some(answer)),
-            Err(CallError::Refused(_))
-                if !self.input.is_success() || self.input.response.is_empty() =>
-            {
-                Ok(None)
-            }
-            Err(error) => Err(into_text(error)),
+            Err(CallError::Refused(_)) if self.has_nothing_to_read() => Ok(None),
+            Err(error) => Err(error.into_message()),
         }
     }
-}
 
-fn into_text((CallError::Refused(text) | CallError::Crashed(text)): CallError) -> String {
-    text
-}
+    fn has_nothing_to_read(&self) -> bool {
+        !self.input.is_success() || self.input.response.is_empty()
+    }
 
-fn label(text: String) -> anyhow::Result<Json> {
-    ensure!(
-        text.len() <= MAX_LABEL_LENGTH,
-        "the answer is longer than {MAX_LABEL_LENGTH} bytes"
-    );
-    Json::parse(text).context("the answer is not JSON")
-}
-
-/// Whether a position or a watermark is one. APIs write "none" in all of these ways.
-fn is_a_value(answer: &Json) -> bool {
-    !matches!(answer.text(), "null" | "false" | "\"\"")
-}
-
-fn key(key: Json) -> anyhow::Result<Option<String>> {
-    ensure!(!key.is_null(), "the key is null");
-    Ok(Some(match key.into_string() {
-        Ok(text) => text,
-        Err(key) => String::from_utf8(key.canonical())?,
-    }))
-}
-
-fn watermark(mark: Json) -> anyhow::Result<Option<Json>> {
-    ensure!(
-        !mark.text().starts_with(['{', 't']),
-        "a watermark is a number, a string or a list of those, not {mark}"
-    );
-    Ok((is_a_value(&mark) && mark.text() != "[]").then_some(mark))
+    fn format_bad_answer(&self, binding: &Binding, error: &anyhow::Error) -> String {
+        self.session.format_error(binding, &format!("{error:#}"))
+    }
 }

@@ -1,5 +1,7 @@
-//! The instances that read one page, and the view of it that they get.
+//! A [`HookSession`] holds the instances that read one page. It gives them the page as a
+//! [`PageInput`] without credentials, and records each call as a [`HookCall`].
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -7,7 +9,7 @@ use bytes::Bytes;
 
 use super::sandbox::wit::page::{PollPosition, ResponseHead};
 use super::sandbox::{CallError, Instance, Overtime, PageInput};
-use super::{Binding, Hooks};
+use super::{Binding, Hooks, MAX_REASON_LENGTH};
 use crate::base::json::Json;
 use crate::base::secrets::Redactor;
 use crate::base::text::excerpt;
@@ -15,81 +17,34 @@ use crate::base::time::format_time;
 use crate::model::hook::{HookCall, HookInput, StatusMeaning};
 use crate::model::request::without_login;
 
+/// How many bytes of a hook's error are searched for secrets. The rest is dropped.
+const MAX_REDACTED_BYTES: usize = 64 * 1024;
+
+/// The instances of one source's modules, for the time that they read one page.
 pub(super) struct HookSession<'hooks> {
     hooks: &'hooks Hooks,
     page: Arc<PageInput>,
-    /// Has hidden the credentials from the hooks, and can put them back into their answers.
-    pub redactor: Redactor,
-    /// Hides every variable in what the hooks print or complain of.
+    /// This has redacted the credentials in the page, and can put them back into the answers.
+    pub credentials_redactor: Redactor,
+    /// This redacts every variable in what the hooks print and in their errors.
     message_redactor: Redactor,
+    /// The queue in which slow calls wait for their turns.
     pub overtime: Option<Overtime>,
+    /// The calls that have been made so far.
     pub calls: Vec<HookCall>,
+    /// The instance of each provider, once it has been called.
     instances: Vec<Option<Instance<'hooks>>>,
 }
 
 impl<'hooks> HookSession<'hooks> {
+    /// Prepares the page for the hooks. No instance starts yet.
     pub fn new(hooks: &'hooks Hooks, input: &HookInput, overtime: Option<Overtime>) -> Self {
-        let mut redactor = input.response.credentials_redactor(&hooks.secrets);
-        let mut response = input.response.clone();
-        let head = ResponseHead {
-            url: redactor.redact_url(&without_login(&response.url)),
-            status: response.status.as_u16(),
-            success: input.is_success(),
-            headers: response.redacted_headers(&mut redactor),
-            links: response
-                .links()
-                .into_iter()
-                .map(|(rel, url)| (rel, redactor.redact_url(&url)))
-                .collect(),
-            format: hooks
-                .format
-                .unwrap_or_else(|| response.format())
-                .name()
-                .into(),
-        };
-        let position = PollPosition {
-            watermark: input
-                .watermark
-                .as_ref()
-                .map(|json| redactor.redact_json(json).to_string()),
-            cursor: input
-                .cursor
-                .as_ref()
-                .map(|json| redactor.redact_json(json).to_string()),
-            number: input.page,
-            total: input.total.least,
-            now: format_time(input.started),
-            item: input.parent.as_ref().map(|parent| parent.item.to_string()),
-            outputs: input
-                .parent
-                .as_ref()
-                .map(|parent| Json::of(&parent.context.outputs).to_string()),
-        };
-        let charset = response.charset_or_utf8(hooks.charset);
-        response.body = match input.status {
-            StatusMeaning::Success => redactor.redact_data(&response.body, charset),
-            StatusMeaning::Empty => Bytes::new(),
-            StatusMeaning::Refusal => redactor.redact_body(&response.body, charset),
-        };
-        let (body, charset) = (response.body.clone(), hooks.charset);
-        let text = Box::new(move || {
-            response
-                .text(charset)
-                .map(String::from)
-                .map_err(|error| error.to_string())
-        });
-        let page = Arc::new(PageInput {
-            head,
-            position,
-            body,
-            text,
-            now: input.started,
-            has_paged: input.has_paged,
-        });
+        let mut credentials_redactor = input.response.credentials_redactor(&hooks.secrets);
+        let page = page_input(hooks, input, &mut credentials_redactor);
         Self {
             hooks,
-            page,
-            redactor,
+            page: Arc::new(page),
+            credentials_redactor,
             message_redactor: input.response.redactor(&hooks.secrets),
             overtime,
             calls: Vec::new(),
@@ -97,58 +52,126 @@ impl<'hooks> HookSession<'hooks> {
         }
     }
 
-    /// Calls a hook. Errors come back with its label, and fit for the log.
+    /// Calls `function` on the instance that answers a hook. An error comes back with the hook's
+    /// label and without secrets, so it can be logged.
     pub async fn call<T>(
         &mut self,
         binding: &Binding,
-        hook: impl AsyncFnOnce(&mut Instance<'hooks>) -> Result<T, CallError>,
+        function: impl AsyncFnOnce(&mut Instance<'hooks>) -> Result<T, CallError>,
     ) -> Result<T, CallError> {
         let provider = &self.hooks.providers[binding.provider];
         let instance = self.instances[binding.provider].get_or_insert_with(|| {
-            Instance::new(
-                &provider.module,
-                provider.settings.clone(),
-                Some(self.page.clone()),
-            )
-            .paced_by(self.overtime.clone())
+            let page = Some(self.page.clone());
+            Instance::new(&provider.module, provider.settings.clone(), page)
+                .paced_by(self.overtime.clone())
         });
         let started = Instant::now();
-        let answer = hook(instance).await;
+        let answer = function(instance).await;
+        let milliseconds = started.elapsed().as_secs_f64() * 1000.0;
+        let memory = instance.memory();
+        let output = instance.take_output();
         let mut call = HookCall {
             hook: binding.label.clone(),
-            milliseconds: started.elapsed().as_secs_f64() * 1000.0,
-            memory: instance.memory(),
+            milliseconds,
+            memory,
             has_crashed: matches!(answer, Err(CallError::Crashed(_))),
-            log: self
-                .message_redactor
-                .clone()
-                .redact(&instance.take_output()),
+            log: self.redact_message(&output),
         };
-        let answer = answer.map_err(|error| match error {
-            CallError::Refused(why) => CallError::Refused(self.blame(binding, &why)),
-            CallError::Crashed(why) => {
-                let last_words = std::mem::take(&mut call.log);
-                CallError::Crashed(
-                    format!("{}\n{last_words}", self.blame(binding, &why))
-                        .trim_end()
-                        .into(),
-                )
+        let answer = match answer {
+            Ok(answer) => Ok(answer),
+            Err(CallError::Refused(reason)) => {
+                Err(CallError::Refused(self.format_error(binding, &reason)))
             }
-        });
+            Err(CallError::Crashed(reason)) => {
+                // The output holds the panic's message, so it moves from the log to the error.
+                let output = mem::take(&mut call.log);
+                let message = format!("{}\n{output}", self.format_error(binding, &reason));
+                Err(CallError::Crashed(message.trim_end().into()))
+            }
+        };
         self.calls.push(call);
         answer
     }
 
-    /// Frees the instances' places in the sandbox. Call it only after the last hook.
+    /// Frees the instances' slots in the sandbox. Call it only after the last hook.
     pub fn drop_instances(&mut self) {
         self.instances.clear();
     }
 
-    pub fn blame(&self, binding: &Binding, why: &str) -> String {
-        let why = self
-            .message_redactor
-            .clone()
-            .redact(&why[..why.floor_char_boundary(1 << 16)]);
-        format!("{}: {}", binding.label, excerpt(&why, 1000))
+    /// Returns a message that names the hook and gives `reason`, redacted and shortened.
+    pub fn format_error(&self, binding: &Binding, reason: &str) -> String {
+        let start = &reason[..reason.floor_char_boundary(MAX_REDACTED_BYTES)];
+        let redacted = self.redact_message(start);
+        format!(
+            "{}: {}",
+            binding.label,
+            excerpt(&redacted, MAX_REASON_LENGTH)
+        )
+    }
+
+    fn redact_message(&self, message: &str) -> String {
+        self.message_redactor.clone().redact(message)
+    }
+}
+
+/// Returns the page as the modules see it, with its credentials redacted.
+fn page_input(hooks: &Hooks, input: &HookInput, redactor: &mut Redactor) -> PageInput {
+    let head = response_head(hooks, input, redactor);
+    let position = poll_position(input, redactor);
+
+    let mut response = input.response.clone();
+    let body_charset = response.charset_or_utf8(hooks.charset);
+    response.body = match input.status {
+        StatusMeaning::Success => redactor.redact_data(&response.body, body_charset),
+        StatusMeaning::Empty => Bytes::new(),
+        StatusMeaning::Refusal => redactor.redact_body(&response.body, body_charset),
+    };
+    let body = response.body.clone();
+    let configured_charset = hooks.charset;
+    let decode_body = move || match response.text(configured_charset) {
+        Ok(text) => Ok(String::from(text)),
+        Err(error) => Err(error.to_string()),
+    };
+    PageInput {
+        head,
+        position,
+        body,
+        decode_body: Box::new(decode_body),
+        now: input.started,
+        has_paged: input.has_paged,
+    }
+}
+
+fn response_head(hooks: &Hooks, input: &HookInput, redactor: &mut Redactor) -> ResponseHead {
+    let response = &input.response;
+    let url = redactor.redact_url(&without_login(&response.url));
+    let headers = response.redacted_headers(redactor);
+    let links = response
+        .links()
+        .into_iter()
+        .map(|(relation, url)| (relation, redactor.redact_url(&url)))
+        .collect();
+    let format = hooks.format.unwrap_or_else(|| response.format());
+    ResponseHead {
+        url,
+        status: response.status.as_u16(),
+        success: input.is_success(),
+        headers,
+        links,
+        format: format.name().into(),
+    }
+}
+
+fn poll_position(input: &HookInput, redactor: &mut Redactor) -> PollPosition {
+    let mut redact = |json: &Json| redactor.redact_json(json).to_string();
+    let parent = input.parent.as_ref();
+    PollPosition {
+        watermark: input.watermark.as_ref().map(&mut redact),
+        cursor: input.cursor.as_ref().map(&mut redact),
+        number: input.page,
+        total: input.total.least,
+        now: format_time(input.started),
+        item: parent.map(|parent| parent.item.to_string()),
+        outputs: parent.map(|parent| Json::of(&parent.context.outputs).to_string()),
     }
 }

@@ -1,148 +1,179 @@
-//! clang makes a core module. The bindings before it and the component after it are made here, so
-//! that there is nothing else to install.
+//! Builds a C module. clang makes a core module. The bindings before that, and the component for
+//! its [`World`] after that, are made here, so that there is nothing else to install.
 
-use std::fs;
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Result, ensure};
 use wasi_preview1_component_adapter_provider::{
     WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
 };
+use wasmparser::{Parser, Payload};
 use wit_bindgen_core::wit_parser::{Resolve, WorldId};
-use wit_component::{ComponentEncoder, StringEncoding};
+use wit_component::{ComponentEncoder, StringEncoding, embed_component_metadata};
 
 use super::files::WIT;
-use super::tool::BuildFailed;
-use super::world::{FUNCTIONS, World};
-use super::{tool, world};
+use super::tool::{self, BuildFailed};
+use super::world::{self, FUNCTIONS, World};
 
-const INSTALL: &str = "apt install clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32
+const INSTALL_HINT: &str = "apt install clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32
 or unpack https://github.com/WebAssembly/wasi-sdk/releases and set WASI_SDK_PATH to its folder";
+/// A plain `clang` comes last, since it is often an older one, or one without WebAssembly.
+const CLANG_NAMES: [&str; 5] = ["clang-19", "clang-20", "clang-21", "clang-22", "clang"];
+const LINKER_FLAGS: &str = "-Wl,--strip-all,--stack-first,-z,stack-size=1048576";
+const SDK_HEADER: &str = include_str!("../../../sdk/c/poller.h");
+/// The names of the hooks and of the SDK's functions start with this.
+const NAME_PREFIX: &str = "poller_";
+/// The bindings ask for the object file that holds the whole world. This stands in for it, since
+/// the module's own world is added later.
+const WORLD_OBJECT_STUB: &[u8] = b"void __component_type_object_force_link_logic(void) {}\n";
 
-pub fn build(folder: &Path, scratch: &Path) -> Result<Vec<u8>> {
-    let output = scratch.join("core.wasm");
-    let mut probe = clang(folder, &output)?;
-    fs::write(scratch.join("probe.c"), "#include <stdio.h>\n")?;
-    let works = probe
-        .arg(scratch.join("probe.c"))
-        .output()
-        .is_ok_and(|result| result.status.success());
-    ensure!(
-        works,
-        "{} cannot link for WebAssembly. To get what it lacks:\n{INSTALL}",
-        probe.get_program().display()
-    );
-
+/// Builds the module in `directory`, with temporary files in `scratch`, and returns the component.
+pub(super) fn build(directory: &Path, scratch: &Path) -> Result<Vec<u8>> {
+    let core_path = scratch.join("core.wasm");
+    check_can_link(clang_command(directory, &core_path)?, scratch)?;
     write_bindings(scratch)?;
-    let spell = |hook: &str| format!("poller_{hook}");
-    let mut clang = clang(folder, &output)?;
-    clang
-        .args([
-            "-O2",
-            "-Wall",
-            "-Wl,--strip-all,--stack-first,-z,stack-size=1048576",
-            "-I",
-        ])
-        .arg(scratch);
-    // So that the result shows which hooks the author wrote.
-    clang.args(FUNCTIONS.map(|(hook, _)| format!("-Wl,--export-if-defined={}", spell(hook))));
-    clang
-        .args(["poller-sdk/poller.c", "poller-sdk/component.c"])
-        .arg(scratch.join("logic.c"));
-    tool::run(clang.args(own_sources(folder)?))?;
+    compile(directory, scratch, &core_path)?;
 
-    let mut core = fs::read(output)?;
-    // The source's own names too, so that a misspelt hook is noticed.
-    let source = String::from_utf8_lossy(&fs::read(folder.join("module.c"))?).into_owned();
-    let words = source
-        .split(|c: char| !c.is_alphanumeric() && c != '_')
-        .filter(|word| word.starts_with("poller_"));
-    let mut names = exports(&core)?;
-    names.extend(std::collections::BTreeSet::from_iter(words.filter(
-        |word| !include_str!("../../../sdk/c/poller.h").contains(&format!("{word}(")),
-    )));
-    let (resolve, world) = parse(&World::of(&names, spell)?.wit(), world::NAME)?;
-    wit_component::embed_component_metadata(&mut core, &resolve, world, StringEncoding::UTF8)?;
-    let mut encoder = ComponentEncoder::default();
-    let component = (encoder.validate(true).module(&core)).and_then(|encoder| {
-        encoder
-            .adapter(
-                WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME,
-                WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
-            )?
-            .encode()
-    });
-    component.map_err(|error| {
-        BuildFailed(format!("the result cannot be made a component: {error:#}")).into()
-    })
+    let mut core = fs::read(core_path)?;
+    let world = detect_world(directory, &core)?;
+    let (resolve, world_id) = parse_wit(&world.to_wit(), world::NAME)?;
+    embed_component_metadata(&mut core, &resolve, world_id, StringEncoding::UTF8)?;
+    let component = encode_component(&core).map_err(|error| {
+        BuildFailed(format!("the result cannot be made a component: {error:#}"))
+    })?;
+    Ok(component)
 }
 
-fn clang(folder: &Path, output: &Path) -> Result<Command> {
-    let candidates = match std::env::var_os("WASI_SDK_PATH") {
+/// Returns a command for clang that runs in `directory`, and links for WASI to `output`.
+fn clang_command(directory: &Path, output: &Path) -> Result<Command> {
+    let candidates = match env::var_os("WASI_SDK_PATH") {
         Some(sdk) => vec![Path::new(&sdk).join("bin/clang")],
-        // A plain `clang` is often an older one, or one without WebAssembly.
-        None => ["clang-19", "clang-20", "clang-21", "clang-22", "clang"]
-            .map(Into::into)
-            .into(),
+        None => CLANG_NAMES.map(PathBuf::from).into(),
     };
-    let mut clang = tool::find(folder, &candidates, INSTALL)?;
-    clang
-        .args(["--target=wasm32-wasi", "-mexec-model=reactor", "-o"])
-        .arg(output);
+    let mut clang = tool::find(directory, &candidates, INSTALL_HINT)?;
+    clang.args(["--target=wasm32-wasi", "-mexec-model=reactor"]);
+    clang.arg("-o").arg(output);
     Ok(clang)
 }
 
-/// The folder's `.c` files, but for its tests.
-fn own_sources(folder: &Path) -> Result<Vec<String>> {
-    let names = fs::read_dir(folder)?
+/// Links an empty program, so that a missing linker or libc is not blamed on the module's source.
+fn check_can_link(mut clang: Command, scratch: &Path) -> Result<()> {
+    let probe = scratch.join("probe.c");
+    fs::write(&probe, "#include <stdio.h>\n")?;
+    let result = clang.arg(probe).output();
+    ensure!(
+        result.is_ok_and(|output| output.status.success()),
+        "{} cannot link for WebAssembly. To get what it lacks:\n{INSTALL_HINT}",
+        clang.get_program().display()
+    );
+    Ok(())
+}
+
+/// Generates the C bindings of the WIT package, `logic.h` and `logic.c`, in `directory`.
+fn write_bindings(directory: &Path) -> Result<()> {
+    let (mut resolve, world_id) = parse_wit(WIT, "logic")?;
+    let options = wit_bindgen_c::Opts {
+        no_object_file: true,
+        ..Default::default()
+    };
+    let mut files = wit_bindgen_core::Files::default();
+    options
+        .build()
+        .generate(&mut resolve, world_id, &mut files)?;
+    for (name, text) in files.iter() {
+        let mut text = text.to_vec();
+        if name == "logic.c" {
+            text.extend_from_slice(WORLD_OBJECT_STUB);
+        }
+        fs::write(directory.join(name), text)?;
+    }
+    Ok(())
+}
+
+/// Compiles the author's sources, the SDK and the bindings to a core module at `output`.
+fn compile(directory: &Path, scratch: &Path, output: &Path) -> Result<()> {
+    let mut clang = clang_command(directory, output)?;
+    clang.args(["-O2", "-Wall", LINKER_FLAGS]);
+    clang.arg("-I").arg(scratch);
+    // The exports of the result then show which hooks the author wrote.
+    for (hook, _) in FUNCTIONS {
+        clang.arg(format!("-Wl,--export-if-defined={}", format_name(hook)));
+    }
+    clang.args(["poller-sdk/poller.c", "poller-sdk/component.c"]);
+    clang.arg(scratch.join("logic.c"));
+    clang.args(module_sources(directory)?);
+    tool::run(&mut clang)?;
+    Ok(())
+}
+
+/// Returns the names of the `.c` files in `directory`, in order and without the tests.
+fn module_sources(directory: &Path) -> Result<Vec<String>> {
+    let mut sources: Vec<_> = fs::read_dir(directory)?
         .flatten()
-        .filter_map(|entry| entry.file_name().into_string().ok());
-    let mut sources: Vec<_> = names
-        .filter(|name| {
-            name.ends_with(".c")
-                && !name.starts_with(['.', '-'])
-                && name != "test.c"
-                && !name.starts_with("test_")
-        })
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .filter(|name| is_module_source(name))
         .collect();
     sources.sort();
     Ok(sources)
 }
 
-fn write_bindings(folder: &Path) -> Result<()> {
-    let (mut resolve, world) = parse(WIT, "logic")?;
-    let mut files = wit_bindgen_core::Files::default();
-    wit_bindgen_c::Opts {
-        no_object_file: true,
-        ..Default::default()
-    }
-    .build()
-    .generate(&mut resolve, world, &mut files)?;
-    for (name, text) in files.iter() {
-        // The bindings ask for the object file that holds the whole world; ours is added later.
-        let stand_in: &[u8] = if name == "logic.c" {
-            b"void __component_type_object_force_link_logic(void) {}\n"
-        } else {
-            b""
-        };
-        fs::write(folder.join(name), [text, stand_in].concat())?;
-    }
-    Ok(())
+fn is_module_source(name: &str) -> bool {
+    let is_test = name == "test.c" || name.starts_with("test_");
+    let is_hidden_or_option = name.starts_with(['.', '-']);
+    name.ends_with(".c") && !is_test && !is_hidden_or_option
 }
 
-fn parse(wit: &str, world: &str) -> Result<(Resolve, WorldId)> {
-    let mut resolve = Resolve::default();
-    let package = resolve.push_str("logic.wit", wit)?;
-    let world = resolve.select_world(&[package], Some(world))?;
-    Ok((resolve, world))
+/// Returns the world of the hooks that the `core` module exports.
+fn detect_world(directory: &Path, core: &[u8]) -> Result<World> {
+    let source = fs::read(directory.join("module.c"))?;
+    let source = String::from_utf8_lossy(&source);
+    let mut names = exported_names(core)?;
+    // A misspelt hook is not exported, so only the source shows it.
+    names.extend(unknown_prefixed_names(&source));
+    World::from_names(&names, format_name)
 }
 
-fn exports(core: &[u8]) -> Result<Vec<&str>> {
-    for payload in wasmparser::Parser::new(0).parse_all(core) {
-        if let wasmparser::Payload::ExportSection(section) = payload? {
+fn exported_names(core: &[u8]) -> Result<Vec<&str>> {
+    for payload in Parser::new(0).parse_all(core) {
+        if let Payload::ExportSection(section) = payload? {
             return section.into_iter().map(|export| Ok(export?.name)).collect();
         }
     }
     Ok(Vec::new())
+}
+
+/// Returns the words in `source` that have the SDK's prefix, but are no function in its header.
+fn unknown_prefixed_names(source: &str) -> BTreeSet<&str> {
+    source
+        .split(|character: char| !character.is_alphanumeric() && character != '_')
+        .filter(|word| word.starts_with(NAME_PREFIX))
+        .filter(|word| !SDK_HEADER.contains(&format!("{word}(")))
+        .collect()
+}
+
+/// Returns a hook's name in C.
+fn format_name(hook: &str) -> String {
+    format!("{NAME_PREFIX}{hook}")
+}
+
+fn parse_wit(wit: &str, world_name: &str) -> Result<(Resolve, WorldId)> {
+    let mut resolve = Resolve::default();
+    let package = resolve.push_str("logic.wit", wit)?;
+    let world_id = resolve.select_world(&[package], Some(world_name))?;
+    Ok((resolve, world_id))
+}
+
+/// Wraps a core module as a component, with the adapter from WASI preview 1 to preview 2.
+fn encode_component(core: &[u8]) -> Result<Vec<u8>> {
+    ComponentEncoder::default()
+        .validate(true)
+        .module(core)?
+        .adapter(
+            WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME,
+            WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+        )?
+        .encode()
 }

@@ -1,4 +1,7 @@
-//! `poller new` and `poller build`: from nothing to a module, in each language.
+//! `poller new` and `poller build`, which lead from nothing to a module in each [`Language`].
+//!
+//! [`files`] holds the starters and SDKs. Each language has a file that runs its compiler, with the
+//! help of [`tool`] and [`world`].
 
 mod c;
 mod files;
@@ -8,17 +11,21 @@ mod rust;
 mod tool;
 mod world;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 
-pub use tool::BuildFailed;
+pub(super) use tool::BuildFailed;
 
-use crate::hooks::sandbox::{Module, Sandbox};
+use super::log;
+use crate::hooks::sandbox::Sandbox;
+use crate::model::module::ModuleLimits;
 
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Language {
+// A language that modules can be written in, and a value of `--lang`.
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Language {
     Rust,
     #[value(alias = "py")]
     Python,
@@ -29,8 +36,9 @@ pub enum Language {
 
 impl Language {
     const ALL: [Self; 4] = [Self::Rust, Self::Python, Self::Js, Self::C];
-    /// The file that shows a folder to hold a module in this language.
-    fn marker(self) -> &'static str {
+
+    /// Returns the file that shows a directory to hold a module in this language.
+    fn marker_file(self) -> &'static str {
         match self {
             Self::Rust => "Cargo.toml",
             Self::Python => "module.py",
@@ -39,81 +47,90 @@ impl Language {
         }
     }
 
-    fn of(folder: &Path) -> Result<Self> {
+    /// Returns the language of the module in `directory`, which must have exactly one marker file.
+    fn detect(directory: &Path) -> Result<Self> {
+        let shown = directory.display();
         ensure!(
-            folder.is_dir(),
-            "{} is not a folder; `poller new` makes one",
-            folder.display()
+            directory.is_dir(),
+            "{shown} is not a folder; `poller new` makes one"
         );
-        let all = Self::ALL;
-        match Vec::from_iter(
-            all.into_iter()
-                .filter(|language| folder.join(language.marker()).exists()),
-        )[..]
-        {
+        let found: Vec<_> = Self::ALL
+            .into_iter()
+            .filter(|language| directory.join(language.marker_file()).exists())
+            .collect();
+        match found[..] {
             [language] => Ok(language),
             [] => bail!(
-                "{} has none of {}; `poller new` starts a module",
-                folder.display(),
-                all.map(Self::marker).join(", ")
+                "{shown} has none of {}; `poller new` starts a module",
+                Self::ALL.map(Self::marker_file).join(", ")
             ),
             [one, other, ..] => bail!(
-                "{} has both {} and {}; keep one",
-                folder.display(),
-                one.marker(),
-                other.marker()
+                "{shown} has both {} and {}; keep one",
+                one.marker_file(),
+                other.marker_file()
             ),
         }
     }
 }
 
-/// Writes a starter, or nothing at all if one of its files is there already.
-pub fn create(folder: &Path, language: Language) -> Result<()> {
+/// Runs `poller new`. It writes a starter, or nothing at all if one of its files, or a module in
+/// any language, is there already.
+pub(super) fn create(directory: &Path, language: Language) -> Result<()> {
     let files = [files::starter(language), files::sdk(language)].concat();
-    let markers = Language::ALL.map(Language::marker);
-    let in_the_way = files
-        .iter()
-        .map(|(name, _)| name.as_str())
-        .chain(markers)
-        .map(|name| folder.join(name))
-        .find(|path| path.symlink_metadata().is_ok());
-    if let Some(path) = in_the_way {
-        bail!(
+    let names = files.iter().map(|(name, _)| name.as_str());
+    for name in names.chain(Language::ALL.map(Language::marker_file)) {
+        let path = directory.join(name);
+        ensure!(
+            path.symlink_metadata().is_err(),
             "{} is there already, and nothing is overwritten; pick a new folder",
             path.display()
         );
     }
-    files::write(folder, &files)
+    files::write(directory, &files)?;
+    log::say(&format!(
+        "{} has a module to start from. In that folder, run\n\
+         poller build .\n\
+         poller try items --response sample.json",
+        directory.display()
+    ));
+    Ok(())
 }
 
-/// Builds `module.wasm` and loads it, which also fills the compile cache.
-pub fn build(folder: &Path) -> Result<(PathBuf, Module)> {
-    let language = Language::of(folder)?;
-    let output = folder.join("module.wasm");
-    let folder = &folder.canonicalize()?;
-    if !folder.join(files::sdk_folder(language)).exists()
-        && (language != Language::Rust || rust::uses_own_sdk(folder))
-    {
-        files::write(folder, &files::sdk(language))?;
-    }
+/// Runs `poller build`. It builds `module.wasm` and loads it, which also fills the compile cache.
+pub(super) fn build(directory: &Path) -> Result<()> {
+    let language = Language::detect(directory)?;
+    let output = directory.join("module.wasm");
+    let output_name = output.display().to_string();
+    let directory = &directory.canonicalize()?;
+    write_sdk_if_missing(directory, language)?;
     let scratch = tempfile::tempdir()?;
     let wasm = match language {
-        Language::Rust => rust::build(folder),
-        Language::Python => python::build(folder, scratch.path()),
-        Language::Js => js::build(folder, scratch.path()),
-        Language::C => c::build(folder, scratch.path()),
-    }?;
-    let module = Sandbox::new()?.load(
-        &output.display().to_string(),
-        &wasm,
-        None,
-        Default::default(),
-    );
-    let module = module.map_err(|error| BuildFailed(format!("the result {error:#}")))?;
-    // By renaming, so that a poller which starts now never reads half a module.
-    let unfinished = output.with_extension("wasm.new");
-    fs::write(&unfinished, wasm)
-        .and_then(|()| fs::rename(&unfinished, &output))
-        .with_context(|| format!("cannot write {}", output.display()))?;
-    Ok((output, module))
+        Language::Rust => rust::build(directory)?,
+        Language::Python => python::build(directory, scratch.path())?,
+        Language::Js => js::build(directory, scratch.path())?,
+        Language::C => c::build(directory, scratch.path())?,
+    };
+    let module = Sandbox::new()?
+        .load(&output_name, &wasm, None, ModuleLimits::default())
+        .map_err(|error| BuildFailed(format!("the result {error:#}")))?;
+    write_atomically(&output, &wasm).with_context(|| format!("cannot write {output_name}"))?;
+    log::say(&format!("built {output_name}\n{module}"));
+    Ok(())
+}
+
+fn write_sdk_if_missing(directory: &Path, language: Language) -> Result<()> {
+    if directory.join(files::sdk_directory(language)).exists() {
+        return Ok(());
+    }
+    if language == Language::Rust && !rust::uses_local_sdk(directory) {
+        return Ok(());
+    }
+    files::write(directory, &files::sdk(language))
+}
+
+/// Writes a module by renaming, so that a poller which starts now never reads half of it.
+fn write_atomically(path: &Path, wasm: &[u8]) -> io::Result<()> {
+    let temporary = path.with_extension("wasm.new");
+    fs::write(&temporary, wasm)?;
+    fs::rename(&temporary, path)
 }

@@ -1,13 +1,18 @@
-//! Finds and runs a language's own tools.
+//! Finds and runs a language's own tools. One that runs and fails gives a [`BuildFailed`].
 
+use std::error::Error;
 use std::ffi::OsStr;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use which::which;
 
-/// The tools are there, but the module's source does not build.
+/// The directories in which a project keeps tools of its own.
+const PROJECT_TOOL_DIRECTORIES: [&str; 2] = [".venv/bin", "node_modules/.bin"];
+
+/// The error for when the tools are there, but the module's source does not build.
 #[derive(Debug)]
 pub struct BuildFailed(pub String);
 
@@ -17,27 +22,39 @@ impl fmt::Display for BuildFailed {
     }
 }
 
-impl std::error::Error for BuildFailed {}
+impl Error for BuildFailed {}
 
-/// The first of `names` in the project's own environment or on the PATH, set to run in `folder`.
-pub fn find(folder: &Path, names: &[impl AsRef<OsStr>], install: &str) -> Result<Command> {
-    let own = [".venv/bin", "node_modules/.bin"].map(|tools| folder.join(tools));
-    let program = names.iter().find_map(|name| {
-        own.iter()
-            .find_map(|tools| which::which(tools.join(name.as_ref())).ok())
-            .or_else(|| which::which(name).ok())
-    });
-    let name = names[0].as_ref().display();
-    let mut command = Command::new(
-        program.with_context(|| format!("`{name}` is not installed. To get it:\n{install}"))?,
-    );
-    command.current_dir(folder).stdin(Stdio::null());
+/// Returns a command for the first of `names` that is installed, set to run in `directory`. If
+/// none is, the error ends with `install_hint`.
+pub(super) fn find(
+    directory: &Path,
+    names: &[impl AsRef<OsStr>],
+    install_hint: &str,
+) -> Result<Command> {
+    let preferred = names[0].as_ref().display();
+    let program = names
+        .iter()
+        .find_map(|name| locate(directory, name.as_ref()))
+        .with_context(|| format!("`{preferred}` is not installed. To get it:\n{install_hint}"))?;
+    let mut command = Command::new(program);
+    command.current_dir(directory).stdin(Stdio::null());
     Ok(command)
 }
 
-/// Returns the tool's standard output. Its diagnostics go straight to the user.
-pub fn run(command: &mut Command) -> Result<String> {
-    let name = Path::new(command.get_program())
+/// Looks for a program among the project's own tools, and then on the `PATH`.
+fn locate(directory: &Path, name: &OsStr) -> Option<PathBuf> {
+    for tools in PROJECT_TOOL_DIRECTORIES {
+        if let Ok(program) = which(directory.join(tools).join(name)) {
+            return Some(program);
+        }
+    }
+    which(name).ok()
+}
+
+/// Runs a tool and returns its standard output. Its diagnostics go straight to the user.
+pub(super) fn run(command: &mut Command) -> Result<String> {
+    let program = Path::new(command.get_program());
+    let name = program
         .file_name()
         .unwrap_or_default()
         .display()

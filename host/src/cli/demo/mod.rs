@@ -1,77 +1,82 @@
-//! `poller demo`: the repository's own `poller.toml`, run against a sample API.
+//! `poller demo`: runs the repository's own `poller.toml` against a sample API, the [`Shop`].
 
 mod shop;
 
 use std::env::VarError;
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::timeout;
 
+use super::log;
 use crate::config::{Config, Purpose};
-use crate::runtime;
-use crate::runtime::{KINDS, Mode, Run, StopSignals};
+use crate::runtime::{self, KINDS, Mode, Run, StopSignals};
 use shop::Shop;
 
 const CONFIG: &str = include_str!("../../../demo/poller.toml");
-const MODULE: &[u8] = include_bytes!("../../../demo/orders.wasm");
+const ORDERS_MODULE: &[u8] = include_bytes!("../../../demo/orders.wasm");
+const ANY_FREE_PORT: u16 = 0;
+const TRADE_INTERVAL: Duration = Duration::from_secs(10);
 
-pub async fn run(say: fn(&str)) -> Result<bool> {
+/// Polls the shop, lets it trade, and polls it again. Returns whether both runs have succeeded.
+pub(super) async fn run() -> Result<bool> {
     let mut signals = StopSignals::listen()?;
-    let (shop, url) = Shop::open(0).await?;
-    let folder = tempfile::tempdir()?;
-    let (path, module_folder) = (
-        folder.path().join("poller.toml"),
-        folder.path().join("examples/orders"),
-    );
-    fs::create_dir_all(&module_folder)?;
-    fs::write(module_folder.join("module.wasm"), MODULE)?;
-    fs::write(&path, CONFIG)?;
-    let environment = |name: &str| {
-        if name == "DEMO_API" {
-            Ok(url.clone())
-        } else {
-            Err(VarError::NotPresent)
-        }
-    };
-    let mut poll = async || {
-        let config = Config::load(&path, Purpose::Polling, &environment, &KINDS)?;
-        let sources = runtime::prepare(&config, &[]).await?;
-        let run = Run::open(
-            config,
-            sources,
-            Mode::Once {
-                drain: Duration::ZERO,
-            },
-            None,
-        )
-        .await?;
-        anyhow::Ok(run.run(&mut signals, None).await?.is_success)
-    };
+    let (shop, url) = Shop::start(ANY_FREE_PORT).await?;
+    let directory = tempfile::tempdir()?;
+    let config_path = write_files(directory.path())?;
 
-    say(&format!(
+    log::say(&format!(
         "# A sample shop is at {url}. The first poll brings all that it has:"
     ));
-    let first = poll().await?;
+    let first_succeeded = run_once(&config_path, &url, &mut signals).await?;
     shop.trade();
-    say(
-        "# The shop ships an order, takes a new one and gets a review. The second poll brings only that:",
+    log::say(
+        "# The shop ships an order, takes a new one and gets a review. The second poll brings \
+         only that:",
     );
-    let second = poll().await?;
-    Ok(first && second)
+    let second_succeeded = run_once(&config_path, &url, &mut signals).await?;
+    Ok(first_succeeded && second_succeeded)
 }
 
-pub async fn serve(port: u16, say: fn(&str)) -> Result<()> {
+/// Serves the shop on `port` until a signal arrives.
+pub(super) async fn serve(port: u16) -> Result<()> {
     let mut signals = StopSignals::listen()?;
-    let (shop, url) = Shop::open(port).await?;
-    say(&format!(
-        "The sample shop is at {url}, with /orders, /reviews and /export. It trades every 10 seconds."
+    let (shop, url) = Shop::start(port).await?;
+    log::say(&format!(
+        "The sample shop is at {url}, with /orders, /reviews and /export. It trades every {} \
+         seconds.",
+        TRADE_INTERVAL.as_secs()
     ));
-    while tokio::time::timeout(Duration::from_secs(10), signals.next())
-        .await
-        .is_err()
-    {
+    while timeout(TRADE_INTERVAL, signals.next()).await.is_err() {
         shop.trade();
     }
     Ok(())
+}
+
+/// Writes the config and its module into `directory`, and returns the config's path.
+fn write_files(directory: &Path) -> Result<PathBuf> {
+    let module_directory = directory.join("examples/orders");
+    fs::create_dir_all(&module_directory)?;
+    fs::write(module_directory.join("module.wasm"), ORDERS_MODULE)?;
+    let config_path = directory.join("poller.toml");
+    fs::write(&config_path, CONFIG)?;
+    Ok(config_path)
+}
+
+/// Does what `poller run --once` does, with the shop's URL as the only variable.
+async fn run_once(config_path: &Path, shop_url: &str, signals: &mut StopSignals) -> Result<bool> {
+    let environment = |name: &str| match name {
+        "DEMO_API" => Ok(shop_url.to_owned()),
+        _ => Err(VarError::NotPresent),
+    };
+    let config = Config::load(config_path, Purpose::Polling, &environment, &KINDS)?;
+    let prepared = runtime::prepare(&config, &[]).await?;
+    let mode = Mode::Once {
+        drain: Duration::ZERO,
+    };
+    let run = Run::open(config, prepared, mode, None).await?;
+    let outcome = run.run(signals, None).await?;
+    Ok(outcome.is_success)
 }

@@ -1,4 +1,4 @@
-//! The sample API: a shop with orders, reviews and an export that takes a while.
+//! The demo's sample API: a [`Shop`] with orders, reviews and an export that takes a while.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -12,14 +12,22 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 const PAGE_SIZE: usize = 2;
+const INITIAL_ORDERS: usize = 3;
+const INITIAL_REVIEWS: u64 = 3;
+/// The shop's first orders are about this old.
+const INITIAL_ORDER_AGE_SECONDS: i64 = 600;
+/// The export is ready when it is asked for this many times.
+const CHECKS_UNTIL_EXPORT_READY: u64 = 3;
 
-#[derive(Clone, Default)]
-pub struct Shop(Arc<Mutex<Books>>);
+/// A handle to the running sample API. Its clones share one state.
+#[derive(Clone)]
+pub(super) struct Shop(Arc<Mutex<ShopState>>);
 
-#[derive(Default)]
-struct Books {
+struct ShopState {
     orders: Vec<Order>,
+    /// How many reviews there are. Each is made up from its number.
     reviews: u64,
+    /// How often `/export` has been requested.
     export_checks: u64,
 }
 
@@ -31,15 +39,18 @@ struct Order {
 }
 
 impl Shop {
-    /// Serves on loopback, and returns the URL. Port 0 takes any that is free.
-    pub async fn open(port: u16) -> Result<(Self, String)> {
-        let shop = Self::default();
-        shop.books().orders.extend((1..=3).map(|id| Order {
+    /// Starts to serve on loopback, and returns the shop and its URL. Port 0 takes any free one.
+    pub async fn start(port: u16) -> Result<(Self, String)> {
+        let initial_orders = (1..=INITIAL_ORDERS).map(|id| Order {
             id,
             status: "paid",
-            updated: ago(600 - id as i64),
-        }));
-        shop.books().reviews = 3;
+            updated: seconds_ago(INITIAL_ORDER_AGE_SECONDS - id as i64),
+        });
+        let shop = Self(Arc::new(Mutex::new(ShopState {
+            orders: initial_orders.collect(),
+            reviews: INITIAL_REVIEWS,
+            export_checks: 0,
+        })));
         let listener = TcpListener::bind(("127.0.0.1", port))
             .await
             .with_context(|| format!("cannot listen on port {port}"))?;
@@ -54,66 +65,74 @@ impl Shop {
 
     /// Ships one order, takes one, and gets a review.
     pub fn trade(&self) {
-        let mut books = self.books();
-        if let Some(order) = books.orders.iter_mut().find(|order| order.status == "paid") {
-            (order.status, order.updated) = ("shipped", ago(0));
+        let mut state = self.lock();
+        if let Some(order) = state.orders.iter_mut().find(|order| order.status == "paid") {
+            order.status = "shipped";
+            order.updated = seconds_ago(0);
         }
-        let id = books.orders.len() + 1;
-        books.orders.push(Order {
+        let id = state.orders.len() + 1;
+        state.orders.push(Order {
             id,
             status: "paid",
-            updated: ago(0),
+            updated: seconds_ago(0),
         });
-        books.reviews += 1;
+        state.reviews += 1;
     }
 
-    fn books(&self) -> MutexGuard<'_, Books> {
+    fn lock(&self) -> MutexGuard<'_, ShopState> {
         self.0.lock().expect("no holder panics")
     }
 }
 
-fn ago(seconds: i64) -> String {
+fn seconds_ago(seconds: i64) -> String {
     (Utc::now() - TimeDelta::seconds(seconds)).to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
+/// The query string of `/orders` and `/reviews`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Filter {
     updated_since: String,
+    /// The cursor of `/orders`: the id of the last order on the page before.
     after: usize,
+    /// `/reviews` starts after the review with this id.
     since: u64,
 }
 
 async fn orders(State(shop): State<Shop>, Query(filter): Query<Filter>) -> Json<Value> {
-    let books = shop.books();
-    let mut matching = books
+    let state = shop.lock();
+    let mut matching = state
         .orders
         .iter()
         .filter(|order| order.id > filter.after && order.updated >= filter.updated_since);
     let page: Vec<_> = matching.by_ref().take(PAGE_SIZE).collect();
-    let next = matching
-        .next()
-        .and(page.last())
-        .map(|last| last.id.to_string());
+    let has_more = matching.next().is_some();
+    let next = match page.last() {
+        Some(last) if has_more => Some(last.id.to_string()),
+        _ => None,
+    };
     Json(json!({ "orders": page, "next": next }))
 }
 
 async fn reviews(State(shop): State<Shop>, Query(filter): Query<Filter>) -> Json<Value> {
-    let newest = shop.books().reviews;
+    let newest = shop.lock().reviews;
     let last = newest.min(filter.since.saturating_add(PAGE_SIZE as u64));
     let page: Vec<_> = (filter.since..last)
         .map(|before| json!({ "id": before + 1, "stars": 5 - before % 3 }))
         .collect();
-    Json(
-        json!({ "reviews": page, "next": (last < newest).then(|| format!("/reviews?since={last}")) }),
-    )
+    let next = if last < newest {
+        Some(format!("/reviews?since={last}"))
+    } else {
+        None
+    };
+    Json(json!({ "reviews": page, "next": next }))
 }
 
 async fn export(State(shop): State<Shop>) -> Json<Value> {
-    let mut books = shop.books();
-    books.export_checks += 1;
-    Json(match books.export_checks {
-        ..3 => json!({ "state": "running" }),
-        _ => json!({ "state": "ready", "rows": books.orders.len() }),
-    })
+    let mut state = shop.lock();
+    state.export_checks += 1;
+    if state.export_checks < CHECKS_UNTIL_EXPORT_READY {
+        return Json(json!({ "state": "running" }));
+    }
+    Json(json!({ "state": "ready", "rows": state.orders.len() }))
 }

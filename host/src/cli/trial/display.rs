@@ -1,173 +1,185 @@
-//! `poller try`, on one screen.
+//! Prints a [`TrialReport`] as text that fits one screen: a label on the left of each section.
 
-use std::path::Path;
+use std::collections::HashSet;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use indexmap::IndexMap;
 
-use super::{ShownItem, ShownNext, Trial};
+use super::report::{ShownItem, ShownNext, ShownRequest, ShownResponse, TrialReport};
 use crate::base::json::Json;
 use crate::base::text::{count, excerpt};
-use crate::cli::{log, print, table};
-use crate::config::Config;
-use crate::runtime;
-use crate::store::{Access, Store};
+use crate::cli::log;
+use crate::cli::output::{format_table, print};
+use crate::model::hook::HookCall;
 
-const ITEMS_SHOWN: usize = 10;
+const LABEL_WIDTH: usize = 11;
+/// The table always has the first items of a page, up to this many.
+const LEADING_ITEMS: usize = 10;
+const MAX_ITEM_ROWS: usize = 2 * LEADING_ITEMS;
+/// Reasons that agree in this many characters count as the same outcome.
+const REASON_PREFIX_LENGTH: usize = 25;
+/// The table may cut a reason that is longer than this, so the first such is repeated below it.
+const MAX_UNCUT_REASON_LENGTH: usize = 48;
 
-/// Whether a poll would get past this page.
-pub async fn execute(
-    mut config: Config,
-    name: String,
-    saved: Option<&Path>,
-    item: Option<String>,
-    as_json: bool,
-) -> Result<bool> {
-    config.narrow_to(&[name])?;
-    let store = if saved.is_some() {
-        Store::open(&config.state, Access::Read)?
+// These say how many characters of each value are shown.
+const MAX_BODY_LENGTH: usize = 300;
+const MAX_KEY_LENGTH: usize = 24;
+const MAX_WATERMARK_LENGTH: usize = 40;
+const MAX_ACTION_LENGTH: usize = 60;
+const MAX_DATA_LENGTH: usize = 48;
+
+/// Prints the report to standard output.
+pub(super) fn print_report(report: &TrialReport) -> Result<()> {
+    if let Some(request) = &report.request {
+        print_section("request", &format_request(request, report.page))?;
+    }
+    if let Some(response) = &report.response {
+        print_section("response", &[format_response(response)])?;
+    }
+    if report.error.is_none() || !report.items.is_empty() {
+        print_section("items", &format_items(&report.items))?;
+        if let Some(rows) = report.rows
+            && rows != report.items.len() as u64
+        {
+            print_section("rows", &[format!("{rows} in the API's list")])?;
+        }
+        print_section("next page", &[format_next_page(report.next.as_ref())])?;
+        print_section("watermark", &[format_watermark_change(report)])?;
+    }
+    let mut verdict = vec![report.verdict.clone()];
+    verdict.extend(report.error.clone());
+    print_section("verdict", &verdict)?;
+    let costs: Vec<_> = report.hooks.iter().map(cost_row).collect();
+    print_section("hooks", &format_table(&costs))?;
+    let logs: Vec<_> = report.hooks.iter().map(|call| call.log.clone()).collect();
+    print_section("log", &logs)?;
+    print_section("hint", &report.hints)
+}
+
+/// Prints each line of the `texts`, with the label beside the first. Without lines, it prints
+/// nothing.
+fn print_section(label: &str, texts: &[String]) -> Result<()> {
+    let lines = texts.iter().flat_map(|text| text.lines());
+    for (index, line) in lines.enumerate() {
+        let label = if index == 0 { label } else { "" };
+        print(&log::printable(&format!("{label:<LABEL_WIDTH$}{line}")))?;
+    }
+    Ok(())
+}
+
+fn format_request(request: &ShownRequest, page: u64) -> Vec<String> {
+    let note = if !request.sent {
+        " (not sent)".into()
+    } else if page == 1 {
+        String::new()
     } else {
-        runtime::open_store_to_look(&config)?
+        format!(" (page {page} of an unfinished poll)")
     };
-    let source = runtime::prepare(&config, &[]).await?.sources.remove(0);
-    let trial = super::run(source, store, saved, item).await?;
-    if as_json {
-        print(&Json::of(&trial).for_a_terminal())?;
-    } else {
-        for (label, lines) in sections(&trial) {
-            for (index, line) in lines.iter().flat_map(|text| text.lines()).enumerate() {
-                print(&log::printable(&format!(
-                    "{:<11}{line}",
-                    if index == 0 { label } else { "" }
-                )))?;
-            }
-        }
+    let mut lines = vec![format!("{} {}{note}", request.method, request.url)];
+    for (name, value) in &request.headers {
+        lines.push(format!("{name}: {value}"));
     }
-    Ok(trial.error.is_none())
-}
-
-fn sections(trial: &Trial) -> Vec<(&'static str, Vec<String>)> {
-    let mut sections = Vec::new();
-    if let Some(request) = &trial.request {
-        let note = match (request.sent, trial.page) {
-            (false, _) => " (not sent)".into(),
-            (true, 1) => String::new(),
-            (true, page) => format!(" (page {page} of an unfinished poll)"),
-        };
-        let mut lines = vec![format!("{} {}{note}", request.method, request.url)];
-        lines.extend(
-            request
-                .headers
-                .iter()
-                .map(|(name, value)| format!("{name}: {value}")),
-        );
-        lines.extend(request.body.as_ref().map(|body| excerpt(body, 300)));
-        sections.push(("request", lines));
+    if let Some(body) = &request.body {
+        lines.push(excerpt(body, MAX_BODY_LENGTH));
     }
-    if let Some(response) = &trial.response {
-        let content_type = response
-            .headers
-            .get("content-type")
-            .map_or("no Content-Type", String::as_str);
-        sections.push((
-            "response",
-            vec![format!(
-                "{}, {content_type}, {}",
-                response.status,
-                ByteSize(response.bytes as u64)
-            )],
-        ));
-    }
-    if trial.error.is_none() || !trial.items.is_empty() {
-        sections.push(("items", items(&trial.items)));
-        if let Some(rows) = trial.rows.filter(|rows| *rows != trial.items.len() as u64) {
-            sections.push(("rows", vec![format!("{rows} in the API's list")]));
-        }
-        let next = trial
-            .next
-            .as_ref()
-            .map_or("none".into(), |next| match next {
-                ShownNext::Url(url) => url.clone(),
-                ShownNext::Cursor(cursor) => format!("cursor {cursor}"),
-            });
-        sections.push(("next page", vec![next]));
-        let [now, then] = [&trial.watermark, &trial.next_watermark]
-            .map(|json| json.as_ref().map_or("none", Json::text));
-        sections.push((
-            "watermark",
-            vec![if now == then {
-                format!("stays {now}")
-            } else {
-                format!("{now} → {then}")
-            }],
-        ));
-    }
-    sections.push((
-        "verdict",
-        [trial.verdict.clone()]
-            .into_iter()
-            .chain(trial.error.clone())
-            .collect(),
-    ));
-    let costs = trial.hooks.iter().map(|call| {
-        [
-            call.hook.clone(),
-            format!("{:.1} ms", call.milliseconds),
-            ByteSize(call.memory).to_string(),
-        ]
-    });
-    sections.push(("hooks", table(costs.collect())));
-    sections.push((
-        "log",
-        trial.hooks.iter().map(|call| call.log.clone()).collect(),
-    ));
-    sections.push(("hint", trial.hints.clone()));
-    sections
-}
-
-fn items(items: &[ShownItem]) -> Vec<String> {
-    let mut actions = indexmap::IndexMap::<_, usize>::new();
-    items
-        .iter()
-        .for_each(|item| *actions.entry(item.action).or_default() += 1);
-    let actions: String = actions
-        .iter()
-        .map(|(action, number)| format!(", {number} × {action}"))
-        .collect();
-    let mut lines = vec![format!("{}{actions}", count(items.len(), "item"))];
-
-    // The first few, and the first of every other outcome: that one is what the user is after.
-    let mut outcomes = std::collections::HashSet::new();
-    let shown = items.iter().enumerate().filter(|(index, item)| {
-        outcomes.insert((item.action, excerpt(&item.why, 25))) | (*index < ITEMS_SHOWN)
-    });
-    let rows = shown.take(2 * ITEMS_SHOWN).map(|(index, item)| {
-        let (key, watermark) = (
-            item.key.as_deref().unwrap_or("-"),
-            item.watermark.as_ref().map_or("-", Json::text),
-        );
-        [
-            (index + 1).to_string(),
-            excerpt(key, 24),
-            excerpt(watermark, 40),
-            excerpt(&format!("{}: {}", item.action, item.why), 60),
-            excerpt(item.data.text(), 48),
-        ]
-    });
-    let rows: Vec<_> = [["#", "KEY", "WATERMARK", "ACTION", "ITEM"].map(String::from)]
-        .into_iter()
-        .chain(rows)
-        .collect();
-    let left_out = items.len() + 1 - rows.len();
-    if !items.is_empty() {
-        lines.extend(table(rows));
-    }
-    lines.extend(
-        items
-            .iter()
-            .find(|item| item.why.len() > 48)
-            .map(|item| item.why.clone()),
-    );
-    lines.extend((left_out > 0).then(|| format!("and {left_out} more; --json has all")));
     lines
+}
+
+fn format_response(response: &ShownResponse) -> String {
+    let content_type = response.headers.get("content-type");
+    let content_type = content_type.map_or("no Content-Type", String::as_str);
+    let size = ByteSize(response.bytes as u64);
+    format!("{}, {content_type}, {size}", response.status)
+}
+
+fn format_next_page(next: Option<&ShownNext>) -> String {
+    match next {
+        Some(ShownNext::Url(url)) => url.clone(),
+        Some(ShownNext::Cursor(cursor)) => format!("cursor {cursor}"),
+        None => "none".into(),
+    }
+}
+
+fn format_watermark_change(report: &TrialReport) -> String {
+    let before = report.watermark.as_ref().map_or("none", Json::text);
+    let after = report.next_watermark.as_ref().map_or("none", Json::text);
+    if before == after {
+        format!("stays {before}")
+    } else {
+        format!("{before} → {after}")
+    }
+}
+
+fn cost_row(call: &HookCall) -> [String; 3] {
+    [
+        call.hook.clone(),
+        format!("{:.1} ms", call.milliseconds),
+        ByteSize(call.memory).to_string(),
+    ]
+}
+
+/// Returns a line that counts the items, and a table of some of them.
+fn format_items(items: &[ShownItem]) -> Vec<String> {
+    let mut lines = vec![format_action_counts(items)];
+    if items.is_empty() {
+        return lines;
+    }
+    let shown = indices_to_show(items);
+    let mut rows = vec![["#", "KEY", "WATERMARK", "ACTION", "ITEM"].map(String::from)];
+    for &index in &shown {
+        rows.push(item_row(index + 1, &items[index]));
+    }
+    lines.extend(format_table(&rows));
+    let mut reasons = items.iter().map(|item| &item.reason);
+    if let Some(reason) = reasons.find(|reason| reason.len() > MAX_UNCUT_REASON_LENGTH) {
+        lines.push(reason.clone());
+    }
+    let left_out = items.len() - shown.len();
+    if left_out > 0 {
+        lines.push(format!("and {left_out} more; --json has all"));
+    }
+    lines
+}
+
+/// Returns the number of items, and how many of them get each action.
+fn format_action_counts(items: &[ShownItem]) -> String {
+    let mut counts = IndexMap::<_, usize>::new();
+    for item in items {
+        *counts.entry(item.action).or_default() += 1;
+    }
+    let mut line = count(items.len(), "item");
+    for (action, number) in counts {
+        line.push_str(&format!(", {number} × {action}"));
+    }
+    line
+}
+
+/// Picks the first few items, and the first of every other outcome, since that one is what the
+/// user is after.
+fn indices_to_show(items: &[ShownItem]) -> Vec<usize> {
+    let mut outcomes = HashSet::new();
+    let mut indices = Vec::new();
+    for (index, item) in items.iter().enumerate() {
+        let outcome = (item.action, excerpt(&item.reason, REASON_PREFIX_LENGTH));
+        let is_new_outcome = outcomes.insert(outcome);
+        if is_new_outcome || index < LEADING_ITEMS {
+            indices.push(index);
+        }
+    }
+    indices.truncate(MAX_ITEM_ROWS);
+    indices
+}
+
+fn item_row(number: usize, item: &ShownItem) -> [String; 5] {
+    let key = item.key.as_deref().unwrap_or("-");
+    let watermark = item.watermark.as_ref().map_or("-", Json::text);
+    let action = format!("{}: {}", item.action, item.reason);
+    [
+        number.to_string(),
+        excerpt(key, MAX_KEY_LENGTH),
+        excerpt(watermark, MAX_WATERMARK_LENGTH),
+        excerpt(&action, MAX_ACTION_LENGTH),
+        excerpt(item.data.text(), MAX_DATA_LENGTH),
+    ]
 }

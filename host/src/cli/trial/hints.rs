@@ -1,4 +1,5 @@
-//! The usual slips: a config that runs, but not as its author meant.
+//! Looks in a [`Page`] for signs of the usual mistakes: a config that runs, but not as its author
+//! meant. Each check returns at most one hint.
 
 use std::collections::HashSet;
 
@@ -11,118 +12,159 @@ use crate::model::page::{Labels, NextPage, Page};
 use crate::model::source::DedupeMode;
 use crate::poll::{PollRules, Watermark};
 
-pub fn about(
+/// The top-level members of the body. There are none unless it is a JSON object.
+type Members<'a> = IndexMap<String, &'a RawValue>;
+
+/// Returns the hints for the `page` that the hooks have made of `input`.
+pub(super) fn for_page(
     rules: &PollRules,
     hooks: &Hooks,
     input: &HookInput,
-    page: Option<&Page>,
+    page: &Page,
 ) -> Vec<String> {
-    let Some(page) = page else { return Vec::new() };
-    let text = input
-        .response
-        .text(rules.source.hooks.charset)
-        .unwrap_or_default();
-    let body: IndexMap<String, &RawValue> = serde_json::from_str(&text).unwrap_or_default();
+    let charset = rules.source.hooks.charset;
+    let body = input.response.text(charset).unwrap_or_default();
+    let members: Members = serde_json::from_str(&body).unwrap_or_default();
     let labels: Vec<_> = page.items.iter().flat_map(|item| &item.labels).collect();
     let hints = [
-        split(rules, page, &text, &body),
-        keys(rules, &labels),
-        watermarks(rules, input, &labels),
-        unused(rules, hooks, page),
-        paging(input, page, &body),
+        split_hint(rules, page, &body, &members),
+        key_hint(rules, &labels),
+        watermark_hint(rules, input, &labels),
+        unused_variable_hint(rules, hooks, page),
+        paging_hint(input, page, &members),
     ];
     hints.into_iter().flatten().collect()
 }
 
-fn split(
-    rules: &PollRules,
-    page: &Page,
-    text: &str,
-    body: &IndexMap<String, &RawValue>,
-) -> Option<String> {
-    let list = body
-        .iter()
-        .find(|(_, value)| value.get().starts_with('[') && value.get().contains('{'));
-    let list = list
-        .map(|(name, _)| format!(".{name}[]"))
-        .or(text.trim_start().starts_with('[').then(|| ".[]".into()));
+/// Notices a list in the body whose elements have not become items.
+fn split_hint(rules: &PollRules, page: &Page, body: &str, members: &Members) -> Option<String> {
+    if !rules.is_split {
+        let list = find_list(body, members)?;
+        return Some(format!(
+            "Without `split`, the whole response is one event. For each item, try \
+             `split = \"{list}\"`."
+        ));
+    }
     match &page.items[..] {
-        _ if !rules.is_split => Some(format!("Without `split`, the whole response is one event. For each item, try `split = \"{}\"`.", list?)),
-        [only] if only.data.text().starts_with('[') => {
-            Some("`split` gave one array, so that is one event. For each element, end the expression with `[]`.".into())
+        [only] if only.data.text().starts_with('[') => Some(String::from(
+            "`split` gave one array, so that is one event. For each element, end the expression \
+             with `[]`.",
+        )),
+        [] if !members.is_empty() => {
+            let list = find_list(body, members)?;
+            Some(format!(
+                "`split` gave no items, though the body has a list at `{list}`."
+            ))
         }
-        [] => Some(format!("`split` gave no items, though the body has a list at `{}`.", list.filter(|_| !body.is_empty())?)),
         _ => None,
     }
 }
 
-fn keys(rules: &PollRules, labels: &[&Labels]) -> Option<String> {
+/// Returns the jq expression for the elements of the first member that is a list of objects, or of
+/// a body that is itself a list.
+fn find_list(body: &str, members: &Members) -> Option<String> {
+    for (name, value) in members {
+        if value.get().starts_with('[') && value.get().contains('{') {
+            return Some(format!(".{name}[]"));
+        }
+    }
+    if body.trim_start().starts_with('[') {
+        return Some(".[]".into());
+    }
+    None
+}
+
+/// Notices keys that do not tell the items apart.
+fn key_hint(rules: &PollRules, labels: &[&Labels]) -> Option<String> {
     let keys: Vec<_> = labels
         .iter()
         .filter_map(|labels| labels.key.as_ref())
         .collect();
-    match HashSet::<&String>::from_iter(keys.iter().copied()).len() {
-        1 if keys.len() > 1 => Some("All items have the same key. Is `key` the item's id?".into()),
-        distinct if distinct < keys.len() && rules.dedupe == DedupeMode::Key => Some(
-            "Some items share a key, and `dedupe = \"key\"` delivers only the first of each."
-                .into(),
-        ),
-        _ => None,
+    let distinct: HashSet<_> = keys.iter().collect();
+    if distinct.len() == 1 && keys.len() > 1 {
+        return Some("All items have the same key. Is `key` the item's id?".into());
     }
+    if distinct.len() < keys.len() && rules.dedupe == DedupeMode::Key {
+        return Some(String::from(
+            "Some items share a key, and `dedupe = \"key\"` delivers only the first of each.",
+        ));
+    }
+    None
 }
 
-fn watermarks(rules: &PollRules, input: &HookInput, labels: &[&Labels]) -> Option<String> {
-    let marks = labels.iter().filter_map(|labels| labels.watermark.as_ref());
-    let marks: Vec<_> = marks
+/// Notices watermarks that are missing, compare as text, or lie in the future.
+fn watermark_hint(rules: &PollRules, input: &HookInput, labels: &[&Labels]) -> Option<String> {
+    let watermarks: Vec<_> = labels
+        .iter()
+        .filter_map(|labels| labels.watermark.as_ref())
         .map(|json| Watermark::read(json, rules.source.times))
         .collect();
-    if rules.has_item_watermarks && marks.is_empty() && !labels.is_empty() {
-        return Some(
-            "`watermark` is null for every item, so the watermark never moves. Is its path right?"
-                .into(),
-        );
+    if rules.has_item_watermarks && watermarks.is_empty() && !labels.is_empty() {
+        return Some(String::from(
+            "`watermark` is null for every item, so the watermark never moves. Is its path right?",
+        ));
     }
-    if let Some(mark) = marks.iter().find(|mark| mark.is_text()) {
+    if let Some(textual) = watermarks.iter().find(|watermark| watermark.is_text()) {
         return Some(format!(
-            "The watermark {} is neither a number nor a time that poller knows, so it compares as text.",
-            mark.json
+            "The watermark {} is neither a number nor a time that poller knows, so it compares as \
+             text.",
+            textual.json
         ));
     }
     let now = input.response.time("date").unwrap_or(input.started);
-    let future = marks.iter().find(|mark| mark.time() > Some(now))?;
+    let future = watermarks
+        .iter()
+        .find(|watermark| watermark.time() > Some(now))?;
     Some(format!(
-        "The watermark {} is in the future and does not count. If it is local time, set `timezone`.",
+        "The watermark {} is in the future and does not count. If it is local time, set \
+         `timezone`.",
         future.json
     ))
 }
 
-fn unused(rules: &PollRules, hooks: &Hooks, page: &Page) -> Option<String> {
+/// Notices a cursor or a watermark that the request does not send.
+fn unused_variable_hint(rules: &PollRules, hooks: &Hooks, page: &Page) -> Option<String> {
     let uses = |variable| rules.source.fetch.request.mentions(variable);
     if matches!(page.next, Some(NextPage::Cursor(_))) && !uses("cursor") && !uses("page") {
-        return Some("The request uses neither `{{ cursor }}` nor `{{ page }}`, so every page is the first again.".into());
+        return Some(String::from(
+            "The request uses neither `{{ cursor }}` nor `{{ page }}`, so every page is the first \
+             again.",
+        ));
     }
     let has_watermark = hooks.has(Hook::Watermark) || hooks.has(Hook::ResponseWatermark);
-    (has_watermark && !uses("watermark")).then(|| {
-        "The request does not use `{{ watermark }}`, so every poll fetches everything.".into()
-    })
+    if has_watermark && !uses("watermark") {
+        return Some(String::from(
+            "The request does not use `{{ watermark }}`, so every poll fetches everything.",
+        ));
+    }
+    None
 }
 
-fn paging(input: &HookInput, page: &Page, body: &IndexMap<String, &RawValue>) -> Option<String> {
-    let in_header = input
-        .response
-        .links()
-        .iter()
-        .any(|(relation, _)| relation == "next")
-        .then(|| "$links.next".to_owned());
-    let says_more = |(name, value): &(&String, &&RawValue)| {
-        let name = name.to_lowercase();
-        (name.contains("next") || name.contains("more"))
-            && !matches!(value.get(), "null" | "false" | "\"\"" | "0" | "{}")
-    };
-    let sign = in_header.or_else(|| {
-        body.iter()
-            .find(says_more)
-            .map(|(name, _)| format!(".{name}"))
-    })?;
-    page.next.is_none().then(|| format!("The poll ends here, though `{sign}` suggests more pages. Check `next_url` or `next_cursor`."))
+/// Notices a poll that ends though the response points to a further page.
+fn paging_hint(input: &HookInput, page: &Page, members: &Members) -> Option<String> {
+    if page.next.is_some() {
+        return None;
+    }
+    let sign = find_sign_of_more_pages(input, members)?;
+    Some(format!(
+        "The poll ends here, though `{sign}` suggests more pages. Check `next_url` or \
+         `next_cursor`."
+    ))
+}
+
+/// Returns the jq expression for a link or a member that suggests a further page.
+fn find_sign_of_more_pages(input: &HookInput, members: &Members) -> Option<String> {
+    let links = input.response.links();
+    if links.iter().any(|(relation, _)| relation == "next") {
+        return Some("$links.next".into());
+    }
+    for (name, value) in members {
+        let lowercase = name.to_lowercase();
+        let is_about_paging = lowercase.contains("next") || lowercase.contains("more");
+        let is_empty = matches!(value.get(), "null" | "false" | "\"\"" | "0" | "{}");
+        if is_about_paging && !is_empty {
+            return Some(format!(".{name}"));
+        }
+    }
+    None
 }

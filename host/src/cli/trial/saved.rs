@@ -1,24 +1,36 @@
-//! A response from a file: just the body, or with its head as `curl -i` saves it.
+//! Reads a [`Response`] from a file that holds just the body, or also the head as `curl -i` saves
+//! it.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use bytes::Bytes;
 use http::StatusCode;
-use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use httparse::{EMPTY_HEADER, Status};
+use url::Url;
 
 use crate::model::response::Response;
 
-pub fn response(path: &Path, url: url::Url) -> Result<Response> {
-    let about = || format!("cannot read the response {}", path.display());
-    let body = std::fs::read(path).with_context(about)?.into();
-    let mut response = Response::new(url, StatusCode::OK, HeaderMap::new(), body);
-    let extension = path
-        .extension()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_lowercase();
-    let content_type = match extension.as_str() {
+const MAX_HEADERS: usize = 200;
+
+/// Returns the file's content as the response from `url`. Without a head, its status is 200.
+pub(super) fn read_response(path: &Path, url: Url) -> Result<Response> {
+    let cannot_read = || format!("cannot read the response {}", path.display());
+    let content = fs::read(path).with_context(cannot_read)?;
+    let mut response = Response::new(url, StatusCode::OK, HeaderMap::new(), content.into());
+    // After a redirect there are several heads, and the last one counts.
+    while response.body.starts_with(b"HTTP/") {
+        take_head(&mut response).with_context(cannot_read)?;
+    }
+    let default_type = HeaderValue::from_static(guess_content_type(path));
+    response.headers.entry(CONTENT_TYPE).or_insert(default_type);
+    Ok(response)
+}
+
+fn guess_content_type(path: &Path) -> &'static str {
+    let extension = path.extension().unwrap_or_default();
+    match extension.to_string_lossy().to_lowercase().as_str() {
         "xml" => "application/xml",
         "rss" | "atom" => "application/rss+xml",
         "csv" | "tsv" => "text/csv",
@@ -27,48 +39,37 @@ pub fn response(path: &Path, url: url::Url) -> Result<Response> {
         "html" | "htm" => "text/html",
         "json" | "" | "http" | "body" => "application/json",
         _ => "application/octet-stream",
-    };
-    // After a redirect there are several heads, and the last one counts.
-    while response.body.starts_with(b"HTTP/") {
-        take_head(&mut response).with_context(about)?;
     }
-    response
-        .headers
-        .entry(CONTENT_TYPE)
-        .or_insert(HeaderValue::from_static(content_type));
-    Ok(response)
 }
 
+/// Moves the head at the start of the body into the response's status and headers.
 fn take_head(response: &mut Response) -> Result<()> {
-    let Response {
-        status,
-        headers,
-        body,
-        ..
-    } = response;
-    let whole = Bytes::clone(body);
-    // httparse knows no `HTTP/2` status line.
-    let (status_line, rest) = whole.split_at(
-        whole
-            .iter()
-            .position(|byte| *byte == b'\n')
-            .map_or(whole.len(), |at| at + 1),
-    );
-    let code = status_line
-        .trim_ascii()
-        .split(|byte| *byte == b' ')
-        .nth(1)
-        .unwrap_or_default();
-    *status = StatusCode::from_bytes(code).context("its first line has no status")?;
-    let mut room = [httparse::EMPTY_HEADER; 200];
-    let httparse::Status::Complete((length, parsed)) = httparse::parse_headers(rest, &mut room)?
-    else {
+    let content = response.body.clone();
+    let status_line_length = match content.iter().position(|byte| *byte == b'\n') {
+        Some(newline) => newline + 1,
+        None => content.len(),
+    };
+    let (status_line, rest) = content.split_at(status_line_length);
+    response.status = parse_status(status_line)?;
+
+    let mut buffer = [EMPTY_HEADER; MAX_HEADERS];
+    let parsed = httparse::parse_headers(rest, &mut buffer)?;
+    let Status::Complete((headers_length, headers)) = parsed else {
         bail!("no empty line ends its headers");
     };
-    let parsed = parsed
-        .iter()
-        .map(|header| Ok((header.name.parse()?, HeaderValue::from_bytes(header.value)?)));
-    *headers = parsed.collect::<Result<_>>()?;
-    *body = whole.slice(status_line.len() + length..);
+    response.headers = HeaderMap::new();
+    for header in headers {
+        let name: HeaderName = header.name.parse()?;
+        let value = HeaderValue::from_bytes(header.value)?;
+        response.headers.append(name, value);
+    }
+    response.body = content.slice(status_line_length + headers_length..);
     Ok(())
+}
+
+/// Returns the code in a status line. httparse cannot do this, as it knows no `HTTP/2` line.
+fn parse_status(line: &[u8]) -> Result<StatusCode> {
+    let mut words = line.trim_ascii().split(|byte| *byte == b' ');
+    let code = words.nth(1).unwrap_or_default();
+    StatusCode::from_bytes(code).context("its first line has no status")
 }

@@ -1,16 +1,23 @@
-//! Whether a component is a module that this release can run, and what to do if not.
+//! Checks that a [`Component`] is a module that this release can run. Each error says what to do,
+//! and completes a sentence that starts with the module's name.
 
 use anyhow::{Result, anyhow, bail, ensure};
 use wasmtime::component::types::{ComponentFunc, ComponentItem};
 use wasmtime::component::{Component, ComponentNamedList, InstancePre, Lift, Linker, Lower};
 
+use super::Interface;
 use super::guest::Guest;
-use super::{Interface, wit};
+use super::instance::ItemAnswers;
+use super::wit::paging::Next;
+use super::wit::response_check::Verdict;
+use super::wit::terminal_condition::Progress;
 
-const PACKAGE: &str = "poller:logic/";
-const VERSION: &str = "0.1.0";
+const PACKAGE_PREFIX: &str = "poller:logic/";
+const PACKAGE_VERSION: &str = "0.1.0";
 
-pub fn check_header(wasm: &[u8]) -> Result<()> {
+/// Checks that the bytes start as a WebAssembly component does.
+pub(super) fn check_header(wasm: &[u8]) -> Result<()> {
+    // The magic number is followed by two bytes of version, and two of layer: 1 for a component.
     match wasm {
         [0, b'a', b's', b'm', _, _, 1, 0, ..] => Ok(()),
         [0, b'a', b's', b'm', ..] => {
@@ -20,81 +27,107 @@ pub fn check_header(wasm: &[u8]) -> Result<()> {
     }
 }
 
-/// The component's hooks, and the component linked to the host.
-pub fn link(
-    linker: &Linker<Guest>,
-    component: &Component,
-) -> Result<(Vec<Interface>, InstancePre<Guest>)> {
-    let (engine, shape) = (component.engine(), component.component_type());
-    let imports: Vec<_> = shape.imports(engine).map(|(name, _)| name).collect();
-    let exports: Vec<_> = shape.exports(engine).map(|(name, _)| name).collect();
-    let ours = |name: &str| name.strip_prefix(PACKAGE).map(str::to_owned);
-    for name in imports.iter().chain(&exports).filter_map(|name| ours(name)) {
-        let version = name
-            .split_once('@')
-            .map_or("no version", |(_, version)| version);
+/// Checks that all that the component imports or exports of `poller:logic` has our version.
+pub(super) fn check_version(component: &Component) -> Result<()> {
+    let component_type = component.component_type();
+    let imports = component_type.imports(component.engine());
+    let exports = component_type.exports(component.engine());
+    for (name, _) in imports.chain(exports) {
+        let Some(interface) = name.strip_prefix(PACKAGE_PREFIX) else {
+            continue;
+        };
+        let version = match interface.split_once('@') {
+            Some((_, version)) => version,
+            None => "no version",
+        };
         ensure!(
-            version == VERSION,
-            "is for poller:logic {version}, and this poller has {VERSION}; upgrade poller, or build the module with this one's SDK"
+            version == PACKAGE_VERSION,
+            "is for poller:logic {version}, and this poller has {PACKAGE_VERSION}; upgrade \
+             poller, or build the module with this one's SDK"
         );
     }
-    let is_exported = |name: &str| exports.contains(&format!("{PACKAGE}{name}@{VERSION}").as_str());
-    let hooks: Vec<_> = Interface::NAMES
-        .into_iter()
-        .filter(|(name, _)| is_exported(name))
-        .map(|(_, hook)| hook)
-        .collect();
-    ensure!(
-        hooks.iter().any(|hook| hook.is_hook()),
-        "exports no hook of poller:logic ({}); it is for another world, and `poller new` starts one for this",
-        if exports.is_empty() {
-            "nothing at all".into()
-        } else {
-            format!("only {}", exports.join(", "))
-        }
-    );
-    let ready = linker.instantiate_pre(component).map_err(|error| {
-        anyhow!("needs what the sandbox does not provide: {error}. A module has no network; build it without that import")
-    })?;
-    for hook in &hooks {
-        check_type(*hook, &ready).map_err(|error| {
-            anyhow!("exports `{}` with another type ({error:#}); build it against this poller's wit/logic.wit", hook.name())
-        })?;
-    }
-    Ok((hooks, ready))
+    Ok(())
 }
 
-/// The generated bindings check types only once there is an instance, which is too late for `check`.
-fn check_type(hook: Interface, ready: &InstancePre<Guest>) -> wasmtime::Result<()> {
-    type Answer<T> = (Result<T, String>,);
-    type ItemAnswers = Answer<Vec<Result<String, String>>>;
-    type Check = fn(&ComponentFunc, &InstancePre<Guest>) -> wasmtime::Result<()>;
-    fn is<Params: ComponentNamedList + Lower, Return: ComponentNamedList + Lift>() -> Check {
-        |function, ready| function.typecheck::<Params, Return>(&ready.instance_type())
+/// Returns the interfaces that the component exports. At least one must be a hook.
+pub(super) fn exported_interfaces(component: &Component) -> Result<Vec<Interface>> {
+    let component_type = component.component_type();
+    let exports = component_type.exports(component.engine());
+    let names: Vec<_> = exports.map(|(name, _)| name).collect();
+    let interfaces: Vec<_> = Interface::ALL
+        .into_iter()
+        .filter(|interface| names.contains(&qualified_name(*interface).as_str()))
+        .collect();
+    if interfaces.iter().any(|interface| interface.is_hook()) {
+        return Ok(interfaces);
     }
-    let (name, check) = match hook {
-        Interface::SettingsCheck => ("check-settings", is::<(), Answer<()>>()),
-        Interface::ResponseCheck => (
-            "check-response",
-            is::<(), Answer<wit::response_check::Verdict>>(),
-        ),
-        Interface::TerminalCondition => (
-            "check-progress",
-            is::<(), Answer<wit::terminal_condition::Progress>>(),
-        ),
-        Interface::Split => ("split", is::<(), Answer<Vec<String>>>()),
-        Interface::IdempotencyKey => ("keys", is::<(Vec<String>,), ItemAnswers>()),
-        Interface::Watermark => ("watermarks", is::<(Vec<String>,), ItemAnswers>()),
-        Interface::ResponseWatermark => ("response-watermark", is::<(), Answer<String>>()),
-        Interface::RowCount => ("count-rows", is::<(), Answer<Vec<u64>>>()),
-        Interface::OwnItems => ("keys", is::<(), ItemAnswers>()),
-        Interface::Paging => ("next-page", is::<(u64,), Answer<wit::paging::Next>>()),
+    let found = if names.is_empty() {
+        "nothing at all".into()
+    } else {
+        format!("only {}", names.join(", "))
     };
-    let interface = ready
-        .component()
-        .get_export_index(None, format!("{PACKAGE}{}@{VERSION}", hook.name()));
-    match ready.component().get_export(interface.as_ref(), name) {
-        Some((ComponentItem::ComponentFunc(function), _)) => check(&function, ready),
+    bail!(
+        "exports no hook of poller:logic ({found}); it is for another world, and `poller new` \
+         starts one for this"
+    )
+}
+
+/// Links the component to the host, and checks the type of each interface that it `exports`.
+pub(super) fn link(
+    linker: &Linker<Guest>,
+    component: &Component,
+    exports: &[Interface],
+) -> Result<InstancePre<Guest>> {
+    let instance_pre = linker.instantiate_pre(component).map_err(|error| {
+        anyhow!(
+            "needs what the sandbox does not provide: {error}. A module has no network; build it \
+             without that import"
+        )
+    })?;
+    for interface in exports {
+        if let Err(error) = check_type(*interface, &instance_pre) {
+            bail!(
+                "exports `{}` with another type ({error:#}); build it against this poller's \
+                 wit/logic.wit",
+                interface.wit_name()
+            );
+        }
+    }
+    Ok(instance_pre)
+}
+
+fn qualified_name(interface: Interface) -> String {
+    format!("{PACKAGE_PREFIX}{}@{PACKAGE_VERSION}", interface.wit_name())
+}
+
+/// Checks the type of an interface's function. The generated bindings do that only once there is
+/// an instance, which is too late for `poller check`.
+fn check_type(interface: Interface, instance_pre: &InstancePre<Guest>) -> wasmtime::Result<()> {
+    let (name, check) = match interface {
+        Interface::SettingsCheck => ("check-settings", signature::<(), ()>()),
+        Interface::ResponseCheck => ("check-response", signature::<(), Verdict>()),
+        Interface::TerminalCondition => ("check-progress", signature::<(), Progress>()),
+        Interface::Split => ("split", signature::<(), Vec<String>>()),
+        Interface::IdempotencyKey => ("keys", signature::<(Vec<String>,), ItemAnswers>()),
+        Interface::Watermark => ("watermarks", signature::<(Vec<String>,), ItemAnswers>()),
+        Interface::ResponseWatermark => ("response-watermark", signature::<(), String>()),
+        Interface::RowCount => ("count-rows", signature::<(), Vec<u64>>()),
+        Interface::OwnItems => ("keys", signature::<(), ItemAnswers>()),
+        Interface::Paging => ("next-page", signature::<(u64,), Next>()),
+    };
+    let component = instance_pre.component();
+    let interface_index = component.get_export_index(None, qualified_name(interface));
+    match component.get_export(interface_index.as_ref(), name) {
+        Some((ComponentItem::ComponentFunc(function), _)) => check(&function, instance_pre),
         _ => wasmtime::bail!("it has no function `{name}`"),
+    }
+}
+
+type TypeCheck = fn(&ComponentFunc, &InstancePre<Guest>) -> wasmtime::Result<()>;
+
+/// Returns a check that a function takes `Params`, and returns an `Answer` or an error message.
+fn signature<Params: ComponentNamedList + Lower, Answer: Lift>() -> TypeCheck {
+    |function, instance_pre| {
+        function.typecheck::<Params, (Result<Answer, String>,)>(&instance_pre.instance_type())
     }
 }

@@ -1,4 +1,6 @@
-//! Everything that an instance can see: its page, and a WASI with nothing in it.
+//! A [`Guest`] is the host's side of one instance, and all that the instance can see: its settings,
+//! its [`PageInput`], and a WASI with nothing in it. The clocks stand still and the random numbers
+//! are fixed, so that the same page always gives the same answers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,11 +12,11 @@ use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime_wasi::cli::{WasiCli, WasiCliView};
 use wasmtime_wasi::filesystem::{WasiFilesystem, WasiFilesystemView};
 use wasmtime_wasi::p2::bindings::{cli, filesystem, sockets};
-use wasmtime_wasi::sockets::{WasiSockets, WasiSocketsView};
+use wasmtime_wasi::sockets::{WasiSockets, WasiSocketsCtxView, WasiSocketsView};
 use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtx, WasiCtxView, WasiView};
 
 use super::limits::MemoryBudget;
-use super::output::Output;
+use super::output::CapturedOutput;
 use super::pacing::Pacer;
 use super::wit::page;
 use super::wit::page::{PollPosition, ResponseHead};
@@ -22,69 +24,85 @@ use crate::base::json::Json;
 use crate::base::time::{Timestamp, between};
 use crate::model::module::ModuleLimits;
 
+/// One page as the modules see it, with its credentials redacted.
 pub struct PageInput {
     pub head: ResponseHead,
     pub position: PollPosition,
     pub body: Bytes,
-    /// Decodes the body, for a module that asks.
-    pub text: Box<dyn Fn() -> Result<String, String> + Send + Sync>,
+    /// This returns the body as text. It runs only for a module that asks for that.
+    pub decode_body: Box<dyn Fn() -> Result<String, String> + Send + Sync>,
+    /// The time that the module's wall clock shows.
     pub now: Timestamp,
+    /// Whether the paging hook has ever given this source a page.
     pub has_paged: bool,
 }
 
-pub struct Guest {
+/// The data in the wasmtime store of one instance.
+pub(super) struct Guest {
     settings: Json,
+    /// There is no page while the settings are checked.
     page: Option<Arc<PageInput>>,
     wasi: WasiCtx,
     table: ResourceTable,
-    pub(super) budget: MemoryBudget,
-    pub(super) pacer: Pacer,
-    pub(super) reached_for: Option<Outside>,
+    pub budget: MemoryBudget,
+    pub pacer: Pacer,
+    /// What the current call has tried to use, though the sandbox does not offer it.
+    pub denied_access: Option<DeniedAccess>,
 }
 
-/// What a module has looked for in vain. Its own error would only say "not found".
+/// Something that a module has looked for in vain. Its own error would only say "not found".
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Outside {
-    Variable,
+pub(super) enum DeniedAccess {
+    Environment,
     FileOrNetwork,
 }
 
-impl Outside {
-    /// Runtimes look at the environment on their own, as Rust does for every error's backtrace.
+impl DeniedAccess {
+    /// Returns whether this is the likely cause of a hook's `error`.
+    ///
+    /// A look at the environment is not enough: runtimes take one on their own, as Rust does for
+    /// every error's backtrace.
     pub fn explains(self, error: &str) -> bool {
         self == Self::FileOrNetwork || error.contains("environ")
     }
 }
 
-pub(super) fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
+/// Defines the functions that a module may import: those of its page, and WASI.
+pub(super) fn add_to_linker(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
     page::add_to_linker::<_, HasSelf<Guest>>(linker, |guest| guest)?;
     wasmtime_wasi::p2::add_to_linker_async(linker)?;
-    // The same functions again, taking note of each call.
+    // These WASI functions are defined a second time, so that each call of them is recorded.
     linker.allow_shadowing(true);
     cli::environment::add_to_linker::<_, WasiCli>(linker, |guest| {
-        guest.reach(Outside::Variable).cli()
+        guest.record_access(DeniedAccess::Environment);
+        guest.cli()
     })?;
     filesystem::preopens::add_to_linker::<_, WasiFilesystem>(linker, |guest| {
-        guest.reach(Outside::FileOrNetwork).filesystem()
+        guest.record_access(DeniedAccess::FileOrNetwork);
+        guest.filesystem()
     })?;
-    let network: fn(&mut Guest) -> wasmtime_wasi::sockets::WasiSocketsCtxView =
-        |guest| guest.reach(Outside::FileOrNetwork).sockets();
-    sockets::instance_network::add_to_linker::<_, WasiSockets>(linker, network)?;
-    sockets::tcp_create_socket::add_to_linker::<_, WasiSockets>(linker, network)?;
-    sockets::udp_create_socket::add_to_linker::<_, WasiSockets>(linker, network)
+    sockets::instance_network::add_to_linker::<_, WasiSockets>(linker, recorded_sockets)?;
+    sockets::tcp_create_socket::add_to_linker::<_, WasiSockets>(linker, recorded_sockets)?;
+    sockets::udp_create_socket::add_to_linker::<_, WasiSockets>(linker, recorded_sockets)
+}
+
+fn recorded_sockets(guest: &mut Guest) -> WasiSocketsCtxView<'_> {
+    guest.record_access(DeniedAccess::FileOrNetwork);
+    guest.sockets()
 }
 
 impl Guest {
-    pub(super) fn new(
+    /// Returns the data for a new instance, which prints to `output`.
+    pub fn new(
         settings: Json,
         page: Option<Arc<PageInput>>,
         limits: &ModuleLimits,
-        output: &Output,
+        output: &CapturedOutput,
     ) -> Self {
-        let now = page
-            .as_ref()
-            .map(|page| between(Timestamp::UNIX_EPOCH, page.now))
-            .unwrap_or_default();
+        let now = match &page {
+            Some(page) => between(Timestamp::UNIX_EPOCH, page.now),
+            None => Duration::ZERO,
+        };
         let wasi = WasiCtx::builder()
             .stdout(output.clone())
             .stderr(output.clone())
@@ -106,15 +124,15 @@ impl Guest {
                 bytes_left: limits.memory.as_u64(),
             },
             pacer: Pacer::new(),
-            reached_for: None,
+            denied_access: None,
         }
     }
 
-    fn reach(&mut self, outside: Outside) -> &mut Self {
-        if self.reached_for != Some(Outside::FileOrNetwork) {
-            self.reached_for = Some(outside);
+    /// Records an access. One to a file or the network says more, so it is never replaced.
+    fn record_access(&mut self, access: DeniedAccess) {
+        if self.denied_access != Some(DeniedAccess::FileOrNetwork) {
+            self.denied_access = Some(access);
         }
-        self
     }
 
     fn page(&self) -> wasmtime::Result<&PageInput> {
@@ -142,7 +160,7 @@ impl page::Host for Guest {
     }
 
     fn text(&mut self) -> wasmtime::Result<Result<String, String>> {
-        Ok((self.page()?.text)())
+        Ok((self.page()?.decode_body)())
     }
 
     fn has_paged(&mut self) -> wasmtime::Result<bool> {
@@ -159,6 +177,7 @@ impl WasiView for Guest {
     }
 }
 
+/// A clock that stands still. As a wall clock, it shows this much time since the Unix epoch.
 struct StoppedClock(Duration);
 
 impl HostWallClock for StoppedClock {

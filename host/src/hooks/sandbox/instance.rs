@@ -1,16 +1,21 @@
-//! One instance of a module, which lives for one page.
+//! An [`Instance`] runs the hooks of one [`Module`] for one page. Each call returns the hook's
+//! answer or a [`CallError`].
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use tokio::time::timeout;
 use wasmtime::Store;
+use wasmtime::component::Instance as ComponentInstance;
 
-use super::guest::{Guest, Outside, PageInput};
-use super::output::Output;
+use super::guest::{DeniedAccess, Guest, PageInput};
+use super::output::CapturedOutput;
 use super::pacing::{Overtime, SLICE_TICKS};
 use super::{Interface, Module, wit};
 use crate::base::json::Json;
 
+const DENIED_ACCESS_NOTE: &str = " (a module has no files, network or environment)";
+
+/// The reason why a call of a hook gave no answer.
 #[derive(Debug)]
 pub enum CallError {
     /// The hook answered with an error of its own.
@@ -19,26 +24,40 @@ pub enum CallError {
     Crashed(String),
 }
 
+impl CallError {
+    /// Returns the message, whichever kind of error this is.
+    pub fn into_message(self) -> String {
+        match self {
+            Self::Refused(message) | Self::Crashed(message) => message,
+        }
+    }
+}
+
+/// A hook's answer for each item of a page: JSON text, or an error.
 pub type ItemAnswers = Vec<Result<String, String>>;
 
+/// One instance of a module, which lives for one page.
+///
 /// Its calls compute on the thread that polls them, so keep them off the async workers.
 pub struct Instance<'module> {
     module: &'module Module,
     store: Store<Guest>,
-    output: Output,
-    /// Made by the first call, so that start-up code runs within the same limits.
-    component: Option<wasmtime::component::Instance>,
-    /// Whether it still has the items, from its own `split`.
+    output: CapturedOutput,
+    /// The first call makes this, so that start-up code runs within the same limits.
+    component: Option<ComponentInstance>,
+    /// Whether the instance still has the items from its own `split`, and need not be sent them.
     has_items: bool,
     overtime: Option<Overtime>,
 }
 
-/// The generated bindings have one type for each interface, and no trait that joins them.
+/// Calls a function of an exported interface through [`Instance::call`]. This is a macro because
+/// the generated bindings have one type for each interface, and no trait that joins them.
 macro_rules! call {
     ($instance:ident, $interface:ident.$function:ident($($argument:expr)?)) => {
         $instance
             .call(async |module, store, component| {
-                let export = wit::$interface::GuestIndices::new(&module.ready)?.load(&mut *store, component)?;
+                let indices = wit::$interface::GuestIndices::new(&module.instance_pre)?;
+                let export = indices.load(&mut *store, component)?;
                 export.$function(store, $($argument)?).await
             })
             .await
@@ -46,21 +65,15 @@ macro_rules! call {
 }
 
 impl<'module> Instance<'module> {
+    /// Prepares an instance, but runs none of its code. Without a `page`, it can only check its
+    /// settings.
     pub fn new(module: &'module Module, settings: Json, page: Option<Arc<PageInput>>) -> Self {
-        let output = Output::default();
-        let mut store = Store::new(
-            module.ready.engine(),
-            Guest::new(settings, page, &module.limits, &output),
-        );
+        let output = CapturedOutput::default();
+        let guest = Guest::new(settings, page, &module.limits, &output);
+        let mut store = Store::new(module.instance_pre.engine(), guest);
         store.limiter(|guest| &mut guest.budget);
-        store.set_hostcall_fuel(
-            module
-                .limits
-                .max_reply
-                .as_u64()
-                .try_into()
-                .unwrap_or(usize::MAX),
-        );
+        let max_reply = module.limits.max_reply.as_u64();
+        store.set_hostcall_fuel(max_reply.try_into().unwrap_or(usize::MAX));
         store.epoch_deadline_callback(|mut store| Ok(store.data_mut().pacer.end_slice()));
         Self {
             module,
@@ -72,38 +85,43 @@ impl<'module> Instance<'module> {
         }
     }
 
-    /// Makes its long calls take turns with the others in this queue.
+    /// Makes the instance's slow calls take turns with the others in this queue.
     pub fn paced_by(self, overtime: Option<Overtime>) -> Self {
         Self { overtime, ..self }
     }
 
-    /// The bytes of memory that it has taken so far; it never gives any back.
+    /// Returns how many bytes of memory the instance has taken so far. It never gives any back.
     pub fn memory(&self) -> u64 {
         self.module.limits.memory.as_u64() - self.store.data().budget.bytes_left
     }
 
-    /// What the module has printed since this was last called.
+    /// Returns what the module has printed since this was last called.
     pub fn take_output(&self) -> String {
         self.output.take()
     }
 
+    /// Asks the module whether it accepts its settings.
     pub async fn check_settings(&mut self) -> Result<(), CallError> {
         call!(self, settings_check.call_check_settings())
     }
 
+    /// Returns the module's verdict on the response: to accept, retry, reset or fail.
     pub async fn check_response(&mut self) -> Result<wit::response_check::Verdict, CallError> {
         call!(self, response_check.call_check_response())
     }
 
+    /// Returns whether the wait is pending, done or failed.
     pub async fn check_progress(&mut self) -> Result<wit::terminal_condition::Progress, CallError> {
         call!(self, terminal_condition.call_check_progress())
     }
 
+    /// Returns the page's items, each as JSON text.
     pub async fn split(&mut self) -> Result<Vec<String>, CallError> {
         self.has_items = self.module.exports(Interface::OwnItems);
         call!(self, split.call_split())
     }
 
+    /// Returns the key of each item.
     pub async fn keys(&mut self, items: &[String]) -> Result<ItemAnswers, CallError> {
         if self.has_items {
             return call!(self, own_items.call_keys());
@@ -111,6 +129,7 @@ impl<'module> Instance<'module> {
         call!(self, idempotency_key.call_keys(items))
     }
 
+    /// Returns the watermark of each item.
     pub async fn watermarks(&mut self, items: &[String]) -> Result<ItemAnswers, CallError> {
         if self.has_items {
             return call!(self, own_items.call_watermarks());
@@ -118,56 +137,72 @@ impl<'module> Instance<'module> {
         call!(self, watermark.call_watermarks(items))
     }
 
+    /// Returns the watermark of the whole response, as JSON text.
     pub async fn response_watermark(&mut self) -> Result<String, CallError> {
         call!(self, response_watermark.call_response_watermark())
     }
 
+    /// Returns each number of rows that the page may have.
     pub async fn count_rows(&mut self) -> Result<Vec<u64>, CallError> {
         call!(self, row_count.call_count_rows())
     }
 
+    /// Returns what follows this page, supposing that it has `count` rows.
     pub async fn next_page(&mut self, count: u64) -> Result<wit::paging::Next, CallError> {
         call!(self, paging.call_next_page(count))
     }
 
+    /// Runs `function` within the module's limits. The first call also instantiates the component.
     async fn call<T>(
         &mut self,
-        hook: impl AsyncFnOnce(
+        function: impl AsyncFnOnce(
             &Module,
             &mut Store<Guest>,
-            &wasmtime::component::Instance,
+            &ComponentInstance,
         ) -> wasmtime::Result<Result<T, String>>,
     ) -> Result<T, CallError> {
         let limits = self.module.limits;
-        let longest = self
-            .store
-            .data_mut()
-            .pacer
-            .begin_call(limits.timeout, self.overtime.clone());
+        let pacer = &mut self.store.data_mut().pacer;
+        let max_duration = pacer.begin_call(limits.timeout, self.overtime.clone());
         self.store.set_epoch_deadline(SLICE_TICKS);
         let run = async {
-            let component = match self.component {
-                Some(component) => component,
-                None => *self
-                    .component
-                    .insert(self.module.ready.instantiate_async(&mut self.store).await?),
-            };
-            hook(self.module, &mut self.store, &component).await
+            let component = self.instantiate_once().await?;
+            function(self.module, &mut self.store, &component).await
         };
         // The epoch stops a module that computes; this stops one that sleeps.
-        let result = tokio::time::timeout(longest, run).await;
-        self.store.data_mut().pacer.end_call();
-        let noted = |why| format!("{why} (a module has no files, network or environment)");
-        match (result, self.store.data_mut().reached_for.take()) {
-            (Ok(Ok(Err(why))), Some(outside)) if outside.explains(&why) => {
-                Err(CallError::Refused(noted(why)))
+        let result = timeout(max_duration, run).await;
+
+        let guest = self.store.data_mut();
+        guest.pacer.end_call();
+        let denied_access = guest.denied_access.take();
+        let Ok(result) = result else {
+            return Err(CallError::Crashed(limits.timeout_message()));
+        };
+        match result {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(mut reason)) => {
+                if denied_access.is_some_and(|access| access.explains(&reason)) {
+                    reason.push_str(DENIED_ACCESS_NOTE);
+                }
+                Err(CallError::Refused(reason))
             }
-            (Ok(Ok(answer)), _) => answer.map_err(CallError::Refused),
-            (Ok(Err(error)), Some(Outside::FileOrNetwork)) => {
-                Err(CallError::Crashed(noted(limits.explain(&error))))
+            Err(trap) => {
+                let mut reason = limits.crash_message(&trap);
+                if denied_access == Some(DeniedAccess::FileOrNetwork) {
+                    reason.push_str(DENIED_ACCESS_NOTE);
+                }
+                Err(CallError::Crashed(reason))
             }
-            (Ok(Err(error)), _) => Err(CallError::Crashed(limits.explain(&error))),
-            (Err(_), _) => Err(CallError::Crashed(limits.out_of_time())),
         }
+    }
+
+    async fn instantiate_once(&mut self) -> wasmtime::Result<ComponentInstance> {
+        if let Some(component) = self.component {
+            return Ok(component);
+        }
+        let instance_pre = &self.module.instance_pre;
+        let component = instance_pre.instantiate_async(&mut self.store).await?;
+        self.component = Some(component);
+        Ok(component)
     }
 }

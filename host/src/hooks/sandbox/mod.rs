@@ -1,33 +1,38 @@
-//! The one layer around wasmtime: loads components and calls their hooks within limits.
+//! The one layer around wasmtime. A [`Sandbox`] compiles a WebAssembly component to a [`Module`].
+//! An [`Instance`] of that runs its hooks on one [`PageInput`], within the module's limits.
 
 mod cache;
 mod component;
 mod engine;
 mod guest;
 mod instance;
+mod interface;
 mod limits;
 mod output;
 mod pacing;
 
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 use wasmtime::component::{InstancePre, Linker};
 
 pub use engine::MAX_INSTANCES;
-pub use guest::PageInput;
-pub use instance::{CallError, Instance};
+pub(super) use guest::PageInput;
+pub(super) use instance::{CallError, Instance};
+pub use interface::Interface;
 pub use pacing::Overtime;
 
 use crate::model::module::ModuleLimits;
-use cache::Cache;
+use cache::CompileCache;
 use guest::Guest;
 
-pub mod wit {
+/// The bindings that wasmtime generates from the WIT file.
+pub(super) mod wit {
     wasmtime::component::bindgen!({
         path: "wit",
         world: "host",
@@ -41,106 +46,56 @@ pub mod wit {
 
 const MAX_MODULE_SIZE: ByteSize = ByteSize::mib(128);
 
-/// The interfaces of `poller:logic` that a module can export.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Interface {
-    SettingsCheck,
-    ResponseCheck,
-    TerminalCondition,
-    Split,
-    IdempotencyKey,
-    Watermark,
-    ResponseWatermark,
-    RowCount,
-    Paging,
-    OwnItems,
-}
-
-impl Interface {
-    const NAMES: [(&str, Self); 10] = [
-        ("settings-check", Self::SettingsCheck),
-        ("response-check", Self::ResponseCheck),
-        ("terminal-condition", Self::TerminalCondition),
-        ("split", Self::Split),
-        ("idempotency-key", Self::IdempotencyKey),
-        ("watermark", Self::Watermark),
-        ("response-watermark", Self::ResponseWatermark),
-        ("row-count", Self::RowCount),
-        ("paging", Self::Paging),
-        ("own-items", Self::OwnItems),
-    ];
-
-    /// As the manual calls it.
-    pub fn hook(self) -> &'static str {
-        [
-            "check_settings",
-            "check_response",
-            "until",
-            "split",
-            "key",
-            "watermark",
-            "response_watermark",
-            "count_rows",
-            "paging",
-            "split",
-        ][self as usize]
-    }
-
-    fn is_hook(self) -> bool {
-        !matches!(self, Self::SettingsCheck | Self::OwnItems)
-    }
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize].0
-    }
-}
-
+/// Compiles components, and links them to the host functions that a module may call.
 pub struct Sandbox {
     linker: Linker<Guest>,
-    cache: Cache,
+    cache: CompileCache,
 }
 
 /// A compiled component, ready to be instantiated for a page.
 pub struct Module {
-    ready: InstancePre<Guest>,
+    instance_pre: InstancePre<Guest>,
     exports: Vec<Interface>,
-    pub limits: ModuleLimits,
+    pub(super) limits: ModuleLimits,
+    /// The size of the `.wasm` file.
     size: ByteSize,
-    pub sha256: String,
+    /// The hash of the `.wasm` file, in hexadecimal.
+    pub(super) sha256: String,
 }
 
 impl Sandbox {
+    /// Returns a sandbox on the process's one engine, which starts with the first call.
     pub fn new() -> Result<Self> {
         let mut linker = Linker::new(&engine::shared()?);
-        guest::link(&mut linker)?;
+        guest::add_to_linker(&mut linker)?;
         Ok(Self {
             linker,
-            cache: Cache::open(),
+            cache: CompileCache::open(),
         })
     }
 
-    pub fn load_file(
+    /// Reads a `.wasm` file, and does what [`Self::load`] does with it.
+    pub(super) fn load_file(
         &self,
         path: &Path,
-        sha256: Option<&str>,
+        expected_sha256: Option<&str>,
         limits: ModuleLimits,
     ) -> Result<Module> {
-        let file = File::open(path).map_err(|error| {
-            anyhow::anyhow!("cannot be read: {error}. Has `poller build` made it yet?")
-        })?;
-        let too_large = || format!("is larger than the limit for a module ({MAX_MODULE_SIZE})");
+        let file = File::open(path)
+            .map_err(|error| anyhow!("cannot be read: {error}. Has `poller build` made it yet?"))?;
         ensure!(
             file.metadata()?.len() <= MAX_MODULE_SIZE.as_u64(),
-            too_large()
+            "is larger than the limit for a module ({MAX_MODULE_SIZE})"
         );
         let mut wasm = Vec::new();
         file.take(MAX_MODULE_SIZE.as_u64())
             .read_to_end(&mut wasm)
             .context("cannot be read")?;
-        self.load(&path.display().to_string(), &wasm, sha256, limits)
+        self.load(&path.display().to_string(), &wasm, expected_sha256, limits)
     }
 
-    /// An error completes a sentence that starts with the module's `name`.
+    /// Checks and compiles a component. An error completes a sentence that starts with the
+    /// module's `name`.
     pub fn load(
         &self,
         name: &str,
@@ -149,21 +104,22 @@ impl Sandbox {
         limits: ModuleLimits,
     ) -> Result<Module> {
         let sha256 = hex::encode(Sha256::digest(wasm));
-        if let Some(expected) =
-            expected_sha256.filter(|expected| !expected.eq_ignore_ascii_case(&sha256))
-        {
-            bail!(
+        if let Some(expected) = expected_sha256 {
+            ensure!(
+                expected.eq_ignore_ascii_case(&sha256),
                 "has the sha256 {sha256}, not {expected}; if the change is yours, update `sha256`"
             );
         }
         component::check_header(wasm)?;
         let compiled = self
             .cache
-            .compile(self.linker.engine(), name, wasm, &sha256);
-        let compiled = compiled.context("is not a valid component; build or copy it again")?;
-        let (exports, ready) = component::link(&self.linker, &compiled)?;
+            .get_or_compile(self.linker.engine(), name, wasm, &sha256)
+            .context("is not a valid component; build or copy it again")?;
+        component::check_version(&compiled)?;
+        let exports = component::exported_interfaces(&compiled)?;
+        let instance_pre = component::link(&self.linker, &compiled, &exports)?;
         Ok(Module {
-            ready,
+            instance_pre,
             exports,
             limits,
             size: ByteSize(wasm.len() as u64),
@@ -173,21 +129,23 @@ impl Sandbox {
 }
 
 impl Module {
-    pub fn exports(&self, interface: Interface) -> bool {
+    /// Returns whether the module exports this interface.
+    pub(super) fn exports(&self, interface: Interface) -> bool {
         self.exports.contains(&interface)
     }
 }
 
-impl std::fmt::Display for Module {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let hooks = self.exports.iter().filter(|hook| hook.is_hook());
-        let hooks: Vec<_> = hooks.map(|hook| hook.hook()).collect();
-        write!(
-            f,
-            "hooks   {}\nsize    {}\nsha256  {}",
-            hooks.join(", "),
-            self.size,
-            self.sha256
-        )
+/// The three lines with which `poller check` and `poller build` describe a module.
+impl fmt::Display for Module {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let hooks: Vec<_> = self
+            .exports
+            .iter()
+            .filter(|interface| interface.is_hook())
+            .map(|interface| interface.hook_name())
+            .collect();
+        writeln!(f, "hooks   {}", hooks.join(", "))?;
+        writeln!(f, "size    {}", self.size)?;
+        write!(f, "sha256  {}", self.sha256)
     }
 }

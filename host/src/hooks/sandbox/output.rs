@@ -1,32 +1,34 @@
-//! What a module prints. Only the end is kept, which is where a panic's message is.
+//! A [`CapturedOutput`] is a module's standard output and error. It keeps only the end of what is
+//! printed, which is where a panic's message is.
 
 use std::collections::VecDeque;
-use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
+use std::{io, mem};
 
 use bytes::Bytes;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
-const KEPT: usize = 4096;
+const MAX_KEPT_BYTES: usize = 4096;
 
+/// A stream that collects what one instance prints. Its clones share one buffer.
 #[derive(Clone, Default)]
-pub struct Output(Arc<Mutex<Tail>>);
+pub(super) struct CapturedOutput(Arc<Mutex<Tail>>);
 
 #[derive(Default)]
 struct Tail {
     bytes: VecDeque<u8>,
+    /// How many bytes were printed before `bytes`.
     dropped: usize,
 }
 
-impl Output {
-    /// What was printed since the last call.
+impl CapturedOutput {
+    /// Returns what was printed since the last call.
     pub fn take(&self) -> String {
-        let Tail { bytes, dropped } =
-            std::mem::take(&mut *self.0.lock().expect("no holder panics"));
+        let Tail { bytes, dropped } = mem::take(&mut *self.lock());
         let bytes = Vec::from(bytes);
         let text = String::from_utf8_lossy(&bytes);
         match dropped {
@@ -36,21 +38,25 @@ impl Output {
     }
 
     fn append(&self, bytes: &[u8]) {
-        let mut tail = self.0.lock().expect("no holder panics");
+        let mut tail = self.lock();
         tail.bytes.extend(bytes);
-        let excess = tail.bytes.len().saturating_sub(KEPT);
+        let excess = tail.bytes.len().saturating_sub(MAX_KEPT_BYTES);
         tail.bytes.drain(..excess);
         tail.dropped += excess;
     }
+
+    fn lock(&self) -> MutexGuard<'_, Tail> {
+        self.0.lock().expect("no holder panics")
+    }
 }
 
-impl IsTerminal for Output {
+impl IsTerminal for CapturedOutput {
     fn is_terminal(&self) -> bool {
         false
     }
 }
 
-impl StdoutStream for Output {
+impl StdoutStream for CapturedOutput {
     fn p2_stream(&self) -> Box<dyn OutputStream> {
         Box::new(self.clone())
     }
@@ -60,7 +66,7 @@ impl StdoutStream for Output {
     }
 }
 
-impl OutputStream for Output {
+impl OutputStream for CapturedOutput {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
         self.append(&bytes);
         Ok(())
@@ -71,16 +77,16 @@ impl OutputStream for Output {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(KEPT)
+        Ok(MAX_KEPT_BYTES)
     }
 }
 
 #[wasmtime_wasi::async_trait]
-impl Pollable for Output {
+impl Pollable for CapturedOutput {
     async fn ready(&mut self) {}
 }
 
-impl AsyncWrite for Output {
+impl AsyncWrite for CapturedOutput {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.append(bytes);
         Poll::Ready(Ok(bytes.len()))

@@ -1,57 +1,65 @@
 //! Shares the cores among hooks that compute for long.
 //!
-//! A call runs for one slice of time. For each further slice it waits in an [`Overtime`] queue, so
-//! that hundreds of spinning hooks take no more of the machine than a few.
+//! A call runs for one slice of time. For each further slice, its instance's [`Pacer`] makes it
+//! wait in an [`Overtime`] queue, so that hundreds of spinning hooks take no more of the machine
+//! than a few.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
 use wasmtime::UpdateDeadline;
 
-use super::limits::TICK;
+use super::limits::EPOCH_TICK;
 
-/// The first tick of the engine's clock may come at once, so this is one to two ticks' time.
-pub const SLICE_TICKS: u64 = 2;
+/// The length of a slice. The first tick may come at once, so it lasts one to two ticks' time.
+pub(super) const SLICE_TICKS: u64 = 2;
+/// A module that sleeps never ends its slice, so it loses its permit after this long.
+const PERMIT_TIMEOUT: Duration = EPOCH_TICK.saturating_mul(2 * SLICE_TICKS as u32);
 
-/// A queue in which this many calls at a time go on past their first slice.
+/// A queue that lets a limited number of calls at a time go on past their first slice.
 #[derive(Clone)]
 pub struct Overtime {
-    places: Arc<Semaphore>,
-    /// This much of a call's wait in the queue does not count toward its time limit.
+    permits: Arc<Semaphore>,
+    /// This much of a call's wait in the queue does not count toward its timeout.
     free_wait: Duration,
 }
 
 impl Overtime {
+    /// Returns a queue that runs `calls_at_once` calls. Up to `free_wait` of the time that a call
+    /// spends in it is added to the call's timeout.
     pub fn new(calls_at_once: usize, free_wait: Duration) -> Self {
         Self {
-            places: Arc::new(Semaphore::new(calls_at_once)),
+            permits: Arc::new(Semaphore::new(calls_at_once)),
             free_wait,
         }
     }
 }
 
 /// Keeps the time for one instance's calls.
-pub struct Pacer {
+pub(super) struct Pacer {
     overtime: Option<Overtime>,
+    /// When the current call times out, if it never waits in the queue.
     deadline: Instant,
-    /// How long the call has waited in the queue.
+    /// How long the current call has waited in the queue.
     waited: Arc<Mutex<Duration>>,
-    /// Dropping this gives up the place in the queue.
-    slice: Option<oneshot::Sender<()>>,
+    /// Dropping this releases the permit of the current slice.
+    slice_guard: Option<oneshot::Sender<()>>,
 }
 
 impl Pacer {
+    /// Returns a pacer with no call under way.
     pub fn new() -> Self {
         Self {
             overtime: None,
             deadline: Instant::now(),
             waited: Arc::default(),
-            slice: None,
+            slice_guard: None,
         }
     }
 
-    /// Returns the longest that the call may take, with its waits.
+    /// Starts the clock for a call. Returns the longest that the call may take, with its waits.
     pub fn begin_call(&mut self, timeout: Duration, overtime: Option<Overtime>) -> Duration {
         self.deadline = Instant::now() + timeout;
         *self.waited.lock().expect("no holder panics") = Duration::ZERO;
@@ -59,41 +67,41 @@ impl Pacer {
         timeout + self.free_wait()
     }
 
-    fn free_wait(&self) -> Duration {
-        self.overtime
-            .as_ref()
-            .map_or(Duration::ZERO, |overtime| overtime.free_wait)
-    }
-
+    /// Releases the call's permit, if it has one.
     pub fn end_call(&mut self) {
-        self.slice = None;
+        self.slice_guard = None;
     }
 
-    /// Says whether, and after which wait, the call gets another slice.
+    /// Returns whether, and after which wait, the call gets another slice. wasmtime calls this
+    /// each time that a slice has run out.
     pub fn end_slice(&mut self) -> UpdateDeadline {
-        let (now, waited) = (Instant::now(), self.waited.clone());
-        if now
-            >= self.deadline
-                + self
-                    .free_wait()
-                    .min(*waited.lock().expect("no holder panics"))
-        {
+        let now = Instant::now();
+        let waited_so_far = *self.waited.lock().expect("no holder panics");
+        if now >= self.deadline + waited_so_far.min(self.free_wait()) {
             return UpdateDeadline::Interrupt;
         }
-        let Some(Overtime { places, .. }) = self.overtime.clone() else {
+        let Some(overtime) = &self.overtime else {
             return UpdateDeadline::Continue(1);
         };
-        let (slice, slice_ended) = oneshot::channel();
-        self.slice = Some(slice);
-        let wait = async move {
-            let place = places.acquire_owned().await;
+        let permits = overtime.permits.clone();
+        let waited = self.waited.clone();
+        let (slice_guard, slice_ended) = oneshot::channel();
+        self.slice_guard = Some(slice_guard);
+        let wait_for_turn = async move {
+            let permit = permits.acquire_owned().await;
             *waited.lock().expect("no holder panics") += now.elapsed();
-            // A module that sleeps never ends its slice, and must not keep its place.
             tokio::spawn(async move {
-                let _ = tokio::time::timeout(2 * SLICE_TICKS as u32 * TICK, slice_ended).await;
-                drop(place);
+                let _ = timeout(PERMIT_TIMEOUT, slice_ended).await;
+                drop(permit);
             });
         };
-        UpdateDeadline::YieldCustom(SLICE_TICKS, Box::pin(wait))
+        UpdateDeadline::YieldCustom(SLICE_TICKS, Box::pin(wait_for_turn))
+    }
+
+    fn free_wait(&self) -> Duration {
+        match &self.overtime {
+            Some(overtime) => overtime.free_wait,
+            None => Duration::ZERO,
+        }
     }
 }

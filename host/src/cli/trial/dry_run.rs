@@ -1,0 +1,157 @@
+//! Drives a [`Poll`] through one page, and records what happens in a [`TrialReport`]. The poll's
+//! commits are dropped.
+
+use std::path::Path;
+
+use anyhow::Result;
+use chrono::Utc;
+use tracing::subscriber::{self, NoSubscriber};
+
+use super::report::{ShownItem, ShownNext, ShownRequest, ShownResponse, TrialReport};
+use super::{hints, saved};
+use crate::http::transport::NetworkConnector;
+use crate::model::connection::HttpClient;
+use crate::model::event::Parent;
+use crate::model::hook::{HookInput, HookOutcome};
+use crate::model::page::Page;
+use crate::model::source::SourceSpec;
+use crate::model::state::SourceState;
+use crate::poll::{Disposition, Poll, Step};
+use crate::runtime::keys::load_state;
+use crate::runtime::{PreparedSource, http_clients};
+use crate::store::Store;
+
+const FAILED_VERDICT: &str = "fail";
+const RNG_SEED: u64 = 0;
+
+/// Sends the request that the next poll would, unless there is a `saved_response`, and returns
+/// what the hooks and the poll make of the response.
+pub(super) async fn run(
+    source: PreparedSource,
+    store: Store,
+    parent: Option<Parent>,
+    saved_response: Option<&Path>,
+) -> Result<TrialReport> {
+    let spec = &source.rules.source;
+    let scope = match &parent {
+        Some(parent) => parent.scope(&spec.name, "trial"),
+        None => spec.scope(),
+    };
+    let mut loaded = load_state(&store, &scope).await?;
+    adapt_state(&mut loaded.state, saved_response);
+    let now = Utc::now();
+    let mut report = TrialReport {
+        source: spec.name.clone(),
+        watermark: spec.shown_watermark(&loaded.state),
+        verdict: FAILED_VERDICT.into(),
+        ..TrialReport::default()
+    };
+
+    let (mut poll, mut step) =
+        without_log(|| Poll::start(&source.rules, &mut loaded, parent.as_ref(), now, RNG_SEED));
+    poll.forgo_retries();
+    // A poll may store something before its first request. Here that is dropped.
+    if matches!(&step, Step::Commit(_)) && poll.report().failure.is_none() {
+        step = without_log(|| poll.committed(now));
+    }
+    report.page = poll.page();
+    if let Step::Fetch { request, .. } = step {
+        let is_sent = saved_response.is_none();
+        report.request = Some(ShownRequest::new(&request, spec.secrets(), is_sent));
+        let result = match saved_response {
+            Some(path) => Ok(saved::read_response(path, request.url)?),
+            None => {
+                let mut clients = http_clients(NetworkConnector, &store);
+                let client = clients.client(&spec.fetch.http, source.login.clone())?;
+                client.fetch(request).await
+            }
+        };
+        step = without_log(|| poll.fetched(result, Utc::now()));
+    }
+    if let Step::Read(input) = step {
+        step = read_page(&source, &mut poll, &input, &mut report).await;
+    }
+    if let Step::Commit(commit) = step
+        && commit.state.failures > 0
+    {
+        record_failure(&mut report, commit.state.last_error);
+    }
+    Ok(report)
+}
+
+/// Changes the loaded state so that the poll starts with a request whose response shows something.
+fn adapt_state(state: &mut SourceState, saved_response: Option<&Path>) {
+    // This request is no retry of a real one.
+    state.submission = Some(format!("trial {}", Utc::now()));
+    // A saved response is taken for a first page, and a poll that is unspooling fetches nothing.
+    if let Some(bookmark) = &state.bookmark
+        && (saved_response.is_some() || bookmark.is_unspooling)
+    {
+        state.bookmark = None;
+    }
+    // A 304 would show nothing.
+    state.validator = None;
+}
+
+/// Runs the hooks on the response, hands their outcome to the poll, and returns its next step.
+async fn read_page(
+    source: &PreparedSource,
+    poll: &mut Poll<'_>,
+    input: &HookInput,
+    report: &mut TrialReport,
+) -> Step {
+    let spec = &source.rules.source;
+    let (outcome, calls) = source.hooks.read(input).await;
+    report.response = Some(ShownResponse::new(&input.response, spec.secrets()));
+    report.hooks = calls;
+    report.verdict = outcome.verdict();
+    let page = match &outcome {
+        HookOutcome::Page(page) => Some(page.clone()),
+        _ => None,
+    };
+    let step = without_log(|| poll.read(&input.response, outcome, Utc::now()));
+    if let Some(page) = page {
+        report.hints = hints::for_page(&source.rules, &source.hooks, input, &page);
+        record_page(report, spec, page, poll.dispositions());
+    }
+    let watermark = poll.watermark_so_far();
+    report.next_watermark = watermark.map(|json| spec.secrets().redact_json(&json));
+    step
+}
+
+/// Records a page's items, in the order in which the poll has given them their `dispositions`.
+fn record_page(
+    report: &mut TrialReport,
+    source: &SourceSpec,
+    mut page: Page,
+    dispositions: &[Disposition],
+) {
+    report.rows = Some(page.rows.least);
+    report.next = page.next.map(|next| ShownNext::new(next, source.secrets()));
+    let mut default_disposition = None;
+    if source.paging.reverse {
+        page.items.reverse();
+        // The poll decides on the items of a reversed source only once it has the last page.
+        if report.next.is_some() {
+            default_disposition = Some(Disposition::Spooled);
+        }
+    }
+    for (index, item) in page.items.into_iter().enumerate() {
+        let disposition = dispositions.get(index).copied().or(default_disposition);
+        report.items.push(ShownItem::new(item, disposition));
+    }
+}
+
+/// Records that the poll has failed. A verdict of the hooks stays only if it explains that.
+fn record_failure(report: &mut TrialReport, error: Option<String>) {
+    report.error = error;
+    let first_word = report.verdict.split(' ').next();
+    if !matches!(first_word, Some("retry" | "refused")) {
+        report.verdict = FAILED_VERDICT.into();
+    }
+}
+
+/// Runs a step of the poll with the log turned off, since the poll logs as if it were real.
+fn without_log<T>(step: impl FnOnce() -> T) -> T {
+    subscriber::with_default(NoSubscriber::new(), step)
+}

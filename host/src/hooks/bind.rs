@@ -1,0 +1,189 @@
+//! Decides which module answers each hook of a source. [`HookLoader::hooks_of`] turns the source's
+//! [`HooksSpec`] into the [`Binding`]s of its [`Hooks`].
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::load::single_jq_expression;
+use super::sandbox::Interface;
+use super::{Binding, HookLoader, Hooks, Provider};
+use crate::base::json::Json;
+use crate::base::text::excerpt;
+use crate::model::hook::Hook;
+use crate::model::module::JQ_MODULE;
+use crate::model::source::{HookChoice, HookKind, HooksSpec, SourceSpec};
+
+/// How many characters of a jq expression a message shows.
+const MAX_SHOWN_EXPRESSION_LENGTH: usize = 120;
+
+impl HookLoader {
+    /// Returns the hooks of a source, once its expressions compile and its modules accept their
+    /// settings.
+    pub async fn hooks_of(&mut self, source: &SourceSpec) -> Result<Hooks> {
+        let mut hooks = Hooks {
+            providers: Vec::new(),
+            bindings: Vec::new(),
+            format: source.hooks.format,
+            charset: source.hooks.charset,
+            secrets: source.secrets().clone(),
+        };
+        self.bind_chosen_hooks(&mut hooks, source).await?;
+        self.bind_default_module(&mut hooks, source)?;
+        bind_implied_count_rows(&mut hooks);
+        self.check_module_settings(&hooks, &source.hooks).await?;
+        // There may be thousands of sources.
+        hooks.providers.shrink_to_fit();
+        hooks.bindings.shrink_to_fit();
+        Ok(hooks)
+    }
+
+    /// Binds each hook for which the config has a jq expression or names a module.
+    async fn bind_chosen_hooks(&mut self, hooks: &mut Hooks, source: &SourceSpec) -> Result<()> {
+        let jq_settings = self.jq_settings(source);
+        for HookChoice { hook, span, kind } in &source.hooks.choices {
+            match kind {
+                HookKind::Jq { code, written } => {
+                    let shown = excerpt(written, MAX_SHOWN_EXPRESSION_LENGTH);
+                    // Each expression is checked alone, so that an error points at its own line.
+                    self.check_settings(JQ_MODULE, single_jq_expression(*hook, code))
+                        .await
+                        .map_err(|reason| span.error(format!("`{shown}`: {reason}")))?;
+                    let provider = self.ensure_provider(hooks, JQ_MODULE, &jq_settings);
+                    hooks.bindings.push(Binding {
+                        hook: *hook,
+                        provider,
+                        label: format!("{} `{shown}`", hook.key()),
+                    });
+                }
+                HookKind::Module(name) if self.module_has_hook(name, *hook) => {
+                    self.bind_to_module(hooks, *hook, name, &source.hooks);
+                }
+                HookKind::Module(name) => {
+                    let missing = hook.interface().hook_name();
+                    return Err(span.error(format!(
+                        "module `{name}` does not export the hook `{missing}`; define it and \
+                         build again, or write jq here"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Binds each hook that the source's `module` exports, unless the config has made another
+    /// choice for that hook or for its alternative.
+    fn bind_default_module(&self, hooks: &mut Hooks, source: &SourceSpec) -> Result<()> {
+        let spec = &source.hooks;
+        let Some(name) = &spec.module else {
+            return Ok(());
+        };
+        let is_chosen = |hook| choice_for(spec, hook).is_some();
+        for hook in Hook::ALL {
+            let is_overridden = is_chosen(hook) || hook.alternative().is_some_and(is_chosen);
+            if self.module_has_hook(name, hook) && !is_overridden {
+                self.bind_to_module(hooks, hook, name, spec);
+            }
+        }
+        if hooks.has(Hook::Watermark) && hooks.has(Hook::ResponseWatermark) {
+            return Err(source.span.error(format!(
+                "module `{name}` exports both kinds of watermark; pick one, like \
+                 `watermark = {{ module = \"{name}\" }}`"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Lets each of the user's modules check the source's settings.
+    async fn check_module_settings(&mut self, hooks: &Hooks, spec: &HooksSpec) -> Result<()> {
+        for Provider { name, settings, .. } in &hooks.providers {
+            if name == JQ_MODULE {
+                continue;
+            }
+            if let Err(reason) = self.check_settings(name, settings.clone()).await {
+                let message = format!("module `{name}` refuses its settings: {reason}");
+                return Err(spec.settings_span.error(message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the jq module's settings: the source's expressions, and how to parse a body.
+    fn jq_settings(&self, source: &SourceSpec) -> Json {
+        let mut settings = BTreeMap::new();
+        for choice in &source.hooks.choices {
+            if let HookKind::Jq { code, .. } = &choice.kind {
+                settings.insert(choice.hook.key(), Json::of(code));
+            }
+        }
+        // jq's `split` looks for an error in an empty page only if no hook does.
+        if self.is_answered_by_module(&source.hooks, Hook::FailWhen) {
+            settings.insert(Hook::FailWhen.key(), Json::of("false"));
+        }
+        let body = json!({"csv": source.hooks.csv, "timezone": source.times.zone.name()});
+        settings.insert("body", Json::of(&body));
+        Json::of(&settings)
+    }
+
+    /// Returns whether one of the user's modules answers `hook`.
+    fn is_answered_by_module(&self, spec: &HooksSpec, hook: Hook) -> bool {
+        if let Some(choice) = choice_for(spec, hook) {
+            return matches!(choice.kind, HookKind::Module(_));
+        }
+        let default_module = spec.module.as_ref();
+        default_module.is_some_and(|name| self.module_has_hook(name, hook))
+    }
+
+    fn module_has_hook(&self, name: &str, hook: Hook) -> bool {
+        self.module(name).exports(hook.interface())
+    }
+
+    fn bind_to_module(&self, hooks: &mut Hooks, hook: Hook, name: &str, spec: &HooksSpec) {
+        let provider = self.ensure_provider(hooks, name, &spec.settings);
+        hooks.bindings.push(Binding {
+            hook,
+            provider,
+            label: format!("{} of module `{name}`", hook.interface().hook_name()),
+        });
+    }
+}
+
+/// Gives `count_rows` to the provider of `split`, if the source is paged and has no such hook.
+/// Whoever splits the page knows which list the items came from.
+fn bind_implied_count_rows(hooks: &mut Hooks) {
+    let Some(&Binding { provider, .. }) = hooks.binding(Hook::Split) else {
+        return;
+    };
+    let can_count = hooks.providers[provider]
+        .module
+        .exports(Interface::RowCount);
+    let is_paged = hooks.has(Hook::NextUrl) || hooks.has(Hook::NextCursor);
+    if can_count && is_paged && !hooks.has(Hook::CountRows) {
+        hooks.bindings.push(Binding {
+            hook: Hook::CountRows,
+            provider,
+            label: "count_rows, from split".into(),
+        });
+    }
+}
+
+fn choice_for(spec: &HooksSpec, hook: Hook) -> Option<&HookChoice> {
+    spec.choices.iter().find(|choice| choice.hook == hook)
+}
+
+impl Hook {
+    /// Returns the interface that a module exports for this hook.
+    fn interface(self) -> Interface {
+        match self {
+            Self::RetryWhen | Self::ResetWhen | Self::FailWhen => Interface::ResponseCheck,
+            Self::Until => Interface::TerminalCondition,
+            Self::Split => Interface::Split,
+            Self::Key => Interface::IdempotencyKey,
+            Self::Watermark => Interface::Watermark,
+            Self::ResponseWatermark => Interface::ResponseWatermark,
+            Self::CountRows => Interface::RowCount,
+            Self::NextUrl | Self::NextCursor => Interface::Paging,
+        }
+    }
+}
