@@ -1,13 +1,14 @@
-//! `[admin]`
+//! Reads the `[admin]` table into an [`AdminSpec`].
 
 use std::net::SocketAddr;
 
 use anyhow::Result;
 
-use super::document::ConfigTable;
 use super::shape::{ConfigKey, Shape};
+use super::table::ConfigTable;
 use super::value::ConfigValue;
 
+/// The keys of `[admin]`.
 pub const ADMIN: Shape = Shape::Table(&[&[
     ConfigKey("listen", Shape::Text, "An address like 127.0.0.1:9464."),
     ConfigKey(
@@ -22,47 +23,23 @@ pub const ADMIN: Shape = Shape::Table(&[&[
     ),
 ]]);
 
+/// The settings of the server for the web page, `/metrics` and `/healthz`.
 #[derive(Clone)]
 pub struct AdminSpec {
     pub listen: SocketAddr,
+    /// The token that a client must send. Only a loopback address may go without one.
     pub token: Option<String>,
-    /// In lower case.
+    /// The host names under which the server is reached, in lower case.
     pub hosts: Vec<String>,
 }
 
-pub(super) fn read(mut table: ConfigTable) -> Result<Option<AdminSpec>> {
-    let listen = table.read("listen", |value| {
-        value.parse("an address like \"127.0.0.1:9464\"", |text| {
-            text.replace("localhost:", "127.0.0.1:")
-                .parse::<SocketAddr>()
-                .ok()
-        })
-    })?;
-    let token = table.read("token", |value| {
-        value.check(
-            value.node.is_str() && !value.text()?.trim().is_empty(),
-            "expected a string that is not empty",
-        )?;
-        Ok(value.text()?.trim().to_owned())
-    })?;
-    let read_host = |value: &ConfigValue| {
-        let is_name = |text: &str| {
-            !text.is_empty()
-                && text
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-        };
-        value.parse(
-            "a host name with no port, like \"poller.internal\"",
-            |text| is_name(text).then(|| text.to_lowercase()),
-        )
-    };
-    let hosts = table
-        .read("hosts", |value| {
-            value.list().iter().map(read_host).collect()
-        })?
-        .unwrap_or_default();
+/// Reads the table. Without `listen` there is no server, and the result is `None`.
+pub fn read(mut table: ConfigTable) -> Result<Option<AdminSpec>> {
+    let listen = table.read("listen", read_listen_address)?;
+    let token = table.read("token", read_token)?;
+    let hosts = table.read("hosts", |value| value.list_of(read_host))?;
     table.finish()?;
+
     let Some(listen) = listen else {
         return Ok(None);
     };
@@ -74,6 +51,30 @@ pub(super) fn read(mut table: ConfigTable) -> Result<Option<AdminSpec>> {
     Ok(Some(AdminSpec {
         listen,
         token,
-        hosts,
+        hosts: hosts.unwrap_or_default(),
     }))
+}
+
+fn read_listen_address(value: &ConfigValue) -> Result<SocketAddr> {
+    value.parse("an address like \"127.0.0.1:9464\"", |text| {
+        text.replace("localhost:", "127.0.0.1:").parse().ok()
+    })
+}
+
+fn read_token(value: &ConfigValue) -> Result<String> {
+    let text = value.text_if_string()?.unwrap_or_default();
+    let token = text.trim();
+    value.check(!token.is_empty(), "expected a string that is not empty")?;
+    Ok(token.to_owned())
+}
+
+fn read_host(value: &ConfigValue) -> Result<String> {
+    let expected = "a host name with no port, like \"poller.internal\"";
+    let host = value.text_matching(expected, is_host_name)?;
+    Ok(host.to_lowercase())
+}
+
+fn is_host_name(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    !text.is_empty() && text.chars().all(is_allowed)
 }

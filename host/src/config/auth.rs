@@ -1,19 +1,20 @@
-//! Reads `auth = { kind = … }`. Each kind reads its own keys, through an [`AuthReader`].
+//! Reads `auth = { kind = … }` into an [`Auth`]. Each kind reads its own keys, through an
+//! [`AuthReader`].
 
 use anyhow::Result;
 use http::header::HeaderName;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::connection;
 use super::connection::ConnectionKeys;
-use super::document::ConfigTable;
+use super::table::ConfigTable;
+use super::urls::read_http_url;
 use super::value::ConfigValue;
 use crate::base::secrets::Secrets;
 use crate::model::auth::Auth;
 
 /// Reads an `auth` table, and adds its values to `secrets`.
-pub(super) fn read(
+pub fn read(
     value: &ConfigValue,
     connection: &ConnectionKeys,
     secrets: &mut Secrets,
@@ -22,24 +23,18 @@ pub(super) fn read(
         table: value.table()?,
         connection,
         secrets,
-        missing: None,
-        unwritten: String::new(),
+        first_missing_key: None,
+        extra_digest_input: String::new(),
     };
-    let kinds: Vec<_> = value
-        .document
-        .kinds
-        .auth
-        .iter()
-        .map(|kind| (kind.name, kind))
-        .collect();
-    let kind = reader.table.read("kind", |kind| kind.one_of(&kinds))?;
-    let kind = reader.table.require("kind", kind)?;
+    let kinds = value.document.kinds.auth;
+    let kind = reader.table.read_kind(kinds, |kind| kind.name)?;
     let scheme = (kind.read)(&mut reader)?;
     reader.finish()?;
-    let digest = Sha256::digest(format!("{}{}", value.json()?, reader.unwritten));
+
+    let digest_input = format!("{}{}", value.json()?, reader.extra_digest_input);
     Ok(Auth {
         scheme,
-        digest: hex::encode(digest),
+        digest: hex::encode(Sha256::digest(digest_input)),
     })
 }
 
@@ -51,18 +46,19 @@ pub struct AuthReader<'a, 's> {
     /// The values that must not be shown. The methods here add to them.
     pub secrets: &'s mut Secrets,
     /// The first required key that was absent.
-    missing: Option<&'static str>,
+    first_missing_key: Option<&'static str>,
     /// What the login depends on besides the table's own text.
-    unwritten: String,
+    extra_digest_input: String,
 }
 
 impl AuthReader<'_, '_> {
     /// Notes something that the login depends on and the table does not hold, such as a file's
     /// contents. Two tables share a login only if this is the same too.
     pub fn add_to_digest(&mut self, text: &str) {
-        self.unwritten += text;
+        self.extra_digest_input += text;
     }
 
+    /// Reads a string that is no secret itself. The values of its variables are still redacted.
     pub fn plain(&mut self, key: &'static str) -> Result<Option<String>> {
         let Some(value) = self.table.get(key) else {
             return Ok(None);
@@ -72,44 +68,58 @@ impl AuthReader<'_, '_> {
         value.text().map(Some)
     }
 
-    /// A name, like a user's: hidden in messages, but it may be in the data too.
+    /// Reads a name, such as a user's. It is redacted in messages, but the data may have it too.
     pub fn name(&mut self, key: &'static str) -> Result<Option<String>> {
-        Ok(self
-            .plain(key)?
-            .inspect(|text| self.secrets.add_login(key, text)))
+        let name = self.plain(key)?;
+        if let Some(name) = &name {
+            self.secrets.add_login(key, name);
+        }
+        Ok(name)
     }
 
+    /// Reads a password or a token, and records it as a credential to be redacted.
     pub fn secret(&mut self, key: &'static str) -> Result<Option<String>> {
-        Ok(self
-            .plain(key)?
-            .inspect(|text| self.secrets.add_credential(key, text, None)))
+        let secret = self.plain(key)?;
+        if let Some(secret) = &secret {
+            self.secrets.add_credential(key, secret, None);
+        }
+        Ok(secret)
     }
 
-    /// A missing key is reported by `finish`, after a misspelt one.
+    /// Reads a required key with one of the methods above. A missing key gives an empty string
+    /// here, and [`finish`](Self::finish) reports it unless it finds a misspelt key first.
     pub fn need(
         &mut self,
         key: &'static str,
         read: fn(&mut Self, &'static str) -> Result<Option<String>>,
     ) -> Result<String> {
         let text = read(self, key)?;
-        self.missing = self.missing.or(text.is_none().then_some(key));
+        if text.is_none() && self.first_missing_key.is_none() {
+            self.first_missing_key = Some(key);
+        }
         Ok(text.unwrap_or_default())
     }
 
+    /// Reads an HTTP URL that may have variables but no template.
     pub fn url(&mut self, key: &'static str) -> Result<Option<Url>> {
+        // This records the URL's variables as secrets.
         self.plain(key)?;
-        self.table.read(key, connection::plain_url)
+        self.table.read(key, read_http_url)
     }
 
+    /// Reads the key `header`, which names the header that carries the credential.
     pub fn header_name(&mut self) -> Result<Option<HeaderName>> {
         self.table.read("header", |value| {
             value.parse("the name of a header", |name| name.parse().ok())
         })
     }
 
+    /// Fails if the table has an unknown key, or else if it lacks a required one.
     pub fn finish(&self) -> Result<()> {
         self.table.finish()?;
-        self.missing
-            .map_or(Ok(()), |key| self.table.require(key, None))
+        match self.first_missing_key {
+            Some(key) => Err(self.table.missing_key_error(key)),
+            None => Ok(()),
+        }
     }
 }

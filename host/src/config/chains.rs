@@ -1,97 +1,114 @@
-//! Joins sources to their readers: the sinks that they name, and the sources with `for_each`.
+//! Joins sources to their consumers: the sinks that they name, and the sources with `for_each`.
+//!
+//! [`link`] runs once all sources are read. It checks the chains, and completes each source's
+//! [`OutputSpec`](crate::model::source::OutputSpec).
 
 use std::collections::{HashMap, HashSet};
+use std::iter;
 
 use anyhow::Result;
 
+use super::cycle::find_cycle;
 use super::limits::MAX_CHAIN_DEPTH;
-use super::refuse_cycle;
 use super::sink::DEFAULT_SINK;
 use crate::base::text::suggestion;
 use crate::model::ids::ConsumerId;
 use crate::model::sink::SinkSpec;
-use crate::model::source::SourceSpec;
+use crate::model::source::{ChainSpec, SourceSpec};
 
-pub(super) fn link(sources: &mut [SourceSpec], sinks: &[SinkSpec]) -> Result<()> {
-    let parents: HashMap<_, _> = sources
-        .iter()
-        .map(|source| {
-            (
-                source.name.as_str(),
-                source.chain.as_ref().map(|chain| chain.parent.as_str()),
-            )
-        })
-        .collect();
-    let mut children = HashMap::<String, Vec<(ConsumerId, bool)>>::new();
-    let mut descendants = HashMap::<String, Vec<String>>::new();
-    for (source, chain) in sources
-        .iter()
-        .filter_map(|source| Some((source, source.chain.as_ref()?)))
-    {
-        if !parents.contains_key(chain.parent.as_str()) {
-            return Err(chain.span.error(format!(
-                "there is no [sources.{}]{}",
-                chain.parent,
-                suggestion(&chain.parent, parents.keys().copied())
-            )));
-        }
-        let parent_of = |name: &&str| parents.get(name).copied().flatten();
-        let ancestors = std::iter::successors(Some(chain.parent.as_str()), parent_of);
-        let ancestors: HashSet<_> = ancestors.take(MAX_CHAIN_DEPTH + 1).collect();
-        if ancestors.len() > MAX_CHAIN_DEPTH {
-            return Err(chain
-                .span
-                .error(format!("a chain may be at most {MAX_CHAIN_DEPTH} deep")));
-        }
-        for ancestor in ancestors {
-            descendants
-                .entry(ancestor.into())
-                .or_default()
-                .push(source.name.clone());
-        }
-        refuse_cycle(&source.name, |name| {
-            Vec::from_iter(parents.get(name).copied().flatten())
-        })
-        .map_err(|circle| {
-            chain
-                .span
-                .error(format!("the chain goes in a circle: {circle}"))
-        })?;
-        let consumer = (
-            ConsumerId::Chain(source.name.clone()),
-            source.fetch.request.mentions("response_headers"),
-        );
-        children
-            .entry(chain.parent.clone())
-            .or_default()
-            .push(consumer);
-    }
+/// The name of every source, with the name of its parent if it has `for_each`.
+type Parents<'a> = HashMap<&'a str, Option<&'a str>>;
+
+/// The sources below one source in its chains.
+#[derive(Default)]
+struct Subtree {
+    /// The sources whose `for_each` names this one.
+    children: Vec<ConsumerId>,
+    /// Whether a child's templates use `response_headers`.
+    needs_headers: bool,
+    /// The children, their children, and so on.
+    descendants: Vec<String>,
+}
+
+/// Adds each source's children to its consumers. A source with no consumer gets the default sink.
+pub fn link(sources: &mut [SourceSpec], sinks: &[SinkSpec]) -> Result<()> {
+    let mut subtrees = find_subtrees(sources)?;
     for source in sources {
-        let children = children.remove(&source.name).unwrap_or_default();
-        source.output.descendants = descendants.remove(&source.name).unwrap_or_default();
-        source.output.is_in_chain = source.chain.is_some() || !children.is_empty();
-        source.output.keeps_headers = children.iter().any(|(_, wants)| *wants)
-            || source
-                .output
+        let subtree = subtrees.remove(&source.name).unwrap_or_default();
+        let output = &mut source.output;
+        output.descendants = subtree.descendants;
+        output.is_in_chain = source.chain.is_some() || !subtree.children.is_empty();
+        output.keeps_headers = subtree.needs_headers
+            || output
                 .consumers
                 .iter()
-                .any(|name| wants_headers(name, sinks));
-        source
-            .output
-            .consumers
-            .extend(children.into_iter().map(|(consumer, _)| consumer));
-        if source.output.consumers.is_empty() {
-            source
-                .output
-                .consumers
-                .push(ConsumerId::Sink(DEFAULT_SINK.into()));
+                .any(|sink| sink_needs_headers(sink, sinks));
+        output.consumers.extend(subtree.children);
+        if output.consumers.is_empty() {
+            output.consumers.push(ConsumerId::Sink(DEFAULT_SINK.into()));
         }
     }
     Ok(())
 }
 
-/// Returns whether the sink, or one that gets its replies or dead letters, uses a response's headers.
-fn wants_headers(sink: &ConsumerId, sinks: &[SinkSpec]) -> bool {
+/// Checks every `for_each`, and returns the subtree of each source that has children.
+fn find_subtrees(sources: &[SourceSpec]) -> Result<HashMap<String, Subtree>> {
+    let mut parents = Parents::new();
+    for source in sources {
+        let parent = source.chain.as_ref().map(|chain| chain.parent.as_str());
+        parents.insert(&source.name, parent);
+    }
+
+    let mut subtrees = HashMap::<String, Subtree>::new();
+    for source in sources {
+        let Some(chain) = &source.chain else {
+            continue;
+        };
+        for ancestor in find_ancestors(&source.name, chain, &parents)? {
+            let subtree = subtrees.entry(ancestor.into()).or_default();
+            subtree.descendants.push(source.name.clone());
+        }
+        let subtree = subtrees.entry(chain.parent.clone()).or_default();
+        subtree
+            .children
+            .push(ConsumerId::Chain(source.name.clone()));
+        subtree.needs_headers |= source.fetch.request.mentions("response_headers");
+    }
+    Ok(subtrees)
+}
+
+/// Returns the sources above the source `name`. It fails if the parent does not exist, if the chain
+/// is too deep, or if it leads back to the source.
+fn find_ancestors<'a>(
+    name: &'a str,
+    chain: &'a ChainSpec,
+    parents: &Parents<'a>,
+) -> Result<HashSet<&'a str>> {
+    let parent = chain.parent.as_str();
+    if !parents.contains_key(parent) {
+        let hint = suggestion(parent, parents.keys().copied());
+        let message = format!("there is no [sources.{parent}]{hint}");
+        return Err(chain.span.error(message));
+    }
+
+    let parent_of = |name: &str| parents.get(name).copied().flatten();
+    let ancestors: HashSet<_> = iter::successors(Some(parent), |name| parent_of(name))
+        .take(MAX_CHAIN_DEPTH + 1)
+        .collect();
+    if ancestors.len() > MAX_CHAIN_DEPTH {
+        let message = format!("a chain may be at most {MAX_CHAIN_DEPTH} deep");
+        return Err(chain.span.error(message));
+    }
+    if let Some(cycle) = find_cycle(name, |name| parent_of(name).into_iter().collect()) {
+        let message = format!("the chain goes in a circle: {cycle}");
+        return Err(chain.span.error(message));
+    }
+    Ok(ancestors)
+}
+
+/// Returns whether the sink, or one that gets its replies or dead letters, uses the headers of a
+/// polled response.
+fn sink_needs_headers(sink: &ConsumerId, sinks: &[SinkSpec]) -> bool {
     let mut unvisited = vec![sink.clone()];
     let mut visited = HashSet::new();
     while let Some(id) = unvisited.pop() {

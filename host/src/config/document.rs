@@ -1,31 +1,35 @@
-//! The TOML file and its tables. Everything read from it knows its line.
+//! A [`Document`] is the parsed TOML file. It hands out the root [`ConfigTable`], and gives each
+//! [`ConfigValue`] the [`Span`] by which an error names its line.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeTable, DeValue, Error as TomlError};
 
 use super::kinds::Kinds;
 use super::shape::Shape;
+use super::table::ConfigTable;
 use super::value::ConfigValue;
-use super::{Environment, Purpose, ROOT, digest};
-use crate::base::text::suggestion;
+use super::{Environment, Purpose};
 use crate::model::span::Span;
 
+/// The config file as a TOML tree, with everything that reading its values depends on.
 pub struct Document<'a> {
     pub path: &'a Path,
     pub kinds: &'a Kinds,
-    name: Arc<str>,
-    line_starts: Vec<usize>,
-    root: DeTable<'a>,
     pub purpose: Purpose,
     pub environment: Environment<'a>,
+    /// The path as errors show it. All spans share this string.
+    file_name: Arc<str>,
+    /// The byte offset at which each line starts.
+    line_starts: Vec<usize>,
+    root: DeTable<'a>,
 }
 
 impl<'a> Document<'a> {
+    /// Parses `text` as TOML. It does not look at the keys yet.
     pub fn parse(
         text: &'a str,
         path: &'a Path,
@@ -33,52 +37,43 @@ impl<'a> Document<'a> {
         environment: Environment<'a>,
         kinds: &'a Kinds,
     ) -> Result<Self> {
+        let mut line_starts = vec![0];
+        line_starts.extend(text.match_indices('\n').map(|(offset, _)| offset + 1));
         let mut document = Self {
             path,
             kinds,
-            name: path.display().to_string().into(),
-            line_starts: [0]
-                .into_iter()
-                .chain(text.match_indices('\n').map(|(at, _)| at + 1))
-                .collect(),
-            root: DeTable::default(),
             purpose,
             environment,
+            file_name: path.display().to_string().into(),
+            line_starts,
+            root: DeTable::default(),
         };
-        document.root = DeTable::parse(text)
-            .map(Spanned::into_inner)
-            .map_err(|error| {
-                let at = error.span().map_or(0, |span| span.start);
-                let span = document.span(at, String::new());
-                let column = text
-                    .get(document.line_starts[span.line - 1]..at)
-                    .map_or(0, |start| start.chars().count());
-                span.error(format!(
-                    "not valid TOML at column {}: {}",
-                    column + 1,
-                    error.message()
-                ))
-            })?;
+        let root = DeTable::parse(text).map_err(|error| document.syntax_error(text, &error))?;
+        document.root = root.into_inner();
         Ok(document)
     }
 
-    pub fn root(&self) -> ConfigTable<'_> {
-        ConfigTable::new(self, &self.root, self.span(0, String::new()), ROOT)
+    /// Returns the top-level table, whose keys `shape` declares.
+    pub fn root(&self, shape: Shape) -> ConfigTable<'_> {
+        ConfigTable::new(self, &self.root, self.span(0, String::new()), shape)
     }
 
-    /// Paths in the config are relative to this.
+    /// Returns the directory that the paths in the config are relative to.
     pub fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
+    /// Returns the span of `key`, at the line that holds the byte `offset`.
     pub fn span(&self, offset: usize, key: String) -> Span {
         Span {
-            file: self.name.clone(),
+            file: self.file_name.clone(),
             line: self.line_starts.partition_point(|&start| start <= offset),
             key,
         }
     }
 
+    /// Returns `node` as the value of the key `name` under `parent`. An element of a list has an
+    /// empty name, and so the same key as the list.
     pub fn child<'d>(
         &'d self,
         parent: &Span,
@@ -86,146 +81,27 @@ impl<'a> Document<'a> {
         node: &'d Spanned<DeValue<'d>>,
         shape: Shape,
     ) -> ConfigValue<'d> {
-        let key = [parent.key.as_str(), name]
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>();
+        let key = match (parent.key(), name) {
+            ("", key) | (key, "") => key.to_owned(),
+            (parent, name) => format!("{parent}.{name}"),
+        };
         ConfigValue {
             document: self,
             node: node.get_ref(),
             shape,
-            span: self.span(node.span().start, key.join(".")),
-        }
-    }
-}
-
-/// A table that refuses the keys which its shape does not have.
-pub struct ConfigTable<'a> {
-    document: &'a Document<'a>,
-    entries: &'a DeTable<'a>,
-    pub span: Span,
-    shape: Shape,
-    /// The keys that were asked for. They are those of `shape`, or the parser has a bug.
-    known: Vec<&'static str>,
-}
-
-impl<'a> ConfigTable<'a> {
-    pub fn new(
-        document: &'a Document<'a>,
-        entries: &'a DeTable<'a>,
-        span: Span,
-        shape: Shape,
-    ) -> Self {
-        Self {
-            document,
-            entries,
-            span,
-            shape,
-            known: Vec::new(),
+            span: self.span(node.span().start, key),
         }
     }
 
-    pub fn get(&mut self, key: &'static str) -> Option<ConfigValue<'a>> {
-        self.known.push(key);
-        Some(
-            self.document
-                .child(&self.span, key, self.entries.get(key)?, self.shape_of(key)),
-        )
-    }
-
-    pub fn read<T>(
-        &mut self,
-        key: &'static str,
-        parse: impl FnOnce(&ConfigValue<'a>) -> Result<T>,
-    ) -> Result<Option<T>> {
-        let Some(value) = self.get(key) else {
-            return Ok(None);
-        };
-        match parse(&value) {
-            // A placeholder is no duration or size; offline, the default serves as well.
-            Err(_) if value.has_placeholder() => Ok(None),
-            result => result.map(Some),
-        }
-    }
-
-    /// For tables whose keys are the user's own.
-    pub fn entries(&self) -> impl Iterator<Item = (&'a str, ConfigValue<'a>)> {
-        self.entries.iter().map(|(name, node)| {
-            let name: &str = name.get_ref();
-            (
-                name,
-                self.document
-                    .child(&self.span, name, node, self.shape_of(name)),
-            )
-        })
-    }
-
-    /// Call it before reporting a missing key, which may be there but misspelt.
-    pub fn finish(&self) -> Result<()> {
-        let kind = self.kind();
-        let declared = || {
-            self.shape
-                .keys(kind.as_deref(), self.document.kinds)
-                .map(|key| key.0)
-                .chain(kind.is_some().then_some("kind"))
-        };
-        debug_assert_eq!(
-            BTreeSet::from_iter(declared()),
-            BTreeSet::from_iter(self.known.iter().copied())
-        );
-        let Some(unknown) = self
-            .entries
-            .keys()
-            .find(|name| declared().all(|key| key != name.get_ref()))
-        else {
-            return Ok(());
-        };
-        let span = self
-            .document
-            .span(unknown.span().start, self.span.key.clone());
-        let name = unknown.get_ref();
-        Err(span.error(format!(
-            "unknown key `{name}`{}",
-            suggestion(name, self.known.iter().copied())
-        )))
-    }
-
-    pub fn kind(&self) -> Option<String> {
-        let node = self
-            .entries
-            .get("kind")
-            .filter(|_| matches!(self.shape, Shape::Kinds(_)))?;
-        Some(
-            self.document
-                .child(&self.span, "kind", node, Shape::Text)
-                .text()
-                .ok()?
-                .trim()
-                .into(),
-        )
-    }
-
-    fn shape_of(&self, key: &str) -> Shape {
-        self.shape
-            .of_member(self.kind().as_deref(), key, self.document.kinds)
-    }
-
-    /// Changes when anything in the table does, or a variable that it uses.
-    pub fn digest(&self) -> u64 {
-        digest(Vec::from_iter(
-            self.entries()
-                .map(|(name, value)| (name, value.json().ok())),
+    fn syntax_error(&self, text: &str, error: &TomlError) -> Error {
+        let offset = error.span().map_or(0, |range| range.start);
+        let span = self.span(offset, String::new());
+        let line_start = self.line_starts[span.line - 1];
+        let before_error = text.get(line_start..offset).unwrap_or_default();
+        let column = before_error.chars().count() + 1;
+        span.error(format!(
+            "not valid TOML at column {column}: {}",
+            error.message()
         ))
-    }
-
-    /// This table, but at the line of `key` if it has that.
-    pub fn span_of(&self, key: &str) -> Span {
-        let at =
-            |node: &Spanned<DeValue>| self.document.span(node.span().start, self.span.key.clone());
-        self.entries.get(key).map_or_else(|| self.span.clone(), at)
-    }
-
-    pub fn require<T>(&self, key: &str, value: Option<T>) -> Result<T> {
-        value.ok_or_else(|| self.span.error(format!("`{key}` is missing")))
     }
 }

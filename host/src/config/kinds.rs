@@ -43,21 +43,21 @@ pub struct AuthKind {
 
 /// The tables whose `kind` decides which keys they have.
 #[derive(Clone, Copy)]
-pub enum Family {
+pub enum KindFamily {
     Sink,
     Auth,
 }
 
 impl Kinds {
     /// Returns the name and the keys of each kind in a family.
-    pub fn of(&self, family: Family) -> Vec<(&'static str, KeyGroups)> {
+    pub fn keys_by_kind(&self, family: KindFamily) -> Vec<(&'static str, KeyGroups)> {
         match family {
-            Family::Sink => self
+            KindFamily::Sink => self
                 .sinks
                 .iter()
                 .map(|kind| (kind.name, kind.keys))
                 .collect(),
-            Family::Auth => self
+            KindFamily::Auth => self
                 .auth
                 .iter()
                 .map(|kind| (kind.name, kind.keys))

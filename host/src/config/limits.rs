@@ -5,17 +5,21 @@ use toml::de::DeValue;
 
 use super::value::ConfigValue;
 
+/// The size of the whole file, in bytes.
 pub const MAX_FILE_SIZE: u64 = 64 << 20;
+/// The number of headers in one `headers` table.
 pub const MAX_HEADERS: usize = 256;
+/// The number of ancestors that a source with `for_each` may have.
 pub const MAX_CHAIN_DEPTH: usize = 100;
 const MAX_STRING_LENGTH: usize = 1 << 20;
 /// Each variable is a secret, and every message and error body is searched for each.
 const MAX_VARIABLES: usize = 500;
 const MAX_VALUES: usize = 100_000;
 
-/// Checks one table like `[sources.NAME]`.
+/// Fails if a table like `[sources.NAME]` has too long a string, or too many values or variables.
 pub fn check_table(table: &ConfigValue) -> Result<()> {
-    let (mut values, mut variables) = (0, 0);
+    let mut values = 0;
+    let mut variables = 0;
     let mut unvisited = vec![table.node];
     while let Some(node) = unvisited.pop() {
         values += 1;

@@ -1,103 +1,77 @@
-//! The kinds of value that a config has. The parser refuses by them, and `poller schema` prints them.
+//! Declares what a config may hold. A [`ConfigKey`] names a key, and its [`Shape`] says what values
+//! that takes. The parser refuses unknown keys by them, and `poller schema` prints them.
 
-use serde_json::{Map, Value, json};
+use super::kinds::{KindFamily, Kinds};
 
-use super::kinds::{Family, Kinds};
+/// The declaration of one key: its name, its shape, and the description that `poller schema`
+/// prints. By convention, the description ends with the default in parentheses.
+pub struct ConfigKey(pub &'static str, pub Shape, pub &'static str);
 
+impl ConfigKey {
+    /// Returns the key as it is written in the config.
+    pub(super) fn name(&self) -> &'static str {
+        self.0
+    }
+
+    fn shape(&self) -> Shape {
+        self.1
+    }
+}
+
+/// The keys of a table, in groups that several tables can share.
+pub type KeyGroups = &'static [&'static [ConfigKey]];
+
+/// The values that a key takes. The function that reads the key is what checks its value.
 #[derive(Clone, Copy)]
 pub enum Shape {
     Any,
     Text,
     Boolean,
+    /// A whole number, 0 or more.
     Count,
+    /// A string like `"30s"`.
     Duration,
+    /// A string like `"64MiB"`.
     Size,
+    /// One of these strings.
     Choice(&'static [&'static str]),
-    /// One, or a list of them.
+    /// One value of the inner shape, or a list of such values.
     Some(&'static Shape),
-    /// A string, or the other.
+    /// A string, or a value of the inner shape.
     TextOr(&'static Shape),
-    /// A table whose keys are the user's own.
+    /// A table whose keys are the user's own, and whose values have the inner shape.
     Named(&'static Shape),
+    /// A table with these keys.
     Table(KeyGroups),
     /// A table whose `kind` says which keys it has.
-    Kinds(Family),
+    Kinds(KindFamily),
 }
 
-/// In groups, which several tables can share.
-pub type KeyGroups = &'static [&'static [ConfigKey]];
-
-/// Its name, shape and meaning.
-pub struct ConfigKey(pub &'static str, pub Shape, pub &'static str);
-
 impl Shape {
-    /// Of a table with this `kind`.
-    pub fn keys(
+    /// Returns the declared keys of a table that has this shape and this `kind`.
+    pub(super) fn keys(
         self,
         kind: Option<&str>,
         kinds: &Kinds,
     ) -> impl Iterator<Item = &'static ConfigKey> + use<> {
-        let groups = match self {
-            Self::Table(keys) | Self::TextOr(&Self::Table(keys)) => keys,
-            Self::Kinds(family) => kinds
-                .of(family)
-                .into_iter()
-                .find(|(name, _)| kind.is_some_and(|kind| kind.eq_ignore_ascii_case(name)))
-                .map_or(&[][..], |(_, keys)| keys),
+        let groups = match (self, kind) {
+            (Self::Table(keys) | Self::TextOr(&Self::Table(keys)), _) => keys,
+            (Self::Kinds(family), Some(kind)) => {
+                let mut all = kinds.keys_by_kind(family).into_iter();
+                let found = all.find(|(name, _)| kind.eq_ignore_ascii_case(name));
+                found.map(|(_, keys)| keys).unwrap_or_default()
+            }
             _ => &[],
         };
         groups.iter().copied().flatten()
     }
 
-    pub fn of_member(self, kind: Option<&str>, name: &str, kinds: &Kinds) -> Self {
-        match self {
-            Self::Named(shape) => *shape,
-            _ => self
-                .keys(kind, kinds)
-                .find(|key| key.0 == name)
-                .map_or(Self::Any, |key| key.1),
+    /// Returns the shape of the key `name` in a table that has this shape and this `kind`.
+    pub(super) fn of_member(self, kind: Option<&str>, name: &str, kinds: &Kinds) -> Self {
+        if let Self::Named(shape) = self {
+            return *shape;
         }
-    }
-
-    /// As JSON Schema. Any value may also be a string with a variable in it.
-    pub fn schema(self, kinds: &Kinds) -> Value {
-        let or_variable =
-            |schema| json!({"anyOf": [schema, {"type": "string", "pattern": r"\$\{"}]});
-        let spelt = |pattern| or_variable(json!({"type": "string", "pattern": pattern}));
-        match self {
-            Self::Any => json!({}),
-            Self::Text => json!({"type": "string"}),
-            Self::Boolean => or_variable(json!({"type": "boolean"})),
-            Self::Count => or_variable(json!({"type": "integer", "minimum": 0})),
-            Self::Duration => spelt(r"^\s*(0|([0-9.]+\s*[a-zµ]+\s*)+)$"),
-            Self::Size => spelt(r"^\s*[0-9.]+\s*[A-Za-z]*\s*$"),
-            Self::Choice(names) => or_variable(json!({"enum": names})),
-            Self::Some(shape) => {
-                json!({"anyOf": [shape.schema(kinds), {"type": "array", "items": shape.schema(kinds)}]})
-            }
-            Self::TextOr(shape) => {
-                json!({"anyOf": [Self::Text.schema(kinds), shape.schema(kinds)]})
-            }
-            Self::Named(shape) => {
-                json!({"type": "object", "additionalProperties": shape.schema(kinds)})
-            }
-            Self::Table(_) => {
-                let property = |ConfigKey(name, shape, meaning): &ConfigKey| {
-                    let mut schema = shape.schema(kinds);
-                    schema["description"] = json!(meaning);
-                    (name.to_string(), schema)
-                };
-                json!({"type": "object", "properties": Map::from_iter(self.keys(None, kinds).map(property)), "additionalProperties": false})
-            }
-            Self::Kinds(family) => {
-                let variant = |(kind, keys): &(&str, KeyGroups)| {
-                    let mut schema = Self::Table(keys).schema(kinds);
-                    (schema["properties"]["kind"], schema["required"]) =
-                        (json!({"const": kind}), json!(["kind"]));
-                    schema
-                };
-                json!({"oneOf": Vec::from_iter(kinds.of(family).iter().map(variant))})
-            }
-        }
+        let key = self.keys(kind, kinds).find(|key| key.name() == name);
+        key.map_or(Self::Any, ConfigKey::shape)
     }
 }

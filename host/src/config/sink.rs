@@ -1,20 +1,24 @@
 //! Reads the `[sinks.NAME]` tables into [`SinkSpec`]s. Each kind reads its own keys, through a
 //! [`SinkReader`].
 
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 
 use anyhow::Result;
 
 use super::connection::Connections;
-use super::document::{ConfigTable, Document};
+use super::cycle::find_cycle;
+use super::digest;
+use super::document::Document;
+use super::kinds::SinkKind;
+use super::table::{ConfigTable, NamedTables};
 use super::value::ConfigValue;
-use super::{digest, refuse_cycle};
 use crate::model::sink::SinkSpec;
 use crate::model::storage::StoreLocation;
 
 /// The name and the kind of the sink that exists without a table.
 pub const DEFAULT_SINK: &str = "stdout";
+/// A SQLite state has a file for each of these endings of its path.
+const STATE_FILE_SUFFIXES: [&str; 5] = ["", "-wal", "-shm", ".lock", ".lock-setup"];
 
 /// What a kind of sink reads its table with, and what it may know of the rest of the config.
 pub struct SinkReader<'a, 'r> {
@@ -25,10 +29,17 @@ pub struct SinkReader<'a, 'r> {
     pub connections: &'r Connections<'a>,
     /// The names of all sinks, this one included.
     pub sink_names: &'r [&'a str],
+    /// Whether another table has the same `kind`.
     pub has_others_of_its_kind: bool,
     state: &'r StoreLocation,
-    /// The files that are in use, each with the words for its user.
-    files: &'r mut Vec<(PathBuf, String)>,
+    claimed_files: &'r mut Vec<ClaimedFile>,
+}
+
+/// A file that is in use, so that no further sink may write to it.
+struct ClaimedFile {
+    canonical_path: PathBuf,
+    /// The words by which an error names the file's user, such as "the state".
+    owner: String,
 }
 
 impl SinkReader<'_, '_> {
@@ -41,128 +52,130 @@ impl SinkReader<'_, '_> {
     /// another sink has that file.
     pub fn claim_file(&mut self, value: &ConfigValue) -> Result<PathBuf> {
         let path = value.path()?;
-        let file = identity(&path);
-        if let Some((_, user)) = self.files.iter().find(|(other, _)| *other == file) {
-            let message = format!("{} is already the file of {user}", path.display());
+        let canonical_path = canonicalize(&path);
+        let mut claims = self.claimed_files.iter();
+        if let Some(claim) = claims.find(|claim| claim.canonical_path == canonical_path) {
+            let message = format!("{} is already the file of {}", path.display(), claim.owner);
             return Err(value.span.error(message));
         }
-        self.files.push((file, format!("the sink `{}`", self.name)));
+        self.claimed_files.push(ClaimedFile {
+            canonical_path,
+            owner: format!("the sink `{}`", self.name),
+        });
         Ok(path)
+    }
+
+    fn read_spec(mut self, kind: &SinkKind) -> Result<SinkSpec> {
+        let sink = (kind.read)(&mut self)?;
+        // An unknown key is refused even if the kind has forgotten to call `finish`.
+        self.table.finish()?;
+        Ok(SinkSpec {
+            name: self.name.into(),
+            kind: kind.name,
+            digest: digest((self.table.digest(), sink.digest())),
+            sink,
+        })
     }
 }
 
 /// Reads all sinks, and adds the default one unless a table has its name.
-pub(super) fn read_all<'a>(
-    tables: Vec<(&'a str, ConfigTable<'a>)>,
+pub fn read_all<'a>(
+    tables: NamedTables<'a>,
     connections: &Connections<'a>,
     state: &StoreLocation,
     document: &Document,
 ) -> Result<Vec<SinkSpec>> {
-    let kinds: Vec<_> = document
-        .kinds
-        .sinks
-        .iter()
-        .map(|kind| (kind.name, kind))
-        .collect();
-    let sink_names: Vec<_> = tables
-        .iter()
-        .map(|(name, _)| *name)
-        .chain([DEFAULT_SINK])
-        .collect();
+    let mut sink_names: Vec<_> = tables.iter().map(|(name, _)| *name).collect();
+    sink_names.push(DEFAULT_SINK);
     let written_kinds: Vec<_> = tables
         .iter()
         .filter_map(|(_, table)| table.kind())
         .collect();
-    let mut files = reserved_files(document.path, state);
+    let mut claimed_files = reserved_files(document.path, state);
+
     let mut sinks = Vec::new();
     for (name, mut table) in tables {
-        let kind = table.read("kind", |value| value.one_of(&kinds))?;
-        let kind = table.require("kind", kind)?;
-        let mut of_its_kind = written_kinds
+        let kind = table.read_kind(document.kinds.sinks, |kind| kind.name)?;
+        let sinks_of_kind = written_kinds
             .iter()
-            .filter(|other| other.eq_ignore_ascii_case(kind.name));
-        let mut reader = SinkReader {
+            .filter(|written| written.eq_ignore_ascii_case(kind.name))
+            .count();
+        let reader = SinkReader {
             name,
             table,
             connections,
             sink_names: &sink_names,
-            has_others_of_its_kind: of_its_kind.nth(1).is_some(),
+            has_others_of_its_kind: sinks_of_kind > 1,
             state,
-            files: &mut files,
+            claimed_files: &mut claimed_files,
         };
-        let sink = (kind.read)(&mut reader)?;
-        // An unknown key is refused even if the kind has forgotten to ask.
-        reader.table.finish()?;
-        let digest = digest((reader.table.digest(), sink.digest()));
-        sinks.push(SinkSpec {
-            name: name.into(),
-            kind: kind.name,
-            digest,
-            sink,
-        });
+        sinks.push(reader.read_spec(kind)?);
     }
     if sinks.iter().all(|sink| sink.name != DEFAULT_SINK) {
-        let sink = (document.kinds.default_sink)();
         sinks.push(SinkSpec {
             name: DEFAULT_SINK.into(),
             kind: DEFAULT_SINK,
             digest: 0,
-            sink,
+            sink: (document.kinds.default_sink)(),
         });
     }
     refuse_follower_cycles(&sinks)?;
     Ok(sinks)
 }
 
-/// Returns the files that no sink may write to, each with the words for its user.
-fn reserved_files(config: &Path, state: &StoreLocation) -> Vec<(PathBuf, String)> {
-    let mut files = vec![(identity(config), "the config".to_owned())];
+/// Returns the files of the config and the state, which no sink may write to.
+fn reserved_files(config: &Path, state: &StoreLocation) -> Vec<ClaimedFile> {
+    let mut files = vec![ClaimedFile {
+        canonical_path: canonicalize(config),
+        owner: "the config".into(),
+    }];
     if let StoreLocation::File(path) = state {
-        for ending in ["", "-wal", "-shm", ".lock", ".lock-setup"] {
-            let file = format!("{}{ending}", identity(path).display());
-            files.push((file.into(), "the state".into()));
+        let database = canonicalize(path);
+        for suffix in STATE_FILE_SUFFIXES {
+            files.push(ClaimedFile {
+                canonical_path: format!("{}{suffix}", database.display()).into(),
+                owner: "the state".into(),
+            });
         }
     }
     files
 }
 
+/// Fails if a sink's replies or dead letters would come back to it.
 fn refuse_follower_cycles(sinks: &[SinkSpec]) -> Result<()> {
-    let followers_of = |name: &str| {
-        let followers = sinks
-            .iter()
-            .filter(|spec| spec.name == name)
-            .flat_map(|spec| spec.sink.followers());
-        let specs =
-            followers.filter_map(|follower| sinks.iter().find(|spec| spec.id() == follower));
-        specs.map(|spec| spec.name.as_str()).collect()
-    };
     for spec in sinks {
-        let Some(endpoint) = spec.sink.endpoint() else {
-            continue;
-        };
-        refuse_cycle(&spec.name, followers_of).map_err(|circle| {
-            endpoint
-                .span
-                .error(format!("`errors` and `responses` go in a circle: {circle}"))
-        })?;
+        if let Some(endpoint) = spec.sink.endpoint()
+            && let Some(cycle) = find_cycle(&spec.name, |name| follower_names(name, sinks))
+        {
+            let message = format!("`errors` and `responses` go in a circle: {cycle}");
+            return Err(endpoint.span.error(message));
+        }
     }
     Ok(())
 }
 
-/// The same for two spellings of one file, which may not exist yet.
-fn identity(path: &Path) -> PathBuf {
-    let in_real_folder = || {
-        Some(
-            std::path::absolute(path)
-                .ok()?
-                .parent()?
-                .canonicalize()
-                .ok()?
-                .join(path.file_name()?),
-        )
-    };
-    path.canonicalize()
-        .ok()
-        .or_else(in_real_folder)
-        .unwrap_or_else(|| path.into())
+/// Returns the names of the sinks that get the replies and dead letters of the sink `name`.
+fn follower_names<'s>(name: &str, sinks: &'s [SinkSpec]) -> Vec<&'s str> {
+    sinks
+        .iter()
+        .filter(|spec| spec.name == name)
+        .flat_map(|spec| spec.sink.followers())
+        .filter_map(|follower| sinks.iter().find(|spec| spec.id() == follower))
+        .map(|spec| spec.name.as_str())
+        .collect()
+}
+
+/// Returns the same path for any two spellings of one file, which need not exist yet.
+fn canonicalize(path: &Path) -> PathBuf {
+    match path.canonicalize() {
+        Ok(canonical) => canonical,
+        Err(_) => canonicalize_directory_of(path).unwrap_or_else(|| path.into()),
+    }
+}
+
+/// Returns the file's name joined to the canonical path of its directory, if that exists.
+fn canonicalize_directory_of(file: &Path) -> Option<PathBuf> {
+    let absolute = path::absolute(file).ok()?;
+    let directory = absolute.parent()?.canonicalize().ok()?;
+    Some(directory.join(file.file_name()?))
 }

@@ -1,4 +1,5 @@
-//! `[state]`
+//! Reads the `[state]` table into a [`StateSpec`], which names a SQLite file or a PostgreSQL
+//! database.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,15 +7,20 @@ use std::time::Duration;
 use anyhow::Result;
 use bytesize::ByteSize;
 
-use super::connection::{TLS, read_tls};
-use super::document::ConfigTable;
-use super::request::template;
+use super::postgres::{check_postgres_identifier, read_postgres_address};
 use super::shape::{ConfigKey, Shape};
+use super::table::ConfigTable;
+use super::tls::TLS;
 use super::value::ConfigValue;
-use crate::base::postgres::PostgresAddress;
-use crate::model::request::{EncodeContext, TemplateContext};
 use crate::model::storage::{PostgresLocation, StoreLocation};
 
+const DEFAULT_FILE: &str = "poller.db";
+const DEFAULT_MAX_OUTBOX: ByteSize = ByteSize::gib(1);
+const DEFAULT_SCHEMA: &str = "poller";
+const DEFAULT_LEASE: Duration = Duration::from_secs(15);
+const MIN_LEASE: Duration = Duration::from_secs(1);
+
+/// The keys of `[state]`.
 pub const STATE: Shape = Shape::Table(&[&[
     ConfigKey(
         "url",
@@ -39,93 +45,66 @@ pub const STATE: Shape = Shape::Table(&[&[
     ConfigKey("tls", TLS, "PostgreSQL: certificates."),
 ]]);
 
-/// Where it is, and `max_outbox`.
-pub(super) fn read(
-    table: Option<ConfigTable>,
-    directory: &Path,
-) -> Result<(StoreLocation, ByteSize)> {
-    let defaults = (
-        StoreLocation::File(directory.join("poller.db")),
-        ByteSize::gib(1),
-    );
+/// Where the state is kept, and how large a source's outbox may grow.
+pub struct StateSpec {
+    pub location: StoreLocation,
+    pub max_outbox: ByteSize,
+}
+
+/// Reads the table, if the config has one. The default file is in the config's `directory`.
+pub fn read(table: Option<ConfigTable>, directory: &Path) -> Result<StateSpec> {
+    let default_location = StoreLocation::File(directory.join(DEFAULT_FILE));
     let Some(mut table) = table else {
-        return Ok(defaults);
+        return Ok(StateSpec {
+            location: default_location,
+            max_outbox: DEFAULT_MAX_OUTBOX,
+        });
     };
-    let max_outbox = table
-        .read("max_outbox", ConfigValue::size)?
-        .unwrap_or(defaults.1);
-    let lease = table.read("lease", |value| {
-        value.check(
-            value.duration()? >= Duration::from_secs(1),
-            "a lease lasts a second or more",
-        )?;
-        value.duration()
-    })?;
-    let schema = table.read("schema", read_identifier)?;
-    let (url, tls) = (
-        table.get("url").filter(|url| !url.has_placeholder()),
-        table.get("tls"),
-    );
+    let max_outbox = table.read("max_outbox", ConfigValue::size)?;
+    let lease = table.read("lease", read_lease)?;
+    let schema = table.read("schema", read_schema)?;
+    let url = table.get("url").filter(|url| !url.has_placeholder());
+    let tls = table.get("tls");
     table.finish()?;
+
     let location = match url {
-        Some(url) if url.text()?.contains("://") => StoreLocation::Shared(
-            PostgresLocation {
-                address: read_address(&url, tls)?,
-                schema: schema.unwrap_or("poller".into()),
-                lease: lease.unwrap_or(Duration::from_secs(15)),
-            }
-            .into(),
-        ),
+        Some(url) if url.text()?.contains("://") => {
+            let location = PostgresLocation {
+                address: read_postgres_address(&url, tls)?,
+                schema: schema.unwrap_or(DEFAULT_SCHEMA.into()),
+                lease: lease.unwrap_or(DEFAULT_LEASE),
+            };
+            StoreLocation::Shared(location.into())
+        }
         Some(url) => {
+            // A file's name is shown in messages, so a mistyped URL must not pass for one.
             url.check(
-                !looks_like_a_login(&url.text()?),
+                !looks_like_connection_string(&url.text()?),
                 "a PostgreSQL URL starts with postgres://",
             )?;
             StoreLocation::File(url.path()?)
         }
-        None => defaults.0,
+        None => default_location,
     };
-    Ok((location, max_outbox))
+    Ok(StateSpec {
+        location,
+        max_outbox: max_outbox.unwrap_or(DEFAULT_MAX_OUTBOX),
+    })
 }
 
-pub fn read_address(url: &ConfigValue, tls: Option<ConfigValue>) -> Result<PostgresAddress> {
-    let tls = tls.as_ref().map(read_tls).transpose()?;
-    PostgresAddress::parse(&read_url(url)?, tls.as_deref(), url.document.directory())
-        .map_err(|error| url.span.error(format!("{error:#}")))
+fn read_lease(value: &ConfigValue) -> Result<Duration> {
+    let lease = value.duration()?;
+    value.check(lease >= MIN_LEASE, "a lease lasts a second or more")?;
+    Ok(lease)
 }
 
-/// With each variable in it encoded for its place. No error quotes it.
-pub fn read_url(value: &ConfigValue) -> Result<String> {
-    value.check(
-        value
-            .node
-            .as_str()
-            .is_some_and(|written| !written.contains("{{")),
-        "expected a URL, with no template",
-    )?;
-    let template = template(value, EncodeContext::Url, &mut Default::default(), &[])?;
-    Ok(template
-        .render(&TemplateContext::empty())?
-        .unwrap_or_default()
-        .trim()
-        .into())
-}
-
-pub(super) fn read_identifier(value: &ConfigValue) -> Result<String> {
+fn read_schema(value: &ConfigValue) -> Result<String> {
     let name = value.text()?;
-    check_identifier(value, &name).map(|()| name)
+    check_postgres_identifier(value, &name)?;
+    Ok(name)
 }
 
-/// PostgreSQL would cut a longer one short, and so perhaps name another.
-pub fn check_identifier(value: &ConfigValue, name: &str) -> Result<()> {
-    value.check(
-        (1..64).contains(&name.len()) && !name.contains('\0'),
-        "a name in PostgreSQL has 1 to 63 bytes",
-    )
-}
-
-/// A file's name is shown in messages, so a mistyped URL must not pass for one.
-fn looks_like_a_login(text: &str) -> bool {
+fn looks_like_connection_string(text: &str) -> bool {
     text.contains("password=")
         || text
             .split_once(':')

@@ -1,3 +1,5 @@
+//! Tests that read whole configs. The cases for error messages are in `bad_configs.txt`.
+
 use super::*;
 use crate::base::schedule::Schedule;
 use crate::model::request::TemplateContext;
@@ -7,7 +9,7 @@ fn parse(text: &str) -> Result<Config> {
     let environment = |name: &str| match name {
         "TOKEN" => Ok("s3cret-value".into()),
         "EMPTY" => Ok(String::new()),
-        _ => Err(std::env::VarError::NotPresent),
+        _ => Err(VarError::NotPresent),
     };
     Config::parse(
         text,
@@ -37,7 +39,9 @@ fn bad_configs_give_their_errors() {
 
 #[test]
 fn a_file_saved_on_windows_reads_the_same() {
-    let config = parse("\u{FEFF}[sources.s]\r\nurl = ' https://api.example '\r\nmethod = 'post'\r\nevery = '1h 30m'\r\n").unwrap();
+    let text = "\u{FEFF}[sources.s]\r\nurl = ' https://api.example '\r\n\
+                method = 'post'\r\nevery = '1h 30m'\r\n";
+    let config = parse(text).unwrap();
     assert_eq!(config.sources[0].fetch.request.method, "POST");
     assert!(
         matches!(config.sources[0].schedule, Schedule::Every(every) if every.as_secs() == 5400)
@@ -90,7 +94,7 @@ fn a_secret_file_loses_only_what_an_editor_adds() {
 
 #[test]
 fn an_absurd_config_is_refused_with_its_limit() {
-    let lines = |count, line: fn(usize) -> String| String::from_iter((0..count).map(line));
+    let lines = |count, line: fn(usize) -> String| (0..count).map(line).collect::<String>();
     for (text, limit) in [
         (
             lines(40_000, |n| format!("headers.h{n} = 1\n")),

@@ -1,39 +1,52 @@
-//! One value of the config, and the types that it can be read as.
+//! A [`ConfigValue`] is one value of the config. Its methods read it as each of the types that keys
+//! have, and their errors name its line.
 
 use std::fmt::Display;
+use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
 use bytesize::ByteSize;
+use indexmap::IndexMap;
 use toml::de::DeValue;
 
-use super::document::{ConfigTable, Document};
+use super::document::Document;
+use super::limits;
 use super::shape::Shape;
+use super::table::{ConfigTable, NamedTables};
 use super::variables::Expanded;
 use crate::base::json::Json;
-use crate::base::schedule::Backoff;
 use crate::base::text::suggestion;
 use crate::model::span::Span;
 
+/// The longest duration is a century.
+const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+/// A longer string is more likely a key than a path, so no error quotes it.
+const MAX_QUOTED_PATH_LENGTH: usize = 199;
+
+/// The value of one key, or one element of a list, with its place in the file.
 #[derive(Clone)]
 pub struct ConfigValue<'a> {
     pub document: &'a Document<'a>,
+    /// The value as it is written, with no variable expanded.
     pub node: &'a DeValue<'a>,
-    pub shape: Shape,
+    pub(super) shape: Shape,
     pub span: Span,
 }
 
 impl<'a> ConfigValue<'a> {
-    pub fn check(&self, is_right: bool, otherwise: impl Display) -> Result<()> {
-        if is_right {
+    /// Fails with `message`, at this value's line, unless `is_valid`.
+    pub fn check(&self, is_valid: bool, message: impl Display) -> Result<()> {
+        if is_valid {
             Ok(())
         } else {
-            Err(self.span.error(otherwise))
+            Err(self.span.error(message))
         }
     }
 
-    /// Quotes a string as it is written, so never with a variable's value.
+    /// Returns the error "expected `what`, found …". It quotes a string as it is written, so it
+    /// never shows a variable's value.
     pub fn expected(&self, what: impl Display) -> Error {
         let found = match self.node {
             DeValue::String(text) => format!("{text:?}"),
@@ -47,6 +60,7 @@ impl<'a> ConfigValue<'a> {
         self.span.error(format!("expected {what}, found {found}"))
     }
 
+    /// Reads a string and looks up its variables, but keeps their values apart from the rest.
     pub fn expanded(&self) -> Result<Expanded> {
         let written = self
             .node
@@ -55,127 +69,146 @@ impl<'a> ConfigValue<'a> {
         Expanded::new(written, self.document).map_err(|error| self.span.error(format!("{error:#}")))
     }
 
+    /// Returns whether this is a string with an unset variable. That happens only offline.
     pub fn has_placeholder(&self) -> bool {
         self.expanded()
-            .is_ok_and(|text| text.first_unset().is_some())
+            .is_ok_and(|text| text.first_unset_reason().is_some())
     }
 
-    /// For what decides a hook's answer, where a placeholder would give another.
-    pub fn require_variables(&self) -> Result<()> {
-        self.strings().iter().try_for_each(|text| {
-            text.expanded()?
-                .first_unset()
-                .map_or(Ok(()), |why| Err(text.span.error(why)))
-        })
+    /// Returns whether this is a string without a template's `{{`. It may have variables.
+    pub(super) fn is_fixed_string(&self) -> bool {
+        let written = self.node.as_str();
+        written.is_some_and(|written| !written.contains("{{"))
     }
 
-    /// All strings in it, at any depth.
-    pub fn strings(&self) -> Vec<ConfigValue<'a>> {
+    /// Fails if a variable in this value is not set, even offline. This is for values that decide a
+    /// hook's outcome, which a placeholder would change.
+    pub(super) fn require_variables(&self) -> Result<()> {
+        for string in self.strings() {
+            if let Some(reason) = string.expanded()?.first_unset_reason() {
+                return Err(string.span.error(reason));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns all strings in this value, at any depth.
+    pub(super) fn strings(&self) -> Vec<ConfigValue<'a>> {
         match self.node {
             DeValue::String(_) => vec![self.clone()],
             DeValue::Array(_) => self.list().iter().flat_map(Self::strings).collect(),
-            DeValue::Table(_) => self
-                .table()
-                .iter()
-                .flat_map(ConfigTable::entries)
-                .flat_map(|(_, value)| value.strings())
-                .collect(),
+            DeValue::Table(_) => match self.table() {
+                Ok(table) => table
+                    .entries()
+                    .flat_map(|(_, value)| value.strings())
+                    .collect(),
+                Err(_) => Vec::new(),
+            },
             _ => Vec::new(),
         }
     }
 
-    /// A file's content; or the string itself, if a variable has already put that there.
+    /// Returns the content of the PEM file that the string names. If a variable has already put PEM
+    /// text into the string, it returns that.
     pub fn pem(&self) -> Result<Vec<u8>> {
         let text = self.text()?;
         if text.contains("-----BEGIN") {
             return Ok(text.into());
         }
         // The value may be a key in some other form, so only what is written is quoted.
-        let written = self
-            .node
-            .as_str()
-            .filter(|written| written.len() < 200)
-            .unwrap_or("the file");
-        let content = std::fs::read(self.path()?)
-            .map_err(|error| self.span.error(format!("cannot read {written}: {error}")))?;
-        Ok(content
-            .strip_prefix("\u{FEFF}".as_bytes())
-            .unwrap_or(&content)
-            .into())
+        let name = match self.node.as_str() {
+            Some(written) if written.len() <= MAX_QUOTED_PATH_LENGTH => written,
+            _ => "the file",
+        };
+        let content = fs::read(self.path()?)
+            .map_err(|error| self.span.error(format!("cannot read {name}: {error}")))?;
+        let byte_order_mark = "\u{FEFF}".as_bytes();
+        let pem = content.strip_prefix(byte_order_mark).unwrap_or(&content);
+        Ok(pem.into())
     }
 
+    /// Reads a string, with its variables expanded.
     pub fn text(&self) -> Result<String> {
         Ok(self.expanded()?.to_text())
     }
 
-    /// Reads a string, and says what is `expected` if `parse` makes nothing of it.
+    /// Reads a string like [`text`](Self::text), but returns `None` for a value of another type.
+    pub(super) fn text_if_string(&self) -> Result<Option<String>> {
+        if self.node.is_str() {
+            self.text().map(Some)
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Reads a string and trims it. If `is_valid` refuses that, the error says what is `expected`.
+    pub fn text_matching(&self, expected: &str, is_valid: fn(&str) -> bool) -> Result<String> {
+        self.parse(expected, |text| is_valid(text).then(|| text.to_owned()))
+    }
+
+    /// Reads a string, trims it and parses it. If `parse` returns `None`, the error says what is
+    /// `expected`.
     pub fn parse<T>(&self, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
-        let text = self.node.is_str().then(|| self.text()).transpose()?;
-        text.and_then(|text| parse(text.trim()))
-            .ok_or_else(|| self.expected(expected))
+        let parsed = self.text_if_string()?.and_then(|text| parse(text.trim()));
+        parsed.ok_or_else(|| self.expected(expected))
     }
 
+    /// Reads a path. A relative one starts at the config's directory.
     pub fn path(&self) -> Result<PathBuf> {
-        self.parse("a path", |path| {
-            (!path.is_empty()).then(|| self.document.directory().join(path))
-        })
+        let path = self.text_matching("a path", |path| !path.is_empty())?;
+        Ok(self.document.directory().join(path))
     }
 
-    /// Also from a string, which is the only place for a variable.
+    /// Reads a boolean. It may be written as a string, which is the only place for a variable.
     pub fn boolean(&self) -> Result<bool> {
-        self.node
-            .as_bool()
-            .map_or_else(|| self.parse("true or false", |text| text.parse().ok()), Ok)
+        match self.node.as_bool() {
+            Some(flag) => Ok(flag),
+            None => self.parse("true or false", |text| text.parse().ok()),
+        }
     }
 
+    /// Reads a whole number, 0 or more. It may be written as a string.
     pub fn count(&self) -> Result<u64> {
-        let integer = self
-            .node
-            .as_integer()
-            .and_then(|number| u64::from_str_radix(number.as_str(), number.radix()).ok());
-        integer.map_or_else(
-            || self.parse("a whole number, 0 or more", |text| text.parse().ok()),
-            Ok,
+        if let Some(number) = self.node.as_integer()
+            && let Ok(count) = u64::from_str_radix(number.as_str(), number.radix())
+        {
+            return Ok(count);
+        }
+        self.parse("a whole number, 0 or more", |text| text.parse().ok())
+    }
+
+    /// Reads a whole number, 1 or more. It may be written as a string.
+    pub fn positive_count(&self) -> Result<u64> {
+        match self.count() {
+            Ok(count) if count > 0 => Ok(count),
+            _ => Err(self.expected("a whole number, 1 or more")),
+        }
+    }
+
+    /// Reads a duration like `"30s"`. It may be zero.
+    pub fn duration(&self) -> Result<Duration> {
+        self.parse(
+            "a duration like \"250ms\", \"30s\" or \"10h\"",
+            parse_duration,
         )
     }
 
-    pub fn positive_count(&self) -> Result<u64> {
-        self.count()
-            .ok()
-            .filter(|count| *count > 0)
-            .ok_or_else(|| self.expected("a whole number, 1 or more"))
-    }
-
-    pub fn duration(&self) -> Result<Duration> {
-        const CENTURY: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
-        self.parse("a duration like \"250ms\", \"30s\" or \"10h\"", |text| {
-            // `5M` would be five months to the library, and is five minutes to most who type it.
-            let is_ambiguous = text
-                .split(|c: char| !c.is_alphabetic())
-                .any(|unit| unit == "M");
-            humantime::parse_duration(text)
-                .ok()
-                .filter(|duration| !is_ambiguous && *duration <= CENTURY)
-        })
-    }
-
+    /// Reads a size like `"64MiB"`. It may not be zero.
     pub fn size(&self) -> Result<ByteSize> {
         self.parse("a size like \"64MiB\"", |text| {
-            text.parse()
-                .ok()
-                .filter(|size: &ByteSize| size.as_u64() > 0)
+            let size = text.parse::<ByteSize>().ok();
+            size.filter(|size| size.as_u64() > 0)
         })
     }
 
+    /// Reads one of the names in `choices`, in any letter case, and returns the value beside it.
     pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
-        debug_assert!(
-            !matches!(self.shape, Shape::Choice(names) if !names.iter().eq(choices.iter().map(|(name, _)| name)))
-        );
-        let names: Vec<_> = choices
-            .iter()
-            .map(|(name, _)| format!("{name:?}"))
-            .collect();
-        self.parse(&format!("one of {}", names.join(", ")), |text| {
+        let names = choices.iter().map(|(name, _)| name);
+        if let Shape::Choice(declared) = self.shape {
+            debug_assert!(declared.iter().eq(names.clone()));
+        }
+        let quoted: Vec<_> = names.map(|name| format!("{name:?}")).collect();
+        self.parse(&format!("one of {}", quoted.join(", ")), |text| {
             choices
                 .iter()
                 .find(|(name, _)| name.eq_ignore_ascii_case(text))
@@ -183,32 +216,25 @@ impl<'a> ConfigValue<'a> {
         })
     }
 
-    pub fn backoff(&self) -> Result<Backoff> {
-        self.one_of(&[
-            ("fixed", Backoff::Fixed),
-            ("linear", Backoff::Linear),
-            ("exponential", Backoff::Exponential),
-        ])
-    }
-
-    /// The name of a `kind` of thing that is defined elsewhere in the file.
+    /// Reads the name of a table elsewhere in the file, which must be among the `known` ones.
+    /// `noun` says what such a table defines, such as "sink".
     pub fn name_among<'n>(
         &self,
-        kind: &str,
+        noun: &str,
         known: impl Iterator<Item = &'n str> + Clone,
     ) -> Result<String> {
         let name = self.text()?;
         let is_known = known.clone().any(|other| other == name);
         if !is_known {
-            return Err(self.span.error(format!(
-                "there is no [{kind}s.{name}]{}",
-                suggestion(&name, known)
-            )));
+            let hint = suggestion(&name, known);
+            return Err(self
+                .span
+                .error(format!("there is no [{noun}s.{name}]{hint}")));
         }
         Ok(name)
     }
 
-    /// A list, or one value for a list of one.
+    /// Returns the elements of a list. Any other value counts as a list of one.
     pub fn list(&self) -> Vec<ConfigValue<'a>> {
         match self.node {
             DeValue::Array(nodes) => nodes
@@ -219,6 +245,12 @@ impl<'a> ConfigValue<'a> {
         }
     }
 
+    /// Reads each element of [`list`](Self::list) with `read`.
+    pub fn list_of<T>(&self, read: impl FnMut(&ConfigValue<'a>) -> Result<T>) -> Result<Vec<T>> {
+        self.list().iter().map(read).collect()
+    }
+
+    /// Reads a table. A string in its place may be a credential, so the error does not quote it.
     pub fn table(&self) -> Result<ConfigTable<'a>> {
         match self.node {
             DeValue::Table(entries) => Ok(ConfigTable::new(
@@ -232,56 +264,67 @@ impl<'a> ConfigValue<'a> {
         }
     }
 
-    /// Tables like `[sources.NAME]`.
-    pub fn named_tables(&self) -> Result<Vec<(&'a str, ConfigTable<'a>)>> {
-        let named = |(name, value): (&'a str, ConfigValue<'a>)| {
+    /// Reads tables like `[sources.NAME]`, and checks the name and the size of each.
+    pub(super) fn named_tables(&self) -> Result<NamedTables<'a>> {
+        let mut tables = Vec::new();
+        for (name, value) in self.table()?.entries() {
             value.check(
                 value.node.is_table(),
                 "expected a table with a name of its own, like [sources.orders]",
             )?;
-            let is_plain = !name.is_empty()
-                && !name.starts_with('.')
-                && name
-                    .chars()
-                    .all(|c| c.is_alphanumeric() || "-_.".contains(c));
             value.check(
-                is_plain,
+                is_table_name(name),
                 "a name may have letters, digits, `-`, `_` and `.`",
             )?;
-            super::limits::check_table(&value)?;
-            Ok((name, value.table()?))
-        };
-        self.table()?.entries().map(named).collect()
+            limits::check_table(&value)?;
+            tables.push((name, value.table()?));
+        }
+        Ok(tables)
     }
 
-    /// Any value. Numbers keep their digits, and a TOML time becomes a string.
+    /// Reads any value as JSON. Numbers keep their digits, and a TOML time becomes a string.
     pub fn json(&self) -> Result<Json> {
-        let text = match self.node {
-            DeValue::String(_) => return Ok(Json::of(&self.text()?)),
-            DeValue::Datetime(time) => return Ok(Json::of(&time.to_string())),
-            DeValue::Boolean(flag) => flag.to_string(),
-            DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
-                .map_or_else(|_| number.to_string(), |number| number.to_string()),
-            DeValue::Float(number) => number.as_str().trim_start_matches('+').to_owned(),
-            DeValue::Array(_) => {
-                return Ok(Json::of(
-                    &self
-                        .list()
-                        .iter()
-                        .map(Self::json)
-                        .collect::<Result<Vec<_>>>()?,
-                ));
+        match self.node {
+            DeValue::String(_) => Ok(Json::of(&self.text()?)),
+            DeValue::Datetime(time) => Ok(Json::of(&time.to_string())),
+            DeValue::Boolean(flag) => self.json_literal(flag.to_string()),
+            DeValue::Integer(number) => {
+                match i128::from_str_radix(number.as_str(), number.radix()) {
+                    Ok(integer) => self.json_literal(integer.to_string()),
+                    Err(_) => self.json_literal(number.to_string()),
+                }
             }
+            DeValue::Float(number) => {
+                self.json_literal(number.as_str().trim_start_matches('+').to_owned())
+            }
+            DeValue::Array(_) => Ok(Json::of(&self.list_of(Self::json)?)),
             DeValue::Table(_) => {
-                let table = self.table()?;
-                let members = table
-                    .entries()
-                    .map(|(name, value)| Ok((name, value.json()?)));
-                return Ok(Json::of(
-                    &members.collect::<Result<indexmap::IndexMap<_, _>>>()?,
-                ));
+                let mut members = IndexMap::new();
+                for (name, value) in self.table()?.entries() {
+                    members.insert(name, value.json()?);
+                }
+                Ok(Json::of(&members))
             }
-        };
+        }
+    }
+
+    /// Parses the text of a number or a boolean. JSON lacks some of TOML's numbers, such as `inf`.
+    fn json_literal(&self, text: String) -> Result<Json> {
         Json::parse(text).map_err(|_| self.expected("a number that JSON can hold"))
     }
+}
+
+fn parse_duration(text: &str) -> Option<Duration> {
+    // `5M` would be five months to the library, and is five minutes to most who type it.
+    let mut units = text.split(|c: char| !c.is_alphabetic());
+    if units.any(|unit| unit == "M") {
+        return None;
+    }
+    let duration = humantime::parse_duration(text).ok();
+    duration.filter(|duration| *duration <= MAX_DURATION)
+}
+
+fn is_table_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    !name.is_empty() && !name.starts_with('.') && name.chars().all(is_allowed)
 }

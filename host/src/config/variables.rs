@@ -1,8 +1,15 @@
-//! `${VAR}`, `${VAR:-default}`, `${secret:VAR}` and `${file:path}` in the config's strings.
+//! Expands `${VAR}`, `${VAR:-default}`, `${secret:VAR}` and `${file:path}` in the config's strings.
+//!
+//! The result is an [`Expanded`] string, a list of [`Piece`]s that still tells what the user wrote
+//! from what a variable inserted.
 
 use std::env::VarError;
+use std::fs;
+use std::ops::Range;
+use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use percent_encoding::percent_decode_str;
 
 use super::Purpose;
 use super::document::Document;
@@ -10,34 +17,73 @@ use crate::base::secrets::{
     Secrets, ends_in_credential_name, named_credentials, names_a_credential,
 };
 
-/// A string whose inserted parts are still apart, so that they never become code.
-pub struct Expanded(pub Vec<Piece>);
+/// A shorter value of a parameter is more likely a field's name, as in `?key=id`.
+const MIN_PARAMETER_CREDENTIAL_LENGTH: usize = 8;
 
-pub enum Piece {
+/// A string whose inserted parts are still apart, so that they never become code.
+pub struct Expanded {
+    pub(super) pieces: Vec<Piece>,
+}
+
+/// One part of an [`Expanded`] string.
+pub(super) enum Piece {
+    /// Text that stands in the config outside any variable.
     Written(String),
-    /// A default has no `secret_name`: it is there to read in the config.
-    Inserted {
+    /// The value of an environment variable, or the content of a file.
+    Variable {
         text: String,
-        secret_name: Option<String>,
-        /// Whether `secret:`, or the name of its variable or parameter, says that it is one.
+        /// The name under which the value is redacted.
+        name: String,
+        /// Whether `secret:`, or the name of the variable or its parameter, marks a credential.
         is_credential: bool,
     },
-    /// Offline only: `text` is a placeholder.
-    Unset {
+    /// The default in `${VAR:-default}`. It is no secret, since anyone can read it in the config.
+    Default {
         text: String,
-        why: String,
+        /// Whether the name of its parameter marks a credential.
+        is_credential: bool,
     },
+    /// A variable that is not set, which is allowed only offline.
+    Unset { placeholder: String, reason: String },
+}
+
+impl Piece {
+    /// Returns what the piece adds to the string.
+    pub(super) fn text(&self) -> &str {
+        match self {
+            Self::Written(text) | Self::Variable { text, .. } | Self::Default { text, .. } => text,
+            Self::Unset { placeholder, .. } => placeholder,
+        }
+    }
+
+    fn is_credential(&self) -> bool {
+        match self {
+            Self::Variable { is_credential, .. } | Self::Default { is_credential, .. } => {
+                *is_credential
+            }
+            Self::Written(_) | Self::Unset { .. } => false,
+        }
+    }
+
+    fn mark_as_credential(&mut self) {
+        if let Self::Variable { is_credential, .. } | Self::Default { is_credential, .. } = self {
+            *is_credential = true;
+        }
+    }
 }
 
 impl Expanded {
-    pub fn new(written: &str, document: &Document) -> Result<Self> {
-        let (mut pieces, mut rest) = (Vec::new(), written);
+    /// Splits a string at its variables, and looks each of them up.
+    pub(super) fn new(written: &str, document: &Document) -> Result<Self> {
+        let mut pieces = Vec::new();
+        let mut rest = written;
         while let Some((before, after)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
+                // `$${` is the escape for the text `${`.
                 pieces.push(Piece::Written(format!("{before}${{")));
                 rest = after;
             } else if after.starts_with('{') {
-                // A dollar sign in front of a template's `{{`.
+                // This is a dollar sign in front of a template's `{{`.
                 pieces.push(Piece::Written(format!("{before}${{")));
                 rest = after;
             } else {
@@ -45,148 +91,176 @@ impl Expanded {
                     .split_once('}')
                     .context("`${` is not closed; write `$${` for the text itself")?;
                 let mut piece = look_up(reference, document)?;
-                if let Piece::Inserted { is_credential, .. } = &mut piece {
-                    *is_credential |= ends_in_credential_name(before);
+                if ends_in_credential_name(before) {
+                    piece.mark_as_credential();
                 }
-                pieces.extend([Piece::Written(before.into()), piece]);
+                pieces.push(Piece::Written(before.into()));
+                pieces.push(piece);
                 rest = after;
             }
         }
         pieces.push(Piece::Written(rest.into()));
         pieces.retain(|piece| !matches!(piece, Piece::Written(text) if text.is_empty()));
-        Ok(Self(pieces))
+        Ok(Self { pieces })
     }
 
+    /// Returns the string with each variable's value in its place, and nothing escaped.
     pub fn to_text(&self) -> String {
-        self.0
-            .iter()
-            .map(
-                |(Piece::Written(text)
-                 | Piece::Inserted { text, .. }
-                 | Piece::Unset { text, .. })| text.as_str(),
-            )
-            .collect()
+        self.pieces.iter().map(Piece::text).collect()
     }
 
-    pub fn first_unset(&self) -> Option<&str> {
-        self.0.iter().find_map(|piece| {
-            if let Piece::Unset { why, .. } = piece {
-                Some(why.as_str())
-            } else {
-                None
-            }
+    /// Returns why the first unset variable has no value, if there is such a variable.
+    pub(super) fn first_unset_reason(&self) -> Option<&str> {
+        self.pieces.iter().find_map(|piece| match piece {
+            Piece::Unset { reason, .. } => Some(reason.as_str()),
+            _ => None,
         })
     }
 
-    /// `lead` is what stands before this string, if it goes into a URL.
-    pub fn add_secrets_to(&self, secrets: &mut Secrets, lead: Option<&str>) {
-        let mut lead = lead.map(str::to_owned);
-        for piece in &self.0 {
+    /// Adds the values of the variables to `secrets`, and any credential among the parameters. If
+    /// the string goes into a URL, `url_prefix` is what stands before it there.
+    pub fn add_secrets_to(&self, secrets: &mut Secrets, url_prefix: Option<&str>) {
+        let mut url_prefix = url_prefix.map(str::to_owned);
+        for piece in &self.pieces {
             match piece {
                 Piece::Written(text) => {
-                    // As much as a link will repeat: the parameter's name, or the path's last step.
-                    let path_step = text.trim_end_matches('/').rfind('/');
-                    let start = text.rfind(['?', '&', '}']).map(|at| at + 1).max(path_step);
-                    lead = lead.map(|lead| start.map_or(lead + text, |start| text[start..].into()));
+                    if let Some(prefix) = &mut url_prefix {
+                        advance_url_prefix(prefix, text);
+                    }
                 }
-                Piece::Inserted {
-                    text,
-                    secret_name: Some(name),
-                    is_credential: true,
-                } => secrets.add_credential(name, text, lead.as_deref()),
-                Piece::Inserted {
-                    text,
-                    secret_name: Some(name),
-                    ..
-                } => secrets.add(name, text, lead.as_deref()),
-                _ => {}
+                Piece::Variable { text, name, .. } if piece.is_credential() => {
+                    secrets.add_credential(name, text, url_prefix.as_deref());
+                }
+                Piece::Variable { text, name, .. } => {
+                    secrets.add(name, text, url_prefix.as_deref());
+                }
+                Piece::Default { .. } | Piece::Unset { .. } => {}
             }
         }
-        // A whole URL, typed in or from one variable, may have a parameter like `api_key`.
-        let text = self.to_text();
-        for (name, span) in named_credentials(&text) {
-            // A short value is rather a field's name, as in `?key=id`.
-            if span.len() >= 8 && !text[span.clone()].contains('{') {
-                let value = percent_encoding::percent_decode_str(&text[span]).decode_utf8_lossy();
-                secrets.add_credential(name, &value, Some(&format!("{name}=")));
-            }
-        }
+        add_parameter_credentials(&self.to_text(), secrets);
     }
 
     /// Returns the text without anything that changes when a credential is rotated.
-    pub fn without_credentials(&self) -> String {
-        let texts = self.0.iter().map(|piece| match piece {
-            Piece::Inserted {
-                is_credential: true,
-                ..
-            } => "",
-            Piece::Written(text) | Piece::Inserted { text, .. } | Piece::Unset { text, .. } => text,
-        });
-        let mut text: String = texts.collect();
-        let places: Vec<_> = named_credentials(&text).map(|(_, span)| span).collect();
-        for span in places.into_iter().rev() {
-            text.replace_range(span, "");
+    pub(super) fn without_credentials(&self) -> String {
+        let kept_pieces = self.pieces.iter().filter(|piece| !piece.is_credential());
+        let mut text: String = kept_pieces.map(Piece::text).collect();
+        let ranges: Vec<_> = named_credentials(&text).map(|(_, range)| range).collect();
+        for range in ranges.into_iter().rev() {
+            text.replace_range(range, "");
         }
-        let login = text.find("://").and_then(|scheme| {
-            let authority = text[scheme + 3..].split(['/', '?']).next()?;
-            Some(scheme + 3..scheme + 3 + authority.rfind('@')?)
-        });
-        text.replace_range(login.unwrap_or_default(), "");
+        if let Some(range) = find_userinfo(&text) {
+            text.replace_range(range, "");
+        }
         text
     }
 }
 
+/// Moves `prefix` past the written `text`. It keeps as much as a link will repeat in front of a
+/// secret: the parameter's name, or the last segment of the path.
+fn advance_url_prefix(prefix: &mut String, text: &str) {
+    let segment_start = text.trim_end_matches('/').rfind('/');
+    let parameter_start = text.rfind(['?', '&', '}']).map(|offset| offset + 1);
+    match parameter_start.max(segment_start) {
+        Some(start) => *prefix = text[start..].into(),
+        None => prefix.push_str(text),
+    }
+}
+
+/// Adds the values of parameters like `api_key`, which a whole URL may have whether it is typed in
+/// or comes from one variable.
+fn add_parameter_credentials(text: &str, secrets: &mut Secrets) {
+    for (name, range) in named_credentials(text) {
+        let encoded = &text[range];
+        if encoded.len() >= MIN_PARAMETER_CREDENTIAL_LENGTH && !encoded.contains('{') {
+            let value = percent_decode_str(encoded).decode_utf8_lossy();
+            secrets.add_credential(name, &value, Some(&format!("{name}=")));
+        }
+    }
+}
+
+/// Returns where `user:password` is in a URL like `https://user:password@host`.
+fn find_userinfo(url: &str) -> Option<Range<usize>> {
+    let start = url.find("://")? + "://".len();
+    let authority = url[start..].split(['/', '?']).next()?;
+    let length = authority.rfind('@')?;
+    Some(start..start + length)
+}
+
+/// Returns the piece for a `reference`, which is the text between `${` and `}`.
 fn look_up(reference: &str, document: &Document) -> Result<Piece> {
-    // In `${secret:-default}`, `secret` is the variable.
-    let marked = reference
-        .strip_prefix("secret:")
-        .filter(|rest| !rest.starts_with('-'));
-    let reference = marked.unwrap_or(reference);
-    let inserted = |text: String, name: &str| Piece::Inserted {
-        text,
-        secret_name: Some(name.into()),
-        is_credential: marked.is_some() || names_a_credential(name),
-    };
-    let unset = |error: Error| match document.purpose {
-        Purpose::Polling => Err(error),
-        Purpose::Offline => Ok(Piece::Unset {
-            text: format!("${{{reference}}}"),
-            why: format!("{error:#}"),
-        }),
-    };
-    if let Some(path) = reference.strip_prefix("file:") {
-        let path = document.directory().join(path);
-        return match std::fs::read_to_string(&path)
-            .with_context(|| format!("cannot read {}", path.display()))
-        {
-            Ok(text) => {
-                // Editors add both, and neither is part of a token.
-                let text = text
-                    .trim_start_matches('\u{FEFF}')
-                    .trim_end_matches(['\r', '\n'])
-                    .to_owned();
-                Ok(inserted(text, reference))
+    match reference.strip_prefix("secret:") {
+        // In `${secret:-default}`, `secret` is the variable.
+        Some(unmarked) if !unmarked.starts_with('-') => {
+            let mut piece = look_up_unmarked(unmarked, document)?;
+            if let Piece::Variable { is_credential, .. } = &mut piece {
+                *is_credential = true;
             }
-            Err(error) => unset(error),
+            Ok(piece)
+        }
+        _ => look_up_unmarked(reference, document),
+    }
+}
+
+/// Returns the piece for a `reference` that has no `secret:` in front.
+fn look_up_unmarked(reference: &str, document: &Document) -> Result<Piece> {
+    if let Some(path) = reference.strip_prefix("file:") {
+        return match read_secret_file(&document.directory().join(path)) {
+            Ok(text) => Ok(variable(reference, text)),
+            Err(error) => placeholder_if_offline(reference, error, document.purpose),
         };
     }
-    let (name, default) = reference
-        .split_once(":-")
-        .map_or((reference, None), |(name, default)| (name, Some(default)));
+
+    let (name, default) = match reference.split_once(":-") {
+        Some((name, default)) => (name, Some(default)),
+        None => (reference, None),
+    };
     ensure!(
-        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
-        "`${{{reference}}}` is none of `${{VAR}}`, `${{VAR:-default}}`, `${{secret:VAR}}` and `${{file:path}}`; write `$${{` for the text itself"
+        is_variable_name(name),
+        "`${{{reference}}}` is none of `${{VAR}}`, `${{VAR:-default}}`, `${{secret:VAR}}` and \
+         `${{file:path}}`; write `$${{` for the text itself"
     );
     match ((document.environment)(name), default) {
         (Err(VarError::NotUnicode(_)), _) => {
             bail!("the environment variable {name} is not valid UTF-8")
         }
-        (Ok(text), default) if !text.is_empty() || default.is_none() => Ok(inserted(text, name)),
-        (_, Some(default)) => Ok(Piece::Inserted {
+        (Ok(text), _) if !text.is_empty() || default.is_none() => Ok(variable(name, text)),
+        (_, Some(default)) => Ok(Piece::Default {
             text: default.into(),
-            secret_name: None,
             is_credential: false,
         }),
-        (_, None) => unset(anyhow!("the environment variable {name} is not set")),
+        (_, None) => {
+            let error = anyhow!("the environment variable {name} is not set");
+            placeholder_if_offline(reference, error, document.purpose)
+        }
     }
+}
+
+fn variable(name: &str, text: String) -> Piece {
+    Piece::Variable {
+        text,
+        name: name.into(),
+        is_credential: names_a_credential(name),
+    }
+}
+
+fn placeholder_if_offline(reference: &str, error: Error, purpose: Purpose) -> Result<Piece> {
+    match purpose {
+        Purpose::Polling => Err(error),
+        Purpose::Offline => Ok(Piece::Unset {
+            placeholder: format!("${{{reference}}}"),
+            reason: format!("{error:#}"),
+        }),
+    }
+}
+
+fn read_secret_file(path: &Path) -> Result<String> {
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    // Editors add a byte order mark and a final line break, and neither is part of a token.
+    let text = text.trim_start_matches('\u{FEFF}');
+    Ok(text.trim_end_matches(['\r', '\n']).to_owned())
+}
+
+fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

@@ -1,8 +1,11 @@
-//! The kinds of sink, one file each.
+//! The kinds of sink, with one file or directory for each. [`KINDS`] registers them.
 //!
-//! A file has a `KIND`, which names its config keys and the function that reads them, and a type
-//! that implements [`Sink`](crate::model::sink::Sink). [`KINDS`] registers it. [`stdout`] is the
-//! shortest example.
+//! Every sink is laid out in the same order, and [`stdout`] is the shortest example:
+//!
+//! 1. `KIND` gives the kind's name and declares its config keys.
+//! 2. `read` reads those keys from a `[sinks.NAME]` table.
+//! 3. A type that implements [`Sink`](crate::model::sink::Sink) holds the settings.
+//! 4. Its writer, which `Sink::open` returns, takes the events and keeps any connection.
 
 mod file;
 mod http;

@@ -1,4 +1,9 @@
-//! Each event as a message to JetStream, which acknowledges it and drops a repeat of its id.
+//! The `nats` sink publishes each event to JetStream, which acknowledges the message and drops a
+//! repeat of its id.
+//!
+//! [`NatsSink`] holds the settings, and its [`NatsWriter`] keeps the connection. The writer sends
+//! many messages before it waits for their acknowledgements, and tracks them in a
+//! [`BatchProgress`].
 
 use std::collections::{BTreeMap, HashSet};
 use std::error::Error as _;
@@ -8,28 +13,31 @@ use std::time::Duration;
 use anyhow::{Context as _, Error, Result, anyhow};
 use async_nats::jetstream::context::{PublishAckFuture, PublishError, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::{self, Context, ErrorCode};
-use async_nats::{ConnectErrorKind, ConnectOptions};
+use async_nats::jetstream::{self, Context as JetStream, ErrorCode};
+use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions};
 use async_trait::async_trait;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::stdout::StdoutSink;
+use super::stdout::offline_stand_in;
 use crate::base::error::LoginRefused;
 use crate::base::tls::Tls;
-use crate::config;
-use crate::config::{ConfigKey, Purpose, Shape, SinkKind, SinkReader, TLS, read_tls, read_url};
+use crate::config::{
+    self, ConfigKey, Purpose, Shape, SinkKind, SinkReader, TLS, read_server_url, read_tls,
+};
 use crate::model::connection::HttpClient;
 use crate::model::event::Event;
 use crate::model::request::without_login;
 use crate::model::sink::{Batch, BatchWriter, Batching, Delivery, Sink, Written};
 
-const MOST_UNANSWERED: usize = 500;
+const MAX_PENDING_ACKS: usize = 500;
+const MAX_SUBJECT_LENGTH: usize = 255;
 /// A stream counts up to this many bytes for a message beside its subject, id and payload.
 const MESSAGE_OVERHEAD: usize = 110;
 /// The server gives no answer at all to a user who may not ask for a stream's settings.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The declaration of `kind = "nats"`.
 pub const KIND: SinkKind = SinkKind {
     name: "nats",
     keys: &[&[
@@ -42,44 +50,36 @@ pub const KIND: SinkKind = SinkKind {
 };
 
 fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
+    let url = reader.table.get("url");
+    let subject = reader.table.get("subject");
+    let credentials = reader.table.get("credentials");
+    let tls = reader.table.get("tls");
+    reader.table.finish()?;
+
+    let url = reader.table.require("url", url)?;
+    let subject = reader.table.require("subject", subject)?;
+    // Offline, the variables need not be set, and the credentials need not exist.
+    if url.document.purpose == Purpose::Offline {
+        return Ok(offline_stand_in());
+    }
+    let subject = subject.text_matching(
+        "a subject like \"shop.orders\", with no space, wildcard or template",
+        is_valid_subject,
+    )?;
+    let url_text = read_server_url(&url)?;
+    let credentials = match credentials {
+        Some(value) => Some(String::from_utf8(value.pem()?)?),
+        None => None,
+    };
+    let Some(url) = parse_nats_url(&url_text) else {
+        let message = "expected a URL like \"nats://user:${PASSWORD}@host:4222\"";
+        return Err(url.span.error(message));
+    };
     let id_suffix = if reader.has_others_of_its_kind {
         format!("@{}", reader.name)
     } else {
         String::new()
     };
-    let table = &mut reader.table;
-
-    let [url, subject, credentials, tls] =
-        ["url", "subject", "credentials", "tls"].map(|key| table.get(key));
-    table.finish()?;
-    let (url, subject) = (
-        table.require("url", url)?,
-        table.require("subject", subject)?,
-    );
-    if url.document.purpose == Purpose::Offline {
-        return Ok(Arc::new(StdoutSink));
-    }
-    let is_token = |token: &str| {
-        !token.is_empty()
-            && !token.contains(|c: char| c.is_whitespace() || c.is_control() || "*>{}".contains(c))
-    };
-    let subject = subject.parse(
-        "a subject like \"shop.orders\", with no space, wildcard or template",
-        |text| {
-            (text.split('.').all(is_token) && !text.starts_with('$') && text.len() <= 255)
-                .then(|| text.to_owned())
-        },
-    )?;
-    let address = url::Url::parse(&read_url(&url)?).ok().filter(|url| {
-        matches!(url.scheme(), "nats" | "tls") && url.has_host() && url.path().len() <= 1
-    });
-    let credentials = credentials
-        .map(|value| Ok::<_, anyhow::Error>(String::from_utf8(value.pem()?)?))
-        .transpose()?;
-    let url = address.ok_or_else(|| {
-        url.span
-            .error("expected a URL like \"nats://user:${PASSWORD}@host:4222\"")
-    })?;
     Ok(Arc::new(NatsSink {
         url,
         subject,
@@ -89,24 +89,16 @@ fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
     }))
 }
 
+/// The settings of one `nats` sink.
 struct NatsSink {
-    pub url: Url,
-    pub subject: String,
-    /// Follows the event's id in `Nats-Msg-Id`. A stream drops a repeated id whatever its subject, so
-    /// several sinks each need their own.
-    pub id_suffix: String,
+    url: Url,
+    subject: String,
+    /// The text after the event's id in `Nats-Msg-Id`. A stream drops a repeated id whatever its
+    /// subject, so several sinks each need their own.
+    id_suffix: String,
     /// The content of a `.creds` file.
-    pub credentials: Option<String>,
-    pub tls: Option<Arc<Tls>>,
-}
-
-#[derive(Default)]
-pub struct Connection {
-    context: Option<Context>,
-    /// The stream's `max_bytes`, if it has one and tells it.
-    max_bytes: Option<usize>,
-    /// Of a batch that failed half-way. The stream may have forgotten their ids by the next try.
-    acknowledged: HashSet<String>,
+    credentials: Option<String>,
+    tls: Option<Arc<Tls>>,
 }
 
 #[async_trait]
@@ -114,18 +106,18 @@ impl Sink for NatsSink {
     fn open(self: Arc<Self>, _: Option<Arc<dyn HttpClient>>) -> Delivery {
         let writer = NatsWriter {
             sink: self,
-            connection: Connection::default(),
+            connection: None,
+            stream_max_bytes: None,
+            acknowledged_ids: HashSet::new(),
         };
         Delivery::InOrder(Batching::default(), Box::new(writer))
     }
 
     async fn probe(&self) -> Option<Result<()>> {
-        Some(
-            self.connect()
-                .await
-                .map(drop)
-                .with_context(|| self.address()),
-        )
+        match self.connect().await {
+            Ok(_connection) => Some(Ok(())),
+            Err(error) => Some(Err(error.context(self.address()))),
+        }
     }
 
     fn digest(&self) -> u64 {
@@ -133,10 +125,71 @@ impl Sink for NatsSink {
     }
 }
 
-/// Keeps the connection from one batch to the next.
+impl NatsSink {
+    async fn connect(&self) -> Result<JetStream> {
+        let options = self.login_options()?.name("poller");
+        let tls_config = self.tls.clone().unwrap_or_default().config()?;
+        let options = options.tls_client_config(tls_config);
+        let options = if self.tls.is_some() || self.url.scheme() == "tls" {
+            options.require_tls(true)
+        } else {
+            options.tls_optional()
+        };
+        let connected = options.connect(self.address()).await;
+        Ok(jetstream::new(connected.map_err(describe_connect_error)?))
+    }
+
+    /// Returns options that log in with `credentials`, or else with the token or password in `url`.
+    fn login_options(&self) -> Result<ConnectOptions> {
+        if let Some(credentials) = &self.credentials {
+            return ConnectOptions::with_credentials(credentials)
+                .map_err(|_| LoginRefused("`credentials` is no .creds file".into()).into());
+        }
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        Ok(match (self.url.username(), self.url.password()) {
+            ("", None) => ConnectOptions::new(),
+            (token, None) => ConnectOptions::with_token(decode(token)),
+            (user, Some(password)) => {
+                ConnectOptions::with_user_and_password(decode(user), decode(password))
+            }
+        })
+    }
+
+    /// Returns the URL without its login, so that messages may show it.
+    fn address(&self) -> String {
+        without_login(&self.url)
+    }
+}
+
+/// Publishes batches, and keeps the connection from one to the next.
 struct NatsWriter {
     sink: Arc<NatsSink>,
-    connection: Connection,
+    /// The idle connection. A write takes it out and puts it back only if it succeeds. So after an
+    /// error the client is dropped, and with it whatever it would still send.
+    connection: Option<JetStream>,
+    /// The stream's `max_bytes`, if it has one and tells it.
+    stream_max_bytes: Option<usize>,
+    /// The events of the current batch that the stream has acknowledged. If the batch fails
+    /// half-way they are not sent again, since the stream may have forgotten their ids by then.
+    acknowledged_ids: HashSet<String>,
+}
+
+/// How far one try at a batch has got.
+#[derive(Default)]
+struct BatchProgress {
+    pending: Vec<PendingAck>,
+    /// The ordering keys of the pending messages. Each is the source and the subject of an event.
+    pending_keys: HashSet<(String, String)>,
+    /// The index and the reason of each event that the stream will never take.
+    refusals: BTreeMap<usize, String>,
+}
+
+/// A message that is sent but not yet acknowledged.
+struct PendingAck {
+    /// The event's index in the batch.
+    index: usize,
+    event_id: String,
+    ack: PublishAckFuture,
 }
 
 #[async_trait]
@@ -144,9 +197,9 @@ impl BatchWriter for NatsWriter {
     async fn write(&mut self, batch: Batch<'_>) -> Result<Written> {
         let events = Event::parse_all(&batch.lines)?;
         let refusals = self
-            .sink
-            .write(&mut self.connection, events, batch.check_lease)
-            .await?;
+            .publish_all(events, batch.check_lease)
+            .await
+            .with_context(|| format!("cannot publish to {}", self.sink.address()))?;
         Ok(Written {
             refusals,
             ..Written::default()
@@ -154,119 +207,112 @@ impl BatchWriter for NatsWriter {
     }
 }
 
-impl NatsSink {
-    /// Returns, by index, why the stream refuses some.
-    pub async fn write(
-        &self,
-        link: &mut Connection,
+impl NatsWriter {
+    /// Publishes the events, and returns the index and the reason of each that the stream refuses.
+    async fn publish_all(
+        &mut self,
         events: Vec<Event>,
         check_lease: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<BTreeMap<usize, String>> {
-        let write = async {
-            // After an error the client is dropped, and with it whatever it would still send.
-            let is_new = link.context.is_none();
-            let context = match link.context.take() {
-                Some(context) => context,
-                None => self.connect().await?,
-            };
-            // The limit may have been raised, so no event is refused on an old answer.
-            if is_new
-                || events
-                    .iter()
-                    .any(|event| self.oversize(event, link).is_some())
-            {
-                link.max_bytes = self.max_bytes(&context).await;
+        let connection = self.take_connection(&events).await?;
+        let mut progress = BatchProgress::default();
+        for (index, event) in events.into_iter().enumerate() {
+            if let Some(reason) = self.oversize_reason(&event) {
+                progress.refusals.insert(index, reason);
+                continue;
             }
-            let (mut reasons, mut unanswered, mut keys) =
-                (BTreeMap::new(), Vec::new(), HashSet::new());
-            for (index, event) in events.into_iter().enumerate() {
-                if let Some(reason) = self.oversize(&event, link) {
-                    reasons.insert(index, reason);
-                    continue;
-                }
-                let Event {
-                    id,
-                    source,
-                    subject,
-                    line,
-                    ..
-                } = event;
-                if link.acknowledged.contains(&id) {
-                    continue;
-                }
-                // An event goes only once the last of its key is in, which might else fail and come after it.
-                let key = subject.map(|subject| (source, subject));
-                if unanswered.len() == MOST_UNANSWERED
-                    || key.as_ref().is_some_and(|key| keys.contains(key))
-                {
-                    self.collect(std::mem::take(&mut unanswered), link, &mut reasons)
-                        .await?;
-                    keys.clear();
-                }
-                check_lease()?;
-                keys.extend(key);
-                let message = PublishMessage::build()
-                    .message_id(format!("{id}{}", self.id_suffix))
-                    .header("Content-Type", "application/cloudevents+json");
-                match context
-                    .send_publish(self.subject.clone(), message.payload(line.into()))
-                    .await
-                {
-                    Ok(answer) => unanswered.push((index, id, answer)),
-                    Err(error) => drop(reasons.insert(index, self.reason(error)?)),
-                }
+            if self.acknowledged_ids.contains(&event.id) {
+                continue;
             }
-            self.collect(unanswered, link, &mut reasons).await?;
-            link.context = Some(context);
-            link.acknowledged.clear();
-            anyhow::Ok(reasons)
-        };
-        write
-            .await
-            .with_context(|| format!("cannot publish to {}", self.address()))
-    }
+            // An event waits for the previous one with its ordering key, which might otherwise
+            // fail and arrive after it.
+            let key = event.subject.map(|subject| (event.source, subject));
+            let is_key_pending = key
+                .as_ref()
+                .is_some_and(|key| progress.pending_keys.contains(key));
+            if is_key_pending || progress.pending.len() == MAX_PENDING_ACKS {
+                self.await_acks(&mut progress).await?;
+            }
+            check_lease()?;
+            progress.pending_keys.extend(key);
 
-    async fn max_bytes(&self, context: &Context) -> Option<usize> {
-        let lookup = async {
-            let name = context.stream_by_subject(&self.subject).await.ok()?;
-            let stream = context.get_stream(name).await.ok()?;
-            // A stream without a limit reports -1.
-            usize::try_from(stream.cached_info().config.max_bytes).ok()
-        };
-        tokio::time::timeout(LOOKUP_TIMEOUT, lookup)
-            .await
-            .ok()
-            .flatten()
-    }
-
-    /// Says why an event cannot fit into the stream even if that is empty. Publishing it would not
-    /// tell: the stream answers that it is full, or it acknowledges and then discards every message.
-    fn oversize(&self, event: &Event, link: &Connection) -> Option<String> {
-        let max_bytes = link.max_bytes?;
-        let names = self.subject.len() + event.id.len() + self.id_suffix.len();
-        let size = event.line.len() + names + MESSAGE_OVERHEAD;
-        (size > max_bytes).then(|| {
-            format!("it is too large for NATS: {size} bytes, and the stream's `max_bytes` is {max_bytes}")
-        })
-    }
-
-    async fn collect(
-        &self,
-        unanswered: Vec<(usize, String, PublishAckFuture)>,
-        link: &mut Connection,
-        reasons: &mut BTreeMap<usize, String>,
-    ) -> Result<()> {
-        for (index, id, answer) in unanswered {
-            match answer.await {
-                Ok(_) => _ = link.acknowledged.insert(id),
-                Err(error) => drop(reasons.insert(index, self.reason(error)?)),
+            let subject = self.sink.subject.clone();
+            let message = self.message(&event.id, event.line);
+            match connection.send_publish(subject, message).await {
+                Ok(ack) => progress.pending.push(PendingAck {
+                    index,
+                    event_id: event.id,
+                    ack,
+                }),
+                Err(error) => {
+                    progress.refusals.insert(index, self.refusal_reason(error)?);
+                }
             }
         }
+        self.await_acks(&mut progress).await?;
+        self.connection = Some(connection);
+        self.acknowledged_ids.clear();
+        Ok(progress.refusals)
+    }
+
+    /// Takes the idle connection or makes a new one. It looks up the stream's `max_bytes` for a new
+    /// connection, and again before any of `events` is refused for it, as it may have been raised.
+    async fn take_connection(&mut self, events: &[Event]) -> Result<JetStream> {
+        let is_new = self.connection.is_none();
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.sink.connect().await?,
+        };
+        if is_new
+            || events
+                .iter()
+                .any(|event| self.oversize_reason(event).is_some())
+        {
+            let lookup = look_up_max_bytes(&connection, &self.sink.subject);
+            let answer = tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await;
+            self.stream_max_bytes = answer.ok().flatten();
+        }
+        Ok(connection)
+    }
+
+    fn message(&self, event_id: &str, line: String) -> PublishMessage {
+        PublishMessage::build()
+            .message_id(format!("{event_id}{}", self.sink.id_suffix))
+            .header("Content-Type", "application/cloudevents+json")
+            .payload(line.into())
+    }
+
+    /// Waits until the stream has acknowledged or refused each pending message.
+    async fn await_acks(&mut self, progress: &mut BatchProgress) -> Result<()> {
+        for pending in progress.pending.drain(..) {
+            if let Err(error) = pending.ack.await {
+                let reason = self.refusal_reason(error)?;
+                progress.refusals.insert(pending.index, reason);
+            } else {
+                self.acknowledged_ids.insert(pending.event_id);
+            }
+        }
+        progress.pending_keys.clear();
         Ok(())
     }
 
-    /// Why one message is refused; or an error, if any other would have failed too.
-    fn reason(&self, error: PublishError) -> Result<String> {
+    /// Returns why an event cannot fit into the stream even if that is empty. Publishing it would
+    /// not tell: the stream answers that it is full, or it acknowledges and then discards every
+    /// message.
+    fn oversize_reason(&self, event: &Event) -> Option<String> {
+        let max_bytes = self.stream_max_bytes?;
+        let id_size = event.id.len() + self.sink.id_suffix.len();
+        let size = self.sink.subject.len() + id_size + event.line.len() + MESSAGE_OVERHEAD;
+        if size <= max_bytes {
+            return None;
+        }
+        Some(format!(
+            "it is too large for NATS: {size} bytes, and the stream's `max_bytes` is {max_bytes}"
+        ))
+    }
+
+    /// Returns why one message is refused, or an error if any other message would have failed too.
+    fn refusal_reason(&self, error: PublishError) -> Result<String> {
         let code = error
             .source()
             .and_then(|cause| cause.downcast_ref::<jetstream::Error>())
@@ -278,44 +324,42 @@ impl NatsSink {
             }
             (PublishErrorKind::StreamNotFound, _) => Err(anyhow!(
                 "no JetStream stream takes the subject `{}`; add one",
-                self.subject
+                self.sink.subject
             )),
             _ => Err(anyhow!("{error}")),
         }
     }
+}
 
-    async fn connect(&self) -> Result<Context> {
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let options = match (&self.credentials, self.url.username(), self.url.password()) {
-            (Some(credentials), ..) => ConnectOptions::with_credentials(credentials)
-                .map_err(|_| LoginRefused("`credentials` is no .creds file".into()))?,
-            (None, "", None) => ConnectOptions::new(),
-            (None, token, None) => ConnectOptions::with_token(decode(token)),
-            (None, user, Some(password)) => {
-                ConnectOptions::with_user_and_password(decode(user), decode(password))
-            }
-        };
-        let options = options
-            .name("poller")
-            .tls_client_config(self.tls.clone().unwrap_or_default().config()?);
-        let options = if self.tls.is_some() || self.url.scheme() == "tls" {
-            options.require_tls(true)
-        } else {
-            options.tls_optional()
-        };
-        let client = options
-            .connect(self.address())
-            .await
-            .map_err(|error| match error.kind() {
-                ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                    LoginRefused(format!("cannot connect: {error}")).into()
-                }
-                _ => Error::msg(format!("cannot connect: {error}")),
-            })?;
-        Ok(jetstream::new(client))
-    }
+/// Returns the `max_bytes` of the stream that takes `subject`, if it has one and tells it.
+async fn look_up_max_bytes(connection: &JetStream, subject: &str) -> Option<usize> {
+    let name = connection.stream_by_subject(subject).await.ok()?;
+    let stream = connection.get_stream(name).await.ok()?;
+    // A stream without a limit reports -1.
+    usize::try_from(stream.cached_info().config.max_bytes).ok()
+}
 
-    fn address(&self) -> String {
-        without_login(&self.url)
+fn describe_connect_error(error: ConnectError) -> Error {
+    let message = format!("cannot connect: {error}");
+    match error.kind() {
+        ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+            LoginRefused(message).into()
+        }
+        _ => Error::msg(message),
     }
+}
+
+fn parse_nats_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| {
+        matches!(url.scheme(), "nats" | "tls") && url.has_host() && url.path().len() <= 1
+    })
+}
+
+/// Returns whether a subject has no space, wildcard or template, and is none of the server's own.
+fn is_valid_subject(subject: &str) -> bool {
+    let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || "*>{}".contains(c);
+    let is_token = |token: &str| !token.is_empty() && !token.contains(is_forbidden);
+    subject.split('.').all(is_token)
+        && !subject.starts_with('$')
+        && subject.len() <= MAX_SUBJECT_LENGTH
 }

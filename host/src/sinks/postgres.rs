@@ -1,28 +1,50 @@
-//! A row for each event. The table is unique on the id, so writing a batch again changes nothing.
+//! The `postgres` sink inserts a row for each event. The table is unique on the id, so writing a
+//! batch again changes nothing.
+//!
+//! [`PostgresSink`] holds the settings, and its [`PostgresWriter`] keeps the connection.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, anyhow};
 use async_trait::async_trait;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Error};
+use tokio_postgres::{Client, Error as PostgresError};
 
-use super::stdout::StdoutSink;
+use super::stdout::offline_stand_in;
 use crate::base::postgres::{DURABLE_COMMITS, PostgresAddress, describe, quote};
-use crate::config;
-use crate::config::{ConfigKey, Shape, SinkKind, SinkReader, TLS, check_identifier, read_address};
+use crate::config::{
+    self, ConfigKey, ConfigValue, Shape, SinkKind, SinkReader, TLS, check_postgres_identifier,
+    read_postgres_address,
+};
 use crate::model::connection::HttpClient;
 use crate::model::event::Event;
 use crate::model::sink::{Batch, BatchWriter, Batching, Delivery, Sink, Written};
 
-const TIMEOUT: Duration = Duration::from_secs(60);
-/// The classes of error that a row's own values cause: bad data, a constraint, a limit, a trigger's
-/// refusal, or an escape that the database's encoding cannot take.
-const ABOUT_A_ROW: [&str; 5] = ["22", "23", "54", "P0001", "0A000"];
+const APPLICATION_NAME: &str = "poller sink";
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
+/// The SQLSTATE prefixes of errors that a row's own values cause: bad data, a constraint, a limit,
+/// a trigger's refusal, or an escape that the database's encoding cannot take.
+const ROW_ERROR_CLASSES: [&str; 5] = ["22", "23", "54", "P0001", "0A000"];
 
+const IS_TABLE_MISSING: &str = "SELECT to_regclass($1) IS NULL";
+/// The lock keeps two sinks from creating the table at the same time.
+const CREATE_TABLE: &str = "\
+    SELECT pg_advisory_xact_lock(hashtext('poller sink')); \
+    CREATE TABLE IF NOT EXISTS {table} ( \
+        id text PRIMARY KEY, source text NOT NULL, type text NOT NULL, \
+        time timestamptz NOT NULL, subject text, data jsonb NOT NULL, \
+        position bigint GENERATED ALWAYS AS IDENTITY)";
+/// Each parameter is an array with one column of all the rows.
+const INSERT_EVENTS: &str = "\
+    INSERT INTO {table} (id, source, type, time, subject, data) \
+    SELECT id, source, type, time::timestamptz, subject, data::jsonb \
+    FROM unnest($1, $2, $3, $4, $5, $6) AS event (id, source, type, time, subject, data) \
+    ON CONFLICT (id) DO NOTHING";
+
+/// The declaration of `kind = "postgres"`.
 pub const KIND: SinkKind = SinkKind {
     name: "postgres",
     keys: &[&[
@@ -42,51 +64,44 @@ pub const KIND: SinkKind = SinkKind {
 };
 
 fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
-    let table = &mut reader.table;
+    let url = reader.table.get("url");
+    let table_name = reader.table.get("table");
+    let tls = reader.table.get("tls");
+    reader.table.finish()?;
 
-    let [url, name, tls] = ["url", "table", "tls"].map(|key| table.get(key));
-    table.finish()?;
-    let (url, name) = (table.require("url", url)?, table.require("table", name)?);
-    let text = name.text()?;
-    let parts = Vec::from_iter(text.splitn(2, '.'));
-    parts
-        .iter()
-        .try_for_each(|part| check_identifier(&name, part))?;
-    // Offline, nothing is delivered.
+    let url = reader.table.require("url", url)?;
+    let table_name = reader.table.require("table", table_name)?;
+    let table = read_table_name(&table_name)?;
+    // Offline, the URL's variables need not be set.
     if url.has_placeholder() {
-        return Ok(Arc::new(StdoutSink));
+        return Ok(offline_stand_in());
     }
-    Ok(Arc::new(PostgresSink::new(
-        read_address(&url, tls)?,
-        &parts,
-    )))
+    let address = read_postgres_address(&url, tls)?;
+    Ok(Arc::new(PostgresSink { address, table }))
 }
 
+/// The settings of one `postgres` sink.
 struct PostgresSink {
-    pub address: PostgresAddress,
-    /// Quoted.
+    address: PostgresAddress,
+    /// The table's name, with any schema, quoted for SQL.
     table: String,
 }
 
 #[async_trait]
 impl Sink for PostgresSink {
     fn open(self: Arc<Self>, _: Option<Arc<dyn HttpClient>>) -> Delivery {
-        Delivery::InOrder(
-            Batching::default(),
-            Box::new(PostgresWriter {
-                sink: self,
-                client: None,
-            }),
-        )
+        let writer = PostgresWriter {
+            sink: self,
+            client: None,
+        };
+        Delivery::InOrder(Batching::default(), Box::new(writer))
     }
 
     async fn probe(&self) -> Option<Result<()>> {
-        let connected = self.address.connect("poller sink").await;
-        Some(
-            connected
-                .map(drop)
-                .with_context(|| self.address.to_string()),
-        )
+        match self.address.connect(APPLICATION_NAME).await {
+            Ok(_client) => Some(Ok(())),
+            Err(error) => Some(Err(error.context(self.address.to_string()))),
+        }
     }
 
     fn digest(&self) -> u64 {
@@ -94,9 +109,11 @@ impl Sink for PostgresSink {
     }
 }
 
-/// Keeps the connection from one batch to the next.
+/// Inserts batches, and keeps the connection from one to the next.
 struct PostgresWriter {
     sink: Arc<PostgresSink>,
+    /// The idle connection. A write takes it out and puts it back only if it succeeds, so the write
+    /// after a failed or cancelled one connects anew.
     client: Option<Client>,
 }
 
@@ -104,7 +121,12 @@ struct PostgresWriter {
 impl BatchWriter for PostgresWriter {
     async fn write(&mut self, batch: Batch<'_>) -> Result<Written> {
         let events = Event::parse_all(&batch.lines)?;
-        let refusals = self.sink.write(&mut self.client, &events).await?;
+        let refusals = self.insert_all(&events).await.with_context(|| {
+            format!(
+                "cannot write to {} in {}",
+                self.sink.table, self.sink.address
+            )
+        })?;
         Ok(Written {
             refusals,
             ..Written::default()
@@ -112,112 +134,116 @@ impl BatchWriter for PostgresWriter {
     }
 }
 
-impl PostgresSink {
-    /// `table` is a name, perhaps after that of a schema.
-    pub fn new(address: PostgresAddress, table: &[&str]) -> Self {
-        Self {
-            address,
-            table: Vec::from_iter(table.iter().map(|part| quote(part))).join("."),
+impl PostgresWriter {
+    /// Inserts the events, and returns the index and the reason of each that the table refuses. A
+    /// part that is refused is halved until the events to blame are found.
+    async fn insert_all(&mut self, events: &[Event]) -> Result<BTreeMap<usize, String>> {
+        let client = self.take_connection().await?;
+        let mut refusals = BTreeMap::new();
+        // This is a stack of parts with the index of their first event. The earliest is on top.
+        let mut unsent_parts = vec![(0, events)];
+        while let Some((start, part)) = unsent_parts.pop() {
+            let result = with_timeout(insert_rows(&client, &self.sink.table, part)).await?;
+            let Err(error) = result else {
+                continue;
+            };
+            if !is_caused_by_row(&error) {
+                return Err(describe_insert_error(error));
+            }
+            if part.len() == 1 {
+                refusals.insert(start, format!("PostgreSQL refuses it: {}", describe(error)));
+            } else {
+                let (first, second) = part.split_at(part.len() / 2);
+                unsent_parts.push((start + first.len(), second));
+                unsent_parts.push((start, first));
+            }
+        }
+        self.client = Some(client);
+        Ok(refusals)
+    }
+
+    /// Takes the idle connection if it is still open, and otherwise makes a new one.
+    async fn take_connection(&mut self) -> Result<Client> {
+        let idle = self.client.take();
+        match idle.filter(|client| !client.is_closed()) {
+            Some(client) => Ok(client),
+            None => self.connect().await,
         }
     }
 
-    /// Returns, by index, why the table refuses some.
-    pub async fn write(
-        &self,
-        link: &mut Option<Client>,
-        events: &[Event],
-    ) -> Result<BTreeMap<usize, String>> {
-        let write = async {
-            let client = match link.take().filter(|client| !client.is_closed()) {
-                Some(client) => client,
-                None => self.connect().await?,
-            };
-            let (mut reasons, mut parts) = (BTreeMap::new(), vec![(0, events)]);
-            // A part that is refused is halved until the events to blame are found.
-            while let Some((start, part)) = parts.pop() {
-                match tokio::time::timeout(TIMEOUT, self.insert(&client, part))
-                    .await
-                    .context("no answer came in time")?
-                {
-                    Ok(()) => {}
-                    Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-                        bail!(
-                            "{}; the user needs `GRANT INSERT, SELECT (id)`",
-                            describe(error)
-                        )
-                    }
-                    Err(error)
-                        if !error.code().is_some_and(|code| {
-                            ABOUT_A_ROW
-                                .iter()
-                                .any(|class| code.code().starts_with(class))
-                        }) =>
-                    {
-                        return Err(describe(error));
-                    }
-                    Err(error) if part.len() == 1 => drop(
-                        reasons
-                            .insert(start, format!("PostgreSQL refuses it: {}", describe(error))),
-                    ),
-                    Err(_) => {
-                        let (first, second) = part.split_at(part.len() / 2);
-                        parts.extend([(start + first.len(), second), (start, first)]);
-                    }
-                }
-            }
-            *link = Some(client);
-            Ok(reasons)
-        };
-        write
-            .await
-            .with_context(|| format!("cannot write to {} in {}", self.table, self.address))
-    }
-
     async fn connect(&self) -> Result<Client> {
-        let client = self.address.connect("poller sink").await?;
-        let prepare = async {
-            client.batch_execute(DURABLE_COMMITS).await?;
-            // A user who may not make tables is refused even a CREATE that would do nothing.
-            if client
-                .query_one("SELECT to_regclass($1) IS NULL", &[&self.table])
-                .await?
-                .get(0)
-            {
-                let sql = format!(
-                    "SELECT pg_advisory_xact_lock(hashtext('poller sink')); CREATE TABLE IF NOT EXISTS {} (
-                        id text PRIMARY KEY, source text NOT NULL, type text NOT NULL, time timestamptz NOT NULL, subject text,
-                        data jsonb NOT NULL, position bigint GENERATED ALWAYS AS IDENTITY)",
-                    self.table
-                );
-                client.batch_execute(&sql).await?;
-            }
-            Ok(())
-        };
-        tokio::time::timeout(TIMEOUT, prepare)
-            .await
-            .context("no answer came in time")?
-            .map_err(describe)?;
+        let client = self.sink.address.connect(APPLICATION_NAME).await?;
+        let prepared = with_timeout(prepare_session(&client, &self.sink.table)).await?;
+        prepared.map_err(describe)?;
         Ok(client)
     }
+}
 
-    async fn insert(&self, client: &Client, events: &[Event]) -> Result<(), Error> {
-        let parts: [fn(&Event) -> Option<&str>; 6] = [
-            |event| Some(&event.id),
-            |event| Some(&event.source),
-            |event| Some(&event.kind),
-            |event| Some(&event.time),
-            |event| event.subject.as_deref(),
-            |event| Some(event.data_text()),
-        ];
-        let columns = parts.map(|part| Vec::from_iter(events.iter().map(part)));
-        let values = columns
-            .each_ref()
-            .map(|column| (column as &(dyn ToSql + Sync), Type::TEXT_ARRAY));
-        let sql = format!(
-            "INSERT INTO {} (id, source, type, time, subject, data) SELECT id, source, type, time::timestamptz, subject, data::jsonb
-            FROM unnest($1, $2, $3, $4, $5, $6) AS event (id, source, type, time, subject, data) ON CONFLICT (id) DO NOTHING",
-            self.table
-        );
-        client.query_typed(&sql, &values).await.map(drop)
+/// Reads `name` or `schema.name`, and returns it quoted for SQL.
+fn read_table_name(value: &ConfigValue) -> Result<String> {
+    let text = value.text()?;
+    let mut quoted_parts = Vec::new();
+    for part in text.splitn(2, '.') {
+        check_postgres_identifier(value, part)?;
+        quoted_parts.push(quote(part));
+    }
+    Ok(quoted_parts.join("."))
+}
+
+/// Makes the session's commits durable, and creates the table if it is missing.
+async fn prepare_session(client: &Client, table: &str) -> Result<(), PostgresError> {
+    client.batch_execute(DURABLE_COMMITS).await?;
+    // A user who may not make tables is refused even a CREATE that would do nothing.
+    let is_missing: bool = client.query_one(IS_TABLE_MISSING, &[&table]).await?.get(0);
+    if is_missing {
+        let sql = CREATE_TABLE.replace("{table}", table);
+        client.batch_execute(&sql).await?;
+    }
+    Ok(())
+}
+
+/// Inserts the events with one statement, so that either all go in or none.
+async fn insert_rows(client: &Client, table: &str, events: &[Event]) -> Result<(), PostgresError> {
+    let fields: [fn(&Event) -> Option<&str>; 6] = [
+        |event| Some(&event.id),
+        |event| Some(&event.source),
+        |event| Some(&event.kind),
+        |event| Some(&event.time),
+        |event| event.subject.as_deref(),
+        |event| Some(event.data_text()),
+    ];
+    let columns = fields.map(|field| events.iter().map(field).collect::<Vec<_>>());
+    let parameters = columns
+        .each_ref()
+        .map(|column| (column as &(dyn ToSql + Sync), Type::TEXT_ARRAY));
+    let sql = INSERT_EVENTS.replace("{table}", table);
+    client.query_typed(&sql, &parameters).await?;
+    Ok(())
+}
+
+async fn with_timeout<T>(query: impl Future<Output = T>) -> Result<T> {
+    tokio::time::timeout(QUERY_TIMEOUT, query)
+        .await
+        .context("no answer came in time")
+}
+
+fn is_caused_by_row(error: &PostgresError) -> bool {
+    let Some(state) = error.code() else {
+        return false;
+    };
+    ROW_ERROR_CLASSES
+        .iter()
+        .any(|class| state.code().starts_with(class))
+}
+
+/// Describes an error that any other row would have met too.
+fn describe_insert_error(error: PostgresError) -> Error {
+    if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) {
+        anyhow!(
+            "{}; the user needs `GRANT INSERT, SELECT (id)`",
+            describe(error)
+        )
+    } else {
+        describe(error)
     }
 }

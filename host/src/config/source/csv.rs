@@ -1,13 +1,37 @@
-//! A source's `csv` table, which states the dialect of its files.
+//! Reads a source's `csv` table into a [`CsvDialect`].
 
 use std::collections::HashSet;
 
 use anyhow::Result;
 
+use crate::config::shape::{ConfigKey, Shape};
 use crate::config::value::ConfigValue;
 use crate::model::source::{CsvDialect, Quote};
 
-pub(super) fn read(value: &ConfigValue) -> Result<CsvDialect> {
+const DEFAULT_QUOTE: u8 = b'"';
+
+/// The keys of `csv`.
+pub const CSV: Shape = Shape::Table(&[&[
+    ConfigKey(
+        "delimiter",
+        Shape::Text,
+        "One character (found from the file).",
+    ),
+    ConfigKey(
+        "quote",
+        Shape::TextOr(&Shape::Boolean),
+        "One character, or false if quotes are text (\").",
+    ),
+    ConfigKey("skip", Shape::Count, "Lines above the heading (0)."),
+    ConfigKey(
+        "columns",
+        Shape::Some(&Shape::Text),
+        "The columns' names, for a file without a heading.",
+    ),
+]]);
+
+/// Reads the `csv` table.
+pub fn read(value: &ConfigValue) -> Result<CsvDialect> {
     let mut table = value.table()?;
     let dialect = CsvDialect {
         delimiter: table.read("delimiter", read_character)?,
@@ -18,17 +42,18 @@ pub(super) fn read(value: &ConfigValue) -> Result<CsvDialect> {
     let quote = match dialect.quote {
         Some(Quote::None) => None,
         Some(Quote::Byte(quote)) => Some(quote),
-        None => Some(b'"'),
+        None => Some(DEFAULT_QUOTE),
     };
     value.check(
         quote.is_none() || quote != dialect.delimiter,
         "`delimiter` and `quote` are the same",
     )?;
-    table.finish().map(|()| dialect)
+    table.finish()?;
+    Ok(dialect)
 }
 
 fn read_character(value: &ConfigValue) -> Result<u8> {
-    let text = value.node.is_str().then(|| value.text()).transpose()?;
+    let text = value.text_if_string()?;
     match text.as_deref().map(str::as_bytes) {
         // TOML leaves the escape as it is between single quotes.
         Some(b"\\t") => Ok(b'\t'),
@@ -39,7 +64,7 @@ fn read_character(value: &ConfigValue) -> Result<u8> {
 
 fn read_quote(value: &ConfigValue) -> Result<Quote> {
     match value.boolean() {
-        Ok(true) => Ok(Quote::Byte(b'"')),
+        Ok(true) => Ok(Quote::Byte(DEFAULT_QUOTE)),
         Ok(false) => Ok(Quote::None),
         Err(_) => read_character(value).map(Quote::Byte),
     }
@@ -47,20 +72,14 @@ fn read_quote(value: &ConfigValue) -> Result<Quote> {
 
 fn read_skip(value: &ConfigValue) -> Result<u64> {
     let count = value.count()?;
-    value
-        .check(count <= u32::MAX.into(), "no file has that many lines")
-        .map(|()| count)
+    value.check(count <= u32::MAX.into(), "no file has that many lines")?;
+    Ok(count)
 }
 
 fn read_columns(value: &ConfigValue) -> Result<Vec<String>> {
-    let names: Vec<_> = value
-        .list()
-        .iter()
-        .map(ConfigValue::text)
-        .collect::<Result<_>>()?;
+    let names = value.list_of(ConfigValue::text)?;
     let distinct: HashSet<_> = names.iter().map(|name| name.trim()).collect();
-    let is_sound = !names.is_empty() && distinct.len() == names.len() && !distinct.contains("");
-    value
-        .check(is_sound, "expected a different name for each column")
-        .map(|()| names)
+    let is_valid = !names.is_empty() && distinct.len() == names.len() && !distinct.contains("");
+    value.check(is_valid, "expected a different name for each column")?;
+    Ok(names)
 }

@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::config::document::ConfigTable;
 use crate::config::shape::{ConfigKey, Shape};
+use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
 use crate::model::source::{DedupeMode, DedupeSpec};
 
+const DEFAULT_REMEMBER: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// The keys of deduplication.
 pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "dedupe",
@@ -22,16 +25,17 @@ pub const KEYS: &[ConfigKey] = &[
     ),
 ];
 
+/// Reads the keys of [`KEYS`].
 pub fn read(table: &mut ConfigTable) -> Result<DedupeSpec> {
     let modes = [
         ("changes", DedupeMode::Changes),
         ("key", DedupeMode::Key),
         ("off", DedupeMode::Off),
     ];
+    let mode = table.read("dedupe", |value| value.one_of(&modes))?;
+    let remember = table.read("remember", ConfigValue::duration)?;
     Ok(DedupeSpec {
-        mode: table.read("dedupe", |value| value.one_of(&modes))?,
-        remember: table
-            .read("remember", ConfigValue::duration)?
-            .unwrap_or(Duration::from_secs(30 * 24 * 3600)),
+        mode,
+        remember: remember.unwrap_or(DEFAULT_REMEMBER),
     })
 }

@@ -1,20 +1,23 @@
 //! The keys that say what a source requests, read into a [`FetchSpec`].
 //!
-//! [`FetchKeys`] holds them until the rest of the table is known, since the templates depend on that.
+//! [`FetchKeys`] holds them until the rest of the table is known, since the templates depend on
+//! that.
 
 use anyhow::Result;
+use http::StatusCode;
 
-use crate::config::Named;
+use super::Definitions;
 use crate::config::connection::ConnectionKeys;
-use crate::config::document::ConfigTable;
 use crate::config::request::{RequestKeys, sample_request};
 use crate::config::sender::read_statuses;
 use crate::config::shape::{ConfigKey, Shape};
+use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
 use crate::model::request::{ITEM_NAMES, POLL_NAMES, TemplateContext};
 use crate::model::response::{BodyFormat, Statuses};
 use crate::model::source::FetchSpec;
 
+/// The keys that only a source's request has.
 pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "etag",
@@ -38,9 +41,10 @@ pub struct FetchKeys<'a> {
 }
 
 impl<'a> FetchKeys<'a> {
-    pub fn read(table: &mut ConfigTable<'a>, named: &Named<'a>) -> Result<Self> {
+    /// Asks the table for the keys of the connection and the request, and for [`KEYS`].
+    pub fn read(table: &mut ConfigTable<'a>, definitions: &Definitions<'a>) -> Result<Self> {
         Ok(Self {
-            connection: ConnectionKeys::read_with_shared(table, &named.connections)?,
+            connection: ConnectionKeys::read_with_shared(table, &definitions.connections)?,
             request: RequestKeys::read(table, "GET")?,
             success: table.read("success", read_statuses)?.unwrap_or_default(),
             etag: table.read("etag", ConfigValue::boolean)?.unwrap_or(true),
@@ -48,28 +52,31 @@ impl<'a> FetchKeys<'a> {
         })
     }
 
-    /// Compiles the templates, and tries them on the `first` request. A source with `for_each` has no
-    /// context for one, and its templates see the parent's item.
+    /// Compiles the templates, and tries them on the first request. A source with `for_each` has no
+    /// `first_context`, and its templates see the parent's item.
     pub fn build(
         self,
         table: &ConfigTable,
-        first: Option<&TemplateContext>,
+        first_context: Option<&TemplateContext>,
         format: Option<BodyFormat>,
     ) -> Result<FetchSpec> {
-        let mut names = POLL_NAMES.to_vec();
-        if first.is_none() {
-            names.extend(ITEM_NAMES);
+        let mut visible_names = POLL_NAMES.to_vec();
+        if first_context.is_none() {
+            visible_names.extend(ITEM_NAMES);
         }
-        let (request, secrets) = self.request.build(&self.connection, &table.span, &names)?;
-        let sample = sample_request(&request, &secrets, table, first)?;
+        let connection = self.connection;
+        let (request, secrets) = self
+            .request
+            .build(&connection, &table.span, &visible_names)?;
+        let sample = sample_request(&request, &secrets, table, first_context)?;
+        let retry = connection.retry_policy();
+        let subject = self.request.subject(&connection)?;
+        let http = connection.into_http_config(sample.as_ref(), secrets, format, self.success)?;
         Ok(FetchSpec {
             request,
-            retry: self.connection.retry(),
-            subject: self.request.subject(&self.connection)?,
-            http: self
-                .connection
-                .into_http_config(sample.as_ref(), secrets, format, self.success)?
-                .into(),
+            retry,
+            subject,
+            http: http.into(),
             sample,
             etag: self.etag,
             empty: self.empty,
@@ -79,10 +86,9 @@ impl<'a> FetchKeys<'a> {
 
 fn read_empty_statuses(value: &ConfigValue) -> Result<Statuses> {
     let statuses = read_statuses(value)?;
-    if statuses.contains(http::StatusCode::OK) {
-        return Err(value
-            .span
-            .error("200 cannot mean no items, or every item would be dropped"));
-    }
+    value.check(
+        !statuses.contains(StatusCode::OK),
+        "200 cannot mean no items, or every item would be dropped",
+    )?;
     Ok(statuses)
 }

@@ -3,39 +3,18 @@
 use anyhow::Result;
 use encoding_rs::Encoding;
 
-use super::csv;
+use super::{Definitions, csv};
 use crate::base::json::Json;
-use crate::config::Named;
-use crate::config::document::ConfigTable;
 use crate::config::shape::{ConfigKey, Shape};
+use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
 use crate::model::hook::Hook;
 use crate::model::response::BodyFormat;
 use crate::model::source::{HookChoice, HookKind, HooksSpec};
 
+/// The keys that say how a body is decoded, and which module reads it.
 pub const KEYS: &[ConfigKey] = &[
-    ConfigKey(
-        "csv",
-        Shape::Table(&[&[
-            ConfigKey(
-                "delimiter",
-                Shape::Text,
-                "One character (found from the file).",
-            ),
-            ConfigKey(
-                "quote",
-                Shape::TextOr(&Shape::Boolean),
-                "One character, or false if quotes are text (\").",
-            ),
-            ConfigKey("skip", Shape::Count, "Lines above the heading (0)."),
-            ConfigKey(
-                "columns",
-                Shape::Some(&Shape::Text),
-                "The columns' names, for a file without a heading.",
-            ),
-        ]]),
-        "The dialect of a CSV body.",
-    ),
+    ConfigKey("csv", csv::CSV, "The dialect of a CSV body."),
     ConfigKey(
         "format",
         Shape::Choice(&["json", "ndjson", "xml", "feed", "csv", "text"]),
@@ -58,12 +37,14 @@ pub const KEYS: &[ConfigKey] = &[
     ),
 ];
 
+/// A hook is a jq expression, or a table that names a module.
 const HOOK: Shape = Shape::TextOr(&Shape::Table(&[&[ConfigKey(
     "module",
     Shape::Text,
     "The module that answers this hook.",
 )]]));
 
+/// The key of each hook.
 pub const HOOKS: &[ConfigKey] = &[
     ConfigKey("retry_when", HOOK, "Whether to repeat the request."),
     ConfigKey("reset_when", HOOK, "Whether the watermark has expired."),
@@ -82,33 +63,32 @@ pub const HOOKS: &[ConfigKey] = &[
     ConfigKey("next_cursor", HOOK, "The next page's cursor."),
 ];
 
-pub fn read(table: &mut ConfigTable, named: &Named) -> Result<HooksSpec> {
-    let format = table.read("format", |value| value.one_of(&BodyFormat::NAMES))?;
+/// Reads the keys of [`KEYS`] and [`HOOKS`].
+pub fn read(table: &mut ConfigTable, definitions: &Definitions) -> Result<HooksSpec> {
+    let mut format = table.read("format", |value| value.one_of(&BodyFormat::NAMES))?;
     let csv = table.read("csv", |value| {
-        value.check(
-            format.is_none_or(|format| format == BodyFormat::Csv),
-            "`format` is not `csv`",
-        )?;
-        csv::read(value).map(Box::new)
+        let may_be_csv = format.is_none_or(|format| format == BodyFormat::Csv);
+        value.check(may_be_csv, "`format` is not `csv`")?;
+        csv::read(value)
     })?;
-    let charset = table.read("charset", |value| {
-        value.parse("a charset like \"windows-1252\"", |label| {
-            Encoding::for_label_no_replacement(label.as_bytes())
-        })
-    })?;
-    let choices = read_hooks(table, named)?;
-    let module = table.read("module", |value| module_name(value, named))?;
-    let settings = table.get("settings");
+    if csv.is_some() {
+        format = Some(BodyFormat::Csv);
+    }
+    let charset = table.read("charset", read_charset)?;
+    let choices = read_choices(table, definitions)?;
+    let module = table.read("module", |value| read_module_name(value, definitions))?;
+    let (settings, settings_span) = match table.get("settings") {
+        Some(value) => (value.json()?, value.span),
+        None => (Json::parse("{}")?, table.span.clone()),
+    };
     Ok(HooksSpec {
         choices,
         module,
-        settings: settings
-            .as_ref()
-            .map_or_else(|| Json::parse("{}"), ConfigValue::json)?,
-        settings_span: settings.map_or_else(|| table.span.clone(), |settings| settings.span),
+        settings,
+        settings_span,
         unset_variable: first_unset_variable(table),
-        format: format.or(csv.is_some().then_some(BodyFormat::Csv)),
-        csv,
+        format,
+        csv: csv.map(Box::new),
         charset,
     })
 }
@@ -132,44 +112,42 @@ pub fn check_settings(table: &mut ConfigTable, hooks: &HooksSpec) -> Result<()> 
     Ok(())
 }
 
-/// Returns the error for the first variable that decides a hook's answer and is not set.
+/// Returns the error for the first variable that decides a hook's outcome and is not set.
 fn first_unset_variable(table: &mut ConfigTable) -> Option<String> {
     let keys = Hook::ALL.map(Hook::key).into_iter().chain(["settings"]);
-    let mut values = keys.filter_map(|key| table.get(key));
-    values.find_map(|value| Some(value.require_variables().err()?.to_string()))
+    for key in keys {
+        if let Some(value) = table.get(key)
+            && let Err(error) = value.require_variables()
+        {
+            return Some(error.to_string());
+        }
+    }
+    None
 }
 
-fn read_hooks(table: &mut ConfigTable, named: &Named) -> Result<Vec<HookChoice>> {
+fn read_charset(value: &ConfigValue) -> Result<&'static Encoding> {
+    value.parse("a charset like \"windows-1252\"", |label| {
+        Encoding::for_label_no_replacement(label.as_bytes())
+    })
+}
+
+/// Reads the hooks that are set one by one. It refuses two that are alternatives to each other.
+fn read_choices(table: &mut ConfigTable, definitions: &Definitions) -> Result<Vec<HookChoice>> {
     let mut choices: Vec<HookChoice> = Vec::new();
     for hook in Hook::ALL {
         let Some(value) = table.get(hook.key()) else {
             continue;
         };
-        if let Some(other) = choices
-            .iter()
-            .find(|choice| Some(choice.hook) == hook.alternative())
+        if let Some(alternative) = hook.alternative()
+            && choices.iter().any(|choice| choice.hook == alternative)
         {
             return Err(value.span.error(format!(
                 "a source has `{}` or `{}`, not both",
-                other.hook.key(),
+                alternative.key(),
                 hook.key()
             )));
         }
-
-        let kind = match value.node.as_str() {
-            Some(written) => HookKind::Jq {
-                code: value.expanded()?.to_jq(),
-                written: written.into(),
-            },
-            None => {
-                let mut table = value
-                    .table()
-                    .map_err(|_| value.expected("a jq expression or { module = \"name\" }"))?;
-                let name = table.read("module", |value| module_name(value, named))?;
-                table.finish()?;
-                HookKind::Module(table.require("module", name)?)
-            }
-        };
+        let kind = read_hook_kind(&value, definitions)?;
         choices.push(HookChoice {
             hook,
             span: value.span,
@@ -180,9 +158,22 @@ fn read_hooks(table: &mut ConfigTable, named: &Named) -> Result<Vec<HookChoice>>
     Ok(choices)
 }
 
-fn module_name(value: &ConfigValue, named: &Named) -> Result<String> {
-    value.name_among(
-        "module",
-        named.modules.iter().map(|module| module.name.as_str()),
-    )
+fn read_hook_kind(value: &ConfigValue, definitions: &Definitions) -> Result<HookKind> {
+    if let Some(written) = value.node.as_str() {
+        return Ok(HookKind::Jq {
+            code: value.expanded()?.to_jq(),
+            written: written.into(),
+        });
+    }
+    let Ok(mut table) = value.table() else {
+        return Err(value.expected("a jq expression or { module = \"name\" }"));
+    };
+    let name = table.read("module", |value| read_module_name(value, definitions))?;
+    table.finish()?;
+    Ok(HookKind::Module(table.require("module", name)?))
+}
+
+fn read_module_name(value: &ConfigValue, definitions: &Definitions) -> Result<String> {
+    let modules = definitions.modules.iter();
+    value.name_among("module", modules.map(|module| module.name.as_str()))
 }

@@ -17,14 +17,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::Named;
-use super::connection::CONNECTION;
-use super::document::ConfigTable;
+use super::connection::{CONNECTION, Connections};
 use super::request::REQUEST;
 use super::sender::SENDER;
 use super::shape::Shape;
+use super::table::{ConfigTable, NamedTables};
 use crate::base::time::{TimeSettings, clock, format_time};
+use crate::model::module::ModuleSpec;
 use crate::model::request::TemplateContext;
+use crate::model::sink::SinkSpec;
 use crate::model::source::{SourceSpec, WatermarkSpec};
 use fetch::FetchKeys;
 
@@ -44,19 +45,37 @@ pub const SOURCE: Shape = Shape::Table(&[
     CONNECTION,
 ]);
 
-pub(super) fn read<'a>(
+/// The tables elsewhere in the config that a source can refer to by name.
+pub struct Definitions<'a> {
+    pub connections: Connections<'a>,
+    pub modules: &'a [ModuleSpec],
+    pub sinks: &'a [SinkSpec],
+}
+
+/// Reads all sources. They are not yet linked to the sources that run for their events.
+pub fn read_all<'a>(
+    tables: NamedTables<'a>,
+    definitions: &Definitions<'a>,
+) -> Result<Vec<SourceSpec>> {
+    tables
+        .into_iter()
+        .map(|(name, table)| read(name, table, definitions))
+        .collect()
+}
+
+fn read<'a>(
     name: &str,
     mut table: ConfigTable<'a>,
-    named: &Named<'a>,
+    definitions: &Definitions<'a>,
 ) -> Result<SourceSpec> {
-    let fetch = FetchKeys::read(&mut table, named)?;
+    let fetch = FetchKeys::read(&mut table, definitions)?;
     let (schedule, timezone) = schedule::read(&mut table)?;
-    let hooks = hooks::read(&mut table, named)?;
+    let hooks = hooks::read(&mut table, definitions)?;
     let (watermark, times) = watermark::read(&mut table, timezone)?;
     let dedupe = dedupe::read(&mut table)?;
     let paging = paging::read(&mut table)?;
     let mut wait = wait::read(&mut table, &schedule)?;
-    let output = output::read(&mut table, named)?;
+    let output = output::read(&mut table, definitions)?;
     let chain = output::read_chain(&mut table)?;
     // In a chain, `every` is only for the polls of a wait.
     if chain.is_some() && wait.span.is_none() {
@@ -65,11 +84,11 @@ pub(super) fn read<'a>(
     table.finish()?;
 
     hooks::check_settings(&mut table, &hooks)?;
-    let first = match chain {
+    let context = match chain {
         Some(_) => None,
         None => Some(first_context(&watermark, times)?),
     };
-    let fetch = fetch.build(&table, first.as_ref(), hooks.format)?;
+    let fetch = fetch.build(&table, context.as_ref(), hooks.format)?;
     Ok(SourceSpec {
         name: name.into(),
         span: table.span,
@@ -93,10 +112,11 @@ fn first_context(watermark: &WatermarkSpec, times: TimeSettings) -> Result<Templ
         Some(initial) => initial.value(Arc::default(), now, times)?,
         None => None,
     };
+    let page = 1;
     Ok(TemplateContext::new(
         initial.as_ref(),
         None,
-        1,
+        page,
         &format_time(now),
         times,
     ))

@@ -1,15 +1,17 @@
-//! The keys that join a source to its sinks and to its parent in a chain.
+//! The keys that join a source to its sinks and to its parent in a chain, read into an
+//! [`OutputSpec`] and a [`ChainSpec`].
 
 use anyhow::Result;
 
-use crate::config::Named;
-use crate::config::document::ConfigTable;
-use crate::config::sender::read_pace;
+use super::Definitions;
+use crate::config::sender::read_delivery_limits;
 use crate::config::shape::{ConfigKey, Shape};
+use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
 use crate::model::ids::ConsumerId;
 use crate::model::source::{ChainSpec, OutputSpec};
 
+/// The keys that name a source's parent and its sinks.
 pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "for_each",
@@ -24,9 +26,9 @@ pub const KEYS: &[ConfigKey] = &[
 ];
 
 /// Reads the source's sinks. The sources that run for its events are added once all are read.
-pub fn read(table: &mut ConfigTable, named: &Named) -> Result<OutputSpec> {
+pub fn read(table: &mut ConfigTable, definitions: &Definitions) -> Result<OutputSpec> {
     let sinks = table
-        .read("sink", |value| read_sinks(value, named))?
+        .read("sink", |value| read_sinks(value, definitions))?
         .unwrap_or_default();
     Ok(OutputSpec {
         consumers: sinks.into_iter().map(ConsumerId::Sink).collect(),
@@ -34,11 +36,12 @@ pub fn read(table: &mut ConfigTable, named: &Named) -> Result<OutputSpec> {
     })
 }
 
-fn read_sinks(value: &ConfigValue, named: &Named) -> Result<Vec<String>> {
+fn read_sinks(value: &ConfigValue, definitions: &Definitions) -> Result<Vec<String>> {
     let mut sinks = Vec::new();
-    for value in value.list() {
-        let name = value.name_among("sink", named.sinks.iter().map(|sink| sink.name.as_str()))?;
-        value.check(!sinks.contains(&name), format!("`{name}` is listed twice"))?;
+    for element in value.list() {
+        let known = definitions.sinks.iter().map(|sink| sink.name.as_str());
+        let name = element.name_among("sink", known)?;
+        element.check(!sinks.contains(&name), format!("`{name}` is listed twice"))?;
         sinks.push(name);
     }
     value.check(
@@ -48,27 +51,35 @@ fn read_sinks(value: &ConfigValue, named: &Named) -> Result<Vec<String>> {
     Ok(sinks)
 }
 
+/// Reads `for_each` and the keys that go with it. It returns `None` for a source without a parent.
 pub fn read_chain(table: &mut ConfigTable) -> Result<Option<ChainSpec>> {
-    let (parent, (concurrency, expire)) = (table.get("for_each"), read_pace(table)?);
-    let (unfit, why) = match parent {
-        Some(_) => (["cron", "await_signal"], "this does not go with `for_each`"),
-        None => (
-            ["concurrency", "expire"],
+    let parent = table.get("for_each");
+    let limits = read_delivery_limits(table)?;
+    let Some(parent) = parent else {
+        refuse_keys(
+            table,
+            &["concurrency", "expire"],
             "this is for a source with `for_each`",
-        ),
+        )?;
+        return Ok(None);
     };
-    unfit
-        .into_iter()
-        .filter_map(|key| table.get(key))
-        .try_for_each(|value| value.check(false, why))?;
-    parent
-        .map(|value| {
-            Ok(ChainSpec {
-                parent: value.text()?,
-                span: value.span,
-                concurrency,
-                expire,
-            })
-        })
-        .transpose()
+    refuse_keys(
+        table,
+        &["cron", "await_signal"],
+        "this does not go with `for_each`",
+    )?;
+    Ok(Some(ChainSpec {
+        parent: parent.text()?,
+        span: parent.span,
+        concurrency: limits.concurrency,
+        expire: limits.expire,
+    }))
+}
+
+/// Fails with `reason` at the first of `keys` that the table has.
+fn refuse_keys(table: &mut ConfigTable, keys: &[&'static str], reason: &str) -> Result<()> {
+    match keys.iter().find_map(|key| table.get(key)) {
+        Some(value) => Err(value.span.error(reason)),
+        None => Ok(()),
+    }
 }

@@ -3,11 +3,15 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 
-use crate::config::document::ConfigTable;
 use crate::config::shape::{ConfigKey, Shape};
+use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
 use crate::model::source::PagingSpec;
 
+const DEFAULT_MAX_PAGES: u64 = 100_000;
+const DEFAULT_MAX_HELD: ByteSize = ByteSize::gib(4);
+
+/// The keys that say how the pages of a poll are read and delivered.
 pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "atomic",
@@ -36,19 +40,20 @@ pub const KEYS: &[ConfigKey] = &[
     ),
 ];
 
+/// Reads the keys of [`KEYS`]. `reverse` implies `atomic`.
 pub fn read(table: &mut ConfigTable) -> Result<PagingSpec> {
     let reverse = table
         .read("reverse", ConfigValue::boolean)?
         .unwrap_or(false);
+    let atomic = table.read("atomic", ConfigValue::boolean)?.unwrap_or(false);
+    let max_pages = table.read("max_pages", ConfigValue::positive_count)?;
+    let max_held = table.read("max_held", ConfigValue::size)?;
+    let recheck = table.read("recheck", ConfigValue::boolean)?;
     Ok(PagingSpec {
-        atomic: table.read("atomic", ConfigValue::boolean)?.unwrap_or(false) || reverse,
+        atomic: atomic || reverse,
         reverse,
-        max_pages: table
-            .read("max_pages", ConfigValue::positive_count)?
-            .unwrap_or(100_000),
-        max_held: table
-            .read("max_held", ConfigValue::size)?
-            .unwrap_or(ByteSize::gib(4)),
-        recheck: table.read("recheck", ConfigValue::boolean)?,
+        max_pages: max_pages.unwrap_or(DEFAULT_MAX_PAGES),
+        max_held: max_held.unwrap_or(DEFAULT_MAX_HELD),
+        recheck,
     })
 }

@@ -1,16 +1,20 @@
-//! The keys that say when a source is polled.
+//! The keys that say when a source is polled, read into a [`Schedule`].
 
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono_tz::Tz;
+use chrono::Utc;
+use chrono_tz::{TZ_VARIANTS, Tz};
 
 use crate::base::schedule::{Cron, Schedule};
 use crate::base::text::suggestion;
-use crate::config::document::ConfigTable;
 use crate::config::shape::{ConfigKey, Shape};
+use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
 
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The keys of a schedule.
 pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "every",
@@ -32,13 +36,14 @@ pub const KEYS: &[ConfigKey] = &[
 /// Returns the schedule and the source's time zone.
 pub fn read(table: &mut ConfigTable) -> Result<(Schedule, Tz)> {
     let timezone = table.read("timezone", read_timezone)?.unwrap_or(Tz::UTC);
-    Ok((read_schedule(table, timezone)?, timezone))
+    let schedule = read_schedule(table, timezone)?;
+    Ok((schedule, timezone))
 }
 
 fn read_timezone(value: &ConfigValue) -> Result<Tz> {
     let name = value.text()?;
     name.parse().map_err(|_| {
-        let hint = suggestion(&name, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
+        let hint = suggestion(&name, TZ_VARIANTS.iter().map(|zone| zone.name()));
         value.span.error(format!(
             "`{name}` is not a time zone like \"Europe/Berlin\"{hint}"
         ))
@@ -49,15 +54,18 @@ fn read_schedule(table: &mut ConfigTable, timezone: Tz) -> Result<Schedule> {
     let every = table.read("every", ConfigValue::duration)?;
     let cron = table.read("cron", |value| {
         value.check(every.is_none(), "a source has `every` or `cron`, not both")?;
-        let cron =
-            Cron::parse(&value.text()?, timezone).map_err(|error| value.span.error(error))?;
-        if cron.next_after(chrono::Utc::now()).is_none() {
-            tracing::warn!("{}", value.span.error("all its runs are in the past"));
-        }
-        Ok(cron)
+        read_cron(value, timezone)
     })?;
-    Ok(cron.map_or(
-        Schedule::Every(every.unwrap_or(Duration::from_secs(60))),
-        |cron| Schedule::Cron(cron.into()),
-    ))
+    match cron {
+        Some(cron) => Ok(Schedule::Cron(cron.into())),
+        None => Ok(Schedule::Every(every.unwrap_or(DEFAULT_INTERVAL))),
+    }
+}
+
+fn read_cron(value: &ConfigValue, timezone: Tz) -> Result<Cron> {
+    let cron = Cron::parse(&value.text()?, timezone).map_err(|error| value.span.error(error))?;
+    if cron.next_after(Utc::now()).is_none() {
+        tracing::warn!("{}", value.span.error("all its runs are in the past"));
+    }
+    Ok(cron)
 }

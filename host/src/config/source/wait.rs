@@ -3,12 +3,13 @@
 use anyhow::Result;
 
 use crate::base::schedule::{Backoff, Schedule};
-use crate::config::connection::BACKOFF;
-use crate::config::document::ConfigTable;
+use crate::config::connection::{BACKOFF, read_backoff};
 use crate::config::shape::{ConfigKey, Shape};
+use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
 use crate::model::source::{Emit, WaitSpec};
 
+/// The keys of a wait. Each of them needs an `until` hook.
 pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "backoff",
@@ -42,48 +43,49 @@ pub const KEYS: &[ConfigKey] = &[
     ),
 ];
 
+/// Reads the keys of a wait. The source's `schedule` decides whether `backoff` is allowed.
 pub fn read(table: &mut ConfigTable, schedule: &Schedule) -> Result<WaitSpec> {
-    let values = [
-        "backoff",
-        "max_interval",
-        "max_polls",
-        "deadline",
-        "emit",
-        "await_signal",
-    ]
-    .map(|key| table.get(key));
-    let [
-        backoff,
-        max_interval,
-        max_polls,
-        deadline,
-        emit,
-        await_signal,
-    ] = values.each_ref().map(Option::as_ref);
-    if let Some(value) = backoff {
+    let backoff = table.get("backoff");
+    let max_interval = table.get("max_interval");
+    let max_polls = table.get("max_polls");
+    let deadline = table.get("deadline");
+    let emit = table.get("emit");
+    let await_signal = table.get("await_signal");
+
+    if let Some(value) = &backoff {
         value.check(
             matches!(schedule, Schedule::Every(_)),
             "this stretches `every`, so it does not go with `cron`",
         )?;
     }
-    let emit = emit.map(|value| value.one_of(&[("final", Emit::Final), ("every", Emit::Every)]));
+    let values = [
+        &backoff,
+        &max_interval,
+        &max_polls,
+        &deadline,
+        &emit,
+        &await_signal,
+    ];
+    let first_value = values.into_iter().flatten().next();
     Ok(WaitSpec {
-        backoff: backoff
-            .map(ConfigValue::backoff)
-            .transpose()?
-            .unwrap_or(Backoff::Fixed),
-        max_interval: max_interval.map(ConfigValue::duration).transpose()?,
-        max_polls: max_polls.map(ConfigValue::positive_count).transpose()?,
-        deadline: deadline.map(ConfigValue::duration).transpose()?,
-        emit: emit.transpose()?.unwrap_or(Emit::Final),
-        await_signal: await_signal
-            .map(ConfigValue::boolean)
-            .transpose()?
-            .unwrap_or(false),
-        span: values
-            .iter()
-            .flatten()
-            .next()
-            .map(|value| value.span.clone()),
+        backoff: read_if_set(&backoff, read_backoff)?.unwrap_or(Backoff::Fixed),
+        max_interval: read_if_set(&max_interval, ConfigValue::duration)?,
+        max_polls: read_if_set(&max_polls, ConfigValue::positive_count)?,
+        deadline: read_if_set(&deadline, ConfigValue::duration)?,
+        emit: read_if_set(&emit, read_emit)?.unwrap_or(Emit::Final),
+        await_signal: read_if_set(&await_signal, ConfigValue::boolean)?.unwrap_or(false),
+        span: first_value.map(|value| value.span.clone()),
     })
+}
+
+/// Reads a value that may be absent. Unlike [`ConfigTable::read`], it fails on a placeholder.
+fn read_if_set<'a, T>(
+    value: &Option<ConfigValue<'a>>,
+    read: impl FnOnce(&ConfigValue<'a>) -> Result<T>,
+) -> Result<Option<T>> {
+    value.as_ref().map(read).transpose()
+}
+
+fn read_emit(value: &ConfigValue) -> Result<Emit> {
+    value.one_of(&[("final", Emit::Final), ("every", Emit::Every)])
 }

@@ -3,16 +3,26 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use chrono::Utc;
 use chrono_tz::Tz;
 
 use crate::base::time::TimeSettings;
-use crate::config::document::ConfigTable;
 use crate::config::shape::{ConfigKey, Shape};
+use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
 use crate::model::initial_watermark::InitialWatermark;
 use crate::model::request::{EncodeContext, Template, kept};
 use crate::model::source::WatermarkSpec;
 
+/// Each value of `watermark_unit`, with how many of that unit make a second.
+const UNITS_PER_SECOND: [(&str, i64); 4] = [
+    ("s", 1),
+    ("ms", 1000),
+    ("us", 1_000_000),
+    ("ns", 1_000_000_000),
+];
+
+/// The keys that say where the watermark starts, and how it is sent.
 pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "initial_watermark",
@@ -33,14 +43,7 @@ pub const KEYS: &[ConfigKey] = &[
 
 /// Returns the spec, and how the source reads times.
 pub fn read(table: &mut ConfigTable, zone: Tz) -> Result<(WatermarkSpec, TimeSettings)> {
-    let per_second = table.read("watermark_unit", |value| {
-        value.one_of(&[
-            ("s", 1),
-            ("ms", 1000),
-            ("us", 1_000_000),
-            ("ns", 1_000_000_000),
-        ])
-    })?;
+    let per_second = table.read("watermark_unit", |value| value.one_of(&UNITS_PER_SECOND))?;
     let times = TimeSettings { zone, per_second };
     let spec = WatermarkSpec {
         initial: table.read("initial_watermark", |value| read_initial(value, times))?,
@@ -54,12 +57,14 @@ fn read_initial(value: &ConfigValue, times: TimeSettings) -> Result<InitialWater
         return value.json().map(InitialWatermark::Fixed);
     };
     let source = value.expanded()?.to_jinja(EncodeContext::Plain);
-    let read = || {
-        let source = kept::keep_all(source, written)?;
-        let initial =
-            InitialWatermark::Template(Template::parse(source, EncodeContext::Plain, &["now"])?);
-        initial.value(Arc::default(), chrono::Utc::now(), times)?;
-        anyhow::Ok(initial)
-    };
-    read().map_err(|error| value.span.error(error))
+    compile_initial(source, written, times).map_err(|error| value.span.error(error))
+}
+
+/// Compiles the template of an initial watermark, and renders it once to find its mistakes.
+fn compile_initial(source: String, written: &str, times: TimeSettings) -> Result<InitialWatermark> {
+    let source = kept::keep_all(source, written)?;
+    let template = Template::parse(source, EncodeContext::Plain, &["now"])?;
+    let initial = InitialWatermark::Template(template);
+    initial.value(Arc::default(), Utc::now(), times)?;
+    Ok(initial)
 }
