@@ -11,7 +11,6 @@ use aws_lc_rs::signature::{
     ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, RSA_PKCS1_SHA256, RsaKeyPair,
 };
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use chrono::Utc;
 use http::header::AUTHORIZATION;
 use indexmap::IndexMap;
 use rustls::pki_types::PrivateKeyDer;
@@ -22,6 +21,7 @@ use url::Url;
 use super::header::FixedHeader;
 use super::token_endpoint::{Tokens, token_request};
 use crate::base::json::Json;
+use crate::base::time::clock;
 use crate::config::{AuthKind, AuthReader, ConfigKey, ConfigValue, Purpose, Shape};
 use crate::model::auth::{AuthScheme, Grant, Renewal, RenewalPolicy, renewal_time};
 use crate::model::connection::FetchError;
@@ -115,7 +115,10 @@ impl AuthScheme for Jwt {
             return Err(FetchError::Permanent("the JWT cannot be signed".into()));
         };
         let Some(url) = &self.token_url else {
-            return Ok(Grant::bearer(&assertion, Some(renewal_time(self.lifetime))));
+            // The assertion is dated back, so it has that much less time left.
+            let skew = Duration::from_secs(CLOCK_SKEW_SECONDS.unsigned_abs());
+            let renew_at = renewal_time(self.lifetime.saturating_sub(skew));
+            return Ok(Grant::bearer(&assertion, Some(renew_at)));
         };
         let mut secrets = renewal.secrets.clone();
         secrets.add_credential("assertion", &assertion, None);
@@ -145,7 +148,7 @@ impl Jwt {
 
     /// Returns the configured claims with the current times, and by default `token_url` as `aud`.
     fn payload(&self) -> Json {
-        let issued_at = Utc::now().timestamp() - CLOCK_SKEW_SECONDS;
+        let issued_at = clock::now().timestamp() - CLOCK_SKEW_SECONDS;
         let expires_at = issued_at + self.lifetime.as_secs() as i64;
         let mut claims = self.claims.clone();
         claims.insert("iat".into(), Json::of(&issued_at));

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use chrono::Utc;
 use http::header::AUTHORIZATION;
 use url::form_urlencoded;
 
 use crate::base::text::percent_encode;
+use crate::base::time::clock;
 use crate::config::{AuthKind, AuthReader, ConfigKey, Shape};
 use crate::model::auth::{AuthScheme, Grant};
 use crate::model::connection::FetchError;
@@ -63,7 +63,7 @@ struct OAuth1 {
 impl AuthScheme for OAuth1 {
     fn sign(&self, request: &mut Request, _: &Grant) -> Result<(), FetchError> {
         // Each try has a new time and nonce, since servers refuse a nonce that they have seen.
-        let timestamp = Utc::now().timestamp().to_string();
+        let timestamp = clock::now().timestamp().to_string();
         let nonce = new_nonce();
         let extra = [
             ("oauth_timestamp", timestamp.as_str()),

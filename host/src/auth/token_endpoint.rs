@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use chrono::Utc;
 use http::header::{ACCEPT, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
 use crate::base::secrets::Secrets;
-use crate::base::time::Timestamp;
+use crate::base::time::{Timestamp, clock};
 use crate::model::auth::{Grant, renewal_time};
 use crate::model::connection::FetchError;
 use crate::model::request::{Request, without_login};
@@ -84,7 +83,7 @@ pub fn refusal_error(response: &Response, secrets: &Secrets) -> FetchError {
         response.quote(secrets)
     );
     if response.is_retryable() {
-        FetchError::Paused(reason, response.pause(Utc::now()))
+        FetchError::Paused(reason, response.pause(clock::now()))
     } else {
         FetchError::Permanent(reason)
     }

@@ -78,7 +78,6 @@ pub use schema::json_schema;
 pub use sender::{SENDER, read_delivery_limits, read_statuses};
 pub use shape::{ConfigKey, Shape};
 pub use sink::SinkReader;
-pub use table::ConfigTable;
 pub use tls::{TLS, read_tls};
 pub use urls::read_server_url;
 pub use value::ConfigValue;

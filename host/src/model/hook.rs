@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use chrono::Utc;
 use serde::Serialize;
 
 use super::event::Parent;
@@ -10,7 +9,7 @@ use super::page::{Page, RowCount, WaitProgress};
 use super::response::Response;
 use crate::base::json::Json;
 use crate::base::text;
-use crate::base::time::Timestamp;
+use crate::base::time::{Timestamp, clock};
 
 /// The hooks as the config names them.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -104,7 +103,7 @@ impl HookInput {
 
     /// Returns the input for a response that is no part of a poll.
     pub fn alone(response: Response) -> Self {
-        let now = Utc::now();
+        let now = clock::now();
         Self {
             response,
             status: StatusMeaning::Success,

@@ -90,9 +90,10 @@ impl TaskSet {
             .filter(|(id, _)| is_ours(id) && !self.is_running(id))
             .collect();
         let polls = missing.iter().filter(|(id, _)| id.is_poll()).count();
-        for (index, (id, unit)) in missing.into_iter().enumerate() {
+        let mut earlier_polls = 0;
+        for (id, unit) in missing {
             let fraction = if polls > MAX_UNSTAGGERED_POLLS {
-                index as f64 / polls as f64
+                earlier_polls as f64 / polls as f64
             } else {
                 0.0
             };
@@ -101,6 +102,7 @@ impl TaskSet {
                 is_start_up: !self.has_started_polls,
             };
             self.start(id, unit, stagger);
+            earlier_polls += usize::from(id.is_poll());
         }
         self.has_started_polls |= polls > 0;
     }

@@ -9,6 +9,7 @@
 
 mod file;
 mod http;
+#[cfg(feature = "nats")]
 mod nats;
 mod postgres;
 pub mod stdout;
@@ -21,5 +22,6 @@ pub const KINDS: &[SinkKind] = &[
     file::KIND,
     http::KIND,
     postgres::KIND,
+    #[cfg(feature = "nats")]
     nats::KIND,
 ];

@@ -1,6 +1,7 @@
 //! Tells the time of day. Durations are measured with tokio's clock instead.
 //!
-//! All code calls [`now`], so that the simulation can put a clock of its own in place.
+//! All code below the commands calls [`now`], so that the simulation can put a clock of its own in
+//! place.
 
 use std::cell::Cell;
 

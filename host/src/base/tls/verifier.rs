@@ -123,17 +123,16 @@ impl ServerCertVerifier for Verifier {
 /// either.
 fn verify_pinned(certificate: &CertificateDer, name: &ServerName, now: UnixTime) -> Verification {
     let parsed = Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
-    let fields = parsed.tbs_certificate();
-    let validity = fields.validity();
+    let fields = parsed.tbs_certificate;
+    let validity = fields.validity;
     if now.as_secs() < validity.not_before.to_unix_duration().as_secs() {
         return Err(CertificateError::NotValidYet.into());
     }
     if now.as_secs() > validity.not_after.to_unix_duration().as_secs() {
         return Err(CertificateError::Expired.into());
     }
-    let lacks_alt_names = matches!(fields.get_extension::<SubjectAltName>(), Ok(None));
-    let is_named_by_subject =
-        lacks_alt_names && has_common_name(&fields.subject().to_string(), name);
+    let lacks_alt_names = matches!(fields.get::<SubjectAltName>(), Ok(None));
+    let is_named_by_subject = lacks_alt_names && has_common_name(&fields.subject.to_string(), name);
     if !is_named_by_subject {
         verify_server_name(&certificate.try_into()?, name)?;
     }

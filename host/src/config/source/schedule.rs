@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use chrono::Utc;
 use chrono_tz::{TZ_VARIANTS, Tz};
 
 use crate::base::schedule::{Cron, Schedule};
 use crate::base::text::suggestion;
+use crate::base::time::clock;
 use crate::config::shape::{ConfigKey, Shape};
 use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
@@ -64,7 +64,7 @@ fn read_schedule(table: &mut ConfigTable, timezone: Tz) -> Result<Schedule> {
 
 fn read_cron(value: &ConfigValue, timezone: Tz) -> Result<Cron> {
     let cron = Cron::parse(&value.text()?, timezone).map_err(|error| value.span.error(error))?;
-    if cron.next_after(Utc::now()).is_none() {
+    if cron.next_after(clock::now()).is_none() {
         tracing::warn!("{}", value.span.error("all its runs are in the past"));
     }
     Ok(cron)

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use chrono::Utc;
 use chrono_tz::Tz;
 
-use crate::base::time::TimeSettings;
+use crate::base::time::{TimeSettings, clock};
 use crate::config::shape::{ConfigKey, Shape};
 use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
@@ -65,6 +64,6 @@ fn compile_initial(source: String, written: &str, times: TimeSettings) -> Result
     let source = kept::keep_all(source, written)?;
     let template = Template::parse(source, EncodeContext::Plain, &["now"])?;
     let initial = InitialWatermark::Template(template);
-    initial.value(Arc::default(), Utc::now(), times)?;
+    initial.value(Arc::default(), clock::now(), times)?;
     Ok(initial)
 }

@@ -3,11 +3,10 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use chrono::Utc;
 use http::header::{AUTHORIZATION, HeaderName};
 
 use crate::base::secrets::Secrets;
-use crate::base::time::{Timestamp, after};
+use crate::base::time::{Timestamp, after, clock};
 use crate::model::cookies::CookieJar;
 use crate::model::response::Response;
 
@@ -52,7 +51,7 @@ impl Grant {
 
     /// Returns whether the grant is not yet due for renewal.
     pub fn is_fresh(&self) -> bool {
-        self.renew_at.is_none_or(|time| Utc::now() < time)
+        self.renew_at.is_none_or(|time| clock::now() < time)
     }
 
     /// Stores the cookies that a response sets, since a session's cookie may change with any of
@@ -68,5 +67,5 @@ impl Grant {
 /// so that no request is sent with a token that expires on the way.
 pub fn renewal_time(lifetime: Duration) -> Timestamp {
     let margin = (lifetime / 4).min(MAX_RENEWAL_MARGIN);
-    after(Utc::now(), lifetime - margin)
+    after(clock::now(), lifetime - margin)
 }

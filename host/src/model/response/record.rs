@@ -2,7 +2,6 @@
 //! no `split`, and the form in which a sink's reply or refusal is passed on.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use chrono::Utc;
 use encoding_rs::Encoding;
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -10,7 +9,7 @@ use serde::Serialize;
 use super::Response;
 use crate::base::json::Json;
 use crate::base::secrets::Secrets;
-use crate::base::time::Timestamp;
+use crate::base::time::{Timestamp, clock};
 use crate::model::request::without_login;
 
 /// The members of a record, in the order in which they are written.
@@ -73,7 +72,7 @@ pub fn of(
 
 /// Returns the record of a sink's reply.
 pub fn of_reply(response: &Response, secrets: &Secrets) -> Json {
-    let (record, _) = of(response, secrets, None, Utc::now());
+    let (record, _) = of(response, secrets, None, clock::now());
     record
 }
 

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::iter;
 
-use hashbrown::DefaultHashBuilder;
+use foldhash::fast::RandomState;
 
 use super::hash_index::HashIndex;
 use super::versions::{Copies, Versions, VersionsRef};
@@ -62,7 +62,7 @@ pub(super) struct Record<C> {
 pub(super) struct Table {
     rows: Vec<Row>,
     index: HashIndex,
-    hasher: DefaultHashBuilder,
+    hasher: RandomState,
     /// The counts of the few keys that have had more than one item.
     copies: HashMap<KeyDigest, Copies>,
 }
