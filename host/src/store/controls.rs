@@ -1,45 +1,54 @@
-//! What an operator has asked of a source. It is stored, so it outlasts a restart and reaches any node.
+//! A [`Control`] is what an operator has asked of a source. It is stored, so that it outlasts a
+//! restart and reaches every node.
 
 use anyhow::Result;
 
 use super::Store;
-use super::sql::values;
+use super::sql::{Read, Write, impl_from_row, values};
 
+const SELECT_CONTROLS: Read = Read("SELECT source, is_paused, wants_poll FROM controls");
+const SET_PAUSED: Write = Write(
+    "INSERT INTO controls (source, is_paused) VALUES (?1, ?2)
+     ON CONFLICT (source) DO UPDATE SET is_paused = ?2",
+);
+const SET_WANTS_POLL: Write = Write(
+    "INSERT INTO controls (source, wants_poll) VALUES (?1, ?2)
+     ON CONFLICT (source) DO UPDATE SET wants_poll = ?2",
+);
+const DELETE_IF_UNSET: Write =
+    Write("DELETE FROM controls WHERE source = ?1 AND is_paused = 0 AND wants_poll = 0");
+
+/// What an operator has asked of one source.
 pub struct Control {
     pub source: String,
     pub is_paused: bool,
+    /// Whether a poll has been requested outside the schedule.
     pub wants_poll: bool,
 }
+impl_from_row!(Control: source, is_paused, wants_poll);
 
 impl Store {
-    /// Those of the sources that have any.
+    /// Returns the controls of the sources that are paused or have a poll requested.
     pub async fn controls(&self) -> Result<Vec<Control>> {
-        let sql = "SELECT source, is_paused, wants_poll FROM controls";
-        let rows = self.transact(|database| database.all(sql, &[])).await?;
-        Ok(rows
-            .into_iter()
-            .map(|(source, is_paused, wants_poll)| Control {
-                source,
-                is_paused,
-                wants_poll,
-            })
-            .collect())
+        self.transact(|database| database.all(SELECT_CONTROLS, &[]))
+            .await
     }
 
+    /// Pauses or resumes a source.
     pub async fn set_paused(&self, source: &str, is_paused: bool) -> Result<()> {
-        self.set_control(source, "is_paused", is_paused).await
+        self.set_control(SET_PAUSED, source, is_paused).await
     }
 
+    /// Requests a poll of a source, or clears the request.
     pub async fn set_wants_poll(&self, source: &str, wants_poll: bool) -> Result<()> {
-        self.set_control(source, "wants_poll", wants_poll).await
+        self.set_control(SET_WANTS_POLL, source, wants_poll).await
     }
 
-    async fn set_control(&self, source: &str, column: &'static str, value: bool) -> Result<()> {
+    async fn set_control(&self, upsert: Write<'static>, source: &str, value: bool) -> Result<()> {
         let source = source.to_owned();
         self.transact(move |database| {
-            let sql = format!("INSERT INTO controls (source, {column}) VALUES (?1, ?2) ON CONFLICT (source) DO UPDATE SET {column} = ?2");
-            database.execute(&sql, values![source, value])?;
-            database.execute("DELETE FROM controls WHERE source = ?1 AND is_paused = 0 AND wants_poll = 0", values![source])
+            database.execute(upsert, values![source, value])?;
+            database.execute(DELETE_IF_UNSET, values![source])
         })
         .await
     }

@@ -1,4 +1,5 @@
-//! What the sources have lately done, for the web page.
+//! What the sources have lately done, for the web page. Each source's [`History`] is added from
+//! time to time, and read back as its recent polls and its [`Activity`] in the last hour.
 
 use std::collections::HashMap;
 
@@ -6,114 +7,178 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Store;
-use super::sql::values;
+use super::sql::{Database, Read, Write, impl_from_row, values};
 use crate::base::json::Json;
 use crate::base::time::Timestamp;
 
 const MINUTES_KEPT: i64 = 60;
+const MAX_QUIET_POLLS: usize = 5;
+const MAX_OTHER_POLLS: usize = 20;
 
-/// For each source. Polls that brought nothing are counted apart, or they would push out the others.
+const INSERT_POLL: Write = Write("INSERT INTO polls (source, is_quiet, json) VALUES (?1, ?2, ?3)");
+const TRIM_POLLS: Write = Write(
+    "DELETE FROM polls
+     WHERE source = ?1 AND is_quiet = ?2 AND id <= (
+         SELECT id FROM polls
+         WHERE source = ?1 AND is_quiet = ?2
+         ORDER BY id DESC
+         LIMIT 1 OFFSET ?3)",
+);
+const DELETE_POLLS_OF_OTHERS: Write = Write("DELETE FROM polls WHERE NOT source IN LIST(?1)");
+const SELECT_POLLS: Read = Read("SELECT json FROM polls WHERE source = ?1 ORDER BY id DESC");
+
+const ADD_ACTIVITY: Write = Write(
+    "INSERT INTO activity VALUES (?1, ?2, ?3, ?4)
+     ON CONFLICT (source, minute)
+     DO UPDATE SET items = activity.items + ?3, errors = activity.errors + ?4",
+);
+const TRIM_ACTIVITY: Write = Write("DELETE FROM activity WHERE source = ?1 AND minute <= ?2");
+const DELETE_OLD_ACTIVITY: Write = Write("DELETE FROM activity WHERE minute <= ?1");
+/// The second half finds each node's totals, which are stored under `/NODE`.
+const SELECT_ACTIVITY: Read = Read(
+    "SELECT source, minute, items, errors FROM activity WHERE source IN LIST(?1)
+     UNION ALL
+     SELECT '', minute, items, errors FROM activity WHERE source > '/' AND source < '0'",
+);
+
+/// Returns how many polls of one kind are kept for each source. Quiet polls, which brought nothing,
+/// are counted apart, or they would push out the others.
 pub fn polls_kept(is_quiet: bool) -> usize {
-    if is_quiet { 5 } else { 20 }
+    if is_quiet {
+        MAX_QUIET_POLLS
+    } else {
+        MAX_OTHER_POLLS
+    }
 }
 
-/// One source's, since it was last stored.
+/// What one source has done since its history was last stored.
 #[derive(Default)]
 pub struct History {
-    /// Each with whether it was quiet.
+    /// Each poll comes with whether it was quiet.
     pub polls: Vec<(bool, Json)>,
     pub items: u64,
     pub errors: u64,
 }
 
-/// By minute, the present one last.
+/// The counts for each minute of the last hour, with the present minute last.
 #[derive(Serialize)]
 pub struct Activity {
     items: Vec<u64>,
     errors: Vec<u64>,
 }
 
+impl Activity {
+    fn zero() -> Self {
+        Self {
+            items: vec![0; MINUTES_KEPT as usize],
+            errors: vec![0; MINUTES_KEPT as usize],
+        }
+    }
+}
+
+/// A row of the table `activity`.
+struct ActivityRow {
+    source: String,
+    minute: i64,
+    items: u64,
+    errors: u64,
+}
+impl_from_row!(ActivityRow: source, minute, items, errors);
+
 impl Store {
+    /// Adds each source's history, and deletes what that pushes out.
     pub async fn add_history(
         &self,
         histories: Vec<(String, History)>,
         now: Timestamp,
     ) -> Result<()> {
-        let minute = now.timestamp() / 60;
+        let minute = minute_of(now);
         self.transact(move |database| {
-            let count = |source: &str, items: u64, errors: u64| {
-                if items + errors == 0 {
-                    return Ok(());
-                }
-                let sql = "INSERT INTO activity VALUES (?1, ?2, ?3, ?4)
-                    ON CONFLICT (source, minute) DO UPDATE SET items = activity.items + ?3, errors = activity.errors + ?4";
-                database.execute(sql, values![source, minute, items, errors])?;
-                database.execute("DELETE FROM activity WHERE source = ?1 AND minute <= ?2", values![source, minute - MINUTES_KEPT])
-            };
-            for (source, History { polls, items, errors }) in &histories {
-                count(source, *items, *errors)?;
-                for (is_quiet, poll) in polls {
-                    database.execute("INSERT INTO polls (source, is_quiet, json) VALUES (?1, ?2, ?3)", values![source, is_quiet, poll.text()])?;
-                    let sql = "DELETE FROM polls WHERE source = ?1 AND is_quiet = ?2
-                        AND id <= (SELECT id FROM polls WHERE source = ?1 AND is_quiet = ?2 ORDER BY id DESC LIMIT 1 OFFSET ?3)";
-                    database.execute(sql, values![source, is_quiet, polls_kept(*is_quiet)])?;
-                }
+            let mut total = History::default();
+            for (source, history) in &histories {
+                add_activity(database, source, minute, history)?;
+                add_polls(database, source, history)?;
+                total.items += history.items;
+                total.errors += history.errors;
             }
-            let sum = |part: fn(&History) -> u64| histories.iter().map(|(_, history)| part(history)).sum();
-            count(&format!("/{}", database.node().unwrap_or(0)), sum(|history| history.items), sum(|history| history.errors))
+            let node = format!("/{}", database.writer_id());
+            add_activity(database, &node, minute, &total)
         })
         .await
     }
 
-    /// Of the sources that have left the config, and the nodes that have left the cluster.
+    /// Deletes the history of the sources that have left the config, which now has `sources`, and
+    /// of the nodes that have left the cluster.
     pub async fn drop_old_history(&self, sources: Vec<String>, now: Timestamp) -> Result<()> {
+        let last_old_minute = minute_of(now) - 2 * MINUTES_KEPT;
         self.transact(move |database| {
-            database.execute(
-                "DELETE FROM polls WHERE NOT source IN LIST(?1)",
-                values![sources],
-            )?;
-            database.execute(
-                "DELETE FROM activity WHERE minute <= ?1",
-                values![now.timestamp() / 60 - 2 * MINUTES_KEPT],
-            )
+            database.execute(DELETE_POLLS_OF_OTHERS, values![sources])?;
+            database.execute(DELETE_OLD_ACTIVITY, values![last_old_minute])
         })
         .await
     }
 
-    /// Newest first.
+    /// Returns a source's stored polls, newest first.
     pub async fn recent_polls(&self, source: &str) -> Result<Vec<Json>> {
-        let (source, sql) = (
-            source.to_owned(),
-            "SELECT json FROM polls WHERE source = ?1 ORDER BY id DESC",
-        );
+        let source = source.to_owned();
         let polls = self
-            .transact(move |database| database.all(sql, values![source]))
+            .transact(move |database| database.all(SELECT_POLLS, values![source]))
             .await?;
         Ok(polls.into_iter().map(Json::stored).collect())
     }
 
-    /// For each of `sources`, and under `""` for all that there are.
+    /// Returns the activity of each of `sources`, and under `""` that of all sources together.
     pub async fn activity(
         &self,
         sources: Vec<String>,
         now: Timestamp,
     ) -> Result<HashMap<String, Activity>> {
-        let first = now.timestamp() / 60 - MINUTES_KEPT + 1;
+        let first_minute = minute_of(now) - MINUTES_KEPT + 1;
+        let minutes = first_minute..first_minute + MINUTES_KEPT;
         self.transact(move |database| {
-            let sql = "SELECT source, minute, items, errors FROM activity WHERE source IN LIST(?1)
-                UNION ALL SELECT '', minute, items, errors FROM activity WHERE source > '/' AND source < '0'";
-            let rows: Vec<(String, i64, u64, u64)> = database.all(sql, values![sources])?;
-            let zeros = || vec![0; MINUTES_KEPT as usize];
+            let rows: Vec<ActivityRow> = database.all(SELECT_ACTIVITY, values![sources])?;
             let names = sources.into_iter().chain([String::new()]);
-            let mut all: HashMap<_, _> = names.map(|name| (name, Activity { items: zeros(), errors: zeros() })).collect();
-            for (source, minute, items, errors) in rows {
-                if let Some(activity) = all.get_mut(&source).filter(|_| (first..first + MINUTES_KEPT).contains(&minute)) {
-                    activity.items[(minute - first) as usize] += items;
-                    activity.errors[(minute - first) as usize] += errors;
+            let mut by_source: HashMap<_, _> = names.map(|name| (name, Activity::zero())).collect();
+            for row in rows {
+                if minutes.contains(&row.minute)
+                    && let Some(activity) = by_source.get_mut(&row.source)
+                {
+                    let index = (row.minute - first_minute) as usize;
+                    activity.items[index] += row.items;
+                    activity.errors[index] += row.errors;
                 }
             }
-            Ok(all)
+            Ok(by_source)
         })
         .await
     }
+}
+
+/// Returns the minutes since 1970.
+fn minute_of(time: Timestamp) -> i64 {
+    time.timestamp() / 60
+}
+
+fn add_activity(
+    database: &dyn Database,
+    source: &str,
+    minute: i64,
+    history: &History,
+) -> Result<()> {
+    if history.items + history.errors == 0 {
+        return Ok(());
+    }
+    database.execute(
+        ADD_ACTIVITY,
+        values![source, minute, history.items, history.errors],
+    )?;
+    database.execute(TRIM_ACTIVITY, values![source, minute - MINUTES_KEPT])
+}
+
+fn add_polls(database: &dyn Database, source: &str, history: &History) -> Result<()> {
+    for (is_quiet, poll) in &history.polls {
+        database.execute(INSERT_POLL, values![source, is_quiet, poll.text()])?;
+        database.execute(TRIM_POLLS, values![source, is_quiet, polls_kept(*is_quiet)])?;
+    }
+    Ok(())
 }

@@ -1,22 +1,41 @@
-//! All that is stored about one key of a source. It reads the source's keys and events through.
+//! Finds the stored events that have one key, as a [`KeyLookup`]. No index helps with that, so it
+//! reads all of the source's events.
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::Store;
 use super::checksum::strip_crc;
-use super::sources::SCOPES_OF_SOURCE;
-use super::sql::values;
+use super::scopes::{is_scope_of_source, parse_spooled_page};
+use super::sql::{Database, Read, impl_from_row, values};
 use crate::base::json::Json;
-use crate::model::commit::SpooledPage;
 use crate::model::event::Event;
 
-const MOST_EVENTS: usize = 20;
+const MAX_EVENTS: usize = 20;
 
+const SELECT_SPOOLED_PAGES: Read = Read(concat!(
+    "SELECT sealed FROM spool WHERE ",
+    is_scope_of_source!()
+));
+const SELECT_EVENTS: Read = Read(
+    "SELECT CASE WHEN reader IS NULL THEN 'set_aside' ELSE 'dead' END, reader, 0, reason, sealed
+     FROM dead_letters
+     WHERE source = ?1
+     UNION ALL
+     SELECT 'queued', reader, failures, NULL, sealed
+     FROM tasks
+     WHERE source = ?1
+     UNION ALL
+     SELECT CASE WHEN reader IS NULL THEN 'held' ELSE 'queued' END, reader, 0, NULL, sealed
+     FROM batches LEFT JOIN queue ON batch = batches.id
+     WHERE source = ?1",
+);
+
+/// Where the events of one key are in the store.
 #[derive(Default, Serialize)]
 pub struct KeyLookup {
     events: Vec<StoredEvent>,
-    /// It is on a page that a `reverse` poll has yet to turn round.
+    /// Whether the key is on a page that a `reverse` poll has spooled and not yet emitted.
     is_spooled: bool,
 }
 
@@ -24,7 +43,8 @@ pub struct KeyLookup {
 struct StoredEvent {
     id: String,
     time: String,
-    /// `queued`, `held` or `dead`; or `set_aside`, for an item without a key that has this value somewhere.
+    /// This is `queued`, `held` or `dead`. It is `set_aside` for an item that a hook failed on,
+    /// which has no key, but has the key's value somewhere in its data.
     place: String,
     #[serde(rename = "reader")]
     consumer: Option<String>,
@@ -32,69 +52,74 @@ struct StoredEvent {
     reason: Option<String>,
 }
 
+/// A row of [`SELECT_EVENTS`]: a dead letter, a task or a batch.
+struct EventsRow {
+    place: String,
+    consumer: Option<String>,
+    failures: u64,
+    reason: Option<String>,
+    blob: Vec<u8>,
+}
+impl_from_row!(EventsRow: place, consumer, failures, reason, blob);
+
 impl Store {
-    /// Folds over the blocks of all of a source's key logs, in order. `visit` also learns whether a
-    /// block is the first of its scope.
-    pub async fn fold_key_blocks<T: Send + 'static>(
-        &self,
-        source: &str,
-        mut state: T,
-        visit: fn(&mut T, bool, &[u8]) -> Result<()>,
-    ) -> Result<T> {
-        let source = source.to_owned();
-        self.transact(move |database| {
-            let mut last_scope = None;
-            let sql = format!(
-                "SELECT scope, sealed FROM key_blocks WHERE {SCOPES_OF_SOURCE} ORDER BY scope, id"
-            );
-            database.each(&sql, values![source], |(scope, block): (String, _)| {
-                let is_first = last_scope.as_ref() != Some(&scope);
-                last_scope = Some(scope);
-                visit(&mut state, is_first, &strip_crc(block)?)
-            })?;
-            Ok(state)
-        })
-        .await
-    }
-
+    /// Returns the first few of a source's stored events that have `key`.
     pub async fn look_up(&self, source: &str, key: &str) -> Result<KeyLookup> {
-        let (source, key) = (source.to_owned(), key.to_owned());
+        let source = source.to_owned();
+        let key = key.to_owned();
         self.transact(move |database| {
-            let mut traces = KeyLookup::default();
-
-            let sql = "SELECT CASE WHEN reader IS NULL THEN 'set_aside' ELSE 'dead' END, reader, 0, reason, sealed FROM dead_letters WHERE source = ?1
-                UNION ALL SELECT 'queued', reader, failures, NULL, sealed FROM tasks WHERE source = ?1
-                UNION ALL SELECT CASE WHEN reader IS NULL THEN 'held' ELSE 'queued' END, reader, 0, NULL, sealed
-                    FROM batches LEFT JOIN queue ON batch = batches.id WHERE source = ?1";
-            database.each(&format!("SELECT sealed FROM spool WHERE {SCOPES_OF_SOURCE}"), values![source], |sealed| {
-    let page: SpooledPage = serde_json::from_slice(&strip_crc(sealed)?)?;
-    traces.is_spooled |= page.items.iter().flat_map(|item| &item.labels).any(|labels| labels.key.as_ref() == Some(&key));
-    Ok(())
-})?;
-let mark = Event::subject_mark(&key);
-            database.each(sql, values![source], |(place, consumer, failures, reason, sealed): (String, Option<String>, _, Option<String>, _)| {
-                let lines = String::from_utf8(strip_crc(sealed)?)?;
-                let is_keyless = place == "set_aside";
-                for line in lines.lines().filter(|line| line.contains(if is_keyless { &key } else { &mark })) {
-                    let event = Event::parse(line.into())?;
-                    let is_match = if is_keyless { mentions(event.data_text(), &key) } else { event.subject.as_ref() == Some(&key) };
-                    if is_match && traces.events.len() < MOST_EVENTS {
-                        let (place, consumer, reason) = (place.clone(), consumer.clone(), reason.clone());
-                        traces.events.push(StoredEvent { id: event.id, time: event.time, place, consumer, failures, reason });
-                    }
-                }
-                Ok(())
-            })?;
-            Ok(traces)
+            let is_spooled = is_spooled(database, &source, &key)?;
+            let events = find_events(database, &source, &key)?;
+            Ok(KeyLookup { events, is_spooled })
         })
         .await
     }
 }
 
-/// As a whole string or number.
+fn is_spooled(database: &dyn Database, source: &str, key: &str) -> Result<bool> {
+    let mut is_found = false;
+    database.each(SELECT_SPOOLED_PAGES, values![source], |blob| {
+        let page = parse_spooled_page(blob)?;
+        let mut labels = page.items.iter().flat_map(|item| &item.labels);
+        is_found |= labels.any(|labels| labels.key.as_deref() == Some(key));
+        Ok(())
+    })?;
+    Ok(is_found)
+}
+
+fn find_events(database: &dyn Database, source: &str, key: &str) -> Result<Vec<StoredEvent>> {
+    let subject_mark = Event::subject_mark(key);
+    let mut events = Vec::new();
+    database.each(SELECT_EVENTS, values![source], |row: EventsRow| {
+        let lines = String::from_utf8(strip_crc(row.blob)?)?;
+        let is_keyless = row.place == "set_aside";
+        // Searching the text first spares parsing most lines.
+        let needle = if is_keyless { key } else { &subject_mark };
+        for line in lines.lines().filter(|line| line.contains(needle)) {
+            let event = Event::parse(line.into())?;
+            let is_match = if is_keyless {
+                mentions(event.data_text(), key)
+            } else {
+                event.subject.as_deref() == Some(key)
+            };
+            if is_match && events.len() < MAX_EVENTS {
+                events.push(StoredEvent {
+                    id: event.id,
+                    time: event.time,
+                    place: row.place.clone(),
+                    consumer: row.consumer.clone(),
+                    failures: row.failures,
+                    reason: row.reason.clone(),
+                });
+            }
+        }
+        Ok(())
+    })?;
+    Ok(events)
+}
+
+/// Returns whether `json` has `key` as a whole string or number.
 fn mentions(json: &str, key: &str) -> bool {
-    json.contains(Json::of(key).text())
-        || json
-            .split([':', ',', '[', ']', '}'])
-            .any(|value| value == key)
+    let mut bare_values = json.split([':', ',', '[', ']', '}']);
+    json.contains(Json::of(key).text()) || bare_values.any(|value| value == key)
 }

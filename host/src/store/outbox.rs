@@ -1,30 +1,59 @@
-//! Events on their way from a commit to their readers.
+//! Reading the outbox in whole batches: a sink gets a [`QueuedBatch`], writes it, and hands back a
+//! [`Receipt`]. This file also tells what each consumer has yet to take.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
 
-use super::checksum::{append_crc, strip_crc};
-use super::sql::{Database, Value, stored_names, values};
-use super::{Store, checksum, dead, tasks};
-use crate::model::commit::EventLines;
+use super::checksum::{append_crc, strip_crc, verify_crc};
+use super::sql::{Database, Read, StoredConsumer, StoredId, Value, Write, values};
+use super::tasks::{self, Removal};
+use super::{Store, dead_letters, queue};
 use crate::model::ids::ConsumerId;
 use crate::model::sink::Batching;
+
+const SELECT_LINES: Read = Read(
+    "SELECT sealed
+     FROM queue JOIN batches ON batches.id = batch
+     WHERE queue.id IN LIST(?1)
+     ORDER BY queue.id",
+);
+const SELECT_CHECKPOINT: Read = Read("SELECT sealed FROM checkpoints WHERE reader = ?1");
+const SAVE_CHECKPOINT: Write = Write(
+    "INSERT INTO checkpoints VALUES (?1, ?2)
+     ON CONFLICT (reader) DO UPDATE SET sealed = ?2",
+);
+const HAS_WORK: Read = Read(
+    "SELECT EXISTS (SELECT 1 FROM queue WHERE reader IN LIST(?1))
+         OR EXISTS (SELECT 1 FROM tasks WHERE reader IN LIST(?1))",
+);
+const COUNT_UNDELIVERED: Read = Read(
+    "SELECT reader, CAST(sum(events) AS BIGINT)
+     FROM (
+         SELECT reader, events FROM queue JOIN batches ON batches.id = batch
+         UNION ALL
+         SELECT reader, count(*) FROM tasks GROUP BY reader
+     ) AS both_kinds
+     GROUP BY reader",
+);
 
 /// The next events for one sink.
 #[derive(Default)]
 pub struct QueuedBatch {
+    /// The events, one a line.
     pub lines: Vec<u8>,
+    /// The number of lines.
     pub events: u64,
-    /// For the [`Receipt`].
-    pub ids: Ids,
-    /// What the sink stored with its last one.
+    /// The sink hands these back in its [`Receipt`].
+    pub ids: BatchIds,
+    /// The checkpoint that the sink last stored with a receipt.
     pub checkpoint: Option<Vec<u8>>,
 }
 
+/// The rows that a [`QueuedBatch`] was made of.
 #[derive(Default)]
-pub struct Ids {
+pub struct BatchIds {
     queue: Vec<i64>,
     tasks: Vec<i64>,
 }
@@ -32,236 +61,118 @@ pub struct Ids {
 /// What a sink has done with a batch.
 #[derive(Default)]
 pub struct Receipt {
-    /// None if it has only a new checkpoint.
-    pub ids: Ids,
+    /// These are empty if the sink has only a new checkpoint to store.
+    pub ids: BatchIds,
+    /// If set, this replaces the sink's stored checkpoint.
     pub checkpoint: Option<Vec<u8>>,
-    /// From a sink that can refuse an event: the batch, and by line why it did.
+    /// A sink that can refuse an event gives the batch's lines, and the reason for each refusal by
+    /// the index of its line.
     pub refusals: Option<(Bytes, BTreeMap<usize, String>)>,
 }
 
 impl Store {
-    /// The oldest events that a sink has not acknowledged.
+    /// Returns the oldest events that a sink has not acknowledged, if there are any.
     pub async fn next_batch(
         &self,
         sink: &ConsumerId,
         batching: Batching,
     ) -> Result<Option<QueuedBatch>> {
-        let sink = sink.clone();
+        let sink = StoredId::of(sink);
         self.transact(move |database| {
-            // Tasks are from `dead retry`, or from when the sink was of another kind. They are the older events.
-if batching.is_repeatable { tasks::return_to_queue(database, &sink)?; }
-else if let (tasks, lines) = tasks::oldest(database, &sink.to_string(), batching.target_bytes)? && !tasks.is_empty() {
-    return Ok(Some(QueuedBatch { lines, events: tasks.len() as u64, ids: Ids { tasks, queue: Vec::new() }, checkpoint: None }));
-}
-            let (ids, size, events) = next_in_queue(database, &sink.to_string(), |size, _| size < batching.target_bytes)?;
-            if ids.is_empty() {
-                return Ok(None);
+            // Such a sink has tasks only from `dead retry`, or from when it was of another kind.
+            // They are the older events, so they go first unless that would change a batch that
+            // has to be repeatable.
+            if batching.is_repeatable {
+                tasks::return_to_queue(database, &sink)?;
+            } else if let Some(batch) = batch_from_tasks(database, &sink, batching.target_bytes)? {
+                return Ok(Some(batch));
             }
-            let mut lines = Vec::with_capacity(size as usize);
-            let sql = "SELECT sealed FROM queue JOIN batches ON batches.id = batch WHERE queue.id IN LIST(?1) ORDER BY queue.id";
-            database.query(sql, values![ids], &mut |row| {
-                let Value::Blob(sealed) = row[0] else { bail!("it is damaged: a batch is no blob") };
-                lines.extend_from_slice(checksum::verified(sealed)?);
-                Ok(())
-            })?;
-            let checkpoint = database.optional("SELECT sealed FROM checkpoints WHERE reader = ?1", values![sink.to_string()])?;
-            Ok(Some(QueuedBatch { lines, events, ids: Ids { queue: ids, tasks: Vec::new() }, checkpoint: checkpoint.map(strip_crc).transpose()? }))
+            batch_from_queue(database, &sink, batching.target_bytes)
         })
         .await
     }
 
+    /// Removes the events that a sink has taken, and stores its refusals and its checkpoint.
     pub async fn acknowledge(&self, sink: &ConsumerId, receipt: Receipt) -> Result<()> {
-        let sink = sink.clone();
+        let sink = StoredId::of(sink);
         self.transact(move |database| {
-            dequeue(database, &receipt.ids.queue)?;
-tasks::finish(database, &receipt.ids.tasks, true)?;
+            queue::dequeue(database, &receipt.ids.queue)?;
+            tasks::remove(database, &receipt.ids.tasks, Removal::Done)?;
             if let Some((lines, reasons)) = receipt.refusals {
-                dead::note_refusals(database, &sink, &lines, &reasons)?;
+                dead_letters::record_refusals(database, &sink, &lines, &reasons)?;
             }
-            let Some(checkpoint) = receipt.checkpoint else { return Ok(()) };
-            let sql = "INSERT INTO checkpoints VALUES (?1, ?2) ON CONFLICT (reader) DO UPDATE SET sealed = ?2";
-            database.execute(sql, values![sink.to_string(), append_crc(checkpoint)])
+            if let Some(checkpoint) = receipt.checkpoint {
+                database.execute(SAVE_CHECKPOINT, values![sink, append_crc(checkpoint)])?;
+            }
+            Ok(())
         })
         .await
     }
 
-    /// The bytes of a source's dead letters, and of its events that some reader has yet to take.
-    pub async fn backlog(&self, source: &str) -> Result<u64> {
-        let source = source.to_owned();
-        self.transact(move |database| backlog(database, &source))
-            .await
-    }
-
-    /// The part of a source's backlog that is for none of these `readers`.
-    pub async fn orphaned(&self, source: &str, consumers: &[ConsumerId]) -> Result<u64> {
-        let consumers = stored_names(consumers);
-
-        let source = source.to_owned();
-        let sql = "SELECT CAST(coalesce(sum(size), 0) AS BIGINT) FROM (
-        SELECT length(sealed) AS size FROM tasks WHERE source = ?1 AND NOT reader IN LIST(?2)
-        UNION ALL SELECT length(sealed) FROM batches WHERE source = ?1 AND id IN (SELECT batch FROM queue WHERE NOT reader IN LIST(?2))
-            AND NOT EXISTS (SELECT 1 FROM queue WHERE batch = batches.id AND reader IN LIST(?2))) AS both_kinds";
-        self.transact(move |database| database.one(sql, values![source, consumers]))
-            .await
-    }
-
-    /// How many events each reader has yet to take, if any.
+    /// Returns how many events each consumer has yet to take, for those that have any.
     pub async fn undelivered(&self) -> Result<Vec<(ConsumerId, u64)>> {
-        self.transact(undelivered).await
+        self.transact(count_undelivered).await
     }
 
-    /// Whether any of these readers has events left. Unlike counting them, this is quick.
+    /// Returns whether any of these consumers has events left. Unlike counting them, this is quick.
     pub async fn has_work(&self, consumers: &[ConsumerId]) -> Result<bool> {
-        let consumers = stored_names(consumers);
-
-        let sql = "SELECT EXISTS (SELECT 1 FROM queue WHERE reader IN LIST(?1)) OR EXISTS (SELECT 1 FROM tasks WHERE reader IN LIST(?1))";
-        self.transact(move |database| database.one(sql, values![consumers]))
+        let consumers = StoredId::list(consumers);
+        self.transact(move |database| database.one(HAS_WORK, values![consumers]))
             .await
     }
 }
 
-pub(super) fn undelivered(database: &dyn Database) -> Result<Vec<(ConsumerId, u64)>> {
-    let sql = "SELECT reader, CAST(sum(events) AS BIGINT) FROM (SELECT reader, events FROM queue JOIN batches ON batches.id = batch
-        UNION ALL SELECT reader, count(*) FROM tasks GROUP BY reader) AS both_kinds GROUP BY reader";
-    database.all(sql, &[])
+/// Returns how many events each consumer has in its queue and its tasks, for those that have any.
+pub fn count_undelivered(database: &dyn Database) -> Result<Vec<(ConsumerId, u64)>> {
+    database.all(COUNT_UNDELIVERED, &[])
 }
 
-/// The ids of a reader's next places in the queue, for as long as it `wants_more` after so many
-/// bytes and events; and how many of both that makes.
-pub(super) fn next_in_queue(
+fn batch_from_tasks(
     database: &dyn Database,
-    consumer: &str,
-    wants_more: impl Fn(u64, u64) -> bool,
-) -> Result<(Vec<i64>, u64, u64)> {
-    // `length` does not read the blob.
-    let sql = "SELECT queue.id, length(sealed), events FROM queue JOIN batches ON batches.id = batch WHERE reader = ?1 ORDER BY queue.id LIMIT 1000";
-    let (mut ids, mut size, mut events) = (Vec::new(), 0, 0);
-    for (id, its_size, its_events) in database.all::<(i64, u64, u64)>(sql, values![consumer])? {
-        if !wants_more(size, events) {
-            break;
-        }
-        ids.push(id);
-        (size, events) = (size + its_size, events + its_events);
+    sink: &StoredConsumer,
+    target_bytes: u64,
+) -> Result<Option<QueuedBatch>> {
+    let ids = tasks::oldest_ids(database, sink, target_bytes)?;
+    if ids.is_empty() {
+        return Ok(None);
     }
-    Ok((ids, size, events))
+    Ok(Some(QueuedBatch {
+        lines: tasks::read_lines(database, &ids)?,
+        events: ids.len() as u64,
+        ids: BatchIds {
+            queue: Vec::new(),
+            tasks: ids,
+        },
+        checkpoint: None,
+    }))
 }
 
-pub(super) fn backlog(database: &dyn Database, source: &str) -> Result<u64> {
-    database.one(
-        "SELECT CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM backlogs WHERE source = ?1",
-        values![source],
-    )
-}
-
-/// By source.
-pub(super) fn add_to_backlogs(
+fn batch_from_queue(
     database: &dyn Database,
-    changes: impl IntoIterator<Item = (String, i64)>,
-) -> Result<()> {
-    let mut sums = BTreeMap::<String, i64>::new();
-    changes
-        .into_iter()
-        .for_each(|(source, bytes)| *sums.entry(source).or_default() += bytes);
-    let sql = "INSERT INTO backlogs VALUES (?1, ?2, ?3) ON CONFLICT (source, node) DO UPDATE SET bytes = backlogs.bytes + ?3";
-    sums.iter().try_for_each(|(source, bytes)| {
-        database.execute(sql, values![source, database.node().unwrap_or(0), bytes])
-    })
-}
-
-/// By their ids, not up to one: in PostgreSQL a lower id can be committed later.
-pub(super) fn dequeue(database: &dyn Database, ids: &[i64]) -> Result<()> {
-    let batches: Vec<i64> = database.all(
-        "DELETE FROM queue WHERE id IN LIST(?1) RETURNING batch",
-        values![ids],
-    )?;
-    // RETURNING would read each blob.
-    let sql = "SELECT id, source, length(sealed) FROM batches WHERE id IN LIST(?1) AND NOT EXISTS (SELECT 1 FROM queue WHERE batch = batches.id)";
-    let unwanted: Vec<(i64, String, i64)> = database.all(sql, values![batches])?;
-    database.execute(
-        "DELETE FROM batches WHERE id IN LIST(?1)",
-        values![Vec::from_iter(unwanted.iter().map(|(id, ..)| *id))],
-    )?;
-    add_to_backlogs(
-        database,
-        unwanted
-            .into_iter()
-            .map(|(_, source, size)| (source, -size)),
-    )
-}
-
-/// Readers on different nodes each get a copy, so that none has to wait for another to let one go.
-pub(super) fn copy_batch(database: &dyn Database, batch: i64) -> Result<i64> {
-    let sql = "INSERT INTO batches (source, events, context, sealed) SELECT source, events, context, sealed FROM batches WHERE id = ?1 RETURNING id";
-    database.one(sql, values![batch])
-}
-
-/// Adds one source's events.
-pub(super) struct Writer<'a> {
-    pub database: &'a dyn Database,
-    pub source: &'a str,
-    pub consumers: &'a [ConsumerId],
-    pub context: Option<&'a str>,
-}
-
-impl Writer<'_> {
-    pub fn queue(&self, events: EventLines) -> Result<()> {
-        let (batch, size) = self.insert(events)?;
-        self.enqueue(batch, size)
+    sink: &StoredConsumer,
+    target_bytes: u64,
+) -> Result<Option<QueuedBatch>> {
+    let front = queue::peek(database, sink, |front| front.bytes < target_bytes)?;
+    if front.ids.is_empty() {
+        return Ok(None);
     }
-
-    pub fn hold(&self, scope: &str, events: EventLines, key: Option<&[u8]>) -> Result<()> {
-        self.database.execute(
-            "INSERT INTO held VALUES (?1, ?2, ?3)",
-            values![self.insert(events)?.0, scope, key],
-        )
-    }
-
-    pub fn withdraw(&self, scope: &str, key: &[u8]) -> Result<()> {
-        let statements = [
-            "DELETE FROM batches WHERE id IN (SELECT batch FROM held WHERE scope = ?1 AND key = ?2)",
-            "DELETE FROM held WHERE scope = ?1 AND key = ?2",
-        ];
-        statements
-            .iter()
-            .try_for_each(|sql| self.database.execute(sql, values![scope, key]))
-    }
-
-    pub fn release_held(&self, scope: &str) -> Result<()> {
-        let sql = "SELECT batch, length(sealed) FROM held JOIN batches ON id = batch WHERE scope = ?1 ORDER BY key IS NOT NULL, batch";
-        let held: Vec<(i64, i64)> = self.database.all(sql, values![scope])?;
-        held.iter()
-            .try_for_each(|(batch, size)| self.enqueue(*batch, *size))?;
-        if held.is_empty() {
-            Ok(())
-        } else {
-            self.database
-                .execute("DELETE FROM held WHERE scope = ?1", values![scope])
-        }
-    }
-
-    fn insert(&self, events: EventLines) -> Result<(i64, i64)> {
-        let sealed = append_crc(events.text);
-        let sql = "INSERT INTO batches (source, events, context, sealed) VALUES (?1, ?2, ?3, ?4) RETURNING id";
-        Ok((
-            self.database.one(
-                sql,
-                values![self.source, events.count, self.context, sealed],
-            )?,
-            sealed.len() as i64,
-        ))
-    }
-
-    fn enqueue(&self, mut batch: i64, size: i64) -> Result<()> {
-        let mut copies = 1;
-        for (index, consumer) in self.consumers.iter().enumerate() {
-            if index > 0 && self.database.node().is_some() {
-                (batch, copies) = (copy_batch(self.database, batch)?, copies + 1);
-            }
-            self.database.execute(
-                "INSERT INTO queue (reader, batch) VALUES (?1, ?2)",
-                values![consumer.to_string(), batch],
-            )?;
-        }
-        add_to_backlogs(self.database, [(self.source.to_owned(), copies * size)])
-    }
+    let mut lines = Vec::with_capacity(front.bytes as usize);
+    // The blobs are borrowed from the rows, so that the events are copied only once.
+    database.query(SELECT_LINES.into(), values![front.ids], &mut |row| {
+        let Value::Blob(blob) = row[0] else {
+            bail!("it is damaged: a batch is no blob")
+        };
+        lines.extend_from_slice(verify_crc(blob)?);
+        Ok(())
+    })?;
+    let checkpoint = database.optional(SELECT_CHECKPOINT, values![sink])?;
+    Ok(Some(QueuedBatch {
+        lines,
+        events: front.events,
+        ids: BatchIds {
+            queue: front.ids,
+            tasks: Vec::new(),
+        },
+        checkpoint: checkpoint.map(strip_crc).transpose()?,
+    }))
 }

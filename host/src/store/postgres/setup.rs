@@ -1,128 +1,179 @@
-//! Makes the tables, or checks those that are there.
+//! Gets the database ready when the store is opened: [`prepare`] creates the tables, or checks and
+//! migrates those that are there.
+//!
+//! After an error the connection is dropped, which rolls back any transaction that was begun here.
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio_postgres::Client;
+use tokio_postgres::{Client, Row};
 
 use super::Cluster;
 use crate::base::postgres::{describe, quote};
-use crate::store::migrations::{FORMAT_VERSION, check_format};
-use crate::store::{Access, SCHEMA, migrations};
+use crate::store::Access;
+use crate::store::migrations::{FORMAT_VERSION, Schema, check_format};
 
-/// Whether there are tables, which a reader does not make.
+const SCHEMA: Schema = Schema {
+    tables: include_str!("schema.sql"),
+    migrations: [include_str!("to_format_2.sql")],
+};
+
+const SHOW_ENCODING: &str = "SHOW server_encoding";
+const SURVEY_SCHEMA: &str = "
+    SELECT
+        count(*),
+        count(*) FILTER (WHERE tablename IN ('format', 'leases')),
+        EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)
+    FROM pg_tables
+    WHERE schemaname = $1";
+/// [`SURVEY_SCHEMA`] looks for this many tables by name, to recognise a schema as poller's.
+const MARKER_TABLE_COUNT: i64 = 2;
+const BEGIN: &str = "BEGIN";
+const COMMIT: &str = "COMMIT";
+const LOCK_SETUP: &str = "SELECT pg_advisory_xact_lock(hashtextextended('poller ' || $1, 0))";
+const BEGIN_AND_LOCK_SETUP: &str = "
+    BEGIN;
+    SELECT pg_advisory_xact_lock(hashtextextended('poller ' || current_schema(), 0))";
+const LOCK_OUT_JOINS: &str = "SELECT pg_advisory_lock(hashtextextended('join ' || $1, 0))";
+const SELECT_FORMAT: &str = "SELECT version FROM format";
+const SELECT_LIVE_NODE: &str = "SELECT name FROM nodes WHERE expires > clock_timestamp() LIMIT 1";
+const DELETE_NODES: &str = "DELETE FROM nodes";
+
+fn create_schema_sql(schema: &str) -> String {
+    format!("CREATE SCHEMA {}", quote(schema))
+}
+
+fn create_tables_sql(cluster: &Cluster) -> String {
+    // Setting the path again finds a schema that has only just been created.
+    let search_path = cluster.search_path_sql();
+    let tables = SCHEMA.tables;
+    format!("{search_path} {tables} INSERT INTO format VALUES ({FORMAT_VERSION});")
+}
+
+fn migrate_sql(from_version: i64) -> String {
+    let migrations = SCHEMA.migrations_from(from_version);
+    format!("{DELETE_NODES}; {migrations} UPDATE format SET version = {FORMAT_VERSION}")
+}
+
+/// Gets the tables ready for the cluster's access. Returns whether there are tables, since a
+/// process that only reads does not create them.
 pub async fn prepare(client: &Client, cluster: &Cluster) -> Result<bool> {
-    let run = async |sql: &str| client.batch_execute(sql).await.map_err(describe);
-    let ask = async |sql: &str| {
-        client
-            .query_one(sql, &[&cluster.state.schema])
-            .await
-            .map_err(describe)
-    };
-    let encoding: String = client
-        .query_one("SHOW server_encoding", &[])
-        .await
-        .map_err(describe)?
-        .get(0);
-    ensure!(
-        matches!(&*encoding, "UTF8" | "SQL_ASCII"),
-        "its encoding is {encoding}, which cannot hold every key; use a database in UTF8"
-    );
-    let survey = "SELECT count(*), count(*) FILTER (WHERE tablename IN ('format', 'leases')), EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)
-        FROM pg_tables WHERE schemaname = $1";
-    if ask(survey).await?.get::<_, i64>(0) == 0 {
+    let schema = &cluster.state.schema;
+    check_encoding(client).await?;
+    if survey(client, schema).await?.is_empty {
         if cluster.access == Access::Read {
             return Ok(false);
         }
-        // Of several nodes that start at once, the others wait here and then find the tables.
-        run("BEGIN").await?;
-        ask("SELECT pg_advisory_xact_lock(hashtextextended('poller ' || $1, 0))").await?;
-        let found = ask(survey).await?;
-        if !found.get::<_, bool>(2) {
-            run(&format!("CREATE SCHEMA {}", quote(&cluster.state.schema)))
-                .await
-                .context("cannot make its schema")?;
-        }
-        if found.get::<_, i64>(0) == 0 {
-            // Naming the path again finds a schema that has only now come to be.
-            let (path, cluster_tables) =
-                (quote(&cluster.state.schema), include_str!("cluster.sql"));
-            let sql = format!(
-                "SET search_path = {path}; {} {cluster_tables} INSERT INTO format VALUES ({FORMAT_VERSION});",
-                in_our_types(SCHEMA)
-            );
-            run(&sql).await.context("cannot make its tables")?;
-        }
-        run("COMMIT").await?;
+        create_tables(client, cluster).await?;
     }
     ensure!(
-        ask(survey).await?.get::<_, i64>(1) == 2,
-        "the schema `{}` has another program's tables; set `schema` under [state]",
-        cluster.state.schema
+        survey(client, schema).await?.is_pollers,
+        "the schema `{schema}` has another program's tables; set `schema` under [state]"
     );
-    let version = format_of(client).await?;
+    let version = read_format(client).await?;
     if version < FORMAT_VERSION && cluster.access != Access::Read {
         migrate(client)
             .await
             .context("it has to be upgraded to this release's format")?;
     }
     if cluster.access == Access::Alone {
-        ensure_no_node(client).await?;
+        ensure_no_live_node(client).await?;
         // Until this process ends no node joins, and none that has expired can be writing.
-        ask("SELECT pg_advisory_lock(hashtextextended('join ' || $1, 0))").await?;
-        run("DELETE FROM nodes").await?;
+        query_for_schema(client, LOCK_OUT_JOINS, schema).await?;
+        run(client, DELETE_NODES).await?;
     }
     Ok(true)
 }
 
-async fn format_of(client: &Client) -> Result<i64> {
+async fn check_encoding(client: &Client) -> Result<()> {
     let row = client
-        .query_one("SELECT version FROM format", &[])
+        .query_one(SHOW_ENCODING, &[])
+        .await
+        .map_err(describe)?;
+    let encoding: &str = row.get(0);
+    ensure!(
+        matches!(encoding, "UTF8" | "SQL_ASCII"),
+        "its encoding is {encoding}, which cannot hold every key; use a database in UTF8"
+    );
+    Ok(())
+}
+
+/// What the server has under the name of the configured schema.
+struct Survey {
+    /// Whether there are no tables, which is also so if the schema does not exist.
+    is_empty: bool,
+    is_pollers: bool,
+    exists: bool,
+}
+
+async fn survey(client: &Client, schema: &str) -> Result<Survey> {
+    let row = query_for_schema(client, SURVEY_SCHEMA, schema).await?;
+    let tables: i64 = row.get(0);
+    let marker_tables: i64 = row.get(1);
+    Ok(Survey {
+        is_empty: tables == 0,
+        is_pollers: marker_tables == MARKER_TABLE_COUNT,
+        exists: row.get(2),
+    })
+}
+
+async fn create_tables(client: &Client, cluster: &Cluster) -> Result<()> {
+    let schema = &cluster.state.schema;
+    run(client, BEGIN).await?;
+    // Of several nodes that start at once, the others wait here and then find the tables.
+    query_for_schema(client, LOCK_SETUP, schema).await?;
+    let found = survey(client, schema).await?;
+    if !found.exists {
+        run(client, &create_schema_sql(schema))
+            .await
+            .context("cannot make its schema")?;
+    }
+    if found.is_empty {
+        run(client, &create_tables_sql(cluster))
+            .await
+            .context("cannot make its tables")?;
+    }
+    run(client, COMMIT).await
+}
+
+async fn migrate(client: &Client) -> Result<()> {
+    // Of several nodes that start at once, the others wait here and then find the new format.
+    run(client, BEGIN_AND_LOCK_SETUP).await?;
+    let version = read_format(client).await?;
+    if version < FORMAT_VERSION {
+        ensure_no_live_node(client).await?;
+        run(client, &migrate_sql(version)).await?;
+    }
+    run(client, COMMIT).await
+}
+
+/// Returns the format of the tables, and fails unless this release can read it.
+async fn read_format(client: &Client) -> Result<i64> {
+    let row = client
+        .query_one(SELECT_FORMAT, &[])
         .await
         .map_err(describe)?;
     let version = row.try_get(0)?;
-    check_format(version).map(|()| version)
+    check_format(version)?;
+    Ok(version)
 }
 
-async fn ensure_no_node(client: &Client) -> Result<()> {
-    let sql = "SELECT name FROM nodes WHERE expires > clock_timestamp() LIMIT 1";
-    match client.query_opt(sql, &[]).await.map_err(describe)? {
-        Some(node) => bail!(
-            "it is in use by {}; stop all nodes first",
-            node.get::<_, &str>(0)
-        ),
-        None => Ok(()),
+async fn ensure_no_live_node(client: &Client) -> Result<()> {
+    let node = client
+        .query_opt(SELECT_LIVE_NODE, &[])
+        .await
+        .map_err(describe)?;
+    if let Some(node) = node {
+        let name: &str = node.get(0);
+        bail!("it is in use by {name}; stop all nodes first");
     }
+    Ok(())
 }
 
-/// After an error the connection is dropped, which rolls all of this back.
-async fn migrate(client: &Client) -> Result<()> {
-    // Of several nodes that start at once, the others wait here and then find the new format.
-    let lock =
-        "BEGIN; SELECT pg_advisory_xact_lock(hashtextextended('poller ' || current_schema(), 0))";
-    client.batch_execute(lock).await.map_err(describe)?;
-    let version = format_of(client).await?;
-    if version < FORMAT_VERSION {
-        ensure_no_node(client).await?;
-        let statements = in_our_types(&migrations::statements_from(version));
-        let sql =
-            format!("DELETE FROM nodes; {statements} UPDATE format SET version = {FORMAT_VERSION}");
-        client.batch_execute(&sql).await.map_err(describe)?;
-    }
-    client.batch_execute("COMMIT").await.map_err(describe)
+/// Runs one or more statements without parameters.
+async fn run(client: &Client, sql: &str) -> Result<()> {
+    client.batch_execute(sql).await.map_err(describe)
 }
 
-fn in_our_types(sql: &str) -> String {
-    let types = [
-        (" AUTOINCREMENT", ""),
-        (
-            "INTEGER PRIMARY KEY",
-            "INTEGER GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY",
-        ),
-        ("INTEGER", "BIGINT"),
-        ("BLOB", "BYTEA"),
-        ("TEXT", "TEXT COLLATE \"C\""),
-        (") STRICT", ")"),
-    ];
-    types.iter().fold(sql.to_owned(), |sql, (sqlites, ours)| {
-        sql.replace(sqlites, ours)
-    })
+/// Returns the one row of a statement whose parameter is the schema's name.
+async fn query_for_schema(client: &Client, sql: &str, schema: &str) -> Result<Row> {
+    client.query_one(sql, &[&schema]).await.map_err(describe)
 }

@@ -1,177 +1,125 @@
-//! The store in one SQLite file.
+//! The store in one SQLite file. [`start`] opens it on the store's thread, and [`run_group`] runs
+//! each group of jobs in one transaction, with a savepoint for each job.
 
+mod database;
 pub mod file;
+pub(super) mod lock;
 
 use std::path::PathBuf;
+use std::thread::JoinHandle;
 
-use anyhow::{Result, anyhow, bail};
-use rusqlite::types::{Null, ValueRef};
-use rusqlite::{CachedStatement, Connection};
+use anyhow::{Error, Result, anyhow};
+use rusqlite::{Connection, ErrorCode};
 
 use super::Access;
-use super::sql::{Database, Value, spell_lists, values};
+use super::sql::{Database, Write};
 use super::worker::{Group, Job, JobQueue, reply_to_all, start_thread};
-use crate::base::json::Json;
-use file::without_codes;
+
+const BEGIN_READING: Write = Write("BEGIN");
+/// This takes the write lock at once. A transaction that only asks for it later cannot wait for
+/// another process.
+const BEGIN_WRITING: Write = Write("BEGIN IMMEDIATE");
+const COMMIT: Write = Write("COMMIT");
+const ROLLBACK: Write = Write("ROLLBACK");
+const BEGIN_JOB: Write = Write("SAVEPOINT job");
+const END_JOB: Write = Write("RELEASE job");
+const ROLLBACK_JOB: &str = "ROLLBACK TO job; RELEASE job";
 
 /// Opens the file on a thread of its own, which then runs the jobs.
-pub(super) fn start(
-    path: PathBuf,
-    access: Access,
-    jobs: JobQueue,
-) -> Result<std::thread::JoinHandle<()>> {
+pub(super) fn start(path: PathBuf, access: Access, jobs: JobQueue) -> Result<JoinHandle<()>> {
     start_thread(jobs, move || {
-        let connection = match access {
-            Access::Read => file::open_to_read(&path)?,
-            Access::Beside => file::open_to_write(&path, false)?,
-            Access::Poll | Access::Alone => file::open_to_write(&path, true)?,
+        let connection = if access == Access::Read {
+            file::open_to_read(&path)?
+        } else {
+            file::open_to_write(&path, access)?
         };
-        Ok(move |group| run_group(&connection, group, || statement(&connection, "COMMIT")))
+        Ok(move |group| run_group(&connection, group, || run(&connection, COMMIT)))
     })
 }
 
+/// Runs the jobs in one transaction, ends that with `commit`, and replies to them. The simulation
+/// passes a `commit` that can fail.
 pub fn run_group(connection: &Connection, mut jobs: Group, commit: impl FnOnce() -> Result<()>) {
-    // A transaction that only later asks to write cannot wait for another process.
-    let is_reading = connection.is_readonly(rusqlite::MAIN_DB).unwrap_or(true);
-    let began = statement(
-        connection,
-        if is_reading {
-            "BEGIN"
-        } else {
-            "BEGIN IMMEDIATE"
-        },
-    );
-    let is_alone = jobs.len() == 1;
-    // After a full disk or an I/O error, SQLite may have rolled the whole group back.
-    let running = jobs.iter_mut().take_while(|_| !connection.is_autocommit());
-    let own = running
-        .map(|job| all_or_nothing(connection, &mut **job, is_alone).map_err(without_codes))
-        .collect();
-    let ended = began.and_then(|()| match connection.is_autocommit() {
-        true => Err(anyhow!("a write has failed; is the disk full?")),
-        false => commit(),
-    });
-    if !connection.is_autocommit() {
-        let _ = statement(connection, "ROLLBACK");
+    let is_read_only = connection.is_readonly(rusqlite::MAIN_DB).unwrap_or(true);
+    let begin = if is_read_only {
+        BEGIN_READING
+    } else {
+        BEGIN_WRITING
+    };
+    let begin_result = run(connection, begin);
+    let job_results = run_jobs(connection, &mut jobs);
+    let group_result = match begin_result {
+        Ok(()) if is_in_transaction(connection) => commit(),
+        Ok(()) => Err(anyhow!("a write has failed; is the disk full?")),
+        Err(error) => Err(error),
+    };
+    if is_in_transaction(connection) {
+        let _ = run(connection, ROLLBACK);
     }
-    reply_to_all(jobs, own, ended.map_err(without_codes));
+    reply_to_all(jobs, job_results, group_result.map_err(describe));
 }
 
-fn all_or_nothing(connection: &Connection, job: &mut dyn Job, is_alone: bool) -> Result<()> {
-    // A savepoint copies every page before it is changed.
-    if is_alone {
-        return job
-            .run(connection)
-            .inspect_err(|_| drop(statement(connection, "ROLLBACK")));
+/// Runs the jobs for as long as the transaction is open, and returns their results.
+fn run_jobs(connection: &Connection, jobs: &mut Group) -> Vec<Result<()>> {
+    let is_single_job = jobs.len() == 1;
+    let mut results = Vec::new();
+    for job in jobs {
+        // After a full disk or an I/O error, SQLite may have rolled the whole group back.
+        if !is_in_transaction(connection) {
+            break;
+        }
+        let result = if is_single_job {
+            run_single_job(connection, job.as_mut())
+        } else {
+            run_in_savepoint(connection, job.as_mut())
+        };
+        results.push(result.map_err(describe));
     }
-    statement(connection, "SAVEPOINT job")?;
-    let result = job
-        .run(connection)
-        .and_then(|()| statement(connection, "RELEASE job"));
-    if result.is_err()
-        && connection
-            .execute_batch("ROLLBACK TO job; RELEASE job")
-            .is_err()
-    {
-        let _ = statement(connection, "ROLLBACK");
+    results
+}
+
+/// Runs a job that has the transaction to itself. That spares it a savepoint, which copies every
+/// page before it is changed.
+fn run_single_job(connection: &Connection, job: &mut dyn Job) -> Result<()> {
+    let result = job.run(connection);
+    if result.is_err() {
+        let _ = run(connection, ROLLBACK);
     }
     result
 }
 
-pub fn statement(connection: &Connection, sql: &str) -> Result<()> {
-    Database::execute(connection, sql, &[])
-}
-
-fn prepare<'a>(
-    connection: &'a Connection,
-    sql: &str,
-    values: &[Value],
-) -> rusqlite::Result<CachedStatement<'a>> {
-    let mut statement = if values
-        .iter()
-        .any(|value| matches!(value, Value::Integers(_) | Value::Texts(_)))
-    {
-        connection.prepare_cached(&spell_lists(sql, |number| {
-            format!("IN (SELECT value FROM json_each(?{number}))")
-        }))?
-    } else {
-        connection.prepare_cached(sql)?
-    };
-    for (place, value) in (1_usize..).zip(values) {
-        match *value {
-            Value::Null => statement.raw_bind_parameter(place, Null),
-            Value::Integer(number) => statement.raw_bind_parameter(place, number),
-            Value::Text(text) => statement.raw_bind_parameter(place, text),
-            Value::Blob(bytes) => statement.raw_bind_parameter(place, bytes),
-            Value::Integers(list) => {
-                statement.raw_bind_parameter(place, Json::of(list).to_string())
-            }
-            Value::Texts(list) => statement.raw_bind_parameter(place, Json::of(list).to_string()),
-        }?;
-    }
-    Ok(statement)
-}
-
-impl Database for Connection {
-    fn execute(&self, sql: &str, values: &[Value]) -> Result<()> {
-        prepare(self, sql, values)?.raw_execute()?;
-        Ok(())
-    }
-
-    fn query(
-        &self,
-        sql: &str,
-        values: &[Value],
-        each: &mut dyn FnMut(&[Value]) -> Result<()>,
-    ) -> Result<()> {
-        let mut statement = prepare(self, sql, values)?;
-        let columns = statement.column_count();
-        let mut rows = statement.raw_query();
-        while let Some(row) = rows.next()? {
-            let read = |column| {
-                Ok(match row.get_ref(column)? {
-                    ValueRef::Null => Value::Null,
-                    ValueRef::Integer(number) => Value::Integer(number),
-                    ValueRef::Text(text) => Value::Text(str::from_utf8(text)?),
-                    ValueRef::Blob(bytes) => Value::Blob(bytes),
-                    ValueRef::Real(_) => bail!("it is damaged: a column has the wrong type"),
-                })
-            };
-            each(&(0..columns).map(read).collect::<Result<Vec<_>>>()?)?;
+/// Runs a job so that its failure undoes only its own writes, if that is possible.
+fn run_in_savepoint(connection: &Connection, job: &mut dyn Job) -> Result<()> {
+    run(connection, BEGIN_JOB)?;
+    let result = job.run(connection).and_then(|()| run(connection, END_JOB));
+    if result.is_err() {
+        let undone = connection.execute_batch(ROLLBACK_JOB);
+        if undone.is_err() {
+            let _ = run(connection, ROLLBACK);
         }
-        Ok(())
     }
+    result
+}
 
-    fn node(&self) -> Option<i64> {
-        None
-    }
+fn is_in_transaction(connection: &Connection) -> bool {
+    !connection.is_autocommit()
+}
 
-    /// SQLite has one writer at a time.
-    fn lock(&self, _: &str) -> Result<()> {
-        Ok(())
-    }
+/// Runs a statement that has no parameters.
+fn run(connection: &Connection, statement: Write) -> Result<()> {
+    Database::execute(connection, statement, &[])
+}
 
-    fn outside_changes(&self) -> Result<i64> {
-        <dyn Database>::one(self, "PRAGMA data_version", &[])
-    }
-
-    fn last_id(&self, table: &str) -> Result<i64> {
-        let sql = format!(
-            "SELECT max(coalesce(max(id), 0), coalesce((SELECT seq FROM sqlite_sequence WHERE name = ?1), 0)) FROM {table}"
-        );
-        <dyn Database>::one(self, &sql, values![table])
-    }
-
-    fn set_last_id(&self, table: &str, id: i64) -> Result<()> {
-        Database::execute(
-            self,
-            "DELETE FROM sqlite_sequence WHERE name = ?1",
-            values![table],
-        )?;
-        Database::execute(
-            self,
-            "INSERT INTO sqlite_sequence VALUES (?1, ?2)",
-            values![table, id],
-        )
+/// Returns the error as a user should see it. rusqlite says everything twice: in words, and as a
+/// cause with a numeric code.
+fn describe(error: Error) -> Error {
+    let Some(sqlite_error) = error.downcast_ref::<rusqlite::Error>() else {
+        return error;
+    };
+    match sqlite_error.sqlite_error_code() {
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
+            anyhow!("it is damaged: {error}")
+        }
+        _ => anyhow!("{error}"),
     }
 }

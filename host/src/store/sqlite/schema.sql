@@ -1,8 +1,12 @@
--- Format 2. Columns named `sealed` end in a checksum; see checksum.rs. PostgreSQL gets these
--- tables too, with its own names for the types, and those of postgres/cluster.sql besides.
+-- The tables in SQLite, in format 2. ../postgres/schema.sql has the same tables and columns, so
+-- change the two together, and add a migration for each (see ../migrations.rs).
 --
--- A `scope` has a watermark and keys of its own. It is a source's name, or in a chain `NAME/…` for
--- each parent key. A `reader` is a sink's name, or `source:NAME` for a source with `for_each`.
+-- Some columns recur:
+--   scope   The owner of a watermark and keys: a source's name, or in a chain `NAME/…` for each
+--           parent key.
+--   reader  A consumer: a sink's name, or `source:NAME` for a source with `for_each`.
+--   lane    An ordering key.
+--   sealed  Bytes that end in a checksum; see ../checksum.rs.
 
 CREATE TABLE scopes (
     scope  TEXT PRIMARY KEY,
@@ -24,7 +28,7 @@ CREATE TABLE spool (
 ) STRICT;
 CREATE INDEX spool_by_scope ON spool (scope, id);
 
--- The outbox. A batch is stored once, and is either held or queued for each of its readers.
+-- The outbox. A batch is stored once, and is either held or queued for each of its consumers.
 CREATE TABLE batches (
     id      INTEGER PRIMARY KEY,
     source  TEXT NOT NULL,
@@ -50,7 +54,7 @@ CREATE TABLE held (
 ) STRICT;
 CREATE INDEX held_by_scope ON held (scope, key);
 
--- A reader that settles events one by one takes its next batch apart into these when it needs more.
+-- A consumer that settles events one by one splits its next batch into tasks when it needs more.
 CREATE TABLE tasks (
     id        INTEGER PRIMARY KEY AUTOINCREMENT,
     reader    TEXT NOT NULL,
@@ -72,7 +76,7 @@ CREATE INDEX tasks_by_lane ON tasks (reader, lane, id) WHERE lane IS NOT NULL;
 CREATE INDEX tasks_by_put_off ON tasks (reader, put_off) WHERE put_off IS NOT NULL;
 CREATE INDEX tasks_by_context ON tasks (context) WHERE context IS NOT NULL;
 
--- The context of a batch that has been taken apart. It holds ancestors' data, so it can be large.
+-- The context of a batch that has been split. It holds ancestors' data, so it can be large.
 CREATE TABLE contexts (
     id   INTEGER PRIMARY KEY,
     json TEXT NOT NULL
@@ -87,7 +91,7 @@ CREATE TABLE backlogs (
     PRIMARY KEY (source, node)
 ) STRICT;
 
--- A row `NAME running` says that the HTTP sink NAME has been started, and has not stopped in order.
+-- A row `NAME running` says that the HTTP sink NAME has started and has not stopped cleanly.
 CREATE TABLE checkpoints (
     reader TEXT PRIMARY KEY,
     sealed BLOB NOT NULL                 -- the sink's own, as JSON

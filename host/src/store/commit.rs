@@ -1,0 +1,127 @@
+//! Stores a page: a [`Commit`] of events, keys and state is applied to its [`CommitTarget`], wholly
+//! or not at all.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::checksum::append_crc;
+use super::queue::QueueWriter;
+use super::sql::{Database, StoredId, StoredScope, Write, values};
+use super::tasks::{self, Removal};
+use super::{Store, backlog, dead_letters, keys, scopes};
+use crate::model::commit::{Commit, CommitTarget, Spool};
+use crate::model::ids::ConsumerId;
+use crate::model::state::WaitStatus;
+
+const PUSH_SPOOL: Write = Write("INSERT INTO spool (scope, sealed) VALUES (?1, ?2)");
+const POP_SPOOL: Write =
+    Write("DELETE FROM spool WHERE id = (SELECT max(id) FROM spool WHERE scope = ?1)");
+
+impl Store {
+    /// Applies the commits in order, and returns the source's backlog in bytes once they are
+    /// durable.
+    pub async fn commit(
+        &self,
+        target: &Arc<CommitTarget>,
+        commits: impl Into<Vec<Commit>>,
+    ) -> Result<u64> {
+        let target = target.clone();
+        let commits = commits.into();
+        self.transact(move |database| {
+            let scope = StoredId::of(&target.scope);
+            for commit in commits {
+                apply(database, &target, &scope, commit)?;
+            }
+            backlog::read(database, &target.scope.source)
+        })
+        .await
+    }
+
+    /// Releases the events of a source that is `waiting`. Returns the status that it had.
+    pub async fn complete(&self, target: CommitTarget) -> Result<WaitStatus> {
+        self.transact(move |database| {
+            let scope = StoredId::of(&target.scope);
+            scopes::lock_wait_status(database, &scope)?;
+            let mut state = scopes::read_state(database, &scope)?;
+            let old_status = state.status;
+            if old_status == WaitStatus::Waiting {
+                state.status = WaitStatus::Done;
+                let commit = Commit {
+                    finish_poll: true,
+                    state,
+                    ..Commit::default()
+                };
+                apply(database, &target, &scope, commit)?;
+            }
+            Ok(old_status)
+        })
+        .await
+    }
+}
+
+/// Applies the fields of `commit` in their order. `scope` is the stored form of the target's.
+fn apply(
+    database: &dyn Database,
+    target: &CommitTarget,
+    scope: &StoredScope,
+    commit: Commit,
+) -> Result<()> {
+    let source = &target.scope.source;
+    let context = commit.context.as_deref();
+    let writer = QueueWriter {
+        database,
+        source,
+        consumers: &target.consumers,
+        context,
+    };
+
+    if commit.discard_unfinished {
+        scopes::discard_unfinished(database, scope)?;
+    }
+    change_spool(database, scope, commit.spool)?;
+    for (key, event) in commit.deferred {
+        match event {
+            Some(event) => writer.hold(scope, event, Some(&key))?,
+            None => writer.withdraw(scope, &key)?,
+        }
+    }
+    if commit.finish_poll {
+        writer.release_held(scope)?;
+    }
+    for batch in commit.events {
+        if commit.hold {
+            writer.hold(scope, batch, None)?;
+        } else {
+            writer.queue(batch)?;
+        }
+    }
+    for item in commit.dead_letters {
+        dead_letters::add_rejected_item(database, source, context, item)?;
+    }
+    keys::save(database, scope, commit.keys)?;
+    scopes::save_state(database, scope, &commit.state)?;
+
+    if commit.is_success_for_good
+        && let Some(run) = &target.run
+    {
+        let chain = StoredId::of(&ConsumerId::Chain(source.clone()));
+        database.lock(chain.as_str())?;
+        tasks::remove(database, &[run.task], Removal::Done)?;
+        if run.leaves_nothing {
+            scopes::forget(database, scope)?;
+        }
+    }
+    Ok(())
+}
+
+fn change_spool(database: &dyn Database, scope: &StoredScope, change: Spool) -> Result<()> {
+    match change {
+        Spool::Keep => Ok(()),
+        Spool::Push(page) => {
+            let blob = append_crc(serde_json::to_vec(&page)?);
+            database.execute(PUSH_SPOOL, values![scope, blob])
+        }
+        Spool::Pop => database.execute(POP_SPOOL, values![scope]),
+    }
+}

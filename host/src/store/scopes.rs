@@ -1,0 +1,149 @@
+//! Reads, writes and forgets what is stored for a [`Scope`]. A poll starts from a [`ScopeHead`].
+
+use anyhow::{Context, Result};
+
+use super::checksum::{append_crc, strip_crc};
+use super::keys::{self, KeyBlocks};
+use super::sql::{Database, Read, StoredId, StoredScope, Write, values};
+use super::{Store, backlog, queue};
+use crate::model::commit::SpooledPage;
+use crate::model::ids::Scope;
+use crate::model::state::SourceState;
+
+/// Expands to the SQL condition that `scope` is the source `?1` or one of its scopes in a chain.
+/// `0` is the character after `/`.
+macro_rules! is_scope_of_source {
+    () => {
+        "(scope = ?1 OR (scope > ?1 || '/' AND scope < ?1 || '0'))"
+    };
+}
+pub(super) use is_scope_of_source;
+
+const SELECT_STATE: Read = Read("SELECT sealed FROM scopes WHERE scope = ?1");
+const SAVE_STATE: Write = Write(
+    "INSERT INTO scopes VALUES (?1, ?2)
+     ON CONFLICT (scope) DO UPDATE SET sealed = ?2",
+);
+const DELETE_STATE: Write = Write("DELETE FROM scopes WHERE scope = ?1");
+const SELECT_SCOPES_OF_SOURCE: Read = Read(concat!(
+    "SELECT scope FROM scopes WHERE ",
+    is_scope_of_source!()
+));
+const SELECT_TOP_OF_SPOOL: Read =
+    Read("SELECT sealed FROM spool WHERE scope = ?1 ORDER BY id DESC LIMIT 1");
+const DELETE_SPOOL: Write = Write("DELETE FROM spool WHERE scope = ?1");
+
+/// What a poll needs to start, apart from the later parts of the keys.
+pub struct ScopeHead {
+    pub state: SourceState,
+    /// The bytes of the source's undelivered events and dead letters.
+    pub backlog: u64,
+    /// The first part of the scope's keys. [`Store::more_keys`] returns the others.
+    pub keys: KeyBlocks,
+}
+
+impl Store {
+    /// Returns a scope's state and the first part of its keys. The keys are read a part at a time,
+    /// so that the store's thread goes on serving the other sources.
+    pub async fn load(&self, scope: &Scope) -> Result<ScopeHead> {
+        let source = scope.source.clone();
+        let scope = StoredId::of(scope);
+        self.transact(move |database| {
+            Ok(ScopeHead {
+                state: read_state(database, &scope)?,
+                backlog: backlog::read(database, &source)?,
+                keys: keys::read_after(database, &scope, 0)?,
+            })
+        })
+        .await
+    }
+
+    /// Returns a scope's state, which is the default if none is stored.
+    pub async fn state(&self, scope: &Scope) -> Result<SourceState> {
+        let scope = StoredId::of(scope);
+        self.transact(move |database| read_state(database, &scope))
+            .await
+    }
+
+    /// Returns the page that a `reverse` poll has spooled last. It fails if the spool is empty.
+    pub async fn top_of_spool(&self, scope: &Scope) -> Result<SpooledPage> {
+        let scope = StoredId::of(scope);
+        self.transact(move |database| {
+            let blob = database.one(SELECT_TOP_OF_SPOOL, values![scope])?;
+            parse_spooled_page(blob)
+        })
+        .await
+    }
+
+    /// Records what a finished wait was for, if it was finished by a release of poller that did not
+    /// record that.
+    pub async fn adopt_subject(&self, scope: &Scope, subject: &str) -> Result<()> {
+        let scope = StoredId::of(scope);
+        let subject = subject.to_owned();
+        self.transact(move |database| {
+            lock_wait_status(database, &scope)?;
+            let mut state = read_state(database, &scope)?;
+            state.wait_subject = Some(subject);
+            save_state(database, &scope, &state)
+        })
+        .await
+    }
+
+    /// Forgets a source's watermark, keys and unfinished poll, for every parent key too.
+    pub async fn reset(&self, source: &str) -> Result<()> {
+        let source = source.to_owned();
+        self.transact(move |database| {
+            let scopes: Vec<StoredScope> =
+                database.all(SELECT_SCOPES_OF_SOURCE, values![source])?;
+            for scope in &scopes {
+                forget(database, scope)?;
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// Keeps `poller complete` in another process from changing the scope's status meanwhile.
+pub fn lock_wait_status(database: &dyn Database, scope: &StoredScope) -> Result<()> {
+    database.lock(&format!("complete {}", scope.as_str()))
+}
+
+/// Returns a scope's state, which is the default if none is stored.
+pub fn read_state(database: &dyn Database, scope: &StoredScope) -> Result<SourceState> {
+    match database.optional(SELECT_STATE, values![scope])? {
+        Some(blob) => parse_state(blob),
+        None => Ok(SourceState::default()),
+    }
+}
+
+/// Replaces a scope's state.
+pub fn save_state(database: &dyn Database, scope: &StoredScope, state: &SourceState) -> Result<()> {
+    let blob = append_crc(serde_json::to_vec(state)?);
+    database.execute(SAVE_STATE, values![scope, blob])
+}
+
+/// Verifies and parses a blob of the table `scopes`.
+pub fn parse_state(blob: Vec<u8>) -> Result<SourceState> {
+    let json = strip_crc(blob)?;
+    serde_json::from_slice(&json).context("it is damaged: a source's state cannot be read")
+}
+
+/// Verifies and parses a blob of the table `spool`.
+pub fn parse_spooled_page(blob: Vec<u8>) -> Result<SpooledPage> {
+    let json = strip_crc(blob)?;
+    Ok(serde_json::from_slice(&json)?)
+}
+
+/// Deletes the held events and spooled pages of a poll that will never finish.
+pub fn discard_unfinished(database: &dyn Database, scope: &StoredScope) -> Result<()> {
+    queue::discard_held(database, scope)?;
+    database.execute(DELETE_SPOOL, values![scope])
+}
+
+/// Deletes a scope's state, keys and unfinished poll. Its queued events stay.
+pub fn forget(database: &dyn Database, scope: &StoredScope) -> Result<()> {
+    discard_unfinished(database, scope)?;
+    keys::delete_all(database, scope)?;
+    database.execute(DELETE_STATE, values![scope])
+}
