@@ -7,7 +7,7 @@
 //! cli                                  the commands
 //! admin   simulation   fuzzing         the web page and metrics; tests that drive the whole
 //! runtime                              all the wiring: tasks, schedules and delivery
-//! sinks   auth                         one file for each kind of sink and of authentication
+//! sinks   auth                         a module for each kind of sink and of authentication
 //! config  poll  hooks  http  store     the five parts, of which none imports another
 //! model                                the types and traits that the parts exchange
 //! base                                 JSON, time, schedules, secrets, text and TLS

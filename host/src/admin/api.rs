@@ -15,7 +15,7 @@ use crate::base::json::Json;
 use crate::base::text::excerpt;
 use crate::base::time::clock;
 use crate::model::state::WaitStatus;
-use crate::runtime::keys::recall_key;
+use crate::runtime::keys::find_key_record;
 use crate::runtime::runner::Runner;
 use crate::runtime::{Plan, dead_letters};
 use crate::store::{DeadLetter, DeadLetterFilter, Overview};
@@ -167,7 +167,7 @@ pub(super) async fn look_up_key(
 ) -> ApiResult {
     let keeps_keys = find_source(&admin.plan(), &name)?.rules.keeps_keys();
     let mut answer = json!(admin.read_store.look_up(&name, &key).await?);
-    answer["remembered"] = json!(recall_key(&admin.read_store, &name, &key).await?);
+    answer["remembered"] = json!(find_key_record(&admin.read_store, &name, &key).await?);
     answer["keeps_keys"] = keeps_keys.into();
     Ok(JsonResponse(answer))
 }

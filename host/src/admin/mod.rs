@@ -167,14 +167,14 @@ impl AdminState {
     /// Drops the cached overview and wakes the runtime, after a request has changed the store.
     async fn notify_change(&self) {
         *self.cached_overview.lock().await = None;
-        self.shared.nudge.notify_one();
+        self.shared.store_check_requested.notify_one();
     }
 }
 
 /// Answers `GET /healthz`. A source that fails is no reason to restart the process, so only the
 /// store counts.
 async fn health(State(admin): State<Arc<AdminState>>) -> (StatusCode, &'static str) {
-    match timeout(HEALTH_CHECK_TIMEOUT, admin.shared.store.outside_changes()).await {
+    match timeout(HEALTH_CHECK_TIMEOUT, admin.shared.store.data_version()).await {
         Ok(Ok(_)) => (StatusCode::OK, "ok\n"),
         _ => (
             StatusCode::SERVICE_UNAVAILABLE,

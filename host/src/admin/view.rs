@@ -136,7 +136,7 @@ impl<'a> SourceView<'a> {
         let Some(watermark) = source.watermark(state) else {
             return;
         };
-        let shown = source.shown_watermark(state);
+        let shown = source.redacted_watermark(state);
         self.watermark = shown.map(|json| excerpt(json.text(), MAX_WATERMARK_LENGTH));
         let lag = Watermark::read(&watermark, source.times).lag(now);
         self.lag_seconds = lag.map(|lag| lag.as_secs_f64());

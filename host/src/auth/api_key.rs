@@ -23,8 +23,8 @@ pub const KIND: AuthKind = AuthKind {
 
 fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
     let header = reader.header_name()?;
-    let query = reader.plain("query")?;
-    let value = reader.need("value", AuthReader::secret)?;
+    let query = reader.text("query")?;
+    let value = reader.required("value", AuthReader::secret)?;
     reader.finish()?;
     match (header, query) {
         (Some(name), None) => Ok(Box::new(FixedHeader {

@@ -27,7 +27,7 @@ pub const KIND: AuthKind = AuthKind {
 };
 
 fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
-    let username = reader.need("username", AuthReader::name)?;
+    let username = reader.required("username", AuthReader::login_name)?;
     let password = reader.secret("password")?.unwrap_or_default();
     if username.contains(':') {
         let span = reader.table.span_of("username");

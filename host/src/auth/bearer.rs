@@ -16,7 +16,7 @@ pub const KIND: AuthKind = AuthKind {
 };
 
 fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
-    let token = reader.need("token", AuthReader::secret)?;
+    let token = reader.required("token", AuthReader::secret)?;
     Ok(Box::new(FixedHeader {
         name: AUTHORIZATION,
         value: format!("Bearer {}", token.trim()),

@@ -43,7 +43,7 @@ pub const KIND: AuthKind = AuthKind {
         ),
         ConfigKey("token_url", Shape::Text, "Where the JWT is exchanged."),
         ConfigKey("key_id", Shape::Text, "The key's name."),
-        ConfigKey("claims", Shape::Named(&Shape::Any), "What is signed."),
+        ConfigKey("claims", Shape::Map(&Shape::Any), "What is signed."),
         ConfigKey("lifetime", Shape::Duration, "Of the JWT (1h)."),
     ]],
     read,
@@ -52,7 +52,7 @@ pub const KIND: AuthKind = AuthKind {
 fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
     let key = reader.table.get("key");
     let token_url = reader.url("token_url")?;
-    let key_id = reader.plain("key_id")?;
+    let key_id = reader.text("key_id")?;
     let mut claims = reader
         .table
         .read("claims", read_claims)?

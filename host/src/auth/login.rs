@@ -25,11 +25,7 @@ pub const KIND: AuthKind = AuthKind {
     keys: &[
         REQUEST,
         &[
-            ConfigKey(
-                "headers",
-                Shape::Named(&Shape::Any),
-                "Of the login request.",
-            ),
+            ConfigKey("headers", Shape::Map(&Shape::Any), "Of the login request."),
             ConfigKey(
                 "token",
                 Shape::Text,
@@ -62,12 +58,12 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
     } else {
         ""
     };
-    let prefix = reader.plain("prefix")?.unwrap_or(default_prefix.into());
+    let prefix = reader.text("prefix")?.unwrap_or(default_prefix.into());
     let lifetime = reader.table.read("lifetime", ConfigValue::duration)?;
     reader.finish()?;
     reader.table.require("url", keys.url.as_ref())?;
 
-    let connection = reader.connection.for_login(headers);
+    let connection = reader.connection.for_login_request(headers);
     let (template, secrets) = keys.build(&connection, &reader.table.span, &[])?;
     reader.secrets.extend(&secrets);
     for value in keys.strings() {

@@ -32,11 +32,11 @@ pub const KIND: AuthKind = AuthKind {
 };
 
 fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
-    let consumer_key = reader.need("consumer_key", AuthReader::name)?;
-    let consumer_secret = reader.need("consumer_secret", AuthReader::secret)?;
+    let consumer_key = reader.required("consumer_key", AuthReader::login_name)?;
+    let consumer_secret = reader.required("consumer_secret", AuthReader::secret)?;
     let token = reader.secret("token")?;
     let token_secret = reader.secret("token_secret")?.unwrap_or_default();
-    let realm = reader.plain("realm")?;
+    let realm = reader.text("realm")?;
     let method = reader.table.read("signature_method", |value| {
         value.one_of(&SignatureMethod::ALL.map(|method| (method.name(), method)))
     })?;

@@ -13,7 +13,7 @@ use url::Url;
 use super::basic::encode_login;
 use super::token_endpoint::{Tokens, reports_error, token_request};
 use crate::base::json::Json;
-use crate::base::secrets::{Secrets, names_a_credential};
+use crate::base::secrets::{Secrets, is_credential_name};
 use crate::base::text::percent_encode;
 use crate::config::{AuthKind, AuthReader, ConfigKey, ConfigValue, Shape};
 use crate::model::auth::{AuthScheme, Grant, Renewal, RenewalPolicy, TokenLock};
@@ -38,10 +38,10 @@ pub const KIND: AuthKind = AuthKind {
             Shape::Choice(&["basic", "body"]),
             "Where the secret goes (both are tried).",
         ),
-        ConfigKey("scope", Shape::Some(&Shape::Text), "What to ask for."),
+        ConfigKey("scope", Shape::OneOrMany(&Shape::Text), "What to ask for."),
         ConfigKey(
             "params",
-            Shape::Named(&Shape::Text),
+            Shape::Map(&Shape::Text),
             "More fields for the request.",
         ),
     ]],
@@ -50,7 +50,7 @@ pub const KIND: AuthKind = AuthKind {
 
 fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
     let token_url = reader.url("token_url")?;
-    let client_id = reader.need("client_id", AuthReader::name)?;
+    let client_id = reader.required("client_id", AuthReader::login_name)?;
     let client_secret = reader.secret("client_secret")?;
     let refresh_token = reader.secret("refresh_token")?;
     let client_auth = reader.table.read("client_auth", |value| {
@@ -81,7 +81,7 @@ fn read_parameters(reader: &mut AuthReader) -> Result<Vec<(String, String)>> {
     for (name, value) in params.entries() {
         value.expanded()?.add_secrets_to(reader.secrets, None);
         let text = value.text()?;
-        if names_a_credential(name) {
+        if is_credential_name(name) {
             reader.secrets.add_credential(name, &text, None);
         }
         parameters.push((name.into(), text));

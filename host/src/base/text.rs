@@ -28,7 +28,7 @@ pub fn duration(duration: Duration) -> String {
 }
 
 /// Formats a number of seconds in its two largest units, such as "3h 12m".
-pub fn rough_seconds(seconds: u64) -> String {
+pub fn format_rough_seconds(seconds: u64) -> String {
     let minutes = seconds / 60;
     let hours = minutes / 60;
     let days = hours / 24;

@@ -69,7 +69,7 @@ pub(super) async fn import(
 ) -> Result<()> {
     let input = open_input(file)?;
     let replaces = existing == ExistingState::Replace;
-    let records = Store::open(&config.state, Access::Alone)?
+    let records = Store::open(&config.state, Access::Exclusive)?
         .import(input, replaces)
         .await?;
     log::say(&format!("{} imported", count(records, "record")));

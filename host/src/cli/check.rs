@@ -38,7 +38,10 @@ pub(super) async fn execute(config: &Config, path: &Path, connect: bool) -> Resu
 
 /// Probes all sources and sinks at once. Returns whether all have answered.
 async fn probe_all(config: &Config, prepared: &PreparedConfig) -> Result<bool> {
-    let mut clients = http_clients(NetworkConnector, &runtime::open_store_to_look(config)?);
+    let mut clients = http_clients(
+        NetworkConnector,
+        &runtime::open_store_for_inspection(config)?,
+    );
     let mut probes = JoinSet::new();
     for source in &prepared.sources {
         let spec = &source.rules.source;

@@ -10,7 +10,7 @@ use crate::base::text::count;
 use crate::config::Config;
 use crate::model::ids::ConsumerId;
 use crate::model::storage::StoreLocation;
-use crate::runtime::dead_letters::{self, Letters, Retried};
+use crate::runtime::dead_letters::{self, DeadLetterPages, RetryCounts};
 use crate::store::{Access, DeadLetter, DeadLetterFilter, Store};
 
 // The subcommands of `poller dead`.
@@ -81,17 +81,17 @@ pub(super) async fn execute(config: &Config, command: Command) -> Result<bool> {
 fn open_to_change(config: &Config) -> Result<Store> {
     let access = match &config.state {
         StoreLocation::File(path) if !path.exists() => Access::Read,
-        _ => Access::Beside,
+        _ => Access::Concurrent,
     };
     Store::open(&config.state, access)
 }
 
 async fn list(store: &Store, filter: &DeadLetterFilter, format: OutputFormat) -> Result<()> {
-    let mut letters = Letters::of(store, filter).await?;
-    while let Some(batch) = letters.next_few().await? {
+    let mut letters = DeadLetterPages::of(store, filter).await?;
+    while let Some(batch) = letters.next_page().await? {
         for letter in &batch {
             match format {
-                OutputFormat::Json => print(&Json::of(letter).for_a_terminal())?,
+                OutputFormat::Json => print(&Json::of(letter).escape_for_terminal())?,
                 OutputFormat::Text => print(&log::printable(&format_letter(letter)))?,
             }
         }
@@ -115,9 +115,9 @@ fn format_letter(letter: &DeadLetter) -> String {
 }
 
 async fn delete(store: &Store, filter: &DeadLetterFilter) -> Result<()> {
-    let mut letters = Letters::of(store, filter).await?;
+    let mut letters = DeadLetterPages::of(store, filter).await?;
     let mut dropped = 0;
-    while let Some(batch) = letters.next_few().await? {
+    while let Some(batch) = letters.next_page().await? {
         dropped += batch.len();
         let ids = batch.iter().map(|letter| letter.id).collect();
         store.drop_dead_letters(ids).await?;
@@ -139,7 +139,7 @@ async fn retry(
         ConsumerId::Chain(name) => find_source(name).is_some_and(|source| source.chain.is_some()),
         ConsumerId::Sink(name) => config.sinks.iter().any(|sink| sink.name == *name),
     };
-    let Retried {
+    let RetryCounts {
         queued,
         stale,
         orphans,

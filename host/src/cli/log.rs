@@ -191,7 +191,7 @@ impl Record {
             members.insert(kind, name);
         }
         members.insert("message", self.message);
-        Json::of(&members).for_a_terminal()
+        Json::of(&members).escape_for_terminal()
     }
 }
 

@@ -1,5 +1,5 @@
-//! The command line. [`main`] parses the [`Arguments`], sets up the log and the async runtime, and
-//! has [`dispatch`] call the module of the command.
+//! The command line. [`main`] parses the `Arguments`, sets up the log and the async runtime, and
+//! has `dispatch` call the module of the command.
 
 mod arguments;
 mod authoring;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::log;
-use crate::base::text::{count, rough_seconds};
+use crate::base::text::{count, format_rough_seconds};
 use crate::config::Config;
 use crate::model::sink::SinkSpec;
 use crate::runtime::Shared;
@@ -81,7 +81,7 @@ fn format_line(polls: &[SlowPoll]) -> String {
         oldest.source,
         oldest.finished_pages + 1,
         count(oldest.items, "item"),
-        rough_seconds(oldest.started.elapsed().as_secs())
+        format_rough_seconds(oldest.started.elapsed().as_secs())
     );
     if polls.len() > 1 {
         line.push_str(&format!(", and {} more", polls.len() - 1));

@@ -26,7 +26,7 @@ pub(super) async fn execute(mut config: Config, directory: &Path, accept: bool) 
     );
     let mut names: Vec<_> = files.iter().map(|file| file.source.clone()).collect();
     names.dedup();
-    config.narrow_to(&names)?;
+    config.retain_sources(&names)?;
     let sources = runtime::prepare(&config, &[]).await?.sources;
 
     let mut changed = 0;

@@ -56,7 +56,7 @@ pub(super) async fn execute(config_path: PathBuf, options: Options) -> Result<Ex
     };
     let config = load_config(&config_path, Purpose::Polling)?;
     if let Some(reloader) = &mut reloader {
-        reloader.started_with(&config);
+        reloader.note_fixed_settings(&config);
     }
     let prepared = runtime::prepare(&config, &options.sources).await?;
     let recorder = options.record.as_deref().map(Recorder::open).transpose()?;

@@ -70,7 +70,7 @@ async fn set_watermark(config: &Config, name: &str, text: &str) -> Result<()> {
             Json::of(text)
         );
     };
-    let store = Store::open(&config.state, Access::Alone)?;
+    let store = Store::open(&config.state, Access::Exclusive)?;
     let stored = store.state(&source.scope()).await?;
     // The events of a source that is waiting belong to a finished poll.
     let discard_unfinished = stored.status != WaitStatus::Waiting;
@@ -88,7 +88,7 @@ async fn set_watermark(config: &Config, name: &str, text: &str) -> Result<()> {
     let commit = Commit {
         state,
         discard_unfinished,
-        keys: KeyLog::dropping_carried(),
+        keys: KeyLog::clearing_carried(),
         ..Commit::default()
     };
     store.commit(&source.target().into(), [commit]).await?;
@@ -98,7 +98,7 @@ async fn set_watermark(config: &Config, name: &str, text: &str) -> Result<()> {
 
 async fn reset(config: &Config, name: &str) -> Result<()> {
     config.source(name)?;
-    Store::open(&config.state, Access::Alone)?
+    Store::open(&config.state, Access::Exclusive)?
         .reset(name)
         .await?;
     log::say(&format!(
@@ -123,14 +123,14 @@ pub(super) async fn resume(config: &Config, name: &str) -> Result<()> {
 
 async fn set_paused(config: &Config, name: &str, is_paused: bool) -> Result<()> {
     config.source(name)?;
-    let store = Store::open(&config.state, Access::Beside)?;
+    let store = Store::open(&config.state, Access::Concurrent)?;
     store.set_paused(name, is_paused).await
 }
 
 /// Runs `poller complete`, which releases the events of a source that waits for a signal.
 pub(super) async fn complete(config: &Config, name: &str) -> Result<()> {
     let source = config.source(name)?;
-    let store = Store::open(&config.state, Access::Beside)?;
+    let store = Store::open(&config.state, Access::Concurrent)?;
     match store.complete(source.target()).await? {
         WaitStatus::Waiting => log::say(&format!("{name}: done; its events are released")),
         WaitStatus::Done => log::say(&format!("{name}: it was done already")),

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::log;
 use super::output::{OutputFormat, format_table, print};
 use crate::base::json::Json;
-use crate::base::text::{count, excerpt, rough_seconds};
+use crate::base::text::{count, excerpt, format_rough_seconds};
 use crate::base::time::format_time;
 use crate::config::Config;
 use crate::model::ids::WorkId;
@@ -56,7 +56,7 @@ impl SourceSummary {
         Self {
             status: source.status(state),
             paused: stored.is_paused,
-            watermark: source.shown_watermark(state),
+            watermark: source.redacted_watermark(state),
             lag_seconds: lag.map(|lag| lag.as_secs()),
             last_success: state.last_success.map(format_time),
             last_error: state.last_error.clone(),
@@ -81,7 +81,7 @@ impl SourceSummary {
             name.into(),
             status,
             watermark,
-            self.lag_seconds.map_or("-".into(), rough_seconds),
+            self.lag_seconds.map_or("-".into(), format_rough_seconds),
             self.last_success.clone().unwrap_or("-".into()),
             self.undelivered.to_string(),
             self.dead_letters.to_string(),
@@ -98,7 +98,7 @@ pub(super) async fn show(config: &Config, format: OutputFormat) -> Result<()> {
         summaries.insert(&source.name, SourceSummary::new(source, &overview));
     }
     if format == OutputFormat::Json {
-        return print(&Json::of(&summaries).for_a_terminal());
+        return print(&Json::of(&summaries).escape_for_terminal());
     }
 
     let node_heading = if overview.nodes.is_empty() {

@@ -18,7 +18,7 @@ pub const ADMIN: Shape = Shape::Table(&[&[
     ),
     ConfigKey(
         "hosts",
-        Shape::Some(&Shape::Text),
+        Shape::OneOrMany(&Shape::Text),
         "The names under which it is reached.",
     ),
 ]]);

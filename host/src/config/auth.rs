@@ -59,7 +59,7 @@ impl AuthReader<'_, '_> {
     }
 
     /// Reads a string that is no secret itself. The values of its variables are still redacted.
-    pub fn plain(&mut self, key: &'static str) -> Result<Option<String>> {
+    pub fn text(&mut self, key: &'static str) -> Result<Option<String>> {
         let Some(value) = self.table.get(key) else {
             return Ok(None);
         };
@@ -69,8 +69,8 @@ impl AuthReader<'_, '_> {
     }
 
     /// Reads a name, such as a user's. It is redacted in messages, but the data may have it too.
-    pub fn name(&mut self, key: &'static str) -> Result<Option<String>> {
-        let name = self.plain(key)?;
+    pub fn login_name(&mut self, key: &'static str) -> Result<Option<String>> {
+        let name = self.text(key)?;
         if let Some(name) = &name {
             self.secrets.add_login(key, name);
         }
@@ -79,7 +79,7 @@ impl AuthReader<'_, '_> {
 
     /// Reads a password or a token, and records it as a credential to be redacted.
     pub fn secret(&mut self, key: &'static str) -> Result<Option<String>> {
-        let secret = self.plain(key)?;
+        let secret = self.text(key)?;
         if let Some(secret) = &secret {
             self.secrets.add_credential(key, secret, None);
         }
@@ -88,7 +88,7 @@ impl AuthReader<'_, '_> {
 
     /// Reads a required key with one of the methods above. A missing key gives an empty string
     /// here, and [`finish`](Self::finish) reports it unless it finds a misspelt key first.
-    pub fn need(
+    pub fn required(
         &mut self,
         key: &'static str,
         read: fn(&mut Self, &'static str) -> Result<Option<String>>,
@@ -103,7 +103,7 @@ impl AuthReader<'_, '_> {
     /// Reads an HTTP URL that may have variables but no template.
     pub fn url(&mut self, key: &'static str) -> Result<Option<Url>> {
         // This records the URL's variables as secrets.
-        self.plain(key)?;
+        self.text(key)?;
         self.table.read(key, read_http_url)
     }
 

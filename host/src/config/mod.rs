@@ -28,6 +28,9 @@
 //!
 //! Reading stops at the first error, so the order of the calls decides which error the user sees.
 //! `bad_configs.txt` has the expected messages, and [`root`] is where reading starts.
+//!
+//! [`ConfigTable`]: table::ConfigTable
+//! [`ConfigTable::finish`]: table::ConfigTable::finish
 
 mod admin;
 mod auth;
@@ -168,7 +171,7 @@ impl Config {
 
     /// Keeps only the named sources and the modules that they use. It fails if one of the sources
     /// does not exist, or if its hooks need a variable that is not set.
-    pub fn narrow_to(&mut self, names: &[String]) -> Result<()> {
+    pub fn retain_sources(&mut self, names: &[String]) -> Result<()> {
         for name in names {
             if let Some(message) = &self.source(name)?.hooks.unset_variable {
                 return Err(Error::msg(message.clone()));

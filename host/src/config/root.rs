@@ -26,18 +26,18 @@ pub const ROOT: Shape = Shape::Table(&[&[
     ConfigKey("admin", ADMIN, "The web page, /metrics and /healthz."),
     ConfigKey(
         "modules",
-        Shape::Named(&MODULE),
+        Shape::Map(&MODULE),
         "WebAssembly modules, by name.",
     ),
     ConfigKey(
         "connections",
-        Shape::Named(&Shape::Table(&[CONNECTION])),
+        Shape::Map(&Shape::Table(&[CONNECTION])),
         "What several sources and sinks share, by name.",
     ),
-    ConfigKey("sources", Shape::Named(&SOURCE), "What is polled, by name."),
+    ConfigKey("sources", Shape::Map(&SOURCE), "What is polled, by name."),
     ConfigKey(
         "sinks",
-        Shape::Named(&Shape::Kinds(KindFamily::Sink)),
+        Shape::Map(&Shape::Kinds(KindFamily::Sink)),
         "Where events go, by name.",
     ),
 ]]);

@@ -27,7 +27,7 @@ fn shape_schema(shape: Shape, kinds: &Kinds) -> Value {
         Shape::Duration => or_variable(string_matching(DURATION_PATTERN)),
         Shape::Size => or_variable(string_matching(SIZE_PATTERN)),
         Shape::Choice(names) => or_variable(json!({"enum": names})),
-        Shape::Some(inner) => {
+        Shape::OneOrMany(inner) => {
             let one = shape_schema(*inner, kinds);
             let list = json!({"type": "array", "items": one});
             json!({"anyOf": [one, list]})
@@ -35,7 +35,7 @@ fn shape_schema(shape: Shape, kinds: &Kinds) -> Value {
         Shape::TextOr(inner) => {
             json!({"anyOf": [shape_schema(Shape::Text, kinds), shape_schema(*inner, kinds)]})
         }
-        Shape::Named(inner) => {
+        Shape::Map(inner) => {
             json!({"type": "object", "additionalProperties": shape_schema(*inner, kinds)})
         }
         Shape::Table(keys) => table_schema(keys, kinds),

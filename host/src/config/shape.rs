@@ -36,11 +36,11 @@ pub enum Shape {
     /// One of these strings.
     Choice(&'static [&'static str]),
     /// One value of the inner shape, or a list of such values.
-    Some(&'static Shape),
+    OneOrMany(&'static Shape),
     /// A string, or a value of the inner shape.
     TextOr(&'static Shape),
     /// A table whose keys are the user's own, and whose values have the inner shape.
-    Named(&'static Shape),
+    Map(&'static Shape),
     /// A table with these keys.
     Table(KeyGroups),
     /// A table whose `kind` says which keys it has.
@@ -68,7 +68,7 @@ impl Shape {
 
     /// Returns the shape of the key `name` in a table that has this shape and this `kind`.
     pub(super) fn of_member(self, kind: Option<&str>, name: &str, kinds: &Kinds) -> Self {
-        if let Self::Named(shape) = self {
+        if let Self::Map(shape) = self {
             return *shape;
         }
         let key = self.keys(kind, kinds).find(|key| key.name() == name);

@@ -14,7 +14,7 @@ use percent_encoding::percent_decode_str;
 use super::Purpose;
 use super::document::Document;
 use crate::base::secrets::{
-    Secrets, ends_in_credential_name, named_credentials, names_a_credential,
+    Secrets, ends_in_credential_name, is_credential_name, named_credentials,
 };
 
 /// A shorter value of a parameter is more likely a field's name, as in `?key=id`.
@@ -239,7 +239,7 @@ fn variable(name: &str, text: String) -> Piece {
     Piece::Variable {
         text,
         name: name.into(),
-        is_credential: names_a_credential(name),
+        is_credential: is_credential_name(name),
     }
 }
 

@@ -1,5 +1,5 @@
-//! Decides which module answers each hook of a source. [`HookLoader::hooks_of`] turns the source's
-//! [`HooksSpec`] into the [`Binding`]s of its [`Hooks`].
+//! Decides which module answers each hook of a source. [`HookLoader::load_hooks`] turns the
+//! source's [`HooksSpec`] into the [`Binding`]s of its [`Hooks`].
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ const MAX_SHOWN_EXPRESSION_LENGTH: usize = 120;
 impl HookLoader {
     /// Returns the hooks of a source, once its expressions compile and its modules accept their
     /// settings.
-    pub async fn hooks_of(&mut self, source: &SourceSpec) -> Result<Hooks> {
+    pub async fn load_hooks(&mut self, source: &SourceSpec) -> Result<Hooks> {
         let mut hooks = Hooks {
             providers: Vec::new(),
             bindings: Vec::new(),

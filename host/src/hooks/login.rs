@@ -18,7 +18,7 @@ use crate::model::span::Span;
 impl HookLoader {
     /// Returns the function that finds the token in the response to a login, if the HTTP config
     /// has an expression for that. An error points at `span`.
-    pub async fn login_of(
+    pub async fn load_token_extractor(
         &mut self,
         http: &HttpConfig,
         span: &Span,

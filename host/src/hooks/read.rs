@@ -10,11 +10,11 @@ use http::StatusCode;
 use super::sandbox::wit::paging;
 use super::sandbox::wit::response_check::Verdict;
 use super::sandbox::wit::terminal_condition::Progress;
-use super::sandbox::{CallError, Instance, Overtime};
+use super::sandbox::{CallError, Instance, OvertimeQueue};
 use super::session::HookSession;
 use super::{Binding, Hooks, answers};
-use crate::base::json::{Canonical, Fingerprint, Json};
-use crate::model::hook::{AskUntil, Hook, HookCall, HookInput, HookOutcome, StatusMeaning};
+use crate::base::json::{Canonicalizer, Fingerprint, Json};
+use crate::model::hook::{Hook, HookCall, HookInput, HookOutcome, StatusMeaning, UntilMode};
 use crate::model::page::{Item, Labels, NextPage, Page, RowCount, WaitProgress};
 use crate::model::response::record;
 
@@ -36,7 +36,7 @@ impl Hooks {
     pub async fn read_paced(
         &self,
         input: &HookInput,
-        overtime: Option<Overtime>,
+        overtime: Option<OvertimeQueue>,
     ) -> (HookOutcome, Vec<HookCall>) {
         let mut reader = PageReader::new(self, input, overtime);
         let outcome = reader.read().await.unwrap_or_else(HookOutcome::Broken);
@@ -63,7 +63,7 @@ struct PagingAnswer {
 }
 
 impl<'a> PageReader<'a> {
-    fn new(hooks: &'a Hooks, input: &'a HookInput, overtime: Option<Overtime>) -> Self {
+    fn new(hooks: &'a Hooks, input: &'a HookInput, overtime: Option<OvertimeQueue>) -> Self {
         Self {
             hooks,
             input,
@@ -80,7 +80,7 @@ impl<'a> PageReader<'a> {
         }
 
         let mut page = Page::default();
-        if self.input.until != AskUntil::No
+        if self.input.until != UntilMode::No
             && let Some(until) = self.hooks.binding(Hook::Until)
         {
             let answer = self.call_leniently(until, Instance::check_progress).await?;
@@ -92,7 +92,7 @@ impl<'a> PageReader<'a> {
                     return Ok(HookOutcome::Failed(message));
                 }
             };
-            if self.input.until == AskUntil::BeforeItems
+            if self.input.until == UntilMode::BeforeItems
                 && let WaitProgress::Pending(delay) = progress
             {
                 return Ok(HookOutcome::Pending(delay));
@@ -189,7 +189,7 @@ impl<'a> PageReader<'a> {
             .call_on_items(Hook::Watermark, &texts, answers::parse_watermark)
             .await?;
 
-        let mut canonical = Canonical::default();
+        let mut canonical = Canonicalizer::default();
         let mut items = Vec::with_capacity(texts.len());
         for ((text, key), watermark) in texts.into_iter().zip(keys).zip(watermarks) {
             let data = answers::parse_item(text)

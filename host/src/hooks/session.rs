@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::sandbox::wit::page::{PollPosition, ResponseHead};
-use super::sandbox::{CallError, Instance, Overtime, PageInput};
+use super::sandbox::{CallError, Instance, OvertimeQueue, PageInput};
 use super::{Binding, Hooks, MAX_REASON_LENGTH};
 use crate::base::json::Json;
 use crate::base::secrets::Redactor;
@@ -29,7 +29,7 @@ pub(super) struct HookSession<'hooks> {
     /// This redacts every variable in what the hooks print and in their errors.
     message_redactor: Redactor,
     /// The queue in which slow calls wait for their turns.
-    pub overtime: Option<Overtime>,
+    pub overtime: Option<OvertimeQueue>,
     /// The calls that have been made so far.
     pub calls: Vec<HookCall>,
     /// The instance of each provider, once it has been called.
@@ -38,7 +38,7 @@ pub(super) struct HookSession<'hooks> {
 
 impl<'hooks> HookSession<'hooks> {
     /// Prepares the page for the hooks. No instance starts yet.
-    pub fn new(hooks: &'hooks Hooks, input: &HookInput, overtime: Option<Overtime>) -> Self {
+    pub fn new(hooks: &'hooks Hooks, input: &HookInput, overtime: Option<OvertimeQueue>) -> Self {
         let mut credentials_redactor = input.response.credentials_redactor(&hooks.secrets);
         let page = page_input(hooks, input, &mut credentials_redactor);
         Self {

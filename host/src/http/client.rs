@@ -44,7 +44,7 @@ impl HttpClient for Client {
             .map_err(|error| self.redact_error(error))
     }
 
-    async fn doubt_token(&self, rejected_at: Timestamp) -> bool {
+    async fn force_token_renewal(&self, rejected_at: Timestamp) -> bool {
         match &self.session {
             Some(session) => session.force_renewal(&self.sender, rejected_at).await,
             None => false,

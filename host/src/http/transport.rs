@@ -61,7 +61,7 @@ impl Connector for NetworkConnector {
             .redirect(redirect::Policy::none())
             .pool_idle_timeout(pool.idle_timeout)
             .pool_max_idle_per_host(pool.idle_per_host)
-            .tls_backend_preconfigured(pool.tls.for_http()?);
+            .tls_backend_preconfigured(pool.tls.config_with_alpn()?);
         if let Some(timeout) = pool.connect_timeout {
             builder = builder.connect_timeout(timeout);
         }

@@ -35,7 +35,7 @@ pub struct Commit {
     /// The [`EventContext`](super::event::EventContext) of the events, as JSON.
     pub context: Option<String>,
     /// Whether the poll has succeeded, and there is nothing left to wait for.
-    pub is_success_for_good: bool,
+    pub is_final_success: bool,
 }
 
 impl Commit {
@@ -119,5 +119,5 @@ pub struct ChainRun {
     /// run.
     pub task: i64,
     /// Whether the scope's state is deleted too, since it has nothing that a later run could use.
-    pub leaves_nothing: bool,
+    pub deletes_state: bool,
 }

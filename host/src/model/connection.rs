@@ -180,7 +180,7 @@ pub trait HttpClient: Send + Sync {
 
     /// Runs when a request keeps being rejected, and gets a fresh token if that could help. Returns
     /// whether it did.
-    async fn doubt_token(&self, rejected_at: Timestamp) -> bool;
+    async fn force_token_renewal(&self, rejected_at: Timestamp) -> bool;
 
     /// Runs when a request was accepted, which shows that the token is good.
     fn note_accepted(&self);

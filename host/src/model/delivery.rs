@@ -16,7 +16,7 @@ use crate::base::json::Json;
 use crate::base::time::Timestamp;
 
 /// This many refusals with no success between them are an outage of the endpoint.
-pub const REFUSAL_STREAK: u64 = 10;
+pub const MAX_CONSECUTIVE_REFUSALS: u64 = 10;
 
 /// Handles a consumer's events one by one, and several at the same time.
 #[async_trait]
@@ -97,7 +97,7 @@ pub struct Failure {
     /// How long the server has asked us to wait before the next request.
     pub pause: Duration,
     /// Whether any other task would have failed too.
-    pub concerns_all: bool,
+    pub affects_all_tasks: bool,
     /// Whether the request may have arrived although no response came.
     pub is_unanswered: bool,
 }

@@ -61,7 +61,7 @@ impl KeyDigest {
     }
 
     /// Returns the namespace that the digest was made in.
-    pub fn space(self) -> KeyNamespace {
+    pub fn namespace(self) -> KeyNamespace {
         let number = self.0[0] & KeyNamespace::MASK;
         KeyNamespace::ALL
             .into_iter()

@@ -90,7 +90,7 @@ pub struct HookInput {
     pub has_paged: bool,
     /// The time at which the poll started.
     pub started: Timestamp,
-    pub until: AskUntil,
+    pub until: UntilMode,
     /// In a chain, this is the event that the run is for.
     pub parent: Option<Parent>,
 }
@@ -114,7 +114,7 @@ impl HookInput {
             total: RowCount::default(),
             has_paged: false,
             started: now,
-            until: AskUntil::No,
+            until: UntilMode::No,
             parent: None,
         }
     }
@@ -133,7 +133,7 @@ pub enum StatusMeaning {
 
 /// Whether and when the `until` hook runs on a response.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum AskUntil {
+pub enum UntilMode {
     /// It does not run, because there is no wait or an earlier page has ended it.
     No,
     /// It runs first. A pending response is read no further, since it may not even have items.

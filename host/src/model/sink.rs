@@ -1,4 +1,4 @@
-//! What a sink is. Each kind implements [`Sink`], in one file under `sinks/`.
+//! What a sink is. Each kind implements [`Sink`], in its own module under `sinks/`.
 //!
 //! The config holds a [`SinkSpec`] for each `[sinks.NAME]`. The runtime opens it, gets a
 //! [`Delivery`], and feeds that from the outbox.

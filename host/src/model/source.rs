@@ -212,9 +212,12 @@ pub enum Quote {
 
 impl SourceSpec {
     /// Returns the stored watermark, with the current value of each secret that it holds.
-    pub fn renewed_watermark(&self, state: &SourceState) -> Option<Json> {
+    pub fn watermark_with_current_secrets(&self, state: &SourceState) -> Option<Json> {
         let stored = state.watermark.as_ref()?;
-        Some(self.secrets().renew_in(stored, &state.secrets_in_watermark))
+        Some(
+            self.secrets()
+                .renew_in_watermark(stored, &state.secrets_in_watermark),
+        )
     }
 
     /// Returns the stored watermark, or else the initial one.
@@ -229,9 +232,9 @@ impl SourceSpec {
     }
 
     /// Returns the stored watermark, or else the initial one, with its secrets redacted.
-    pub fn shown_watermark(&self, state: &SourceState) -> Option<Json> {
+    pub fn redacted_watermark(&self, state: &SourceState) -> Option<Json> {
         let watermark = self
-            .renewed_watermark(state)
+            .watermark_with_current_secrets(state)
             .or_else(|| self.watermark(state))?;
         Some(self.secrets().redact_json(&watermark))
     }

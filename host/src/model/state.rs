@@ -21,7 +21,7 @@ pub struct SourceState {
     /// The stored watermark. It is `None` until something has replaced `initial_watermark`.
     pub watermark: Option<Json>,
     /// The secrets in the watermark, since a link may hold a key that is rotated later. See
-    /// [`Secrets::found_in`](crate::base::secrets::Secrets::found_in).
+    /// [`Secrets::find_in_watermark`](crate::base::secrets::Secrets::find_in_watermark).
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub secrets_in_watermark: Vec<(String, String)>,
     /// The values that templates have computed in place of a watermark.

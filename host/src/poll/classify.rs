@@ -45,7 +45,7 @@ pub enum Disposition {
 
 impl Disposition {
     /// Returns what is done with the item, and the reason, in words for the user.
-    pub fn in_words(self) -> (&'static str, &'static str) {
+    pub fn action_and_reason(self) -> (&'static str, &'static str) {
         match self {
             Self::New => ("deliver", "new"),
             Self::Changed => ("deliver", "changed"),

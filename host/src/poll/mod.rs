@@ -28,7 +28,7 @@ mod timing;
 mod watermark;
 
 pub use classify::Disposition;
-pub use dedupe::{DedupeIndex, Recollection};
+pub use dedupe::{DedupeIndex, KeyRecord};
 pub use machine::{FailureKind, Poll, PollReport, Step};
 pub use rules::PollRules;
 pub use watermark::Watermark;

@@ -130,7 +130,7 @@ impl PollRules {
         }
         let template = &self.source.fetch.request;
         match &bookmark.next {
-            Some(NextPage::Url(url)) => template.render_to(url.clone(), &context),
+            Some(NextPage::Url(url)) => template.render_with_url(url.clone(), &context),
             _ => template.render(&context),
         }
     }

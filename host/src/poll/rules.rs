@@ -10,7 +10,7 @@ use http::{Method, StatusCode};
 
 use super::watermark::Watermark;
 use crate::base::json::Json;
-use crate::model::hook::{AskUntil, Hook, StatusMeaning};
+use crate::model::hook::{Hook, StatusMeaning, UntilMode};
 use crate::model::source::{DedupeMode, Emit, HookKind, SourceSpec, WaitSpec};
 
 /// The jq variables through which a hook can depend on more than the body.
@@ -125,7 +125,7 @@ impl PollRules {
     }
 
     /// Returns what the source's `empty` and `success` settings make of a status.
-    pub fn meaning_of(&self, status: StatusCode) -> StatusMeaning {
+    pub fn status_meaning(&self, status: StatusCode) -> StatusMeaning {
         let success = &self.source.fetch.http.success;
         if self.means_empty(status) {
             StatusMeaning::Empty
@@ -138,13 +138,13 @@ impl PollRules {
 
     /// Returns whether and when the `until` hook runs on a page. `wait_is_over` says that an
     /// earlier page has ended the wait.
-    pub fn ask_until(&self, wait_is_over: bool) -> AskUntil {
+    pub fn ask_until(&self, wait_is_over: bool) -> UntilMode {
         match &self.waiting {
             Some(wait) if !wait_is_over => match wait.emit {
-                Emit::Final => AskUntil::BeforeItems,
-                Emit::Every => AskUntil::AlongWithItems,
+                Emit::Final => UntilMode::BeforeItems,
+                Emit::Every => UntilMode::AlongWithItems,
             },
-            _ => AskUntil::No,
+            _ => UntilMode::No,
         }
     }
 

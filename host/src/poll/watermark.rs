@@ -210,7 +210,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::base::testing::seeded;
+    use crate::base::testing::seeded_config;
 
     fn order(a: &str, b: &str) -> Ordering {
         let times = TimeSettings {
@@ -254,7 +254,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded())]
+        #![proptest_config(seeded_config())]
 
         #[test]
         fn numbers_compare_by_value_in_any_spelling(

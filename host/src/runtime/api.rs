@@ -8,7 +8,7 @@ use tracing::{debug, info};
 
 use super::hook_pool::{HookPool, Placement, SpeedClass, total_milliseconds};
 use super::recording::{Entry, Recorder};
-use super::runner::LARGE_PAGE;
+use super::runner::LARGE_PAGE_BYTES;
 use crate::base::time::Timestamp;
 use crate::hooks::Hooks;
 use crate::http::Client;
@@ -40,7 +40,7 @@ impl SourceApi {
         rejected_at: Option<Timestamp>,
     ) -> Result<Response, FetchError> {
         if let Some(time) = rejected_at {
-            self.client.doubt_token(time).await;
+            self.client.force_token_renewal(time).await;
         }
         self.client.fetch(request).await
     }
@@ -92,7 +92,7 @@ impl SourceApi {
 fn placement_for(input: &HookInput, class: SpeedClass) -> Placement {
     // While a page is read in place its poll stores nothing, so the hooks must have been quick.
     if input.page > MIN_PAGES_BEFORE_IN_PLACE
-        && input.response.body.len() > LARGE_PAGE
+        && input.response.body.len() > LARGE_PAGE_BYTES
         && class == SpeedClass::Quick
     {
         Placement::PreferInPlace

@@ -33,9 +33,13 @@ const MAX_HISTORIES_PER_WRITE: usize = 200;
 pub async fn watch_store(shared: Arc<Shared>) -> Infallible {
     let mut known_version = None;
     loop {
-        let request = timeout(STORE_CHECK_INTERVAL, shared.nudge.notified()).await;
+        let request = timeout(
+            STORE_CHECK_INTERVAL,
+            shared.store_check_requested.notified(),
+        )
+        .await;
         let is_requested = request.is_ok();
-        let version = shared.store.outside_changes().await.ok();
+        let version = shared.store.data_version().await.ok();
         if version == known_version && !is_requested {
             continue;
         }

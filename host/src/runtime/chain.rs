@@ -48,7 +48,7 @@ impl ChainWorker {
         let parent = Parent::of(&task.event, &task.context);
         let run = ChainRun {
             task: task.id,
-            leaves_nothing: parent.key.is_none() || !rules.remembers_anything(),
+            deletes_state: parent.key.is_none() || !rules.remembers_anything(),
         };
         let target = Arc::new(CommitTarget {
             scope: parent.scope(self.runner.name(), &task.event.id),
@@ -162,7 +162,7 @@ fn state_for_new_run(mut previous: SourceState, task: &Task, parent: &Parent) ->
 fn failure_for_all(error: anyhow::Error) -> Attempt {
     Attempt::Failed(Failure {
         reason: format!("{error:#}"),
-        concerns_all: true,
+        affects_all_tasks: true,
         ..Failure::default()
     })
 }

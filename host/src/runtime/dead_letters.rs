@@ -1,7 +1,7 @@
 //! Sends dead letters again, for the command line and the web page.
 //!
-//! [`Letters`] pages through the letters that a filter selects. [`retry`] puts them back in the
-//! outbox, and counts what became of them in [`Retried`].
+//! [`DeadLetterPages`] pages through the letters that a filter selects. [`retry`] puts them back in
+//! the outbox, and counts what became of them in [`RetryCounts`].
 
 use std::collections::HashMap;
 
@@ -16,7 +16,7 @@ const PAGE_SIZE: usize = 500;
 
 /// Pages through the dead letters that exist when it is made. Beside a running poller, a letter
 /// that dies again must not be picked again.
-pub struct Letters<'a> {
+pub struct DeadLetterPages<'a> {
     store: &'a Store,
     selection: &'a DeadLetterFilter,
     /// The id of the last letter that was returned.
@@ -25,19 +25,19 @@ pub struct Letters<'a> {
     last: i64,
 }
 
-impl<'a> Letters<'a> {
+impl<'a> DeadLetterPages<'a> {
     /// Starts before the oldest letter of the `selection`.
     pub async fn of(store: &'a Store, selection: &'a DeadLetterFilter) -> Result<Self> {
         Ok(Self {
             store,
             selection,
             after: 0,
-            last: store.last_dead_letter().await?,
+            last: store.last_dead_letter_id().await?,
         })
     }
 
     /// Returns the next page of letters, oldest first, or `None` after the last.
-    pub async fn next_few(&mut self) -> Result<Option<Vec<DeadLetter>>> {
+    pub async fn next_page(&mut self) -> Result<Option<Vec<DeadLetter>>> {
         let mut letters = self
             .store
             .dead_letters(self.selection, self.after, PAGE_SIZE)
@@ -53,7 +53,7 @@ impl<'a> Letters<'a> {
 
 /// What a retry has done with the selected letters.
 #[derive(Default, Serialize)]
-pub struct Retried {
+pub struct RetryCounts {
     /// How many are back in the outbox.
     pub queued: usize,
     /// How many were kept, since a newer event with their key has gone ahead.
@@ -70,10 +70,10 @@ pub async fn retry(
     force: bool,
     consumers_of: impl Fn(&str) -> Option<Vec<ConsumerId>>,
     has_consumer: impl Fn(&ConsumerId) -> bool,
-) -> Result<Retried> {
-    let mut pages = Letters::of(store, selection).await?;
-    let mut retried = Retried::default();
-    while let Some(letters) = pages.next_few().await? {
+) -> Result<RetryCounts> {
+    let mut pages = DeadLetterPages::of(store, selection).await?;
+    let mut retried = RetryCounts::default();
+    while let Some(letters) = pages.next_page().await? {
         let mut ids = Vec::new();
         let mut consumers = HashMap::new();
         for letter in letters {

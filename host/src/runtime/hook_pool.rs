@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::base::blocking;
-use crate::hooks::sandbox::{MAX_INSTANCES, Overtime};
+use crate::hooks::sandbox::{MAX_INSTANCES, OvertimeQueue};
 use crate::model::hook::HookCall;
 
 /// A page that takes longer than this goes on, but gives up its slot to the next in the queue.
@@ -68,7 +68,7 @@ struct Queue {
     /// A page holds one of these for its first [`TIME_SLICE`].
     slots: Semaphore,
     /// This paces the hooks that run for long.
-    overtime: Overtime,
+    overtime: OvertimeQueue,
     /// The queue's share of the sandbox's instances.
     instances: Arc<Semaphore>,
 }
@@ -77,7 +77,7 @@ impl Queue {
     fn new(cores: usize, instances: u32, free_wait: Duration) -> Self {
         Self {
             slots: Semaphore::new(cores),
-            overtime: Overtime::new(cores, free_wait),
+            overtime: OvertimeQueue::new(cores, free_wait),
             instances: Semaphore::new(instances as usize).into(),
         }
     }
@@ -116,13 +116,13 @@ impl HookPool {
     }
 
     /// Runs `work` when its turn has come, and returns its result. `work` makes this many sandbox
-    /// `instances`, and paces them with the [`Overtime`] that it is given.
+    /// `instances`, and paces them with the [`OvertimeQueue`] that it is given.
     pub(super) async fn run<T: Send + 'static>(
         &self,
         class: SpeedClass,
         instances: u32,
         placement: Placement,
-        work: impl AsyncFnOnce(Overtime) -> T + Send + 'static,
+        work: impl AsyncFnOnce(OvertimeQueue) -> T + Send + 'static,
     ) -> Result<T> {
         let queue = self.queue(class);
         // A page waits here for its instances, since a full sandbox would refuse it.

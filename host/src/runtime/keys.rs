@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use crate::base::blocking;
 use crate::model::digest::{KeyDigest, KeyNamespace};
 use crate::model::ids::Scope;
-use crate::poll::{DedupeIndex, LoadedState, Recollection};
+use crate::poll::{DedupeIndex, KeyRecord, LoadedState};
 use crate::store::{KeyBlocks, ScopeHead, Store};
 
 /// Replaying fewer bytes of keys is quicker than moving to another thread for it.
@@ -53,7 +53,7 @@ fn replay(mut loaded: Box<LoadedState>, keys: KeyBlocks) -> Result<Box<LoadedSta
 }
 
 /// Returns what dedupe knows of one key, in the first of the source's scopes that knows it.
-pub async fn recall_key(store: &Store, source: &str, key: &str) -> Result<Option<Recollection>> {
+pub async fn find_key_record(store: &Store, source: &str, key: &str) -> Result<Option<KeyRecord>> {
     let search = KeySearch {
         key: KeyDigest::new(KeyNamespace::Key, key.as_bytes()),
         index: DedupeIndex::default(),
@@ -70,7 +70,7 @@ pub async fn recall_key(store: &Store, source: &str, key: &str) -> Result<Option
 struct KeySearch {
     key: KeyDigest,
     index: DedupeIndex,
-    found: Option<Recollection>,
+    found: Option<KeyRecord>,
 }
 
 impl KeySearch {
@@ -86,6 +86,6 @@ impl KeySearch {
     /// index.
     fn finish_scope(&mut self) {
         let index = mem::take(&mut self.index);
-        self.found = self.found.or(index.recollect(self.key));
+        self.found = self.found.or(index.look_up_key(self.key));
     }
 }

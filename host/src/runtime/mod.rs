@@ -51,7 +51,8 @@ use tracing::{info, warn};
 
 pub use plan::{Plan, Work};
 pub use prepare::{
-    KINDS, PreparedConfig, PreparedSource, http_clients, load_config, open_store_to_look, prepare,
+    KINDS, PreparedConfig, PreparedSource, http_clients, load_config, open_store_for_inspection,
+    prepare,
 };
 pub use reload::Reloader;
 pub use shared::{Mode, Shared};

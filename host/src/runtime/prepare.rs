@@ -85,11 +85,11 @@ pub async fn prepare_with(
         loader,
     };
     for source in &config.sources {
-        let hooks = prepared.loader.hooks_of(source).await?;
+        let hooks = prepared.loader.load_hooks(source).await?;
         let rules = PollRules::new(source.clone(), |hook| hooks.has(hook), hooks.digest())?;
         let login = prepared
             .loader
-            .login_of(&source.fetch.http, &source.span)
+            .load_token_extractor(&source.fetch.http, &source.span)
             .await?;
         if names.is_empty() || names.contains(&source.name) || source.chain.is_some() {
             prepared.sources.push(PreparedSource {
@@ -105,7 +105,7 @@ pub async fn prepare_with(
         };
         let login = prepared
             .loader
-            .login_of(&endpoint.http, &endpoint.span)
+            .load_token_extractor(&endpoint.http, &endpoint.span)
             .await?;
         if let Some(login) = login {
             prepared.sink_logins.insert(sink.name.clone(), login);
@@ -116,7 +116,7 @@ pub async fn prepare_with(
 
 /// Opens the store for a command that works beside a running poller. Such a command changes
 /// nothing, unless it renews a token or uses a shared rate limit.
-pub fn open_store_to_look(config: &Config) -> Result<Store> {
+pub fn open_store_for_inspection(config: &Config) -> Result<Store> {
     let stores_tokens = config.http_configs().any(|http| {
         http.auth
             .as_ref()
@@ -124,7 +124,7 @@ pub fn open_store_to_look(config: &Config) -> Result<Store> {
     });
     let shares_rates = matches!(config.state, StoreLocation::Shared(_));
     let access = if stores_tokens || shares_rates {
-        Access::Beside
+        Access::Concurrent
     } else {
         Access::Read
     };

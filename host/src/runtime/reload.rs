@@ -41,7 +41,7 @@ impl Reloader {
     }
 
     /// Notes the settings of the first config that only a restart can change.
-    pub fn started_with(&mut self, config: &Config) {
+    pub fn note_fixed_settings(&mut self, config: &Config) {
         self.fixed = Some(FixedSettings::of(config));
     }
 

@@ -43,7 +43,7 @@ pub struct Shared {
     pub(super) store_changed: Notify,
     /// Notifying this makes the runtime act on the store's contents now, and not at its next check.
     /// The web page does so after each change that it stores.
-    pub nudge: Notify,
+    pub store_check_requested: Notify,
     /// This is set when the whole process stops, which also cuts the runs of chains short.
     pub(super) is_stopping: watch::Sender<bool>,
     /// The sources whose stored pause has been applied in this process.
@@ -64,7 +64,7 @@ impl Shared {
             controls: Controls::default(),
             monitor,
             store_changed: Notify::new(),
-            nudge: Notify::new(),
+            store_check_requested: Notify::new(),
             is_stopping: watch::Sender::new(false),
             max_outbox: max_outbox.as_u64().into(),
             paused_sources: Default::default(),

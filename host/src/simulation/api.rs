@@ -1,4 +1,5 @@
-//! The simulated API. It serves the shop's rows as a [`Listing`], one page at a time, while they change.
+//! The simulated API. It serves the shop's rows as a [`Listing`], one page at a time, while they
+//! change.
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::base::json::Json;
 use crate::model::connection::FetchError;
 use crate::model::request::Request;
 use crate::model::response::Response;
-use crate::runtime::runner::LARGE_PAGE;
+use crate::runtime::runner::LARGE_PAGE_BYTES;
 
 /// A place in the list. It is sent in hex, as an opaque text.
 #[derive(Serialize, Deserialize)]
@@ -165,7 +166,7 @@ impl World {
                 .note_page(listing.place, since(url), &listing.rows, &self.scenario);
         }
         if self.scenario.has_large_pages {
-            body.resize(LARGE_PAGE + 1, b' ');
+            body.resize(LARGE_PAGE_BYTES + 1, b' ');
         }
         body
     }

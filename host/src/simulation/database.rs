@@ -1,5 +1,5 @@
-//! The simulated machine's [`Database`]: the real store on SQLite in memory, whose commits take time
-//! and can fail.
+//! The simulated machine's [`Database`]: the real store on SQLite in memory, whose commits take
+//! time and can fail.
 
 use std::sync::{Arc, Mutex};
 
@@ -22,7 +22,8 @@ const FILE_CHECKPOINT: &str = "SELECT sealed FROM checkpoints WHERE reader = 'fi
 pub struct Database(Arc<Mutex<Connection>>);
 
 impl Database {
-    /// Empties this thread's database. It is kept, since preparing the statements takes as long as a run.
+    /// Empties this thread's database. It is kept, since preparing the statements takes as long as
+    /// a run.
     pub fn empty() -> Self {
         thread_local!(static DATABASE: Database = Database(Arc::new(in_memory().unwrap().into())));
         let database = DATABASE.with(Self::clone);

@@ -186,7 +186,8 @@ impl Machine {
         self.world.lock().tasks = tasks;
     }
 
-    /// Cuts the file short after a crash, since what is past the acknowledged length may not have reached the disk.
+    /// Cuts the file short after a crash, since what is past the acknowledged length may not have
+    /// reached the disk.
     fn tear_last_write(&self) {
         let (Some(checkpoint), Ok(metadata)) =
             (self.database.file_checkpoint(), self.file().metadata())

@@ -1,4 +1,5 @@
-//! The [`Oracle`] judges a run from outside: by what the API was asked and gave, and what the sinks got.
+//! The [`Oracle`] judges a run from outside: by what the API was asked and gave, and what the sinks
+//! got.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,8 +15,8 @@ pub struct Oracle {
     read: BTreeSet<Row>,
     /// The pages of the reading in progress, each as it was last read.
     pages: BTreeMap<u64, Vec<Row>>,
-    /// If the reading in progress has started again from its first page, the rows of the reading before
-    /// that are sure to be stored. Its last page may be the very reason for the new start.
+    /// If the reading in progress has started again from its first page, the rows of the reading
+    /// before that are sure to be stored. Its last page may be the very reason for the new start.
     abandoned: Option<BTreeSet<Row>>,
     /// Rows of such a new start that may never have been stored, and that no later page has had.
     unstored: BTreeSet<Row>,
@@ -92,8 +93,8 @@ impl Oracle {
 
     /// Notes a page that the API has sent.
     ///
-    /// Without keys or without dedupe, identical items of one reading all count. With dedupe off, so
-    /// does a row that is asked for although the watermark has reached it.
+    /// Without keys or without dedupe, identical items of one reading all count. With dedupe off,
+    /// so does a row that is asked for although the watermark has reached it.
     pub fn note_page(&mut self, number: u64, since: i64, rows: &[Row], scenario: &Scenario) {
         let mut dropped = self.pages.split_off(&number);
         if number == 1 {
@@ -118,8 +119,8 @@ impl Oracle {
         self.pages.insert(number, rows.into());
     }
 
-    /// If the first commit of a new start is lost, poller goes on with the reading before. A page is
-    /// read while the one before is stored, so that can be until the second page.
+    /// If the first commit of a new start is lost, poller goes on with the reading before. A page
+    /// is read while the one before is stored, so that can be until the second page.
     pub fn note_lost_commit(&mut self) {
         if let Some(abandoned) = &self.abandoned
             && self.pages.len() <= 2
@@ -142,7 +143,8 @@ impl Oracle {
         } else {
             &["s"]
         };
-        // A `reverse` poll leaves a key's second version to the next reading, which may find a third.
+        // A `reverse` poll leaves a key's second version to the next reading, which may find a
+        // third.
         let is_overtaken = |row: &Row| self.second_versions.contains(row) && !rows.contains(row);
         let promised = self.promised.iter().filter(|row| !is_overtaken(row));
         for row in rows

@@ -19,7 +19,8 @@ impl Handle {
             HeaderMap::new(),
             Bytes::new(),
         );
-        // A source without dedupe can keep a slow receiver busy for ever, and the run must come to rest.
+        // A source without dedupe can keep a slow receiver busy for ever, and the run must come to
+        // rest.
         let latency = if self.lock().is_calm { 40 } else { 200 };
         self.step(latency).await;
         {

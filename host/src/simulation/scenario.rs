@@ -42,8 +42,8 @@ pub struct Scenario {
     pub page_size: usize,
     pub has_large_pages: bool,
     pub max_pages: u64,
-    /// Whether the API sends a `Date` header. Without one, our clock decides what is dated after a poll
-    /// began, so it must not jump.
+    /// Whether the API sends a `Date` header. Without one, our clock decides what is dated after a
+    /// poll began, so it must not jump.
     pub sends_date: bool,
     /// By how many seconds the clock that dates the rows is behind the `Date` header.
     pub skew: i64,

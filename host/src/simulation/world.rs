@@ -109,7 +109,8 @@ impl World {
         self.began_at + self.began.elapsed()
     }
 
-    /// Decides whether a fault strikes now. `weight` makes up for faults that have fewer or more occasions than others.
+    /// Decides whether a fault strikes now. `weight` makes up for faults that have fewer or more
+    /// occasions than others.
     pub fn strikes(&mut self, fault: Fault, weight: f64) -> bool {
         let strikes = !self.is_calm && fastrand::f64() < self.scenario.bad_luck * weight;
         if strikes {

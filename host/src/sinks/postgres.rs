@@ -14,7 +14,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Error as PostgresError};
 
 use super::stdout::offline_stand_in;
-use crate::base::postgres::{DURABLE_COMMITS, PostgresAddress, describe, quote};
+use crate::base::postgres::{DURABLE_COMMITS_SQL, PostgresAddress, describe, quote};
 use crate::config::{
     self, ConfigKey, ConfigValue, Shape, SinkKind, SinkReader, TLS, check_postgres_identifier,
     read_postgres_address,
@@ -192,7 +192,7 @@ fn read_table_name(value: &ConfigValue) -> Result<String> {
 
 /// Makes the session's commits durable, and creates the table if it is missing.
 async fn prepare_session(client: &Client, table: &str) -> Result<(), PostgresError> {
-    client.batch_execute(DURABLE_COMMITS).await?;
+    client.batch_execute(DURABLE_COMMITS_SQL).await?;
     // A user who may not make tables is refused even a CREATE that would do nothing.
     let is_missing: bool = client.query_one(IS_TABLE_MISSING, &[&table]).await?.get(0);
     if is_missing {

@@ -80,7 +80,7 @@ fn print_lines(lines: &[u8]) -> Result<()> {
     if !io::stdout().is_terminal() {
         return print_verbatim(lines);
     }
-    let escape = |line: &str| Json::stored(line.into()).for_a_terminal() + "\n";
+    let escape = |line: &str| Json::stored(line.into()).escape_for_terminal() + "\n";
     let escaped: String = str::from_utf8(lines)?.lines().map(escape).collect();
     print_verbatim(escaped.as_bytes())
 }

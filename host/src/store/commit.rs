@@ -102,13 +102,13 @@ fn apply(
     keys::save(database, scope, commit.keys)?;
     scopes::save_state(database, scope, &commit.state)?;
 
-    if commit.is_success_for_good
+    if commit.is_final_success
         && let Some(run) = &target.run
     {
         let chain = StoredId::of(&ConsumerId::Chain(source.clone()));
         database.lock(chain.as_str())?;
         tasks::remove(database, &[run.task], Removal::Done)?;
-        if run.leaves_nothing {
+        if run.deletes_state {
             scopes::forget(database, scope)?;
         }
     }

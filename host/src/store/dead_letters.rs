@@ -165,7 +165,7 @@ impl Store {
     }
 
     /// Returns the id of the newest letter, or 0 if there is none.
-    pub async fn last_dead_letter(&self) -> Result<i64> {
+    pub async fn last_dead_letter_id(&self) -> Result<i64> {
         self.transact(|database| database.one(SELECT_LAST_ID, &[]))
             .await
     }

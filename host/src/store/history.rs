@@ -43,7 +43,7 @@ const SELECT_ACTIVITY: Read = Read(
 
 /// Returns how many polls of one kind are kept for each source. Quiet polls, which brought nothing,
 /// are counted apart, or they would push out the others.
-pub fn polls_kept(is_quiet: bool) -> usize {
+pub fn max_polls_kept(is_quiet: bool) -> usize {
     if is_quiet {
         MAX_QUIET_POLLS
     } else {
@@ -178,7 +178,10 @@ fn add_activity(
 fn add_polls(database: &dyn Database, source: &str, history: &History) -> Result<()> {
     for (is_quiet, poll) in &history.polls {
         database.execute(INSERT_POLL, values![source, is_quiet, poll.text()])?;
-        database.execute(TRIM_POLLS, values![source, is_quiet, polls_kept(*is_quiet)])?;
+        database.execute(
+            TRIM_POLLS,
+            values![source, is_quiet, max_polls_kept(*is_quiet)],
+        )?;
     }
     Ok(())
 }

@@ -88,13 +88,17 @@ fn is_spooled(database: &dyn Database, source: &str, key: &str) -> Result<bool> 
 }
 
 fn find_events(database: &dyn Database, source: &str, key: &str) -> Result<Vec<StoredEvent>> {
-    let subject_mark = Event::subject_mark(key);
+    let subject_search_text = Event::subject_search_text(key);
     let mut events = Vec::new();
     database.each(SELECT_EVENTS, values![source], |row: EventsRow| {
         let lines = String::from_utf8(strip_crc(row.blob)?)?;
         let is_keyless = row.place == "set_aside";
         // Searching the text first spares parsing most lines.
-        let needle = if is_keyless { key } else { &subject_mark };
+        let needle = if is_keyless {
+            key
+        } else {
+            &subject_search_text
+        };
         for line in lines.lines().filter(|line| line.contains(needle)) {
             let event = Event::parse(line.into())?;
             let is_match = if is_keyless {

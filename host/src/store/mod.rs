@@ -61,7 +61,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use controls::Control;
 pub use dead_letters::{DeadLetter, DeadLetterFilter};
-pub use history::{History, polls_kept};
+pub use history::{History, max_polls_kept};
 pub use keys::KeyBlocks;
 pub use outbox::Receipt;
 pub use overview::{Overview, SourceOverview};
@@ -80,9 +80,9 @@ pub enum Access {
     /// The process polls. A file allows one such process at a time.
     Poll,
     /// The process makes a change that a running poller does not expect, so none may be running.
-    Alone,
+    Exclusive,
     /// The process makes a change that a running poller can cope with.
-    Beside,
+    Concurrent,
     /// The process only reads. It creates nothing, even if there is no state yet.
     Read,
 }
@@ -90,7 +90,7 @@ pub enum Access {
 impl Access {
     /// Returns whether this access to a file keeps out every other such access.
     fn locks_file(self) -> bool {
-        matches!(self, Self::Poll | Self::Alone)
+        matches!(self, Self::Poll | Self::Exclusive)
     }
 }
 
@@ -186,7 +186,7 @@ impl Store {
     }
 
     /// Returns a number that changes when another process has written.
-    pub async fn outside_changes(&self) -> Result<i64> {
+    pub async fn data_version(&self) -> Result<i64> {
         self.transact(|database| database.data_version()).await
     }
 

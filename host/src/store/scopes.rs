@@ -66,7 +66,7 @@ impl Store {
     }
 
     /// Returns the page that a `reverse` poll has spooled last. It fails if the spool is empty.
-    pub async fn top_of_spool(&self, scope: &Scope) -> Result<SpooledPage> {
+    pub async fn last_spooled_page(&self, scope: &Scope) -> Result<SpooledPage> {
         let scope = StoredId::of(scope);
         self.transact(move |database| {
             let blob = database.one(SELECT_TOP_OF_SPOOL, values![scope])?;
@@ -77,7 +77,7 @@ impl Store {
 
     /// Records what a finished wait was for, if it was finished by a release of poller that did not
     /// record that.
-    pub async fn adopt_subject(&self, scope: &Scope, subject: &str) -> Result<()> {
+    pub async fn record_wait_subject(&self, scope: &Scope, subject: &str) -> Result<()> {
         let scope = StoredId::of(scope);
         let subject = subject.to_owned();
         self.transact(move |database| {

@@ -69,7 +69,7 @@ async fn lock_with_file(store: &Store, path: PathBuf, name: String) -> Result<Lo
 async fn lock_in_postgres(location: StoreLocation, name: String) -> Result<LockedTokens> {
     // This connection needs no lease, so a node that has spent the token keeps the lock and can
     // store the new one, however long it was frozen.
-    let store = spawn_blocking(move || Store::open(&location, Access::Beside)).await??;
+    let store = spawn_blocking(move || Store::open(&location, Access::Concurrent)).await??;
     let lock_name = name.clone();
     store
         .transact(move |database| database.one::<i64>(TAKE_SESSION_LOCK, values![lock_name]))

@@ -1,8 +1,8 @@
 //! The canonical text of a JSON value: the same text with the members of every object sorted by
 //! name, since some APIs shuffle them between responses.
 //!
-//! [`Canonical`] writes that text and hashes it into a [`Fingerprint`]. Every item passes through
-//! here, so it must be fast. Fingerprints are stored, so the text must never change.
+//! [`Canonicalizer`] writes that text and hashes it into a [`Fingerprint`]. Every item passes
+//! through here, so it must be fast. Fingerprints are stored, so the text must never change.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -19,7 +19,7 @@ pub struct Fingerprint(pub [u8; 12]);
 
 /// A writer of canonical text. It keeps its buffers from one value to the next.
 #[derive(Default)]
-pub struct Canonical {
+pub struct Canonicalizer {
     output: Vec<u8>,
     /// The members read so far of all objects that are still open, with the innermost object last.
     members: Vec<Member>,
@@ -42,7 +42,7 @@ enum MemberValue {
     Nested(Range<usize>),
 }
 
-impl Canonical {
+impl Canonicalizer {
     /// Returns the canonical text of a value.
     pub fn of(&mut self, json: &Json) -> &[u8] {
         self.output.clear();

@@ -1,7 +1,7 @@
 //! JSON kept as text, so that no digit, escape or order of members is lost on the way through.
 //!
-//! [`Json`] is one value. [`Canonical`] sorts its members and hashes it into a [`Fingerprint`], by
-//! which two values are compared.
+//! [`Json`] is one value. [`Canonicalizer`] sorts its members and hashes it into a [`Fingerprint`],
+//! by which two values are compared.
 
 mod canonical;
 // The SDK has the project's one JSON scanner. A published crate cannot depend on it by path, so the
@@ -19,7 +19,7 @@ use serde_json::value::RawValue;
 
 use super::text::is_terminal_control;
 
-pub use canonical::{Canonical, Fingerprint};
+pub use canonical::{Canonicalizer, Fingerprint};
 
 /// Nesting is limited to this depth, so that code which walks a [`Json`] may recurse.
 const MAX_DEPTH: usize = 256;
@@ -103,7 +103,7 @@ impl Json {
 
     /// Returns the JSON text with escapes for the characters that JSON allows but that a terminal
     /// would take for commands.
-    pub fn for_a_terminal(&self) -> String {
+    pub fn escape_for_terminal(&self) -> String {
         let mut escaped = String::new();
         for character in self.0.chars() {
             if is_terminal_control(character) {
@@ -117,12 +117,12 @@ impl Json {
 
     /// Returns a hash of the value that does not depend on the order of members.
     pub fn fingerprint(&self) -> Fingerprint {
-        Canonical::default().fingerprint(self)
+        Canonicalizer::default().fingerprint(self)
     }
 
     /// Returns the JSON text with the members of every object sorted by name.
     pub fn canonical(&self) -> Vec<u8> {
-        Canonical::default().of(self).into()
+        Canonicalizer::default().of(self).into()
     }
 }
 
@@ -163,7 +163,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::base::testing::seeded;
+    use crate::base::testing::seeded_config;
 
     fn values() -> impl Strategy<Value = Value> {
         let text = r#"[ a"\\\n,:\]}é]{0,5}"#;
@@ -181,7 +181,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded())]
+        #![proptest_config(seeded_config())]
 
         #[test]
         fn only_white_space_is_dropped(value in values()) {

@@ -28,7 +28,7 @@ const INVALID_AUTHORIZATION_CLASS: &str = "28";
 const INVALID_CATALOG_NAME: &str = "3D000";
 
 /// After this statement a commit is on disk when it is confirmed, whatever the server's default.
-pub const DURABLE_COMMITS: &str = "SELECT set_config('synchronous_commit', 'on', false) \
+pub const DURABLE_COMMITS_SQL: &str = "SELECT set_config('synchronous_commit', 'on', false) \
     WHERE current_setting('synchronous_commit') = 'off'";
 
 /// Where a database is and how to log in to it. It is displayed without the login.

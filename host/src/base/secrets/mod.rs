@@ -26,7 +26,7 @@ use url::Url;
 use super::json::Json;
 use secret::{HiddenIn, MIN_DISTINCTIVE_LENGTH, Secret};
 
-pub use names::{ends_in_credential_name, named_credentials, names_a_credential};
+pub use names::{ends_in_credential_name, is_credential_name, named_credentials};
 pub use redactor::Redactor;
 
 /// A shorter credential may be a word that the data has too.
@@ -118,7 +118,7 @@ impl Secrets {
     }
 
     /// Returns whether the text holds a secret that a message would hide.
-    pub fn any_is_in(&self, text: &str) -> bool {
+    pub fn occur_in(&self, text: &str) -> bool {
         self.redactor().finds_any(text)
     }
 

@@ -1,5 +1,5 @@
 //! Recognises a credential by the name of its variable, header or parameter.
-//! [`names_a_credential`] judges one name, and the other functions find such names in a text.
+//! [`is_credential_name`] judges one name, and the other functions find such names in a text.
 
 use std::ops::Range;
 
@@ -76,7 +76,7 @@ const MAX_NAME_LENGTH: usize = 100;
 const SPACE_AND_QUOTES: [char; 3] = [' ', '"', '\''];
 
 /// Returns whether a variable, header or parameter of this name holds a credential.
-pub fn names_a_credential(name: &str) -> bool {
+pub fn is_credential_name(name: &str) -> bool {
     let snake_case = name.to_snake_case().replace("api_key", "apikey");
     let words: Vec<_> = snake_case
         .split('_')
@@ -115,7 +115,7 @@ pub fn ends_in_credential_name(text: &str) -> bool {
         return false;
     };
     let name = trailing_name(before_sign.trim_end_matches(SPACE_AND_QUOTES));
-    names_a_credential(name)
+    is_credential_name(name)
 }
 
 /// Finds the parameters that are named as credentials in a text like `?day=1&token=abc`. It returns
@@ -130,7 +130,7 @@ pub fn named_credentials(text: &str) -> impl Iterator<Item = (&str, Range<usize>
         let Some(name) = trailing_parameter_name(&text[..equals_sign]) else {
             continue;
         };
-        if !names_a_credential(name) {
+        if !is_credential_name(name) {
             continue;
         }
         let value_start = equals_sign + 1;

@@ -2,7 +2,7 @@
 //! depend on where the secret is hidden ([`HiddenIn`]) and on the kind of text ([`TextKind`]).
 
 use super::escapes;
-use super::names::names_a_credential;
+use super::names::is_credential_name;
 
 /// A shorter value turns up by chance, so it is hidden only as a whole word. The comments here call
 /// a secret of at least this length "long".
@@ -87,7 +87,7 @@ impl Secret {
             TextKind::Url => self.follows_url_prefix(before),
             TextKind::Value | TextKind::Data => {
                 self.follows_url_prefix(before)
-                    && self.url_prefix.as_deref().is_some_and(names_a_credential)
+                    && self.url_prefix.as_deref().is_some_and(is_credential_name)
             }
         }
     }

@@ -135,10 +135,10 @@ fn names_tell_credentials_from_data() {
         X-Amz-Signature SECRET_KEY client_secret Authorization file:/run/secrets/db";
     let data = "PROJECT_KEY TOKEN_URL token_type nextPageToken $skiptoken author design monkey";
     for name in credentials.split_whitespace() {
-        assert!(names_a_credential(name), "{name}");
+        assert!(is_credential_name(name), "{name}");
     }
     for name in data.split_whitespace() {
-        assert!(!names_a_credential(name), "{name}");
+        assert!(!is_credential_name(name), "{name}");
     }
 }
 
@@ -157,9 +157,9 @@ fn a_message_hides_the_signature_of_any_link() {
 fn a_changed_variable_is_put_into_a_stored_link_but_into_no_other_watermark() {
     let renewed = |watermark: &str| {
         let watermark = Json::of(watermark);
-        let found = secrets("2025-03-01").found_in(&watermark);
+        let found = secrets("2025-03-01").find_in_watermark(&watermark);
         secrets("2026-07-07")
-            .renew_in(&watermark, &found)
+            .renew_in_watermark(&watermark, &found)
             .plain_text()
             .into_owned()
     };

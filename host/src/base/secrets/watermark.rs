@@ -1,7 +1,7 @@
 //! Keeps a stored watermark valid when a secret in it is rotated, as the key in a link may be.
 //!
-//! [`Secrets::found_in`] notes the secrets in a watermark before it is stored, and
-//! [`Secrets::renew_in`] replaces them by their current values before it is used.
+//! [`Secrets::find_in_watermark`] notes the secrets in a watermark before it is stored, and
+//! [`Secrets::renew_in_watermark`] replaces them by their current values before it is used.
 
 use super::{Secrets, escapes};
 use crate::base::json::Json;
@@ -10,7 +10,7 @@ use crate::base::text::percent_encode;
 impl Secrets {
     /// Returns the whole secrets in a watermark that is to be stored. Each pair is a secret's name
     /// and its text as the watermark has it, with any escapes.
-    pub fn found_in(&self, watermark: &Json) -> Vec<(String, String)> {
+    pub fn find_in_watermark(&self, watermark: &Json) -> Vec<(String, String)> {
         let secrets = self.renewable_in(watermark);
         let mut redactor = secrets.redactor();
         redactor.redact_json(watermark);
@@ -24,7 +24,7 @@ impl Secrets {
     }
 
     /// Returns the watermark with the current value of each secret that was `found` in it.
-    pub fn renew_in(&self, watermark: &Json, found: &[(String, String)]) -> Json {
+    pub fn renew_in_watermark(&self, watermark: &Json, found: &[(String, String)]) -> Json {
         let secrets = self.renewable_in(watermark);
         let mut text = watermark.to_string();
         for (name, original) in found {

@@ -30,7 +30,7 @@ pub struct Tls {
 
 impl Tls {
     /// Returns a client config that offers HTTP/2 and HTTP/1.1 by ALPN.
-    pub fn for_http(&self) -> Result<ClientConfig> {
+    pub fn config_with_alpn(&self) -> Result<ClientConfig> {
         let mut config = self.config()?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(config)

@@ -39,13 +39,22 @@ pub fn sdk_directory(language: Language) -> &'static str {
 pub fn sdk(language: Language) -> Files {
     let files = match language {
         Language::Rust => [
-            inside("src", embed!("sdk/rust": "lib.rs", "answer.rs", "exports.rs", "heap.rs", "imports.rs", "items.rs", "members.rs", "scan.rs", "page.rs")),
-            embed!("sdk": "rust.toml" as "Cargo.toml", "macros.toml" as "macros/Cargo.toml", "macros/lib.rs" as "macros/src/lib.rs"),
+            inside(
+                "src",
+                embed!("sdk/rust":
+                "lib.rs", "answer.rs", "exports.rs", "heap.rs", "imports.rs", "items.rs",
+                "members.rs", "scan.rs", "page.rs"),
+            ),
+            embed!("sdk":
+                "rust.toml" as "Cargo.toml", "macros.toml" as "macros/Cargo.toml",
+                "macros/lib.rs" as "macros/src/lib.rs"),
             vec![("wit/logic.wit".into(), WIT.into())],
         ]
         .concat(),
-        Language::Python => embed!("sdk/python": "__init__.py", "_component.py", "_json.py", "py.typed"),
-        Language::Js => embed!("sdk/js": "index.js", "bundle.js", "component.js", "json.js", "package.json"),
+        Language::Python => embed!("sdk/python":
+            "__init__.py", "_component.py", "_json.py", "py.typed"),
+        Language::Js => embed!("sdk/js":
+            "index.js", "bundle.js", "component.js", "json.js", "package.json"),
         Language::C => embed!("sdk/c": "poller.h", "poller.c", "component.c"),
     };
     inside(sdk_directory(language), files)

@@ -42,14 +42,14 @@ pub(super) async fn run(
     let now = Utc::now();
     let mut report = TrialReport {
         source: spec.name.clone(),
-        watermark: spec.shown_watermark(&loaded.state),
+        watermark: spec.redacted_watermark(&loaded.state),
         verdict: FAILED_VERDICT.into(),
         ..TrialReport::default()
     };
 
     let (mut poll, mut step) =
         without_log(|| Poll::start(&source.rules, &mut loaded, parent.as_ref(), now, RNG_SEED));
-    poll.forgo_retries();
+    poll.disable_retries();
     // A poll may store something before its first request. Here that is dropped.
     if matches!(&step, Step::Commit(_)) && poll.report().failure.is_none() {
         step = without_log(|| poll.committed(now));

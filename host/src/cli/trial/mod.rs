@@ -49,17 +49,17 @@ impl Options {
 
 /// Tries one page and prints the report. Returns whether a poll would get past this page.
 pub(super) async fn execute(mut config: Config, options: Options) -> Result<bool> {
-    config.narrow_to(&[options.source])?;
+    config.retain_sources(&[options.source])?;
     let saved_response = options.response.as_deref();
     let store = match saved_response {
         Some(_) => Store::open(&config.state, Access::Read)?,
-        None => runtime::open_store_to_look(&config)?,
+        None => runtime::open_store_for_inspection(&config)?,
     };
     let source = runtime::prepare(&config, &[]).await?.sources.remove(0);
     let parent = parent_from_item(&source.rules.source, options.item)?;
     let report = dry_run::run(source, store, parent, saved_response).await?;
     if options.json {
-        print(&Json::of(&report).for_a_terminal())?;
+        print(&Json::of(&report).escape_for_terminal())?;
     } else {
         display::print_report(&report)?;
     }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::base::json::Json;
-use crate::base::secrets::{Secrets, names_a_credential};
+use crate::base::secrets::{Secrets, is_credential_name};
 use crate::model::hook::HookCall;
 use crate::model::page::{Item, NextPage};
 use crate::model::request::{Request, without_login};
@@ -71,7 +71,7 @@ fn redact_header(name: &HeaderName, value: &HeaderValue, secrets: &Secrets) -> S
     let value = String::from_utf8_lossy(value.as_bytes());
     let redacted = secrets.redact(&value);
     // This screen gets pasted into chats, so a credential typed into the config is hidden too.
-    if names_a_credential(name.as_str()) && redacted == value {
+    if is_credential_name(name.as_str()) && redacted == value {
         return "(hidden)".into();
     }
     redacted
@@ -113,7 +113,7 @@ impl ShownItem {
     /// Describes an item. It has no `disposition` if the poll fails on this page.
     pub fn new(item: Item, disposition: Option<Disposition>) -> Self {
         let (action, reason) = match disposition {
-            Some(disposition) => disposition.in_words(),
+            Some(disposition) => disposition.action_and_reason(),
             None => ("none", "the poll fails"),
         };
         let mut shown = Self {

@@ -40,12 +40,12 @@ const DNS_PORT: u16 = 53;
 pub const CONNECTION: &[ConfigKey] = &[
     ConfigKey(
         "base_url",
-        Shape::Some(&Shape::Text),
+        Shape::OneOrMany(&Shape::Text),
         "What a relative url is appended to: one, a list, or srv+https://name.",
     ),
     ConfigKey(
         "headers",
-        Shape::Named(&Shape::Any),
+        Shape::Map(&Shape::Any),
         "Sent to the configured origin only.",
     ),
     ConfigKey("auth", Shape::Kinds(KindFamily::Auth), "How to log in."),
@@ -57,7 +57,7 @@ pub const CONNECTION: &[ConfigKey] = &[
     ),
     ConfigKey(
         "allow_origins",
-        Shape::Some(&Shape::Text),
+        Shape::OneOrMany(&Shape::Text),
         "Other origins that a hook or an item may send a request to.",
     ),
     ConfigKey("follow_redirects", Shape::Boolean, "Up to ten (true)."),
@@ -140,7 +140,7 @@ impl<'a> ConnectionKeys<'a> {
     }
 
     /// Returns the keys for a login request, which has its own headers and shares only `base_url`.
-    pub fn for_login(&self, headers: Headers<'a>) -> Self {
+    pub fn for_login_request(&self, headers: Headers<'a>) -> Self {
         Self {
             base_url: self.base_url.clone(),
             headers,

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use toml::de::DeValue;
 
-use crate::base::secrets::{Secrets, names_a_credential};
+use crate::base::secrets::{Secrets, is_credential_name};
 use crate::config::value::ConfigValue;
 use crate::model::request::{EncodeContext, JsonTemplate, Template, kept};
 
@@ -121,7 +121,7 @@ impl<'a> TemplateCompiler<'a> {
         value: &ConfigValue,
         url_prefix: Option<&str>,
     ) -> Result<()> {
-        if !value.is_fixed_string() || !names_a_credential(name) {
+        if !value.is_fixed_string() || !is_credential_name(name) {
             return Ok(());
         }
         let expanded = value.expanded()?;

@@ -16,7 +16,7 @@ use super::table::ConfigTable;
 use super::urls::PLACEHOLDER_URL;
 use super::value::ConfigValue;
 use crate::base::json::Json;
-use crate::base::secrets::{Secrets, names_a_credential};
+use crate::base::secrets::{Secrets, is_credential_name};
 use crate::model::request::{BodyTemplate, EncodeContext, RequestTemplate, Template};
 use crate::model::span::Span;
 use compile::TemplateCompiler;
@@ -42,11 +42,11 @@ pub const REQUEST: &[ConfigKey] = &[
     ),
     ConfigKey(
         "query",
-        Shape::Named(&Shape::Any),
+        Shape::Map(&Shape::Any),
         "Parameters, as templates.",
     ),
     ConfigKey("json", Shape::Any, "The body, as JSON."),
-    ConfigKey("form", Shape::Named(&Shape::Any), "The body, as a form."),
+    ConfigKey("form", Shape::Map(&Shape::Any), "The body, as a form."),
     ConfigKey("body", Shape::Any, "The body, as text."),
 ];
 
@@ -106,7 +106,7 @@ impl<'a> RequestKeys<'a> {
             return Ok(parameters);
         };
         for (name, values) in query.entries() {
-            if names_a_credential(name) {
+            if is_credential_name(name) {
                 continue;
             }
             for value in values.list() {

@@ -25,7 +25,7 @@ pub const CSV: Shape = Shape::Table(&[&[
     ConfigKey("skip", Shape::Count, "Lines above the heading (0)."),
     ConfigKey(
         "columns",
-        Shape::Some(&Shape::Text),
+        Shape::OneOrMany(&Shape::Text),
         "The columns' names, for a file without a heading.",
     ),
 ]]);

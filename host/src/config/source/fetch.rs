@@ -13,7 +13,7 @@ use crate::config::sender::read_statuses;
 use crate::config::shape::{ConfigKey, Shape};
 use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
-use crate::model::request::{ITEM_NAMES, POLL_NAMES, TemplateContext};
+use crate::model::request::{ITEM_VARIABLES, POLL_VARIABLES, TemplateContext};
 use crate::model::response::{BodyFormat, Statuses};
 use crate::model::source::FetchSpec;
 
@@ -60,9 +60,9 @@ impl<'a> FetchKeys<'a> {
         first_context: Option<&TemplateContext>,
         format: Option<BodyFormat>,
     ) -> Result<FetchSpec> {
-        let mut visible_names = POLL_NAMES.to_vec();
+        let mut visible_names = POLL_VARIABLES.to_vec();
         if first_context.is_none() {
-            visible_names.extend(ITEM_NAMES);
+            visible_names.extend(ITEM_VARIABLES);
         }
         let connection = self.connection;
         let (request, secrets) = self

@@ -32,7 +32,7 @@ pub const KEYS: &[ConfigKey] = &[
     ),
     ConfigKey(
         "settings",
-        Shape::Named(&Shape::Any),
+        Shape::Map(&Shape::Any),
         "For the source's modules.",
     ),
 ];

@@ -20,7 +20,7 @@ pub const KEYS: &[ConfigKey] = &[
     ),
     ConfigKey(
         "sink",
-        Shape::Some(&Shape::Text),
+        Shape::OneOrMany(&Shape::Text),
         "Where its events go (stdout).",
     ),
 ];

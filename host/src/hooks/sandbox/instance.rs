@@ -9,7 +9,7 @@ use wasmtime::component::Instance as ComponentInstance;
 
 use super::guest::{DeniedAccess, Guest, PageInput};
 use super::output::CapturedOutput;
-use super::pacing::{Overtime, SLICE_TICKS};
+use super::pacing::{OvertimeQueue, SLICE_TICKS};
 use super::{Interface, Module, wit};
 use crate::base::json::Json;
 
@@ -47,7 +47,7 @@ pub struct Instance<'module> {
     component: Option<ComponentInstance>,
     /// Whether the instance still has the items from its own `split`, and need not be sent them.
     has_items: bool,
-    overtime: Option<Overtime>,
+    overtime: Option<OvertimeQueue>,
 }
 
 /// Calls a function of an exported interface through [`Instance::call`]. This is a macro because
@@ -86,7 +86,7 @@ impl<'module> Instance<'module> {
     }
 
     /// Makes the instance's slow calls take turns with the others in this queue.
-    pub fn paced_by(self, overtime: Option<Overtime>) -> Self {
+    pub fn paced_by(self, overtime: Option<OvertimeQueue>) -> Self {
         Self { overtime, ..self }
     }
 

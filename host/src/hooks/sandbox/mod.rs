@@ -25,7 +25,7 @@ pub use engine::MAX_INSTANCES;
 pub(super) use guest::PageInput;
 pub(super) use instance::{CallError, Instance};
 pub use interface::Interface;
-pub use pacing::Overtime;
+pub use pacing::OvertimeQueue;
 
 use crate::model::module::ModuleLimits;
 use cache::CompileCache;

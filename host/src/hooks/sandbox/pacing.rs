@@ -1,8 +1,8 @@
 //! Shares the cores among hooks that compute for long.
 //!
 //! A call runs for one slice of time. For each further slice, its instance's [`Pacer`] makes it
-//! wait in an [`Overtime`] queue, so that hundreds of spinning hooks take no more of the machine
-//! than a few.
+//! wait in an [`OvertimeQueue`] queue, so that hundreds of spinning hooks take no more of the
+//! machine than a few.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -20,13 +20,13 @@ const PERMIT_TIMEOUT: Duration = EPOCH_TICK.saturating_mul(2 * SLICE_TICKS as u3
 
 /// A queue that lets a limited number of calls at a time go on past their first slice.
 #[derive(Clone)]
-pub struct Overtime {
+pub struct OvertimeQueue {
     permits: Arc<Semaphore>,
     /// This much of a call's wait in the queue does not count toward its timeout.
     free_wait: Duration,
 }
 
-impl Overtime {
+impl OvertimeQueue {
     /// Returns a queue that runs `calls_at_once` calls. Up to `free_wait` of the time that a call
     /// spends in it is added to the call's timeout.
     pub fn new(calls_at_once: usize, free_wait: Duration) -> Self {
@@ -39,7 +39,7 @@ impl Overtime {
 
 /// Keeps the time for one instance's calls.
 pub(super) struct Pacer {
-    overtime: Option<Overtime>,
+    overtime: Option<OvertimeQueue>,
     /// When the current call times out, if it never waits in the queue.
     deadline: Instant,
     /// How long the current call has waited in the queue.
@@ -60,7 +60,7 @@ impl Pacer {
     }
 
     /// Starts the clock for a call. Returns the longest that the call may take, with its waits.
-    pub fn begin_call(&mut self, timeout: Duration, overtime: Option<Overtime>) -> Duration {
+    pub fn begin_call(&mut self, timeout: Duration, overtime: Option<OvertimeQueue>) -> Duration {
         self.deadline = Instant::now() + timeout;
         *self.waited.lock().expect("no holder panics") = Duration::ZERO;
         self.overtime = overtime;

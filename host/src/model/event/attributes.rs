@@ -9,7 +9,7 @@ use crate::base::json::Json;
 
 /// Returns the `source` attribute for a source's name. It is percent-encoded, since the attribute
 /// is a URI reference and a name may have letters of any script.
-pub fn source_of(name: &str) -> Cow<'_, str> {
+pub fn encode_source(name: &str) -> Cow<'_, str> {
     utf8_percent_encode(name, &AsciiSet::EMPTY).into()
 }
 
@@ -20,7 +20,7 @@ pub(super) fn decode_source(source: &str) -> String {
 
 /// Returns the `subject` attribute for a key. A key that has a forbidden character is written as
 /// JSON, like a key that is no string.
-pub fn subject_of(key: &str) -> Cow<'_, str> {
+pub fn encode_subject(key: &str) -> Cow<'_, str> {
     if !key.contains(is_forbidden) {
         return key.into();
     }
@@ -44,7 +44,7 @@ pub(super) fn decode_subject(subject: String) -> String {
     }
     // A key may itself look like a JSON string, so it must encode to this very subject.
     match serde_json::from_str::<String>(&subject) {
-        Ok(key) if subject_of(&key) == subject => key,
+        Ok(key) if encode_subject(&key) == subject => key,
         _ => subject,
     }
 }

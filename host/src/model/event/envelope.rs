@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::attributes::{source_of, subject_of};
+use super::attributes::{encode_source, encode_subject};
 use super::{DATA_PREFIX, SUBJECT_PREFIX};
 use crate::base::json::Json;
 use crate::base::time::{Timestamp, format_time};
@@ -25,7 +25,7 @@ impl Envelope {
         } else {
             "poller.response"
         };
-        let source = Json::of(&source_of(source));
+        let source = Json::of(&encode_source(source));
         let time = format_time(time);
         Self {
             before_number: format!(r#"{{"specversion":"1.0","id":"{poll_id}-"#),
@@ -52,7 +52,7 @@ impl Envelope {
             && !subject.is_empty()
         {
             text.extend_from_slice(SUBJECT_PREFIX.as_bytes());
-            append_json(text, &subject_of(subject));
+            append_json(text, &encode_subject(subject));
         }
         text.extend_from_slice(DATA_PREFIX.as_bytes());
         text.extend_from_slice(data.text().as_bytes());

@@ -18,7 +18,7 @@ use super::commit::EventLines;
 use super::ids::ConsumerId;
 use crate::base::json::Json;
 use crate::base::time::{Timestamp, format_time};
-use attributes::{decode_source, decode_subject, source_of, subject_of};
+use attributes::{decode_source, decode_subject, encode_source, encode_subject};
 
 /// The text before an event's data, which is its last member. Inside a string these quotes would be
 /// escaped, so the first match in a line is the right one.
@@ -98,7 +98,7 @@ impl Event {
     }
 
     /// Returns a text that the line of every event with this subject contains, to search for.
-    pub fn subject_mark(subject: &str) -> String {
+    pub fn subject_search_text(subject: &str) -> String {
         format_subject_member(subject) + DATA_PREFIX
     }
 
@@ -112,7 +112,7 @@ impl Event {
         data: &Json,
     ) -> EventLines {
         let id = Json::of(&format!("{}-{sink}-{:x}", self.id, fastrand::u32(..)));
-        let source = Json::of(&source_of(&self.source));
+        let source = Json::of(&encode_source(&self.source));
         let time = format_time(time);
         let subject = match &self.subject {
             Some(subject) => format_subject_member(subject),
@@ -131,7 +131,7 @@ impl Event {
 
 /// Returns the member `subject` of an event's line, with the comma before it.
 fn format_subject_member(key: &str) -> String {
-    format!("{SUBJECT_PREFIX}{}", Json::of(&subject_of(key)))
+    format!("{SUBJECT_PREFIX}{}", Json::of(&encode_subject(key)))
 }
 
 /// Returns a list of keys as a text that is short enough for the store to index.

@@ -1,5 +1,5 @@
-//! A [`TemplateContext`] holds the variables with which a template is rendered: the [`POLL_NAMES`]
-//! always, and the [`ITEM_NAMES`] where there is an item.
+//! A [`TemplateContext`] holds the variables with which a template is rendered: the
+//! [`POLL_VARIABLES`] always, and the [`ITEM_VARIABLES`] where there is an item.
 
 use std::sync::Arc;
 
@@ -13,15 +13,15 @@ use crate::base::json::Json;
 use crate::base::time::TimeSettings;
 
 /// The templates of every source see these variables.
-pub const POLL_NAMES: [&str; 4] = ["watermark", "cursor", "page", "now"];
+pub const POLL_VARIABLES: [&str; 4] = ["watermark", "cursor", "page", "now"];
 /// The templates of chains and sinks also see these variables.
-pub const ITEM_NAMES: [&str; 4] = ["item", "key", "outputs", "response_headers"];
+pub const ITEM_VARIABLES: [&str; 4] = ["item", "key", "outputs", "response_headers"];
 
 /// The values of the variables that a template sees.
 pub struct TemplateContext(Value);
 
 impl TemplateContext {
-    /// Returns a context with the values of [`POLL_NAMES`]. The filters `shift` and `date` read
+    /// Returns a context with the values of [`POLL_VARIABLES`]. The filters `shift` and `date` read
     /// times by `time_settings`.
     pub fn new(
         watermark: Option<&Json>,
@@ -33,7 +33,7 @@ impl TemplateContext {
         let watermark = watermark.map_or(Value::UNDEFINED, value::from_json);
         let cursor = cursor.map_or(Value::UNDEFINED, value::from_json);
         let values = [watermark, cursor, page.into(), now.into()];
-        let visible = POLL_NAMES.into_iter().zip(values);
+        let visible = POLL_VARIABLES.into_iter().zip(values);
         let hidden = [(TIME_SETTINGS_VARIABLE, Value::from_object(time_settings))];
         Self(Value::from_pairs(visible.chain(hidden)))
     }
@@ -43,9 +43,9 @@ impl TemplateContext {
         Self(Value::UNDEFINED)
     }
 
-    /// Adds the values of [`ITEM_NAMES`], which are given in that order.
+    /// Adds the values of [`ITEM_VARIABLES`], which are given in that order.
     pub fn with_item(self, values: [&Json; 4]) -> Self {
-        let variables = ITEM_NAMES.into_iter().zip(values.map(value::from_json));
+        let variables = ITEM_VARIABLES.into_iter().zip(values.map(value::from_json));
         self.merge(Value::from_pairs(variables))
     }
 

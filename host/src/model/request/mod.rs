@@ -31,7 +31,7 @@ use super::connection::FetchError;
 use crate::base::secrets::Secrets;
 
 pub use body_template::{BodyTemplate, JsonTemplate};
-pub use context::{ITEM_NAMES, POLL_NAMES, TemplateContext};
+pub use context::{ITEM_VARIABLES, POLL_VARIABLES, TemplateContext};
 pub use encoding::EncodeContext;
 pub use origins::{OriginPattern, Origins};
 pub use request_template::RequestTemplate;
@@ -128,7 +128,7 @@ impl Request {
     pub fn body_holds_any(&self, secrets: &Secrets) -> bool {
         self.body
             .as_ref()
-            .is_some_and(|body| secrets.any_is_in(&String::from_utf8_lossy(&body.bytes)))
+            .is_some_and(|body| secrets.occur_in(&String::from_utf8_lossy(&body.bytes)))
     }
 }
 

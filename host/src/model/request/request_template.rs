@@ -36,11 +36,11 @@ impl RequestTemplate {
         if !query.is_empty() {
             append_query(&mut url, &parameters::encode(&query));
         }
-        self.render_to(url, context)
+        self.render_with_url(url, context)
     }
 
     /// Renders the request for a URL that a hook gave. Only its fragment is removed.
-    pub fn render_to(&self, mut url: Url, context: &TemplateContext) -> Result<Request> {
+    pub fn render_with_url(&self, mut url: Url, context: &TemplateContext) -> Result<Request> {
         url.set_fragment(None);
         let mut request = Request {
             method: self.method.clone(),
@@ -59,7 +59,7 @@ impl RequestTemplate {
     }
 
     /// Returns whether sending the request twice may do something twice.
-    pub fn submits(&self) -> bool {
+    pub fn is_submission(&self) -> bool {
         matches!(self.method, Method::POST | Method::PATCH)
     }
 

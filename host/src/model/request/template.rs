@@ -8,7 +8,7 @@ use minijinja::{Environment, ErrorKind, Value};
 
 use super::encoding::{EMPTY_MARKER, resolve_markers};
 use super::environment::{MAX_STEPS, environment};
-use super::{EncodeContext, ITEM_NAMES, TemplateContext, tokens, value};
+use super::{EncodeContext, ITEM_VARIABLES, TemplateContext, tokens, value};
 use crate::base::text::suggestion;
 
 const MAX_OUTPUT_MIB: usize = 256;
@@ -99,7 +99,7 @@ impl Template {
         };
         let (path, _query) = url.split_once('?').unwrap_or((&url, ""));
         let has_gap = url.is_empty() || path.contains(EMPTY_MARKER);
-        if has_gap && ITEM_NAMES.iter().any(|name| self.mentions(name)) {
+        if has_gap && ITEM_VARIABLES.iter().any(|name| self.mentions(name)) {
             bail!("a value for its path is missing or empty");
         }
         Ok(Some(resolve_markers(&url)))

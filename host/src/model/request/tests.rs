@@ -6,10 +6,10 @@ use url::form_urlencoded;
 
 use super::*;
 use crate::base::json::Json;
-use crate::base::testing::seeded;
+use crate::base::testing::seeded_config;
 
 fn template(source: &str, encode_context: EncodeContext) -> Template {
-    Template::parse(source.into(), encode_context, &POLL_NAMES).unwrap()
+    Template::parse(source.into(), encode_context, &POLL_VARIABLES).unwrap()
 }
 
 fn plain(source: &str) -> Template {
@@ -52,7 +52,7 @@ fn numbers() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(seeded_config())]
 
     #[test]
     fn any_text_stays_one_value_wherever_it_goes(text in awkward_texts()) {
@@ -292,7 +292,7 @@ fn what_stands_in_for_the_watermark_is_kept_and_nothing_else() {
 #[test]
 fn a_template_works_up_to_its_limits_and_is_refused_past_them() {
     let render = |source: String| {
-        Template::parse(source, EncodeContext::Plain, &POLL_NAMES)?.render(&with_watermark("7"))
+        Template::parse(source, EncodeContext::Plain, &POLL_VARIABLES)?.render(&with_watermark("7"))
     };
     let filters = |count| format!("{{{{ page{} }}}}", "|int".repeat(count));
     let branches = |count| {

@@ -33,7 +33,7 @@ impl DedupeIndex {
         let abandoned = mem::take(&mut self.current);
         for record in abandoned.drain() {
             // Held events are lost with their poll, but dead letters are stored at once.
-            if self.is_held && record.key.space() != KeyNamespace::DeadLetter {
+            if self.is_held && record.key.namespace() != KeyNamespace::DeadLetter {
                 continue;
             }
             let mut versions = record.versions;
@@ -67,7 +67,7 @@ impl DedupeIndex {
         for record in self.unfinished.iter().chain(self.current.iter()) {
             let earlier = self.carried.get(record.key);
             let is_read_again = is_held_back || earlier.is_some();
-            if record.key.space() == KeyNamespace::ContentInPoll && is_read_again {
+            if record.key.namespace() == KeyNamespace::ContentInPoll && is_read_again {
                 let mut versions = record.versions.to_owned();
                 if let Some((earlier, _)) = earlier {
                     versions.merge(earlier);
@@ -103,7 +103,7 @@ impl DedupeIndex {
 
     /// Adds the keys of `table` that outlive their poll to `remembered`, as returned just now.
     fn remember(&mut self, mut table: Table) {
-        table.retain_and_retag(|key, _| key.space().outlives_its_poll().then_some(self.clock));
+        table.retain_and_retag(|key, _| key.namespace().outlives_its_poll().then_some(self.clock));
         if self.remembered.is_empty() {
             self.remembered = table;
             return;

@@ -121,7 +121,7 @@ impl Log {
 
 impl KeyLog {
     /// Returns the change that makes a source without dedupe deliver all that it reads again.
-    pub fn dropping_carried() -> Self {
+    pub fn clearing_carried() -> Self {
         let mut log = Log::default();
         log.push(&Entry::CarriedCleared);
         log.unsaved

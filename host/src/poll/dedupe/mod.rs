@@ -78,7 +78,7 @@ pub struct DedupeIndex {
 
 /// What a [`DedupeIndex`] knows of one key.
 #[derive(Clone, Copy, Serialize)]
-pub struct Recollection {
+pub struct KeyRecord {
     is_in_unfinished_poll: bool,
     /// The time of successful polling since a finished poll last returned the key.
     seconds_ago: Option<u64>,
@@ -86,7 +86,7 @@ pub struct Recollection {
 
 impl DedupeIndex {
     /// Returns what is known of `key`, or `None` if it is new or forgotten.
-    pub fn recollect(&self, key: KeyDigest) -> Option<Recollection> {
+    pub fn look_up_key(&self, key: KeyDigest) -> Option<KeyRecord> {
         let is_in_unfinished_poll = self.current.contains(key) || self.unfinished.contains(key);
         let seconds_ago = self
             .get_remembered(key)
@@ -94,7 +94,7 @@ impl DedupeIndex {
         if !is_in_unfinished_poll && seconds_ago.is_none() {
             return None;
         }
-        Some(Recollection {
+        Some(KeyRecord {
             is_in_unfinished_poll,
             seconds_ago,
         })
@@ -104,7 +104,7 @@ impl DedupeIndex {
     pub fn knows_parent(&self, key: &str) -> bool {
         let is_known_in = |namespace| {
             let digest = KeyDigest::new(namespace, key.as_bytes());
-            self.recollect(digest).is_some()
+            self.look_up_key(digest).is_some()
         };
         is_known_in(KeyNamespace::Key) || is_known_in(KeyNamespace::Parent)
     }

@@ -34,7 +34,7 @@ impl Poll<'_> {
                 Some(WaitProgress::Pending(None)) | None => {}
             }
         }
-        commit.is_success_for_good = state.wait.is_none() || state.status == WaitStatus::Done;
+        commit.is_final_success = state.wait.is_none() || state.status == WaitStatus::Done;
         self.finish(commit, now)
     }
 
@@ -96,7 +96,7 @@ impl Poll<'_> {
     pub(super) fn commit(&mut self, mut commit: Commit) -> Step {
         let state = &mut self.loaded.state;
         state.secrets_in_watermark = match &state.watermark {
-            Some(watermark) => self.rules.source.secrets().found_in(watermark),
+            Some(watermark) => self.rules.source.secrets().find_in_watermark(watermark),
             None => Vec::new(),
         };
         commit.state = state.clone();

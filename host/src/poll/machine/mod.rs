@@ -126,14 +126,14 @@ impl Poll<'_> {
     }
 
     /// Returns whether [`Poll::committed`] may be called while the commit is still under way.
-    pub fn may_go_on_before_commit(&self) -> bool {
+    pub fn can_continue_before_commit(&self) -> bool {
         self.phase != Phase::Finished
             && !self.pass.bookmark.is_unspooling
             && self.rules.can_repeat_requests()
     }
 
     /// Makes the poll fail where it would otherwise retry a request.
-    pub fn forgo_retries(&mut self) {
+    pub fn disable_retries(&mut self) {
         self.retry_policy.times = 0;
     }
 
@@ -148,7 +148,7 @@ impl Poll<'_> {
     }
 
     /// Returns a redacted description of the current request, and whether that is a retry.
-    pub fn request_in_words(&self) -> (&str, bool) {
+    pub fn describe_request(&self) -> (&str, bool) {
         let is_retry = self.page_request.failed_tries > 0;
         (&self.page_request.description, is_retry)
     }

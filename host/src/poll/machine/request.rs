@@ -136,7 +136,7 @@ impl Poll<'_> {
 
     /// Gives a request that submits something an `Idempotency-Key`, unless it has one.
     fn add_idempotency_key(&self, request: &mut Request) {
-        if !self.rules.source.fetch.request.submits() {
+        if !self.rules.source.fetch.request.is_submission() {
             return;
         }
         let bookmark = &self.pass.bookmark;

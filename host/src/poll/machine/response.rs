@@ -70,7 +70,7 @@ impl Poll<'_> {
     fn hook_input(&self, response: Response, now: Timestamp) -> HookInput {
         let bookmark = &self.pass.bookmark;
         HookInput {
-            status: self.rules.meaning_of(response.status),
+            status: self.rules.status_meaning(response.status),
             response,
             received: now,
             watermark: self.rules.source.watermark(&self.loaded.state),

@@ -43,7 +43,7 @@ impl Poll<'_> {
         // The server is still at work on our own earlier try with this `Idempotency-Key`.
         let is_own_conflict = status == StatusCode::CONFLICT
             && self.page_request.has_lost_response
-            && self.rules.source.fetch.request.submits();
+            && self.rules.source.fetch.request.is_submission();
         if response.is_retryable() || is_own_conflict {
             self.record_rejection(response, now);
             // A gateway may have lost the server's response. A 503 turns a request away unread.

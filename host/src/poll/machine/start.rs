@@ -146,7 +146,7 @@ impl<'a> Poll<'a> {
     fn record_submission(&mut self) -> bool {
         let source = &self.rules.source;
         let state = &mut self.loaded.state;
-        let starts_a_job = source.output.is_in_chain && source.fetch.request.submits();
+        let starts_a_job = source.output.is_in_chain && source.fetch.request.is_submission();
         if !starts_a_job || state.submission.is_some() {
             return false;
         }
@@ -194,5 +194,5 @@ fn prepare_state(rules: &PollRules, state: &mut SourceState, now: Timestamp) {
         state.wait_subject = None;
         state.wait = None;
     }
-    state.watermark = rules.source.renewed_watermark(state);
+    state.watermark = rules.source.watermark_with_current_secrets(state);
 }

@@ -11,7 +11,7 @@ use chrono::TimeDelta;
 use proptest::prelude::*;
 
 use crate::base::json::Json;
-use crate::base::testing::seeded;
+use crate::base::testing::seeded_config;
 use crate::base::time::between;
 use crate::model::hook::{Hook, HookOutcome};
 use crate::model::page::{Item, Labels, NextPage, Page};
@@ -62,7 +62,7 @@ fn pages() -> impl Strategy<Value = Vec<Vec<Row>>> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(seeded_config())]
 
     #[test]
     fn dedupe_follows_its_rule_whatever_the_pages_crashes_and_restarts(

@@ -85,7 +85,7 @@ impl World {
                     poll.committed(self.now)
                 }
                 Step::Unspool => {
-                    let page = self.runtime.block_on(self.store.top_of_spool(&scope));
+                    let page = self.runtime.block_on(self.store.last_spooled_page(&scope));
                     poll.unspooled(page.unwrap(), self.now)
                 }
                 Step::Finish(_) => return,

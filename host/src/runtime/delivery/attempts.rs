@@ -294,7 +294,7 @@ impl AttemptTracker {
     /// Counts a failed call against the endpoint.
     fn note_failure(&mut self, call: &Call, failure: &Failure, failing_since: Option<Timestamp>) {
         self.report_failure(&failure.reason);
-        if call.kind == CallKind::Probe && !failure.concerns_all {
+        if call.kind == CallKind::Probe && !failure.affects_all_tasks {
             self.probe_supply = ProbeSupply::NextBatch;
         }
         self.health

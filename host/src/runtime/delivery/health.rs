@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::base::time::Timestamp;
-use crate::model::delivery::{Failure, REFUSAL_STREAK, Refusal};
+use crate::model::delivery::{Failure, MAX_CONSECUTIVE_REFUSALS, Refusal};
 use crate::model::retry::RetryPolicy;
 
 /// This many failures with no success between them are an outage.
@@ -43,7 +43,7 @@ impl Health {
 
     /// Returns whether so many tasks were refused in a row that the endpoint is the suspect.
     pub fn refuses_everything(&self) -> bool {
-        self.refusals >= REFUSAL_STREAK
+        self.refusals >= MAX_CONSECUTIVE_REFUSALS
     }
 
     /// Returns whether events that have never failed must wait too. While only old events fail, the
@@ -75,17 +75,20 @@ impl Health {
         retry: &RetryPolicy,
     ) {
         // An event that was failing while others got through says nothing about the endpoint.
-        if !failure.concerns_all && failing_since.is_some() && failing_since < self.last_success {
+        if !failure.affects_all_tasks
+            && failing_since.is_some()
+            && failing_since < self.last_success
+        {
             return;
         }
         let was_down = self.is_down();
-        let weight = if failure.concerns_all {
+        let weight = if failure.affects_all_tasks {
             FAILURE_STREAK
         } else {
             1
         };
         self.failures += weight;
-        if failing_since.is_none() || failure.concerns_all {
+        if failing_since.is_none() || failure.affects_all_tasks {
             self.fresh_failures += weight;
         }
         self.schedule_probe(was_down, failure.pause, retry);
@@ -98,7 +101,7 @@ impl Health {
         self.failures = 0;
         self.fresh_failures = 0;
         self.refusals += if refusal.is_unauthorized {
-            REFUSAL_STREAK
+            MAX_CONSECUTIVE_REFUSALS
         } else {
             1
         };

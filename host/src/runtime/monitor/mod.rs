@@ -14,7 +14,7 @@ use tokio::time::Instant;
 pub(super) use trace::PollTrace;
 
 use crate::base::json::Json;
-use crate::store::{History, polls_kept};
+use crate::store::{History, max_polls_kept};
 
 /// The live status of all sources. The default keeps no history.
 #[derive(Default)]
@@ -123,7 +123,7 @@ impl Monitor {
     fn add_poll(&self, source: &str, is_quiet: bool, to_json: impl FnOnce() -> Json) {
         self.update_history(source, |History { polls, .. }| {
             let is_same_kind = |(was_quiet, _): &(bool, Json)| *was_quiet == is_quiet;
-            if polls.iter().filter(|poll| is_same_kind(poll)).count() >= polls_kept(is_quiet) {
+            if polls.iter().filter(|poll| is_same_kind(poll)).count() >= max_polls_kept(is_quiet) {
                 let oldest = polls.iter().position(is_same_kind);
                 polls.remove(oldest.expect("they were counted"));
             }

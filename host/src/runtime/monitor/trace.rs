@@ -276,7 +276,7 @@ impl PollRecord {
 
     fn add_dispositions(&mut self, report: &PollReport) {
         for (disposition, count) in &report.dispositions {
-            let (action, reason) = disposition.in_words();
+            let (action, reason) = disposition.action_and_reason();
             let keys = report
                 .samples
                 .iter()

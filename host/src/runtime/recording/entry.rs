@@ -18,7 +18,7 @@ use crate::base::secrets::Redactor;
 use crate::base::time::Timestamp;
 use crate::hooks::Hooks;
 use crate::model::event::Parent;
-use crate::model::hook::{AskUntil, HookInput, HookOutcome};
+use crate::model::hook::{HookInput, HookOutcome, UntilMode};
 use crate::model::page::{Item, NextPage, RowCount};
 use crate::model::request::without_login;
 use crate::model::response::Response;
@@ -141,7 +141,7 @@ impl Entry {
                 .as_ref()
                 .map(|json| redactor.redact_json(json)),
             cursor: input.cursor.as_ref().map(|json| redactor.redact_json(json)),
-            wait_is_over: rules.waiting.is_some() && input.until == AskUntil::No,
+            wait_is_over: rules.waiting.is_some() && input.until == UntilMode::No,
             parent: input.parent.clone(),
             results: Results::default(),
         }
@@ -179,7 +179,7 @@ impl Entry {
     pub async fn replay(&self, rules: &PollRules, hooks: &Hooks) -> Result<Results> {
         let response = self.response()?;
         let input = HookInput {
-            status: rules.meaning_of(response.status),
+            status: rules.status_meaning(response.status),
             response,
             received: self.received,
             watermark: self.watermark.clone(),

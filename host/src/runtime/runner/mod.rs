@@ -23,7 +23,7 @@ use crate::poll::{LoadedState, PollReport, PollRules};
 
 /// Classifying a page of more bytes than this takes long enough to make other sources late, and to
 /// be worth fetching the next page meanwhile.
-pub const LARGE_PAGE: usize = 64 << 10;
+pub const LARGE_PAGE_BYTES: usize = 64 << 10;
 
 /// How often a poll whose task was told to stop checks whether it is stuck.
 const STUCK_CHECK_INTERVAL: Duration = Duration::from_millis(100);

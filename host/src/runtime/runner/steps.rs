@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::task::JoinSet;
 
-use super::{LARGE_PAGE, Runner, sleep_unless_zero};
+use super::{LARGE_PAGE_BYTES, Runner, sleep_unless_zero};
 use crate::base::blocking;
 use crate::base::time::{Timestamp, clock};
 use crate::model::commit::{Commit, CommitTarget};
@@ -94,7 +94,7 @@ impl StepExecutor<'_, '_> {
         request: Request,
         rejected_at: Option<Timestamp>,
     ) -> Result<Step> {
-        let (_, is_retry) = poll.request_in_words();
+        let (_, is_retry) = poll.describe_request();
         self.trace.note_next_try(is_retry, delay);
         // The runs of a chain share one control, and none of them retries for long.
         self.runner.control.lock().is_retrying = is_retry && self.parent.is_none();
@@ -108,7 +108,7 @@ impl StepExecutor<'_, '_> {
         };
         let result = self.pipeline.run_while(fetch).await?;
         self.trace
-            .note_request(poll.page(), poll.request_in_words(), &result);
+            .note_request(poll.page(), poll.describe_request(), &result);
         Ok(poll.fetched(result, clock::now()))
     }
 
@@ -120,7 +120,7 @@ impl StepExecutor<'_, '_> {
             .run_while(self.runner.api.read(*input))
             .await?;
         self.trace.note_calls(calls);
-        if response.body.len() <= LARGE_PAGE && !poll.has_many_keys() {
+        if response.body.len() <= LARGE_PAGE_BYTES && !poll.has_many_keys() {
             return Ok(poll.read(&response, outcome, clock::now()));
         }
         let headroom = PREFETCH_HEADROOM * response.body.len() as u64;
@@ -145,7 +145,7 @@ impl StepExecutor<'_, '_> {
     /// Hands the poll the top page of its spool.
     async fn unspool(&mut self, poll: &mut Poll<'_>) -> Result<Step> {
         let store = &self.runner.shared.store;
-        let page = store.top_of_spool(&self.target.scope).await?;
+        let page = store.last_spooled_page(&self.target.scope).await?;
         Ok(blocking::in_place(|| poll.unspooled(page, clock::now())))
     }
 
@@ -158,7 +158,8 @@ impl StepExecutor<'_, '_> {
             CommitTiming::MayShareSync
         };
         self.pipeline.add(*commit, timing).await?;
-        if !poll.may_go_on_before_commit() || self.pipeline.backlog >= self.runner.max_backlog() {
+        if !poll.can_continue_before_commit() || self.pipeline.backlog >= self.runner.max_backlog()
+        {
             self.pipeline.finish().await?;
         }
         self.trace.note_progress(poll.report());

@@ -38,7 +38,7 @@ pub async fn restart_if_subject_changed(
         };
     } else if state.wait_subject.is_none() && state.status != WaitStatus::Active {
         store
-            .adopt_subject(&target.scope, &source.fetch.subject)
+            .record_wait_subject(&target.scope, &source.fetch.subject)
             .await?;
     }
     Ok(())

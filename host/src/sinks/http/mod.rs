@@ -18,7 +18,7 @@ use crate::config::{
 use crate::model::connection::{HttpClient, Redirects};
 use crate::model::delivery::DeliveryPolicy;
 use crate::model::ids::ConsumerId;
-use crate::model::request::{ITEM_NAMES, RequestTemplate};
+use crate::model::request::{ITEM_VARIABLES, RequestTemplate};
 use crate::model::sink::{Delivery, Endpoint, Sink};
 use worker::HttpWorker;
 
@@ -37,12 +37,12 @@ pub const KIND: SinkKind = SinkKind {
             ),
             ConfigKey(
                 "forward_headers",
-                Shape::Some(&Shape::Text),
+                Shape::OneOrMany(&Shape::Text),
                 "Patterns of polled headers to pass on.",
             ),
             ConfigKey(
                 "exclude_headers",
-                Shape::Some(&Shape::Text),
+                Shape::OneOrMany(&Shape::Text),
                 "Those not to.",
             ),
             ConfigKey(
@@ -70,9 +70,9 @@ fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
     let responses = table.read("responses", |value| read_follower(value, reader.sink_names));
     table.finish()?;
 
-    let visible_names = [&ITEM_NAMES[..], &["now"]].concat();
+    let visible_names = [&ITEM_VARIABLES[..], &["now"]].concat();
     let (request, secrets) = request_keys.build(&connection, &table.span, &visible_names)?;
-    let uses_item = ITEM_NAMES.iter().any(|name| request.mentions(name));
+    let uses_item = ITEM_VARIABLES.iter().any(|name| request.mentions(name));
     let forward_headers = forward_headers?.unwrap_or_default();
     let needs_single_event = uses_item || request.body.is_some() || !forward_headers.is_empty();
     if batch.is_some() && needs_single_event {

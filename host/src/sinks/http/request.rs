@@ -12,7 +12,7 @@ use super::HttpSink;
 use crate::base::json::Json;
 use crate::base::time::{TimeSettings, clock, format_time};
 use crate::model::delivery::Task;
-use crate::model::event::attributes::{source_of, subject_of};
+use crate::model::event::attributes::{encode_source, encode_subject};
 use crate::model::event::{Event, EventContext, Parent};
 use crate::model::request::{Body, IDEMPOTENCY_KEY, Request, TemplateContext};
 
@@ -131,7 +131,7 @@ fn context_with_current_time() -> TemplateContext {
 /// Adds the `ce-` headers and `Idempotency-Key`, except for those that the config sets.
 fn add_attribute_headers(request: &mut Request, event: &Event) -> Result<()> {
     let headers = &mut request.headers;
-    let source = source_of(&event.source);
+    let source = encode_source(&event.source);
     let attributes = [
         ("ce-specversion", "1.0"),
         ("ce-id", &event.id),
@@ -143,7 +143,7 @@ fn add_attribute_headers(request: &mut Request, event: &Event) -> Result<()> {
         headers.entry(name).or_insert(encode_attribute(value)?);
     }
     if let Some(key) = &event.subject {
-        let subject = encode_attribute(&subject_of(key))?;
+        let subject = encode_attribute(&encode_subject(key))?;
         headers.entry("ce-subject").or_insert(subject);
     }
     let id = encode_attribute(&event.id)?;

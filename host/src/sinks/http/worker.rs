@@ -12,7 +12,7 @@ use http::StatusCode;
 use super::HttpSink;
 use crate::base::time::{Timestamp, clock};
 use crate::model::connection::{FetchError, HttpClient};
-use crate::model::delivery::{Attempt, Failure, REFUSAL_STREAK, Refusal, Task, Worker};
+use crate::model::delivery::{Attempt, Failure, MAX_CONSECUTIVE_REFUSALS, Refusal, Task, Worker};
 use crate::model::response::{Response, record};
 
 /// A receiver is taken to have finished with an unanswered request after this long. Some answer 409
@@ -38,7 +38,7 @@ impl Worker for HttpWorker {
         let mut refusals_in_a_row = 0;
         while let Some(part) = unsent_parts.pop() {
             // The endpoint seems to refuse everything, and the rest is spared the halving.
-            if refusals_in_a_row >= REFUSAL_STREAK {
+            if refusals_in_a_row >= MAX_CONSECUTIVE_REFUSALS {
                 attempts.extend(iter::repeat_n(Attempt::Interrupted, part.len()));
                 continue;
             }
@@ -116,7 +116,7 @@ impl HttpWorker {
             return false;
         }
         let may_repeat_at_once = response.pause(clock::now()).is_zero();
-        let is_renewed = self.client.doubt_token(clock::now()).await;
+        let is_renewed = self.client.force_token_renewal(clock::now()).await;
         is_renewed && may_repeat_at_once
     }
 
@@ -151,7 +151,7 @@ impl HttpWorker {
             reason,
             reply,
             pause: response.pause(now),
-            concerns_all: status == StatusCode::TOO_MANY_REQUESTS,
+            affects_all_tasks: status == StatusCode::TOO_MANY_REQUESTS,
             is_unanswered: matches!(
                 status,
                 StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT
@@ -170,7 +170,7 @@ fn classify_error(error: FetchError) -> Attempt {
         FetchError::Paused(reason, pause) => Attempt::Failed(Failure {
             reason,
             pause,
-            concerns_all: true,
+            affects_all_tasks: true,
             ..Failure::default()
         }),
         FetchError::Transient(reason) => Attempt::Failed(Failure {
@@ -180,7 +180,7 @@ fn classify_error(error: FetchError) -> Attempt {
         }),
         FetchError::Unreachable(reason) | FetchError::Denied(reason) => Attempt::Failed(Failure {
             reason,
-            concerns_all: true,
+            affects_all_tasks: true,
             ..Failure::default()
         }),
     }

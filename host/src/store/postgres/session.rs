@@ -11,7 +11,7 @@ use tokio_postgres::{Client, Statement};
 
 use super::Cluster;
 use super::transaction::Transaction;
-use crate::base::postgres::DURABLE_COMMITS;
+use crate::base::postgres::DURABLE_COMMITS_SQL;
 use crate::store::worker::Group;
 
 /// The store's connection, which belongs to one node id for all its life.
@@ -28,7 +28,7 @@ impl Session {
     /// Connects as `node`.
     pub fn open(runtime: &Runtime, cluster: &Cluster, node: i64) -> Result<Self> {
         let name = cluster.session_name(node);
-        let client = runtime.block_on(cluster.connect(&name, DURABLE_COMMITS))?;
+        let client = runtime.block_on(cluster.connect(&name, DURABLE_COMMITS_SQL))?;
         Ok(Self {
             client: Rc::new(client),
             node,

@@ -74,7 +74,7 @@ pub async fn prepare(client: &Client, cluster: &Cluster) -> Result<bool> {
             .await
             .context("it has to be upgraded to this release's format")?;
     }
-    if cluster.access == Access::Alone {
+    if cluster.access == Access::Exclusive {
         ensure_no_live_node(client).await?;
         // Until this process ends no node joins, and none that has expired can be writing.
         query_for_schema(client, LOCK_OUT_JOINS, schema).await?;

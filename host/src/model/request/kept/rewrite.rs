@@ -12,7 +12,7 @@ use minijinja::machinery::Token;
 use sha2::{Digest, Sha256};
 
 use super::KEEP_FUNCTION;
-use crate::model::request::ITEM_NAMES;
+use crate::model::request::ITEM_VARIABLES;
 use crate::model::request::tokens::{Tokens, tokenize};
 
 /// The name of a kept value starts with this many bytes of its template's SHA-256.
@@ -147,7 +147,7 @@ fn wrap_variables(
 /// Returns the variables that can be kept: `now`, those of an item, and those the template sets.
 fn keepable_names<'a>(tokens: &Tokens<'a>) -> Vec<&'a str> {
     let mut names = vec!["now"];
-    names.extend(ITEM_NAMES);
+    names.extend(ITEM_VARIABLES);
     for at in 0..tokens.count() {
         if tokens.identifier(at) == Some("set")
             && let Some(name) = tokens.identifier(at + 1)
