@@ -70,7 +70,7 @@ fn each_module_imports_only_from_the_rows_below() {
     for module in LAYERS.concat() {
         for file in rust_files(&source.join(module)) {
             // A unit test may build its input with any layer.
-            if file.ends_with("tests.rs") {
+            if file.ends_with("tests.rs") || file.parent().unwrap().ends_with("tests") {
                 continue;
             }
             let text = fs::read_to_string(&file).unwrap();
