@@ -411,6 +411,17 @@ fn rows_without_a_key_that_move_up_under_the_same_date_are_not_taken_for_repeats
 }
 
 #[test]
+fn a_first_page_of_one_date_and_changing_rows_is_repeated_once_and_stalls_nothing() {
+    let api = Server::new(|request| {
+        let row = |id: usize| json!({"id": id, "at": minute(id.max(2)), "link": request.number});
+        json!({"items": Vec::from_iter((request.count("offset")..7).take(3).map(row))})
+    });
+    let bench = Bench::source(&api.url, &[SPLIT, SINCE, BY_TIME, BY_OFFSET]);
+    assert_eq!(ids_of_polls(&bench, 1), [0, 0, 1, 1, 2, 2, 3, 4, 5, 6]);
+    assert_eq!(bench.state()["watermark"], minute(6));
+}
+
+#[test]
 fn a_missed_row_arrives_though_it_has_no_key_a_tied_date_and_a_field_that_always_differs() {
     let api = Server::new(|request| {
         // Row 2 leaves the first page after that has been read, so row 3 moves up onto it.

@@ -133,10 +133,10 @@ impl<'a> SourceView<'a> {
     }
 
     fn set_watermark(&mut self, source: &SourceSpec, state: &SourceState, now: Timestamp) {
-        let Some(watermark) = source.watermark(state) else {
+        let Some(watermark) = source.watermark(state, now) else {
             return;
         };
-        let shown = source.redacted_watermark(state);
+        let shown = source.redacted_watermark(state, now);
         self.watermark = shown.map(|json| excerpt(json.text(), MAX_WATERMARK_LENGTH));
         let lag = Watermark::read(&watermark, source.times).lag(now);
         self.lag_seconds = lag.map(|lag| lag.as_secs_f64());

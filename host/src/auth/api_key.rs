@@ -14,8 +14,12 @@ use crate::model::request::Request;
 pub const KIND: AuthKind = AuthKind {
     name: "api_key",
     keys: &[&[
-        ConfigKey("header", Shape::Text, "The header that it goes in."),
-        ConfigKey("query", Shape::Text, "Or the parameter."),
+        ConfigKey("header", Shape::Text, "The header that the key goes in."),
+        ConfigKey(
+            "query",
+            Shape::Text,
+            "The query parameter that the key goes in.",
+        ),
         ConfigKey("value", Shape::Text, "The key."),
     ]],
     read,

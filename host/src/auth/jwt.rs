@@ -27,9 +27,9 @@ use crate::model::auth::{AuthScheme, Grant, Renewal, RenewalPolicy, renewal_time
 use crate::model::connection::FetchError;
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);
-/// A JWT is dated back by this much, since a server whose clock is a little behind refuses a token
-/// from its future.
-const CLOCK_SKEW_SECONDS: i64 = 10;
+/// A JWT is dated back by up to this much, since a server whose clock is a little behind refuses a
+/// token from its future.
+const MAX_BACKDATING: Duration = Duration::from_secs(10);
 const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:jwt-bearer";
 
 /// Declares the `jwt` kind and its config keys.
@@ -44,7 +44,11 @@ pub const KIND: AuthKind = AuthKind {
         ConfigKey("token_url", Shape::Text, "Where the JWT is exchanged."),
         ConfigKey("key_id", Shape::Text, "The key's name."),
         ConfigKey("claims", Shape::Map(&Shape::Any), "What is signed."),
-        ConfigKey("lifetime", Shape::Duration, "Of the JWT (1h)."),
+        ConfigKey(
+            "lifetime",
+            Shape::Duration,
+            "How long the JWT is valid (1h).",
+        ),
     ]],
     read,
 };
@@ -115,9 +119,7 @@ impl AuthScheme for Jwt {
             return Err(FetchError::Permanent("the JWT cannot be signed".into()));
         };
         let Some(url) = &self.token_url else {
-            // The assertion is dated back, so it has that much less time left.
-            let skew = Duration::from_secs(CLOCK_SKEW_SECONDS.unsigned_abs());
-            let renew_at = renewal_time(self.lifetime.saturating_sub(skew));
+            let renew_at = renewal_time(self.time_left());
             return Ok(Grant::bearer(&assertion, Some(renew_at)));
         };
         let mut secrets = renewal.secrets.clone();
@@ -138,6 +140,17 @@ impl Jwt {
         Some(format!("{message}.{signature}"))
     }
 
+    /// Returns by how much a new JWT is dated back, which is never most of a short lifetime.
+    fn backdating(&self) -> Duration {
+        MAX_BACKDATING.min(self.lifetime / 4)
+    }
+
+    /// Returns for how long a new JWT is sure to be valid. Its times are rounded down to seconds.
+    fn time_left(&self) -> Duration {
+        self.lifetime
+            .saturating_sub(self.backdating() + Duration::from_secs(1))
+    }
+
     fn header(&self) -> Json {
         let mut header = IndexMap::from([("alg", self.key.algorithm()), ("typ", "JWT")]);
         if let Some(key_id) = &self.key_id {
@@ -148,7 +161,7 @@ impl Jwt {
 
     /// Returns the configured claims with the current times, and by default `token_url` as `aud`.
     fn payload(&self) -> Json {
-        let issued_at = clock::now().timestamp() - CLOCK_SKEW_SECONDS;
+        let issued_at = (clock::now() - self.backdating()).timestamp();
         let expires_at = issued_at + self.lifetime.as_secs() as i64;
         let mut claims = self.claims.clone();
         claims.insert("iat".into(), Json::of(&issued_at));
@@ -221,5 +234,25 @@ impl SigningKey {
                 Some(signature.as_ref().into())
             }
         }
+    }
+}
+
+#[test]
+fn a_jwt_is_renewed_before_it_expires_however_short_its_lifetime() {
+    for seconds in [2, 5, 11, 39, 3600] {
+        let key = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();
+        let jwt = Jwt {
+            key: SigningKey::P256(key),
+            key_id: None,
+            claims: IndexMap::new(),
+            lifetime: Duration::from_secs(seconds),
+            token_url: None,
+        };
+        let renew_at = renewal_time(jwt.time_left());
+        let claims: serde_json::Value = serde_json::from_str(jwt.payload().text()).unwrap();
+        assert!(
+            renew_at.timestamp() < claims["exp"].as_i64().unwrap(),
+            "{seconds}"
+        );
     }
 }

@@ -25,7 +25,11 @@ pub const KIND: AuthKind = AuthKind {
     keys: &[
         REQUEST,
         &[
-            ConfigKey("headers", Shape::Map(&Shape::Any), "Of the login request."),
+            ConfigKey(
+                "headers",
+                Shape::Map(&Shape::Any),
+                "The headers of the login request.",
+            ),
             ConfigKey(
                 "token",
                 Shape::Text,
@@ -36,8 +40,12 @@ pub const KIND: AuthKind = AuthKind {
                 Shape::Text,
                 "Where the token goes (Authorization).",
             ),
-            ConfigKey("prefix", Shape::Text, "What comes before it."),
-            ConfigKey("lifetime", Shape::Duration, "How long it lasts."),
+            ConfigKey(
+                "prefix",
+                Shape::Text,
+                "The text before the token in its header.",
+            ),
+            ConfigKey("lifetime", Shape::Duration, "How long a login lasts."),
         ],
     ],
     read,

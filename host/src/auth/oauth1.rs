@@ -20,7 +20,11 @@ pub const KIND: AuthKind = AuthKind {
         ConfigKey("consumer_key", Shape::Text, "The client's name."),
         ConfigKey("consumer_secret", Shape::Text, "The client's secret."),
         ConfigKey("token", Shape::Text, "The user's token."),
-        ConfigKey("token_secret", Shape::Text, "Its secret."),
+        ConfigKey(
+            "token_secret",
+            Shape::Text,
+            "The secret of the user's token.",
+        ),
         ConfigKey("realm", Shape::Text, "The realm."),
         ConfigKey(
             "signature_method",

@@ -31,7 +31,7 @@ pub const KIND: AuthKind = AuthKind {
         ConfigKey(
             "refresh_token",
             Shape::Text,
-            "In place of the client credentials grant.",
+            "A refresh token, in place of the client credentials grant.",
         ),
         ConfigKey(
             "client_auth",

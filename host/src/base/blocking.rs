@@ -2,7 +2,7 @@
 //! [`spawn`] moves the work to another thread, and [`in_place`] moves the other tasks.
 //!
 //! A runtime of one thread has nowhere to move its tasks, so there the work is done on the spot.
-//! That also keeps the order of events independent of the operating system's scheduler.
+//! The simulation uses such a runtime, so its order of events never depends on the system.
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::{self, JoinError};

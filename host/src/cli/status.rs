@@ -51,12 +51,12 @@ impl SourceSummary {
         let stored = stored.map_or(&nothing_stored, Box::as_ref);
         let state = &stored.state;
         let lag = source
-            .watermark(state)
+            .watermark(state, Utc::now())
             .and_then(|json| Watermark::read(&json, source.times).lag(Utc::now()));
         Self {
             status: source.status(state),
             paused: stored.is_paused,
-            watermark: source.redacted_watermark(state),
+            watermark: source.redacted_watermark(state, Utc::now()),
             lag_seconds: lag.map(|lag| lag.as_secs()),
             last_success: state.last_success.map(format_time),
             last_error: state.last_error.clone(),

@@ -16,11 +16,15 @@ const SHA256_HEX_LENGTH: usize = 64;
 pub const MODULE: Shape = Shape::Table(&[&[
     ConfigKey("path", Shape::Text, "A WebAssembly component."),
     ConfigKey("sha256", Shape::Text, "The digest that the file must have."),
-    ConfigKey("memory", Shape::Size, "For one instance (1GiB)."),
+    ConfigKey(
+        "memory",
+        Shape::Size,
+        "The most memory that one instance may use (1GiB).",
+    ),
     ConfigKey(
         "timeout",
         Shape::Duration,
-        "For one hook on one page (10s).",
+        "The time limit for one hook on one page (10s).",
     ),
     ConfigKey(
         "max_reply",

@@ -56,7 +56,7 @@ fn values_keep_their_spelling_and_variables_work_in_any_string() {
         ))
         .unwrap();
         config.sources[0]
-            .watermark(&Default::default())
+            .watermark(&Default::default(), Default::default())
             .unwrap()
             .to_string()
     };

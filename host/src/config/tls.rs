@@ -17,7 +17,11 @@ pub const TLS: Shape = Shape::Table(&[&[
         "A private authority, or the server's own certificate, in PEM.",
     ),
     ConfigKey("cert", Shape::Text, "A client certificate, in PEM."),
-    ConfigKey("key", Shape::Text, "Its key."),
+    ConfigKey(
+        "key",
+        Shape::Text,
+        "The client certificate's private key, in PEM.",
+    ),
 ]]);
 
 /// Reads a `tls` table, and loads and checks its certificates. Offline, no certificate is loaded.

@@ -24,12 +24,12 @@ pub struct Commit {
     /// the key's event.
     pub deferred: Vec<(Vec<u8>, Option<EventLines>)>,
     /// Whether to hand the held and then the deferred events to the consumers.
-    pub finish_poll: bool,
+    pub releases_held: bool,
     /// The new events, in batches.
     pub events: Vec<EventLines>,
     /// Whether to keep `events` from the consumers until the poll finishes.
     pub hold: bool,
-    pub dead_letters: Vec<RejectedItem>,
+    pub dead_letters: Vec<SetAsideItem>,
     pub keys: KeyLog,
     pub state: SourceState,
     /// The [`EventContext`](super::event::EventContext) of the events, as JSON.
@@ -91,7 +91,7 @@ pub struct EventLines {
 }
 
 /// An item that becomes a dead letter, with the reason.
-pub struct RejectedItem {
+pub struct SetAsideItem {
     pub event: EventLines,
     pub reason: String,
 }

@@ -39,6 +39,9 @@ pub struct SecondReading {
     /// Whether the rows have no key, and a content that differs in every response. They are then
     /// identified by their watermarks.
     pub is_volatile: bool,
+    /// Whether the first page has had the first pass's watermarks, and none of its contents.
+    #[serde(default)]
+    pub may_be_volatile: bool,
     /// Whether the pages so far have had exactly the first pass's watermarks, in the same order.
     #[serde(default)]
     pub has_same_dates: bool,

@@ -22,7 +22,7 @@ use super::state::{SourceState, WaitStatus};
 use crate::base::json::Json;
 use crate::base::schedule::{Backoff, Schedule};
 use crate::base::secrets::Secrets;
-use crate::base::time::{TimeSettings, clock};
+use crate::base::time::{TimeSettings, Timestamp};
 
 /// Everything that the config says about one source.
 #[derive(Clone)]
@@ -220,22 +220,23 @@ impl SourceSpec {
         )
     }
 
-    /// Returns the stored watermark, or else the initial one.
-    pub fn watermark(&self, state: &SourceState) -> Option<Json> {
+    /// Returns the stored watermark, or else the initial one. `now` counts only for a template whose
+    /// value the state has not kept yet.
+    pub fn watermark(&self, state: &SourceState, now: Timestamp) -> Option<Json> {
         if let Some(stored) = &state.watermark {
             return Some(stored.clone());
         }
         let initial = self.watermark.initial.as_ref()?;
         let kept = KeptValues::new(&state.kept);
         // The template was tried when the config was read, so its errors have been reported.
-        initial.value(kept, clock::now(), self.times).ok().flatten()
+        initial.value(kept, now, self.times).ok().flatten()
     }
 
     /// Returns the stored watermark, or else the initial one, with its secrets redacted.
-    pub fn redacted_watermark(&self, state: &SourceState) -> Option<Json> {
+    pub fn redacted_watermark(&self, state: &SourceState, now: Timestamp) -> Option<Json> {
         let watermark = self
             .watermark_with_current_secrets(state)
-            .or_else(|| self.watermark(state))?;
+            .or_else(|| self.watermark(state, now))?;
         Some(self.secrets().redact_json(&watermark))
     }
 

@@ -74,7 +74,7 @@ pub struct SourceState {
     /// In a chain, these are the keys of the run's ancestors.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lineage: Vec<String>,
-    /// The horizon of the keys, as it was when the children of forgotten keys were last removed.
+    /// The time before which keys were forgotten, when the children of forgotten keys were last removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub swept_at: Option<Duration>,
 }

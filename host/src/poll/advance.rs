@@ -129,8 +129,10 @@ fn scan_watermarks(
     let start = bookmark.start_time();
     let edits_after = start - TimeDelta::seconds(1);
     let is_rechecked = bookmark.recheck.is_some();
-    // A later page may show an edit that was made after one to a row which has already gone by.
-    // Only a second reading would find that one, so without it the watermark keeps clear of both.
+    // Suppose that a row on page 1 is edited after that page was read, and then a row on page 2 is
+    // edited too. Page 2 shows the later edit, and a watermark there would pass the earlier one. A
+    // second reading would find that edit. Without one, the watermark must stay before the poll's
+    // start, by a margin for the clock that dates the rows.
     let cutoff = if bookmark.page > 1 && !is_rechecked {
         start - MAX_CLOCK_SKEW
     } else {
@@ -147,7 +149,8 @@ fn scan_watermarks(
             continue;
         };
         *item_time = unix_time(&watermark);
-        // A cursor may be an offset in disguise. An edited row that comes again shows a shift.
+        // An opaque cursor may really hold an offset. If a row of an earlier page was edited and comes
+        // again, the rows after its old place have moved up, so the watermark stays at that place.
         if !is_rechecked
             && watermark.time() > Some(edits_after)
             && let Some(time_before_edit) = time_on_earlier_page(rules, dedupe_index, item)
@@ -220,7 +223,8 @@ impl PollRules {
                 greatest.set_back(excess_seconds.max(0))?
             }
         };
-        self.may_replace_watermark(&target, state).then_some(target)
+        self.may_replace_watermark(&target, state, bookmark.started)
+            .then_some(target)
     }
 
     /// Moves the watermark toward the `target`, as far as the `coverage` allows.
@@ -229,9 +233,10 @@ impl PollRules {
         state: &mut SourceState,
         target: Option<Json>,
         coverage: &Coverage,
+        started: Timestamp,
     ) {
         let Some(target) = target else { return };
-        let mut reached = self.covered_watermark(state, &target, coverage);
+        let mut reached = self.covered_watermark(state, &target, coverage, started);
         let is_held_by_second_reading = matches!(
             coverage.confirmation,
             Confirmation::UpTo(_) | Confirmation::Doubtful
@@ -251,6 +256,7 @@ impl PollRules {
         state: &SourceState,
         target: &Json,
         coverage: &Coverage,
+        started: Timestamp,
     ) -> Option<Json> {
         if !coverage.lets_watermark_move() {
             return None;
@@ -261,7 +267,7 @@ impl PollRules {
         let earliest_missed = self.read_watermark(missed);
         if earliest_missed.exceeds(&self.read_watermark(target)) {
             Some(target.clone())
-        } else if self.may_replace_watermark(missed, state) {
+        } else if self.may_replace_watermark(missed, state, started) {
             Some(missed.clone())
         } else {
             None
@@ -270,8 +276,8 @@ impl PollRules {
 
     /// Returns whether an item's watermark may replace the source's. It logs a warning if that is
     /// ruled out because the two are of different kinds.
-    fn may_replace_watermark(&self, new: &Json, state: &SourceState) -> bool {
-        let Some(old) = self.source.watermark(state) else {
+    fn may_replace_watermark(&self, new: &Json, state: &SourceState, started: Timestamp) -> bool {
+        let Some(old) = self.source.watermark(state, started) else {
             return true;
         };
         let new = self.read_watermark(new);

@@ -10,7 +10,7 @@ use super::recheck;
 use super::rules::PollRules;
 use crate::base::text;
 use crate::base::time::Timestamp;
-use crate::model::commit::{Commit, EventLines, RejectedItem};
+use crate::model::commit::{Commit, EventLines, SetAsideItem};
 use crate::model::digest::{ContentDigest, KeyDigest, KeyNamespace};
 use crate::model::event::Envelope;
 use crate::model::page::{Item, Labels};
@@ -232,7 +232,7 @@ impl Classifier<'_> {
                     let mut event = EventLines::default();
                     envelope.write(&mut event, bookmark, None, &item.data);
                     let reason = reason.clone();
-                    commit.dead_letters.push(RejectedItem { event, reason });
+                    commit.dead_letters.push(SetAsideItem { event, reason });
                 }
                 _ => {}
             }
@@ -240,8 +240,8 @@ impl Classifier<'_> {
         commit
     }
 
-    fn warn_of_dead_letters(&self, dead_letters: &[RejectedItem]) {
-        let Some(RejectedItem { reason, .. }) = dead_letters.first() else {
+    fn warn_of_dead_letters(&self, dead_letters: &[SetAsideItem]) {
+        let Some(SetAsideItem { reason, .. }) = dead_letters.first() else {
             return;
         };
         let page = self.bookmark.page;

@@ -65,6 +65,7 @@ impl Recheck {
             closed_up_to: 1,
             earliest_missed: None,
             is_volatile: false,
+            may_be_volatile: false,
             has_same_dates: false,
         });
     }
@@ -186,11 +187,18 @@ impl SecondReading {
     fn detect_volatile_rows(&mut self, index: &DedupeIndex, page: u64, digests: &PageDigests) {
         let is_known = |digest: &KeyDigest| index.page_of(*digest).is_some();
         self.has_same_dates = digests.watermarks_so_far.as_ref().is_some_and(is_known);
-        // Rows that all have one watermark could also be other rows, which have moved up.
-        let watermarks = &digests.watermarks;
-        let has_several_watermarks = watermarks.iter().any(|other| *other != watermarks[0]);
-        if page == 1 && self.has_same_dates && has_several_watermarks {
-            self.is_volatile = !digests.identities.iter().any(is_known);
+        let looks_volatile = self.has_same_dates && !digests.identities.iter().any(is_known);
+        if page == 1 {
+            // Rows that all have one watermark could also be other rows, which have moved up. They are
+            // delivered, and the second page decides.
+            let watermarks = &digests.watermarks;
+            let has_several_watermarks = watermarks.iter().any(|other| *other != watermarks[0]);
+            self.may_be_volatile = looks_volatile;
+            self.is_volatile = looks_volatile && has_several_watermarks;
+        } else if page == 2 && self.may_be_volatile && looks_volatile {
+            self.is_volatile = true;
+            // The first page's rows were not missed after all.
+            self.earliest_missed = None;
         }
     }
 

@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::rules::{Pagination, PollRules};
 use crate::base::json::Json;
+use crate::base::time::Timestamp;
 use crate::base::time::format_time;
 use crate::model::event::Parent;
 use crate::model::page::NextPage;
@@ -114,7 +115,7 @@ impl PollRules {
         parent: Option<&Parent>,
         kept: Option<Arc<KeptValues>>,
     ) -> Result<Request> {
-        let watermark = self.watermark_to_send(state)?;
+        let watermark = self.watermark_to_send(state, bookmark.started)?;
         let mut context = TemplateContext::new(
             watermark.as_ref(),
             bookmark.cursor(),
@@ -137,8 +138,8 @@ impl PollRules {
 
     /// Returns the source's watermark, set back by `lookback`. An initial watermark that is no time
     /// is sent as it is.
-    fn watermark_to_send(&self, state: &SourceState) -> Result<Option<Json>> {
-        let Some(watermark) = self.source.watermark(state) else {
+    fn watermark_to_send(&self, state: &SourceState, started: Timestamp) -> Result<Option<Json>> {
+        let Some(watermark) = self.source.watermark(state, started) else {
             return Ok(None);
         };
         let Some(lookback) = self.source.watermark.lookback else {

@@ -18,8 +18,9 @@ use crate::model::hook::HookCall;
 
 /// A page that takes longer than this goes on, but gives up its slot to the next in the queue.
 const TIME_SLICE: Duration = Duration::from_millis(50);
-/// A sound hook can time out because it has queued among runaways. Its next try is with them
-/// again, so there this much of its wait does not count, or it would never get out.
+/// In the queue of runaway hooks, this much waiting does not count toward a hook's timeout. A sound
+/// hook lands there if it has once timed out on a busy machine. If its wait behind the real runaways
+/// counted, it would time out again on every page, and never leave that queue.
 const RUNAWAY_FREE_WAIT: Duration = Duration::from_secs(120);
 
 /// How fast a source's hooks were on its last page.

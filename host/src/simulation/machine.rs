@@ -28,6 +28,13 @@ use crate::runtime::task_set::run_unit;
 use crate::runtime::{Mode, Plan, PreparedConfig, Shared, http_clients};
 use crate::store::Store;
 
+/// The jq module, which is loaded once for all runs.
+pub static LOADER: LazyLock<Mutex<HookLoader>> = LazyLock::new(|| {
+    HookLoader::new(&[], Some(ModuleLimits::default()))
+        .unwrap()
+        .into()
+});
+
 /// Runs poller, starts it again after each crash, and has the faults of a machine.
 pub struct Machine {
     world: Handle,
@@ -233,13 +240,8 @@ impl Machine {
     }
 }
 
-/// Binds the config's hooks to the jq module, which is loaded once for all runs.
+/// Binds the config's hooks to the jq module.
 async fn prepare_hooks(config: &Config) -> PreparedConfig {
-    static LOADER: LazyLock<Mutex<HookLoader>> = LazyLock::new(|| {
-        HookLoader::new(&[], Some(ModuleLimits::default()))
-            .unwrap()
-            .into()
-    });
     let loader = LOADER.lock().unwrap().clone();
     let prepared = prepare_with(loader, config, &[]).await.unwrap();
     // It now knows that these expressions compile.

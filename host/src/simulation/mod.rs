@@ -22,8 +22,8 @@ mod world;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -69,6 +69,8 @@ struct Outcome {
 
 /// Runs one seed on a runtime whose time passes only when every task waits.
 fn run(seed: u64, keeps_log: bool) -> Outcome {
+    // Loading may write to the compile cache, which draws random numbers for a file's name.
+    LazyLock::force(&machine::LOADER);
     fastrand::seed(seed);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()

@@ -1,6 +1,6 @@
 //! The kinds of sink, with one file or directory for each. [`KINDS`] registers them.
 //!
-//! Every sink is laid out in the same order, and [`stdout`] is the shortest example:
+//! Every sink is laid out in the same order, and [`mod@file`] is the shortest example:
 //!
 //! 1. `KIND` gives the kind's name and declares its config keys.
 //! 2. `read` reads those keys from a `[sinks.NAME]` table.

@@ -42,9 +42,13 @@ pub const KIND: SinkKind = SinkKind {
     name: "nats",
     keys: &[&[
         ConfigKey("url", Shape::Text, "Like nats://host:4222, or tls://…"),
-        ConfigKey("subject", Shape::Text, "One that a JetStream stream takes."),
+        ConfigKey(
+            "subject",
+            Shape::Text,
+            "A subject that a JetStream stream takes.",
+        ),
         ConfigKey("credentials", Shape::Text, "A .creds file."),
-        ConfigKey("tls", TLS, "Certificates."),
+        ConfigKey("tls", TLS, "The certificates to trust and to present."),
     ]],
     read,
 };

@@ -58,7 +58,7 @@ pub const KIND: SinkKind = SinkKind {
             Shape::Text,
             "A name, or schema.name. It is made if it is missing.",
         ),
-        ConfigKey("tls", TLS, "Certificates."),
+        ConfigKey("tls", TLS, "The certificates to trust and to present."),
     ]],
     read,
 };

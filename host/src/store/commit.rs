@@ -48,7 +48,7 @@ impl Store {
             if old_status == WaitStatus::Waiting {
                 state.status = WaitStatus::Done;
                 let commit = Commit {
-                    finish_poll: true,
+                    releases_held: true,
                     state,
                     ..Commit::default()
                 };
@@ -86,7 +86,7 @@ fn apply(
             None => writer.withdraw(scope, &key)?,
         }
     }
-    if commit.finish_poll {
+    if commit.releases_held {
         writer.release_held(scope)?;
     }
     for batch in commit.events {

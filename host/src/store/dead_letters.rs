@@ -14,7 +14,7 @@ use super::tasks::{self, NewTask};
 use super::{Store, backlog, children};
 use crate::base::json::Json;
 use crate::base::time::clock;
-use crate::model::commit::{EventLines, RejectedItem};
+use crate::model::commit::{EventLines, SetAsideItem};
 use crate::model::event::{Event, EventContext};
 use crate::model::ids::ConsumerId;
 
@@ -294,7 +294,7 @@ pub fn add_rejected_item(
     database: &dyn Database,
     source: &str,
     context: Option<&str>,
-    item: RejectedItem,
+    item: SetAsideItem,
 ) -> Result<()> {
     let blob = append_crc(item.event.text);
     add(

@@ -42,7 +42,7 @@ pub(super) async fn run(
     let now = Utc::now();
     let mut report = TrialReport {
         source: spec.name.clone(),
-        watermark: spec.redacted_watermark(&loaded.state),
+        watermark: spec.redacted_watermark(&loaded.state, Utc::now()),
         verdict: FAILED_VERDICT.into(),
         ..TrialReport::default()
     };

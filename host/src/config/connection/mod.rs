@@ -46,10 +46,10 @@ pub const CONNECTION: &[ConfigKey] = &[
     ConfigKey(
         "headers",
         Shape::Map(&Shape::Any),
-        "Sent to the configured origin only.",
+        "Headers, which are sent to the configured origin only.",
     ),
     ConfigKey("auth", Shape::Kinds(KindFamily::Auth), "How to log in."),
-    ConfigKey("tls", TLS, "Certificates."),
+    ConfigKey("tls", TLS, "The certificates to trust and to present."),
     ConfigKey(
         "dns",
         Shape::Text,
@@ -60,27 +60,51 @@ pub const CONNECTION: &[ConfigKey] = &[
         Shape::OneOrMany(&Shape::Text),
         "Other origins that a hook or an item may send a request to.",
     ),
-    ConfigKey("follow_redirects", Shape::Boolean, "Up to ten (true)."),
-    ConfigKey("connect_timeout", Shape::Duration, "To connect (10s)."),
-    ConfigKey("read_timeout", Shape::Duration, "Between bytes (60s)."),
+    ConfigKey(
+        "follow_redirects",
+        Shape::Boolean,
+        "Whether up to ten redirects are followed (true).",
+    ),
+    ConfigKey(
+        "connect_timeout",
+        Shape::Duration,
+        "The time limit for connecting (10s).",
+    ),
+    ConfigKey(
+        "read_timeout",
+        Shape::Duration,
+        "The longest wait for the next bytes of a response (60s).",
+    ),
     ConfigKey(
         "idle_timeout",
         Shape::Duration,
         "How long an unused connection stays open (90s).",
     ),
-    ConfigKey("timeout", Shape::Duration, "For a whole request (10m)."),
-    ConfigKey("max_body", Shape::Size, "After decompression (64MiB)."),
+    ConfigKey(
+        "timeout",
+        Shape::Duration,
+        "The time limit for a whole request (10m).",
+    ),
+    ConfigKey(
+        "max_body",
+        Shape::Size,
+        "The largest body, after decompression (64MiB).",
+    ),
     ConfigKey(
         "max_connections",
         Shape::Count,
-        "Requests under way at once.",
+        "The most requests under way at once.",
     ),
     ConfigKey(
         "max_connections_per_host",
         Shape::Count,
-        "The same for each origin (64).",
+        "The most requests under way at once to each origin (64).",
     ),
-    ConfigKey("rate_limit", Shape::Text, "Like 10/s or 5000/h."),
+    ConfigKey(
+        "rate_limit",
+        Shape::Text,
+        "The highest rate of requests, like 10/s or 5000/h.",
+    ),
     ConfigKey("retry", RETRY, "How a failed request is repeated."),
 ];
 

@@ -11,8 +11,16 @@ use crate::model::retry::RetryPolicy;
 
 /// The keys of `retry`.
 pub const RETRY: Shape = Shape::Table(&[&[
-    ConfigKey("times", Shape::Count, "Tries after the first (5)."),
-    ConfigKey("delay", Shape::Duration, "Before the first of them (1s)."),
+    ConfigKey(
+        "times",
+        Shape::Count,
+        "How often a failed request is repeated (5).",
+    ),
+    ConfigKey(
+        "delay",
+        Shape::Duration,
+        "The delay before the first retry (1s).",
+    ),
     ConfigKey("max_delay", Shape::Duration, "The longest delay (60s)."),
     ConfigKey("backoff", BACKOFF, "How the delay grows (exponential)."),
 ]]);

@@ -33,12 +33,12 @@ pub const REQUEST: &[ConfigKey] = &[
     ConfigKey(
         "method",
         Shape::Choice(&METHODS),
-        "GET for a source, else POST.",
+        "The HTTP method (GET for a source, else POST).",
     ),
     ConfigKey(
         "url",
         Shape::Text,
-        "Absolute, or appended to base_url. A template.",
+        "A template for the URL, which is absolute or appended to base_url.",
     ),
     ConfigKey(
         "query",

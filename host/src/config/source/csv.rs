@@ -15,14 +15,18 @@ pub const CSV: Shape = Shape::Table(&[&[
     ConfigKey(
         "delimiter",
         Shape::Text,
-        "One character (found from the file).",
+        "The character between fields (found from the file).",
     ),
     ConfigKey(
         "quote",
         Shape::TextOr(&Shape::Boolean),
         "One character, or false if quotes are text (\").",
     ),
-    ConfigKey("skip", Shape::Count, "Lines above the heading (0)."),
+    ConfigKey(
+        "skip",
+        Shape::Count,
+        "The number of lines above the header row (0).",
+    ),
     ConfigKey(
         "columns",
         Shape::OneOrMany(&Shape::Text),

@@ -18,12 +18,12 @@ pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "format",
         Shape::Choice(&["json", "ndjson", "xml", "feed", "csv", "text"]),
-        "Of the body (by its Content-Type).",
+        "The format of the body (by its Content-Type).",
     ),
     ConfigKey(
         "charset",
         Shape::Text,
-        "Of the body (as declared, else UTF-8).",
+        "The charset of the body (as declared, else UTF-8).",
     ),
     ConfigKey(
         "module",
@@ -33,7 +33,7 @@ pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "settings",
         Shape::Map(&Shape::Any),
-        "For the source's modules.",
+        "Values that the source's modules get.",
     ),
 ];
 

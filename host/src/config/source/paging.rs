@@ -21,12 +21,12 @@ pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "reverse",
         Shape::Boolean,
-        "The same, and delivers them last to first.",
+        "Holds events as `atomic` does, and delivers them from last to first.",
     ),
     ConfigKey(
         "max_pages",
         Shape::Count,
-        "In one go, or for a whole poll that holds its events (100000).",
+        "The most pages that a poll reads before it stops (100000).",
     ),
     ConfigKey(
         "max_held",

@@ -29,7 +29,7 @@ pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "timezone",
         Shape::Text,
-        "For cron, and for times that name no zone (UTC).",
+        "The time zone for cron, and for times that name none (UTC).",
     ),
 ];
 

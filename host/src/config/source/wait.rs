@@ -19,7 +19,7 @@ pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "max_interval",
         Shape::Duration,
-        "The longest of those times.",
+        "The longest time between the polls of a wait.",
     ),
     ConfigKey(
         "max_polls",

@@ -31,7 +31,7 @@ pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "watermark_unit",
         Shape::Choice(&["s", "ms", "us", "ns"]),
-        "Makes a number a time.",
+        "The unit in which a numeric watermark is a Unix time.",
     ),
     ConfigKey(
         "lookback",

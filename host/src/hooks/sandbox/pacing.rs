@@ -1,7 +1,7 @@
 //! Shares the cores among hooks that compute for long.
 //!
 //! A call runs for one slice of time. For each further slice, its instance's [`Pacer`] makes it
-//! wait in an [`OvertimeQueue`] queue, so that hundreds of spinning hooks take no more of the
+//! wait in an [`OvertimeQueue`], so that hundreds of spinning hooks take no more of the
 //! machine than a few.
 
 use std::sync::{Arc, Mutex};

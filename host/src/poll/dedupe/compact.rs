@@ -18,7 +18,7 @@ impl DedupeIndex {
         let forgotten = self
             .remembered
             .iter()
-            .filter(|record| record.tag < self.horizon)
+            .filter(|record| record.tag < self.forget_before)
             .count();
         let needed = self.len() - forgotten;
         if self.log.entries <= 2 * needed + MIN_ENTRIES_TO_COMPACT {
@@ -26,7 +26,7 @@ impl DedupeIndex {
             return;
         }
         self.remembered.retain_and_retag(|_, returned_at| {
-            (returned_at >= self.horizon).then_some(returned_at)
+            (returned_at >= self.forget_before).then_some(returned_at)
         });
         self.write_snapshot();
     }
@@ -39,7 +39,7 @@ impl DedupeIndex {
         });
         self.log.push(&Entry::Finished {
             clock: self.clock,
-            horizon: self.horizon,
+            forget_before: self.forget_before,
         });
         for record in self.remembered.iter() {
             self.log.push(&Entry::Remembered {

@@ -86,15 +86,18 @@ impl DedupeIndex {
         let clock = self.clock.saturating_add(milliseconds(elapsed));
         let clock = clock.min(Table::MAX_TAG);
         let oldest_to_keep = clock.saturating_sub(milliseconds(remember));
-        self.finish_poll_at(clock, self.horizon.max(oldest_to_keep));
+        self.finish_poll_at(clock, self.forget_before.max(oldest_to_keep));
         self.compact_log();
     }
 
-    /// Sets the clock and the horizon, and moves `unfinished` and `current` to `remembered`.
-    pub(super) fn finish_poll_at(&mut self, clock: u64, horizon: u64) {
-        self.log.push(&Entry::Finished { clock, horizon });
+    /// Sets the clock and `forget_before`, and moves `unfinished` and `current` to `remembered`.
+    pub(super) fn finish_poll_at(&mut self, clock: u64, forget_before: u64) {
+        self.log.push(&Entry::Finished {
+            clock,
+            forget_before,
+        });
         self.clock = clock;
-        self.horizon = horizon;
+        self.forget_before = forget_before;
         let unfinished = mem::take(&mut self.unfinished);
         self.remember(unfinished);
         let current = mem::take(&mut self.current);

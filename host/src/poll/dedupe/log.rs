@@ -28,7 +28,7 @@ pub(super) enum Entry {
         rule: Rule,
     },
     /// The current poll has finished.
-    Finished { clock: u64, horizon: u64 },
+    Finished { clock: u64, forget_before: u64 },
     /// A compaction has found this key in `remembered`.
     Remembered {
         key: KeyDigest,

@@ -72,7 +72,7 @@ pub struct DedupeIndex {
     /// The source's total time of successful polling, in milliseconds.
     clock: u64,
     /// Keys last returned before this value of `clock` are forgotten.
-    horizon: u64,
+    forget_before: u64,
     log: Log,
 }
 
@@ -119,8 +119,8 @@ impl DedupeIndex {
     }
 
     /// Returns the time of successful polling before which all keys are forgotten.
-    pub(super) fn horizon(&self) -> Duration {
-        Duration::from_millis(self.horizon)
+    pub(super) fn forget_before(&self) -> Duration {
+        Duration::from_millis(self.forget_before)
     }
 
     /// Returns whether an earlier poll has delivered items that this one must skip even with dedupe
@@ -171,6 +171,6 @@ impl DedupeIndex {
     fn get_remembered(&self, key: KeyDigest) -> Option<(VersionsRef<'_>, u64)> {
         self.remembered
             .get(key)
-            .filter(|(_, returned_at)| *returned_at >= self.horizon)
+            .filter(|(_, returned_at)| *returned_at >= self.forget_before)
     }
 }

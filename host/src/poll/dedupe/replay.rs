@@ -33,7 +33,10 @@ impl DedupeIndex {
             Entry::Observed { key, content, rule } => {
                 self.observe(key, content, rule, 0);
             }
-            Entry::Finished { clock, horizon } => self.finish_poll_at(clock, horizon),
+            Entry::Finished {
+                clock,
+                forget_before,
+            } => self.finish_poll_at(clock, forget_before),
             Entry::CarriedOver { is_held_back } => self.carry_over(is_held_back),
             Entry::CarriedCleared => self.carried = Table::default(),
             Entry::RowPage { key, page } => self.record_row_page(key, page),

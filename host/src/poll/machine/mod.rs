@@ -168,7 +168,11 @@ impl Poll<'_> {
         let state = &self.loaded.state;
         self.rules
             .target_watermark(state, &self.pass.bookmark)
-            .or_else(|| self.rules.source.watermark(state))
+            .or_else(|| {
+                self.rules
+                    .source
+                    .watermark(state, self.pass.bookmark.started)
+            })
     }
 
     fn is_resuming(&self) -> bool {

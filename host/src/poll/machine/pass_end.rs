@@ -90,13 +90,18 @@ impl Poll<'_> {
         let mut commit = self.classify(items, &[], PageOrder::Last { is_held_back }, now);
         commit.spool = spool;
 
-        rules.advance_watermark(&mut self.loaded.state, target, &coverage);
+        rules.advance_watermark(
+            &mut self.loaded.state,
+            target,
+            &coverage,
+            self.pass.bookmark.started,
+        );
         self.update_validator(&coverage, is_held_back);
         self.age_keys(&coverage, is_held_back, now);
         if coverage.confirmation == Confirmation::Due {
             self.pass = self.pass.second_reading();
             self.store_bookmark();
-            commit.finish_poll = true;
+            commit.releases_held = true;
             return self.commit(commit);
         }
 
@@ -105,7 +110,7 @@ impl Poll<'_> {
             progress = Some(WaitProgress::Done);
         }
         commit.hold = self.awaits_signal();
-        commit.finish_poll = !commit.hold;
+        commit.releases_held = !commit.hold;
         self.succeed(commit, progress, now)
     }
 
@@ -177,13 +182,13 @@ impl Poll<'_> {
         if !self.rules.is_keyed_parent() || !coverage.is_whole_listing() {
             return false;
         }
-        let horizon = self.loaded.dedupe_index.horizon();
+        let forget_before = self.loaded.dedupe_index.forget_before();
         let state = &mut self.loaded.state;
         let interval = self.rules.source.dedupe.remember / MAX_SWEEPS_PER_REMEMBER;
         let due_after = state.swept_at.map_or(Duration::ZERO, |at| at + interval);
-        let is_due = horizon > due_after;
+        let is_due = forget_before > due_after;
         if is_due {
-            state.swept_at = Some(horizon);
+            state.swept_at = Some(forget_before);
         }
         is_due
     }

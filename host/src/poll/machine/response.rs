@@ -73,7 +73,10 @@ impl Poll<'_> {
             status: self.rules.status_meaning(response.status),
             response,
             received: now,
-            watermark: self.rules.source.watermark(&self.loaded.state),
+            watermark: self
+                .rules
+                .source
+                .watermark(&self.loaded.state, self.pass.bookmark.started),
             cursor: bookmark.cursor().cloned(),
             page: bookmark.page,
             total: bookmark.total(),

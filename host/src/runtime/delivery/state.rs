@@ -101,7 +101,7 @@ impl ConsumerState {
             error!(
                 source = id.source(),
                 sink = id.sink(),
-                "dead letter {dead}, see `poller dead list`: {reason}"
+                "dead letter {dead} of this run, see `poller dead list` for its id: {reason}"
             );
         }
     }

@@ -43,7 +43,7 @@ pub const KIND: SinkKind = SinkKind {
             ConfigKey(
                 "exclude_headers",
                 Shape::OneOrMany(&Shape::Text),
-                "Those not to.",
+                "Patterns of polled headers that are not passed on.",
             ),
             ConfigKey(
                 "errors",

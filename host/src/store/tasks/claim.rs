@@ -58,7 +58,7 @@ const FOLLOW_CLOCK: Write = Write(
      SET due = due - put_off + ?2, not_before = not_before - put_off + ?2, put_off = ?2
      WHERE reader = ?1 AND put_off > ?2",
 );
-const SELECT_OUTLOOK: Read = Read(
+const SELECT_REMAINING: Read = Read(
     "SELECT
          (SELECT min(due) FROM tasks WHERE reader = ?1 AND due > ?2),
          EXISTS (SELECT 1 FROM tasks WHERE reader = ?1)
@@ -97,12 +97,12 @@ pub struct Claim {
     pub is_only_failing: bool,
 }
 
-/// A row of [`SELECT_OUTLOOK`].
-struct Outlook {
+/// A row of [`SELECT_REMAINING`].
+struct RemainingTasks {
     next_due: Option<i64>,
     is_only_failing: bool,
 }
-impl_from_row!(Outlook: next_due, is_only_failing);
+impl_from_row!(RemainingTasks: next_due, is_only_failing);
 
 /// Returns the tasks that are due at `now`, which is in Unix milliseconds.
 pub fn claim(
@@ -141,9 +141,9 @@ pub fn claim(
         }
     }
 
-    let mut outlook: Outlook = database.one(SELECT_OUTLOOK, values![consumer, now])?;
+    let mut remaining: RemainingTasks = database.one(SELECT_REMAINING, values![consumer, now])?;
     if has_more_to_split {
-        outlook = Outlook {
+        remaining = RemainingTasks {
             next_due: Some(now),
             is_only_failing: false,
         };
@@ -151,8 +151,8 @@ pub fn claim(
     Ok(Claim {
         tasks,
         waits,
-        next_due: to_timestamp(outlook.next_due),
-        is_only_failing: outlook.is_only_failing,
+        next_due: to_timestamp(remaining.next_due),
+        is_only_failing: remaining.is_only_failing,
     })
 }
 
