@@ -276,6 +276,10 @@ impl Drop for Bench {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.log();
+            // In a long log, the cause of a failure is seldom among the last lines.
+            let troubles = log.lines().filter(|line| !line.contains(" INFO "));
+            let first_troubles: Vec<_> = troubles.take(20).collect();
+            eprintln!("its first warnings:\n{}", first_troubles.join("\n"));
             eprintln!(
                 "the end of its log:\n{}",
                 &log[log.ceil_char_boundary(log.len().saturating_sub(3000))..]

@@ -11,6 +11,9 @@ use crate::server::*;
 
 /// Items with these few keys, so that order matters.
 const KEYS: usize = 23;
+/// While the list grows, a listing ends after this many pages. On a busy machine a source that has
+/// fallen behind the others would otherwise never finish its poll, and so never change nodes.
+const MAX_PAGES: usize = 12;
 
 pub struct Ledger {
     pub api: Server,
@@ -41,7 +44,9 @@ impl Ledger {
             let (start, length) = (since.max(after), grows.load(SeqCst));
             let end = length.min(start + page_size);
             let item = |n| json!({"n": n, "id": n % KEYS, "padding": "x".repeat(padding)});
-            json!({"items": Vec::from_iter((start + 1..=end).map(item)), "next": (end < length).then_some(end)})
+            let is_cut_short = !closed.load(SeqCst) && end >= since + MAX_PAGES * page_size;
+            let next = (end < length && !is_cut_short).then_some(end);
+            json!({"items": Vec::from_iter((start + 1..=end).map(item)), "next": next})
         });
         let receiver = Server::new(move |request| {
             let Value::Array(events) = request.json() else {
