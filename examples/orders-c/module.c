@@ -4,6 +4,12 @@
 
 #include "poller-sdk/poller.h"
 
+// A listing can be of any size, since poller may then read it in slices.
+const char *poller_list_path(poller_json settings, const char *format, poller_json *path) {
+    *path = poller_format("[\"orders\"]");
+    return NULL;
+}
+
 const char *poller_check_response(const poller_page *page, poller_verdict *verdict) {
     const char *error = poller_string(poller_get(page->json, "error"));
     if (error && strcmp(error, "throttled") == 0) {

@@ -6,6 +6,9 @@ import { fail, retry } from "./poller-sdk/index.js";
 /** @import { Page } from "./poller-sdk/index.js" */
 /** @typedef {{ id: number | bigint, updated: string, test?: boolean }} Order */
 
+/** A listing can be of any size, since poller may then read it in slices. */
+export const listPath = () => ["orders"];
+
 /** @param {Page} page */
 export function checkResponse(page) {
   const { error } = page.json();

@@ -8,6 +8,11 @@ from poller_sdk import Fail, Page, Retry
 Order = dict[str, Any]
 
 
+def list_path(settings: dict[str, Any], format: str) -> list[str]:
+    """A listing can be of any size, since poller may then read it in slices."""
+    return ["orders"]
+
+
 def check_response(page: Page) -> Retry | Fail | None:
     match page.json().get("error"):
         case None:

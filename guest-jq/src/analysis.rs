@@ -335,17 +335,6 @@ impl<'a> Tracer<'a> {
 fn constant_step(index: &Tree) -> Option<Step> {
     match index {
         Term::Num(digits) => digits.parse().ok().map(Step::Index),
-        Term::Str(None, parts) => {
-            let mut name = String::new();
-            for part in parts {
-                match part {
-                    StrPart::Str(text) => name.push_str(text),
-                    StrPart::Char(character) => name.push(*character),
-                    StrPart::Term(_) => return None,
-                }
-            }
-            Some(Step::Name(name))
-        }
-        _ => None,
+        name => dialect::constant_name(name).map(Step::Name),
     }
 }

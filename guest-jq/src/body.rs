@@ -1,8 +1,9 @@
-//! Parses the body of a page into a jq value, by the reader for its format and the source's
-//! [`Options`].
+//! Reads the body of a page, by the reader for its format and the source's [`Options`]. The formats
+//! that can hold many records become JSON text first, which the hooks read as they read any JSON.
 
 use jaq_json::Val;
-use poller_sdk::{Page, Result, anyhow, bail};
+use poller_sdk::__array::Array;
+use poller_sdk::{Error, Page, Result, anyhow, bail};
 use serde::Deserialize;
 
 use crate::{csv, excerpt, feed, json, xml};
@@ -18,35 +19,42 @@ pub struct Options {
     timezone: Option<String>,
 }
 
-/// Returns the body as a jq value. The error for an invalid body quotes its start.
-pub fn parse(page: &Page, options: &Options) -> Result<Val> {
+/// Returns the body as JSON text if its format is NDJSON, CSV or XML.
+pub fn convert(page: &Page, options: &Options) -> Result<Option<String>> {
     let text = page.text()?;
-    let (format_name, parsed) = match page.format.as_str() {
-        "json" => ("JSON", json::read(text)),
-        "xml" => ("XML", xml::read(text)),
-        "ndjson" => ("NDJSON", read_ndjson(text)),
-        "feed" => {
-            let timezone = options.timezone.as_deref();
-            (
-                "RSS, Atom or JSON Feed",
-                feed::read(text, &page.url, timezone),
-            )
-        }
+    let (format_name, converted) = match page.format.as_str() {
+        "xml" => ("XML", xml::to_json(text)),
+        "ndjson" => ("NDJSON", join_lines(text)),
         "csv" => {
             let dialect = options.csv.clone().unwrap_or_default();
-            ("CSV", csv::read(text, page, &dialect))
+            ("CSV", csv::to_json(text, page, &dialect))
         }
-        "text" => return Ok(text.to_owned().into()),
-        other => bail!("jq hooks cannot read the format {other}"),
+        _ => return Ok(None),
     };
-    parsed.map_err(|error| {
-        let content_type = page.header("content-type").unwrap_or("no Content-Type");
-        let start = excerpt(text.trim_start());
-        anyhow!(
-            "the body is not valid {format_name} ({error}); it came with {content_type} and \
-             reads: {start}"
-        )
-    })
+    let json = converted.map_err(|error| explain(&error, format_name, page))?;
+    Ok(Some(String::from_utf8(json)?))
+}
+
+/// Returns the body as a jq value, if its format is not one that [`convert`] knows.
+pub fn parse(page: &Page, options: &Options) -> Result<Val> {
+    let text = page.text()?;
+    match page.format.as_str() {
+        "json" => json::read(text).map_err(|error| explain(&error, "JSON", page)),
+        "feed" => feed::read(text, &page.url, options.timezone.as_deref())
+            .map_err(|error| explain(&error, "RSS, Atom or JSON Feed", page)),
+        "text" => Ok(text.to_owned().into()),
+        other => bail!("jq hooks cannot read the format {other}"),
+    }
+}
+
+/// Returns the error for an invalid body, which quotes its start.
+fn explain(error: &Error, format_name: &str, page: &Page) -> Error {
+    let content_type = page.header("content-type").unwrap_or("no Content-Type");
+    let start = excerpt(page.text().unwrap_or_default().trim_start());
+    anyhow!(
+        "the body is not valid {format_name} ({error}); it came with {content_type} and reads: \
+         {start}"
+    )
 }
 
 /// Returns the text of the body if its format is JSON. The text has not been validated.
@@ -64,12 +72,17 @@ pub fn is_empty(page: &Page) -> bool {
 }
 
 /// Returns an array of the JSON texts that stand one to a line, or each after a record separator.
-fn read_ndjson(text: &str) -> Result<Val> {
-    text.split(['\n', RECORD_SEPARATOR])
-        .enumerate()
-        .filter(|(_, line)| !line.trim().is_empty())
-        .map(|(index, line)| {
-            json::read(line).map_err(|error| anyhow!("in line {}: {error}", index + 1))
-        })
-        .collect()
+fn join_lines(text: &str) -> Result<Vec<u8>> {
+    let mut array = Array::default();
+    array.reserve(text.len() + 2);
+    let lines = text
+        .split('\n')
+        .flat_map(|line| line.split(RECORD_SEPARATOR));
+    for (index, line) in lines.enumerate() {
+        if !line.trim().is_empty() {
+            json::validate(line).map_err(|error| anyhow!("in line {}: {error}", index + 1))?;
+            array.push_text(line);
+        }
+    }
+    Ok(array.finish().text.into())
 }

@@ -1,7 +1,7 @@
 //! One hook's jq expression.
 //!
-//! An [`Expression`] holds the text, and on first use derives a [`PlainPath`], an [`Analysis`] or a
-//! compiled [`Program`] from it. It runs with the [`Variables`] of a page.
+//! An [`Expression`] holds the text, and on first use derives a [`PlainPath`], an [`Analysis`], its
+//! [`Needs`] or a [`Compiled`] program from it. It runs with the [`Variables`] of a page.
 
 use std::cell::OnceCell;
 
@@ -10,9 +10,11 @@ use poller_sdk::{Json, Page, Result, bail};
 use serde::Deserialize;
 
 use crate::analysis::Analysis;
-use crate::dialect::Program;
+use crate::dialect::{self, Program, Tree};
 use crate::json;
+use crate::needs::Needs;
 use crate::plain_path::PlainPath;
+use crate::template::Template;
 
 /// The variables that every hook sees, in the order of their values in [`Variables::new`].
 const VARIABLE_NAMES: [&str; 12] = [
@@ -73,6 +75,40 @@ fn value_or_null(json: Option<Json>) -> Result<Val> {
     }
 }
 
+/// A program, and the variables that it is given. Each of those costs time in every run, so it gets
+/// only the ones that its text mentions.
+pub struct Compiled {
+    program: Program,
+    /// These are indexes into [`VARIABLE_NAMES`].
+    variables: Vec<usize>,
+}
+
+impl Compiled {
+    /// Compiles a `tree`, which is the expression `text` or a part of it.
+    pub fn new(tree: Tree, text: &str, scope: Scope) -> Result<Self> {
+        let is_mentioned = |index: &usize| text.contains(VARIABLE_NAMES[*index]);
+        let variables: Vec<_> = (0..VARIABLE_NAMES.len()).filter(is_mentioned).collect();
+        let count = (scope == Scope::Paging).then_some("$count");
+        let names = variables.iter().map(|index| VARIABLE_NAMES[*index]);
+        let program = Program::compile(tree, names.chain(count))?;
+        Ok(Self { program, variables })
+    }
+
+    /// Returns all outputs for an `input`. Only a paging hook is given a `count`, as `$count`.
+    pub fn run(
+        &self,
+        input: Val,
+        variables: &Variables,
+        count: Option<u64>,
+    ) -> impl Iterator<Item = Result<Val>> {
+        let values = self
+            .variables
+            .iter()
+            .map(|index| variables.0[*index].clone());
+        self.program.run(input, values.chain(count.map(integer)))
+    }
+}
+
 /// A jq expression, which is deserialised from its text.
 #[derive(Deserialize)]
 #[serde(transparent)]
@@ -83,7 +119,13 @@ pub struct Expression {
     #[serde(skip)]
     analysis: OnceCell<Analysis>,
     #[serde(skip)]
-    program: OnceCell<Program>,
+    mentions_response: OnceCell<bool>,
+    #[serde(skip)]
+    template: OnceCell<Option<Template>>,
+    #[serde(skip)]
+    needs: OnceCell<Needs>,
+    #[serde(skip)]
+    program: OnceCell<Compiled>,
 }
 
 impl Expression {
@@ -102,6 +144,32 @@ impl Expression {
     /// Returns what the syntax tree shows of how the expression uses a page.
     pub fn analysis(&self) -> &Analysis {
         self.analysis.get_or_init(|| Analysis::of(&self.text))
+    }
+
+    /// Returns the expression as a template, if it is one.
+    pub fn template(&self) -> Option<&Template> {
+        let parse = || Template::of(&dialect::parse(&self.text).ok()?);
+        self.template.get_or_init(parse).as_ref()
+    }
+
+    /// Returns the parts of its input that the expression can read.
+    pub fn needs(&self) -> &Needs {
+        self.needs.get_or_init(|| match dialect::parse(&self.text) {
+            Ok(tree) => Needs::of(&tree),
+            Err(_) => Needs::Whole,
+        })
+    }
+
+    /// Returns whether the text mentions `$response`.
+    pub fn mentions_response(&self) -> bool {
+        *self
+            .mentions_response
+            .get_or_init(|| self.text.contains("$response"))
+    }
+
+    /// Returns whether a hook on the body can read anything of the list under these `names`.
+    pub fn needs_list(&self, names: &[String]) -> bool {
+        self.mentions_response() || self.needs().includes(names)
     }
 
     /// Returns whether the text mentions a variable for the response's status or headers.
@@ -131,8 +199,7 @@ impl Expression {
         } else {
             Scope::Common
         };
-        let values = variables.0.iter().cloned().chain(count.map(integer));
-        Ok(self.program(scope)?.run(input, values))
+        Ok(self.program(scope)?.run(input, variables, count))
     }
 
     /// Returns the only output, or `null` if there is none. Several outputs are an error, because
@@ -147,12 +214,11 @@ impl Expression {
         Ok(first.unwrap_or_default())
     }
 
-    fn program(&self, scope: Scope) -> Result<&Program> {
+    fn program(&self, scope: Scope) -> Result<&Compiled> {
         if let Some(program) = self.program.get() {
             return Ok(program);
         }
-        let count = (scope == Scope::Paging).then_some("$count");
-        let program = Program::compile(&self.text, VARIABLE_NAMES.into_iter().chain(count))?;
+        let program = Compiled::new(dialect::parse(&self.text)?, &self.text, scope)?;
         Ok(self.program.get_or_init(|| program))
     }
 }

@@ -8,14 +8,18 @@ use driver::fuzz;
 use poller_sdk::{Page, Value};
 use serde::Deserialize;
 
+use crate::outline::Outline;
 use crate::plain_path::PlainPath;
-use crate::{body, json};
+use crate::{body, json, normal_text};
 
 /// Checks that a body that is accepted can be written as JSON.
 fn check_body(format: &str, text: &str) {
     let mut page = Page::new(text);
     page.format = format.into();
-    if let Ok(value) = body::parse(&page, &body::Options::default()) {
+    let options = body::Options::default();
+    if let Ok(Some(converted)) = body::convert(&page, &options) {
+        json::validate(&converted).unwrap();
+    } else if let Ok(value) = body::parse(&page, &options) {
         json::write(&value).unwrap();
     }
 }
@@ -72,16 +76,17 @@ fn paths_and_members() {
     fuzz(&samples, |text| {
         let path = PlainPath::parse(".a.b").unwrap();
         let parsed = json::read(text);
-        let found = path.value(text).map(|value| value.get().to_owned());
+        let found = path.validate_and_find(text);
+        let outline = Outline::of(text, &["b".into()]);
         if serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
-            assert!(found.is_none() && parsed.is_err());
+            assert!(found.is_none() && outline.is_none() && parsed.is_err());
             return;
         }
-        // Stepping over a value forgives half a surrogate pair in a name, as jq does.
-        let found_in_valid = path
-            .value_in_valid(text)
-            .map(|value| value.get().to_owned());
-        assert!(found_in_valid == found || found.is_none());
+        if let Ok(value) = parsed {
+            let mut normal = Vec::new();
+            normal_text::write(text, &mut normal).unwrap();
+            assert_eq!(normal, json::write(&value).unwrap().get().as_bytes());
+        }
         assert_eq!(
             poller_sdk::__members::read::<Item>(text).ok(),
             serde_json::from_str(text).ok()

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::ops::Range;
 
 use jaq_json::{Map, Num, Val, read};
-use poller_sdk::{Error, Json, Result, bail, ensure};
+use poller_sdk::{__scan as scan, Error, Json, Result, bail, ensure};
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
@@ -24,9 +24,19 @@ const SHORT_ESCAPE_LENGTH: usize = r"\n".len();
 
 /// Validates and parses a JSON text.
 pub fn read(text: &str) -> Result<Val> {
-    serde_json::from_str::<IgnoredAny>(text)?;
-    check_depth(poller_sdk::__scan::depth(text.as_bytes()))?;
+    validate(text)?;
     read_valid(text)
+}
+
+/// Fails if a text is not JSON, or is nested more deeply than the parsers accept.
+pub fn validate(text: &str) -> Result<()> {
+    let bytes = text.as_bytes();
+    let end = scan::end_of_valid(bytes, scan::skip_white_space(bytes, 0));
+    if end.is_some_and(|end| scan::skip_white_space(bytes, end) == bytes.len()) {
+        return Ok(());
+    }
+    serde_json::from_str::<IgnoredAny>(text)?;
+    check_depth(scan::depth(bytes))
 }
 
 /// Fails if a nesting of `depth` is more than the parsers accept.
@@ -40,9 +50,18 @@ pub fn check_depth(depth: usize) -> Result<()> {
 
 /// Parses a text that is known to be JSON.
 pub fn read_valid(text: &str) -> Result<Val> {
+    // Most values that a hook reads are short strings without an escape.
+    if is_plain_string(text) {
+        return Ok(text[1..text.len() - 1].to_owned().into());
+    }
     read::parse_single(text.as_bytes())
         .or_else(|_| read::parse_single(replace_lone_surrogates(text).as_bytes()))
         .map_err(|error| Error::msg(error.to_string()))
+}
+
+/// Returns whether a JSON text is a string without an escape.
+pub fn is_plain_string(text: &str) -> bool {
+    text.starts_with('"') && scan::find_special_byte(text.as_bytes(), 1) == text.len() - 1
 }
 
 /// Replaces each escape of half a surrogate pair by U+FFFD, as jq does. An API leaves such an
@@ -112,6 +131,22 @@ pub fn write(value: &Val) -> Result<Json> {
     Ok(RawValue::from_string(String::from_utf8(text)?)?)
 }
 
+/// Appends what [`write`] returns to `out`.
+pub fn append(value: &Val, out: &mut Vec<u8>) -> Result<()> {
+    write_to(out, value, NumberStyle::Exact)
+}
+
+/// Appends a text as a JSON string.
+pub fn append_string(text: &str, out: &mut Vec<u8>) {
+    if scan::find_special_byte(text.as_bytes(), 0) < text.len() {
+        serde_json::to_writer(out, text).expect("a Vec takes any string");
+        return;
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+}
+
 /// Returns the text that jq's `tojson` gives.
 pub fn to_jq_text(value: &Val) -> String {
     let mut text = Vec::new();
@@ -142,7 +177,7 @@ fn write_to(out: &mut Vec<u8>, value: &Val, style: NumberStyle) -> Result<()> {
         }
         Val::Null | Val::Bool(_) | Val::Num(_) => write!(out, "{value}")?,
         Val::TStr(text) | Val::BStr(text) => match std::str::from_utf8(text) {
-            Ok(text) => serde_json::to_writer(out, text)?,
+            Ok(text) => append_string(text, out),
             Err(_) => bail!("a string in the result is not valid UTF-8"),
         },
         Val::Arr(elements) => {
@@ -161,6 +196,10 @@ fn write_to(out: &mut Vec<u8>, value: &Val, style: NumberStyle) -> Result<()> {
                 if index > 0 {
                     out.push(b',');
                 }
+                ensure!(
+                    matches!(name, Val::TStr(_) | Val::BStr(_)),
+                    "the name {name} is not a string"
+                );
                 write_to(out, name, style)?;
                 out.push(b':');
                 write_to(out, member, style)?;

@@ -13,22 +13,31 @@ mod evaluator;
 mod expression;
 mod feed;
 mod json;
+mod needs;
 mod next_page;
+mod normal_text;
+mod outline;
 mod page_path;
+mod pipeline;
 mod plain_path;
+mod record_filter;
 mod rows;
 mod split;
+mod template;
 mod xml;
 
 use std::cell::OnceCell;
 use std::time::Duration;
 
 use jaq_json::Val;
+use poller_sdk::__array::{Answers, Array, ArrayText, ItemHook};
 use poller_sdk::{Context, Json, Logic, Next, Page, Progress, Result, Rows, Text, Verdict, bail};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use evaluator::Evaluator;
 use expression::{Expression, Scope};
+use pipeline::Pipeline;
 
 /// The jq hooks of one source. A value of this type serves one page.
 #[derive(Deserialize)]
@@ -78,10 +87,42 @@ impl Logic for Jq {
         Ok(())
     }
 
+    fn list_path(&self, format: &str) -> Option<Vec<String>> {
+        let pipeline = Pipeline::parse(self.split.as_ref()?.text())?;
+        let on_body = [
+            &self.retry_when,
+            &self.reset_when,
+            &self.fail_when,
+            &self.until,
+            &self.response_watermark,
+            &self.next_url,
+            &self.next_cursor,
+        ];
+        let on_items = [&self.key, &self.watermark];
+        let needs_list = on_body
+            .into_iter()
+            .flatten()
+            .any(|hook| hook.needs_list(&pipeline.names))
+            || on_items
+                .into_iter()
+                .flatten()
+                .any(Expression::mentions_response);
+        // `count_rows` would run on each slice, and may give the count of them all.
+        if needs_list || self.count_rows.is_some() {
+            return None;
+        }
+        match format {
+            "json" => Some(pipeline.names),
+            "xml" if pipeline.names.len() > 1 => Some(pipeline.into_xml_names()),
+            "csv" | "ndjson" if pipeline.names.is_empty() => Some(Vec::new()),
+            _ => None,
+        }
+    }
+
     fn check_response(&self, page: &Page) -> Result<Verdict> {
         if let Some(hook) = &self.retry_when {
             let retry = self
-                .evaluator
+                .evaluator()
                 .run_on_any_status(hook, page)
                 .context("retry_when")?;
             if is_truthy(&retry) {
@@ -90,7 +131,7 @@ impl Logic for Jq {
         }
         if let Some(hook) = &self.reset_when {
             let reset = self
-                .evaluator
+                .evaluator()
                 .run_on_any_status(hook, page)
                 .context("reset_when")?;
             if is_truthy(&reset) {
@@ -120,8 +161,14 @@ impl Logic for Jq {
     }
 
     fn split(&self, page: &Page) -> Result<Vec<Json>> {
+        Ok(serde_json::from_str(
+            &self.__split_to_text(page)?.finish().text,
+        )?)
+    }
+
+    fn __split_to_text(&self, page: &Page) -> Result<Array> {
         let hook = required(&self.split)?;
-        let output = split::run(hook, page, &self.evaluator)?;
+        let output = split::run(hook, page, self.evaluator())?;
         if rows::max_count(&output.rows) == 0
             && self.fail_when.is_none()
             && let Some(text) = body::json_text(page)
@@ -133,12 +180,24 @@ impl Logic for Jq {
     }
 
     fn key(&self, item: &Text, page: &Page) -> Result<Json> {
-        self.evaluator.run_on_item(required(&self.key)?, item, page)
+        self.answer_for_one(ItemHook::Key, item, page)
     }
 
     fn watermark(&self, item: &Text, page: &Page) -> Result<Json> {
-        self.evaluator
-            .run_on_item(required(&self.watermark)?, item, page)
+        self.answer_for_one(ItemHook::Watermark, item, page)
+    }
+
+    fn __answer_from_text(
+        &self,
+        hook: ItemHook,
+        items: &ArrayText,
+        page: &Page,
+    ) -> Option<Answers> {
+        let mut answers = Answers::default();
+        for item in items.elements() {
+            answers.push_with(|out| self.append_answer(hook, item, page, out));
+        }
+        Some(answers)
     }
 
     fn response_watermark(&self, page: &Page) -> Result<Json> {
@@ -150,7 +209,7 @@ impl Logic for Jq {
         let Some(hook) = &self.count_rows else {
             return split_rows.cloned().context("`split` has not been asked");
         };
-        let output = self.evaluator.run_on_body(hook, page, None)?;
+        let output = self.evaluator().run_on_body(hook, page, None)?;
         let split_count = split_rows.map(rows::max_count);
         let count = rows::parse_count(&output, split_count)?;
         if let Some(split) = &self.split
@@ -171,7 +230,7 @@ impl Logic for Jq {
         if body::is_empty(page) && !can_decide {
             return Ok(Next::End);
         }
-        match self.evaluator.run_on_body(hook, page, Some(count))? {
+        match self.evaluator().run_on_body(hook, page, Some(count))? {
             Val::Null | Val::Bool(false) => self.end_paging(hook, page),
             Val::TStr(text) if text.is_empty() => self.end_paging(hook, page),
             cursor if self.next_cursor.is_some() => Next::cursor(Some(json::write(&cursor)?)),
@@ -182,10 +241,37 @@ impl Logic for Jq {
 }
 
 impl Jq {
+    fn evaluator(&self) -> &Evaluator {
+        self.evaluator.set_split(self.split.as_ref());
+        &self.evaluator
+    }
+
+    /// Appends the output of `key` or `watermark` for one item to `out`.
+    fn append_answer(
+        &self,
+        hook: ItemHook,
+        item: &str,
+        page: &Page,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let expression = match hook {
+            ItemHook::Key => &self.key,
+            ItemHook::Watermark => &self.watermark,
+        };
+        self.evaluator
+            .run_on_item(required(expression)?, item, page, out)
+    }
+
+    fn answer_for_one(&self, hook: ItemHook, item: &Text, page: &Page) -> Result<Json> {
+        let mut text = Vec::new();
+        self.append_answer(hook, item.get(), page, &mut text)?;
+        Ok(RawValue::from_string(String::from_utf8(text)?)?)
+    }
+
     /// Runs a hook on the body, or returns `null` if the source does not have that hook.
     fn run_optional(&self, hook: &Option<Expression>, page: &Page) -> Result<Val> {
         match hook {
-            Some(hook) => self.evaluator.run_on_body(hook, page, None),
+            Some(hook) => self.evaluator().run_on_body(hook, page, None),
             None => Ok(Val::Null),
         }
     }
@@ -195,7 +281,7 @@ impl Jq {
         if !page.has_paged && !hook.analysis().lookups.is_empty() {
             let body = match body::json_text(page) {
                 Some(text) => envelope::read(text),
-                None => self.evaluator.body_or_null(page)?,
+                None => self.evaluator().body_or_null(page)?,
             };
             next_page::ensure_not_missed(hook, page, &body)?;
         }

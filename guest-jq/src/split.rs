@@ -1,12 +1,15 @@
 //! Runs the `split` hook, which turns a page into a [`SplitOutput`], and explains its failures.
 
 use jaq_json::Val;
-use poller_sdk::{Error, Json, Page, Result, Rows, anyhow, bail};
+use poller_sdk::__array::Array;
+use poller_sdk::{Error, Page, Result, Rows, anyhow, bail};
 
 use crate::evaluator::Evaluator;
 use crate::expression::Expression;
 use crate::page_path::Step;
-use crate::{excerpt, json, rows};
+use crate::pipeline::Pipeline;
+use crate::plain_path::PlainPath;
+use crate::{body, excerpt, json, rows};
 
 /// A message about a missing member names at most this many of the members that are present.
 const MAX_NAMES_SHOWN: usize = 12;
@@ -14,7 +17,7 @@ const OPTIONAL_LIST_ADVICE: &str = "Write `[]?` for `[]` if the list may be miss
 
 /// What `split` made of a page.
 pub struct SplitOutput {
-    pub items: Vec<Json>,
+    pub items: Array,
     /// The row count of the API's own list. It differs from the number of items if the hook
     /// filters or expands the rows.
     pub rows: Rows,
@@ -22,22 +25,82 @@ pub struct SplitOutput {
 
 /// Returns the items of a page, and fails if any of them is `null`.
 pub fn run(hook: &Expression, page: &Page, evaluator: &Evaluator) -> Result<SplitOutput> {
-    if let Some(items) = evaluator.plain_items(hook, page) {
-        let rows = Rows::Exactly(items.len() as u64);
-        return Ok(SplitOutput { items, rows });
+    let quick = run_on_records(hook, page, evaluator).or_else(|| find_single_item(hook, page));
+    match quick {
+        Some(output) => Ok(output),
+        None => run_on_whole_body(hook, page, evaluator),
     }
+}
+
+/// Runs a [`Pipeline`] on one record at a time. Returns `None` if the hook is none, or if anything
+/// fails. Running it on the whole body then gives the items or the error.
+fn run_on_records(hook: &Expression, page: &Page, evaluator: &Evaluator) -> Option<SplitOutput> {
+    let (text, outline) = evaluator.outline(page)?;
+    let records = outline.records.iter().map(|record| &text[record.clone()]);
+    let mut items = Array::default();
+    items.reserve(text.len());
+    if is_plain_list(hook) && page.format != "ndjson" {
+        for record in records {
+            if record == "null" {
+                return None;
+            }
+            items.push_text(record);
+        }
+    } else {
+        // With a second list, it takes the whole body to tell which of them has the rows.
+        if hook.analysis().lists.len() != 1 || hook.analysis().has_untraced_list {
+            return None;
+        }
+        let filter = Pipeline::parse(hook.text())?.into_filter();
+        let variables = evaluator.variables_without_body(page).ok()?;
+        filter.run(records, variables, &mut items).ok()?;
+    }
+    let rows = Rows::Exactly(outline.records.len() as u64);
+    Some(SplitOutput { items, rows })
+}
+
+/// Returns whether a hook is written like `.data.items[]`. Only such a hook, or a plain path, passes
+/// JSON on with the escapes that it came with.
+fn is_plain_list(hook: &Expression) -> bool {
+    let text = hook.text().trim();
+    let path = text.strip_suffix("[]?").or(text.strip_suffix("[]"));
+    path.is_some_and(|path| {
+        PlainPath::parse(path).is_some() && !path.ends_with(char::is_whitespace)
+    })
+}
+
+/// Returns the one item of a hook that is a plain path, from the body's text.
+fn find_single_item(hook: &Expression, page: &Page) -> Option<SplitOutput> {
+    let item = hook
+        .plain_path()?
+        .validate_and_find(body::json_text(page)?)?;
+    if item == "null" {
+        return None;
+    }
+    let mut items = Array::default();
+    items.push_text(item);
+    let rows = Rows::Exactly(1);
+    Some(SplitOutput { items, rows })
+}
+
+/// Parses the whole body, and runs the hook on that.
+pub fn run_on_whole_body(
+    hook: &Expression,
+    page: &Page,
+    evaluator: &Evaluator,
+) -> Result<SplitOutput> {
     let (mut body, variables) = evaluator.input_for(hook, page)?;
     prepare_lists(hook, page, &mut body)?;
     let explain = |error| describe_missing_path(hook.text(), &body).map_or(error, Error::msg);
-    let mut items = Vec::new();
+    let mut items = Array::default();
     for output in hook.run(body.clone(), variables, None)? {
         let item = output.map_err(explain)?;
         if matches!(item, Val::Null) {
-            return Err(explain(anyhow!("item {} is null", items.len() + 1)));
+            return Err(explain(anyhow!("item {} is null", items.count() + 1)));
         }
-        items.push(json::write(&item)?);
+        items.push_with(|text| json::append(&item, text))?;
     }
-    let rows = rows::count(hook, page, &body, items.len() as u64);
+    let rows = rows::count(hook, page, &body, items.count() as u64);
     Ok(SplitOutput { items, rows })
 }
 

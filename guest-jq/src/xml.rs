@@ -1,12 +1,12 @@
-//! Parses XML into a jq value.
+//! Converts XML to JSON.
 //!
 //! An element with only text becomes a string. Any other becomes an object, with `@name` for an
 //! attribute and `#text` for its own text. Such an object always stands in an array, so that one
 //! expression reads a document with one of these elements and a document with many.
 
-use std::rc::Rc;
+use std::borrow::Cow;
 
-use jaq_json::{Map, Val};
+use memchr::memchr_iter;
 use poller_sdk::Result;
 use quick_xml::events::Event;
 use roxmltree::{Document, Node, ParsingOptions};
@@ -14,7 +14,7 @@ use roxmltree::{Document, Node, ParsingOptions};
 use crate::json;
 
 /// Returns an object whose only member is the root element. The document must be well-formed.
-pub fn read(text: &str) -> Result<Val> {
+pub fn to_json(text: &str) -> Result<Vec<u8>> {
     check_depth(text)?;
     // With no resolver given, an external entity is an error.
     let options = ParsingOptions {
@@ -23,18 +23,24 @@ pub fn read(text: &str) -> Result<Val> {
     };
     let document = Document::parse_with_options(text.trim_start(), options)?;
     let root = document.root_element();
+    let mut out = Vec::with_capacity(text.len());
+    out.push(b'{');
+    write_name(qualified_name(root), &mut out);
     // An empty listing must still be an object, or `.list.file[]?` could not look into it.
-    let is_blank = is_text_only(root) && own_text(root).trim().is_empty();
-    let value = if is_blank {
-        Val::obj(Map::default())
+    if is_text_only(root) && own_text(root).trim().is_empty() {
+        out.extend_from_slice(b"{}");
     } else {
-        to_value(root)
-    };
-    Ok(Val::obj(Map::from_iter([(qualified_name(root), value)])))
+        write_element(root, &mut out);
+    }
+    out.push(b'}');
+    Ok(out)
 }
 
 /// Fails if the document is nested too deeply. This uses quick-xml, which does not recurse.
 fn check_depth(text: &str) -> Result<()> {
+    if estimate_depth(text).is_some_and(|depth| json::check_depth(depth).is_ok()) {
+        return Ok(());
+    }
     let mut reader = quick_xml::Reader::from_str(text);
     let mut depth = 0_usize;
     loop {
@@ -49,41 +55,77 @@ fn check_depth(text: &str) -> Result<()> {
     }
 }
 
-fn to_value(element: Node) -> Val {
-    let text = own_text(element);
-    if is_text_only(element) {
-        return text.into();
+/// Returns a number that the depth does not exceed, unless a comment or the like may hide tags.
+fn estimate_depth(text: &str) -> Option<usize> {
+    let after_declaration = match text.strip_prefix("<?") {
+        Some(rest) => rest.split_once("?>")?.1.as_bytes(),
+        None => text.as_bytes(),
+    };
+    let mut depth = 0_usize;
+    let mut deepest = 0;
+    for start in memchr_iter(b'<', after_declaration) {
+        match after_declaration.get(start + 1)? {
+            b'!' | b'?' => return None,
+            b'/' => depth = depth.saturating_sub(1),
+            _ => depth += 1,
+        }
+        deepest = deepest.max(depth);
     }
-    let mut members = Map::default();
-    for attribute in element.attributes() {
-        let name = &element.document().input_text()[attribute.range_qname()];
-        members.insert(
-            format!("@{name}").into(),
-            attribute.value().to_owned().into(),
-        );
-    }
-    for child in element.children().filter(Node::is_element) {
-        add_child(&mut members, child);
-    }
-    if !text.trim().is_empty() {
-        members.insert("#text".to_owned().into(), text.into());
-    }
-    Val::obj(members)
+    Some(deepest)
 }
 
-/// Adds a child under its name. The member is an array, unless it is a single text.
-fn add_child(members: &mut Map, child: Node) {
-    let value = to_value(child);
-    let member = members.entry(qualified_name(child)).or_insert(Val::Null);
-    match member {
-        Val::Arr(siblings) => Rc::make_mut(siblings).push(value),
-        Val::Null if is_text_only(child) => *member = value,
-        Val::Null => *member = Val::from_iter([value]),
-        _ => {
-            let first = std::mem::take(member);
-            *member = Val::from_iter([first, value]);
-        }
+fn write_element(element: Node, out: &mut Vec<u8>) {
+    let text = own_text(element);
+    if is_text_only(element) {
+        json::append_string(&text, out);
+        return;
     }
+    out.push(b'{');
+    for attribute in element.attributes() {
+        let name = &element.document().input_text()[attribute.range_qname()];
+        write_name(&format!("@{name}"), out);
+        json::append_string(attribute.value(), out);
+    }
+    write_children(element, out);
+    if !text.trim().is_empty() {
+        write_name("#text", out);
+        json::append_string(&text, out);
+    }
+    out.push(b'}');
+}
+
+/// Writes one member for each name that the children have, in the order of their first use. The
+/// member is an array, unless it is a single text.
+fn write_children(element: Node, out: &mut Vec<u8>) {
+    let children = element.children().filter(Node::is_element);
+    let mut named: Vec<_> = children
+        .map(|child| (qualified_name(child), child))
+        .collect();
+    named.sort_by_key(|(name, _)| (name.len(), *name));
+    let mut groups: Vec<_> = named.chunk_by(|a, b| a.0 == b.0).collect();
+    groups.sort_unstable_by_key(|group| group[0].1.id().get());
+    for group in groups {
+        let (name, first) = group[0];
+        write_name(name, out);
+        if group.len() == 1 && is_text_only(first) {
+            json::append_string(&own_text(first), out);
+            continue;
+        }
+        for (index, (_, child)) in group.iter().enumerate() {
+            out.push(if index == 0 { b'[' } else { b',' });
+            write_element(*child, out);
+        }
+        out.push(b']');
+    }
+}
+
+/// Writes the name of the next member of the object that is open.
+fn write_name(name: &str, out: &mut Vec<u8>) {
+    if out.last() != Some(&b'{') {
+        out.push(b',');
+    }
+    json::append_string(name, out);
+    out.push(b':');
 }
 
 fn is_text_only(element: Node) -> bool {
@@ -91,17 +133,17 @@ fn is_text_only(element: Node) -> bool {
 }
 
 /// Returns the text that stands directly in an element, and not in one of its children.
-fn own_text(element: Node) -> String {
-    element
-        .children()
-        .filter(Node::is_text)
-        .filter_map(|node| node.text())
-        .collect()
+fn own_text<'a>(element: Node<'a, '_>) -> Cow<'a, str> {
+    let mut text = Cow::Borrowed("");
+    for child in element.children().filter(Node::is_text) {
+        text += child.text().unwrap_or_default();
+    }
+    text
 }
 
 /// Returns the name of an element as the document writes it, with its prefix.
-fn qualified_name(element: Node) -> Val {
+fn qualified_name<'input>(element: Node<'_, 'input>) -> &'input str {
     let tag = &element.document().input_text()[element.range().start + "<".len()..];
-    let end = tag.find(|c: char| c.is_ascii_whitespace() || matches!(c, '/' | '>'));
-    tag[..end.unwrap_or(tag.len())].to_owned().into()
+    let is_end = |byte: u8| byte.is_ascii_whitespace() || matches!(byte, b'/' | b'>');
+    &tag[..tag.bytes().position(is_end).unwrap_or(tag.len())]
 }

@@ -12,6 +12,7 @@
 
 // A module defines only some hooks, and `poller build` exports just those.
 #pragma weak poller_check_settings
+#pragma weak poller_list_path
 #pragma weak poller_check_response
 #pragma weak poller_until
 #pragma weak poller_split
@@ -121,6 +122,14 @@ static bool finish_hook(const char *hook_error, string *error) {
 
 bool exports_poller_logic_settings_check_check_settings(string *error) {
     return finish_hook(poller_check_settings(fetch_settings()), error);
+}
+
+bool exports_poller_logic_record_list_list_path(string *format, string *out, string *error) {
+    poller_json path = {0};
+    const char *hook_error = poller_list_path(fetch_settings(), to_c_string(*format), &path);
+    if (!finish_hook(hook_error, error)) return false;
+    *out = from_json(path);
+    return true;
 }
 
 bool exports_poller_logic_response_check_check_response(

@@ -120,11 +120,15 @@ const char *poller_error(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 // The hooks follow. Each writes its result through its last parameter, where a poller_json that is
-// left missing counts as null. The first runs when the config is loaded, and the others on each
+// left missing counts as null. The first two run when the config is loaded, and the others on each
 // page, in this order.
 
 // Returns an error to refuse the source's settings.
 const char *poller_check_settings(poller_json settings);
+
+// Lets poller read a large body of this format in slices. Sets `path` to the names that lead to the
+// body's list, like ["data","items"], or leaves it missing if the hooks need the whole body.
+const char *poller_list_path(poller_json settings, const char *format, poller_json *path);
 
 // Decides whether to accept the response, retry the request, reset the watermark or fail the poll.
 const char *poller_check_response(const poller_page *page, poller_verdict *verdict);

@@ -4,6 +4,7 @@
 // the form that jco gives the WIT type.
 
 import { Page, parse, stringify } from "./index.js";
+import { stringifyPlainly } from "./json.js";
 
 /**
  * The `page` interface of poller:logic, as jco binds it.
@@ -13,6 +14,7 @@ import { Page, parse, stringify } from "./index.js";
  * @property {() => PollPosition} position
  * @property {() => Uint8Array} body
  * @property {() => string} text
+ * @property {() => boolean} hasLongNumbers
  */
 
 /**
@@ -40,6 +42,22 @@ const MAX_MILLISECONDS = 2 ** 53;
 /** Matches a line of a stack trace, and captures the function's name and the line of the bundle. */
 const STACK_FRAME = /^(.*)@.*poller-entry\.js:(\d+):\d+$/gm;
 
+/** A hook's result that is JSON text already. */
+class Written {
+  /** @param {unknown} result */
+  constructor(result) {
+    this.text = stringify(rejectPromise(result));
+  }
+
+  /**
+   * Makes `JSON.stringify` throw, since it would write the text as a string.
+   * @returns {never}
+   */
+  toJSON() {
+    throw new TypeError("this is written already");
+  }
+}
+
 /**
  * Returns an implementation of every interface. `poller build` exports those that have a hook.
  * @param {Record<string, (...values: any[]) => any>} hooks The exports of module.js.
@@ -48,6 +66,8 @@ const STACK_FRAME = /^(.*)@.*poller-entry\.js:(\d+):\d+$/gm;
 export function interfaces(hooks, host) {
   /** @type {Page | undefined} */
   let cachedPage;
+  /** @type {() => any[]} Returns a fresh copy of the items that `split` has given. */
+  let ownItems = () => [];
 
   function page() {
     cachedPage ??= fetchPage(host);
@@ -75,6 +95,54 @@ export function interfaces(hooks, host) {
     });
   }
 
+  function splitToArray() {
+    const items = toItems(callHook("split"));
+    const plainText = stringifyPlainly(items);
+    const text = plainText ?? `[${items.map(stringify).join(",")}]`;
+    ownItems = () => (plainText ? JSON.parse(text) : parse(text));
+    return text;
+  }
+
+  /**
+   * Returns the hook's results for this instance's own items, as one array.
+   * @param {string} name
+   */
+  function mapOwnItems(name) {
+    const hook = hooks[name];
+    const currentPage = page();
+    /** @type {[number, string][]} */
+    const errors = [];
+    /** @type {(index: number, error: unknown) => null} */
+    const noteError = (index, error) => {
+      errors.push([index, formatError(error)]);
+      return null;
+    };
+    const results = ownItems();
+    for (let index = 0; index < results.length; index++) {
+      try {
+        const result = hook(results[index], currentPage);
+        // The hook may change an object that it has returned when it gets the next item.
+        results[index] = typeof result === "object" && result ? new Written(result) : result;
+      } catch (error) {
+        results[index] = noteError(index, error);
+      }
+    }
+    const write = (/** @type {unknown} */ result, /** @type {number} */ index) => {
+      try {
+        return result instanceof Written ? result.text : stringify(result);
+      } catch (error) {
+        return stringify(noteError(index, error));
+      }
+    };
+    const values = stringifyPlainly(results) ?? `[${results.map(write).join(",")}]`;
+    return { values, errors };
+  }
+
+  /** @param {string} format */
+  function listPath(format) {
+    return stringify(rejectPromise(hooks.listPath(parse(host.settings()), format)));
+  }
+
   function checkSettings() {
     const settings = parse(host.settings());
     const result = rejectPromise(hooks.checkSettings(settings));
@@ -94,7 +162,13 @@ export function interfaces(hooks, host) {
     settingsCheck: { checkSettings: exported(checkSettings) },
     responseCheck: { checkResponse: exported(() => toVerdict(callHook("checkResponse"))) },
     terminalCondition: { checkProgress: exported(() => toProgress(callHook("until"))) },
-    split: { split: exported(() => toItems(callHook("split"))) },
+    recordList: { listPath: exported(listPath) },
+    split: { split: exported(() => toItems(callHook("split")).map(stringify)) },
+    itemArrays: {
+      split: exported(splitToArray),
+      keys: exported(() => mapOwnItems("key")),
+      watermarks: exported(() => mapOwnItems("watermark")),
+    },
     idempotencyKey: { keys: exported((items) => mapItems("key", items)) },
     watermark: { watermarks: exported((items) => mapItems("watermark", items)) },
     responseWatermark: {
@@ -112,6 +186,8 @@ export function interfaces(hooks, host) {
 function fetchPage(host) {
   const { headers, links, ...response } = host.response();
   const position = host.position();
+  /** @type {any} */
+  let parsedBody;
   return new Page("", {
     ...response,
     headers: Object.fromEntries(headers),
@@ -126,6 +202,11 @@ function fetchPage(host) {
     now: position.now,
     bytes: () => host.body(),
     text: () => host.text(),
+    json: () => {
+      // Looking for long numbers takes far longer here than it does in the host.
+      parsedBody ??= (host.hasLongNumbers() ? parse : JSON.parse)(host.text());
+      return parsedBody;
+    },
   });
 }
 
@@ -199,7 +280,9 @@ function toItems(items) {
     const type = items === null ? "null" : typeof items;
     throw new TypeError(`expected an array of items, not ${type}`);
   }
-  return Array.from(items, (item) => stringify(rejectPromise(item)));
+  if (Array.isArray(items)) return items.map(rejectPromise);
+  // A generator may change an item that it has given, so each is copied as it comes.
+  return Array.from(items, (item) => parse(stringify(rejectPromise(item))));
 }
 
 /** @param {any} count The result of `countRows`. */

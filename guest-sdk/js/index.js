@@ -1,6 +1,7 @@
 // Write a poller module as plain functions that module.js exports. Define only those that you need.
 //
 //   checkSettings(settings)    throws to refuse the source's settings
+//   listPath(settings, format) returns the names that lead to the list, to read it in slices
 //   checkResponse(page)        returns nothing, retry(seconds), reset() or fail(reason)
 //   until(page)                returns true, false, pending(seconds) or fail(reason)
 //   split(page)                returns the items

@@ -100,6 +100,40 @@ export function stringify(value) {
 }
 
 /**
+ * Returns the values as a JSON array, or undefined if any of them needs the care of `stringify`.
+ * `JSON.parse` gives such an array back without a loss.
+ * @param {unknown[]} values
+ * @returns {string | undefined}
+ */
+export function stringifyPlainly(values) {
+  try {
+    const text = JSON.stringify(values);
+    const isDoubtful = text.includes("null") || text.includes("{}");
+    return !isDoubtful || isPlain(values) ? text : undefined;
+  } catch {
+    // A value contains a BigInt or a LongDecimal.
+    return undefined;
+  }
+}
+
+/**
+ * Returns whether a value consists only of what `JSON.parse` makes.
+ * @param {any} value
+ * @returns {boolean}
+ */
+function isPlain(value) {
+  if (typeof value === "number") return Number.isFinite(value);
+  if (typeof value !== "object") return typeof value === "string" || typeof value === "boolean";
+  if (value === null) return true;
+  const isObject = Object.getPrototypeOf(value) === Object.prototype;
+  if (!isObject && !Array.isArray(value)) return false;
+  for (const part of isObject ? Object.values(value) : value) {
+    if (typeof part !== "string" && !isPlain(part)) return false;
+  }
+  return true;
+}
+
+/**
  * Returns the value as JSON, or throws if that would lose a part of it.
  * @param {any} value
  * @returns {string}

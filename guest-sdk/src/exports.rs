@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::items::{self, Items};
+use crate::__array::{Array, ItemHook};
+use crate::items::Items;
 use crate::{Logic, Next, Page, Progress, Result, Rows, Verdict, imports};
 
 pub use crate::heap::Heap;
@@ -121,21 +122,31 @@ interface!(
     }"
 );
 interface!(
-    own_items,
-    "export_own_items",
+    list_path,
+    "export_list_path",
     "package poller:sdk;
-    world only-own-items {
+    world only-record-list {
         import poller:logic/page@0.1.0;
-        export poller:logic/own-items@0.1.0;
+        export poller:logic/record-list@0.1.0;
+    }"
+);
+interface!(
+    item_arrays,
+    "export_item_arrays",
+    "package poller:sdk;
+    world only-item-arrays {
+        import poller:logic/page@0.1.0;
+        export poller:logic/item-arrays@0.1.0;
     }"
 );
 
 use check_response::exports::poller::logic::response_check as response_check_wit;
 use check_settings::exports::poller::logic::settings_check as settings_check_wit;
 use count_rows::exports::poller::logic::row_count as row_count_wit;
+use item_arrays::exports::poller::logic::item_arrays as item_arrays_wit;
 use key::exports::poller::logic::idempotency_key as idempotency_key_wit;
+use list_path::exports::poller::logic::record_list as record_list_wit;
 use next_page::exports::poller::logic::paging as paging_wit;
-use own_items::exports::poller::logic::own_items as own_items_wit;
 use response_watermark::exports::poller::logic::response_watermark as response_watermark_wit;
 use split::exports::poller::logic::split as split_wit;
 use until::exports::poller::logic::terminal_condition as terminal_condition_wit;
@@ -146,6 +157,13 @@ impl<L: Logic> settings_check_wit::Guest for Exported<L> {
         // There is no page yet, and so no `Instance`.
         let logic = imports::settings::<L>().map_err(format_error)?;
         logic.check_settings().map_err(format_error)
+    }
+}
+
+impl<L: Logic> record_list_wit::Guest for Exported<L> {
+    fn list_path(format: String) -> WitResult<String> {
+        let logic = imports::settings::<L>().map_err(format_error)?;
+        to_json(logic.list_path(&format)).map_err(format_error)
     }
 }
 
@@ -175,39 +193,37 @@ impl<L: Logic> terminal_condition_wit::Guest for Exported<L> {
 
 impl<L: Logic> split_wit::Guest for Exported<L> {
     fn split() -> WitResult<Vec<String>> {
-        with_instance(|logic: &L, page, own_items| {
-            let items = logic.split(page)?;
-            let mut texts = Vec::with_capacity(items.len());
-            for item in items {
-                let text = own_items.push(&item)?;
-                texts.push(text.to_owned());
-            }
-            Ok(texts)
-        })
+        let items = call_hook(L::__split_to_text)?.finish();
+        Ok(items.elements().map(String::from).collect())
     }
 }
 
-// The host sends the items again for each of the next two hooks, so neither caches them.
-
 impl<L: Logic> idempotency_key_wit::Guest for Exported<L> {
     fn keys(texts: Vec<String>) -> WitResult<Vec<WitResult<String>>> {
-        call_hook(|logic: &L, page| Ok(items::map_texts(&texts, key_hook(logic, page))))
+        answer_for_texts::<L>(ItemHook::Key, texts)
     }
 }
 
 impl<L: Logic> watermark_wit::Guest for Exported<L> {
     fn watermarks(texts: Vec<String>) -> WitResult<Vec<WitResult<String>>> {
-        call_hook(|logic: &L, page| Ok(items::map_texts(&texts, watermark_hook(logic, page))))
+        answer_for_texts::<L>(ItemHook::Watermark, texts)
     }
 }
 
-impl<L: Logic> own_items_wit::Guest for Exported<L> {
-    fn keys() -> WitResult<Vec<WitResult<String>>> {
-        with_instance(|logic: &L, page, own_items| Ok(own_items.map(key_hook(logic, page))))
+impl<L: Logic> item_arrays_wit::Guest for Exported<L> {
+    fn split() -> WitResult<String> {
+        with_instance(|logic: &L, page, own_items| {
+            *own_items = Items::new(logic.__split_to_text(page)?);
+            Ok(own_items.texts().text.clone())
+        })
     }
 
-    fn watermarks() -> WitResult<Vec<WitResult<String>>> {
-        with_instance(|logic: &L, page, own_items| Ok(own_items.map(watermark_hook(logic, page))))
+    fn keys() -> WitResult<item_arrays_wit::Answers> {
+        answer_for_own_items::<L>(ItemHook::Key)
+    }
+
+    fn watermarks() -> WitResult<item_arrays_wit::Answers> {
+        answer_for_own_items::<L>(ItemHook::Watermark)
     }
 }
 
@@ -244,7 +260,7 @@ struct Instance<L: Logic> {
     logic: Result<L>,
     page: Page,
     /// The items that `split` has returned.
-    own_items: RefCell<Items<L::Item>>,
+    own_items: RefCell<Items<L>>,
 }
 
 impl<L: Logic> Instance<L> {
@@ -252,7 +268,7 @@ impl<L: Logic> Instance<L> {
         Self {
             logic: imports::settings(),
             page: imports::page(),
-            own_items: RefCell::new(Items::new()),
+            own_items: RefCell::new(Items::new(Array::default())),
         }
     }
 }
@@ -264,7 +280,7 @@ thread_local! {
 
 /// Calls `hook` with the parts of the [`Instance`], which the first call creates.
 fn with_instance<L: Logic, T>(
-    hook: impl FnOnce(&L, &Page, &mut Items<L::Item>) -> Result<T>,
+    hook: impl FnOnce(&L, &Page, &mut Items<L>) -> Result<T>,
 ) -> WitResult<T> {
     INSTANCE.with(|cell| {
         let erased = cell.get_or_init(|| Box::new(Instance::<L>::from_host()));
@@ -283,14 +299,26 @@ fn call_hook<L: Logic, T>(hook: impl FnOnce(&L, &Page) -> Result<T>) -> WitResul
     with_instance(|logic, page, _| hook(logic, page))
 }
 
-/// Returns the function from an item to its key, as JSON.
-fn key_hook<L: Logic>(logic: &L, page: &Page) -> impl Fn(&L::Item) -> Result<String> {
-    |item| to_json(logic.key(item, page)?)
+/// Runs a hook on the items of another module's `split`.
+fn answer_for_texts<L: Logic>(
+    hook: ItemHook,
+    texts: Vec<String>,
+) -> WitResult<Vec<WitResult<String>>> {
+    let mut array = Array::default();
+    for text in texts {
+        array.push_text(&text);
+    }
+    call_hook(|logic: &L, page| Ok(Items::new(array).answer(logic, hook, page).into_results()))
 }
 
-/// Returns the function from an item to its watermark, as JSON.
-fn watermark_hook<L: Logic>(logic: &L, page: &Page) -> impl Fn(&L::Item) -> Result<String> {
-    |item| to_json(logic.watermark(item, page)?)
+/// Runs a hook on the items of this instance's `split`.
+fn answer_for_own_items<L: Logic>(hook: ItemHook) -> WitResult<item_arrays_wit::Answers> {
+    let answers =
+        with_instance(|logic: &L, page, own_items| Ok(own_items.answer(logic, hook, page)))?;
+    Ok(item_arrays_wit::Answers {
+        values: answers.values.finish().text,
+        errors: answers.errors,
+    })
 }
 
 fn to_json(value: impl Serialize) -> Result<String> {
@@ -302,6 +330,6 @@ fn to_milliseconds(delay: Duration) -> u64 {
 }
 
 /// Returns the error's message, followed by those of its causes.
-pub(crate) fn format_error(error: crate::Error) -> String {
+fn format_error(error: crate::Error) -> String {
     format!("{error:#}")
 }

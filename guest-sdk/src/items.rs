@@ -1,66 +1,74 @@
 //! [`Items`] holds a page's items as JSON text, and runs `key` or `watermark` on each of them.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use crate::__exports::{WitResult, format_error};
-use crate::Result;
+use crate::__array::{Answers, Array, ArrayText, ItemHook};
+use crate::__exports::WitResult;
+use crate::{Error, Logic, Page, Result};
 
 /// Parsed items can take many times the memory of their text. If a page's items have more bytes
 /// than this, each hook parses them anew.
 const MAX_CACHED_BYTES: usize = 4 << 20;
 
-/// The items of one page, which hooks read as `T`.
-pub struct Items<T> {
-    /// The items that are not in `cache`.
-    texts: Vec<String>,
-    /// The length of all the texts that were pushed.
-    total_bytes: usize,
-    /// Each item as a hook has parsed it, or the reason why it is not a `T`.
-    cache: Vec<WitResult<T>>,
+/// The items of one page.
+pub struct Items<L: Logic> {
+    texts: ArrayText,
+    /// Each item as a hook has parsed it, or the reason why it is not an `L::Item`.
+    cache: Vec<WitResult<L::Item>>,
 }
 
-impl<T: DeserializeOwned> Items<T> {
-    /// Returns an empty list.
-    pub fn new() -> Self {
+impl<L: Logic> Items<L> {
+    /// Returns the items of an array.
+    pub fn new(array: Array) -> Self {
         Self {
-            texts: Vec::new(),
-            total_bytes: 0,
+            texts: array.finish(),
             cache: Vec::new(),
         }
     }
 
-    /// Adds an item, and returns its JSON text.
-    pub fn push(&mut self, item: &impl Serialize) -> Result<&str> {
-        let text = serde_json::to_string(item)?;
-        self.total_bytes += text.len();
-        Ok(self.texts.push_mut(text))
+    /// Returns the items as a JSON array.
+    pub fn texts(&self) -> &ArrayText {
+        &self.texts
     }
 
     /// Returns the hook's result for each item. Unless the page is large, the parsed items are kept
     /// for the next hook.
-    pub fn map(&mut self, hook: impl Fn(&T) -> Result<String>) -> Vec<WitResult<String>> {
-        if self.total_bytes > MAX_CACHED_BYTES {
-            return map_texts(&self.texts, hook);
+    pub fn answer(&mut self, logic: &L, hook: ItemHook, page: &Page) -> Answers {
+        if let Some(answers) = logic.__answer_from_text(hook, &self.texts, page) {
+            return answers;
         }
-        let parsed = self.texts.drain(..).map(|text| parse(&text));
-        self.cache.extend(parsed);
-        self.cache.iter().map(|item| call(&hook, item)).collect()
+        let mut answers = Answers::default();
+        let mut add = |item: &WitResult<L::Item>| {
+            answers.push_with(|text| write_answer(logic, hook, item, page, text));
+        };
+        if self.texts.text.len() > MAX_CACHED_BYTES {
+            for text in self.texts.elements() {
+                add(&parse::<L>(text));
+            }
+        } else {
+            if self.cache.is_empty() {
+                self.cache = self.texts.elements().map(parse::<L>).collect();
+            }
+            self.cache.iter().for_each(add);
+        }
+        answers
     }
 }
 
-/// Returns the hook's result for each item, and keeps no parsed item.
-pub fn map_texts<T: DeserializeOwned>(
-    texts: &[String],
-    hook: impl Fn(&T) -> Result<String>,
-) -> Vec<WitResult<String>> {
-    texts.iter().map(|text| call(&hook, &parse(text))).collect()
-}
-
-fn parse<T: DeserializeOwned>(text: &str) -> WitResult<T> {
+fn parse<L: Logic>(text: &str) -> WitResult<L::Item> {
     crate::__members::read(text).map_err(|error| error.to_string())
 }
 
-fn call<T>(hook: impl Fn(&T) -> Result<String>, item: &WitResult<T>) -> WitResult<String> {
-    hook(item.as_ref()?).map_err(format_error)
+/// Appends the hook's result for one item to `text`.
+fn write_answer<L: Logic>(
+    logic: &L,
+    hook: ItemHook,
+    item: &WitResult<L::Item>,
+    page: &Page,
+    text: &mut Vec<u8>,
+) -> Result<()> {
+    let item = item.as_ref().map_err(|reason| Error::msg(reason.clone()))?;
+    match hook {
+        ItemHook::Key => serde_json::to_writer(text, &logic.key(item, page)?)?,
+        ItemHook::Watermark => serde_json::to_writer(text, &logic.watermark(item, page)?)?,
+    }
+    Ok(())
 }

@@ -36,6 +36,9 @@
 #![warn(missing_docs)]
 
 // The modules that start with `__` are for `#[module]` and for poller's own crates.
+#[doc(hidden)]
+#[path = "array.rs"]
+pub mod __array;
 #[cfg(target_family = "wasm")]
 #[doc(hidden)]
 #[path = "exports.rs"]
@@ -58,6 +61,7 @@ mod page;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use __array::{Answers, Array, ArrayText, ItemHook};
 pub use __members::{Text, member};
 pub use answer::{Next, Progress, Rows, Verdict};
 pub use anyhow::{Context, Error, Result, anyhow, bail, ensure};
@@ -70,9 +74,9 @@ pub type Json = Box<serde_json::value::RawValue>;
 
 /// The rules of one API. Define only the hooks that it needs.
 ///
-/// `check_settings` runs when the config is loaded. The other hooks run on each page, in the order
-/// in which they are listed here. For each page, `Self` is deserialised anew from the source's
-/// `settings` table.
+/// `check_settings` and `list_path` run when the config is loaded. The other hooks run on each
+/// page, in the order in which they are listed here. For each page, `Self` is deserialised anew from
+/// the source's `settings` table.
 ///
 /// An error from a hook fails the poll, except that one from `key` or `watermark` only makes that
 /// item a dead letter.
@@ -85,6 +89,15 @@ pub trait Logic: DeserializeOwned + 'static {
     /// Refuses settings that parse but make no sense. It runs when the config is loaded.
     fn check_settings(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Lets poller read a large body of this `format` in slices. Return the names that lead to its
+    /// list, like `["data", "items"]`, or none for CSV, NDJSON and an array that is the whole body.
+    ///
+    /// A slice is the body with only some of the list's records. `split`, `key`, `watermark` and
+    /// `count_rows` run on every slice, and the other hooks on the last one.
+    fn list_path(&self, format: &str) -> Option<Vec<String>> {
+        None
     }
 
     /// Decides what to do with a response. It runs before the other hooks, whatever the status.
@@ -128,5 +141,26 @@ pub trait Logic: DeserializeOwned + 'static {
     /// Finds the next page. `count` is the number of rows on this one.
     fn next_page(&self, page: &Page, count: u64) -> Result<Next> {
         Ok(Next::End)
+    }
+
+    /// Writes the items of `split`. The jq module replaces this, since its items are text already.
+    #[doc(hidden)]
+    fn __split_to_text(&self, page: &Page) -> Result<Array> {
+        let mut array = Array::default();
+        for item in self.split(page)? {
+            array.push_value(&item)?;
+        }
+        Ok(array)
+    }
+
+    /// Lets the jq module run a hook on all items without reading each as a [`Self::Item`].
+    #[doc(hidden)]
+    fn __answer_from_text(
+        &self,
+        hook: ItemHook,
+        items: &ArrayText,
+        page: &Page,
+    ) -> Option<Answers> {
+        None
     }
 }

@@ -20,22 +20,32 @@ pub fn read<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
 
 /// Returns the text of an object's member, or `null` if the object has no such member.
 ///
-/// `json` must be valid, for it is not checked. The result is `None` if `json` is not an object, is
-/// an empty one, or has a name with an escape.
+/// `json` must be valid, for it is not checked. The result is `None` if `json` is not an object, or
+/// has a name with an escape.
 pub fn member<'a>(json: &'a str, name: &str) -> Option<&'a str> {
-    let json = json.trim_ascii_start();
-    if !json.starts_with('{') {
-        return None;
-    }
-    let mut members = Members::new(json);
     let mut found = "null";
     // The search goes on after a match, because the last of a repeated name counts.
-    while !members.is_at_end() {
-        if members.next_name()? == name {
-            found = members.value;
+    for_each(json, |other, value| {
+        if other == name {
+            found = value;
         }
-    }
+    })?;
     Some(found)
+}
+
+/// Calls `visit` with the name and the value of each member. It gives up where [`member`] does.
+#[inline]
+pub fn for_each<'a>(json: &'a str, mut visit: impl FnMut(&'a str, &'a str)) -> Option<()> {
+    let json = json.trim_ascii_start();
+    if json.strip_prefix('{')?.trim_ascii_start().starts_with('}') {
+        return Some(());
+    }
+    let mut members = Members::new(json);
+    while !members.is_at_end() {
+        let name = members.next_name()?;
+        visit(name, members.value);
+    }
+    Some(())
 }
 
 /// An item as its text, for a module that learns only from its settings which members it wants.
@@ -100,6 +110,7 @@ impl<'de> Members<'de> {
 
     /// Moves to the next member and returns its name. The result is `None` if the name has an
     /// escape, or if no member follows.
+    #[inline]
     fn next_name(&mut self) -> Option<&'de str> {
         let from_name = self.rest.get(1..)?.trim_ascii_start().strip_prefix('"')?;
         let name_length = scan::find_special_byte(from_name.as_bytes(), 0);

@@ -1,18 +1,40 @@
 //! Scans JSON text without parsing it.
 //!
-//! [`is_compact`] validates. The other functions expect valid JSON; on other text their result
+//! [`end_of_compact`] and [`end_of_valid`] validate. The other functions expect valid JSON; on other text their result
 //! means nothing, but they do not panic and return no index past the end.
 //!
 //! Every item passes through here, both in a module and in the host. The host includes this very
 //! file, so it may use only `std`.
 
-/// The nesting up to which [`is_compact`] recurses.
+/// The nesting up to which the validating functions recurse.
 const MAX_CHECKED_DEPTH: u8 = 32;
 
-/// Returns whether `text` is one JSON value with no white space between its tokens, nested at most
-/// 32 deep, as most items are. Any other text needs a full parser, which can also name the fault.
-pub fn is_compact(text: &[u8]) -> bool {
-    check_value(text, 0, MAX_CHECKED_DEPTH) == Some(text.len())
+/// Returns the index after the value at `start`, if that is valid JSON with no white space between
+/// its tokens, nested at most 32 deep, as most items are.
+#[cfg_attr(target_arch = "wasm32", target_feature(enable = "simd128"))]
+pub fn end_of_compact(text: &[u8], start: usize) -> Option<usize> {
+    check_value::<false>(text, start, MAX_CHECKED_DEPTH)
+}
+
+/// Does what [`end_of_compact`] does, but allows white space inside the value. A value that it
+/// refuses needs a full parser, which may accept it or can name the fault.
+#[cfg_attr(target_arch = "wasm32", target_feature(enable = "simd128"))]
+pub fn end_of_valid(text: &[u8], start: usize) -> Option<usize> {
+    check_value::<true>(text, start, MAX_CHECKED_DEPTH)
+}
+
+/// Returns the index of the first byte from `start` on that is no white space.
+#[inline(always)]
+pub fn skip_white_space(text: &[u8], start: usize) -> usize {
+    let mut at = start;
+    while let Some(b' ' | b'\n' | b'\r' | b'\t') = text.get(at) {
+        at += 1;
+        // Indentation comes in long runs.
+        while text[at..].starts_with(b"    ") {
+            at += 4;
+        }
+    }
+    at
 }
 
 /// Returns the index after the closing quote of the string that opens at `start`.
@@ -43,25 +65,23 @@ pub fn end_of_value(text: &[u8], start: usize) -> usize {
     }
 }
 
-/// Returns the JSON without the white space between its tokens. It copies only if there is some.
-pub fn compact(valid_json: String) -> String {
+/// Returns the JSON without the white space between its tokens.
+#[cfg_attr(target_arch = "wasm32", target_feature(enable = "simd128"))]
+pub fn compact(valid_json: &str) -> String {
     let text = valid_json.as_bytes();
-    let mut compacted = String::new();
+    let mut compacted = String::with_capacity(text.len());
     let mut copied_up_to = 0;
     let mut at = 0;
     while let Some(&byte) = text.get(at) {
         if byte == b'"' {
             at = end_of_string(text, at);
-            continue;
-        }
-        if is_white_space(byte) {
+        } else if is_white_space(byte) {
             compacted.push_str(&valid_json[copied_up_to..at]);
-            copied_up_to = at + 1;
+            at = skip_white_space(text, at + 1);
+            copied_up_to = at;
+        } else {
+            at += 1;
         }
-        at += 1;
-    }
-    if copied_up_to == 0 {
-        return valid_json;
     }
     compacted.push_str(&valid_json[copied_up_to..]);
     compacted
@@ -128,13 +148,14 @@ fn is_white_space(byte: u8) -> bool {
 }
 
 // Each `check_*` function returns the index after what begins at `start`, or `None` if that is not
-// valid and compact.
+// valid. White space between tokens is valid only if `SPACED` is set.
 
-fn check_value(text: &[u8], start: usize, depth_left: u8) -> Option<usize> {
+#[cfg_attr(target_arch = "wasm32", target_feature(enable = "simd128"))]
+fn check_value<const SPACED: bool>(text: &[u8], start: usize, depth_left: u8) -> Option<usize> {
     match text.get(start)? {
         b'"' => check_string(text, start),
-        b'[' => check_container(text, start, b']', depth_left),
-        b'{' => check_container(text, start, b'}', depth_left),
+        b'[' => check_container::<SPACED>(text, start, b']', depth_left),
+        b'{' => check_container::<SPACED>(text, start, b'}', depth_left),
         b't' => check_token(text, start, b"true"),
         b'f' => check_token(text, start, b"false"),
         b'n' => check_token(text, start, b"null"),
@@ -143,20 +164,32 @@ fn check_value(text: &[u8], start: usize, depth_left: u8) -> Option<usize> {
 }
 
 #[inline(always)]
-fn check_container(text: &[u8], start: usize, closing: u8, depth_left: u8) -> Option<usize> {
-    let mut at = start + 1;
+fn check_container<const SPACED: bool>(
+    text: &[u8],
+    start: usize,
+    closing: u8,
+    depth_left: u8,
+) -> Option<usize> {
+    let next_token = |at| {
+        if SPACED {
+            skip_white_space(text, at)
+        } else {
+            at
+        }
+    };
+    let mut at = next_token(start + 1);
     if text.get(at) == Some(&closing) {
         return Some(at + 1);
     }
     let depth_left = depth_left.checked_sub(1)?;
     loop {
         if closing == b'}' {
-            at = check_string(text, at)?;
-            at = check_token(text, at, b":")?;
+            at = next_token(check_string(text, at)?);
+            at = next_token(check_token(text, at, b":")?);
         }
-        at = check_value(text, at, depth_left)?;
+        at = next_token(check_value::<SPACED>(text, at, depth_left)?);
         match *text.get(at)? {
-            b',' => at += 1,
+            b',' => at = next_token(at + 1),
             byte if byte == closing => return Some(at + 1),
             _ => return None,
         }

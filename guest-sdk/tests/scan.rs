@@ -1,9 +1,15 @@
 //! Compares the scanner, and the member reader that is built on it, with serde_json.
 
-use poller_sdk::__scan::{compact, depth, end_of_string, end_of_value, is_compact};
+use poller_sdk::__scan::{
+    compact, depth, end_of_compact, end_of_string, end_of_valid, end_of_value,
+};
 use poller_sdk::{__members, Value, json, member};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+
+fn is_compact(text: &[u8]) -> bool {
+    end_of_compact(text, 0) == Some(text.len())
+}
 
 /// Returns values of every kind, with a special character at every offset of a search block.
 fn samples() -> Vec<Value> {
@@ -41,7 +47,7 @@ fn compacting_drops_only_white_space() {
     for sample in samples() {
         let spaced = format!(" {sample:#}\r\n");
         assert!(!is_compact(spaced.as_bytes()));
-        assert_eq!(compact(spaced), sample.to_string());
+        assert_eq!(compact(&spaced), sample.to_string());
         assert!(is_compact(sample.to_string().as_bytes()));
     }
 }
@@ -67,8 +73,9 @@ fn damaged_text_is_refused_and_causes_no_panic() {
         let before = &valid[..at];
         let after = &valid[at + original.len_utf8()..];
         check_any_text(before);
-        for replacement in r#""\{}[],:-+.0eu"#.chars().chain(['\u{1}', 'é']) {
+        for replacement in r#""\{}[],:-+.0eu"#.chars().chain(['\u{1}', 'é', ' ', '\n']) {
             check_any_text(&format!("{before}{replacement}{after}"));
+            check_any_text(&format!("{before}{replacement}{original}{after}"));
         }
     }
 }
@@ -76,13 +83,23 @@ fn damaged_text_is_refused_and_causes_no_panic() {
 fn check_any_text(text: &str) {
     let bytes = text.as_bytes();
     let is_valid = serde_json::from_str::<IgnoredAny>(text).is_ok();
-    assert_eq!(is_compact(bytes), is_valid, "{text}");
+    assert_eq!(
+        is_compact(bytes),
+        is_valid && compact(text) == text,
+        "{text}"
+    );
+    let trimmed = text.trim().as_bytes();
+    assert_eq!(
+        end_of_valid(trimmed, 0) == Some(trimmed.len()),
+        is_valid,
+        "{text}"
+    );
     for start in 0..=text.len() {
         assert!(text.is_char_boundary(end_of_string(bytes, start)));
         assert!(text.is_char_boundary(end_of_value(bytes, start)));
     }
     depth(bytes);
-    compact(text.into());
+    compact(text);
     member(text, "c");
 }
 

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import ExitStack
 
-from harness import POLLER, Site, daemon, print_table, site, timed
+from harness import POLLER, Site, daemon, items, print_table, site, timed
 from servers import Nats, Postgres, nats, postgres
 from sources import LOCATION, source_tables, take_polls
 from speed import ITEMS, JQ
@@ -28,7 +28,7 @@ def table_sink(database: Postgres, table: str) -> str:
 
 
 def sinks(web: Site, database: Postgres, bus: Nats) -> None:
-    url, rows = web.publish("main", ITEMS, 1000), []
+    url, rows = web.publish("main", items(ITEMS), 1000), []
     for store, name in [("SQLite", "alone"), ("PostgreSQL", "shared")]:
         states = [shared(database, f"pace{n}") if name == "shared" else "" for n in range(2)]
         to_table = pace(web, url, states[0], table_sink(database, name))

@@ -2,7 +2,7 @@
 
 import time
 
-from harness import POLLER, Site, free_port, print_table, site, timed
+from harness import POLLER, Site, free_port, items, print_table, site, timed
 
 
 def config(first_page: str, sink_url: str) -> str:
@@ -29,7 +29,7 @@ def check_received(web: Site, count: int) -> None:
 
 
 def measure(web: Site, backlog: int, nothing: str) -> list[str]:
-    pages = web.publish(f"backlog{backlog}", backlog, 1000)
+    pages = web.publish(f"backlog{backlog}", items(backlog), 1000)
     folder = web.fresh(config(pages, f"http://127.0.0.1:{free_port()}"))
     timed([POLLER, "run", "--once", "--drain", "0s"], folder, status=1)
     # The one item is the backlog's first, so it is skipped.
@@ -46,7 +46,7 @@ def measure(web: Site, backlog: int, nothing: str) -> list[str]:
 
 def main() -> None:
     with site() as web:
-        nothing = web.publish("one", 1, 1)
+        nothing = web.publish("one", items(1), 1)
         print_table(
             ["Backlog", "Time to drain", "Events a second", "Peak memory"],
             [measure(web, backlog, nothing) for backlog in (100_000, 1_000_000)],

@@ -6,15 +6,17 @@ import random
 import re
 import shutil
 import socket
+import statistics
 import subprocess
 import tempfile
 import time
 import urllib.request
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +25,18 @@ POLLER = Path(os.environ.get("POLLER", REPOSITORY / "target/release/poller"))
 ENVIRONMENT = os.environ | {"NO_PROXY": "127.0.0.1"}
 ADMIN = 'admin.listen = "127.0.0.1:0"\n'
 TO_FILE = 'sink = "out"\n[sinks.out]\nkind = "file"\npath = "out.ndjson"\n'
+MAKE_CERTIFICATE = (
+    "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=site"
+    " -addext subjectAltName=IP:127.0.0.1 -keyout site.key -out site.crt"
+)
 
 
 def build() -> None:
     subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=REPOSITORY, check=True)
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def items(count: int) -> Iterator[dict[str, Any]]:
@@ -49,8 +59,19 @@ class Site:
 
     folder: Path
     url: str
+    tls_url: str
+    """This origin serves `NAME.gz` for `NAME`, as a compressed response."""
+    certificate: Path
 
-    def publish(self, name: str, count: int, page_size: int, is_numbered: bool = False) -> str:
+    def publish(
+        self,
+        name: str,
+        rows: Iterable[dict[str, Any]],
+        page_size: int,
+        is_numbered: bool = False,
+        write: Callable[[dict[str, Any]], str] = compact,
+        origin: str | None = None,
+    ) -> str:
         """Writes the pages, linked by `next`, and returns the URL of the first.
 
         A link is opaque, as a cursor is, unless the pages are numbered.
@@ -59,16 +80,15 @@ class Site:
         def file(page: int) -> str:
             return f"{name}/{'' if is_numbered else 'cursor'}{page}.json"
 
-        pages, all_items = -(-count // page_size), items(count)
         (self.folder / "www" / name).mkdir(parents=True)
-        for page in range(pages):
-            body = {
-                "items": [item for _, item in zip(range(page_size), all_items, strict=False)],
-                "next": f"{self.url}/{file(page + 1)}" if page + 1 < pages else None,
-            }
-            text = json.dumps(body, separators=(",", ":"))
-            (self.folder / "www" / file(page)).write_text(text)
-        return f"{self.url}/{file(0)}"
+        origin, remaining = origin or self.url, iter(rows)
+        page, current = 0, list(islice(remaining, page_size))
+        while current:
+            following = list(islice(remaining, page_size))
+            body = {"items": current, "next": f"{origin}/{file(page + 1)}" if following else None}
+            (self.folder / "www" / file(page)).write_text(write(body))
+            page, current = page + 1, following
+        return f"{origin}/{file(0)}"
 
     def fresh(self, config: str) -> Path:
         """An empty folder but for this config, which also gets the admin port."""
@@ -96,7 +116,8 @@ def wait_for_port(port: int) -> None:
 @contextmanager
 def site(locations: str = "") -> Iterator[Site]:
     with tempfile.TemporaryDirectory(dir=REPOSITORY / "target") as name:
-        folder, port = Path(name), free_port()
+        folder, port, tls_port = Path(name), free_port(), free_port()
+        subprocess.run(MAKE_CERTIFICATE.split(), cwd=folder, check=True, capture_output=True)
         kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         (folder / "nginx.conf").write_text(f"""
             daemon off; master_process off; pid pid; events {{ worker_connections 4000; }}
@@ -111,12 +132,17 @@ def site(locations: str = "") -> Iterator[Site]:
                     location /sink {{ access_log sink.log id buffer=1m flush=100ms; return 204; }}
                     {locations}
                 }}
+                server {{
+                    listen 127.0.0.1:{tls_port} ssl; root www; gzip_static always;
+                    ssl_certificate site.crt; ssl_certificate_key site.key;
+                }}
             }}""")
         nginx = shutil.which("nginx") or "/usr/sbin/nginx"
         with subprocess.Popen([nginx, "-p", name, "-c", "nginx.conf", "-e", "stderr"]) as server:
             try:
                 wait_for_port(port)
-                yield Site(folder, f"http://127.0.0.1:{port}")
+                urls = f"http://127.0.0.1:{port}", f"https://127.0.0.1:{tls_port}"
+                yield Site(folder, *urls, folder / "site.crt")
             finally:
                 server.terminate()
 
@@ -145,6 +171,19 @@ def timed(command: Sequence[str | Path], folder: Path, status: int = 0) -> Run:
         seconds = time.perf_counter() - started
         assert result.returncode == status, result.stdout[-2000:]
         return Run(seconds, int(peak.read()) * 1024 / 1e6, result.stdout)
+
+
+def medians(measures: dict[str, Callable[[], Run]], rounds: int = 5) -> dict[str, Run]:
+    """In rounds of one run each, so that a busy moment of the machine is not one tool's alone."""
+    results = [[measure() for measure in measures.values()] for _ in range(rounds)]
+    return {
+        name: Run(
+            statistics.median(run.seconds for run in runs),
+            statistics.median(run.peak_megabytes for run in runs),
+            "",
+        )
+        for name, runs in zip(measures, zip(*results, strict=True), strict=True)
+    }
 
 
 @dataclass

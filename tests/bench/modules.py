@@ -4,7 +4,7 @@ import os
 import re
 import statistics
 
-from harness import POLLER, TO_FILE, Site, check_events, print_table, site, timed
+from harness import POLLER, TO_FILE, Site, check_events, items, print_table, site, timed
 
 ITEMS = 100_000
 LANGUAGES = {"rust": "Rust", "c": "C", "python": "Python", "js": "JavaScript"}
@@ -43,7 +43,7 @@ def measure(web: Site, language: str, large: str, tiny: str) -> list[str]:
 
 def main() -> None:
     with site() as web:
-        large, tiny = web.publish("large", ITEMS, 1000), web.publish("tiny", 500, 1)
+        large, tiny = web.publish("large", items(ITEMS), 1000), web.publish("tiny", items(500), 1)
         print_table(
             ["Language", "Size", "A call", "Items a second", "First start-up", "From the cache"],
             [measure(web, language, large, tiny) for language in LANGUAGES],

@@ -1,10 +1,8 @@
 """Items a second beside dlt, Airbyte and curl, and how time and memory grow with the work."""
 
 import json
-import statistics
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from chart import draw
@@ -16,6 +14,7 @@ from harness import (
     Site,
     check_events,
     items,
+    medians,
     print_table,
     site,
     timed,
@@ -24,19 +23,6 @@ from harness import (
 ITEMS = 200_000
 PEERS = {"dlt": "dlt==1.31.*", "airbyte": "airbyte-cdk==7.39.*"}
 JQ = 'split = ".items[]"\nkey = ".id"\nwatermark = ".updated"\nnext_url = ".next"\n'
-
-
-def medians(measures: dict[str, Callable[[], Run]], rounds: int = 5) -> dict[str, Run]:
-    """In rounds of one run each, so that a busy moment of the machine is not one tool's alone."""
-    results = [[measure() for measure in measures.values()] for _ in range(rounds)]
-    return {
-        name: Run(
-            statistics.median(run.seconds for run in runs),
-            statistics.median(run.peak_megabytes for run in runs),
-            "",
-        )
-        for name, runs in zip(measures, zip(*results, strict=True), strict=True)
-    }
 
 
 def poll(web: Site, url: str, logic: str, count: int) -> Run:
@@ -83,7 +69,7 @@ def curl(web: Site) -> Run:
 
 
 def compare(web: Site, url: str, rust: str) -> None:
-    numbered = web.publish("numbered", ITEMS, 1000, is_numbered=True)
+    numbered = web.publish("numbered", items(ITEMS), 1000, is_numbered=True)
     runs = medians(
         {
             "poller, Rust module": lambda: poll(web, url, rust, ITEMS),
@@ -111,7 +97,8 @@ def compare(web: Site, url: str, rust: str) -> None:
 
 
 def scale(web: Site, url: str, rust: str) -> None:
-    longer, wider = web.publish("more", 10 * ITEMS, 1000), web.publish("larger", ITEMS, 10_000)
+    longer = web.publish("more", items(10 * ITEMS), 1000)
+    wider = web.publish("larger", items(ITEMS), 10_000)
     base, more, larger = medians(
         {
             "base": lambda: poll(web, url, rust, ITEMS),
@@ -140,7 +127,7 @@ def scale(web: Site, url: str, rust: str) -> None:
 
 def main() -> None:
     with site() as web:
-        url = web.publish("main", ITEMS, 1000)
+        url = web.publish("main", items(ITEMS), 1000)
         timed([POLLER, "new", "rust", "--lang", "rust"], web.folder)
         timed([POLLER, "build", "rust"], web.folder)
         rust = f'module = "m"\n{TO_FILE}[modules.m]\npath = "{web.folder}/rust/module.wasm"\n'

@@ -160,7 +160,26 @@ fn the_same_logic_gives_the_same_events_in_every_language() {
                 "/orders?updated_since=2026-03-01T09%3A00%3A00Z"
             ]
         );
+        reads_a_large_body_in_slices(bench);
     }
+}
+
+fn reads_a_large_body_in_slices(example: Bench) {
+    let count = 40_000;
+    let order = |id| json!({"id": id, "updated": "2026-03-02T00:00:00Z", "test": id == 5});
+    let api = Server::in_turn([
+        json!({"orders": Vec::from_iter((0..count).map(order)), "next": "b"}),
+        json!({"orders": [order(count)]}),
+    ]);
+    // The items of the whole body would be past this limit.
+    let module = "[modules.m]\npath = 'module.wasm'\nmax_reply = '700KB'";
+    example.edit(
+        &api.url,
+        &["query.after = '{{ cursor }}'", "module = 'm'", module],
+    );
+    let expected = Value::from_iter((0..=count).filter(|id| *id != 5));
+    assert!(example.once().pluck("id") == expected);
+    assert_eq!(api.targets(), ["/", "/?after=b"]);
 }
 
 #[test]

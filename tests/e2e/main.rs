@@ -20,6 +20,7 @@ mod duplicates;
 mod events;
 mod faults;
 mod languages;
+mod large_bodies;
 mod layers;
 mod logins;
 mod manual;

@@ -37,6 +37,11 @@ struct Envelope {
 impl Logic for Orders {
     type Item = Order;
 
+    /// A listing can be of any size, since poller may then read it in slices.
+    fn list_path(&self, _format: &str) -> Option<Vec<String>> {
+        Some(vec!["orders".into()])
+    }
+
     fn check_response(&self, page: &Page) -> Result<Verdict> {
         let envelope: Envelope = page.json()?;
         Ok(match envelope.error.as_deref() {

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use memchr::memchr;
 use poller_sdk::{Page, Result, bail, ensure};
 
 use super::{Dialect, SKIP_ADVICE, Syntax, Table};
@@ -182,7 +183,7 @@ pub fn quote(table: Table, syntax: Syntax, dialect: &Dialect) -> Result<Option<u
     let Some(quote) = syntax.quote else {
         return Ok(None);
     };
-    if !table.text.as_bytes().contains(&quote) {
+    if memchr(quote, table.text.as_bytes()).is_none() {
         return Ok(Some(quote));
     }
     let may_be_text = syntax.delimiter == b'\t' && dialect.quote.is_none();
@@ -227,19 +228,18 @@ fn find_stray_quote(text: &str, delimiter: u8, quote: u8) -> Option<usize> {
         |byte: Option<&u8>| byte.is_none_or(|byte| [delimiter, b'\r', b'\n'].contains(byte));
     let mut open_quote = None;
     let mut offset = 0;
-    while offset < bytes.len() {
-        if bytes[offset] == quote {
-            let previous = bytes[..offset].last();
-            let next = bytes.get(offset + 1);
-            match open_quote {
-                None if is_boundary(previous) => open_quote = Some(offset),
-                // A quote inside a bare field is text.
-                None => {}
-                // A doubled quote is an escape.
-                Some(_) if next == Some(&quote) => offset += 1,
-                Some(_) if is_boundary(next) => open_quote = None,
-                Some(_) => return open_quote,
-            }
+    while let Some(distance) = memchr(quote, &bytes[offset..]) {
+        offset += distance;
+        let previous = bytes[..offset].last();
+        let next = bytes.get(offset + 1);
+        match open_quote {
+            None if is_boundary(previous) => open_quote = Some(offset),
+            // A quote inside a bare field is text.
+            None => {}
+            // A doubled quote is an escape.
+            Some(_) if next == Some(&quote) => offset += 1,
+            Some(_) if is_boundary(next) => open_quote = None,
+            Some(_) => return open_quote,
         }
         offset += 1;
     }

@@ -9,9 +9,11 @@ mod detect;
 use std::collections::HashSet;
 
 use csv::{ReaderBuilder, StringRecord};
-use jaq_json::Val;
+
 use poller_sdk::{Page, Result, ensure};
 use serde::Deserialize;
+
+use crate::json;
 
 const DEFAULT_QUOTE: u8 = b'"';
 const SKIP_ADVICE: &str = "If there are lines above the heading, count them in `csv.skip`";
@@ -52,8 +54,8 @@ struct Table<'a> {
     skipped_lines: usize,
 }
 
-/// Returns one object for each row of `text`, which is the body of `page`.
-pub fn read(text: &str, page: &Page, dialect: &Dialect) -> Result<Val> {
+/// Returns a JSON array with one object for each row of `text`, which is the body of `page`.
+pub fn to_json(text: &str, page: &Page, dialect: &Dialect) -> Result<Vec<u8>> {
     // Almost any text is valid CSV of one column, so an error page would pass for data.
     ensure!(
         !detect::is_other_content(text, page, dialect),
@@ -143,14 +145,17 @@ impl Table<'_> {
 }
 
 /// Takes the first record as the header, and returns an object for each of the others.
-fn to_objects(records: &[StringRecord], table: Table) -> Result<Val> {
+fn to_objects(records: &[StringRecord], table: Table) -> Result<Vec<u8>> {
     let Some((header, rows)) = records.split_first() else {
-        return Ok(Val::from_iter([]));
+        return Ok(b"[]".into());
     };
     let width = used_width(header, records);
     let names = column_names(header, width, table)?;
-    let mut objects = Vec::with_capacity(rows.len());
-    for row in rows {
+    let names_length: usize = names.iter().map(Vec::len).sum();
+    let mut out =
+        Vec::with_capacity(table.text.len() + rows.len() * (names_length + 2 * width + 2));
+    out.push(b'[');
+    for (index, row) in rows.iter().enumerate() {
         ensure!(
             row.len() >= width && row.iter().skip(width).all(is_blank),
             "{} has {} fields, and the heading in {} has {width}. {SKIP_ADVICE}; or set \
@@ -159,10 +164,18 @@ fn to_objects(records: &[StringRecord], table: Table) -> Result<Val> {
             row.len(),
             table.format_location(header)
         );
-        let values = row.iter().map(|field| Val::from(field.to_owned()));
-        objects.push(Val::obj(names.iter().cloned().zip(values).collect()));
+        if index > 0 {
+            out.push(b',');
+        }
+        out.push(b'{');
+        for (name, field) in names.iter().zip(row) {
+            out.extend_from_slice(name);
+            json::append_string(field, &mut out);
+        }
+        out.push(b'}');
     }
-    Ok(objects.into_iter().collect())
+    out.push(b']');
+    Ok(out)
 }
 
 /// Returns the number of the header's columns, without those at the end that are blank in all
@@ -175,8 +188,9 @@ fn used_width(header: &StringRecord, records: &[StringRecord]) -> usize {
     (0..header.len()).rfind(is_used).map_or(0, |last| last + 1)
 }
 
-/// Returns the names of the first `width` columns. Fails if a name is missing or repeated.
-fn column_names(header: &StringRecord, width: usize, table: Table) -> Result<Vec<Val>> {
+/// Returns the JSON that stands before the value of each of the first `width` columns. Fails if a
+/// name is missing or repeated.
+fn column_names(header: &StringRecord, width: usize, table: Table) -> Result<Vec<Vec<u8>>> {
     let mut names = Vec::new();
     let mut seen = HashSet::new();
     for (column, name) in header.iter().take(width).map(str::trim).enumerate() {
@@ -194,11 +208,14 @@ fn column_names(header: &StringRecord, width: usize, table: Table) -> Result<Vec
             "the heading has the column `{name}` twice. Name the columns in `csv.columns`, and \
              pass over the heading with `csv.skip`"
         );
-        names.push(Val::from(name.to_owned()));
+        let mut prefix = if column == 0 { Vec::new() } else { vec![b','] };
+        json::append_string(name, &mut prefix);
+        prefix.push(b':');
+        names.push(prefix);
     }
     Ok(names)
 }
 
 fn is_blank(field: &str) -> bool {
-    field.trim().is_empty()
+    field.chars().all(char::is_whitespace)
 }

@@ -7,6 +7,16 @@ def _last_or_null(update): [update] | .[-1];
 def _only_output(update):
   [update] | if length == 1 then .[0] else error("a step of `foreach` must have one output") end;
 
+# jaq has these too. They stand here because most hooks call no others, and so are spared the time
+# that it takes to parse jaq's library.
+def true: 1 == 1;
+def false: 1 == 0;
+def null: [][0];
+def empty: [][] as $nothing | .;
+def not: if . then false else true end;
+def select(condition): if condition then . else empty end;
+def map(change): [.[] | change];
+
 # Generators. `_count` and `_bound` check an argument and pass it on.
 def _count: if . < 0 then error("a count must not be negative") end;
 def _bound: if type != "number" then error("Range bounds must be numeric") end;

@@ -9,6 +9,7 @@
 
 mod arithmetic;
 mod builtins;
+mod library;
 mod natives;
 pub mod number;
 mod paths;
@@ -20,20 +21,19 @@ mod tree;
 mod value;
 mod value_traits;
 
-use std::collections::{HashMap, HashSet};
-
 use jaq_core::compile::Undefined;
 use jaq_core::data::JustLut;
 use jaq_core::load::parse::Def;
-use jaq_core::load::{self, Arena, File, Loader};
+use jaq_core::load::{Arena, File, Loader};
+use jaq_core::native::Fun;
 use jaq_core::{Compiler, Ctx, Filter, ValX, Vars};
 use jaq_json::Val;
 use poller_sdk::{Error, Result, anyhow, bail};
 
 use crate::{excerpt, json};
+use library::Library;
 pub use syntax::parse;
-use tree::Signature;
-pub use tree::Tree;
+pub use tree::{Tree, binary, constant_name};
 use value::Value;
 
 /// Tells jaq that programs run on [`Value`]s and need no other data.
@@ -46,17 +46,19 @@ const MAIN: &str = "_the_hook";
 pub struct Program(Filter<Data>);
 
 impl Program {
-    /// Compiles an expression that may use the `variables`, whose names include the `$`.
-    pub fn compile<'a>(text: &'a str, variables: impl Iterator<Item = &'a str>) -> Result<Self> {
+    /// Compiles a tree that may use the `variables`, whose names include the `$`.
+    pub fn compile<'a>(tree: Tree<'a>, variables: impl Iterator<Item = &'a str>) -> Result<Self> {
         let own_natives = natives::own();
-        let replaced = own_natives
-            .iter()
-            .map(|(name, arguments, _)| (*name, arguments.len()));
-        let mut library = Library::without(replaced);
+        let jaq_natives: Vec<_> = natives::from_jaq().collect();
+        let signature = |(name, arguments, _): &Fun<Data>| (*name, arguments.len());
+        let mut library = Library::new(
+            own_natives.iter().map(signature),
+            jaq_natives.iter().map(signature),
+        );
         library.add(Def {
             name: MAIN,
             args: Vec::new(),
-            body: parse(text)?,
+            body: tree,
         });
         let arena = Arena::default();
         let modules = Loader::new(library.used)
@@ -69,7 +71,7 @@ impl Program {
             )
             .unwrap_or_else(|_| unreachable!("a name is a program"));
         let filter = Compiler::default()
-            .with_funs(own_natives.into_iter().chain(natives::from_jaq()))
+            .with_funs(own_natives.into_iter().chain(jaq_natives))
             .with_global_vars(variables)
             .compile(modules)
             .map_err(|files| {
@@ -110,52 +112,6 @@ fn to_result(output: ValX<Value>) -> Result<Val> {
     };
     let message = json::to_plain_text(&error.into_val().0)?;
     Err(Error::msg(excerpt(&message)))
-}
-
-/// The filters that are written in jq. A program is compiled for each page, so it gets only those
-/// that it calls.
-struct Library<'a> {
-    /// The definitions that nothing has called so far.
-    unused: HashMap<Signature<'a>, Def<&'a str>>,
-    /// The definitions that the program needs. Each comes after those that it calls.
-    used: Vec<Def<&'a str>>,
-}
-
-impl<'a> Library<'a> {
-    /// Loads all definitions but those that are `replaced` by functions in Rust. A definition in
-    /// `library.jq` takes the place of jaq's with the same signature.
-    fn without(replaced: impl Iterator<Item = Signature<'a>>) -> Self {
-        let own = load::parse(include_str!("library.jq"), |parser| parser.defs());
-        let definitions = jaq_core::defs()
-            .chain(jaq_std::defs())
-            .chain(jaq_json::defs())
-            .chain(own.expect("library.jq parses"));
-        let mut unused: HashMap<Signature, Def<&str>> = definitions
-            .map(|definition| ((definition.name, definition.args.len()), definition))
-            .collect();
-        for signature in replaced {
-            unused.remove(&signature);
-        }
-        Self {
-            unused,
-            used: Vec::new(),
-        }
-    }
-
-    /// Rewrites a definition and adds it to the used ones, after all that it calls.
-    fn add(&mut self, mut definition: Def<&'a str>) {
-        rewrite::rewrite(&mut definition.body);
-        let parameters: HashSet<_> = definition.args.iter().map(|name| (*name, 0)).collect();
-        for call in tree::calls(&mut definition.body) {
-            if parameters.contains(&call) {
-                continue;
-            }
-            if let Some(called) = self.unused.remove(&call) {
-                self.add(called);
-            }
-        }
-        self.used.push(definition);
-    }
 }
 
 #[cfg(test)]

@@ -21,6 +21,22 @@ pub fn bind<'a>(source: Tree<'a>, variable: &'a str, body: Tree<'a>) -> Tree<'a>
     binary(source, BinaryOp::Pipe(Some(Pattern::Var(variable))), body)
 }
 
+/// Returns the text of a tree that is a string with nothing interpolated, like the index of `.name`.
+pub fn constant_name(tree: &Tree) -> Option<String> {
+    let Term::Str(None, parts) = tree else {
+        return None;
+    };
+    let mut name = String::new();
+    for part in parts {
+        match part {
+            StrPart::Str(text) => name.push_str(text),
+            StrPart::Char(character) => name.push(*character),
+            StrPart::Term(_) => return None,
+        }
+    }
+    Some(name)
+}
+
 /// Returns the filters that a tree calls, at any depth. The tree is not changed; it is mutable
 /// only because [`children`] needs that.
 pub fn calls<'a>(tree: &mut Tree<'a>) -> Vec<Signature<'a>> {

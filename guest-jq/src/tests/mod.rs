@@ -1,5 +1,6 @@
 //! Tests that run hooks as the host does, and the helpers that the other test modules share.
 
+mod fast_paths;
 mod formats;
 mod hooks;
 mod rows;

@@ -6,7 +6,8 @@ use quote::{format_ident, quote};
 use syn::{ImplItem, ItemImpl, parse_macro_input, parse_quote};
 
 /// The methods of `Logic` that have an interface of their own to export.
-const HOOKS: [&str; 8] = [
+const HOOKS: [&str; 9] = [
+    "list_path",
     "check_response",
     "until",
     "split",
@@ -79,7 +80,7 @@ fn interfaces_to_export(block: &ItemImpl) -> Vec<&'static str> {
         {
             interfaces.push(hook);
             if hook == "split" {
-                interfaces.push("own_items");
+                interfaces.push("item_arrays");
             }
         }
     }

@@ -1,6 +1,7 @@
 """Write a poller module as plain functions in module.py. Define only those that you need.
 
     def check_settings(settings)    raises to refuse the source's settings
+    def list_path(settings, format) returns the names that lead to the list, to read it in slices
     def check_response(page)        returns None, Retry(seconds), Reset() or Fail(reason)
     def until(page)                 returns True, False, Pending(seconds) or Fail(reason)
     def split(page)                 returns the items

@@ -10,7 +10,7 @@ import importlib
 import inspect
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -23,6 +23,8 @@ import module
 from . import Fail, Page, Pending, Reset, Retry, dumps, loads
 
 # There are bindings only for the hooks that module.py has.
+with suppress(ImportError):
+    from wit_world.exports import item_arrays
 with suppress(ImportError):
     from wit_world.exports import paging
 with suppress(ImportError):
@@ -129,17 +131,35 @@ def _takes_page(hook: Callable[..., Any]) -> bool:
     return second.name == "page" or second.default is second.empty
 
 
+def _run_on_items(
+    hook: Callable[..., Any], items: list[Any]
+) -> tuple[list[str], list[tuple[int, str]]]:
+    """Return the hook's result for each item as JSON, and the index and message of each error."""
+    extra_arguments = [_page()] if _takes_page(hook) else []
+    values, errors = [], []
+    for index, item in enumerate(items):
+        try:
+            values.append(dumps(hook(item, *extra_arguments)))
+        except Exception as error:  # noqa: BLE001 - it becomes that item's result
+            values.append("null")
+            errors.append((index, _format_error(error)))
+    return values, errors
+
+
 def _map_items(hook: Callable[..., Any], items: list[str]) -> list[Result[str, str]]:
     """Return the hook's result for each item, as JSON or as an error."""
-    extra_arguments = [_page()] if _takes_page(hook) else []
-    results: list[Result[str, str]] = []
-    for item in items:
-        try:
-            value = hook(loads(item), *extra_arguments)
-            results.append(Ok(dumps(value)))
-        except Exception as error:  # noqa: BLE001 - it becomes that item's result
-            results.append(Err(_format_error(error)))
+    values, errors = _run_on_items(hook, [loads(item) for item in items])
+    results: list[Result[str, str]] = [Ok(value) for value in values]
+    for index, message in errors:
+        results[index] = Err(message)
     return results
+
+
+def _split() -> Iterable[Any]:
+    items: Iterable[Any] | None = hooks.split(_page())
+    if items is None or isinstance(items, dict | str | bytes):
+        raise TypeError(f"expected a list of items, not {type(items).__name__}")
+    return items
 
 
 def _to_milliseconds(seconds: float) -> int:
@@ -156,6 +176,14 @@ class SettingsCheck:
         refusal = hooks.check_settings(loads(host.settings()))
         if refusal not in (None, True):
             raise ValueError(getattr(refusal, "reason", refusal))
+
+
+class RecordList:
+    """Exports the hook `list_path`."""
+
+    @_export
+    def list_path(self, format: str) -> str:
+        return dumps(hooks.list_path(loads(host.settings()), format))
 
 
 class ResponseCheck:
@@ -199,10 +227,34 @@ class Split:
 
     @_export
     def split(self) -> list[str]:
-        items = hooks.split(_page())
-        if items is None or isinstance(items, dict | str | bytes):
-            raise TypeError(f"expected a list of items, not {type(items).__name__}")
-        return [dumps(item) for item in items]
+        return [dumps(item) for item in _split()]
+
+
+class ItemArrays:
+    """Exports the hooks `split`, `key` and `watermark` again, with one text for all items."""
+
+    items = "[]"
+
+    @_export
+    def split(self) -> str:
+        items = _split()
+        # A generator may change an item that it has given, so each is written as it comes.
+        is_list = isinstance(items, list)
+        ItemArrays.items = dumps(items) if is_list else f"[{','.join(map(dumps, items))}]"
+        return ItemArrays.items
+
+    @_export
+    def keys(self) -> item_arrays.Answers:
+        return self._answers(hooks.key)
+
+    @_export
+    def watermarks(self) -> item_arrays.Answers:
+        return self._answers(hooks.watermark)
+
+    def _answers(self, hook: Callable[..., Any]) -> item_arrays.Answers:
+        # Each hook gets a copy of its own, since it may change an item.
+        values, errors = _run_on_items(hook, loads(ItemArrays.items))
+        return item_arrays.Answers(f"[{','.join(values)}]", errors)
 
 
 class IdempotencyKey:

@@ -6,6 +6,7 @@ that would not, and `dumps` writes that as it was read.
 
 import json
 from decimal import Decimal
+from json.encoder import encode_basestring
 from typing import Any, NoReturn
 
 
@@ -46,6 +47,9 @@ def loads(text: str) -> Any:
 
 def dumps(value: Any) -> str:
     """Return the value as JSON, like json.dumps. The value may also contain a Decimal."""
+    # Most keys and watermarks are plain text, which needs no encoder.
+    if type(value) is str and value.isascii():
+        return encode_basestring(value)
     # The library's encoder is much faster, but it prints every float as float's own repr does, and
     # raises TypeError for a Decimal.
     try:

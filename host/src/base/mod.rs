@@ -6,6 +6,7 @@ pub mod json;
 pub mod postgres;
 pub mod schedule;
 pub mod secrets;
+pub mod temp_file;
 #[cfg(test)]
 pub mod testing;
 pub mod text;

@@ -45,7 +45,7 @@ async fn probe_all(config: &Config, prepared: &PreparedConfig) -> Result<bool> {
     let mut probes = JoinSet::new();
     for source in &prepared.sources {
         let spec = &source.rules.source;
-        let client = clients.client(&spec.fetch.http, source.login.clone())?;
+        let client = source.client(&mut clients, true)?;
         if let Some(request) = &spec.fetch.sample {
             probes.spawn(probe_http(spec.name.clone(), client, request.clone()));
         }

@@ -1,9 +1,12 @@
 //! Validates the text that hooks return, and turns it into items, keys, watermarks and next pages.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
+use bytesize::ByteSize;
 use url::Url;
 
+use super::sandbox::wit::item_arrays::Answers;
 use super::sandbox::wit::paging;
+use super::sandbox::{Labeling, Texts};
 use crate::base::json::Json;
 use crate::base::secrets::Redactor;
 use crate::model::page::NextPage;
@@ -12,16 +15,63 @@ use crate::model::request::follow;
 /// Keys, watermarks and cursors are stored and sent on, so they cannot be whole documents.
 const MAX_ANSWER_LENGTH: usize = 64 * 1024;
 
-/// Parses one of the items that `split` gave.
-pub(super) fn parse_item(text: String) -> Result<Json> {
-    let data = Json::parse(text)?;
-    ensure!(!data.is_null(), "it is null");
-    Ok(data)
+/// Each item counts this many bytes toward `max_reply` besides its text, since it takes that much
+/// memory however short it is.
+const ITEM_OVERHEAD: u64 = 32;
+
+/// Parses the items that `split` gave, within the module's `max_reply`.
+pub(super) fn parse_items(texts: Texts, max_reply: ByteSize) -> Result<Vec<Json>> {
+    let mut items = Vec::new();
+    let mut add = |parsed: Result<Json>| {
+        let number = items.len() + 1;
+        ensure!(
+            number as u64 * ITEM_OVERHEAD <= max_reply.as_u64(),
+            "the module's answer is past the reply limit (`max_reply` = {max_reply})"
+        );
+        match parsed {
+            Ok(item) if !item.is_null() => items.push(item),
+            Ok(_) => bail!("item {number} cannot be an event: it is null"),
+            Err(error) => bail!("item {number} cannot be an event: {error}"),
+        }
+        Ok(())
+    };
+    match texts {
+        Texts::Each(texts) => texts.into_iter().map(Json::parse).try_for_each(add)?,
+        Texts::Array(array) => Json::parse_elements(&array, &mut add)?,
+    }
+    Ok(items)
+}
+
+/// Returns the answer of `key` or `watermark` for each of `count` items, or its reason to have none.
+pub(super) fn parse_labeling(labeling: Labeling, count: usize) -> Result<Vec<Result<Json>>> {
+    let mut answers = Vec::with_capacity(count);
+    match labeling {
+        Labeling::Each(results) => answers.extend(results.into_iter().map(|result| match result {
+            Ok(text) => parse_json(text),
+            Err(reason) => Err(Error::msg(reason)),
+        })),
+        Labeling::Array(Answers { values, errors }) => {
+            Json::parse_elements(&values, |value| {
+                ensure!(answers.len() < count, "more answers than the {count} items");
+                answers.push(check_answer(value));
+                Ok(())
+            })?;
+            for (index, reason) in errors {
+                let answer = answers.get_mut(index as usize);
+                *answer.context("an error is for no item")? = Err(Error::msg(reason));
+            }
+        }
+    }
+    ensure!(
+        answers.len() == count,
+        "{} answers for {count} items",
+        answers.len()
+    );
+    Ok(answers)
 }
 
 /// Parses an item's key. A key that is not a string becomes its canonical JSON.
-pub(super) fn parse_key(text: String) -> Result<Option<String>> {
-    let key = parse_json(text)?;
+pub(super) fn parse_key(key: Json) -> Result<Option<String>> {
     ensure!(!key.is_null(), "the key is null");
     let key = match key.into_string() {
         Ok(string) => string,
@@ -31,8 +81,7 @@ pub(super) fn parse_key(text: String) -> Result<Option<String>> {
 }
 
 /// Parses an item's watermark. Returns `None` if the item has none.
-pub(super) fn parse_watermark(text: String) -> Result<Option<Json>> {
-    let watermark = parse_json(text)?;
+pub(super) fn parse_watermark(watermark: Json) -> Result<Option<Json>> {
     let is_object_or_true = watermark.text().starts_with(['{', 't']);
     ensure!(
         !is_object_or_true,
@@ -79,11 +128,22 @@ pub(super) fn parse_next_page(
 }
 
 fn parse_json(text: String) -> Result<Json> {
+    check_length(&text)?;
+    check_answer(Json::parse(text))
+}
+
+fn check_answer(parsed: Result<Json>) -> Result<Json> {
+    let answer = parsed.context("the answer is not JSON")?;
+    check_length(answer.text())?;
+    Ok(answer)
+}
+
+fn check_length(text: &str) -> Result<()> {
     ensure!(
         text.len() <= MAX_ANSWER_LENGTH,
         "the answer is longer than {MAX_ANSWER_LENGTH} bytes"
     );
-    Json::parse(text).context("the answer is not JSON")
+    Ok(())
 }
 
 /// Returns whether a cursor or a watermark is one of the ways in which APIs write "none".

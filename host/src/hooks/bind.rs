@@ -28,11 +28,16 @@ impl HookLoader {
             format: source.hooks.format,
             charset: source.hooks.charset,
             secrets: source.secrets().clone(),
+            list_paths: Default::default(),
         };
         self.bind_chosen_hooks(&mut hooks, source).await?;
         self.bind_default_module(&mut hooks, source)?;
         bind_implied_count_rows(&mut hooks);
         self.check_module_settings(&hooks, &source.hooks).await?;
+        hooks.list_paths = self
+            .list_paths(&hooks)
+            .await
+            .map_err(|reason| source.span.error(reason))?;
         // There may be thousands of sources.
         hooks.providers.shrink_to_fit();
         hooks.bindings.shrink_to_fit();

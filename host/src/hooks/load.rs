@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::sandbox::{CallError, Instance, Interface, Module, Sandbox};
+use super::slices::{ListPaths, SLICEABLE_FORMATS};
 use super::{Hooks, MAX_REASON_LENGTH, Provider};
 use crate::base::json::Json;
 use crate::base::text::excerpt;
@@ -21,6 +22,8 @@ pub struct HookLoader {
     modules: HashMap<String, Arc<Module>>,
     /// The module names and settings that have been checked. Many sources share them.
     checked: HashSet<(String, Json)>,
+    /// What each module has said of its list, for each of its settings.
+    list_paths: HashMap<(String, Json), Arc<ListPaths>>,
 }
 
 impl HookLoader {
@@ -42,6 +45,7 @@ impl HookLoader {
         Ok(Self {
             modules,
             checked: HashSet::new(),
+            list_paths: HashMap::new(),
         })
     }
 
@@ -86,6 +90,41 @@ impl HookLoader {
             Err(CallError::Crashed(reason)) => Err(format!("{reason}\n{}", instance.take_output())),
         }
     }
+
+    /// Asks the module that has all of the `hooks` where its list is. If the hooks come from several
+    /// modules, none of them knows what the others need, so the result is empty.
+    pub(super) async fn list_paths(&mut self, hooks: &Hooks) -> Result<Arc<ListPaths>, String> {
+        let [provider] = &hooks.providers[..] else {
+            return Ok(Arc::default());
+        };
+        if !hooks.has(Hook::Split) || !provider.module.exports(Interface::RecordList) {
+            return Ok(Arc::default());
+        }
+        let cache_key = (provider.name.clone(), provider.settings.clone());
+        if let Some(paths) = self.list_paths.get(&cache_key) {
+            return Ok(paths.clone());
+        }
+        let paths = ask_for_list_paths(provider).await.map_err(|reason| {
+            let reason = excerpt(&hooks.secrets.redact(&reason), MAX_REASON_LENGTH);
+            format!("list_path of module `{}`: {reason}", provider.name)
+        })?;
+        let paths = Arc::new(paths);
+        self.list_paths.insert(cache_key, paths.clone());
+        Ok(paths)
+    }
+}
+
+async fn ask_for_list_paths(provider: &Provider) -> Result<ListPaths, String> {
+    let mut instance = Instance::new(&provider.module, provider.settings.clone(), None);
+    let mut paths = ListPaths::new();
+    for format in SLICEABLE_FORMATS {
+        let answer = instance.list_path(format.name()).await;
+        let text = answer.map_err(CallError::into_message)?;
+        let path: Option<Vec<String>> = serde_json::from_str(&text)
+            .map_err(|_| format!("expected a list of names or null, not {text}"))?;
+        paths.extend(path.map(|path| (format, path)));
+    }
+    Ok(paths)
 }
 
 /// Returns the settings that give the jq module one expression, for one hook.

@@ -14,6 +14,9 @@
 //! 4. `split` gives the items, and `key` and `watermark` label each of them.
 //! 5. `response_watermark`, `count_rows`, and `next_url` or `next_cursor` complete the `Page`.
 //!
+//! A large body is first cut into slices, if the hooks allow that: see [`slices`]. Step 4 then runs
+//! once for each slice, and the other steps once for the page.
+//!
 //! Every answer is validated, since a module may return anything. A hook that crashes, or whose
 //! answer is unusable, ends the read with `Broken`. The exception is a bad key or watermark of one
 //! item, which only makes that item a dead letter.
@@ -28,6 +31,7 @@ mod login;
 mod read;
 pub mod sandbox;
 mod session;
+pub mod slices;
 
 use std::sync::Arc;
 
@@ -35,6 +39,7 @@ use encoding_rs::Encoding;
 use sha2::{Digest, Sha256};
 
 pub use load::HookLoader;
+pub use read::Part;
 
 use crate::base::json::Json;
 use crate::base::secrets::Secrets;
@@ -42,6 +47,7 @@ use crate::model::hook::Hook;
 use crate::model::module::ModuleLimits;
 use crate::model::response::BodyFormat;
 use sandbox::Module;
+use slices::ListPaths;
 
 /// How many bytes of the SHA-256 hash [`Hooks::digest`] keeps.
 const DIGEST_BYTES: usize = 16;
@@ -58,6 +64,8 @@ pub struct Hooks {
     /// The character set that the config sets.
     charset: Option<&'static Encoding>,
     secrets: Secrets,
+    /// Where the hooks have their list, for the formats that they can read in slices.
+    list_paths: Arc<ListPaths>,
 }
 
 /// A module with the settings that one source gives it. jq is a provider too.
@@ -82,6 +90,11 @@ impl Hooks {
     /// Returns whether the source has this hook.
     pub fn has(&self, hook: Hook) -> bool {
         self.binding(hook).is_some()
+    }
+
+    /// Returns whether the hooks can read a body in slices, in some format.
+    pub fn can_read_slices(&self) -> bool {
+        !self.list_paths.is_empty()
     }
 
     /// Returns a hash that changes whenever the hooks could answer differently.

@@ -24,22 +24,41 @@ const UNCLEAR_LIST: &str = "the next page depends on `$count` or `$total`, and i
     which of the lists in `split` the API pages. Name that list in `count_rows`: for a `split` \
     like `.a[].b[]` it is `.a` or `[.a[].b[]]`";
 
+/// The part of a page that one read is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    /// The response has the page's whole body, and all hooks run.
+    Whole,
+    /// The response has one slice of a large body. Only its items and rows are found.
+    Slice,
+    /// The response has the last slice of a large body, which has these rows in all. Everything is
+    /// found but the items.
+    Rest(RowCount),
+}
+
 impl Hooks {
     /// Returns what the hooks make of a response, and what each call cost and printed.
     ///
     /// The future computes on the thread that polls it, for as long as the hooks take.
     pub async fn read(&self, input: &HookInput) -> (HookOutcome, Vec<HookCall>) {
-        self.read_paced(input, None).await
+        self.read_part(input, Part::Whole, None).await
     }
 
-    /// Does what [`Self::read`] does, but a slow hook waits for its turns in the `overtime` queue.
-    pub async fn read_paced(
+    /// Does what [`Self::read`] does for one `part` of a page. A slow hook waits for its turns in
+    /// the `overtime` queue.
+    pub async fn read_part(
         &self,
         input: &HookInput,
+        part: Part,
         overtime: Option<OvertimeQueue>,
     ) -> (HookOutcome, Vec<HookCall>) {
         let mut reader = PageReader::new(self, input, overtime);
-        let outcome = reader.read().await.unwrap_or_else(HookOutcome::Broken);
+        let result = match part {
+            Part::Whole => reader.read_page(None).await,
+            Part::Slice => reader.read_slice().await,
+            Part::Rest(rows) => reader.read_page(Some(rows)).await,
+        };
+        let outcome = result.unwrap_or_else(HookOutcome::Broken);
         (outcome, reader.session.calls)
     }
 }
@@ -71,7 +90,18 @@ impl<'a> PageReader<'a> {
         }
     }
 
-    async fn read(&mut self) -> Result<HookOutcome, String> {
+    async fn read_slice(&mut self) -> Result<HookOutcome, String> {
+        let items = self.items().await?;
+        let counts = self.count_rows(items.len() as u64).await?;
+        Ok(HookOutcome::Page(Page {
+            items,
+            rows: bounds_of(&counts),
+            ..Page::default()
+        }))
+    }
+
+    /// Runs all hooks, or those that are not about items if slices have found the `sliced_rows`.
+    async fn read_page(&mut self, sliced_rows: Option<RowCount>) -> Result<HookOutcome, String> {
         if let Some(outcome) = self.check_response().await? {
             return Ok(outcome);
         }
@@ -80,7 +110,7 @@ impl<'a> PageReader<'a> {
         }
 
         let mut page = Page::default();
-        if self.input.until != UntilMode::No
+        if self.input.position.until != UntilMode::No
             && let Some(until) = self.hooks.binding(Hook::Until)
         {
             let answer = self.call_leniently(until, Instance::check_progress).await?;
@@ -92,7 +122,7 @@ impl<'a> PageReader<'a> {
                     return Ok(HookOutcome::Failed(message));
                 }
             };
-            if self.input.until == UntilMode::BeforeItems
+            if self.input.position.until == UntilMode::BeforeItems
                 && let WaitProgress::Pending(delay) = progress
             {
                 return Ok(HookOutcome::Pending(delay));
@@ -103,13 +133,16 @@ impl<'a> PageReader<'a> {
             return Ok(HookOutcome::Page(page));
         }
 
-        page.items = self.items().await?;
+        if sliced_rows.is_none() {
+            page.items = self.items().await?;
+        }
         page.response_watermark = self.response_watermark().await?;
-        let counts = self.count_rows(page.items.len() as u64).await?;
-        page.rows = RowCount {
-            least: counts[0],
-            most: counts[counts.len() - 1],
+        let counts = match sliced_rows {
+            Some(RowCount { least, most }) if least == most => vec![least],
+            Some(RowCount { least, most }) => vec![least, most],
+            None => self.count_rows(page.items.len() as u64).await?,
         };
+        page.rows = bounds_of(&counts);
         let paging = self.next_page(&counts).await?;
         page.next = paging.next;
         page.link = paging.link;
@@ -159,7 +192,10 @@ impl<'a> PageReader<'a> {
             Some(_) if response.is_empty() => Ok(Vec::new()),
             Some(split) => {
                 let texts = self.call(split, Instance::split).await?;
-                self.label_items(texts, None).await
+                let limits = self.hooks.providers[split.provider].module.limits;
+                let data = answers::parse_items(texts, limits.max_reply)
+                    .map_err(|error| self.format_bad_answer(split, &error))?;
+                self.label_items(data, None).await
             }
             None if response.status == StatusCode::NOT_MODIFIED => Ok(Vec::new()),
             None => {
@@ -169,31 +205,29 @@ impl<'a> PageReader<'a> {
                     self.hooks.charset,
                     self.input.received,
                 );
-                self.label_items(vec![data.to_string()], Some(content.fingerprint()))
+                self.label_items(vec![data], Some(content.fingerprint()))
                     .await
             }
         }
     }
 
-    /// Makes an item of each JSON text, with its key and watermark. If `content` is given, it
+    /// Makes an item of each JSON value, with its key and watermark. If `content` is given, it
     /// replaces the fingerprint of the item's data.
     async fn label_items(
         &mut self,
-        texts: Vec<String>,
+        values: Vec<Json>,
         content: Option<Fingerprint>,
     ) -> Result<Vec<Item>, String> {
         let keys = self
-            .call_on_items(Hook::Key, &texts, answers::parse_key)
+            .call_on_items(Hook::Key, &values, answers::parse_key)
             .await?;
         let watermarks = self
-            .call_on_items(Hook::Watermark, &texts, answers::parse_watermark)
+            .call_on_items(Hook::Watermark, &values, answers::parse_watermark)
             .await?;
 
         let mut canonical = Canonicalizer::default();
-        let mut items = Vec::with_capacity(texts.len());
-        for ((text, key), watermark) in texts.into_iter().zip(keys).zip(watermarks) {
-            let data = answers::parse_item(text)
-                .map_err(|error| self.format_item_error(items.len() + 1, &error))?;
+        let mut items = Vec::with_capacity(values.len());
+        for ((data, key), watermark) in values.into_iter().zip(keys).zip(watermarks) {
             let labels = match (key, watermark) {
                 (Ok(key), Ok(watermark)) => Ok(Labels { key, watermark }),
                 (Err(reason), _) | (_, Err(reason)) => Err(reason),
@@ -208,18 +242,12 @@ impl<'a> PageReader<'a> {
         Ok(items)
     }
 
-    fn format_item_error(&self, number: usize, error: &anyhow::Error) -> String {
-        let binding = self.hooks.binding(Hook::Split);
-        let split = binding.map_or("split", |binding| &binding.label);
-        format!("{split}: item {number} cannot be an event: {error}")
-    }
-
     /// Calls `key` or `watermark` once for all `items`, and returns one label for each item.
     async fn call_on_items<T: Clone>(
         &mut self,
         hook: Hook,
-        items: &[String],
-        parse: fn(String) -> anyhow::Result<Option<T>>,
+        items: &[Json],
+        parse: fn(Json) -> anyhow::Result<Option<T>>,
     ) -> Result<Vec<ItemLabel<T>>, String> {
         if items.is_empty() {
             return Ok(Vec::new());
@@ -231,15 +259,12 @@ impl<'a> PageReader<'a> {
             Hook::Key => instance.keys(items).await,
             _ => instance.watermarks(items).await,
         };
-        let answers = self.call(binding, function).await?;
-        if answers.len() != items.len() {
-            let reason = format!("{} answers for {} items", answers.len(), items.len());
-            return Err(self.session.format_error(binding, &reason));
-        }
-        let labels = answers.into_iter().map(|answer| match answer {
-            Ok(text) => parse(text).map_err(|error| self.format_bad_answer(binding, &error)),
-            Err(reason) => Err(self.session.format_error(binding, &reason)),
-        });
+        let labeling = self.call(binding, function).await?;
+        let explain = |error| self.format_bad_answer(binding, &error);
+        let answers = answers::parse_labeling(labeling, items.len()).map_err(explain)?;
+        let labels = answers
+            .into_iter()
+            .map(|answer| answer.and_then(parse).map_err(explain));
         Ok(labels.collect())
     }
 
@@ -287,12 +312,10 @@ impl<'a> PageReader<'a> {
             others.push(self.next_page_after(binding, *count).await?);
         }
         // An instance knows one total, so the other one needs an instance of its own.
-        let total = self.input.total;
+        let total = self.input.position.total;
         if total.least != total.most {
-            let input = HookInput {
-                total: RowCount::exactly(total.most),
-                ..self.input.clone()
-            };
+            let mut input = self.input.clone();
+            input.position.total = RowCount::exactly(total.most);
             self.session.drop_instances();
             let mut reader = PageReader::new(self.hooks, &input, self.session.overtime.clone());
             let greatest_count = counts[counts.len() - 1];
@@ -353,5 +376,13 @@ impl<'a> PageReader<'a> {
 
     fn format_bad_answer(&self, binding: &Binding, error: &anyhow::Error) -> String {
         self.session.format_error(binding, &format!("{error:#}"))
+    }
+}
+
+/// Returns the first and the last of the `counts`, which are in ascending order.
+fn bounds_of(counts: &[u64]) -> RowCount {
+    RowCount {
+        least: counts[0],
+        most: counts[counts.len() - 1],
     }
 }

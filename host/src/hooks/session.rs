@@ -137,8 +137,8 @@ fn page_input(hooks: &Hooks, input: &HookInput, redactor: &mut Redactor) -> Page
         position,
         body,
         decode_body: Box::new(decode_body),
-        now: input.started,
-        has_paged: input.has_paged,
+        now: input.position.started,
+        has_paged: input.position.has_paged,
     }
 }
 
@@ -164,13 +164,13 @@ fn response_head(hooks: &Hooks, input: &HookInput, redactor: &mut Redactor) -> R
 
 fn poll_position(input: &HookInput, redactor: &mut Redactor) -> PollPosition {
     let mut redact = |json: &Json| redactor.redact_json(json).to_string();
-    let parent = input.parent.as_ref();
+    let parent = input.position.parent.as_ref();
     PollPosition {
-        watermark: input.watermark.as_ref().map(&mut redact),
-        cursor: input.cursor.as_ref().map(&mut redact),
-        number: input.page,
-        total: input.total.least,
-        now: format_time(input.started),
+        watermark: input.position.watermark.as_ref().map(&mut redact),
+        cursor: input.position.cursor.as_ref().map(&mut redact),
+        number: input.position.page,
+        total: input.position.total.least,
+        now: format_time(input.position.started),
         item: parent.map(|parent| parent.item.to_string()),
         outputs: parent.map(|parent| Json::of(&parent.context.outputs).to_string()),
     }

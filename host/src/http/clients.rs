@@ -4,11 +4,14 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use bytesize::ByteSize;
 use reqwest::dns::Resolve;
 
+use super::body::BodyPolicy;
 use super::client::Client;
 use super::dns::DnsResolver;
 use super::endpoints::Endpoints;
@@ -25,6 +28,8 @@ pub struct Clients {
     token_store: Arc<dyn TokenStore>,
     transports: HashMap<PoolConfig, Arc<dyn Transport>>,
     limiter: Limiter,
+    /// Where large bodies wait.
+    temp_directory: Arc<Path>,
     /// The key is the address of the name server, or `None` for the system's.
     resolvers: HashMap<Option<SocketAddr>, DnsResolver>,
     /// The key is the digest of the `auth` table, so only one session spends a single-use token.
@@ -38,8 +43,10 @@ impl Clients {
         connector: impl Connector + 'static,
         token_store: Arc<dyn TokenStore>,
         shared_rates: Option<Arc<dyn SharedRateLimiter>>,
+        temp_directory: Arc<Path>,
     ) -> Self {
         Self {
+            temp_directory,
             connector: Box::new(connector),
             token_store,
             transports: HashMap::new(),
@@ -55,6 +62,29 @@ impl Clients {
         config: &Arc<HttpConfig>,
         extractor: Option<TokenExtractor>,
     ) -> Result<Client> {
+        self.make_client(config, extractor, BodyPolicy::in_memory(config.max_body))
+    }
+
+    /// Returns a client that takes bodies of up to `max_body`, and keeps the large ones on disk.
+    pub fn client_for_large_bodies(
+        &mut self,
+        config: &Arc<HttpConfig>,
+        extractor: Option<TokenExtractor>,
+        max_body: ByteSize,
+    ) -> Result<Client> {
+        let policy = BodyPolicy {
+            max_body,
+            temp_directory: Some(self.temp_directory.clone()),
+        };
+        self.make_client(config, extractor, policy)
+    }
+
+    fn make_client(
+        &mut self,
+        config: &Arc<HttpConfig>,
+        extractor: Option<TokenExtractor>,
+        body_policy: BodyPolicy,
+    ) -> Result<Client> {
         let resolver = self.resolver(config)?;
         let transport = self.transport(&config.pool, resolver.as_ref())?;
         let session = config
@@ -65,6 +95,7 @@ impl Clients {
             transport,
             limiter: self.limiter.with_limits(&config.limits),
             config: config.clone(),
+            body_policy,
             endpoints: Arc::new(Endpoints::new(config.clone(), resolver)),
         };
         Ok(Client::new(sender, session))

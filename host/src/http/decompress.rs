@@ -4,11 +4,11 @@
 
 use std::io::{self, Read};
 
-use bytes::Bytes;
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::header;
 
-use crate::model::connection::{FetchError, HttpConfig};
+use super::body::{BodyBuffer, BodyPolicy};
+use crate::model::connection::FetchError;
 use crate::model::response::Response;
 
 /// The default value of the `Accept-Encoding` header.
@@ -20,7 +20,7 @@ const GZIP_FILE: &str = "file";
 /// object's upload, and serves the object without those chunks.
 const IGNORED_ENCODINGS: [&str; 5] = ["", "identity", "none", "utf-8", "aws-chunked"];
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
-const BROTLI_BUFFER_BYTES: usize = 1 << 16;
+const BUFFER_BYTES: usize = 1 << 16;
 
 /// Returns the encodings of the body with the outermost last, as `Content-Encoding` lists them.
 pub fn encodings(response: &Response) -> Vec<String> {
@@ -44,14 +44,14 @@ pub fn encodings(response: &Response) -> Vec<String> {
 pub fn decode(
     mut response: Response,
     encodings: &[String],
-    config: &HttpConfig,
+    policy: &BodyPolicy,
 ) -> Result<Response, FetchError> {
     for encoding in encodings.iter().rev() {
         // Some servers name one layer of gzip in both `Content-Type` and `Content-Encoding`.
         let is_decoded_already =
             encoding == GZIP_FILE && encodings.len() > 1 && !response.body.starts_with(GZIP_MAGIC);
         if !is_decoded_already {
-            response.body = decode_layer(&response.body, encoding, config)?;
+            decode_layer(&response, encoding, policy)?.finish(&mut response)?;
         }
     }
     // These headers describe bytes that nobody sees from here on.
@@ -60,29 +60,34 @@ pub fn decode(
     Ok(response)
 }
 
-fn decode_layer(encoded: &[u8], encoding: &str, config: &HttpConfig) -> Result<Bytes, FetchError> {
-    // One byte more than the limit is enough to show that the body is too large.
-    let max_bytes = config.max_body.as_u64().saturating_add(1);
-    let mut decoded = Vec::new();
-    decoder(encoded, encoding)?
-        .take(max_bytes)
-        .read_to_end(&mut decoded)
-        .map_err(damaged_body)?;
-    config.check_size(decoded.len() as u64)?;
-    Ok(decoded.into())
+fn decode_layer<'a>(
+    response: &Response,
+    encoding: &str,
+    policy: &'a BodyPolicy,
+) -> Result<BodyBuffer<'a>, FetchError> {
+    let mut decoder = decoder(response, encoding)?;
+    let mut decoded = BodyBuffer::new(policy, 0)?;
+    let mut chunk = vec![0; BUFFER_BYTES];
+    loop {
+        match decoder.read(&mut chunk).map_err(damaged_body)? {
+            0 => return Ok(decoded),
+            length => decoded.push(&chunk[..length])?,
+        }
+    }
 }
 
-fn decoder<'a>(encoded: &'a [u8], encoding: &str) -> Result<Box<dyn Read + 'a>, FetchError> {
+fn decoder<'a>(response: &'a Response, encoding: &str) -> Result<Box<dyn Read + 'a>, FetchError> {
+    let encoded = response.body_reader();
     Ok(match encoding {
         "gzip" | "x-gzip" | GZIP_FILE => Box::new(MultiGzDecoder::new(encoded)),
-        "deflate" if has_zlib_header(encoded) => Box::new(ZlibDecoder::new(encoded)),
+        "deflate" if has_zlib_header(&response.body) => Box::new(ZlibDecoder::new(encoded)),
         // RFC 9110 notes that some servers leave the zlib wrapper out.
         "deflate" => Box::new(DeflateDecoder::new(encoded)),
         "br" => Box::new(brotli_decompressor::Decompressor::new(
             encoded,
-            BROTLI_BUFFER_BYTES,
+            BUFFER_BYTES,
         )),
-        "zstd" => Box::new(zstd::Decoder::with_buffer(encoded).map_err(damaged_body)?),
+        "zstd" => Box::new(zstd::Decoder::new(encoded).map_err(damaged_body)?),
         unknown => {
             return Err(FetchError::Permanent(format!(
                 "the body has the unknown Content-Encoding {unknown:?}"

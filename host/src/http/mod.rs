@@ -7,6 +7,7 @@
 //!    decompresses the body.
 //! 3. A [`Transport`](transport::Transport) does the I/O.
 
+pub mod body;
 mod client;
 mod clients;
 mod decompress;

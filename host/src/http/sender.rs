@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::body::BodyPolicy;
 use super::decompress;
 use super::endpoints::Endpoints;
 use super::limiter::{Limiter, Permit};
@@ -22,14 +23,25 @@ pub struct Sender {
     pub limiter: Limiter,
     pub config: Arc<HttpConfig>,
     pub endpoints: Arc<Endpoints>,
+    pub body_policy: BodyPolicy,
 }
 
 impl Sender {
     /// Sends the request to its own URL, and returns the response with its body decompressed. The
     /// wait for the limits counts toward no timeout.
     pub async fn send(&self, request: Request) -> Result<Response, FetchError> {
+        self.send_with(request, &self.body_policy).await
+    }
+
+    async fn send_with(
+        &self,
+        request: Request,
+        policy: &BodyPolicy,
+    ) -> Result<Response, FetchError> {
         let mut permit = self.limiter.acquire(&request.url).await?;
-        let response = self.send_within_timeout(request, &mut permit).await?;
+        let response = self
+            .send_within_timeout(request, policy, &mut permit)
+            .await?;
         if let Some(wait) = response.wait_for_quota(clock::now()) {
             self.limiter.note_spent_quota(&response.url, wait);
         }
@@ -37,16 +49,19 @@ impl Sender {
         if encodings.is_empty() {
             return Ok(response);
         }
-        blocking::in_place(|| decompress::decode(response, &encodings, &self.config))
+        blocking::in_place(|| decompress::decode(response, &encodings, policy))
     }
 
     async fn send_within_timeout(
         &self,
         request: Request,
+        policy: &BodyPolicy,
         permit: &mut Permit,
     ) -> Result<Response, FetchError> {
         let mut on_head = || permit.note_arrival();
-        let exchange = self.transport.send(request, &self.config, &mut on_head);
+        let exchange = self
+            .transport
+            .send(request, &self.config, policy, &mut on_head);
         let Some(timeout) = self.config.timeout else {
             return exchange.await;
         };
@@ -63,12 +78,13 @@ impl Sender {
 #[async_trait]
 impl TokenServer for Sender {
     async fn send(&self, request: Request) -> Result<Response, FetchError> {
-        Sender::send(self, request).await
+        let policy = BodyPolicy::in_memory(self.config.max_body);
+        self.send_with(request, &policy).await
     }
 
     async fn send_with_failover(&self, request: Request) -> Result<Response, FetchError> {
         self.endpoints
-            .send_with_failover(request, |request| Sender::send(self, request))
+            .send_with_failover(request, |request| TokenServer::send(self, request))
             .await
     }
 }

@@ -9,18 +9,17 @@ use std::{iter, mem};
 
 use anyhow::Result;
 use async_trait::async_trait;
+use bytes::Bytes;
 use http::header::{self, HeaderValue};
 use reqwest::dns::Resolve;
 use reqwest::redirect;
 
+use super::body::{BodyBuffer, BodyPolicy};
 use super::decompress;
 use crate::base::text;
 use crate::model::connection::{FetchError, HttpConfig, PoolConfig};
 use crate::model::request::Request;
 use crate::model::response::Response;
-
-/// No more than this is allocated for a body on the word of its `Content-Length` alone.
-const MAX_PREALLOCATED_BYTES: u64 = 1 << 20;
 
 /// Carries requests to servers. It follows no redirect, repeats nothing and decodes nothing.
 #[async_trait]
@@ -31,6 +30,7 @@ pub trait Transport: Send + Sync {
         &self,
         request: Request,
         config: &HttpConfig,
+        body_policy: &BodyPolicy,
         on_head: &mut (dyn FnMut() + Send),
     ) -> Result<Response, FetchError>;
 }
@@ -86,6 +86,7 @@ impl Transport for NetworkTransport {
         &self,
         request: Request,
         config: &HttpConfig,
+        body_policy: &BodyPolicy,
         on_head: &mut (dyn FnMut() + Send),
     ) -> Result<Response, FetchError> {
         let url = request.url.clone();
@@ -95,12 +96,12 @@ impl Transport for NetworkTransport {
         let mut head =
             sent.map_err(|error| classify_error(&error, &config.pool, "the connection failed"))?;
         let latency = started.elapsed();
-        let body = read_body(&mut head, config).await?;
+        let body = read_body(&mut head, config, body_policy).await?;
         let headers = mem::take(head.headers_mut());
-        Ok(Response {
-            latency,
-            ..Response::new(url, head.status(), headers, body.into())
-        })
+        let mut response = Response::new(url, head.status(), headers, Bytes::new());
+        response.latency = latency;
+        body.finish(&mut response)?;
+        Ok(response)
     }
 }
 
@@ -128,17 +129,15 @@ impl NetworkTransport {
 }
 
 /// Reads the whole body, and fails as soon as that is known to exceed `max_body`.
-async fn read_body(
+async fn read_body<'a>(
     response: &mut reqwest::Response,
     config: &HttpConfig,
-) -> Result<Vec<u8>, FetchError> {
-    let declared_length = response.content_length().unwrap_or_default();
-    config.check_size(declared_length)?;
-    let mut body = Vec::with_capacity(declared_length.min(MAX_PREALLOCATED_BYTES) as usize);
+    policy: &'a BodyPolicy,
+) -> Result<BodyBuffer<'a>, FetchError> {
+    let mut body = BodyBuffer::new(policy, response.content_length().unwrap_or_default())?;
     let cut_off = |error| classify_error(&error, &config.pool, "the body was cut off");
     while let Some(chunk) = response.chunk().await.map_err(cut_off)? {
-        config.check_size((body.len() + chunk.len()) as u64)?;
-        body.extend_from_slice(&chunk);
+        body.push(&chunk)?;
     }
     Ok(body)
 }

@@ -2,10 +2,11 @@
 //! keys as a [`KeyLog`], and its new state. A [`CommitTarget`] says whose they are and where the
 //! events go.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::ids::{ConsumerId, Scope};
 use super::page::Item;
+use super::slice::Slice;
 use super::state::SourceState;
 
 /// A batch of events is closed at this size, so that a sink reads about this much at a time,
@@ -19,6 +20,7 @@ const MAX_PREALLOCATED_BYTES: usize = TARGET_BATCH_BYTES + TARGET_BATCH_BYTES / 
 pub struct Commit {
     /// Whether to drop the held, deferred and spooled events of a poll that will never finish.
     pub discard_unfinished: bool,
+    pub slices: SliceChange,
     pub spool: Spool,
     /// Each entry has a key, and the event to deliver for it at the poll's end. `None` withdraws
     /// the key's event.
@@ -47,6 +49,27 @@ impl Commit {
             .sum()
     }
 
+    /// Returns about how many bytes the commit holds in memory.
+    pub fn footprint(&self) -> u64 {
+        let slice_bytes = match &self.slices {
+            SliceChange::Add(_, slice) => slice.0.len(),
+            _ => 0,
+        };
+        let spooled_bytes = match &self.spool {
+            Spool::Push(page) => page.items.iter().map(|item| item.data.text().len()).sum(),
+            _ => 0,
+        };
+        let deferred = self.deferred.iter().filter_map(|(_, event)| event.as_ref());
+        let set_aside = self.dead_letters.iter().map(|item| &item.event);
+        let single_events: usize = deferred
+            .chain(set_aside)
+            .map(|event| event.text.len())
+            .sum();
+        let keys: usize = self.keys.blocks.iter().map(Vec::len).sum();
+        let others = size_of::<Self>() + slice_bytes + spooled_bytes + single_events + keys;
+        self.size() + others as u64
+    }
+
     /// Returns the batch to append the next event to, and starts a new one if the last is full.
     /// `expected_bytes` estimates the size of all events that are still to come.
     pub fn open_batch(&mut self, expected_bytes: impl FnOnce() -> usize) -> &mut EventLines {
@@ -64,6 +87,17 @@ impl Commit {
     }
 }
 
+/// What a commit does to the stored slices of a large page. They are numbered from 0.
+#[derive(Default)]
+pub enum SliceChange {
+    #[default]
+    Keep,
+    /// Adds a slice. Number 0 replaces all that an earlier try has left.
+    Add(u64, Slice),
+    Remove(u64),
+    RemoveAll,
+}
+
 /// What a commit does to the spool, the stack on which a `reverse` poll puts its pages in order to
 /// deliver them from last to first.
 #[derive(Default)]
@@ -74,8 +108,8 @@ pub enum Spool {
     Pop,
 }
 
-/// One page in the spool. This is a stored format.
-#[derive(Serialize, Deserialize)]
+/// One page in the spool. State in format 1 has it as JSON.
+#[derive(Deserialize)]
 pub struct SpooledPage {
     pub items: Vec<Item>,
     /// The [`EventContext`](super::event::EventContext) of the page's events, as JSON.

@@ -39,21 +39,10 @@ pub struct HttpConfig {
     pub limits: Vec<Limit>,
     /// The limit on each exchange, from sending the request to the end of the body.
     pub timeout: Option<Duration>,
-    /// The limit on a response's body, both before and after decompression.
+    /// The limit on a body that is read whole, both before and after decompression.
     pub max_body: ByteSize,
-}
-
-impl HttpConfig {
-    /// Fails if a body of `size` bytes exceeds `max_body`.
-    pub fn check_size(&self, size: u64) -> Result<(), FetchError> {
-        if size > self.max_body.as_u64() {
-            return Err(FetchError::Permanent(format!(
-                "the body is larger than `max_body` ({})",
-                self.max_body
-            )));
-        }
-        Ok(())
-    }
+    /// The same limit for a body that is read in slices.
+    pub max_sliced_body: ByteSize,
 }
 
 /// Which redirects a client follows.

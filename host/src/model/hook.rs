@@ -79,6 +79,12 @@ pub struct HookInput {
     pub status: StatusMeaning,
     /// The time at which the response came.
     pub received: Timestamp,
+    pub position: PollPosition,
+}
+
+/// The state of a poll when it has fetched a page.
+#[derive(Clone)]
+pub struct PollPosition {
     pub watermark: Option<Json>,
     /// The cursor that this page was requested with.
     pub cursor: Option<Json>,
@@ -108,14 +114,16 @@ impl HookInput {
             response,
             status: StatusMeaning::Success,
             received: now,
-            watermark: None,
-            cursor: None,
-            page: 1,
-            total: RowCount::default(),
-            has_paged: false,
-            started: now,
-            until: UntilMode::No,
-            parent: None,
+            position: PollPosition {
+                watermark: None,
+                cursor: None,
+                page: 1,
+                total: RowCount::default(),
+                has_paged: false,
+                started: now,
+                until: UntilMode::No,
+                parent: None,
+            },
         }
     }
 }
@@ -162,6 +170,25 @@ pub enum HookOutcome {
 }
 
 impl HookOutcome {
+    /// Returns the page or the error, which are the only outcomes that reading a slice has.
+    pub fn into_slice(self) -> Result<Page, String> {
+        match self {
+            Self::Page(page) => Ok(page),
+            Self::Broken(reason) => Err(reason),
+            _ => unreachable!("only the hooks on items run on a slice"),
+        }
+    }
+
+    /// Combines this outcome of a large page's other hooks with that of its slices. The other hooks
+    /// have the last word, since they may know a body with a bad slice for an error of the API's.
+    pub fn after_slices(self, slices: Result<u64, String>) -> Self {
+        match (self, slices) {
+            (Self::Page(page), Ok(slices)) => Self::Page(Page { slices, ..page }),
+            (Self::Page(_) | Self::Broken(_), Err(reason)) => Self::Broken(reason),
+            (other, _) => other,
+        }
+    }
+
     /// Returns the outcome in a word or two. Recordings keep these, so they must not change.
     pub fn verdict(&self) -> String {
         match self {

@@ -21,6 +21,7 @@ pub mod request;
 pub mod response;
 pub mod retry;
 pub mod sink;
+pub mod slice;
 pub mod source;
 pub mod span;
 pub mod state;

@@ -12,7 +12,10 @@ use crate::base::json::{Fingerprint, Json};
 /// One response, as the hooks have read it.
 #[derive(Default, Clone)]
 pub struct Page {
+    /// The items. If the page has `slices`, these are only its outline, without their data.
     pub items: Vec<Item>,
+    /// How many slices of items the store holds for a large page. It is 0 for any other page.
+    pub slices: u64,
     /// How many of the API's rows the page has. That need not be the number of its items.
     pub rows: RowCount,
     /// The watermark that the `response_watermark` hook has given for the whole response.
@@ -26,7 +29,7 @@ pub struct Page {
 }
 
 /// One value that a response was split into. It becomes an event unless it is a duplicate.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Item {
     pub data: Json,
     /// The fingerprint that is compared with those of earlier items.
@@ -36,7 +39,7 @@ pub struct Item {
 }
 
 /// What the `key` and `watermark` hooks have returned for one item.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Labels {
     pub key: Option<String>,
     pub watermark: Option<Json>,
@@ -51,6 +54,12 @@ pub struct RowCount {
 }
 
 impl RowCount {
+    /// Adds the rows of another part of the same page.
+    pub fn add(&mut self, other: Self) {
+        self.least = self.least.saturating_add(other.least);
+        self.most = self.most.saturating_add(other.most);
+    }
+
     /// Returns a count whose two bounds are the same.
     pub fn exactly(count: u64) -> Self {
         Self {
@@ -71,7 +80,7 @@ pub enum NextPage {
 }
 
 /// What the `until` hook says about a response.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum WaitProgress {
     /// The condition is not true yet. The hook may name the delay until the next poll.
     Pending(Option<Duration>),

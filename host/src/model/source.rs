@@ -17,6 +17,7 @@ use super::request::kept::KeptValues;
 use super::request::{Request, RequestTemplate};
 use super::response::{BodyFormat, Statuses};
 use super::retry::RetryPolicy;
+use super::slice::SliceLimits;
 use super::span::Span;
 use super::state::{SourceState, WaitStatus};
 use crate::base::json::Json;
@@ -77,6 +78,8 @@ pub struct HooksSpec {
     pub csv: Option<Box<CsvDialect>>,
     /// The charset of each body, in place of the one that the response declares.
     pub charset: Option<&'static Encoding>,
+    /// No config key sets these. The simulation makes them small.
+    pub slice_limits: SliceLimits,
 }
 
 /// Where a source's watermark starts, and how it is sent.

@@ -3,6 +3,7 @@
 //!
 //! This is the stored format: a new field needs a default, and none may change its meaning.
 
+use std::ops::Not;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::page::{NextPage, RowCount};
 use super::recheck::{Recheck, Stall};
 use super::request::kept::Kept;
+use super::slice::SlicedPage;
 use crate::base::json::Json;
 use crate::base::time::Timestamp;
 
@@ -63,6 +65,9 @@ pub struct SourceState {
     pub wait_subject: Option<String>,
     /// The unfinished poll, from which the next one can resume.
     pub bookmark: Option<Box<Bookmark>>,
+    /// Whether the store may hold slices of a large page.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub has_slices: bool,
     /// The ETag for the next poll's `If-None-Match`.
     pub validator: Option<Validator>,
     /// The first part of a POST's `Idempotency-Key`. It is kept until the poll has succeeded.
@@ -91,6 +96,7 @@ impl SourceState {
             has_passed_an_item: self.has_passed_an_item,
             full_page: self.full_page,
             repeats_position: self.repeats_position,
+            has_slices: self.has_slices,
             validator: self.validator,
             lineage: self.lineage,
             swept_at: self.swept_at,
@@ -172,6 +178,9 @@ pub struct Bookmark {
     /// again, since a later one may then have slipped between two pages. It is the time that the
     /// item had before, or 0 if a restart has lost that.
     pub ceiling: Option<u32>,
+    /// This is present while the slices of a large page are becoming events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sliced_page: Option<Box<SlicedPage>>,
     /// How many pages of a `reverse` poll are in the spool.
     pub spooled: u64,
     /// Whether all pages are in, and the spool is being read back.

@@ -1,9 +1,9 @@
 //! A [`StoreLocation`] says where the state is kept: in a SQLite file or in PostgreSQL.
 
-use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{env, fmt};
 
 use crate::base::postgres::PostgresAddress;
 
@@ -14,6 +14,17 @@ pub enum StoreLocation {
     File(PathBuf),
     /// A PostgreSQL database, which several nodes may share.
     Shared(Arc<PostgresLocation>),
+}
+
+impl StoreLocation {
+    /// Returns the directory in which large bodies wait. The state file's is preferred to the
+    /// system's, which is often in memory.
+    pub fn temp_directory(&self) -> PathBuf {
+        match self {
+            Self::File(path) => Path::new(".").join(path).with_file_name(""),
+            Self::Shared(_) => env::temp_dir(),
+        }
+    }
 }
 
 impl fmt::Display for StoreLocation {

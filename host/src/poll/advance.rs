@@ -92,7 +92,7 @@ pub(super) fn postpone_edited_rows(
 /// before the items are classified, while the dedupe index holds the earlier pages only.
 pub(super) fn record_item_watermarks(
     rules: &PollRules,
-    dedupe_index: &mut DedupeIndex,
+    dedupe_index: &DedupeIndex,
     bookmark: &mut Bookmark,
     items: &[Item],
 ) -> Vec<u32> {
@@ -100,21 +100,46 @@ pub(super) fn record_item_watermarks(
         return Vec::new();
     }
     let item_times = scan_watermarks(rules, dedupe_index, bookmark, items);
-    let is_rechecked = bookmark.recheck.is_some();
-    // In these cases classifying the items does not record their times for the later pages.
-    if rules.source.paging.reverse || (rules.dedupe == DedupeMode::Off && !is_rechecked) {
-        for (item, &time) in items.iter().zip(&item_times) {
-            if time > 0
-                && let Some(key) = time_key(rules, item)
-            {
-                dedupe_index.observe(key, ContentDigest::NONE, Rule::Once, time);
-            }
-        }
-    }
-    if bookmark.page == 1 && !bookmark.is_second_reading() {
+    let is_later_slice = bookmark
+        .sliced_page
+        .as_ref()
+        .is_some_and(|page| page.next_slice > 0);
+    if bookmark.page == 1 && !is_later_slice && !bookmark.is_second_reading() {
         warn_of_suspect_watermark(rules, bookmark, items);
     }
     item_times
+}
+
+/// Keeps the items' times for the later pages, unless classifying the items does that.
+pub(super) fn remember_item_times(
+    rules: &PollRules,
+    dedupe_index: &mut DedupeIndex,
+    bookmark: &Bookmark,
+    items: &[Item],
+    item_times: &[u32],
+) {
+    let is_rechecked = bookmark.recheck.is_some();
+    let is_needed =
+        rules.source.paging.reverse || (rules.dedupe == DedupeMode::Off && !is_rechecked);
+    if !is_needed {
+        return;
+    }
+    for (item, &time) in items.iter().zip(item_times) {
+        if time > 0
+            && let Some(key) = time_key(rules, item)
+        {
+            dedupe_index.observe(key, ContentDigest::NONE, Rule::Once, time);
+        }
+    }
+}
+
+/// Returns whether the watermark of any of the items is so recent that it could hold the source's
+/// back.
+pub(super) fn has_recent_item(rules: &PollRules, bookmark: &Bookmark, items: &[Item]) -> bool {
+    let since = bookmark.start_time() - MAX_CLOCK_SKEW;
+    let watermark_of = |item| Watermark::of_item(item, rules.source.times);
+    let mut watermarks = items.iter().filter_map(watermark_of);
+    watermarks.any(|watermark| watermark.is_tick_open_at(since))
 }
 
 /// Raises the bookmark's greatest watermark by the items that are old enough, and lowers its

@@ -196,10 +196,14 @@ impl Classifier<'_> {
 
     /// Returns whether this page is a whole poll, whose items no other poll has read or will read.
     fn is_read_only_once(&self) -> bool {
-        let PageOrder::Last { is_held_back } = self.order else {
-            return false;
+        let is_whole_poll = match self.order {
+            PageOrder::Last { is_held_back } => !is_held_back && self.bookmark.page == 1,
+            PageOrder::Earlier => {
+                let page = self.bookmark.sliced_page.as_ref();
+                page.is_some_and(|page| page.is_read_only_once)
+            }
         };
-        !is_held_back && self.bookmark.page == 1 && !self.dedupe_index.expects_repeats()
+        is_whole_poll && !self.dedupe_index.expects_repeats()
     }
 
     /// Writes an event for each item that is delivered, deferred or set aside.

@@ -4,22 +4,22 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
+
 use tracing::{debug, info};
 
 use super::hook_pool::{HookPool, Placement, SpeedClass, total_milliseconds};
 use super::recording::{Entry, Recorder};
 use super::runner::LARGE_PAGE_BYTES;
+use crate::base::blocking;
 use crate::base::time::Timestamp;
-use crate::hooks::Hooks;
+use crate::hooks::slices::Reading;
+use crate::hooks::{Hooks, Part};
 use crate::http::Client;
 use crate::model::connection::{FetchError, HttpClient};
 use crate::model::hook::{HookCall, HookInput, HookOutcome};
 use crate::model::request::Request;
 use crate::model::response::Response;
 use crate::poll::PollRules;
-
-/// The hooks of a poll's first pages, up to this many, never run on the poll's own thread.
-const MIN_PAGES_BEFORE_IN_PLACE: u64 = 2;
 
 /// One source's HTTP client and hooks.
 pub struct SourceApi {
@@ -45,17 +45,35 @@ impl SourceApi {
         self.client.fetch(request).await
     }
 
-    /// Runs the hooks on a response, in the [`HookPool`]. Returns their outcome, and the cost and
-    /// output of each call.
-    pub async fn read(&self, input: HookInput) -> Result<(HookOutcome, Vec<HookCall>)> {
+    /// Decides how the hooks read a large body, or returns why they cannot.
+    pub async fn plan_reading(&self, input: &HookInput) -> Result<Result<Reading, String>> {
+        if self.recorder.is_some() {
+            return Ok(Ok(Reading::Whole));
+        }
+        let hooks = self.hooks.clone();
+        let source = self.rules.source.clone();
+        let input = input.clone();
+        Ok(blocking::spawn(move || hooks.plan_reading(&input, &source)).await?)
+    }
+
+    /// Runs the hooks on one `part` of a page, in the [`HookPool`]. Returns their outcome, and the
+    /// cost and output of each call.
+    pub async fn read(&self, input: HookInput, part: Part) -> Result<(HookOutcome, Vec<HookCall>)> {
         let class = *self.speed_class();
-        let placement = placement_for(&input, class);
+        let is_brief = class == SpeedClass::Instant
+            && input.response.body.len() <= LARGE_PAGE_BYTES
+            && self.recorder.is_none();
+        let placement = if is_brief {
+            Placement::PreferInline
+        } else {
+            Placement::BlockingThread
+        };
         let rules = self.rules.clone();
         let hooks = self.hooks.clone();
         let recorder = self.recorder.clone();
         let read = async move |overtime| {
-            let (outcome, calls) = hooks.read_paced(&input, Some(overtime)).await;
-            if let Some(recorder) = recorder {
+            let (outcome, calls) = hooks.read_part(&input, part, Some(overtime)).await;
+            if let Some(recorder) = &recorder {
                 let entry = Entry::record(&input, &outcome, &rules, &hooks).await?;
                 recorder.save(&rules.source.name, &entry)?;
             }
@@ -85,18 +103,5 @@ impl SourceApi {
             info!(source, "{} printed: {}", call.hook, call.log);
         }
         debug!(source, "hooks took {:.3} ms", total_milliseconds(calls));
-    }
-}
-
-/// Returns on which thread the hooks should read a page.
-fn placement_for(input: &HookInput, class: SpeedClass) -> Placement {
-    // While a page is read in place its poll stores nothing, so the hooks must have been quick.
-    if input.page > MIN_PAGES_BEFORE_IN_PLACE
-        && input.response.body.len() > LARGE_PAGE_BYTES
-        && class == SpeedClass::Quick
-    {
-        Placement::PreferInPlace
-    } else {
-        Placement::BlockingThread
     }
 }

@@ -3,31 +3,23 @@
 //! The [`CommitPipeline`] has one transaction in flight at a time, and queues the commits that come
 //! meanwhile. They are stored in order, and none after one that has failed.
 
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{future, mem};
 
 use anyhow::Result;
 use futures_util::future::{BoxFuture, OptionFuture};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 
 use super::shared::Shared;
 use crate::model::commit::{Commit, CommitTarget};
 
-/// Large pages that follow each other without a pause share a sync, up to this many.
-const MAX_QUEUED: usize = 4;
-const MAX_QUEUED_BYTES: u64 = 2 << 20;
-/// A queued commit waits this long for another one once the store is free.
-const MAX_QUEUE_DELAY: Duration = Duration::from_millis(1);
-
-/// When a commit goes to the store.
-#[derive(Clone, Copy, PartialEq)]
-pub enum CommitTiming {
-    /// It goes as soon as the transaction before it has ended.
-    Immediate,
-    /// It may wait a moment for the next page, so that both share one sync to disk.
-    MayShareSync,
-}
+/// The queued commits go to the store as soon as it is free once they hold this many bytes, and the
+/// poll waits for that once they hold twice as many.
+const TARGET_TRANSACTION_BYTES: u64 = 2 << 20;
+/// Otherwise one poll starts its transactions at least this far apart, so that the pages of a fast
+/// API share a sync. The pages of a slower one are stored at once.
+const MIN_TRANSACTION_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The commits of one poll that are not stored yet. They make progress only while one of its async
 /// methods runs.
@@ -37,6 +29,10 @@ pub struct CommitPipeline<'a> {
     /// The transaction that the store has been given. It returns the source's backlog.
     in_flight: Option<BoxFuture<'a, Result<u64>>>,
     queued: Vec<Commit>,
+    /// The [`Commit::footprint`] of all that are queued.
+    queued_footprint: u64,
+    /// The earliest time for the next transaction, unless that is large or is waited for.
+    next_send: Instant,
     /// An upper bound on the bytes of the source's undelivered events, with those not yet stored.
     pub backlog: u64,
 }
@@ -49,21 +45,22 @@ impl<'a> CommitPipeline<'a> {
             target,
             in_flight: None,
             queued: Vec::new(),
+            queued_footprint: 0,
+            next_send: Instant::now(),
             backlog,
         }
     }
 
-    /// Adds a commit, and returns once it is in flight or, if `timing` allows, queued.
-    pub async fn add(&mut self, commit: Commit, timing: CommitTiming) -> Result<()> {
+    /// Adds a commit, and returns once it is in flight or queued.
+    pub async fn add(&mut self, commit: Commit) -> Result<()> {
         self.backlog += commit.size();
+        self.queued_footprint += commit.footprint();
         self.queued.push(commit);
-        let may_wait = timing == CommitTiming::MayShareSync
-            && self.queued.len() < MAX_QUEUED
-            && self.queued_bytes() < MAX_QUEUED_BYTES;
-        if !may_wait {
+        if self.queued_footprint >= 2 * TARGET_TRANSACTION_BYTES {
             self.advance().await?;
         }
-        Ok(())
+        // This starts the transaction if it is due, even if the poll has nothing else to wait for.
+        self.run_while(future::ready(Ok(()))).await
     }
 
     /// Waits until every commit is stored.
@@ -80,13 +77,18 @@ impl<'a> CommitPipeline<'a> {
         let mut work = Box::pin(work);
         loop {
             let can_send = self.in_flight.is_none() && !self.queued.is_empty();
+            let is_large = self.queued_footprint >= TARGET_TRANSACTION_BYTES;
+            if can_send && (is_large || self.next_send <= Instant::now()) {
+                self.advance().await?;
+                continue;
+            }
             tokio::select! {
                 biased;
                 Some(stored) = OptionFuture::from(self.in_flight.as_mut()) => {
                     self.end_transaction(stored?);
                 }
                 result = &mut work => return result,
-                () = sleep(MAX_QUEUE_DELAY), if can_send => self.advance().await?,
+                () = sleep_until(self.next_send), if can_send => {}
             }
         }
     }
@@ -99,6 +101,8 @@ impl<'a> CommitPipeline<'a> {
         }
         if !self.queued.is_empty() {
             let commits = mem::take(&mut self.queued);
+            self.queued_footprint = 0;
+            self.next_send = Instant::now() + MIN_TRANSACTION_INTERVAL;
             self.in_flight = Some(Box::pin(store_commits(self.shared, self.target, commits)));
         }
         Ok(())

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use tokio::sync::Semaphore;
+use tokio::task::coop::unconstrained;
 use tokio::time::timeout;
 
 use crate::base::blocking;
@@ -18,6 +20,8 @@ use crate::model::hook::HookCall;
 
 /// A page that takes longer than this goes on, but gives up its slot to the next in the queue.
 const TIME_SLICE: Duration = Duration::from_millis(50);
+/// Hooks that take less than this cost more to hand to another thread than to wait for.
+const MAX_INSTANT_MILLISECONDS: f64 = 1.0;
 /// In the queue of runaway hooks, this much waiting does not count toward a hook's timeout. A sound
 /// hook lands there if it has once timed out on a busy machine. If its wait behind the real runaways
 /// counted, it would time out again on every page, and never leave that queue.
@@ -29,6 +33,8 @@ pub(super) enum SpeedClass {
     /// The source has not had a page yet.
     #[default]
     Unknown,
+    /// The hooks took next to no time.
+    Instant,
     /// The hooks together took less than a [`TIME_SLICE`].
     Quick,
     Slow,
@@ -39,7 +45,10 @@ pub(super) enum SpeedClass {
 impl SpeedClass {
     /// Returns the class of a source whose last page took these calls.
     pub fn of(calls: &[HookCall]) -> Self {
-        if total_milliseconds(calls) < TIME_SLICE.as_secs_f64() * 1000.0 {
+        let milliseconds = total_milliseconds(calls);
+        if milliseconds < MAX_INSTANT_MILLISECONDS {
+            Self::Instant
+        } else if milliseconds < TIME_SLICE.as_secs_f64() * 1000.0 {
             Self::Quick
         } else if calls.iter().any(|call| call.has_crashed) {
             Self::Runaway
@@ -58,10 +67,10 @@ pub(super) fn total_milliseconds(calls: &[HookCall]) -> f64 {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Placement {
     BlockingThread,
-    /// They run on the poll's own thread, unless too many other polls do that. For a poll of many
-    /// large pages, the hooks' outcomes and the keys then stay in one core's cache, which is worth
-    /// more than a second core.
-    PreferInPlace,
+    /// They start on the poll's own thread, unless too many other polls do that. If they have not
+    /// finished within their first slice of time, they start again on a blocking thread, which
+    /// hooks allow since they have no effects.
+    PreferInline,
 }
 
 /// Where the pages of one [`SpeedClass`] wait.
@@ -91,7 +100,8 @@ pub struct HookPool {
     slow: Queue,
     runaway: Queue,
     /// This limits how many polls run their hooks on their own thread at once.
-    in_place_slots: Semaphore,
+    inline_slots: Semaphore,
+    cores: usize,
 }
 
 impl HookPool {
@@ -103,14 +113,20 @@ impl HookPool {
             quick: Queue::new(cores, 3 * tenth, Duration::ZERO),
             slow: Queue::new(cores, 2 * tenth, Duration::ZERO),
             runaway: Queue::new(1, 2 * tenth, RUNAWAY_FREE_WAIT),
-            in_place_slots: Semaphore::new(cores.div_ceil(2)),
+            inline_slots: Semaphore::new(cores.div_ceil(2)),
+            cores,
         }
+    }
+
+    /// Returns how many pages the pool can work on at the same time.
+    pub fn cores(&self) -> usize {
+        self.cores
     }
 
     fn queue(&self, class: SpeedClass) -> &Queue {
         match class {
             SpeedClass::Unknown => &self.unknown,
-            SpeedClass::Quick => &self.quick,
+            SpeedClass::Instant | SpeedClass::Quick => &self.quick,
             SpeedClass::Slow => &self.slow,
             SpeedClass::Runaway => &self.runaway,
         }
@@ -123,7 +139,7 @@ impl HookPool {
         class: SpeedClass,
         instances: u32,
         placement: Placement,
-        work: impl AsyncFnOnce(OvertimeQueue) -> T + Send + 'static,
+        work: impl AsyncFn(OvertimeQueue) -> T + Send + 'static,
     ) -> Result<T> {
         let queue = self.queue(class);
         // A page waits here for its instances, since a full sandbox would refuse it.
@@ -133,16 +149,17 @@ impl HookPool {
             .acquire_many_owned(instances)
             .await?;
         let overtime = queue.overtime.clone();
+        if placement == Placement::PreferInline
+            && let Ok(_slot) = self.inline_slots.try_acquire()
+            && let Some(result) = unconstrained(work(overtime.clone())).now_or_never()
+        {
+            return Ok(result);
+        }
         let work = move || {
             // The work keeps the instances to its end, even if the poll is dropped before that.
             let _permit = permit;
             blocking::block_on(work(overtime))
         };
-        if placement == Placement::PreferInPlace
-            && let Ok(_slot) = self.in_place_slots.try_acquire()
-        {
-            return Ok(blocking::in_place(work));
-        }
         let slot = queue.slots.acquire().await;
         let mut running = pin!(blocking::spawn(work));
         let within_slice = timeout(TIME_SLICE, &mut running).await;

@@ -27,6 +27,7 @@ pub mod hook_pool;
 pub mod keys;
 mod leftovers;
 pub mod monitor;
+mod page_memory;
 pub mod plan;
 pub mod prepare;
 pub mod recording;

@@ -183,9 +183,8 @@ impl Planner {
 
     fn source_work(&mut self, prepared: &PreparedSource) -> Result<Work> {
         let source = &prepared.rules.source;
-        let client = self
-            .clients
-            .client(&source.fetch.http, prepared.login.clone())?;
+        // A recording holds a page's body and its items in one piece.
+        let client = prepared.client(&mut self.clients, self.recorder.is_none())?;
         let api = SourceApi {
             rules: prepared.rules.clone(),
             hooks: prepared.hooks.clone(),

@@ -12,8 +12,8 @@ use anyhow::Result;
 
 use crate::config::{Config, Kinds, Purpose};
 use crate::hooks::{HookLoader, Hooks};
-use crate::http::Clients;
 use crate::http::transport::Connector;
+use crate::http::{Client, Clients};
 use crate::model::auth::TokenExtractor;
 use crate::model::connection::SharedRateLimiter;
 use crate::model::storage::StoreLocation;
@@ -39,7 +39,13 @@ pub fn http_clients(connector: impl Connector + 'static, store: &Store) -> Clien
     let shared_rates = store
         .cluster()
         .map(|cluster| cluster.clone() as Arc<dyn SharedRateLimiter>);
-    Clients::new(connector, Arc::new(store.clone()), shared_rates)
+    let temp_directory = store.location().temp_directory().into();
+    Clients::new(
+        connector,
+        Arc::new(store.clone()),
+        shared_rates,
+        temp_directory,
+    )
 }
 
 /// A source whose modules are loaded and whose expressions compile.
@@ -48,6 +54,20 @@ pub struct PreparedSource {
     pub hooks: Arc<Hooks>,
     /// This takes the token from the response to a login, if the source logs in.
     pub login: Option<TokenExtractor>,
+}
+
+impl PreparedSource {
+    /// Returns the source's HTTP client, whose large bodies wait on disk. They may be larger still
+    /// if the caller `reads_slices`, and the hooks allow that.
+    pub fn client(&self, clients: &mut Clients, reads_slices: bool) -> Result<Client> {
+        let http = &self.rules.source.fetch.http;
+        let max_body = if reads_slices && self.hooks.can_read_slices() {
+            http.max_sliced_body
+        } else {
+            http.max_body
+        };
+        clients.client_for_large_bodies(http, self.login.clone(), max_body)
+    }
 }
 
 /// The parts of a config that had to be loaded or compiled.

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::control::Controls;
 use super::delivery::{Consumer, ConsumerState, ConsumerStates};
 use super::monitor::Monitor;
+use super::page_memory::PageMemory;
 use crate::model::ids::ConsumerId;
 use crate::store::Store;
 
@@ -38,6 +39,7 @@ pub struct Shared {
     pub consumer_states: ConsumerStates,
     pub(super) controls: Controls,
     pub monitor: Monitor,
+    pub(super) page_memory: PageMemory,
     /// This wakes its waiters when another process, another node or the web page has changed the
     /// store.
     pub(super) store_changed: Notify,
@@ -63,6 +65,7 @@ impl Shared {
             consumer_states: ConsumerStates::default(),
             controls: Controls::default(),
             monitor,
+            page_memory: PageMemory::default(),
             store_changed: Notify::new(),
             store_check_requested: Notify::new(),
             is_stopping: watch::Sender::new(false),

@@ -83,6 +83,7 @@ impl Database {
             "batches",
             "queue",
             "held",
+            "slices",
             "spool",
             "tasks",
             "contexts",

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use reqwest::dns::Resolve;
 
 use super::world::Handle;
+use crate::http::body::BodyPolicy;
 use crate::http::transport::{Connector, Transport};
 use crate::model::connection::{FetchError, HttpConfig, PoolConfig};
 use crate::model::request::Request;
@@ -26,6 +27,7 @@ impl Transport for Handle {
         &self,
         request: Request,
         _: &HttpConfig,
+        _: &BodyPolicy,
         on_head: &mut (dyn FnMut() + Send),
     ) -> Result<Response, FetchError> {
         let answer = match request.url.host_str() {

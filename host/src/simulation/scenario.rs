@@ -2,10 +2,12 @@
 //! manual promises every item.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::EVERY;
 use super::network::RECEIVER_HOST;
 use crate::config::{Config, Purpose};
+use crate::model::slice::SliceLimits;
 use crate::model::source::DedupeMode;
 use crate::runtime::KINDS;
 
@@ -41,6 +43,8 @@ pub struct Scenario {
     pub since: Since,
     pub page_size: usize,
     pub has_large_pages: bool,
+    /// Whether a page of four rows or more is read in slices of two.
+    pub is_sliced: bool,
     pub max_pages: u64,
     /// Whether the API sends a `Date` header. Without one, our clock decides what is dated after a
     /// poll began, so it must not jump.
@@ -95,12 +99,14 @@ impl Scenario {
         let reverse = can_reverse && fastrand::bool();
         let atomic = reverse || one_of(&[false, false, true]);
         let can_pause = !atomic && !matches!(paging, Paging::Cursor(Some(_)));
+        let is_sliced = one_of(&[false, false, true]);
         Self {
             order,
             paging,
             since,
-            page_size: fastrand::usize(2..=5),
+            page_size: fastrand::usize(if is_sliced { 4..=7 } else { 2..=5 }),
             has_large_pages: one_of(&[false, false, true]),
+            is_sliced,
             max_pages: if can_pause {
                 one_of(&[3, 1000, 1000])
             } else {
@@ -217,13 +223,24 @@ impl Scenario {
             );
         }
         let environment = |_: &str| Err(std::env::VarError::NotPresent);
-        Config::parse(
+        let mut config = Config::parse(
             &text,
             Path::new("poller.toml"),
             Purpose::Polling,
             &environment,
             &KINDS,
         )
-        .unwrap()
+        .unwrap();
+        if self.is_sliced {
+            for source in &mut config.sources {
+                Arc::make_mut(source).hooks.slice_limits = SliceLimits {
+                    max_small_body: 0,
+                    max_whole_slices: 1,
+                    slice_records: 2,
+                    ..SliceLimits::default()
+                };
+            }
+        }
+        config
     }
 }

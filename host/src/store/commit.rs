@@ -5,18 +5,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::checksum::append_crc;
 use super::queue::QueueWriter;
-use super::sql::{Database, StoredId, StoredScope, Write, values};
+use super::sql::{Database, StoredId, StoredScope};
 use super::tasks::{self, Removal};
-use super::{Store, backlog, dead_letters, keys, scopes};
-use crate::model::commit::{Commit, CommitTarget, Spool};
+use super::{Store, backlog, dead_letters, keys, scopes, slices, spool};
+use crate::model::commit::{Commit, CommitTarget};
 use crate::model::ids::ConsumerId;
 use crate::model::state::WaitStatus;
-
-const PUSH_SPOOL: Write = Write("INSERT INTO spool (scope, sealed) VALUES (?1, ?2)");
-const POP_SPOOL: Write =
-    Write("DELETE FROM spool WHERE id = (SELECT max(id) FROM spool WHERE scope = ?1)");
 
 impl Store {
     /// Applies the commits in order, and returns the source's backlog in bytes once they are
@@ -79,7 +74,8 @@ fn apply(
     if commit.discard_unfinished {
         scopes::discard_unfinished(database, scope)?;
     }
-    change_spool(database, scope, commit.spool)?;
+    slices::change(database, scope, commit.slices)?;
+    spool::change(database, scope, commit.spool)?;
     for (key, event) in commit.deferred {
         match event {
             Some(event) => writer.hold(scope, event, Some(&key))?,
@@ -113,15 +109,4 @@ fn apply(
         }
     }
     Ok(())
-}
-
-fn change_spool(database: &dyn Database, scope: &StoredScope, change: Spool) -> Result<()> {
-    match change {
-        Spool::Keep => Ok(()),
-        Spool::Push(page) => {
-            let blob = append_crc(serde_json::to_vec(&page)?);
-            database.execute(PUSH_SPOOL, values![scope, blob])
-        }
-        Spool::Pop => database.execute(POP_SPOOL, values![scope]),
-    }
 }

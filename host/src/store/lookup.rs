@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::Store;
 use super::checksum::strip_crc;
-use super::scopes::{is_scope_of_source, parse_spooled_page};
+use super::scopes::is_scope_of_source;
+use super::spool;
 use super::sql::{Database, Read, impl_from_row, values};
 use crate::base::json::Json;
 use crate::model::event::Event;
@@ -79,7 +80,7 @@ impl Store {
 fn is_spooled(database: &dyn Database, source: &str, key: &str) -> Result<bool> {
     let mut is_found = false;
     database.each(SELECT_SPOOLED_PAGES, values![source], |blob| {
-        let page = parse_spooled_page(blob)?;
+        let page = spool::parse_page(blob)?;
         let mut labels = page.items.iter().flat_map(|item| &item.labels);
         is_found |= labels.any(|labels| labels.key.as_deref() == Some(key));
         Ok(())

@@ -78,22 +78,18 @@ impl Store {
         batching: Batching,
     ) -> Result<Option<QueuedBatch>> {
         let sink = StoredId::of(sink);
-        self.transact(move |database| {
-            // Such a sink has tasks only from `dead retry`, or from when it was of another kind.
-            // They are the older events, so they go first unless that would change a batch that
-            // has to be repeatable.
-            if batching.is_repeatable {
-                tasks::return_to_queue(database, &sink)?;
-            } else if let Some(batch) = batch_from_tasks(database, &sink, batching.target_bytes)? {
-                return Ok(Some(batch));
-            }
-            batch_from_queue(database, &sink, batching.target_bytes)
-        })
-        .await
+        self.transact(move |database| next_batch(database, &sink, batching))
+            .await
     }
 
-    /// Removes the events that a sink has taken, and stores its refusals and its checkpoint.
-    pub async fn acknowledge(&self, sink: &ConsumerId, receipt: Receipt) -> Result<()> {
+    /// Removes the events that a sink has taken, and stores its refusals and its checkpoint. With
+    /// `read_ahead` it returns the sink's next batch too, which spares that a wait for the store's next sync.
+    pub async fn acknowledge(
+        &self,
+        sink: &ConsumerId,
+        receipt: Receipt,
+        read_ahead: Option<Batching>,
+    ) -> Result<Option<QueuedBatch>> {
         let sink = StoredId::of(sink);
         self.transact(move |database| {
             queue::dequeue(database, &receipt.ids.queue)?;
@@ -104,7 +100,10 @@ impl Store {
             if let Some(checkpoint) = receipt.checkpoint {
                 database.execute(SAVE_CHECKPOINT, values![sink, append_crc(checkpoint)])?;
             }
-            Ok(())
+            match read_ahead {
+                Some(batching) => next_batch(database, &sink, batching),
+                None => Ok(None),
+            }
         })
         .await
     }
@@ -125,6 +124,22 @@ impl Store {
 /// Returns how many events each consumer has in its queue and its tasks, for those that have any.
 pub fn count_undelivered(database: &dyn Database) -> Result<Vec<(ConsumerId, u64)>> {
     database.all(COUNT_UNDELIVERED, &[])
+}
+
+fn next_batch(
+    database: &dyn Database,
+    sink: &StoredConsumer,
+    batching: Batching,
+) -> Result<Option<QueuedBatch>> {
+    // Such a sink has tasks only from `dead retry`, or from when it was of another kind. They are
+    // the older events, so they go first unless that would change a batch that has to be
+    // repeatable.
+    if batching.is_repeatable {
+        tasks::return_to_queue(database, sink)?;
+    } else if let Some(batch) = batch_from_tasks(database, sink, batching.target_bytes)? {
+        return Ok(Some(batch));
+    }
+    batch_from_queue(database, sink, batching.target_bytes)
 }
 
 fn batch_from_tasks(

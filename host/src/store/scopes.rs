@@ -5,8 +5,8 @@ use anyhow::{Context, Result};
 use super::checksum::{append_crc, strip_crc};
 use super::keys::{self, KeyBlocks};
 use super::sql::{Database, Read, StoredId, StoredScope, Write, values};
-use super::{Store, backlog, queue};
-use crate::model::commit::SpooledPage;
+use super::{Store, backlog, queue, slices, spool};
+use crate::model::commit::SliceChange;
 use crate::model::ids::Scope;
 use crate::model::state::SourceState;
 
@@ -29,9 +29,6 @@ const SELECT_SCOPES_OF_SOURCE: Read = Read(concat!(
     "SELECT scope FROM scopes WHERE ",
     is_scope_of_source!()
 ));
-const SELECT_TOP_OF_SPOOL: Read =
-    Read("SELECT sealed FROM spool WHERE scope = ?1 ORDER BY id DESC LIMIT 1");
-const DELETE_SPOOL: Write = Write("DELETE FROM spool WHERE scope = ?1");
 
 /// What a poll needs to start, apart from the later parts of the keys.
 pub struct ScopeHead {
@@ -63,16 +60,6 @@ impl Store {
         let scope = StoredId::of(scope);
         self.transact(move |database| read_state(database, &scope))
             .await
-    }
-
-    /// Returns the page that a `reverse` poll has spooled last. It fails if the spool is empty.
-    pub async fn last_spooled_page(&self, scope: &Scope) -> Result<SpooledPage> {
-        let scope = StoredId::of(scope);
-        self.transact(move |database| {
-            let blob = database.one(SELECT_TOP_OF_SPOOL, values![scope])?;
-            parse_spooled_page(blob)
-        })
-        .await
     }
 
     /// Records what a finished wait was for, if it was finished by a release of poller that did not
@@ -129,21 +116,16 @@ pub fn parse_state(blob: Vec<u8>) -> Result<SourceState> {
     serde_json::from_slice(&json).context("it is damaged: a source's state cannot be read")
 }
 
-/// Verifies and parses a blob of the table `spool`.
-pub fn parse_spooled_page(blob: Vec<u8>) -> Result<SpooledPage> {
-    let json = strip_crc(blob)?;
-    Ok(serde_json::from_slice(&json)?)
-}
-
 /// Deletes the held events and spooled pages of a poll that will never finish.
 pub fn discard_unfinished(database: &dyn Database, scope: &StoredScope) -> Result<()> {
     queue::discard_held(database, scope)?;
-    database.execute(DELETE_SPOOL, values![scope])
+    spool::discard(database, scope)
 }
 
 /// Deletes a scope's state, keys and unfinished poll. Its queued events stay.
 pub fn forget(database: &dyn Database, scope: &StoredScope) -> Result<()> {
     discard_unfinished(database, scope)?;
+    slices::change(database, scope, SliceChange::RemoveAll)?;
     keys::delete_all(database, scope)?;
     database.execute(DELETE_STATE, values![scope])
 }

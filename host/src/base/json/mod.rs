@@ -7,12 +7,12 @@ mod canonical;
 // The SDK has the project's one JSON scanner. A published crate cannot depend on it by path, so the
 // file is compiled here too.
 #[path = "../../../sdk/rust/scan.rs"]
-mod scan;
+pub mod scan;
 
 use std::borrow::Cow;
 use std::fmt;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::de::{self, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::value::RawValue;
@@ -32,7 +32,7 @@ impl Json {
     /// Validates a JSON text and removes the white space between its tokens.
     pub fn parse(text: impl Into<String>) -> Result<Self> {
         let text = text.into();
-        if scan::is_compact(text.as_bytes()) {
+        if scan::end_of_compact(text.as_bytes(), 0) == Some(text.len()) {
             return Ok(Self(text));
         }
         serde_json::from_str::<IgnoredAny>(&text)?;
@@ -40,7 +40,48 @@ impl Json {
             scan::depth(text.as_bytes()) <= MAX_DEPTH,
             "it is nested more than {MAX_DEPTH} deep"
         );
-        Ok(Self(scan::compact(text)))
+        Ok(Self(scan::compact(&text)))
+    }
+
+    /// Does what [`Self::parse`] does for each element of an array, and hands the results to `take`
+    /// until that fails. It also fails if the text is no array.
+    pub fn parse_elements(
+        array: &str,
+        mut take: impl FnMut(Result<Self>) -> Result<()>,
+    ) -> Result<()> {
+        let array = array.trim_ascii();
+        let elements = array
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'));
+        let mut rest = elements
+            .context("the answer is not an array")?
+            .trim_ascii_start();
+        while !rest.is_empty() {
+            let (element, length) = Self::parse_start(rest);
+            take(element)?;
+            rest = rest[length..].trim_ascii_start();
+            if !rest.is_empty() {
+                rest = rest
+                    .strip_prefix(',')
+                    .context("the answer is not JSON")?
+                    .trim_ascii_start();
+                ensure!(!rest.is_empty(), "the answer is not JSON");
+            }
+        }
+        Ok(())
+    }
+
+    /// Parses the value that a text starts with, and also returns its length in the text.
+    fn parse_start(text: &str) -> (Result<Self>, usize) {
+        let bytes = text.as_bytes();
+        if let Some(end) = scan::end_of_compact(bytes, 0) {
+            return (Ok(Self(text[..end].into())), end);
+        }
+        if let Some(end) = scan::end_of_valid(bytes, 0) {
+            return (Ok(Self(scan::compact(&text[..end]))), end);
+        }
+        let end = scan::end_of_value(bytes, 0);
+        (Self::parse(&text[..end]), end)
     }
 
     /// Serialises a value. It panics if that fails, which it never does for the host's own types.
@@ -52,6 +93,11 @@ impl Json {
     /// take it past the depth limit of [`Json::parse`].
     pub fn stored(line: String) -> Self {
         Self(line.trim_end().into())
+    }
+
+    /// Takes the text of a [`Json`] back, without checking it.
+    pub fn from_own_text(text: &str) -> Self {
+        Self(text.into())
     }
 
     /// Returns the JSON text. That of a string includes its quotes and escapes.
@@ -126,6 +172,31 @@ impl Json {
     }
 }
 
+/// Returns whether a text, read as JSON, may have a number that a double cannot hold. That takes
+/// sixteen digits, or an exponent of three.
+pub fn has_long_numbers(text: &[u8]) -> bool {
+    const MAX_SAFE_LENGTH: usize = 15;
+    const MAX_SAFE_EXPONENT_DIGITS: usize = 2;
+    let mut at = 0;
+    while let Some(byte) = text.get(at) {
+        at = match byte {
+            b'"' => scan::end_of_string(text, at),
+            b'0'..=b'9' => {
+                let end = scan::end_of_value(text, at);
+                let mut parts = text[at..end].split(|byte| matches!(byte, b'e' | b'E'));
+                let mantissa = parts.next().unwrap_or_default();
+                let exponent = parts.flatten().filter(|byte| byte.is_ascii_digit());
+                if mantissa.len() > MAX_SAFE_LENGTH || exponent.count() > MAX_SAFE_EXPONENT_DIGITS {
+                    return true;
+                }
+                end
+            }
+            _ => at + 1,
+        };
+    }
+    false
+}
+
 /// Escapes a text for the inside of a JSON string. It adds no quotes.
 pub fn escape(text: &str) -> String {
     remove_quotes(Json::of(text).0)
@@ -198,6 +269,41 @@ mod tests {
             canonical(r#"{"b":[2,{"y":1.10,"x":{}}],"a":[]}"#),
             r#"{"a":[],"b":[2,{"x":{},"y":1.10}]}"#
         );
+    }
+
+    #[test]
+    fn an_array_is_parsed_element_by_element() {
+        let parse = |array| {
+            let mut texts = Vec::new();
+            let result = Json::parse_elements(array, |element| {
+                texts.push(element.map_or("bad".into(), |json| json.0));
+                Ok(())
+            });
+            result.ok().map(|()| texts.join(" "))
+        };
+        assert_eq!(parse(" [ ] ").unwrap(), "");
+        assert_eq!(
+            parse(r#"[1, { "a": [ "]" ] } ,{a},2]"#).unwrap(),
+            r#"1 {"a":["]"]} bad 2"#
+        );
+        for broken in ["", "{}", "[1", "[1,]", "[1 2]", "[1x]", "[1],[2]"] {
+            assert_eq!(parse(broken), None, "{broken}");
+        }
+    }
+
+    #[test]
+    fn only_digits_outside_strings_make_a_long_number() {
+        for (text, expected) in [
+            (
+                r#"[123456789012345, -1.5e-99, "1234567890123456", "\" 1e100"]"#,
+                false,
+            ),
+            ("[1234567890123456]", true),
+            (r#"{"a":0.10000000000000001}"#, true),
+            ("1E+400", true),
+        ] {
+            assert_eq!(has_long_numbers(text.as_bytes()), expected, "{text}");
+        }
     }
 
     #[test]

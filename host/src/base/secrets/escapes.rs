@@ -3,6 +3,13 @@
 //! [`match_length`] compares a text with a secret character by character, and allows each character
 //! to be escaped in any of these ways. [`possible_starts`] says where that is worth trying.
 
+use std::iter;
+use std::ops::Range;
+
+use memchr::memmem::Finder;
+
+/// No escape takes more bytes than this for one byte of a secret, as `&#x00002F;` does.
+const MAX_ESCAPE_LENGTH: usize = 1 + MAX_ENTITY_LENGTH;
 /// A text that is cut off with `…` matches if at least this many characters of the secret are left.
 const MIN_TRUNCATED_MATCH: usize = 4;
 /// An HTML entity has at most this many bytes after its `&`, as in `#x10FFFF;`.
@@ -42,21 +49,51 @@ pub(super) fn match_length(text: &str, secret: &str) -> Option<usize> {
 
 /// Returns every index at which a match of `secret` could begin, in order.
 pub(super) fn possible_starts(text: &str, secret: &str) -> Vec<usize> {
-    // Letters and digits are never escaped, so those at the start can be searched for as they are.
-    let literal_length = secret.bytes().take_while(u8::is_ascii_alphanumeric).count();
-    let literal = &secret[..literal_length];
-    if literal.is_empty() {
-        let may_start = |c| matches!(c, '%' | '\\' | '&') || secret.starts_with(c);
-        return text.match_indices(may_start).map(|(at, _)| at).collect();
+    // Letters and digits are never escaped, so they can be searched for as they are. A match has
+    // the secret's longest run of them, unless it is cut off before that.
+    let runs = secret.split(|c: char| !c.is_ascii_alphanumeric());
+    let longest_run = runs.max_by_key(|run| run.len()).unwrap_or_default();
+    if longest_run.is_empty() {
+        return starts_in(text, 0..text.len(), secret).collect();
     }
+    let mut anchors: Vec<_> = occurrences(text, longest_run).collect();
+    anchors.extend(occurrences(text, "…"));
+    anchors.sort_unstable();
     let mut starts = Vec::new();
-    let mut search_from = 0;
-    while let Some(offset) = text[search_from..].find(literal) {
-        starts.push(search_from + offset);
-        // Matches may overlap: `aa` is twice in `aaa`.
-        search_from += offset + 1;
+    let mut searched_up_to = 0;
+    for anchor in anchors {
+        let earliest = anchor.saturating_sub(MAX_ESCAPE_LENGTH * secret.len());
+        starts.extend(starts_in(
+            text,
+            earliest.max(searched_up_to)..anchor + 1,
+            secret,
+        ));
+        searched_up_to = anchor + 1;
     }
     starts
+}
+
+/// Returns the indices in a `range` of the text at which its start looks like that of `secret`.
+fn starts_in(text: &str, range: Range<usize>, secret: &str) -> impl Iterator<Item = usize> {
+    let bytes = text.as_bytes();
+    let literal_length = secret.bytes().take_while(u8::is_ascii_alphanumeric).count();
+    let literal = &secret.as_bytes()[..literal_length];
+    let first_byte = secret.bytes().next();
+    range.filter(move |at| match literal {
+        [] => matches!(bytes[*at], b'%' | b'\\' | b'&') || Some(bytes[*at]) == first_byte,
+        _ => bytes[*at..].starts_with(literal),
+    })
+}
+
+/// Returns each index of `needle` in the text. They may overlap: `aa` is twice in `aaa`.
+fn occurrences(text: &str, needle: &str) -> impl Iterator<Item = usize> {
+    let finder = Finder::new(needle);
+    let mut search_from = 0;
+    iter::from_fn(move || {
+        let found = search_from + finder.find(&text.as_bytes()[search_from..])?;
+        search_from = found + 1;
+        Some(found)
+    })
 }
 
 /// Returns a text as a hook would have seen it after parsing the JSON or XML around it. Percent

@@ -1,8 +1,11 @@
 //! A [`Redactor`] replaces secrets by placeholders like `${API_TOKEN}`. It keeps a [`Replacement`]
 //! for each, so that it can put them back.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use memchr::{memchr, memchr_iter};
 
 use super::names::named_credentials;
 use super::secret::{HiddenIn, Secret, TextKind};
@@ -79,6 +82,16 @@ impl Redactor {
         if !self.secrets.0.iter().any(concerns_data) {
             return body.clone();
         }
+        // Nearly every body is UTF-8 and holds no secret, and then it need not be copied.
+        if charset == UTF_8
+            && memchr(0, body).is_none()
+            && let Ok(text) = str::from_utf8(body)
+        {
+            return match self.replace_in_data(text) {
+                Cow::Borrowed(_) => body.clone(),
+                Cow::Owned(redacted) => redacted.into(),
+            };
+        }
         self.replace_in_body(body, charset, TextKind::Data)
     }
 
@@ -141,17 +154,18 @@ impl Redactor {
             return text.into();
         }
         if kind == TextKind::Data {
-            return self.replace_in_data(text);
+            return self.replace_in_data(text).into();
         }
         let everywhere = text.char_indices().map(|(at, _)| at);
         self.replace_matches(text, everywhere, |secret, start| {
             secret.end_of_match(text, start, kind)
         })
+        .into()
     }
 
     /// Redacts a successful body. That may be large, so only the indices are tried at which a
     /// credential could begin.
-    fn replace_in_data(&mut self, text: &str) -> String {
+    fn replace_in_data<'t>(&mut self, text: &'t str) -> Cow<'t, str> {
         let parameter_starts = parameter_value_starts(text);
         let mut starts = parameter_starts.clone();
         for secret in &self.secrets.0 {
@@ -173,12 +187,12 @@ impl Redactor {
 
     /// Tries the secrets at each of the ascending `starts`, and replaces the first one for which
     /// `end_of_match` returns an index.
-    fn replace_matches(
+    fn replace_matches<'t>(
         &mut self,
-        text: &str,
+        text: &'t str,
         starts: impl IntoIterator<Item = usize>,
         end_of_match: impl Fn(&Secret, usize) -> Option<usize>,
-    ) -> String {
+    ) -> Cow<'t, str> {
         let mut redacted = String::new();
         let mut copied_up_to = 0;
         for start in starts {
@@ -195,7 +209,10 @@ impl Redactor {
                 }
             }
         }
-        redacted + &text[copied_up_to..]
+        if copied_up_to == 0 {
+            return text.into();
+        }
+        (redacted + &text[copied_up_to..]).into()
     }
 }
 
@@ -237,7 +254,7 @@ fn format_placeholder(name: &str) -> String {
 fn parameter_value_starts(text: &str) -> Vec<usize> {
     let mut starts = Vec::new();
     let mut query_end = 0;
-    for (question_mark, _) in text.match_indices('?') {
+    for question_mark in memchr_iter(b'?', text.as_bytes()) {
         if question_mark < query_end {
             continue;
         }

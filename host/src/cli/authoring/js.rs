@@ -21,7 +21,7 @@ pub(super) fn build(directory: &Path, scratch: &Path) -> Result<Vec<u8>> {
     let node_hint = format!("install Node.js 20 or later, then run: {INSTALL_HINT}");
     let node = tool::find(directory, &["node"], &node_hint)?;
     let mut jco = tool::find(directory, &["jco"], INSTALL_HINT)?;
-    let world = detect_world(node)?;
+    let world = detect_world(node)?.with_item_arrays();
     let entry_path = scratch.join("poller-entry.js");
     fs::write(&entry_path, entry_script(directory, &world))?;
     let wit_path = world.write_to(scratch)?;

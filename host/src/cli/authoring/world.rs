@@ -14,8 +14,9 @@ use crate::hooks::sandbox::Interface;
 pub(super) const NAME: &str = "module";
 
 /// The functions that an author may write, as Python names them, and the interface of each.
-pub(super) const FUNCTIONS: [(&str, Interface); 10] = [
+pub(super) const FUNCTIONS: [(&str, Interface); 11] = [
     ("check_settings", Interface::SettingsCheck),
+    ("list_path", Interface::RecordList),
     ("check_response", Interface::ResponseCheck),
     ("until", Interface::TerminalCondition),
     ("split", Interface::Split),
@@ -108,6 +109,14 @@ impl World {
             "the module defines no hook; they are {}",
             hooks.join(", ")
         )))
+    }
+
+    /// Returns the world with `item-arrays` beside its `split`, for an SDK that implements that.
+    pub fn with_item_arrays(mut self) -> Self {
+        if self.exports.contains(&Interface::Split) {
+            self.exports.push(Interface::ItemArrays);
+        }
+        self
     }
 
     /// Returns the WIT package with this world added to it.

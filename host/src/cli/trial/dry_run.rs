@@ -7,8 +7,9 @@ use anyhow::Result;
 use chrono::Utc;
 use tracing::subscriber::{self, NoSubscriber};
 
+use super::reading::TrialReading;
 use super::report::{ShownItem, ShownNext, ShownRequest, ShownResponse, TrialReport};
-use super::{hints, saved};
+use super::{hints, reading, saved};
 use crate::http::transport::NetworkConnector;
 use crate::model::connection::HttpClient;
 use crate::model::event::Parent;
@@ -62,8 +63,7 @@ pub(super) async fn run(
             Some(path) => Ok(saved::read_response(path, request.url)?),
             None => {
                 let mut clients = http_clients(NetworkConnector, &store);
-                let client = clients.client(&spec.fetch.http, source.login.clone())?;
-                client.fetch(request).await
+                source.client(&mut clients, true)?.fetch(request).await
             }
         };
         step = without_log(|| poll.fetched(result, Utc::now()));
@@ -83,9 +83,9 @@ pub(super) async fn run(
 fn adapt_state(state: &mut SourceState, saved_response: Option<&Path>) {
     // This request is no retry of a real one.
     state.submission = Some(format!("trial {}", Utc::now()));
-    // A saved response is taken for a first page, and a poll that is unspooling fetches nothing.
+    // A saved response is taken for a first page, and a poll with stored items fetches nothing.
     if let Some(bookmark) = &state.bookmark
-        && (saved_response.is_some() || bookmark.is_unspooling)
+        && (saved_response.is_some() || bookmark.is_unspooling || bookmark.sliced_page.is_some())
     {
         state.bookmark = None;
     }
@@ -101,7 +101,11 @@ async fn read_page(
     report: &mut TrialReport,
 ) -> Step {
     let spec = &source.rules.source;
-    let (outcome, calls) = source.hooks.read(input).await;
+    let TrialReading {
+        outcome,
+        calls,
+        hint,
+    } = reading::read(source, input).await;
     report.response = Some(ShownResponse::new(&input.response, spec.secrets()));
     report.hooks = calls;
     report.verdict = outcome.verdict();
@@ -112,6 +116,7 @@ async fn read_page(
     let step = without_log(|| poll.read(&input.response, outcome, Utc::now()));
     if let Some(page) = page {
         report.hints = hints::for_page(&source.rules, &source.hooks, input, &page);
+        report.hints.extend(hint);
         record_page(report, spec, page, poll.dispositions());
     }
     let watermark = poll.watermark_so_far();

@@ -111,7 +111,10 @@ fn watermark_hint(rules: &PollRules, input: &HookInput, labels: &[&Labels]) -> O
             textual.json
         ));
     }
-    let now = input.response.time("date").unwrap_or(input.started);
+    let now = input
+        .response
+        .time("date")
+        .unwrap_or(input.position.started);
     let future = watermarks
         .iter()
         .find(|watermark| watermark.time() > Some(now))?;

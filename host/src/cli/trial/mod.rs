@@ -6,6 +6,7 @@
 mod display;
 mod dry_run;
 mod hints;
+mod reading;
 mod report;
 mod saved;
 

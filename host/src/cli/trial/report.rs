@@ -82,7 +82,7 @@ fn redact_header(name: &HeaderName, value: &HeaderValue, secrets: &Secrets) -> S
 pub(super) struct ShownResponse {
     pub status: u16,
     pub headers: IndexMap<String, String>,
-    pub bytes: usize,
+    pub bytes: u64,
 }
 
 impl ShownResponse {
@@ -92,7 +92,7 @@ impl ShownResponse {
         Self {
             status: response.status.as_u16(),
             headers: headers.into_iter().collect(),
-            bytes: response.body.len(),
+            bytes: response.body_length(),
         }
     }
 }

@@ -19,6 +19,7 @@ const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const DEFAULT_MAX_BODY: ByteSize = ByteSize::mib(64);
+const DEFAULT_MAX_SLICED_BODY: ByteSize = ByteSize::gib(4);
 
 impl ConnectionKeys<'_> {
     /// Reads `auth` and returns the finished HTTP config. Its own origins are those of `base_url`
@@ -71,6 +72,7 @@ impl ConnectionKeys<'_> {
             limits,
             timeout: resolve_timeout(self.timeout, DEFAULT_REQUEST_TIMEOUT),
             max_body: self.max_body.unwrap_or(DEFAULT_MAX_BODY),
+            max_sliced_body: self.max_body.unwrap_or(DEFAULT_MAX_SLICED_BODY),
         })
     }
 }

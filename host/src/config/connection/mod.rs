@@ -88,7 +88,7 @@ pub const CONNECTION: &[ConfigKey] = &[
     ConfigKey(
         "max_body",
         Shape::Size,
-        "The largest body, after decompression (64MiB).",
+        "The largest body, after decompression (4GiB if it is read record by record, else 64MiB).",
     ),
     ConfigKey(
         "max_connections",

@@ -10,6 +10,7 @@ use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
 use crate::model::hook::Hook;
 use crate::model::response::BodyFormat;
+use crate::model::slice::SliceLimits;
 use crate::model::source::{HookChoice, HookKind, HooksSpec};
 
 /// The keys that say how a body is decoded, and which module reads it.
@@ -90,6 +91,7 @@ pub fn read(table: &mut ConfigTable, definitions: &Definitions) -> Result<HooksS
         format,
         csv: csv.map(Box::new),
         charset,
+        slice_limits: SliceLimits::default(),
     })
 }
 

@@ -8,6 +8,7 @@ use wasmtime::component::{Component, ComponentNamedList, InstancePre, Lift, Link
 use super::Interface;
 use super::guest::Guest;
 use super::instance::ItemAnswers;
+use super::wit::item_arrays::Answers;
 use super::wit::paging::Next;
 use super::wit::response_check::Verdict;
 use super::wit::terminal_condition::Progress;
@@ -112,6 +113,8 @@ fn check_type(interface: Interface, instance_pre: &InstancePre<Guest>) -> wasmti
         Interface::Watermark => ("watermarks", signature::<(Vec<String>,), ItemAnswers>()),
         Interface::ResponseWatermark => ("response-watermark", signature::<(), String>()),
         Interface::RowCount => ("count-rows", signature::<(), Vec<u64>>()),
+        Interface::RecordList => ("list-path", signature::<(String,), String>()),
+        Interface::ItemArrays => ("keys", signature::<(), Answers>()),
         Interface::OwnItems => ("keys", signature::<(), ItemAnswers>()),
         Interface::Paging => ("next-page", signature::<(u64,), Next>()),
     };

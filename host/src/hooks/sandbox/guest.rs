@@ -20,7 +20,7 @@ use super::output::CapturedOutput;
 use super::pacing::Pacer;
 use super::wit::page;
 use super::wit::page::{PollPosition, ResponseHead};
-use crate::base::json::Json;
+use crate::base::json::{self, Json};
 use crate::base::time::{Timestamp, between};
 use crate::model::module::ModuleLimits;
 
@@ -138,7 +138,7 @@ impl Guest {
     fn page(&self) -> wasmtime::Result<&PageInput> {
         self.page
             .as_deref()
-            .ok_or_else(|| wasmtime::format_err!("there is no page while settings are checked"))
+            .ok_or_else(|| wasmtime::format_err!("there is no page while the config is loaded"))
     }
 }
 
@@ -165,6 +165,11 @@ impl page::Host for Guest {
 
     fn has_paged(&mut self) -> wasmtime::Result<bool> {
         Ok(self.page()?.has_paged)
+    }
+
+    fn has_long_numbers(&mut self) -> wasmtime::Result<bool> {
+        let text = (self.page()?.decode_body)().unwrap_or_default();
+        Ok(json::has_long_numbers(text.as_bytes()))
     }
 }
 

@@ -36,6 +36,19 @@ impl CallError {
 /// A hook's answer for each item of a page: JSON text, or an error.
 pub type ItemAnswers = Vec<Result<String, String>>;
 
+/// The items that `split` has returned. They have not been validated.
+pub enum Texts {
+    Each(Vec<String>),
+    /// One JSON array.
+    Array(String),
+}
+
+/// What `key` or `watermark` has returned for a page's items. It has not been validated.
+pub enum Labeling {
+    Each(ItemAnswers),
+    Array(wit::item_arrays::Answers),
+}
+
 /// One instance of a module, which lives for one page.
 ///
 /// Its calls compute on the thread that polls them, so keep them off the async workers.
@@ -45,8 +58,8 @@ pub struct Instance<'module> {
     output: CapturedOutput,
     /// The first call makes this, so that start-up code runs within the same limits.
     component: Option<ComponentInstance>,
-    /// Whether the instance still has the items from its own `split`, and need not be sent them.
-    has_items: bool,
+    /// Whether this instance's own `split` has given the items, which it may then still have.
+    has_split: bool,
     overtime: Option<OvertimeQueue>,
 }
 
@@ -65,8 +78,8 @@ macro_rules! call {
 }
 
 impl<'module> Instance<'module> {
-    /// Prepares an instance, but runs none of its code. Without a `page`, it can only check its
-    /// settings.
+    /// Prepares an instance, but runs none of its code. Without a `page`, it can only answer
+    /// questions about its settings.
     pub fn new(module: &'module Module, settings: Json, page: Option<Arc<PageInput>>) -> Self {
         let output = CapturedOutput::default();
         let guest = Guest::new(settings, page, &module.limits, &output);
@@ -80,7 +93,7 @@ impl<'module> Instance<'module> {
             store,
             output,
             component: None,
-            has_items: false,
+            has_split: false,
             overtime: None,
         }
     }
@@ -105,6 +118,11 @@ impl<'module> Instance<'module> {
         call!(self, settings_check.call_check_settings())
     }
 
+    /// Returns the path of the list that the hooks can read in slices, as JSON text.
+    pub async fn list_path(&mut self, format: &str) -> Result<String, CallError> {
+        call!(self, record_list.call_list_path(format))
+    }
+
     /// Returns the module's verdict on the response: to accept, retry, reset or fail.
     pub async fn check_response(&mut self) -> Result<wit::response_check::Verdict, CallError> {
         call!(self, response_check.call_check_response())
@@ -115,26 +133,41 @@ impl<'module> Instance<'module> {
         call!(self, terminal_condition.call_check_progress())
     }
 
-    /// Returns the page's items, each as JSON text.
-    pub async fn split(&mut self) -> Result<Vec<String>, CallError> {
-        self.has_items = self.module.exports(Interface::OwnItems);
-        call!(self, split.call_split())
+    /// Returns the page's items as JSON text.
+    pub async fn split(&mut self) -> Result<Texts, CallError> {
+        self.has_split = true;
+        if self.module.exports(Interface::ItemArrays) {
+            return call!(self, item_arrays.call_split()).map(Texts::Array);
+        }
+        call!(self, split.call_split()).map(Texts::Each)
     }
 
     /// Returns the key of each item.
-    pub async fn keys(&mut self, items: &[String]) -> Result<ItemAnswers, CallError> {
-        if self.has_items {
-            return call!(self, own_items.call_keys());
+    pub async fn keys(&mut self, items: &[Json]) -> Result<Labeling, CallError> {
+        if self.has_items_for(Interface::ItemArrays) {
+            return call!(self, item_arrays.call_keys()).map(Labeling::Array);
         }
-        call!(self, idempotency_key.call_keys(items))
+        if self.has_items_for(Interface::OwnItems) {
+            return call!(self, own_items.call_keys()).map(Labeling::Each);
+        }
+        let texts: Vec<_> = items.iter().map(Json::to_string).collect();
+        call!(self, idempotency_key.call_keys(&texts)).map(Labeling::Each)
     }
 
     /// Returns the watermark of each item.
-    pub async fn watermarks(&mut self, items: &[String]) -> Result<ItemAnswers, CallError> {
-        if self.has_items {
-            return call!(self, own_items.call_watermarks());
+    pub async fn watermarks(&mut self, items: &[Json]) -> Result<Labeling, CallError> {
+        if self.has_items_for(Interface::ItemArrays) {
+            return call!(self, item_arrays.call_watermarks()).map(Labeling::Array);
         }
-        call!(self, watermark.call_watermarks(items))
+        if self.has_items_for(Interface::OwnItems) {
+            return call!(self, own_items.call_watermarks()).map(Labeling::Each);
+        }
+        let texts: Vec<_> = items.iter().map(Json::to_string).collect();
+        call!(self, watermark.call_watermarks(&texts)).map(Labeling::Each)
+    }
+
+    fn has_items_for(&self, interface: Interface) -> bool {
+        self.has_split && self.module.exports(interface)
     }
 
     /// Returns the watermark of the whole response, as JSON text.

@@ -12,12 +12,16 @@ pub enum Interface {
     ResponseWatermark,
     RowCount,
     Paging,
+    /// The path of a list that the hooks can read in slices.
+    RecordList,
     /// The keys and watermarks of the items that the instance still has from its own `split`.
     OwnItems,
+    /// The same together with `split`, each as one array.
+    ItemArrays,
 }
 
 impl Interface {
-    pub(super) const ALL: [Self; 10] = [
+    pub(super) const ALL: [Self; 12] = [
         Self::SettingsCheck,
         Self::ResponseCheck,
         Self::TerminalCondition,
@@ -27,7 +31,9 @@ impl Interface {
         Self::ResponseWatermark,
         Self::RowCount,
         Self::Paging,
+        Self::RecordList,
         Self::OwnItems,
+        Self::ItemArrays,
     ];
 
     /// Returns the interface's name in the WIT file.
@@ -42,7 +48,9 @@ impl Interface {
             Self::ResponseWatermark => "response-watermark",
             Self::RowCount => "row-count",
             Self::Paging => "paging",
+            Self::RecordList => "record-list",
             Self::OwnItems => "own-items",
+            Self::ItemArrays => "item-arrays",
         }
     }
 
@@ -52,17 +60,21 @@ impl Interface {
             Self::SettingsCheck => "check_settings",
             Self::ResponseCheck => "check_response",
             Self::TerminalCondition => "until",
-            Self::Split | Self::OwnItems => "split",
+            Self::Split | Self::OwnItems | Self::ItemArrays => "split",
             Self::IdempotencyKey => "key",
             Self::Watermark => "watermark",
             Self::ResponseWatermark => "response_watermark",
             Self::RowCount => "count_rows",
+            Self::RecordList => "list_path",
             Self::Paging => "paging",
         }
     }
 
     /// Returns whether a source can use the interface as a hook. The others only support hooks.
     pub fn is_hook(self) -> bool {
-        !matches!(self, Self::SettingsCheck | Self::OwnItems)
+        !matches!(
+            self,
+            Self::SettingsCheck | Self::RecordList | Self::OwnItems | Self::ItemArrays
+        )
     }
 }

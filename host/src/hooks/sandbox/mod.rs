@@ -23,7 +23,7 @@ use wasmtime::component::{InstancePre, Linker};
 
 pub use engine::MAX_INSTANCES;
 pub(super) use guest::PageInput;
-pub(super) use instance::{CallError, Instance};
+pub(super) use instance::{CallError, Instance, Labeling, Texts};
 pub use interface::Interface;
 pub use pacing::OvertimeQueue;
 

@@ -4,7 +4,9 @@
 //! wait in an [`OvertimeQueue`], so that hundreds of spinning hooks take no more of the
 //! machine than a few.
 
+use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, oneshot};
@@ -88,6 +90,8 @@ impl Pacer {
         let (slice_guard, slice_ended) = oneshot::channel();
         self.slice_guard = Some(slice_guard);
         let wait_for_turn = async move {
+            // A caller that has tried the call on an async thread gives it up here.
+            yield_once().await;
             let permit = permits.acquire_owned().await;
             *waited.lock().expect("no holder panics") += now.elapsed();
             tokio::spawn(async move {
@@ -104,4 +108,18 @@ impl Pacer {
             None => Duration::ZERO,
         }
     }
+}
+
+/// Returns to the executor once. Unlike tokio's own, this works on any executor.
+async fn yield_once() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if has_yielded {
+            return Poll::Ready(());
+        }
+        has_yielded = true;
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

@@ -21,7 +21,10 @@ pub(super) fn decode_source(source: &str) -> String {
 /// Returns the `subject` attribute for a key. A key that has a forbidden character is written as
 /// JSON, like a key that is no string.
 pub fn encode_subject(key: &str) -> Cow<'_, str> {
-    if !key.contains(is_forbidden) {
+    let is_printable_ascii = key
+        .bytes()
+        .fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
+    if is_printable_ascii || !key.contains(is_forbidden) {
         return key.into();
     }
     let mut subject = String::new();

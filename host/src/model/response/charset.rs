@@ -18,12 +18,13 @@ impl Response {
         let (encoding, bom_length) = self.charset(configured)?;
         encoding
             .decode_without_bom_handling_and_without_replacement(&self.body[bom_length..])
-            .with_context(|| {
-                format!(
-                    "the body is not valid {}; if it is in another charset, set `charset`",
-                    encoding.name()
-                )
-            })
+            .with_context(|| Self::describe_bad_text(encoding))
+    }
+
+    /// Returns the message for a body whose bytes are not valid in `encoding`.
+    pub fn describe_bad_text(encoding: &'static Encoding) -> String {
+        let name = encoding.name();
+        format!("the body is not valid {name}; if it is in another charset, set `charset`")
     }
 
     /// Returns the body's charset, for a use that must go on even if that is unknown.
@@ -33,7 +34,10 @@ impl Response {
     }
 
     /// Returns the body's charset and the length of its byte order mark.
-    fn charset(&self, configured: Option<&'static Encoding>) -> Result<(&'static Encoding, usize)> {
+    pub fn charset(
+        &self,
+        configured: Option<&'static Encoding>,
+    ) -> Result<(&'static Encoding, usize)> {
         if let Some(marked) = Encoding::for_bom(&self.body) {
             return Ok(marked);
         }

@@ -1,8 +1,10 @@
-//! A [`Response`] is a whole HTTP response, with its body in memory.
+//! A [`Response`] is a whole HTTP response, whose body is in memory or, if it is large, on disk.
 //!
-//! This file reads its headers. The others here each add one group of methods: the body's charset
-//! and its [`BodyFormat`], redaction, and retries. [`record`] turns a response into an item.
+//! This file reads its headers. The others here each add one group of methods: the body's bytes,
+//! its charset and its [`BodyFormat`], redaction, and retries. [`record`] turns a response into an
+//! item.
 
+mod body;
 mod charset;
 mod format;
 mod links;
@@ -12,6 +14,7 @@ mod redact;
 mod retry;
 mod statuses;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -24,9 +27,11 @@ pub use format::BodyFormat;
 pub use statuses::Statuses;
 
 use crate::base::secrets::Secrets;
+use crate::base::temp_file::TempFile;
 use crate::base::time::Timestamp;
 
-const UTF8_BOM: &[u8] = "\u{FEFF}".as_bytes();
+/// The byte order mark of UTF-8.
+pub const UTF8_BOM: &[u8] = "\u{FEFF}".as_bytes();
 
 /// The status, the headers and the whole body of one response.
 #[derive(Clone)]
@@ -35,7 +40,10 @@ pub struct Response {
     pub url: Url,
     pub status: StatusCode,
     pub headers: HeaderMap,
+    /// The body. If there is a `file`, this is only its start.
     pub body: Bytes,
+    /// The whole body, if that is large. Only the response to a source's request can have this.
+    pub file: Option<Arc<TempFile>>,
     /// The time from sending the request to receiving the response's head.
     pub latency: Duration,
     /// The tokens and cookies that the request carried and that the config does not know.
@@ -50,6 +58,7 @@ impl Response {
             status,
             headers,
             body,
+            file: None,
             latency: Duration::ZERO,
             credentials: Secrets::default(),
         }
@@ -85,7 +94,7 @@ impl Response {
 
     /// Returns whether the body has nothing but white space and a byte order mark.
     pub fn is_empty(&self) -> bool {
-        self.body_without_bom().trim_ascii().is_empty()
+        self.file.is_none() && self.body_without_bom().trim_ascii().is_empty()
     }
 
     /// Returns the media type. If there are several, the last one counts, as in a browser.

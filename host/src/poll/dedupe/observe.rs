@@ -114,7 +114,10 @@ impl DedupeIndex {
             last_verdict: verdict,
             first_item_time: previous_state.map_or(item_time, |state| state.first_item_time),
         };
-        self.current.insert(key, versions, state.pack());
+        match previous_state {
+            Some(_) => self.current.insert(key, versions, state.pack()),
+            None => self.current.insert_new(key, versions, state.pack()),
+        }
         let previous_verdict = previous_state.map(|state| state.last_verdict);
         Observation {
             verdict,

@@ -101,26 +101,34 @@ impl Table {
 
     /// Adds `key`, or replaces its versions and its tag.
     pub fn insert(&mut self, key: KeyDigest, versions: Versions, tag: u64) {
-        if let Some(copies) = versions.copies {
-            self.copies.insert(key, copies);
-        } else {
-            self.remove_copies(key);
-        }
-        let row = Row {
-            key,
-            last: versions.last,
-            tag: Row::encode_tag(tag),
+        let Some(position) = self.find(key) else {
+            return self.insert_new(key, versions, tag);
         };
-        if let Some(position) = self.find(key) {
-            self.rows[position] = row;
-            return;
-        }
+        self.remove_copies(key);
+        self.rows[position] = self.make_row(key, versions, tag);
+    }
+
+    /// Adds a `key` that the table is known to lack.
+    pub fn insert_new(&mut self, key: KeyDigest, versions: Versions, tag: u64) {
         let position = self.rows.len();
         if !self.index.can_hold(position + 1) {
             self.reindex();
         }
         self.index.insert(self.hasher.hash_one(key), position);
+        let row = self.make_row(key, versions, tag);
         self.rows.push(row);
+    }
+
+    /// Returns the row of a key, and keeps its counts if it has any.
+    fn make_row(&mut self, key: KeyDigest, versions: Versions, tag: u64) -> Row {
+        if let Some(copies) = versions.copies {
+            self.copies.insert(key, copies);
+        }
+        Row {
+            key,
+            last: versions.last,
+            tag: Row::encode_tag(tag),
+        }
     }
 
     /// Gives each key the tag that `new_tag` returns for it and its old tag, and removes the keys

@@ -3,7 +3,7 @@
 use super::report::FailureKind;
 use super::{Phase, Poll, Step};
 use crate::base::time::{Timestamp, after};
-use crate::model::commit::Commit;
+use crate::model::commit::{Commit, SliceChange};
 use crate::model::page::WaitProgress;
 use crate::model::state::WaitStatus;
 
@@ -91,9 +91,18 @@ impl Poll<'_> {
         step
     }
 
-    /// Completes `commit` with the source's state and the changes to its keys, and returns the step
-    /// that stores it.
+    /// Returns the step that stores `commit`. It also removes any slices that no page needs now.
     pub(super) fn commit(&mut self, mut commit: Commit) -> Step {
+        let state = &mut self.loaded.state;
+        if state.has_slices && self.pass.bookmark.sliced_page.is_none() {
+            state.has_slices = false;
+            commit.slices = SliceChange::RemoveAll;
+        }
+        Step::Commit(Box::new(self.complete(commit)))
+    }
+
+    /// Adds the source's state and the changes to its keys to `commit`.
+    pub(super) fn complete(&mut self, mut commit: Commit) -> Commit {
         let state = &mut self.loaded.state;
         state.secrets_in_watermark = match &state.watermark {
             Some(watermark) => self.rules.source.secrets().find_in_watermark(watermark),
@@ -106,6 +115,6 @@ impl Poll<'_> {
         if self.phase == Phase::Starting {
             self.phase = Phase::Running;
         }
-        Step::Commit(Box::new(commit))
+        commit
     }
 }

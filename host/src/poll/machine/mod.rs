@@ -5,7 +5,8 @@
 //! start ─▶ Fetch ─▶ Read ─▶ Commit ─▶ Finish
 //!            ▲─ retry ─┘      │ ▲
 //!            └── next page ───┤ │
-//!                             └─┴─ Unspool, for each earlier page of a `reverse` poll
+//!                             └─┴─ LoadSlice, for each slice of a large page
+//!                                  Unspool, for each earlier page of a `reverse` poll
 //! ```
 //!
 //! | File | What it handles |
@@ -16,6 +17,7 @@
 //! | `retry.rs` | A request that gave no page: retrying it, starting again or failing. |
 //! | `paging.rs` | Checking that a page follows the one before it, with the help of `trail.rs`. |
 //! | `page.rs` | Committing a good page, and reading the spool back. |
+//! | `slices.rs` | A large page: storing its slices, and taking them back one by one. |
 //! | `pass_end.rs` | The last page: moving the watermark, or starting the second reading. |
 //! | `finish.rs` | Building each commit, and ending the poll with the report of `report.rs`. |
 //!
@@ -31,6 +33,7 @@ mod report;
 mod request;
 mod response;
 mod retry;
+mod slices;
 mod start;
 mod trail;
 
@@ -51,6 +54,7 @@ use crate::model::response::Response;
 use crate::model::retry::RetryPolicy;
 use pass::Pass;
 use request::PageRequest;
+use slices::Staging;
 
 /// With more entries than this in the dedupe index, the end of a poll takes a while.
 const MAX_KEYS_FOR_QUICK_FINISH: usize = 50_000;
@@ -66,8 +70,11 @@ pub enum Step {
         /// fresh token.
         rejected_at: Option<Timestamp>,
     },
-    /// The caller runs the hooks, and answers with [`Poll::read`].
+    /// The caller runs the hooks, and answers with [`Poll::read`]. If it reads the body in slices,
+    /// it first hands each to [`Poll::stage`].
     Read(Box<HookInput>),
+    /// The caller loads the stored slice of this number, and answers with [`Poll::slice_loaded`].
+    LoadSlice(u64),
     /// The caller loads the top page of the spool, and answers with [`Poll::unspooled`].
     Unspool,
     /// The caller stores the commit and answers with [`Poll::committed`], or drops the poll if the
@@ -92,8 +99,12 @@ pub struct Poll<'a> {
     has_reset: bool,
     /// How often a response that may have been lost has made the poll start again.
     restarts: u64,
+    /// Why the poll cannot go on to the next page, once it has taken the slices that it resumes.
+    reason_to_restart: Option<&'static str>,
     /// The context of the current page's events as JSON, until the next commit takes it.
     event_context: Option<String>,
+    /// What is known of the slices that have been stored for the current response.
+    staging: Staging,
     /// What became of each item of the last page.
     dispositions: Vec<Disposition>,
     report: PollReport,
@@ -119,17 +130,29 @@ impl Poll<'_> {
         if self.phase == Phase::Finished {
             return Step::Finish(self.report.clone());
         }
-        if self.pass.bookmark.is_unspooling {
-            return Step::Unspool;
+        if let Some(step) = self.stored_step() {
+            return step;
         }
-        self.fetch_next_page(now)
+        match self.reason_to_restart.take() {
+            Some(reason) => self.restart(reason, now),
+            None => self.fetch_next_page(now),
+        }
+    }
+
+    /// Returns the step that goes on with items from the store, if the poll has any left there.
+    fn stored_step(&self) -> Option<Step> {
+        let bookmark = &self.pass.bookmark;
+        match &bookmark.sliced_page {
+            Some(page) => Some(Step::LoadSlice(page.next_slice)),
+            None if bookmark.is_unspooling => Some(Step::Unspool),
+            None => None,
+        }
     }
 
     /// Returns whether [`Poll::committed`] may be called while the commit is still under way.
     pub fn can_continue_before_commit(&self) -> bool {
-        self.phase != Phase::Finished
-            && !self.pass.bookmark.is_unspooling
-            && self.rules.can_repeat_requests()
+        let needs_request = self.stored_step().is_none();
+        self.phase != Phase::Finished && (!needs_request || self.rules.can_repeat_requests())
     }
 
     /// Makes the poll fail where it would otherwise retry a request.

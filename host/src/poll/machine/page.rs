@@ -5,6 +5,7 @@
 //! takes them back one by one, as [`SpooledPage`]s.
 
 use chrono::TimeDelta;
+use http::StatusCode;
 
 use super::paging::PageProblem;
 use super::report::FailureKind;
@@ -15,6 +16,7 @@ use crate::model::commit::{Commit, Spool, SpooledPage};
 use crate::model::event::EventContext;
 use crate::model::page::{Item, Page, WaitProgress};
 use crate::model::response::Response;
+use crate::model::slice::Sequel;
 use crate::poll::advance;
 use crate::poll::classify::{Classifier, PageOrder};
 use crate::poll::coverage::End;
@@ -28,37 +30,80 @@ impl Poll<'_> {
         response: &Response,
         now: Timestamp,
     ) -> Step {
+        if page.slices > 0 {
+            page.items = self.staging.take_outline();
+        }
         let next_request = self.request_after(&page);
         if let Some(problem) = self.find_problem(&page, response, next_request.as_ref()) {
             return self.handle_problem(problem, response, now);
         }
         self.learn_pagination(&page, response, next_request.as_ref());
         self.record_acceptance(&page, response);
-        let item_times = self.record_watermarks(&mut page, response, now);
-        self.record_rows(&page);
-        self.event_context = self.event_context_of(response);
-
-        let Some(next) = page.next.take() else {
-            self.record_etag(response);
-            let end = self.end_at(&page, response);
-            if self.rules.source.paging.reverse {
-                page.items.reverse();
-            }
-            return self.commit_remaining(&page.items, Spool::Keep, page.progress, end, now);
+        // A second reading's token would stand for rows that have been read only once.
+        if page.response_watermark.is_some() && !self.pass.bookmark.is_second_reading() {
+            self.pass.bookmark.response_watermark = page.response_watermark.take();
+        }
+        let sequel = Sequel {
+            etag: match page.next {
+                Some(_) => None,
+                None => self.usable_etag(&page, response),
+            },
+            next: page.next.clone(),
+            progress: page.progress,
+            server_time: response.time("date").unwrap_or(now),
+            context: self.event_context_of(response),
         };
+        if page.slices > 0 {
+            self.record_rows(&page);
+            return self.begin_slices(page.slices, sequel);
+        }
+        let item_times = self.record_watermarks(&mut page.items, &sequel);
+        self.record_rows(&page);
+        self.commit_page_end(page.items, &item_times, sequel, response.status, now)
+    }
+
+    /// Commits the last `items` of a page, or all of them, and moves on to what follows the page.
+    pub(super) fn commit_page_end(
+        &mut self,
+        mut items: Vec<Item>,
+        item_times: &[u32],
+        sequel: Sequel,
+        status: StatusCode,
+        now: Timestamp,
+    ) -> Step {
+        self.event_context = sequel.context;
+        let Some(next) = sequel.next else {
+            self.pass.etag = sequel.etag;
+            if self.rules.source.paging.reverse {
+                items.reverse();
+            }
+            let end = self.end_at(status);
+            return self.commit_remaining(&items, Spool::Keep, sequel.progress, end, now);
+        };
+        let commit = self.classify_or_spool(items, item_times, now);
+        self.pass.bookmark.next = Some(next);
+        self.pass.bookmark.page += 1;
+        self.store_bookmark();
+        self.commit(commit)
+    }
+
+    /// Returns the commit for items that are not the last of their pass.
+    pub(super) fn classify_or_spool(
+        &mut self,
+        items: Vec<Item>,
+        item_times: &[u32],
+        now: Timestamp,
+    ) -> Commit {
         let mut commit = if self.rules.source.paging.reverse {
-            self.spool(page.items)
+            self.spool(items)
         } else {
-            self.classify(&page.items, &item_times, PageOrder::Earlier, now)
+            self.classify(&items, item_times, PageOrder::Earlier, now)
         };
         commit.hold = self.rules.holds_events();
         if commit.hold {
             self.pass.bookmark.held_bytes += commit.size();
         }
-        self.pass.bookmark.next = Some(next);
-        self.pass.bookmark.page += 1;
-        self.store_bookmark();
-        self.commit(commit)
+        commit
     }
 
     /// Takes the page that a [`Step::Unspool`] has asked for, and returns the next step.
@@ -111,32 +156,24 @@ impl Poll<'_> {
         }
     }
 
-    /// Adds the page's watermarks to the bookmark, and returns the Unix time of each item's
-    /// watermark, or 0. In a `reverse` poll, it first removes the items that have to wait for the
-    /// next pass.
-    fn record_watermarks(
-        &mut self,
-        page: &mut Page,
-        response: &Response,
-        now: Timestamp,
-    ) -> Vec<u32> {
+    /// Adds the items' watermarks to the bookmark, and returns the Unix time of each, or 0. In a
+    /// `reverse` poll, it first removes the items that have to wait for the next pass.
+    pub(super) fn record_watermarks(&mut self, items: &mut Vec<Item>, sequel: &Sequel) -> Vec<u32> {
         let rules = self.rules;
         let index = &mut self.loaded.dedupe_index;
         let bookmark = &mut self.pass.bookmark;
         if rules.source.paging.reverse && bookmark.recheck.is_some() {
-            let server_now = response.time("date").unwrap_or(now) + TimeDelta::seconds(1);
-            advance::postpone_edited_rows(rules, index, bookmark, &mut page.items, server_now);
+            let server_now = sequel.server_time + TimeDelta::seconds(1);
+            advance::postpone_edited_rows(rules, index, bookmark, items, server_now);
         }
-        let item_times = advance::record_item_watermarks(rules, index, bookmark, &page.items);
-        // A second reading's token would stand for rows that have been read only once.
-        if page.response_watermark.is_some() && !bookmark.is_second_reading() {
-            bookmark.response_watermark = page.response_watermark.take();
+        let item_times = advance::record_item_watermarks(rules, index, bookmark, items);
+        if sequel.next.is_some() {
+            advance::remember_item_times(rules, index, bookmark, items, &item_times);
         }
         item_times
     }
 
-    /// Adds the page's rows, and whether it ends the wait, to the bookmark. This runs after
-    /// [`Self::record_watermarks`], because a recheck needs the greatest watermark.
+    /// Adds the page's rows, and whether it ends the wait, to the bookmark.
     fn record_rows(&mut self, page: &Page) {
         let bookmark = &mut self.pass.bookmark;
         if let Some(recheck) = &mut bookmark.recheck {

@@ -4,7 +4,8 @@
 use http::{Method, StatusCode};
 
 use super::Poll;
-use crate::model::page::Page;
+use crate::model::hook::PollPosition;
+use crate::model::page::{Page, WaitProgress};
 use crate::model::recheck::Recheck;
 use crate::model::request::Request;
 use crate::model::response::Response;
@@ -22,9 +23,12 @@ pub(super) enum PageProblem {
 }
 
 impl Poll<'_> {
-    /// Returns the request that is sure to follow `page`, if it may be sent before that is stored.
-    pub fn look_ahead(&self, page: &Page, response: &Response) -> Option<Request> {
-        let bookmark = self.bookmark_after(page)?;
+    /// Returns the request that is sure to follow `page`, if it may be sent before that is stored,
+    /// and what the hooks will know of the poll when they read its response.
+    pub fn look_ahead(&self, page: &Page, response: &Response) -> Option<(Request, PollPosition)> {
+        let mut bookmark = self.bookmark_after(page)?;
+        bookmark.add_rows(page.rows);
+        bookmark.wait_is_over |= page.progress == Some(WaitProgress::Done);
         let request = self.request_after(page)?;
         let pages_in_one_go = self.pass.pages_in_one_go + 1;
         let origins = &self.rules.source.fetch.http.origins;
@@ -33,7 +37,7 @@ impl Poll<'_> {
             && response.status != StatusCode::ACCEPTED
             && self.exceeded_limit(&bookmark, pages_in_one_go).is_none()
             && origins.permit(&request.url).is_ok();
-        is_sure.then_some(request)
+        is_sure.then(|| (request, self.position_at(&bookmark)))
     }
 
     /// Returns the request for the page after `page`. If it cannot be rendered, this returns `None`

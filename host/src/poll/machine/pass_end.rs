@@ -22,19 +22,17 @@ use crate::poll::rules::Pagination;
 const MAX_SWEEPS_PER_REMEMBER: u32 = 10;
 
 impl Poll<'_> {
-    /// Keeps the ETag of the pass's last response, if its request could send one.
-    pub(super) fn record_etag(&mut self, response: &Response) {
-        let etag = response.header("etag");
-        let conditions = self.page_request.etag_conditions.take();
-        self.pass.etag = etag
-            .zip(conditions)
-            .map(|(etag, conditions)| Validator { etag, conditions });
+    /// Returns the ETag of the pass's last response, if its request could send one and a 304 would
+    /// stand for the whole answer.
+    pub(super) fn usable_etag(&mut self, page: &Page, response: &Response) -> Option<Validator> {
+        let conditions = self.page_request.etag_conditions.take()?;
+        let etag = response.header("etag")?;
+        let is_usable = self.page() == 1 && self.is_covered_by_etag(&etag, page);
+        is_usable.then_some(Validator { etag, conditions })
     }
 
-    /// Returns how the pass ends, given a page that has no next one. Call it after
-    /// [`Self::record_etag`].
-    pub(super) fn end_at(&self, page: &Page, response: &Response) -> End {
-        let status = response.status;
+    /// Returns how the pass ends at a response with this `status` that has no next page.
+    pub(super) fn end_at(&self, status: StatusCode) -> End {
         if self.page() > 1 || self.pass.bookmark.has_silent_page {
             self.end_of_several_pages()
         } else if status == StatusCode::NOT_MODIFIED {
@@ -43,7 +41,7 @@ impl Poll<'_> {
             End::NoContent
         } else {
             End::LastPage {
-                is_covered_by_etag: self.is_covered_by_etag(page),
+                is_covered_by_etag: self.pass.etag.is_some(),
             }
         }
     }
@@ -63,13 +61,13 @@ impl Poll<'_> {
     ///
     /// A full page stays the same when rows are added after it, and only its next link appears. A
     /// weak ETag may be of the rows alone, and none covers a header.
-    fn is_covered_by_etag(&self, page: &Page) -> bool {
-        let (Some(validator), Some(request)) = (&self.pass.etag, &self.page_request.request) else {
+    fn is_covered_by_etag(&self, etag: &str, page: &Page) -> bool {
+        let Some(request) = &self.page_request.request else {
             return false;
         };
         match self.rules.pagination {
             Pagination::None => true,
-            Pagination::InBody if !validator.etag.starts_with("W/") => true,
+            Pagination::InBody if !etag.starts_with("W/") => true,
             _ => position::has_room(request, page.rows.most, self.loaded.state.full_page),
         }
     }

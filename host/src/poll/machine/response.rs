@@ -8,11 +8,11 @@ use super::{Poll, Step};
 use crate::base::time::Timestamp;
 use crate::model::commit::Commit;
 use crate::model::connection::FetchError;
-use crate::model::hook::{HookInput, HookOutcome};
+use crate::model::hook::{HookInput, HookOutcome, PollPosition};
 use crate::model::page::WaitProgress;
 use crate::model::response::Response;
 use crate::model::retry::RetryPolicy;
-use crate::model::state::WaitStatus;
+use crate::model::state::{Bookmark, WaitStatus};
 
 impl Poll<'_> {
     /// Takes the result of a [`Step::Fetch`], and returns the next step.
@@ -68,15 +68,21 @@ impl Poll<'_> {
     }
 
     fn hook_input(&self, response: Response, now: Timestamp) -> HookInput {
-        let bookmark = &self.pass.bookmark;
         HookInput {
             status: self.rules.status_meaning(response.status),
             response,
             received: now,
+            position: self.position_at(&self.pass.bookmark),
+        }
+    }
+
+    /// Returns what the hooks know of the poll when they read the page of `bookmark`.
+    pub(super) fn position_at(&self, bookmark: &Bookmark) -> PollPosition {
+        PollPosition {
             watermark: self
                 .rules
                 .source
-                .watermark(&self.loaded.state, self.pass.bookmark.started),
+                .watermark(&self.loaded.state, bookmark.started),
             cursor: bookmark.cursor().cloned(),
             page: bookmark.page,
             total: bookmark.total(),

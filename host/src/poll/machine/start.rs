@@ -7,6 +7,7 @@ use tracing::warn;
 
 use super::pass::Pass;
 use super::request::PageRequest;
+use super::slices::Staging;
 use super::{Phase, Poll, PollReport, Step};
 use crate::base::time::Timestamp;
 use crate::model::commit::Commit;
@@ -57,7 +58,9 @@ impl<'a> Poll<'a> {
             },
             has_reset: false,
             restarts: 0,
+            reason_to_restart: None,
             event_context: None,
+            staging: Staging::default(),
             dispositions: Vec::new(),
             report: PollReport::default(),
         };
@@ -72,8 +75,12 @@ impl<'a> Poll<'a> {
     }
 
     fn resume_or_restart(&mut self, now: Timestamp) -> Step {
-        if self.pass.bookmark.is_unspooling {
-            return Step::Unspool;
+        // Items that are in the store need no request, so they come first.
+        if let Some(step) = self.stored_step() {
+            if matches!(step, Step::LoadSlice(_)) {
+                self.reason_to_restart = self.reason_not_to_resume();
+            }
+            return step;
         }
         match self.reason_not_to_resume() {
             Some(reason) => self.restart(reason, now),

@@ -2,12 +2,13 @@
 //! itself.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::hash::{BuildHasher, Hash, Hasher};
 
-use crate::model::page::Page;
+use foldhash::quality::RandomState;
+
+use crate::model::page::{Labels, Page};
 use crate::model::request::Request;
 use crate::model::response::Response;
-use crate::poll::recheck;
 
 /// The requests of one pass and the pages that they gave, as hashes.
 #[derive(Default)]
@@ -51,7 +52,14 @@ impl Trail {
         let mut hasher = self.hasher.build_hasher();
         self.hash_request(request).hash(&mut hasher);
         for item in &page.items {
-            hasher.write(&recheck::row_identity(item).to_bytes());
+            // As in a second reading, the content counts only where there is no key.
+            match &item.labels {
+                Ok(Labels {
+                    key: Some(key),
+                    watermark,
+                }) => (key, watermark).hash(&mut hasher),
+                _ => item.content.0.hash(&mut hasher),
+            }
         }
         // Two pages whose rows were all left out differ only in their bodies.
         if page.items.is_empty() && page.rows.most > 0 {

@@ -71,7 +71,7 @@ impl World {
                     poll.fetched(Ok(response), self.now)
                 }
                 Step::Read(input) => {
-                    let Some(outcome) = read(input.page as usize) else {
+                    let Some(outcome) = read(input.position.page as usize) else {
                         let stored = self.runtime.block_on(load_state(&self.store, &scope));
                         self.loaded = *stored.unwrap();
                         return;
@@ -84,9 +84,10 @@ impl World {
                     self.runtime.block_on(committing).unwrap();
                     poll.committed(self.now)
                 }
+                Step::LoadSlice(_) => unreachable!("these pages are never staged"),
                 Step::Unspool => {
-                    let page = self.runtime.block_on(self.store.last_spooled_page(&scope));
-                    poll.unspooled(page.unwrap(), self.now)
+                    let page = self.runtime.block_on(self.store.top_of_spool(&scope));
+                    poll.unspooled(page.unwrap().remove(0), self.now)
                 }
                 Step::Finish(_) => return,
             };
@@ -104,7 +105,7 @@ impl World {
             ids: batch.ids,
             ..Receipt::default()
         };
-        let acknowledging = self.store.acknowledge(&sink, receipt);
+        let acknowledging = self.store.acknowledge(&sink, receipt, None);
         self.runtime.block_on(acknowledging).unwrap();
         Deserializer::from_slice(&batch.lines)
             .into_iter::<Value>()

@@ -12,15 +12,16 @@ use super::Consumer;
 use super::state::ConsumerState;
 use crate::base::schedule::Backoff;
 use crate::model::sink::{Batch, BatchWriter, Batching, SinkClosed, Written};
-use crate::store::Receipt;
+use crate::store::{QueuedBatch, Receipt};
 
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(100);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// What one read of the outbox has led to.
 enum Round {
-    /// The sink has taken a batch, or has stored a checkpoint and wants it again.
-    Progress,
+    /// The sink has taken a batch, or has stored a checkpoint and wants it again. This holds the next
+    /// batch, if the outbox had one.
+    Progress(Option<QueuedBatch>),
     /// The outbox has nothing for the sink.
     Empty,
 }
@@ -34,16 +35,26 @@ pub async fn deliver_in_order(
     let state = consumer.consumer_states.of(consumer.id);
     let sink = consumer.id.sink();
     let mut failures = 0;
+    let mut next = None;
     loop {
         // This is read before the outbox is, so that an empty outbox is empty for good.
         let stop = *consumer.stop.borrow_and_update();
         if stop.is_some_and(|at| Instant::now() >= at) {
             return Ok(());
         }
-        let round = deliver_next(&consumer, &state, batching, writer).await;
+        // A next batch that cannot be read undoes the receipt, so that is not risked twice.
+        let read_ahead = (failures == 0).then_some(batching);
+        let round = match oldest_batch(&consumer, batching, next.take()).await {
+            Ok(Some(batch)) => deliver(&consumer, &state, writer, batch, read_ahead)
+                .await
+                .map(Round::Progress),
+            Ok(None) => Ok(Round::Empty),
+            Err(error) => Err(error),
+        };
         state.set_stuck(round.is_err());
         let retry_delay = match round {
-            Ok(Round::Progress) => {
+            Ok(Round::Progress(batch)) => {
+                next = batch;
                 if failures > 0 {
                     info!(sink, "delivering again");
                 }
@@ -84,17 +95,27 @@ pub async fn deliver_in_order(
     }
 }
 
-/// Writes the sink's oldest batch, if it has one, and acknowledges it.
-async fn deliver_next(
+/// Returns the sink's oldest batch, which the last round may have read ahead.
+async fn oldest_batch(
+    consumer: &Consumer<'_>,
+    batching: Batching,
+    known: Option<QueuedBatch>,
+) -> Result<Option<QueuedBatch>> {
+    match known {
+        Some(batch) => Ok(Some(batch)),
+        None => consumer.store.next_batch(consumer.id, batching).await,
+    }
+}
+
+/// Writes a batch and acknowledges it. With `read_ahead`, it returns the next one if there is one.
+async fn deliver(
     consumer: &Consumer<'_>,
     state: &ConsumerState,
-    batching: Batching,
     writer: &mut dyn BatchWriter,
-) -> Result<Round> {
+    queued: QueuedBatch,
+    read_ahead: Option<Batching>,
+) -> Result<Option<QueuedBatch>> {
     let Consumer { id, store, .. } = *consumer;
-    let Some(queued) = store.next_batch(id, batching).await? else {
-        return Ok(Round::Empty);
-    };
     store.check_lease()?;
     let lines = Bytes::from(queued.lines);
     let batch = Batch {
@@ -112,20 +133,19 @@ async fn deliver_next(
             checkpoint,
             ..Receipt::default()
         };
-        store.acknowledge(id, receipt).await?;
-        return Ok(Round::Progress);
+        return store.acknowledge(id, receipt, read_ahead).await;
     }
 
     let reasons: Vec<_> = refusals.values().cloned().collect();
     let receipt = Receipt {
         ids: queued.ids,
         checkpoint,
-        refusals: Some((lines, refusals)),
+        refusals: (!refusals.is_empty()).then_some((lines, refusals)),
     };
-    store.acknowledge(id, receipt).await?;
+    let next = store.acknowledge(id, receipt, read_ahead).await?;
     state.note_delivered(queued.events - reasons.len() as u64);
     for reason in &reasons {
         state.note_dead(id, reason);
     }
-    Ok(Round::Progress)
+    Ok(next)
 }

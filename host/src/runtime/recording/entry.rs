@@ -18,7 +18,7 @@ use crate::base::secrets::Redactor;
 use crate::base::time::Timestamp;
 use crate::hooks::Hooks;
 use crate::model::event::Parent;
-use crate::model::hook::{HookInput, HookOutcome, UntilMode};
+use crate::model::hook::{HookInput, HookOutcome, PollPosition, UntilMode};
 use crate::model::page::{Item, NextPage, RowCount};
 use crate::model::request::without_login;
 use crate::model::response::Response;
@@ -130,19 +130,24 @@ impl Entry {
                 &response.body,
                 response.charset_or_utf8(rules.source.hooks.charset),
             ),
-            started: input.started,
+            started: input.position.started,
             received: input.received,
-            page: input.page,
-            total: input.total.least,
-            unclear_rows: input.total.most - input.total.least,
-            has_never_paged: !input.has_paged,
+            page: input.position.page,
+            total: input.position.total.least,
+            unclear_rows: input.position.total.most - input.position.total.least,
+            has_never_paged: !input.position.has_paged,
             watermark: input
+                .position
                 .watermark
                 .as_ref()
                 .map(|json| redactor.redact_json(json)),
-            cursor: input.cursor.as_ref().map(|json| redactor.redact_json(json)),
-            wait_is_over: rules.waiting.is_some() && input.until == UntilMode::No,
-            parent: input.parent.clone(),
+            cursor: input
+                .position
+                .cursor
+                .as_ref()
+                .map(|json| redactor.redact_json(json)),
+            wait_is_over: rules.waiting.is_some() && input.position.until == UntilMode::No,
+            parent: input.position.parent.clone(),
             results: Results::default(),
         }
     }
@@ -182,17 +187,19 @@ impl Entry {
             status: rules.status_meaning(response.status),
             response,
             received: self.received,
-            watermark: self.watermark.clone(),
-            cursor: self.cursor.clone(),
-            page: self.page,
-            total: RowCount {
-                least: self.total,
-                most: self.total.saturating_add(self.unclear_rows),
+            position: PollPosition {
+                watermark: self.watermark.clone(),
+                cursor: self.cursor.clone(),
+                page: self.page,
+                total: RowCount {
+                    least: self.total,
+                    most: self.total.saturating_add(self.unclear_rows),
+                },
+                has_paged: !self.has_never_paged,
+                started: self.started,
+                until: rules.ask_until(self.wait_is_over),
+                parent: self.parent.clone(),
             },
-            has_paged: !self.has_never_paged,
-            started: self.started,
-            until: rules.ask_until(self.wait_is_over),
-            parent: self.parent.clone(),
         };
         let (outcome, _) = hooks.without_secrets().read(&input).await;
         let results = Json::of(&Results::of(outcome)).to_string();

@@ -1,10 +1,12 @@
 //! Carries out one poll of a source, for its schedule or for an event of its parent.
 //!
 //! A [`Poll`](crate::poll::Poll) does no I/O, and only says which step comes next. The [`Runner`]
-//! has what those steps need. `steps` takes them, and `back_pressure` holds them up while the
-//! source's outbox is full.
+//! has what those steps need. `steps` takes them, `large_page` those for a body on disk, and
+//! `back_pressure` holds them up while the source's outbox is full.
 
 mod back_pressure;
+mod large_page;
+mod prefetch;
 mod steps;
 
 use std::sync::Arc;

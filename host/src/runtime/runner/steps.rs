@@ -2,26 +2,28 @@
 //!
 //! The [`StepExecutor`] has one method for each step, which hands the result to the poll and
 //! returns the next step. Two things overlap with the steps: commits go on in a [`CommitPipeline`],
-//! and the next page is prefetched while a large one is classified.
+//! and while a large page is classified, a [`Prefetch`] fetches the next and runs its hooks.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use tokio::task::JoinSet;
+use anyhow::{Context, Result};
 
+use super::prefetch::Prefetch;
 use super::{LARGE_PAGE_BYTES, Runner, sleep_unless_zero};
 use crate::base::blocking;
 use crate::base::time::{Timestamp, clock};
-use crate::model::commit::{Commit, CommitTarget};
-use crate::model::connection::FetchError;
+use crate::hooks::Part;
+use crate::model::commit::{Commit, CommitTarget, SpooledPage};
 use crate::model::event::Parent;
 use crate::model::hook::{HookInput, HookOutcome};
 use crate::model::request::Request;
-use crate::model::response::Response;
+use crate::model::slice::Slice;
 use crate::poll::{LoadedState, Poll, PollReport, Step};
-use crate::runtime::commit_pipeline::{CommitPipeline, CommitTiming};
+use crate::runtime::commit_pipeline::CommitPipeline;
 use crate::runtime::monitor::PollTrace;
+use crate::runtime::page_memory::Reservation;
 
 /// The next page is prefetched only if the outbox has room for this many times the current one.
 const PREFETCH_HEADROOM: u64 = 4;
@@ -40,7 +42,10 @@ pub async fn take_steps(
         target,
         parent,
         trace,
-        prefetch: JoinSet::new(),
+        prefetch: Prefetch::default(),
+        reservation: None,
+        loaded_slices: VecDeque::new(),
+        unspooled_pages: VecDeque::new(),
         pipeline: CommitPipeline::new(&runner.shared, target, backlog),
     };
     let (mut poll, mut step) = Poll::start(
@@ -62,6 +67,7 @@ pub async fn take_steps(
                     .await?
             }
             Step::Read(input) => executor.read(&mut poll, input).await?,
+            Step::LoadSlice(number) => executor.load_slice(&mut poll, number).await?,
             Step::Unspool => executor.unspool(&mut poll).await?,
             Step::Commit(commit) => executor.commit(&mut poll, commit).await?,
             Step::Finish(report) => break report,
@@ -75,14 +81,19 @@ pub async fn take_steps(
 }
 
 /// What the steps of one poll share.
-struct StepExecutor<'a, 'trace> {
-    runner: &'a Runner,
-    target: &'a Arc<CommitTarget>,
+pub(super) struct StepExecutor<'a, 'trace> {
+    pub runner: &'a Runner,
+    pub target: &'a Arc<CommitTarget>,
     parent: Option<&'a Parent>,
-    trace: &'a mut PollTrace<'trace>,
-    /// The request for the next page, if it was sent early. Dropping the set cancels it.
-    prefetch: JoinSet<Result<Response, FetchError>>,
-    pipeline: CommitPipeline<'a>,
+    pub trace: &'a mut PollTrace<'trace>,
+    prefetch: Prefetch,
+    pub pipeline: CommitPipeline<'a>,
+    /// The room for a large page or for its `loaded_slices`.
+    pub reservation: Option<Reservation>,
+    /// The slices that the poll will ask for next.
+    pub loaded_slices: VecDeque<Slice>,
+    /// The pages of the spool that the poll will ask for next.
+    unspooled_pages: VecDeque<SpooledPage>,
 }
 
 impl StepExecutor<'_, '_> {
@@ -94,6 +105,7 @@ impl StepExecutor<'_, '_> {
         request: Request,
         rejected_at: Option<Timestamp>,
     ) -> Result<Step> {
+        self.reservation = None;
         let (_, is_retry) = poll.describe_request();
         self.trace.note_next_try(is_retry, delay);
         // The runs of a chain share one control, and none of them retries for long.
@@ -101,8 +113,8 @@ impl StepExecutor<'_, '_> {
         let fetch = async {
             sleep_unless_zero(delay).await;
             self.runner.shared.store.check_lease()?;
-            match self.prefetch.join_next().await {
-                Some(prefetched) => Ok(prefetched?),
+            match self.prefetch.response().await? {
+                Some(prefetched) => Ok(prefetched),
                 None => Ok(self.runner.api.fetch(request, rejected_at).await),
             }
         };
@@ -114,57 +126,76 @@ impl StepExecutor<'_, '_> {
 
     /// Runs the hooks on a response, and has the poll classify the items that they found.
     async fn read(&mut self, poll: &mut Poll<'_>, input: Box<HookInput>) -> Result<Step> {
+        let limits = self.runner.rules.source.hooks.slice_limits;
+        if input.response.body_length() > limits.max_small_body {
+            // The future is boxed, or every poll would hold the memory for it.
+            return Box::pin(self.read_large_page(poll, *input)).await;
+        }
+        self.read_whole(poll, *input).await
+    }
+
+    /// Does what [`Self::read`] does, for a body that is in memory.
+    pub async fn read_whole(&mut self, poll: &mut Poll<'_>, input: HookInput) -> Result<Step> {
         let response = input.response.clone();
-        let (outcome, calls) = self
-            .pipeline
-            .run_while(self.runner.api.read(*input))
-            .await?;
+        let (outcome, calls) = match self.prefetch.take_reading() {
+            Some(reading) => reading,
+            None => {
+                self.pipeline
+                    .run_while(self.runner.api.read(input, Part::Whole))
+                    .await?
+            }
+        };
         self.trace.note_calls(calls);
-        if response.body.len() <= LARGE_PAGE_BYTES && !poll.has_many_keys() {
+        let has_next_page = matches!(&outcome, HookOutcome::Page(page) if page.next.is_some());
+        let may_end_slowly = !has_next_page && poll.has_many_keys();
+        if response.body.len() <= LARGE_PAGE_BYTES && !may_end_slowly {
             return Ok(poll.read(&response, outcome, clock::now()));
         }
         let headroom = PREFETCH_HEADROOM * response.body.len() as u64;
         let has_room = self.pipeline.backlog + headroom < self.runner.max_backlog();
         Ok(blocking::in_place(|| {
             if let HookOutcome::Page(page) = &outcome
-                && let Some(request) = poll.look_ahead(page, &response)
+                && let Some((request, position)) = poll.look_ahead(page, &response)
                 && has_room
             {
-                self.start_prefetch(request);
+                self.prefetch
+                    .start(self.runner.api.clone(), request, position);
             }
             poll.read(&response, outcome, clock::now())
         }))
     }
 
-    fn start_prefetch(&mut self, request: Request) {
-        let api = self.runner.api.clone();
-        self.prefetch
-            .spawn(async move { api.fetch(request, None).await });
-    }
-
     /// Hands the poll the top page of its spool.
     async fn unspool(&mut self, poll: &mut Poll<'_>) -> Result<Step> {
-        let store = &self.runner.shared.store;
-        let page = store.last_spooled_page(&self.target.scope).await?;
+        if self.unspooled_pages.is_empty() {
+            // The top of the spool is known only once the earlier pages have left it.
+            self.pipeline.finish().await?;
+            let store = &self.runner.shared.store;
+            self.unspooled_pages = store.top_of_spool(&self.target.scope).await?.into();
+        }
+        let page = self.unspooled_pages.pop_front();
+        let page = page.context("the state is damaged: a spooled page is missing")?;
         Ok(blocking::in_place(|| poll.unspooled(page, clock::now())))
     }
 
     /// Sends a commit to the store. It waits for the store only if the poll cannot go on before
     /// that, or the outbox may be full.
     async fn commit(&mut self, poll: &mut Poll<'_>, commit: Box<Commit>) -> Result<Step> {
-        let timing = if self.prefetch.is_empty() {
-            CommitTiming::Immediate
-        } else {
-            CommitTiming::MayShareSync
-        };
-        self.pipeline.add(*commit, timing).await?;
+        self.pipeline.add(*commit).await?;
         if !poll.can_continue_before_commit() || self.pipeline.backlog >= self.runner.max_backlog()
         {
             self.pipeline.finish().await?;
         }
         self.trace.note_progress(poll.report());
         let next = poll.committed(clock::now());
-        if matches!(next, Step::Fetch { .. }) {
+        let keeps_room =
+            matches!(next, Step::LoadSlice(_)) && self.pipeline.backlog < self.runner.max_backlog();
+        if self.reservation.is_some() && !keeps_room {
+            self.pipeline.finish().await?;
+            self.loaded_slices.clear();
+            self.reservation = None;
+        }
+        if matches!(next, Step::Fetch { .. } | Step::LoadSlice(_)) {
             self.pipeline.backlog = self.runner.wait_for_room(self.pipeline.backlog).await?;
         }
         Ok(next)

@@ -21,6 +21,7 @@ struct Table {
 const TABLES: &[Table] = &[
     Table::new("scopes", "scope, sealed"),
     Table::new("key_blocks", "id, scope, sealed"),
+    Table::new("slices", "scope, number, sealed"),
     Table::new("spool", "id, scope, sealed"),
     Table::new("batches", "id, source, events, context, sealed"),
     Table::new("queue", "id, reader, batch"),

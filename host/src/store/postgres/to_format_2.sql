@@ -1,5 +1,12 @@
 -- Leads from format 1 to format 2, which also has more kinds of entry in the dedupe log.
 
+CREATE TABLE slices (
+    scope  TEXT COLLATE "C" NOT NULL,
+    number BIGINT NOT NULL,
+    sealed BYTEA NOT NULL,
+    PRIMARY KEY (scope, number)
+);
+
 ALTER TABLE tasks ADD COLUMN is_refused BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN unanswered_at BIGINT;
 

@@ -26,9 +26,10 @@ const OWNER_ONLY_MODE: u32 = 0o600;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CACHED_STATEMENTS: usize = 128;
 
-const TABLES_WITH_CHECKSUMS: [&str; 8] = [
+const TABLES_WITH_CHECKSUMS: [&str; 9] = [
     "scopes",
     "key_blocks",
+    "slices",
     "spool",
     "batches",
     "tasks",
@@ -45,7 +46,8 @@ const WRITER_SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
-    PRAGMA journal_size_limit = 16777216;";
+    PRAGMA wal_autocheckpoint = 2000;
+    PRAGMA journal_size_limit = 41943040;";
 const SELECT_HEADER: &str = "
     SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
     FROM pragma_application_id, pragma_user_version";

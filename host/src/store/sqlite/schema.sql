@@ -20,11 +20,19 @@ CREATE TABLE key_blocks (
 ) STRICT;
 CREATE INDEX key_blocks_by_scope ON key_blocks (scope, id);
 
+-- The items of a large page, until they have become events.
+CREATE TABLE slices (
+    scope  TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    sealed BLOB NOT NULL,                -- a Slice
+    PRIMARY KEY (scope, number)
+) STRICT;
+
 -- The pages of a `reverse` poll, until the last is in.
 CREATE TABLE spool (
     id     INTEGER PRIMARY KEY,
     scope  TEXT NOT NULL,
-    sealed BLOB NOT NULL                 -- a SpooledPage, as JSON
+    sealed BLOB NOT NULL                 -- a SpooledPage; see ../spool.rs
 ) STRICT;
 CREATE INDEX spool_by_scope ON spool (scope, id);
 

@@ -1,5 +1,12 @@
 -- Leads from format 1 to format 2, which also has more kinds of entry in the dedupe log.
 
+CREATE TABLE slices (
+    scope  TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    sealed BLOB NOT NULL,
+    PRIMARY KEY (scope, number)
+) STRICT;
+
 ALTER TABLE tasks ADD COLUMN is_refused INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN unanswered_at INTEGER;
 
