@@ -45,7 +45,7 @@ const NDJSON: Export = Export {
 const CSV: Export = Export {
     content_type: "text/csv",
     split: ".[] | .id |= tonumber",
-    start: "id;note\r\n",
+    start: ";\r\nid;note\r\n",
     record: |id| format!("{id};\"é, two;\r\n\"\"lines\"\" of a note\""),
     separator: "\r\n",
     bad_record: "1;2;3",
@@ -77,9 +77,15 @@ impl Export {
     }
 
     fn source(&self, api: &Server, lines: &[&str]) -> Bench {
+        let bench = Bench::new("");
+        self.edit(&bench, api, lines);
+        bench
+    }
+
+    fn edit(&self, bench: &Bench, api: &Server, lines: &[&str]) {
         let split = format!("split = '{}'", self.split);
         let common = [&split, "key = '.id'", "watermark = '.id'", SINCE, NO_RETRY];
-        Bench::source(&api.url, &[&common, lines].concat())
+        bench.edit(&api.url, &[&common, lines].concat());
     }
 }
 
@@ -213,6 +219,40 @@ fn kills_while_a_body_is_read_lose_and_repeat_nothing() {
             .iter()
             .all(|request| request.query("since").is_some())
     );
+}
+
+#[test]
+fn a_poll_that_is_killed_before_its_last_slice_is_read_runs_again_at_once() {
+    let api = Server::always(JSON.reply());
+    let bench = JSON.source(&api, &["every = '24h'", TO_FILE]);
+    let killed = bench.start(&[]);
+    let log_size = || bench.path("poller.db-wal").metadata().map(|log| log.len());
+    wait_for(|| log_size().is_ok_and(|bytes| bytes > 1 << 20));
+    drop(killed);
+    let _poller = bench.start(&[]);
+    wait_for(|| bench.file("out.ndjson").stdout.lines().count() == COUNT);
+}
+
+#[test]
+fn an_edit_of_the_request_outlasts_kills_between_slices() {
+    let first = JSON.whole_text().replace("null", r#""/old?page=2""#);
+    let api = Server::new(move |request| match request.query("edited") {
+        None => Reply::json(first.clone()),
+        Some(_) => Reply::json(JSON.text([])),
+    });
+    let lines = ["next_url = '.next'", "max_outbox = '100KB'", TO_FILE];
+    let bench = JSON.source(&api, &lines);
+    let written = || bench.file("out.ndjson").stdout.lines().count();
+    for _ in 0..2 {
+        let before = written();
+        let killed = bench.start(&[]);
+        wait_for(|| written() > before + 4096);
+        drop(killed);
+        JSON.edit(&bench, &api, &[&["query.edited = 1"], &lines[..]].concat());
+    }
+    bench.once();
+    assert_ids(&bench.file("out.ndjson"), 0..COUNT);
+    assert_eq!(api.targets(), ["/", "/?edited=1"]);
 }
 
 #[test]

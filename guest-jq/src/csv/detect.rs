@@ -24,7 +24,14 @@ pub fn is_other_content(text: &str, page: &Page, dialect: &Dialect) -> bool {
     let is_declared_csv = page
         .header("content-type")
         .is_some_and(|value| value.contains("csv"));
-    !is_declared_csv && (text.starts_with(['<', '{']) || is_message(text, dialect))
+    // The width of each row will be checked, and any row can be the first of a slice.
+    let has_known_columns = dialect
+        .columns
+        .as_ref()
+        .is_some_and(|names| names.len() > 1);
+    !is_declared_csv
+        && !has_known_columns
+        && (text.starts_with(['<', '{']) || is_message(text, dialect))
 }
 
 /// Returns whether a text is a single line like `Error: invalid key`, and not a header row.
@@ -148,11 +155,11 @@ fn infer_delimiter(text: &str, dialect: &Dialect) -> Result<u8> {
 }
 
 /// Removes the spaces after each delimiter, if the header has one after every delimiter. In any
-/// other file, spaces are data.
-pub fn remove_padding(text: &str, syntax: Syntax) -> Cow<'_, str> {
+/// other file, spaces are data. A row of data decides nothing, or each slice of a file could differ.
+pub fn remove_padding<'t>(text: &'t str, syntax: Syntax, dialect: &Dialect) -> Cow<'t, str> {
     let header = syntax.records(text).flatten().next().unwrap_or_default();
     let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
-    if !is_padded {
+    if !is_padded || dialect.columns.is_some() {
         return text.into();
     }
     let delimiter = char::from(syntax.delimiter);

@@ -78,7 +78,7 @@ pub fn to_json(text: &str, page: &Page, dialect: &Dialect) -> Result<Vec<u8>> {
         delimiter,
         quote: dialect.quote_byte(),
     };
-    let unpadded = detect::remove_padding(table.text, syntax);
+    let unpadded = detect::remove_padding(table.text, syntax, dialect);
     table.text = &unpadded;
     syntax.quote = detect::quote(table, syntax, dialect)?;
 

@@ -132,14 +132,14 @@ def _takes_page(hook: Callable[..., Any]) -> bool:
 
 
 def _run_on_items(
-    hook: Callable[..., Any], items: list[Any]
+    hook: Callable[..., Any], items: list[Any], are_texts: bool = False
 ) -> tuple[list[str], list[tuple[int, str]]]:
     """Return the hook's result for each item as JSON, and the index and message of each error."""
     extra_arguments = [_page()] if _takes_page(hook) else []
     values, errors = [], []
     for index, item in enumerate(items):
         try:
-            values.append(dumps(hook(item, *extra_arguments)))
+            values.append(dumps(hook(loads(item) if are_texts else item, *extra_arguments)))
         except Exception as error:  # noqa: BLE001 - it becomes that item's result
             values.append("null")
             errors.append((index, _format_error(error)))
@@ -148,7 +148,7 @@ def _run_on_items(
 
 def _map_items(hook: Callable[..., Any], items: list[str]) -> list[Result[str, str]]:
     """Return the hook's result for each item, as JSON or as an error."""
-    values, errors = _run_on_items(hook, [loads(item) for item in items])
+    values, errors = _run_on_items(hook, items, are_texts=True)
     results: list[Result[str, str]] = [Ok(value) for value in values]
     for index, message in errors:
         results[index] = Err(message)

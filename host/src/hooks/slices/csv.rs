@@ -5,6 +5,7 @@
 //! field. So the [`Syntax`] needs the delimiter. It is taken from the header only if that leaves no
 //! doubt, because the hooks then find the same one in each slice.
 
+use encoding_rs::Encoding;
 use memchr::{memchr, memchr2, memchr3};
 
 use super::Uncut;
@@ -18,6 +19,7 @@ const DEFAULT_QUOTE: u8 = b'"';
 /// Adds each row after the header to the `layout`.
 pub fn find_records(
     window: &mut Window,
+    encoding: &'static Encoding,
     dialect: Option<&CsvDialect>,
     layout: &mut Layout,
 ) -> Result<(), Uncut> {
@@ -41,9 +43,7 @@ pub fn find_records(
     };
     let mut syntax = Syntax { delimiters, quote };
 
-    let first_row = syntax.peek_row(window, 1)?;
-    let header_length = first_row.len();
-    syntax.keep_delimiter_of(first_row)?;
+    let header_length = syntax.find_first_row(window, encoding)?;
     if dialect.is_none_or(|dialect| dialect.columns.is_none()) {
         window.advance(header_length);
     }
@@ -101,6 +101,37 @@ enum RowEnd {
 }
 
 impl Syntax {
+    /// Moves to the first row that has text, learns the delimiter from it, and returns its length.
+    /// The hooks must take the same row for the header, or they would take a record of each slice.
+    fn find_first_row(
+        &mut self,
+        window: &mut Window,
+        encoding: &'static Encoding,
+    ) -> Result<usize, Uncut> {
+        let mut unused_delimiters = self.delimiters.clone();
+        loop {
+            let row = self.peek_row(window, 1)?;
+            let length = row.len();
+            if length > 0 && self.has_no_text(&encoding.decode_without_bom_handling(row).0) {
+                unused_delimiters.retain(|byte| *byte == b'\t' || !row.contains(byte));
+                window.advance(length);
+                continue;
+            }
+            self.keep_delimiter_of(row, &unused_delimiters)?;
+            return Ok(length);
+        }
+    }
+
+    /// Returns whether each field of a row is blank, whether it is quoted or not.
+    fn has_no_text(&self, row: &str) -> bool {
+        let delimiters = Vec::from_iter(self.delimiters.iter().copied().map(char::from));
+        let quote = self.quote.map(char::from);
+        row.split(&delimiters[..]).map(str::trim).all(|field| {
+            let unquoted = quote.and_then(|quote| field.strip_prefix(quote)?.strip_suffix(quote));
+            unquoted.unwrap_or(field).trim().is_empty()
+        })
+    }
+
     /// Moves past blank rows, and returns the next row with its line break. It is empty at the end
     /// of the body. `number` is for messages.
     fn peek_row<'w>(&self, window: &'w mut Window, number: u64) -> Result<&'w [u8], Uncut> {
@@ -171,16 +202,16 @@ impl Syntax {
         matches!(byte, b'\r' | b'\n') || self.delimiters.contains(&byte)
     }
 
-    /// Keeps only the delimiter that the first row has outside its quotes, and fails if there are
-    /// several.
-    fn keep_delimiter_of(&mut self, row: &[u8]) -> Result<(), Uncut> {
+    /// Drops each of the `unused` delimiters that the first row does not have outside its quotes,
+    /// and fails if several are left.
+    fn keep_delimiter_of(&mut self, row: &[u8], unused: &[u8]) -> Result<(), Uncut> {
         if self.delimiters.len() == 1 {
             return Ok(());
         }
         let outside_quotes = row.split(|byte| Some(*byte) == self.quote).step_by(2);
         let unquoted: Vec<u8> = outside_quotes.flatten().copied().collect();
         self.delimiters
-            .retain(|delimiter| unquoted.contains(delimiter));
+            .retain(|delimiter| unquoted.contains(delimiter) || !unused.contains(delimiter));
         if let [first, second, ..] = self.delimiters[..] {
             return Err(Uncut::Unsuitable(format!(
                 "its delimiter may be {:?} or {:?}. Set `csv.delimiter`",

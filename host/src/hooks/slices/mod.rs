@@ -24,7 +24,8 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
-use super::Hooks;
+use super::{Hooks, MAX_REASON_LENGTH};
+use crate::base::text::excerpt;
 use crate::model::hook::{HookInput, StatusMeaning};
 use crate::model::response::{BodyFormat, Response, UTF8_BOM};
 use crate::model::slice::SliceLimits;
@@ -59,9 +60,9 @@ pub struct SlicedBody {
 /// Why a body has not been cut into slices.
 #[derive(Debug)]
 enum Uncut {
-    /// The hooks may be able to read the body whole.
+    /// The body has no list that can be cut.
     Unsuitable(String),
-    /// Nothing can read the body.
+    /// The body is malformed, or its file has failed.
     Unreadable(String),
 }
 
@@ -86,12 +87,16 @@ impl Hooks {
         match self.cut(input, source) {
             Ok(body) if body.count() <= max_whole_slices && fits_in_memory => Ok(Reading::Whole),
             Ok(body) => Ok(Reading::InSlices(Box::new(body))),
-            Err(Uncut::Unsuitable(_)) if fits_in_memory => Ok(Reading::Whole),
+            // The hooks may know a malformed body for a reason to retry.
+            Err(_) if fits_in_memory => Ok(Reading::Whole),
             Err(Uncut::Unsuitable(reason)) => Err(format!(
                 "the body is larger than `max_body` ({max_body}), and cannot be read record by \
                  record: {reason}"
             )),
-            Err(Uncut::Unreadable(reason)) => Err(reason),
+            Err(Uncut::Unreadable(reason)) => {
+                let mut redactor = input.response.credentials_redactor(&self.secrets);
+                Err(excerpt(&redactor.redact(&reason), MAX_REASON_LENGTH))
+            }
         }
     }
 
@@ -110,6 +115,7 @@ impl Hooks {
         };
         let cutter = Cutter {
             format,
+            encoding: input.response.charset_or_utf8(self.charset),
             csv: source.hooks.csv.as_deref(),
             limits: source.hooks.slice_limits,
             max_record: source.fetch.http.max_body,
@@ -123,6 +129,7 @@ impl Hooks {
 /// What it takes to find the records of a body.
 struct Cutter<'a> {
     format: BodyFormat,
+    encoding: &'static Encoding,
     csv: Option<&'a CsvDialect>,
     limits: SliceLimits,
     max_record: ByteSize,
@@ -160,7 +167,7 @@ impl Cutter<'_> {
             BodyFormat::Xml => xml::find_records(&mut window, path, &mut layout)?,
             BodyFormat::Ndjson if path.is_empty() => lines::find_records(&mut window, &mut layout)?,
             BodyFormat::Csv if path.is_empty() => {
-                csv::find_records(&mut window, self.csv, &mut layout)?;
+                csv::find_records(&mut window, self.encoding, self.csv, &mut layout)?;
             }
             _ => return Err(Uncut::Unsuitable("it has no list at that path".into())),
         }
@@ -172,6 +179,11 @@ impl SlicedBody {
     /// Returns the number of slices, which is at least one.
     pub fn count(&self) -> usize {
         self.layout.count()
+    }
+
+    /// Returns the number of records in all slices.
+    pub fn records(&self) -> u64 {
+        self.layout.records()
     }
 
     /// Returns the size of a slice in bytes.

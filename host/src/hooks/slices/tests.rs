@@ -10,6 +10,7 @@ use crate::model::slice::SliceLimits;
 fn slices(format: BodyFormat, path: &[&str], body: &str) -> Result<Vec<String>, Uncut> {
     let cutter = Cutter {
         format,
+        encoding: encoding_rs::UTF_8,
         csv: None,
         limits: SliceLimits {
             slice_records: 2,
@@ -68,6 +69,15 @@ fn csv_is_cut_outside_quotes_and_keeps_its_header() {
 }
 
 #[test]
+fn blank_rows_above_a_csv_header_are_not_taken_for_it() {
+    for blank in [",,\n", "\"\",\" \"\r\n", "\u{a0}\n\n,\n"] {
+        let body = format!("{blank}a,b\n1,2\n3,4\n5,6\n7,8\n");
+        let second = format!("{blank}a,b\n5,6\n7,8\n");
+        assert_eq!(slices(Csv, &[], &body).unwrap()[1], second);
+    }
+}
+
+#[test]
 fn xml_is_cut_at_the_innermost_elements_that_stand_side_by_side() {
     let path = ["r", "g", "i"];
     let one_group = "<r><g><i>1</i><i/><!-- c --><i><i/></i><i><![CDATA[</i>]]></i></g><n/></r>";
@@ -118,6 +128,7 @@ fn a_body_that_leaves_a_doubt_is_left_to_the_hooks() {
             "by itself",
         ),
         (Csv, &[], "a,b;c\n1,2;3\n".into(), "`csv.delimiter`"),
+        (Csv, &[], ";\na,b\n1,2\n".into(), "`csv.delimiter`"),
         (Csv, &[], "a,b\n1,2\n\"3,4\n".into(), "row 2"),
         (
             Xml,

@@ -274,7 +274,10 @@ impl Poll<'_> {
 
     /// Makes the next commit store the position from which the poll goes on.
     pub(super) fn store_bookmark(&mut self) {
-        self.pass.bookmark.requests = self.digest_requests();
+        // A position from before an edit of the request must still show that after a crash.
+        if self.reason_to_restart.is_none() {
+            self.pass.bookmark.requests = self.digest_requests();
+        }
         self.loaded.state.bookmark = Some(Box::new(self.pass.bookmark.clone()));
     }
 }

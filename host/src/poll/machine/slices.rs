@@ -17,7 +17,6 @@ use crate::model::page::Item;
 use crate::model::slice::{Sequel, Slice, SlicedPage};
 use crate::model::source::DedupeMode;
 use crate::poll::advance;
-use crate::poll::rules::Pagination;
 
 /// What a poll knows of the slices that it has stored for the current response.
 #[derive(Default)]
@@ -25,6 +24,7 @@ pub(super) struct Staging {
     /// The items without their data. It has all of them if the pages may be read twice, and
     /// otherwise the first item and those of the first slice in which one has passed the hooks.
     outline: Vec<Item>,
+    may_be_rechecked: bool,
     has_passed_an_item: bool,
     /// Whether the watermark may stay short of an item. It is known only with dedupe off.
     has_recent_item: bool,
@@ -38,22 +38,27 @@ impl Staging {
 }
 
 impl Poll<'_> {
-    /// Returns the commit that stores a slice of the response of a [`Step::Read`]. `slice` holds
-    /// the `items`, and `number` counts from 0. The caller stores the commit before any later one.
+    /// Prepares for the slices of the response of a [`Step::Read`].
+    pub fn begin_staging(&mut self, may_have_next_page: bool) {
+        let bookmark = &self.pass.bookmark;
+        let may_begin_recheck =
+            bookmark.page == 1 && may_have_next_page && self.rules.needs_recheck(|| true);
+        self.staging = Staging {
+            may_be_rechecked: may_begin_recheck || bookmark.recheck.is_some(),
+            ..Staging::default()
+        };
+    }
+
+    /// Returns the commit that stores one of those slices. `slice` holds the `items`, and `number`
+    /// counts from 0. The caller stores the commit before any later one.
     pub fn stage(&mut self, number: u64, items: Vec<Item>, slice: Slice) -> Commit {
         let rules = self.rules;
-        if number == 0 {
-            self.staging = Staging::default();
-        }
         let staging = &mut self.staging;
         if rules.dedupe == DedupeMode::Off && rules.uses_watermark {
             staging.has_recent_item |= advance::has_recent_item(rules, &self.pass.bookmark, &items);
         }
-        let may_be_rechecked = rules.pagination != Pagination::None
-            && (self.pass.bookmark.recheck.is_some()
-                || (self.pass.bookmark.page == 1 && rules.needs_recheck(|| true)));
         let has_passed = items.iter().any(|item| item.labels.is_ok());
-        let wanted = if may_be_rechecked || (has_passed && !staging.has_passed_an_item) {
+        let wanted = if staging.may_be_rechecked || (has_passed && !staging.has_passed_an_item) {
             items.len()
         } else {
             usize::from(staging.outline.is_empty())

@@ -142,6 +142,7 @@ impl<'a> Poll<'a> {
         let poll_id = format!("{:x}{:016x}", now.timestamp_millis(), self.rng.u64(..));
         self.pass = Pass::new(Bookmark::first_page(poll_id, now));
         self.page_request.reset_tries();
+        self.reason_to_restart = None;
         self.phase = Phase::Starting;
         self.loaded.state.bookmark = None;
         let is_held = self.rules.holds_events();

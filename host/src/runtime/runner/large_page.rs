@@ -56,6 +56,7 @@ impl StepExecutor<'_, '_> {
         poll: &mut Poll<'_>,
         body: Arc<SlicedBody>,
     ) -> Result<HookOutcome> {
+        poll.begin_staging(self.may_have_next_page(&body).await?);
         let staged = self.stage_slices(poll, &body).await?;
 
         let part = Part::Rest(staged.clone().unwrap_or_default());
@@ -63,6 +64,14 @@ impl StepExecutor<'_, '_> {
         let (outcome, calls) = self.pipeline.run_while(reading).await?;
         self.trace.note_calls(calls);
         Ok(outcome.after_slices(staged.map(|_| body.count() as u64)))
+    }
+
+    /// Asks the paging hook ahead of its turn. The poll needs less memory for a page without a next.
+    async fn may_have_next_page(&mut self, body: &SlicedBody) -> Result<bool> {
+        let part = Part::Rest(RowCount::exactly(body.records()));
+        let reading = read_part(&self.runner.api, body, body.count() - 1, part);
+        let (outcome, _) = self.pipeline.run_while(reading).await?;
+        Ok(!matches!(outcome, HookOutcome::Page(page) if page.next.is_none()))
     }
 
     /// Reads and stores the slices. Returns the rows of them all, or the first slice's error.

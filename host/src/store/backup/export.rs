@@ -35,6 +35,9 @@ fn export(database: &dyn Database, out: impl io::Write) -> Result<u64> {
 
     let mut rows = 0;
     for table in TABLES {
+        if !database.has_table(table.name)? {
+            continue;
+        }
         database.query(Read(&table.select_sql()).into(), &[], &mut |row| {
             let cells = row.iter().map(to_cell).collect();
             writer.write(&Line::Row(table.name.into(), cells))?;

@@ -40,6 +40,7 @@ const TAKE_LOCK: &str =
 const HOLD_NODE_ROW: Read =
     Read("SELECT id FROM nodes WHERE id = ?1 AND expires > clock_timestamp() FOR KEY SHARE");
 const SELECT_DATA_VERSION: Read = Read("SELECT hashtextextended(pg_current_snapshot()::text, 0)");
+const COUNT_TABLES: Read = Read("SELECT count(to_regclass(?1))");
 const SELECT_LAST_ID: Read =
     Read("SELECT coalesce(pg_sequence_last_value(pg_get_serial_sequence(?1, 'id')::regclass), 0)");
 const SET_LAST_ID: Write =
@@ -259,6 +260,11 @@ impl Database for Transaction<'_> {
 
     fn data_version(&self) -> Result<i64> {
         <dyn Database>::one(self, SELECT_DATA_VERSION, &[])
+    }
+
+    fn has_table(&self, table: &str) -> Result<bool> {
+        let count: i64 = <dyn Database>::one(self, COUNT_TABLES, values![table])?;
+        Ok(count > 0)
     }
 
     fn last_id(&self, table: &str) -> Result<i64> {

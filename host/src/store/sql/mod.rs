@@ -73,6 +73,9 @@ pub trait Database {
     /// Returns a number that changes when another process has written.
     fn data_version(&self) -> Result<i64>;
 
+    /// Returns whether the table exists, which it may not in an earlier format.
+    fn has_table(&self, table: &str) -> Result<bool>;
+
     /// Returns the greatest id that the table has ever given out.
     fn last_id(&self, table: &str) -> Result<i64>;
 

@@ -8,6 +8,7 @@ use crate::base::json::Json;
 use crate::store::sql::{Database, Read, Statement, Value, Write, expand_lists, values};
 
 const SELECT_DATA_VERSION: Read = Read("PRAGMA data_version");
+const COUNT_TABLES: Read = Read("SELECT count(*) FROM sqlite_schema WHERE name = ?1");
 const DELETE_SEQUENCE: Write = Write("DELETE FROM sqlite_sequence WHERE name = ?1");
 const INSERT_SEQUENCE: Write = Write("INSERT INTO sqlite_sequence VALUES (?1, ?2)");
 
@@ -60,6 +61,11 @@ impl Database for Connection {
 
     fn data_version(&self) -> Result<i64> {
         <dyn Database>::one(self, SELECT_DATA_VERSION, &[])
+    }
+
+    fn has_table(&self, table: &str) -> Result<bool> {
+        let count: i64 = <dyn Database>::one(self, COUNT_TABLES, values![table])?;
+        Ok(count > 0)
     }
 
     fn last_id(&self, table: &str) -> Result<i64> {

@@ -14,6 +14,7 @@ use super::{describe, lock};
 use crate::store::Access;
 use crate::store::checksum::strip_crc;
 use crate::store::migrations::{FORMAT_VERSION, Schema, check_format};
+use crate::store::sql::Database;
 
 const SCHEMA: Schema = Schema {
     tables: include_str!("schema.sql"),
@@ -224,6 +225,9 @@ fn check_for_damage(connection: &Connection) -> Result<()> {
         finding.lines().last().unwrap_or_default()
     );
     for table in TABLES_WITH_CHECKSUMS {
+        if !connection.has_table(table)? {
+            continue;
+        }
         let mut statement = connection.prepare(&select_blobs_sql(table))?;
         for blob in statement.query_map([], |row| row.get(0))? {
             strip_crc(blob?)?;
