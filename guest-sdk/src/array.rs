@@ -1,11 +1,16 @@
 //! A page's items, keys and watermarks each go to the host as one JSON array. An [`Array`] builds
 //! such a text, and [`Answers`] adds the errors of single items to one.
 
+use std::io;
 use std::ops::Range;
 
 use serde::Serialize;
 
 use crate::Result;
+
+/// A text that doubles its room again and again needs four times its size, which counts toward the
+/// module's memory limit. So from this size on, the rest of the text is measured first.
+const MAX_UNMEASURED_BYTES: usize = 16 << 20;
 
 /// The hooks that run on each item.
 #[derive(Clone, Copy)]
@@ -32,7 +37,39 @@ pub struct ArrayText {
     elements: Vec<Range<usize>>,
 }
 
+/// A writer that only counts its bytes.
+struct ByteCounter(usize);
+
+impl io::Write for ByteCounter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Array {
+    /// Returns an array with the `values` as its elements.
+    pub fn of_values(values: Vec<impl Serialize>) -> Result<Self> {
+        let mut array = Self::default();
+        let mut values = values.into_iter();
+        while array.text.len() < MAX_UNMEASURED_BYTES
+            && let Some(value) = values.next()
+        {
+            array.push_value(&value)?;
+        }
+        let mut rest = ByteCounter(0);
+        serde_json::to_writer(&mut rest, values.as_slice())?;
+        array.text.reserve_exact(rest.0);
+        for value in values {
+            array.push_value(&value)?;
+        }
+        Ok(array)
+    }
+
     /// Makes room for this many more bytes.
     pub fn reserve(&mut self, bytes: usize) {
         self.text.reserve(bytes);

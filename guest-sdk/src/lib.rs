@@ -146,11 +146,7 @@ pub trait Logic: DeserializeOwned + 'static {
     /// Writes the items of `split`. The jq module replaces this, since its items are text already.
     #[doc(hidden)]
     fn __split_to_text(&self, page: &Page) -> Result<Array> {
-        let mut array = Array::default();
-        for item in self.split(page)? {
-            array.push_value(&item)?;
-        }
-        Ok(array)
+        Array::of_values(self.split(page)?)
     }
 
     /// Lets the jq module run a hook on all items without reading each as a [`Self::Item`].

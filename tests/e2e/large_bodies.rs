@@ -13,6 +13,8 @@ use crate::server::*;
 const COUNT: usize = 9 * 4096 + 1;
 /// Hooks that get a whole body fail on this limit, so a poll that passes it has read slices.
 const SMALL_REPLIES: &str = "[modules.jq]\nmax_reply = '700KB'";
+/// With this, a poll takes the next slice only once the sink has the one before.
+const SMALL_OUTBOX: &str = "[state]\nmax_outbox = '100KB'";
 
 /// A body in one format.
 struct Export {
@@ -189,7 +191,7 @@ fn kills_while_a_body_is_read_lose_and_repeat_nothing() {
         Some(_) => Reply::json(JSON.text([])),
     });
     // Without deduplication, a slice that is taken twice shows in the file.
-    let bench = JSON.source(&api, &["dedupe = 'off'", "max_outbox = '100KB'", TO_FILE]);
+    let bench = JSON.source(&api, &["dedupe = 'off'", TO_FILE, SMALL_OUTBOX]);
     for milliseconds in [0, 20, 100, 300] {
         let requests = api.count();
         let poller = bench.start(&[]);
@@ -240,7 +242,7 @@ fn an_edit_of_the_request_outlasts_kills_between_slices() {
         None => Reply::json(first.clone()),
         Some(_) => Reply::json(JSON.text([])),
     });
-    let lines = ["next_url = '.next'", "max_outbox = '100KB'", TO_FILE];
+    let lines = ["next_url = '.next'", TO_FILE, SMALL_OUTBOX];
     let bench = JSON.source(&api, &lines);
     let written = || bench.file("out.ndjson").stdout.lines().count();
     for _ in 0..2 {
@@ -265,7 +267,7 @@ fn large_pages_are_counted_held_and_reversed_like_small_ones() {
             Reply::json(JSON.text(page.copied().map(JSON.record)))
         });
         let paging = "query.offset = '{{ cursor }}'\nrecheck = false\n\
-                      next_cursor = 'if $count > 3 then $total else null end'";
+                      next_cursor = 'if $count > 3 then $total + $count else null end'";
         let events = JSON.source(&api, &[paging, line, SMALL_REPLIES]).once();
         if is_reversed {
             assert_ids(&events, ids.iter().copied().rev());
@@ -274,6 +276,21 @@ fn large_pages_are_counted_held_and_reversed_like_small_ones() {
         }
         assert_eq!(api.targets(), ["/".into(), format!("/?offset={COUNT}")]);
     }
+}
+
+#[test]
+fn the_first_row_of_a_slice_decides_nothing_about_its_other_rows() {
+    let row = |id: usize| match id % 4096 {
+        0 if id > 0 => format!("<unknown>,,{id}\n"),
+        _ => format!("name, a note that makes the body large enough, {id}\n"),
+    };
+    let body = String::from_iter((0..COUNT).map(row));
+    let api = Server::always(Reply::raw("text/plain", body));
+    let lines = "csv.columns = ['name', 'note', 'id']\nsplit = '.[]'\nkey = '.id'";
+    let whole = Bench::source(&api.url, &[lines, "fail_when = 'length == 0'"]).once();
+    let sliced = Bench::source(&api.url, &[lines, SMALL_REPLIES]).once();
+    assert_eq!(event_tails(&sliced).len(), COUNT);
+    assert!(event_tails(&sliced) == event_tails(&whole));
 }
 
 #[test]
