@@ -100,7 +100,7 @@ export function interfaces(hooks, host) {
     const plainText = stringifyPlainly(items);
     const text = plainText ?? `[${items.map(stringify).join(",")}]`;
     ownItems = () => (plainText ? JSON.parse(text) : parse(text));
-    return text;
+    return new TextEncoder().encode(text);
   }
 
   /**
@@ -135,7 +135,7 @@ export function interfaces(hooks, host) {
       }
     };
     const values = stringifyPlainly(results) ?? `[${results.map(write).join(",")}]`;
-    return { values, errors };
+    return { values: new TextEncoder().encode(values), errors };
   }
 
   /** @param {string} format */

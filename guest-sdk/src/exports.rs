@@ -211,10 +211,10 @@ impl<L: Logic> watermark_wit::Guest for Exported<L> {
 }
 
 impl<L: Logic> item_arrays_wit::Guest for Exported<L> {
-    fn split() -> WitResult<String> {
+    fn split() -> WitResult<Vec<u8>> {
         with_instance(|logic: &L, page, own_items| {
             *own_items = Items::new(logic.__split_to_text(page)?);
-            Ok(own_items.texts().text.clone())
+            Ok(own_items.texts().text.clone().into())
         })
     }
 
@@ -316,7 +316,7 @@ fn answer_for_own_items<L: Logic>(hook: ItemHook) -> WitResult<item_arrays_wit::
     let answers =
         with_instance(|logic: &L, page, own_items| Ok(own_items.answer(logic, hook, page)))?;
     Ok(item_arrays_wit::Answers {
-        values: answers.values.finish().text,
+        values: answers.values.finish().text.into(),
         errors: answers.errors,
     })
 }

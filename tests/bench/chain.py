@@ -19,6 +19,7 @@ def run_chain(web: Site, first_page: str) -> Run:
         [sources.details]
         for_each = "orders"
         url = "{web.url}/details/{{{{ item.id }}}}"
+        split = "."
         key = ".id"
         {TO_FILE}
     """)

@@ -68,17 +68,13 @@ class Site:
         name: str,
         rows: Iterable[dict[str, Any]],
         page_size: int,
-        is_numbered: bool = False,
         write: Callable[[dict[str, Any]], str] = compact,
         origin: str | None = None,
     ) -> str:
-        """Writes the pages, linked by `next`, and returns the URL of the first.
-
-        A link is opaque, as a cursor is, unless the pages are numbered.
-        """
+        """Writes the pages, linked by `next`, and returns the URL of the first."""
 
         def file(page: int) -> str:
-            return f"{name}/{'' if is_numbered else 'cursor'}{page}.json"
+            return f"{name}/cursor{page}.json"
 
         (self.folder / "www" / name).mkdir(parents=True)
         origin, remaining = origin or self.url, iter(rows)
@@ -116,7 +112,9 @@ def wait_for_port(port: int) -> None:
 @contextmanager
 def site(locations: str = "") -> Iterator[Site]:
     with tempfile.TemporaryDirectory(dir=REPOSITORY / "target") as name:
-        folder, port, tls_port = Path(name), free_port(), free_port()
+        folder, port = Path(name), free_port()
+        with socket.create_server(("127.0.0.1", port)):  # The two ports must differ.
+            tls_port = free_port()
         subprocess.run(MAKE_CERTIFICATE.split(), cwd=folder, check=True, capture_output=True)
         kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         (folder / "nginx.conf").write_text(f"""

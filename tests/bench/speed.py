@@ -1,10 +1,11 @@
-"""Items a second beside dlt, Airbyte and curl, and how time and memory grow with the work."""
+"""Items a second beside other tools, on each shape of work, and as the work grows."""
 
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import shapes
 from chart import draw
 from harness import (
     POLLER,
@@ -69,24 +70,24 @@ def curl(web: Site) -> Run:
 
 
 def compare(web: Site, url: str, rust: str) -> None:
-    numbered = web.publish("numbered", items(ITEMS), 1000, is_numbered=True)
+    plain = shapes.Shape("", url, shapes.PLAIN, list(items(ITEMS)), shapes.FAUCET_PAGES)
     runs = medians(
         {
             "poller, Rust module": lambda: poll(web, url, rust, ITEMS),
             "poller, jq hooks": lambda: poll(web, url, JQ + TO_FILE, ITEMS),
-            "poller, jq hooks, numbered pages": lambda: poll(web, numbered, JQ + TO_FILE, ITEMS),
+            "faucet 1.17": lambda: shapes.run_faucet(web, plain),
             "dlt 1.31": lambda: peer(web, "dlt", url),
             "Airbyte CDK 7.39": lambda: peer(web, "airbyte", url),
             "curl, only fetching": lambda: curl(web),
         }
     )
     print_table(
-        ["Tool", "Items a second", "× dlt", "Peak memory"],
+        ["Tool", "Items a second", "× faucet", "Peak memory"],
         [
             [
                 name,
                 f"{round(ITEMS / run.seconds, -3):,.0f}",
-                f"{runs['dlt 1.31'].seconds / run.seconds:.1f}",
+                f"{runs['faucet 1.17'].seconds / run.seconds:.1f}",
                 f"{run.peak_megabytes:.0f} MB",
             ]
             for name, run in runs.items()
@@ -133,3 +134,4 @@ def main() -> None:
         rust = f'module = "m"\n{TO_FILE}[modules.m]\npath = "{web.folder}/rust/module.wasm"\n'
         compare(web, url, rust)
         scale(web, url, rust)
+    shapes.main()

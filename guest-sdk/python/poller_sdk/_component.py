@@ -236,12 +236,12 @@ class ItemArrays:
     items = "[]"
 
     @_export
-    def split(self) -> str:
+    def split(self) -> bytes:
         items = _split()
         # A generator may change an item that it has given, so each is written as it comes.
         is_list = isinstance(items, list)
         ItemArrays.items = dumps(items) if is_list else f"[{','.join(map(dumps, items))}]"
-        return ItemArrays.items
+        return ItemArrays.items.encode()
 
     @_export
     def keys(self) -> item_arrays.Answers:
@@ -254,7 +254,7 @@ class ItemArrays:
     def _answers(self, hook: Callable[..., Any]) -> item_arrays.Answers:
         # Each hook gets a copy of its own, since it may change an item.
         values, errors = _run_on_items(hook, loads(ItemArrays.items))
-        return item_arrays.Answers(f"[{','.join(values)}]", errors)
+        return item_arrays.Answers(f"[{','.join(values)}]".encode(), errors)
 
 
 class IdempotencyKey:

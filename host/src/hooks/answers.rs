@@ -37,7 +37,7 @@ pub(super) fn parse_items(texts: Texts, max_reply: ByteSize) -> Result<Vec<Json>
     };
     match texts {
         Texts::Each(texts) => texts.into_iter().map(Json::parse).try_for_each(add)?,
-        Texts::Array(array) => Json::parse_elements(&array, &mut add)?,
+        Texts::Array(array) => Json::parse_elements(str::from_utf8(&array)?, &mut add)?,
     }
     Ok(items)
 }
@@ -51,7 +51,7 @@ pub(super) fn parse_labeling(labeling: Labeling, count: usize) -> Result<Vec<Res
             Err(reason) => Err(Error::msg(reason)),
         })),
         Labeling::Array(Answers { values, errors }) => {
-            Json::parse_elements(&values, |value| {
+            Json::parse_elements(str::from_utf8(&values)?, |value| {
                 ensure!(answers.len() < count, "more answers than the {count} items");
                 answers.push(check_answer(value));
                 Ok(())

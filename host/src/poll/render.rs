@@ -51,7 +51,7 @@ impl PollRules {
         let kept = KeptValues::new(&state.kept);
         if let Some(initial) = &self.source.watermark.initial {
             initial.value(kept.clone(), bookmark.started, self.source.times)?;
-        } else {
+        } else if self.mentions_watermark {
             self.render(state, bookmark, parent, Some(kept.clone()))?;
         }
         Ok(kept.used())

@@ -27,6 +27,8 @@ pub struct PollRules {
     pub is_split: bool,
     /// Whether the source has a `watermark` hook.
     pub has_item_watermarks: bool,
+    /// Whether a template of the request has the variable `watermark`.
+    pub(super) mentions_watermark: bool,
     /// Whether the request asks for the items from the watermark on.
     pub(super) uses_watermark: bool,
     pub(super) pagination: Pagination,
@@ -100,8 +102,10 @@ impl PollRules {
         } else {
             DedupeMode::Off
         };
+        let mentions_watermark = source.fetch.request.mentions("watermark");
         Ok(Self {
-            uses_watermark: has_watermark && source.fetch.request.mentions("watermark"),
+            mentions_watermark,
+            uses_watermark: has_watermark && mentions_watermark,
             pagination: Pagination::of(&source, &has_hook),
             is_split: has_hook(Hook::Split),
             has_keys: has_hook(Hook::Key),

@@ -43,7 +43,7 @@ pub fn sdk(language: Language) -> Files {
                 "src",
                 embed!("sdk/rust":
                 "lib.rs", "answer.rs", "exports.rs", "heap.rs", "imports.rs", "items.rs",
-                "members.rs", "scan.rs", "page.rs"),
+                "members.rs", "scan.rs", "page.rs", "array.rs"),
             ),
             embed!("sdk":
                 "rust.toml" as "Cargo.toml", "macros.toml" as "macros/Cargo.toml",

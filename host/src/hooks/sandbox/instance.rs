@@ -39,8 +39,8 @@ pub type ItemAnswers = Vec<Result<String, String>>;
 /// The items that `split` has returned. They have not been validated.
 pub enum Texts {
     Each(Vec<String>),
-    /// One JSON array.
-    Array(String),
+    /// One JSON array, in UTF-8.
+    Array(Vec<u8>),
 }
 
 /// What `key` or `watermark` has returned for a page's items. It has not been validated.

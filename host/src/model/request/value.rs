@@ -52,7 +52,9 @@ pub(super) fn from_json(json: &Json) -> Value {
     } else if let Some(elements) = json.elements() {
         let elements: Vec<_> = elements.iter().map(from_json).collect();
         elements.into()
-    } else if let Ok(members) = serde_json::from_str::<IndexMap<String, Json>>(text) {
+    } else if text.starts_with('{')
+        && let Ok(members) = serde_json::from_str::<IndexMap<String, Json>>(text)
+    {
         let members = members
             .into_iter()
             .map(|(name, value)| (name, from_json(&value)));

@@ -8,6 +8,7 @@ use std::path::{self, Path};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::{describe, lock};
@@ -169,6 +170,8 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
     let path = path::absolute(path)?;
     let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
+    // Otherwise SQLite plans a statement anew each time that its `LIMIT` is bound.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.set_prepared_statement_cache_capacity(MAX_CACHED_STATEMENTS);
     Ok(connection)
 }
