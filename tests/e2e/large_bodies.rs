@@ -318,9 +318,11 @@ fn a_body_past_a_limit_names_the_key_that_raises_it() {
     let without_list = JSON.source(&api, &[]);
     without_list
         .once_failing()
-        .says(&["`max_body` (64", "no list"]);
+        .says(&["`max_body` (64", "no list at `.data.items`"]);
     let needs_list = JSON.source(&api, &["count_rows = '.data.items'"]);
-    needs_list.once_failing().says(&["`max_body` (64"]);
+    needs_list
+        .once_failing()
+        .says(&["`max_body` (64", "has to be read whole"]);
 }
 
 #[test]

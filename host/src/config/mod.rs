@@ -81,9 +81,10 @@ pub use schema::json_schema;
 pub use sender::{SENDER, read_delivery_limits, read_statuses};
 pub use shape::{ConfigKey, Shape};
 pub use sink::SinkReader;
-pub use tls::{TLS, read_tls};
-pub use urls::read_server_url;
+pub use tls::TLS;
 pub use value::ConfigValue;
+#[cfg(feature = "nats")]
+pub use {tls::read_tls, urls::read_server_url};
 
 use crate::base::text::suggestion;
 use crate::model::connection::HttpConfig;

@@ -30,6 +30,7 @@ pub struct SinkReader<'a, 'r> {
     /// The names of all sinks, this one included.
     pub sink_names: &'r [&'a str],
     /// Whether another table has the same `kind`.
+    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     pub has_others_of_its_kind: bool,
     state: &'r StoreLocation,
     claimed_files: &'r mut Vec<ClaimedFile>,

@@ -23,6 +23,8 @@ const START_BYTES: usize = 64 << 10;
 pub struct BodyPolicy {
     /// The limit on a body, both before and after decompression.
     pub max_body: ByteSize,
+    /// What the message about that limit says besides, if anything.
+    pub advice: &'static str,
     /// Where a large body goes. Without this, every body stays in memory.
     pub temp_directory: Option<Arc<Path>>,
 }
@@ -32,6 +34,7 @@ impl BodyPolicy {
     pub fn in_memory(max_body: ByteSize) -> Self {
         Self {
             max_body,
+            advice: "",
             temp_directory: None,
         }
     }
@@ -113,9 +116,11 @@ impl<'a> BodyBuffer<'a> {
 }
 
 fn check_length(length: u64, policy: &BodyPolicy) -> Result<(), FetchError> {
-    let max_body = policy.max_body;
+    let BodyPolicy {
+        max_body, advice, ..
+    } = policy;
     if length > max_body.as_u64() {
-        let reason = format!("the body is larger than `max_body` ({max_body})");
+        let reason = format!("the body is larger than `max_body` ({max_body}){advice}");
         return Err(FetchError::Permanent(reason));
     }
     Ok(())

@@ -8,7 +8,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use bytesize::ByteSize;
 use reqwest::dns::Resolve;
 
 use super::body::BodyPolicy;
@@ -21,6 +20,10 @@ use super::session::AuthSession;
 use super::transport::{Connector, Transport};
 use crate::model::auth::{Auth, TokenExtractor, TokenStore};
 use crate::model::connection::{BaseUrls, HttpConfig, PoolConfig, SharedRateLimiter};
+
+const WHOLE_BODY_ADVICE: &str = "\nIt has to be read whole. To be read record by record, it needs a \
+    `split` like `PATH[]` and no other hook that reads that list, or one module with `list_path`; \
+    and no `--record`.";
 
 /// Makes HTTP clients. Those with equal settings share their connections, limits and logins.
 pub struct Clients {
@@ -65,15 +68,21 @@ impl Clients {
         self.make_client(config, extractor, BodyPolicy::in_memory(config.max_body))
     }
 
-    /// Returns a client that takes bodies of up to `max_body`, and keeps the large ones on disk.
+    /// Returns a client that keeps large bodies on disk. They may be larger if they `can_be_sliced`.
     pub fn client_for_large_bodies(
         &mut self,
         config: &Arc<HttpConfig>,
         extractor: Option<TokenExtractor>,
-        max_body: ByteSize,
+        can_be_sliced: bool,
     ) -> Result<Client> {
+        let (max_body, advice) = if can_be_sliced {
+            (config.max_sliced_body, "")
+        } else {
+            (config.max_body, WHOLE_BODY_ADVICE)
+        };
         let policy = BodyPolicy {
             max_body,
+            advice,
             temp_directory: Some(self.temp_directory.clone()),
         };
         self.make_client(config, extractor, policy)

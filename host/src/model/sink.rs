@@ -129,6 +129,7 @@ pub struct Batch<'a> {
     pub checkpoint: Option<Vec<u8>>,
     /// Fails if another node may have taken the sink over. It has passed just before the write, so
     /// only a write of many steps needs to call it.
+    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     pub check_lease: &'a (dyn Fn() -> Result<()> + Sync),
 }
 

@@ -61,12 +61,8 @@ impl PreparedSource {
     /// if the caller `reads_slices`, and the hooks allow that.
     pub fn client(&self, clients: &mut Clients, reads_slices: bool) -> Result<Client> {
         let http = &self.rules.source.fetch.http;
-        let max_body = if reads_slices && self.hooks.can_read_slices() {
-            http.max_sliced_body
-        } else {
-            http.max_body
-        };
-        clients.client_for_large_bodies(http, self.login.clone(), max_body)
+        let can_be_sliced = reads_slices && self.hooks.can_read_slices();
+        clients.client_for_large_bodies(http, self.login.clone(), can_be_sliced)
     }
 }
 

@@ -89,7 +89,7 @@ fn format_request(request: &ShownRequest, page: u64) -> Vec<String> {
 fn format_response(response: &ShownResponse) -> String {
     let content_type = response.headers.get("content-type");
     let content_type = content_type.map_or("no Content-Type", String::as_str);
-    let size = ByteSize(response.bytes as u64);
+    let size = ByteSize(response.bytes);
     format!("{}, {content_type}, {size}", response.status)
 }
 

@@ -77,11 +77,8 @@ impl Layout {
         self.records
     }
 
-    /// Ends the list, and fails unless the body can be read in these slices.
+    /// Ends a list of at least one record, and fails unless the body can be read in these slices.
     pub fn finish(mut self) -> Result<Self, Uncut> {
-        if self.slices.is_empty() {
-            return Err(Uncut::Unsuitable("it has no list at that path".into()));
-        }
         if self.count() > 1 && self.records_in_last_slice() < MIN_SLICE_RECORDS {
             let remainder = self.slices.pop().expect("there are several");
             self.extend_last_slice(remainder.bytes.end);

@@ -90,8 +90,8 @@ impl Hooks {
             // The hooks may know a malformed body for a reason to retry.
             Err(_) if fits_in_memory => Ok(Reading::Whole),
             Err(Uncut::Unsuitable(reason)) => Err(format!(
-                "the body is larger than `max_body` ({max_body}), and cannot be read record by \
-                 record: {reason}"
+                "the body cannot be read record by record: {reason}\nTo be read whole, it is larger \
+                 than `max_body` ({max_body})."
             )),
             Err(Uncut::Unreadable(reason)) => {
                 let mut redactor = input.response.credentials_redactor(&self.secrets);
@@ -169,7 +169,11 @@ impl Cutter<'_> {
             BodyFormat::Csv if path.is_empty() => {
                 csv::find_records(&mut window, self.encoding, self.csv, &mut layout)?;
             }
-            _ => return Err(Uncut::Unsuitable("it has no list at that path".into())),
+            _ => {}
+        }
+        if layout.records() == 0 {
+            let path = path.join(".");
+            return Err(Uncut::Unsuitable(format!("it has no list at `.{path}`")));
         }
         layout.finish()
     }
@@ -207,7 +211,10 @@ impl SlicedBody {
     pub fn locate_error(&self, index: usize, error: &str) -> String {
         let records = self.layout.record_numbers_of(index);
         let (first, last) = (records.start(), records.end());
-        format!("in the slice with the records {first} to {last}: {error}")
+        format!(
+            "in the slice with the records {first} to {last}: {error}\nAny line or item number, and any \
+             excerpt, is that of the slice."
+        )
     }
 }
 
