@@ -39,6 +39,11 @@ def compact(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
+def xml_element(item: dict[str, Any]) -> str:
+    fields = "".join(f"<{name}>{value}</{name}>" for name, value in item.items())
+    return f"<order>{fields}</order>"
+
+
 def items(count: int) -> Iterator[dict[str, Any]]:
     """About 250 bytes each, with random ids; the same on every call."""
     dice, start = random.Random(1), datetime(2025, 1, 1, tzinfo=UTC)

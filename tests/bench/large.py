@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import POLLER, Site, compact, items, print_table, site, timed
+from harness import POLLER, Site, compact, items, print_table, site, timed, xml_element
 
 EXPORT_BYTES = 2 * 10**9
 SOURCES = 24
@@ -28,11 +28,6 @@ class Format:
 
 def csv_row(item: dict[str, Any]) -> str:
     return ",".join(map(str, item.values()))
-
-
-def xml_element(item: dict[str, Any]) -> str:
-    fields = "".join(f"<{name}>{value}</{name}>" for name, value in item.items())
-    return f"<order>{fields}</order>"
 
 
 JSON = Format("JSON", ".items[]", '{"items":[', compact, ",", "]}")

@@ -24,6 +24,7 @@ from harness import (
     print_table,
     site,
     timed,
+    xml_element,
 )
 
 Item = dict[str, Any]
@@ -81,12 +82,8 @@ def nested_items(count: int) -> Iterator[Item]:
 
 
 def as_xml(page: dict[str, Any]) -> str:
-    def order(item: Item) -> str:
-        fields = "".join(f"<{name}>{value}</{name}>" for name, value in item.items())
-        return f"<order>{fields}</order>"
-
     link = f"<next>{page['next']}</next>" if page["next"] else ""
-    return f"<orders>{''.join(map(order, page['items']))}{link}</orders>"
+    return f"<orders>{''.join(map(xml_element, page['items']))}{link}</orders>"
 
 
 def as_csv(page: dict[str, Any]) -> str:

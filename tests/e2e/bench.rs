@@ -156,6 +156,22 @@ impl Bench {
         self.start_under(&[], arguments)
     }
 
+    /// Starts a poller whose directory `small` is a disk of this `size`, like `64m`.
+    pub fn start_with_small_disk(&self, size: &str, arguments: &[&str]) -> Running {
+        let mount =
+            format!(r#"mkdir small && mount -t tmpfs -o size={size} small small && exec "$@""#);
+        let wrapper = [
+            "unshare",
+            "--map-root-user",
+            "--mount",
+            "sh",
+            "-c",
+            &mount,
+            "-",
+        ];
+        self.start_under(&wrapper, arguments)
+    }
+
     /// `wrapper` is a command that becomes the one after it.
     pub fn start_under(&self, wrapper: &[&str], arguments: &[&str]) -> Running {
         let log = |name| {

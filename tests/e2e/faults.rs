@@ -68,19 +68,7 @@ fn a_full_disk_is_reported_and_loses_nothing() {
             "state.url = '{state}'\n{source}{}",
             FILE_SINK.replace("out.ndjson", sink)
         ));
-        let mount = r#"mkdir small && mount -t tmpfs -o size=64m small small && exec "$@""#;
-        let poller = bench.start_under(
-            &[
-                "unshare",
-                "--map-root-user",
-                "--mount",
-                "sh",
-                "-c",
-                mount,
-                "-",
-            ],
-            &[],
-        );
+        let poller = bench.start_with_small_disk("64m", &[]);
         let inside = |name| PathBuf::from(format!("/proc/{}/cwd/{name}", poller.0.id()));
         let lines = || fs::read_to_string(inside(sink)).unwrap_or_default();
         wait_for(|| !lines().is_empty());

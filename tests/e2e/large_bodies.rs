@@ -337,17 +337,8 @@ fn a_trial_reads_every_slice_and_shows_the_first() {
 fn a_disk_that_cannot_hold_the_body_fails_the_poll_with_its_cause() {
     let api = Server::always(JSON.reply());
     let bench = JSON.source(&api, &["[state]\nurl = 'small/poller.db'"]);
-    let mount = r#"mkdir small && mount -t tmpfs -o size=1m small small && exec "$@""#;
-    let wrapper = [
-        "unshare",
-        "--map-root-user",
-        "--mount",
-        "sh",
-        "-c",
-        mount,
-        "-",
-    ];
-    assert_eq!(bench.start_under(&wrapper, &["--once"]).wait(), Some(1));
+    let mut poller = bench.start_with_small_disk("1m", &["--once"]);
+    assert_eq!(poller.wait(), Some(1));
     assert!(bench.log().contains("the body cannot be kept in"));
     assert!(bench.log().contains("No space left"));
     assert_eq!(bench.file("stdout").stdout, "");
