@@ -58,3 +58,20 @@ pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
+
+#[cfg(test)]
+mod tests {
+    use super::PlainPath;
+
+    #[test]
+    fn only_a_series_of_names_is_plain() {
+        for plain in [".", ".id", " .meta.next_page ", "._2"] {
+            assert!(PlainPath::parse(plain).is_some(), "{plain}");
+        }
+        for other in [
+            "", "id", "..", ".a.", ".a[0]", ".a?", ".a | .b", ".2", ".a-b",
+        ] {
+            assert!(PlainPath::parse(other).is_none(), "{other}");
+        }
+    }
+}

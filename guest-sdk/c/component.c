@@ -166,6 +166,25 @@ bool exports_poller_logic_terminal_condition_check_progress(
     return true;
 }
 
+// Returns a copy of valid JSON without the white space between its tokens, which is how the host
+// hands an item to a hook.
+static poller_json compact(poller_json value) {
+    char *copy = allocate(value.length, 1);
+    size_t length = 0;
+    bool is_in_string = false;
+    for (size_t index = 0; index < value.length; index++) {
+        char character = value.text[index];
+        if (!is_in_string && (unsigned char)character <= ' ') continue;
+        copy[length++] = character;
+        if (character == '"') is_in_string = !is_in_string;
+        if (character == '\\' && index + 1 < value.length) copy[length++] = value.text[++index];
+    }
+    return (poller_json){copy, length};
+}
+
+// The items that this instance's `split` has returned.
+static poller_items own_items;
+
 bool exports_poller_logic_split_split(exports_poller_logic_split_list_json_t *out, string *error) {
     poller_items items = {0};
     if (!finish_hook(poller_split(current_page(), &items), error)) return false;
@@ -173,18 +192,19 @@ bool exports_poller_logic_split_split(exports_poller_logic_split_list_json_t *ou
     out->len = items.count;
     for (size_t index = 0; index < items.count; index++) {
         out->ptr[index] = from_json(items.values[index]);
+        poller_push(&own_items, compact(items.values[index]));
     }
     return true;
 }
 
-// Calls the hook on each item, and fills `out` with its result or error for each. This is a macro
-// because the bindings give each interface list types of its own, all of one shape.
-#define MAP_ITEMS(hook, items, out)                                                     \
+// Calls the hook on `count` items, and fills `out` with its result or error for each. `item` is an
+// expression for the item at `index`. This is a macro because the bindings give each interface list
+// types of its own, all of one shape.
+#define MAP_ITEMS(hook, count, item, out)                                               \
     do {                                                                                \
-        (out)->ptr = allocate((items)->len, sizeof *(out)->ptr);                        \
-        (out)->len = (items)->len;                                                      \
-        for (size_t index = 0; index < (items)->len; index++) {                         \
-            poller_json item = to_json((items)->ptr[index]);                            \
+        (out)->ptr = allocate(count, sizeof *(out)->ptr);                               \
+        (out)->len = count;                                                             \
+        for (size_t index = 0; index < (out)->len; index++) {                           \
             poller_json result = {0};                                                   \
             const char *item_error = hook(item, current_page(), &result);               \
             (out)->ptr[index].is_err = item_error != NULL;                              \
@@ -199,14 +219,26 @@ bool exports_poller_logic_split_split(exports_poller_logic_split_list_json_t *ou
 bool exports_poller_logic_idempotency_key_keys(
     exports_poller_logic_idempotency_key_list_json_t *items,
     exports_poller_logic_idempotency_key_list_result_json_string_t *out, string *error) {
-    MAP_ITEMS(poller_key, items, out);
+    MAP_ITEMS(poller_key, items->len, to_json(items->ptr[index]), out);
     return finish_hook(NULL, error);
 }
 
 bool exports_poller_logic_watermark_watermarks(
     exports_poller_logic_watermark_list_json_t *items,
     exports_poller_logic_watermark_list_result_json_string_t *out, string *error) {
-    MAP_ITEMS(poller_watermark, items, out);
+    MAP_ITEMS(poller_watermark, items->len, to_json(items->ptr[index]), out);
+    return finish_hook(NULL, error);
+}
+
+bool exports_poller_logic_own_items_keys(
+    exports_poller_logic_own_items_list_result_json_string_t *out, string *error) {
+    MAP_ITEMS(poller_key, own_items.count, own_items.values[index], out);
+    return finish_hook(NULL, error);
+}
+
+bool exports_poller_logic_own_items_watermarks(
+    exports_poller_logic_own_items_list_result_json_string_t *out, string *error) {
+    MAP_ITEMS(poller_watermark, own_items.count, own_items.values[index], out);
     return finish_hook(NULL, error);
 }
 

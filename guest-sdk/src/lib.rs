@@ -92,7 +92,8 @@ pub trait Logic: DeserializeOwned + 'static {
     }
 
     /// Lets poller read a large body of this `format` in slices. Return the names that lead to its
-    /// list, like `["data", "items"]`, or none for CSV, NDJSON and an array that is the whole body.
+    /// list, like `["data", "items"]`. CSV, NDJSON and an array that is the whole body take an empty
+    /// list of names, and `None` means that the hooks need the whole body.
     ///
     /// A slice is the body with only some of the list's records. `split`, `key`, `watermark` and
     /// `count_rows` run on every slice, and the other hooks on the last one.

@@ -27,7 +27,10 @@ JQ = 'split = ".items[]"\nkey = ".id"\nwatermark = ".updated"\nnext_url = ".next
 
 
 def poll(web: Site, url: str, logic: str, count: int) -> Run:
-    folder = web.fresh(f'[sources.s]\nurl = "{url}"\nquery.since = "{{{{ watermark }}}}"\n{logic}')
+    folder = web.fresh(
+        f'[sources.s]\nurl = "{url}"\nquery.since = "{{{{ watermark }}}}"\n'
+        f'auth = {{ kind = "bearer", token = "{shapes.TOKEN}" }}\n{logic}'
+    )
     timed([POLLER, "check"], folder)  # fills the compile cache
     run = timed([POLLER, "run", "--once"], folder)
     check_events(folder / "out.ndjson", count)

@@ -6,6 +6,7 @@ author's hook with the `Page`, and convert the result to the generated types.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import inspect
 import os
@@ -47,12 +48,18 @@ _ENCODINGS = [
     "utf_16_le",
 ]
 _MAX_MILLISECONDS: int = 2**63
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 # The standard library imports these on first use. That would be in the sandbox, which has no files
 # to import from, so they are imported now, during the build.
 importlib.import_module("_strptime")
 for _encoding in _ENCODINGS:
     importlib.import_module(f"encodings.{_encoding}")
+
+# Parsing a page makes many objects and no garbage. The collector would go through them again and
+# again, and through all that the build has left, which makes the instance copy that memory.
+gc.freeze()
+gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -233,15 +240,22 @@ class Split:
 class ItemArrays:
     """Exports the hooks `split`, `key` and `watermark` again, with one text for all items."""
 
-    items = "[]"
+    text = "[]"
+    originals: list[Any] | None = None
+    """The items as `split` has returned them, if it returned a list."""
+    copies: list[Any] | None = None
+    """The items as `key` and `watermark` get them, parsed from `text`."""
 
     @_export
     def split(self) -> bytes:
         items = _split()
-        # A generator may change an item that it has given, so each is written as it comes.
-        is_list = isinstance(items, list)
-        ItemArrays.items = dumps(items) if is_list else f"[{','.join(map(dumps, items))}]"
-        return ItemArrays.items.encode()
+        if isinstance(items, list):
+            ItemArrays.originals = items
+            ItemArrays.text = dumps(items)
+        else:
+            # A generator may change an item that it has given, so each is written as it comes.
+            ItemArrays.text = f"[{','.join(map(dumps, items))}]"
+        return ItemArrays.text.encode()
 
     @_export
     def keys(self) -> item_arrays.Answers:
@@ -252,8 +266,11 @@ class ItemArrays:
         return self._answers(hooks.watermark)
 
     def _answers(self, hook: Callable[..., Any]) -> item_arrays.Answers:
-        # Each hook gets a copy of its own, since it may change an item.
-        values, errors = _run_on_items(hook, loads(ItemArrays.items))
+        # The last hook may have changed an item, and checking that is quicker than parsing again.
+        copies = ItemArrays.copies
+        if copies is None or copies != ItemArrays.originals:
+            copies = ItemArrays.copies = loads(ItemArrays.text)
+        values, errors = _run_on_items(hook, copies)
         return item_arrays.Answers(f"[{','.join(values)}]".encode(), errors)
 
 

@@ -3,6 +3,7 @@
 //!
 //! An `Err(String)` in this file is the message of a [`HookOutcome::Broken`].
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -13,7 +14,7 @@ use super::sandbox::wit::terminal_condition::Progress;
 use super::sandbox::{CallError, Instance, OvertimeQueue};
 use super::session::HookSession;
 use super::{Binding, Hooks, answers};
-use crate::base::json::{Canonicalizer, Fingerprint, Json};
+use crate::base::json::{Fingerprint, Json};
 use crate::model::hook::{Hook, HookCall, HookInput, HookOutcome, StatusMeaning, UntilMode};
 use crate::model::page::{Item, Labels, NextPage, Page, RowCount, WaitProgress};
 use crate::model::response::record;
@@ -225,17 +226,15 @@ impl<'a> PageReader<'a> {
             .call_on_items(Hook::Watermark, &values, answers::parse_watermark)
             .await?;
 
-        let mut canonical = Canonicalizer::default();
         let mut items = Vec::with_capacity(values.len());
         for ((data, key), watermark) in values.into_iter().zip(keys).zip(watermarks) {
             let labels = match (key, watermark) {
                 (Ok(key), Ok(watermark)) => Ok(Labels { key, watermark }),
                 (Err(reason), _) | (_, Err(reason)) => Err(reason),
             };
-            let content = content.unwrap_or_else(|| canonical.fingerprint(&data));
             items.push(Item {
                 data,
-                content,
+                content: content.map(OnceLock::from).unwrap_or_default(),
                 labels,
             });
         }

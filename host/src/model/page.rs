@@ -2,9 +2,10 @@
 //!
 //! Items are stored in the spool, and the next page in the bookmark, so those are stored formats.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use url::Url;
 
 use crate::base::json::{Fingerprint, Json};
@@ -32,10 +33,25 @@ pub struct Page {
 #[derive(Clone, Deserialize)]
 pub struct Item {
     pub data: Json,
-    /// The fingerprint that is compared with those of earlier items.
-    pub content: Fingerprint,
+    /// This is that of `data` unless it is set. It is worked out on first use, so that the request
+    /// for the next page need not wait for it.
+    #[serde(deserialize_with = "stored_fingerprint")]
+    pub content: OnceLock<Fingerprint>,
     /// The item's key and watermark, or the error that makes it a dead letter.
     pub labels: Result<Labels, String>,
+}
+
+impl Item {
+    /// Returns the fingerprint that is compared with those of earlier items.
+    pub fn fingerprint(&self) -> Fingerprint {
+        *self.content.get_or_init(|| self.data.fingerprint())
+    }
+}
+
+fn stored_fingerprint<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<OnceLock<Fingerprint>, D::Error> {
+    Fingerprint::deserialize(deserializer).map(OnceLock::from)
 }
 
 /// What the `key` and `watermark` hooks have returned for one item.

@@ -74,7 +74,7 @@ impl<'a> StoredItem<'a> {
         };
         Self {
             data: item.data.text(),
-            content: item.content,
+            content: item.fingerprint(),
             labels,
         }
     }
@@ -89,7 +89,7 @@ impl<'a> StoredItem<'a> {
         };
         Item {
             data: Json::from_own_text(self.data),
-            content: self.content,
+            content: self.content.into(),
             labels,
         }
     }

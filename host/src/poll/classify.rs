@@ -278,7 +278,7 @@ impl Identity {
             // All responses are about one thing, so a page that changes back has changed.
             (None, DedupeMode::Changes) if !rules.is_split => Self {
                 key: KeyDigest::new(KeyNamespace::Content, b""),
-                content: ContentDigest::new(item.content),
+                content: ContentDigest::new(item.fingerprint()),
                 rule: Rule::Changes,
             },
             (None, _) => Self::by_content(item, KeyNamespace::Content, Rule::Copies),
@@ -288,7 +288,7 @@ impl Identity {
     fn by_key(item: &Item, key: &str, rule: Rule) -> Self {
         Self {
             key: KeyDigest::new(KeyNamespace::Key, key.as_bytes()),
-            content: ContentDigest::new(item.content),
+            content: ContentDigest::new(item.fingerprint()),
             rule,
         }
     }
@@ -296,7 +296,7 @@ impl Identity {
     /// Returns an identity in which the item's content serves as its key.
     fn by_content(item: &Item, namespace: KeyNamespace, rule: Rule) -> Self {
         Self {
-            key: KeyDigest::of_content(namespace, item.content),
+            key: KeyDigest::of_content(namespace, item.fingerprint()),
             content: ContentDigest::NONE,
             rule,
         }

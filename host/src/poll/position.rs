@@ -184,7 +184,7 @@ mod tests {
     fn offsets_and_numbers_are_told_from_cursors() {
         let item = |id: u64| Item {
             data: Json::of(&id),
-            content: Json::of(&id).fingerprint(),
+            content: Json::of(&id).fingerprint().into(),
             labels: Ok(Labels {
                 key: Some(id.to_string()),
                 watermark: None,

@@ -286,7 +286,7 @@ pub(super) fn row_identity(item: &Item) -> KeyDigest {
             let watermark = watermark.as_ref().map_or("", Json::text);
             KeyDigest::new(KeyNamespace::Key, format!("{watermark} {key}").as_bytes())
         }
-        _ => KeyDigest::of_content(KeyNamespace::Content, item.content),
+        _ => KeyDigest::of_content(KeyNamespace::Content, item.fingerprint()),
     }
 }
 

@@ -17,9 +17,11 @@ use super::scan::{end_of_string, end_of_value};
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Fingerprint(pub [u8; 12]);
 
-/// A writer of canonical text. It keeps its buffers from one value to the next.
-#[derive(Default)]
-pub struct Canonicalizer {
+/// Most items have no more members than this.
+const USUAL_MEMBERS: usize = 16;
+
+/// A writer of one value's canonical text.
+pub(super) struct Canonicalizer {
     output: Vec<u8>,
     /// The members read so far of all objects that are still open, with the innermost object last.
     members: Vec<Member>,
@@ -44,15 +46,18 @@ enum MemberValue {
 
 impl Canonicalizer {
     /// Returns the canonical text of a value.
-    pub fn of(&mut self, json: &Json) -> &[u8] {
-        self.output.clear();
-        self.write_value(json.text().as_bytes(), 0);
-        &self.output
+    pub fn text(json: &Json) -> Vec<u8> {
+        let mut writer = Self {
+            output: Vec::with_capacity(json.text().len()),
+            members: Vec::with_capacity(USUAL_MEMBERS),
+        };
+        writer.write_value(json.text().as_bytes(), 0);
+        writer.output
     }
 
     /// Returns the fingerprint of a value.
-    pub fn fingerprint(&mut self, json: &Json) -> Fingerprint {
-        let digest = Sha256::digest(self.of(json));
+    pub fn fingerprint(json: &Json) -> Fingerprint {
+        let digest = Sha256::digest(Self::text(json));
         Fingerprint(*digest.first_chunk().expect("it has 32 bytes"))
     }
 

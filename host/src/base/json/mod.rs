@@ -19,7 +19,8 @@ use serde_json::value::RawValue;
 
 use super::text::is_terminal_control;
 
-pub use canonical::{Canonicalizer, Fingerprint};
+use canonical::Canonicalizer;
+pub use canonical::Fingerprint;
 
 /// Nesting is limited to this depth, so that code which walks a [`Json`] may recurse.
 const MAX_DEPTH: usize = 256;
@@ -163,12 +164,12 @@ impl Json {
 
     /// Returns a hash of the value that does not depend on the order of members.
     pub fn fingerprint(&self) -> Fingerprint {
-        Canonicalizer::default().fingerprint(self)
+        Canonicalizer::fingerprint(self)
     }
 
     /// Returns the JSON text with the members of every object sorted by name.
     pub fn canonical(&self) -> Vec<u8> {
-        Canonicalizer::default().of(self).into()
+        Canonicalizer::text(self)
     }
 }
 

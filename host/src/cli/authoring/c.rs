@@ -17,6 +17,7 @@ use wit_component::{ComponentEncoder, StringEncoding, embed_component_metadata};
 use super::files::WIT;
 use super::tool::{self, BuildFailed};
 use super::world::{self, FUNCTIONS, World};
+use crate::hooks::sandbox::Interface;
 
 const INSTALL_HINT: &str = "apt install clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32
 or unpack https://github.com/WebAssembly/wasi-sdk/releases and set WASI_SDK_PATH to its folder";
@@ -26,6 +27,8 @@ const LINKER_FLAGS: &str = "-Wl,--strip-all,--stack-first,-z,stack-size=1048576"
 const SDK_HEADER: &str = include_str!("../../../sdk/c/poller.h");
 /// The names of the hooks and of the SDK's functions start with this.
 const NAME_PREFIX: &str = "poller_";
+/// The interfaces that `component.c` implements.
+const BINDINGS_WORLD: &str = "world bindings { include logic; export own-items; }";
 /// The bindings ask for the object file that holds the whole world. This stands in for it, since
 /// the module's own world is added later.
 const WORLD_OBJECT_STUB: &[u8] = b"void __component_type_object_force_link_logic(void) {}\n";
@@ -38,7 +41,7 @@ pub(super) fn build(directory: &Path, scratch: &Path) -> Result<Vec<u8>> {
     compile(directory, scratch, &core_path)?;
 
     let mut core = fs::read(core_path)?;
-    let world = detect_world(directory, &core)?;
+    let world = detect_world(directory, &core)?.with(Interface::OwnItems);
     let (resolve, world_id) = parse_wit(&world.to_wit(), world::NAME)?;
     embed_component_metadata(&mut core, &resolve, world_id, StringEncoding::UTF8)?;
     let component = encode_component(&core).map_err(|error| {
@@ -74,9 +77,10 @@ fn check_can_link(mut clang: Command, scratch: &Path) -> Result<()> {
 
 /// Generates the C bindings of the WIT package, `logic.h` and `logic.c`, in `directory`.
 fn write_bindings(directory: &Path) -> Result<()> {
-    let (mut resolve, world_id) = parse_wit(WIT, "logic")?;
+    let (mut resolve, world_id) = parse_wit(&format!("{WIT}{BINDINGS_WORLD}"), "bindings")?;
     let options = wit_bindgen_c::Opts {
         no_object_file: true,
+        rename_world: Some("logic".into()),
         ..Default::default()
     };
     let mut files = wit_bindgen_core::Files::default();

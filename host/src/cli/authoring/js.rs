@@ -10,6 +10,7 @@ use heck::ToLowerCamelCase;
 use super::tool;
 use super::world::{self, World};
 use crate::base::json::Json;
+use crate::hooks::sandbox::Interface;
 
 const INSTALL_HINT: &str = "npm install --global @bytecodealliance/jco@1.42";
 /// This script prints the module's exports on the last line, after whatever the module prints.
@@ -21,7 +22,7 @@ pub(super) fn build(directory: &Path, scratch: &Path) -> Result<Vec<u8>> {
     let node_hint = format!("install Node.js 20 or later, then run: {INSTALL_HINT}");
     let node = tool::find(directory, &["node"], &node_hint)?;
     let mut jco = tool::find(directory, &["jco"], INSTALL_HINT)?;
-    let world = detect_world(node)?.with_item_arrays();
+    let world = detect_world(node)?.with(Interface::ItemArrays);
     let entry_path = scratch.join("poller-entry.js");
     fs::write(&entry_path, entry_script(directory, &world))?;
     let wit_path = world.write_to(scratch)?;

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::tool;
 use super::world::{self, World};
+use crate::hooks::sandbox::Interface;
 
 const INSTALL_HINT: &str = "pip install 'componentize-py==0.25.*'";
 
@@ -30,7 +31,7 @@ const ENTRY_SCRIPT: &str = "from poller_sdk._component import *\n";
 /// Builds the module in `directory`, with temporary files in `scratch`, and returns the component.
 pub(super) fn build(directory: &Path, scratch: &Path) -> Result<Vec<u8>> {
     let mut componentize = tool::find(directory, &["componentize-py"], INSTALL_HINT)?;
-    let world = detect_world(directory)?.with_item_arrays();
+    let world = detect_world(directory)?.with(Interface::ItemArrays);
     fs::write(scratch.join("poller_entry.py"), ENTRY_SCRIPT)?;
     let wit_path = world.write_to(scratch)?;
 

@@ -111,10 +111,10 @@ impl World {
         )))
     }
 
-    /// Returns the world with `item-arrays` beside its `split`, for an SDK that implements that.
-    pub fn with_item_arrays(mut self) -> Self {
+    /// Returns the world with the SDK's `shortcut` for the items of `split`, if it has that hook.
+    pub fn with(mut self, shortcut: Interface) -> Self {
         if self.exports.contains(&Interface::Split) {
-            self.exports.push(Interface::ItemArrays);
+            self.exports.push(shortcut);
         }
         self
     }

@@ -41,7 +41,9 @@ fn for_each_child(
     mut read_child: impl FnMut(&mut Window) -> Result<(), Uncut>,
 ) -> Result<(), Uncut> {
     if window.skip_white_space()? != Some(opening) {
-        return Err(Uncut::Unsuitable("it has no list at that path".into()));
+        return Err(Uncut::Unsuitable(
+            "it has no list where the hooks look for one".into(),
+        ));
     }
     window.advance(1);
     if window.skip_white_space()? != Some(closing) {

@@ -94,7 +94,7 @@ impl<'a> Window<'a> {
 
     /// Returns the error for a record that is past the limit.
     pub fn record_too_large(&self) -> Uncut {
-        Uncut::Unsuitable("one of its records is that large by itself, or never ends".into())
+        Uncut::Unsuitable("one of its records is past the limit by itself, or never ends".into())
     }
 
     fn unread(&self) -> &[u8] {

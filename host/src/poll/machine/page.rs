@@ -216,6 +216,10 @@ impl Poll<'_> {
     /// Returns the commit that pushes `items` onto the spool, and counts them as held.
     fn spool(&mut self, items: Vec<Item>) -> Commit {
         let bytes: u64 = items.iter().map(|item| item.data.text().len() as u64).sum();
+        // The store's thread would otherwise work these out, and hold up all other sources.
+        for item in &items {
+            item.fingerprint();
+        }
         self.pass.bookmark.spooled += 1;
         self.pass.bookmark.held_bytes += bytes;
         let page = SpooledPage {

@@ -38,13 +38,16 @@ impl Staging {
 }
 
 impl Poll<'_> {
-    /// Prepares for the slices of the response of a [`Step::Read`].
-    pub fn begin_staging(&mut self, may_have_next_page: bool) {
-        let bookmark = &self.pass.bookmark;
-        let may_begin_recheck =
-            bookmark.page == 1 && may_have_next_page && self.rules.needs_recheck(|| true);
+    /// Returns whether a next page after this one could make the poll read its pages twice.
+    pub fn may_begin_recheck(&self) -> bool {
+        self.page() == 1 && self.rules.needs_recheck(|| true)
+    }
+
+    /// Prepares for the slices of the response of a [`Step::Read`]. `begins_recheck` says that
+    /// [`Self::may_begin_recheck`] holds, and that there may be a next page.
+    pub fn begin_staging(&mut self, begins_recheck: bool) {
         self.staging = Staging {
-            may_be_rechecked: may_begin_recheck || bookmark.recheck.is_some(),
+            may_be_rechecked: begins_recheck || self.pass.bookmark.recheck.is_some(),
             ..Staging::default()
         };
     }
@@ -112,6 +115,7 @@ impl Poll<'_> {
 fn without_data(item: Item) -> Item {
     Item {
         data: Json::from_own_text("null"),
+        content: item.fingerprint().into(),
         ..item
     }
 }

@@ -58,7 +58,7 @@ impl Trail {
                     key: Some(key),
                     watermark,
                 }) => (key, watermark).hash(&mut hasher),
-                _ => item.content.0.hash(&mut hasher),
+                _ => item.fingerprint().0.hash(&mut hasher),
             }
         }
         // Two pages whose rows were all left out differ only in their bodies.

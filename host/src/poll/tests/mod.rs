@@ -21,7 +21,7 @@ use world::{Row, World};
 fn page(pages: &[Vec<Row>], number: usize, watermark: impl Fn(Row) -> Option<Json>) -> HookOutcome {
     let item = |row: &Row| Item {
         data: Json::of(row),
-        content: Json::of(row).fingerprint(),
+        content: Default::default(),
         labels: Ok(Labels {
             key: Some(row.0.to_string()),
             watermark: watermark(*row),

@@ -56,7 +56,8 @@ impl StepExecutor<'_, '_> {
         poll: &mut Poll<'_>,
         body: Arc<SlicedBody>,
     ) -> Result<HookOutcome> {
-        poll.begin_staging(self.may_have_next_page(&body).await?);
+        let begins_recheck = poll.may_begin_recheck() && self.may_have_next_page(&body).await?;
+        poll.begin_staging(begins_recheck);
         let staged = self.stage_slices(poll, &body).await?;
 
         let part = Part::Rest(staged.clone().unwrap_or_default());
