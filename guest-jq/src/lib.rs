@@ -50,6 +50,8 @@ struct Jq {
     split: Option<Expression>,
     key: Option<Expression>,
     watermark: Option<Expression>,
+    compare: Option<Expression>,
+    deleted_when: Option<Expression>,
     response_watermark: Option<Expression>,
     count_rows: Option<Expression>,
     next_url: Option<Expression>,
@@ -78,6 +80,8 @@ impl Logic for Jq {
             &self.split,
             &self.key,
             &self.watermark,
+            &self.compare,
+            &self.deleted_when,
             &self.response_watermark,
             &self.count_rows,
         ];
@@ -98,7 +102,12 @@ impl Logic for Jq {
             &self.next_url,
             &self.next_cursor,
         ];
-        let on_items = [&self.key, &self.watermark];
+        let on_items = [
+            &self.key,
+            &self.watermark,
+            &self.compare,
+            &self.deleted_when,
+        ];
         let needs_list = on_body
             .into_iter()
             .flatten()
@@ -187,6 +196,15 @@ impl Logic for Jq {
         self.answer_for_one(ItemHook::Watermark, item, page)
     }
 
+    fn compare(&self, item: &Text, page: &Page) -> Result<Json> {
+        self.answer_for_one(ItemHook::Compare, item, page)
+    }
+
+    fn deleted_when(&self, item: &Text, page: &Page) -> Result<bool> {
+        let output = self.answer_for_one(ItemHook::DeletedWhen, item, page)?;
+        Ok(is_truthy(&json::read(output.get())?))
+    }
+
     fn __answer_from_text(
         &self,
         hook: ItemHook,
@@ -246,7 +264,7 @@ impl Jq {
         &self.evaluator
     }
 
-    /// Appends the output of `key` or `watermark` for one item to `out`.
+    /// Appends the output of a hook for one item to `out`.
     fn append_answer(
         &self,
         hook: ItemHook,
@@ -257,6 +275,8 @@ impl Jq {
         let expression = match hook {
             ItemHook::Key => &self.key,
             ItemHook::Watermark => &self.watermark,
+            ItemHook::Compare => &self.compare,
+            ItemHook::DeletedWhen => &self.deleted_when,
         };
         self.evaluator
             .run_on_item(required(expression)?, item, page, out)

@@ -18,6 +18,8 @@
 #pragma weak poller_split
 #pragma weak poller_key
 #pragma weak poller_watermark
+#pragma weak poller_compare
+#pragma weak poller_deleted_when
 #pragma weak poller_response_watermark
 #pragma weak poller_count_rows
 #pragma weak poller_next_url
@@ -227,6 +229,29 @@ bool exports_poller_logic_watermark_watermarks(
     exports_poller_logic_watermark_list_json_t *items,
     exports_poller_logic_watermark_list_result_json_string_t *out, string *error) {
     MAP_ITEMS(poller_watermark, items->len, to_json(items->ptr[index]), out);
+    return finish_hook(NULL, error);
+}
+
+bool exports_poller_logic_comparison_compared_parts(
+    exports_poller_logic_comparison_list_json_t *items,
+    exports_poller_logic_comparison_list_result_json_string_t *out, string *error) {
+    MAP_ITEMS(poller_compare, items->len, to_json(items->ptr[index]), out);
+    return finish_hook(NULL, error);
+}
+
+// Calls poller_deleted_when, and gives its answer as JSON.
+static const char *check_deletion(poller_json item, const poller_page *page, poller_json *answer) {
+    bool is_deleted = false;
+    const char *hook_error = poller_deleted_when(item, page, &is_deleted);
+    const char *text = is_deleted ? "true" : "false";
+    *answer = (poller_json){text, strlen(text)};
+    return hook_error;
+}
+
+bool exports_poller_logic_deletion_check_deletions(
+    exports_poller_logic_deletion_check_list_json_t *items,
+    exports_poller_logic_deletion_check_list_result_json_string_t *out, string *error) {
+    MAP_ITEMS(check_deletion, items->len, to_json(items->ptr[index]), out);
     return finish_hook(NULL, error);
 }
 

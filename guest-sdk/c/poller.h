@@ -145,6 +145,12 @@ const char *poller_key(poller_json item, const poller_page *page, poller_json *k
 // Gives an item's watermark. poller keeps the greatest.
 const char *poller_watermark(poller_json item, const poller_page *page, poller_json *watermark);
 
+// Gives the part of an item that counts as its content. A change in the rest is no change.
+const char *poller_compare(poller_json item, const poller_page *page, poller_json *part);
+
+// Says whether an item is the API's tombstone for its key, which makes it a deletion.
+const char *poller_deleted_when(poller_json item, const poller_page *page, bool *is_deleted);
+
 // Gives a token that stands for the whole response. poller keeps the poll's last one.
 const char *poller_response_watermark(const poller_page *page, poller_json *token);
 

@@ -171,6 +171,8 @@ export function interfaces(hooks, host) {
     },
     idempotencyKey: { keys: exported((items) => mapItems("key", items)) },
     watermark: { watermarks: exported((items) => mapItems("watermark", items)) },
+    comparison: { comparedParts: exported((items) => mapItems("compare", items)) },
+    deletionCheck: { deletions: exported((items) => mapItems("deletedWhen", items)) },
     responseWatermark: {
       responseWatermark: exported(() => stringify(callHook("responseWatermark"))),
     },

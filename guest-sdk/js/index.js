@@ -7,13 +7,15 @@
 //   split(page)                returns the items
 //   key(item, page)            returns the item's key
 //   watermark(item, page)      returns the item's watermark
+//   compare(item, page)        returns the part of the item that counts as its content
+//   deletedWhen(item, page)    returns true if the item is the API's tombstone for its key
 //   responseWatermark(page)    returns a token, or null
 //   countRows(page)            returns how many rows the API sent, if split filters them
 //   nextUrl(page)              returns a URL, or null
 //   nextCursor(page)           returns a cursor, or null
 //
-// An exception fails the poll, except that one from key or watermark only makes that item a dead
-// letter.
+// An exception fails the poll, except that one from a hook that takes an item only makes that item
+// a dead letter.
 
 import { parse } from "./json.js";
 

@@ -19,6 +19,10 @@ pub enum ItemHook {
     Key,
     /// [`Logic::watermark`](crate::Logic::watermark)
     Watermark,
+    /// [`Logic::compare`](crate::Logic::compare)
+    Compare,
+    /// [`Logic::deleted_when`](crate::Logic::deleted_when)
+    DeletedWhen,
 }
 
 /// A JSON array that is written element by element.

@@ -95,6 +95,24 @@ interface!(
     }"
 );
 interface!(
+    compare,
+    "export_compare",
+    "package poller:sdk;
+    world only-comparison {
+        import poller:logic/page@0.1.0;
+        export poller:logic/comparison@0.1.0;
+    }"
+);
+interface!(
+    deleted_when,
+    "export_deleted_when",
+    "package poller:sdk;
+    world only-deletion-check {
+        import poller:logic/page@0.1.0;
+        export poller:logic/deletion-check@0.1.0;
+    }"
+);
+interface!(
     response_watermark,
     "export_response_watermark",
     "package poller:sdk;
@@ -142,7 +160,9 @@ interface!(
 
 use check_response::exports::poller::logic::response_check as response_check_wit;
 use check_settings::exports::poller::logic::settings_check as settings_check_wit;
+use compare::exports::poller::logic::comparison as comparison_wit;
 use count_rows::exports::poller::logic::row_count as row_count_wit;
+use deleted_when::exports::poller::logic::deletion_check as deletion_check_wit;
 use item_arrays::exports::poller::logic::item_arrays as item_arrays_wit;
 use key::exports::poller::logic::idempotency_key as idempotency_key_wit;
 use list_path::exports::poller::logic::record_list as record_list_wit;
@@ -207,6 +227,18 @@ impl<L: Logic> idempotency_key_wit::Guest for Exported<L> {
 impl<L: Logic> watermark_wit::Guest for Exported<L> {
     fn watermarks(texts: Vec<String>) -> WitResult<Vec<WitResult<String>>> {
         answer_for_texts::<L>(ItemHook::Watermark, texts)
+    }
+}
+
+impl<L: Logic> comparison_wit::Guest for Exported<L> {
+    fn compared_parts(texts: Vec<String>) -> WitResult<Vec<WitResult<String>>> {
+        answer_for_texts::<L>(ItemHook::Compare, texts)
+    }
+}
+
+impl<L: Logic> deletion_check_wit::Guest for Exported<L> {
+    fn deletions(texts: Vec<String>) -> WitResult<Vec<WitResult<String>>> {
+        answer_for_texts::<L>(ItemHook::DeletedWhen, texts)
     }
 }
 
@@ -299,7 +331,7 @@ fn call_hook<L: Logic, T>(hook: impl FnOnce(&L, &Page) -> Result<T>) -> WitResul
     with_instance(|logic, page, _| hook(logic, page))
 }
 
-/// Runs a hook on the items of another module's `split`.
+/// Runs a hook on items that the host has passed in.
 fn answer_for_texts<L: Logic>(
     hook: ItemHook,
     texts: Vec<String>,

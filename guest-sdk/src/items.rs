@@ -1,4 +1,4 @@
-//! [`Items`] holds a page's items as JSON text, and runs `key` or `watermark` on each of them.
+//! [`Items`] holds a page's items as JSON text, and runs an [`ItemHook`] on each of them.
 
 use crate::__array::{Answers, Array, ArrayText, ItemHook};
 use crate::__exports::WitResult;
@@ -69,6 +69,8 @@ fn write_answer<L: Logic>(
     match hook {
         ItemHook::Key => serde_json::to_writer(text, &logic.key(item, page)?)?,
         ItemHook::Watermark => serde_json::to_writer(text, &logic.watermark(item, page)?)?,
+        ItemHook::Compare => serde_json::to_writer(text, &logic.compare(item, page)?)?,
+        ItemHook::DeletedWhen => serde_json::to_writer(text, &logic.deleted_when(item, page)?)?,
     }
     Ok(())
 }

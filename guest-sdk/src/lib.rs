@@ -78,11 +78,11 @@ pub type Json = Box<serde_json::value::RawValue>;
 /// page, in the order in which they are listed here. For each page, `Self` is deserialised anew from
 /// the source's `settings` table.
 ///
-/// An error from a hook fails the poll, except that one from `key` or `watermark` only makes that
-/// item a dead letter.
+/// An error from a hook fails the poll, except that one from a hook that takes an item only makes
+/// that item a dead letter.
 #[allow(unused_variables)]
 pub trait Logic: DeserializeOwned + 'static {
-    /// The type that `key` and `watermark` read each item as. If it is left out, [`module`] makes
+    /// The type that the hooks read each item as. If it is left out, [`module`] makes
     /// it [`Value`].
     type Item: DeserializeOwned + 'static;
 
@@ -95,8 +95,8 @@ pub trait Logic: DeserializeOwned + 'static {
     /// list, like `["data", "items"]`. CSV, NDJSON and an array that is the whole body take an empty
     /// list of names, and `None` means that the hooks need the whole body.
     ///
-    /// A slice is the body with only some of the list's records. `split`, `key`, `watermark` and
-    /// `count_rows` run on every slice, and the other hooks on the last one.
+    /// A slice is the body with only some of the list's records. `split`, `count_rows` and the
+    /// hooks that take an item run on every slice, and the other hooks on the last one.
     fn list_path(&self, format: &str) -> Option<Vec<String>> {
         None
     }
@@ -125,6 +125,16 @@ pub trait Logic: DeserializeOwned + 'static {
     /// The host keeps the greatest.
     fn watermark(&self, item: &Self::Item, page: &Page) -> Result<impl Serialize> {
         Ok(())
+    }
+
+    /// Returns the part of an item that counts as its content. A change in the rest is no change.
+    fn compare(&self, item: &Self::Item, page: &Page) -> Result<impl Serialize> {
+        Ok(())
+    }
+
+    /// Returns whether an item is the API's tombstone for its key, which makes it a deletion.
+    fn deleted_when(&self, item: &Self::Item, page: &Page) -> Result<bool> {
+        Ok(false)
     }
 
     /// Returns a token that stands for the whole response, or `None`. The host keeps the poll's

@@ -6,13 +6,15 @@ use quote::{format_ident, quote};
 use syn::{ImplItem, ItemImpl, parse_macro_input, parse_quote};
 
 /// The methods of `Logic` that have an interface of their own to export.
-const HOOKS: [&str; 9] = [
+const HOOKS: [&str; 11] = [
     "list_path",
     "check_response",
     "until",
     "split",
     "key",
     "watermark",
+    "compare",
+    "deleted_when",
     "response_watermark",
     "count_rows",
     "next_page",

@@ -5,15 +5,17 @@
     def check_response(page)        returns None, Retry(seconds), Reset() or Fail(reason)
     def until(page)                 returns True, False, Pending(seconds) or Fail(reason)
     def split(page)                 returns the items
-    def key(item)                   returns the item's key; may also be key(item, page)
-    def watermark(item)             returns the item's watermark; may also be watermark(item, page)
+    def key(item)                   returns the item's key
+    def watermark(item)             returns the item's watermark
+    def compare(item)               returns the part of the item that counts as its content
+    def deleted_when(item)          returns True if the item is the API's tombstone for its key
     def response_watermark(page)    returns a token, or None
     def count_rows(page)            returns how many rows the API sent, if split filters them
     def next_url(page)              returns a URL, or None
     def next_cursor(page)           returns a cursor, or None
 
-An exception fails the poll, except that one from key or watermark only makes that item a dead
-letter.
+A hook that takes an item may also take the page, as in key(item, page). An exception from such a
+hook only makes that item a dead letter, and one from any other hook fails the poll.
 """
 
 from dataclasses import dataclass, field

@@ -290,6 +290,22 @@ class Watermark:
         return _map_items(hooks.watermark, items)
 
 
+class Comparison:
+    """Exports the hook `compare`."""
+
+    @_export
+    def compared_parts(self, items: list[str]) -> list[Result[str, str]]:
+        return _map_items(hooks.compare, items)
+
+
+class DeletionCheck:
+    """Exports the hook `deleted_when`."""
+
+    @_export
+    def deletions(self, items: list[str]) -> list[Result[str, str]]:
+        return _map_items(hooks.deleted_when, items)
+
+
 class ResponseWatermark:
     """Exports the hook `response_watermark`."""
 

@@ -169,7 +169,7 @@ fn process_metrics() -> [MetricSpec<ProcessView>; 3] {
 }
 
 /// Returns the metrics of a source that this process measures itself.
-fn live_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 10] {
+fn live_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 12] {
     [
         MetricSpec {
             name: "poller_polls_total",
@@ -205,6 +205,18 @@ fn live_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 10] {
             value: |source| Some(source.live.totals.items as f64),
         },
         MetricSpec {
+            name: "poller_deletions_total",
+            help: "Events that were deletions.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.deletions as f64),
+        },
+        MetricSpec {
+            name: "poller_resync_missed_items_total",
+            help: "Items that a resync delivered, after other polls had missed them.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.missed as f64),
+        },
+        MetricSpec {
             name: "poller_items_skipped_total",
             help: "Items that were seen before.",
             kind: COUNTER,
@@ -238,7 +250,7 @@ fn live_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 10] {
 }
 
 /// Returns the metrics of a source that come from the store.
-fn stored_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 6] {
+fn stored_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 8] {
     [
         MetricSpec {
             name: "poller_last_success_timestamp_seconds",
@@ -257,6 +269,18 @@ fn stored_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 6] {
             help: "The age of a watermark that is a time.",
             kind: GAUGE,
             value: |source| source.lag_seconds,
+        },
+        MetricSpec {
+            name: "poller_last_resync_timestamp_seconds",
+            help: "When the last resync ended.",
+            kind: GAUGE,
+            value: |source| source.last_resync.map(|resync| unix_seconds(resync.ended)),
+        },
+        MetricSpec {
+            name: "poller_deletions_held",
+            help: "Deletions that max_deletes holds back.",
+            kind: GAUGE,
+            value: |source| source.deletions_held.map(|keys| keys as f64),
         },
         MetricSpec {
             name: "poller_paused",

@@ -9,6 +9,7 @@ use crate::base::schedule::Schedule;
 use crate::base::text::excerpt;
 use crate::base::time::{Timestamp, between};
 use crate::model::ids::{ConsumerId, WorkId};
+use crate::model::listing::FinishedResync;
 use crate::model::source::SourceSpec;
 use crate::model::state::{SourceState, WaitStatus};
 use crate::poll::{PollRules, Watermark};
@@ -54,6 +55,9 @@ pub(super) struct SourceView<'a> {
     pub lag_seconds: Option<f64>,
     pub last_poll: Option<Timestamp>,
     pub last_success: Option<Timestamp>,
+    pub last_resync: Option<FinishedResync>,
+    /// How many deletions `max_deletes` holds back, if the source is a scheduled one with `deletes`.
+    pub deletions_held: Option<u64>,
     pub next_poll: Option<Timestamp>,
     /// The page that a poll on this node is at.
     pub running_page: Option<u64>,
@@ -111,6 +115,8 @@ impl<'a> SourceView<'a> {
             lag_seconds: None,
             last_poll: state.last_success.max(state.last_failure),
             last_success: state.last_success,
+            last_resync: state.listings.last_resync,
+            deletions_held: None,
             next_poll: None,
             running_page: live.running.as_ref().map(|running| running.pages + 1),
             failures: state.failures,
@@ -124,6 +130,9 @@ impl<'a> SourceView<'a> {
         // A chained source has no schedule, and a watermark for each parent key.
         if source.chain.is_none() {
             view.set_watermark(source, state, now);
+            if source.changes.deletes {
+                view.deletions_held = Some(state.listings.held_deletions());
+            }
             if !stored.is_paused && !rules.is_finished(state) {
                 view.next_poll = control.next_poll.or_else(|| rules.next_due(state, now));
                 view.interval_seconds = interval_seconds(rules, state, now);

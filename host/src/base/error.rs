@@ -1,4 +1,4 @@
-//! Defines [`LoginRefused`], the one error of a database or a broker that callers treat specially.
+//! The errors of a database or a broker that callers treat specially.
 
 use std::error::Error;
 use std::fmt;
@@ -14,3 +14,15 @@ impl fmt::Display for LoginRefused {
 }
 
 impl Error for LoginRefused {}
+
+/// The state cannot be had for one process alone, since a poller is running on it.
+#[derive(Debug)]
+pub struct StateInUse(pub String);
+
+impl fmt::Display for StateInUse {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Error for StateInUse {}

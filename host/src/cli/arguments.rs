@@ -78,6 +78,9 @@ pub(super) enum Command {
         #[command(subcommand)]
         change: Option<state::Change>,
     },
+    /// Read a source's whole list again, to find what other polls cannot see; works beside a
+    /// running poller
+    Resync(state::ResyncOptions),
     /// Release the events of a source that waits with `await_signal`
     Complete { source: String },
     /// Stop polling a source until it is resumed, also across restarts

@@ -49,6 +49,7 @@ pub(super) async fn execute(command: Command, config_path: &Path) -> Result<Exit
             None => status::show(&load()?, OutputFormat::from_json_flag(json)).await?,
             Some(change) => state::change(&load()?, change).await?,
         },
+        Command::Resync(options) => state::resync(&load()?, options).await?,
         Command::Complete { source } => state::complete(&load()?, &source).await?,
         Command::Pause { source } => state::pause(&load()?, &source).await?,
         Command::Resume { source } => state::resume(&load()?, &source).await?,

@@ -1,18 +1,42 @@
 //! The commands that change a source's stored state: each [`Change`] of `poller state`, and
-//! `poller pause`, `resume` and `complete`.
+//! `poller resync`, `pause`, `resume` and `complete`.
 
 use std::path::PathBuf;
+use std::slice;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use clap::Subcommand;
+use clap::{Args, Subcommand};
+use tokio::time::sleep;
 
 use super::backup::{self, ExistingState};
 use super::log;
+use crate::base::error::StateInUse;
 use crate::base::json::Json;
 use crate::config::Config;
-use crate::model::commit::{Commit, KeyLog};
-use crate::model::state::{SourceState, WaitStatus};
+use crate::model::initial_watermark::InitialWatermark;
+use crate::model::listing::ResyncRequest;
+use crate::model::source::{DedupeMode, SourceSpec};
+use crate::model::state::{StateChange, WaitStatus};
+use crate::poll::Watermark;
+use crate::runtime::prepare::prepare;
 use crate::store::{Access, Store};
+
+/// A command waits this long for a running poller to make its change, and looks this often.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
+const CHANGE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+// The arguments of `poller resync`.
+#[derive(Args)]
+pub(super) struct ResyncOptions {
+    source: String,
+    /// Deliver every item again, changed or not
+    #[arg(long)]
+    resend: bool,
+    /// Delete the keys that it lacks, however many they are
+    #[arg(long)]
+    allow_deletes: bool,
+}
 
 // The subcommands of `poller state`.
 #[derive(Subcommand)]
@@ -70,40 +94,110 @@ async fn set_watermark(config: &Config, name: &str, text: &str) -> Result<()> {
             Json::of(text)
         );
     };
-    let store = Store::open(&config.state, Access::Exclusive)?;
-    let stored = store.state(&source.scope()).await?;
-    // The events of a source that is waiting belong to a finished poll.
-    let discard_unfinished = stored.status != WaitStatus::Waiting;
-    let state = SourceState {
-        watermark: if watermark.is_null() {
-            None
-        } else {
-            Some(watermark.clone())
-        },
-        bookmark: None,
-        validator: None,
-        stall: None,
-        ..stored
-    };
-    let commit = Commit {
-        state,
-        discard_unfinished,
-        keys: KeyLog::clearing_carried(),
-        ..Commit::default()
-    };
-    store.commit(&source.target().into(), [commit]).await?;
-    log::say(&format!("{name}: the watermark is now {watermark}"));
+    let message = format!("the watermark is now {watermark}");
+    if watermark.is_null() {
+        return change_now(config, name, StateChange::SetWatermark(None), &message).await;
+    }
+    check_is_within_listings(source, &watermark)?;
+    change_now(
+        config,
+        name,
+        StateChange::SetWatermark(Some(watermark)),
+        &message,
+    )
+    .await
+}
+
+/// Refuses a watermark that would bring keys from before the start of every resync, since the next
+/// one would take them for deleted.
+fn check_is_within_listings(source: &SourceSpec, watermark: &Json) -> Result<()> {
+    if source.changes.deletes
+        && let Some(InitialWatermark::Fixed(initial)) = &source.watermark.initial
+    {
+        let read = |json| Watermark::read(json, source.times);
+        ensure!(
+            !read(initial).exceeds(&read(watermark)),
+            "a resync starts from `initial_watermark` ({initial}), and would delete the items before \
+             that; set `initial_watermark` back instead"
+        );
+    }
     Ok(())
 }
 
 async fn reset(config: &Config, name: &str) -> Result<()> {
     config.source(name)?;
-    Store::open(&config.state, Access::Exclusive)?
-        .reset(name)
-        .await?;
-    log::say(&format!(
-        "{name}: its watermark, keys and status are forgotten"
-    ));
+    let message = "its watermark, keys and status are forgotten";
+    change_now(config, name, StateChange::Reset, message).await
+}
+
+/// Makes a change, or has a running poller make it, and prints the `message` once that is done.
+async fn change_now(config: &Config, name: &str, change: StateChange, message: &str) -> Result<()> {
+    let is_done = match Store::open(&config.state, Access::Exclusive) {
+        Ok(store) => {
+            store.add_state_change(name, &change).await?;
+            store.apply_state_changes(name).await?;
+            true
+        }
+        Err(error) if error.is::<StateInUse>() => {
+            let store = Store::open(&config.state, Access::Concurrent)?;
+            let id = store.add_state_change(name, &change).await?;
+            wait_until_applied(&store, id).await?
+        }
+        Err(error) => return Err(error),
+    };
+    if is_done {
+        log::say(&format!("{name}: {message}"));
+    } else {
+        log::say(&format!(
+            "{name}: the running poller has not made the change yet. It is stored, and is made \
+             before the source's next poll."
+        ));
+    }
+    Ok(())
+}
+
+/// Returns whether a running poller applies the change with this `id` in time.
+async fn wait_until_applied(store: &Store, id: i64) -> Result<bool> {
+    let started = Instant::now();
+    while store.has_state_change(id).await? {
+        if started.elapsed() > CHANGE_TIMEOUT {
+            return Ok(false);
+        }
+        sleep(CHANGE_CHECK_INTERVAL).await;
+    }
+    Ok(true)
+}
+
+/// Runs `poller resync`, which only stores the request.
+pub(super) async fn resync(config: &Config, options: ResyncOptions) -> Result<()> {
+    let name = &options.source;
+    let source = config.source(name)?;
+    ensure!(
+        source.changes.deletes || !options.allow_deletes,
+        "`{name}` has no `deletes`, so there is nothing to allow"
+    );
+    let prepared = prepare(config, slice::from_ref(name)).await?;
+    let has_no_dedupe = prepared.sources.iter().any(|prepared| {
+        prepared.rules.source.name == *name && prepared.rules.dedupe == DedupeMode::Off
+    });
+    ensure!(
+        options.resend || !has_no_dedupe,
+        "`{name}` has dedupe off, so a resync delivers every item again; if you want that, say \
+         --resend"
+    );
+    let change = StateChange::Resync(ResyncRequest {
+        resends: options.resend,
+        allows_deletes: options.allow_deletes,
+        ..ResyncRequest::default()
+    });
+    let store = Store::open(&config.state, Access::Concurrent)?;
+    store.add_state_change(name, &change).await?;
+    let when = if source.chain.is_some() && source.revisit().is_none() {
+        "for each parent key, its next run is a resync"
+    } else {
+        "a running poller starts the resync now, and otherwise the next run does"
+    };
+    log::say(&format!("{name}: {when}"));
     Ok(())
 }
 

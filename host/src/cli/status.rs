@@ -15,6 +15,7 @@ use crate::base::text::{count, excerpt, format_rough_seconds};
 use crate::base::time::format_time;
 use crate::config::Config;
 use crate::model::ids::WorkId;
+use crate::model::listing::FinishedResync;
 use crate::model::source::SourceSpec;
 use crate::model::state::WaitStatus;
 use crate::poll::Watermark;
@@ -36,6 +37,9 @@ struct SourceSummary {
     lag_seconds: Option<u64>,
     last_success: Option<String>,
     last_error: Option<String>,
+    last_resync: Option<FinishedResync>,
+    /// How many deletions `max_deletes` holds back.
+    deletions_held: u64,
     /// The page at which an unfinished poll goes on.
     next_page: Option<u64>,
     undelivered: u64,
@@ -60,6 +64,8 @@ impl SourceSummary {
             lag_seconds: lag.map(|lag| lag.as_secs()),
             last_success: state.last_success.map(format_time),
             last_error: state.last_error.clone(),
+            last_resync: state.listings.last_resync,
+            deletions_held: state.listings.held_deletions(),
             next_page: state.bookmark.as_ref().map(|bookmark| bookmark.page),
             undelivered: stored.undelivered,
             dead_letters: stored.dead_letters,

@@ -28,15 +28,29 @@ struct Subtree {
     needs_headers: bool,
     /// The children, their children, and so on.
     descendants: Vec<String>,
+    /// Those of the descendants that have `revisit`.
+    revisitors: Vec<String>,
+    has_skipping_descendant: bool,
 }
 
 /// Adds each source's children to its consumers. A source with no consumer gets the default sink.
 pub fn link(sources: &mut [SourceSpec], sinks: &[SinkSpec]) -> Result<()> {
+    inherit_skip_existing(sources);
     let mut subtrees = find_subtrees(sources)?;
+    let revisit_paths = find_revisit_paths(sources, &subtrees);
     for source in sources {
         let subtree = subtrees.remove(&source.name).unwrap_or_default();
         let output = &mut source.output;
         output.descendants = subtree.descendants;
+        output.revisitors = subtree.revisitors;
+        output.has_skipping_descendant = subtree.has_skipping_descendant;
+        let leads_to_revisits = |child: &&ConsumerId| revisit_paths.contains(*child);
+        output.revisit_paths = subtree
+            .children
+            .iter()
+            .filter(leads_to_revisits)
+            .cloned()
+            .collect();
         output.is_in_chain = source.chain.is_some() || !subtree.children.is_empty();
         output.keeps_headers = subtree.needs_headers
             || output
@@ -49,6 +63,48 @@ pub fn link(sources: &mut [SourceSpec], sinks: &[SinkSpec]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Gives each child that does not set `skip_existing` the value of its parent.
+fn inherit_skip_existing(sources: &mut [SourceSpec]) {
+    loop {
+        let skipping: HashSet<_> = sources
+            .iter()
+            .filter(|source| source.skips_existing())
+            .map(|source| source.name.clone())
+            .collect();
+        let mut has_changed = false;
+        for source in sources.iter_mut() {
+            if let Some(chain) = &source.chain
+                && source.changes.skip_existing.is_none()
+                && skipping.contains(&chain.parent)
+            {
+                source.changes.skip_existing = Some(true);
+                has_changed = true;
+            }
+        }
+        if !has_changed {
+            return;
+        }
+    }
+}
+
+/// Returns the chains that have `revisit`, or whose runs tell such a chain of its parent's keys. One
+/// that submits something must not run only for that.
+fn find_revisit_paths(
+    sources: &[SourceSpec],
+    subtrees: &HashMap<String, Subtree>,
+) -> HashSet<ConsumerId> {
+    let leads_to_revisits = |source: &&SourceSpec| {
+        let subtree = subtrees.get(&source.name);
+        let has_revisitors = subtree.is_some_and(|subtree| !subtree.revisitors.is_empty());
+        source.revisit().is_some() || (has_revisitors && !source.fetch.request.is_submission())
+    };
+    sources
+        .iter()
+        .filter(leads_to_revisits)
+        .map(|source| ConsumerId::Chain(source.name.clone()))
+        .collect()
 }
 
 /// Checks every `for_each`, and returns the subtree of each source that has children.
@@ -67,6 +123,10 @@ fn find_subtrees(sources: &[SourceSpec]) -> Result<HashMap<String, Subtree>> {
         for ancestor in find_ancestors(&source.name, chain, &parents)? {
             let subtree = subtrees.entry(ancestor.into()).or_default();
             subtree.descendants.push(source.name.clone());
+            subtree.has_skipping_descendant |= source.skips_existing();
+            if chain.revisit.is_some() {
+                subtree.revisitors.push(source.name.clone());
+            }
         }
         let subtree = subtrees.entry(chain.parent.clone()).or_default();
         subtree

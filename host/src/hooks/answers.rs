@@ -19,6 +19,10 @@ const MAX_ANSWER_LENGTH: usize = 64 * 1024;
 /// memory however short it is.
 const ITEM_OVERHEAD: u64 = 32;
 
+const NOT_JSON: &str = "the answer is not JSON";
+const NO_WORDS: [&str; 9] = ["", "null", "none", "false", "f", "no", "n", "[]", "{}"];
+const ZERO_DATES: [&str; 2] = ["0000-00-00", "0001-01-01"];
+
 /// Parses the items that `split` gave, within the module's `max_reply`.
 pub(super) fn parse_items(texts: Texts, max_reply: ByteSize) -> Result<Vec<Json>> {
     let mut items = Vec::new();
@@ -42,18 +46,18 @@ pub(super) fn parse_items(texts: Texts, max_reply: ByteSize) -> Result<Vec<Json>
     Ok(items)
 }
 
-/// Returns the answer of `key` or `watermark` for each of `count` items, or its reason to have none.
+/// Returns the answer of a hook for each of `count` items, or its reason to have none.
 pub(super) fn parse_labeling(labeling: Labeling, count: usize) -> Result<Vec<Result<Json>>> {
     let mut answers = Vec::with_capacity(count);
     match labeling {
         Labeling::Each(results) => answers.extend(results.into_iter().map(|result| match result {
-            Ok(text) => parse_json(text),
+            Ok(text) => Json::parse(text).context(NOT_JSON),
             Err(reason) => Err(Error::msg(reason)),
         })),
         Labeling::Array(Answers { values, errors }) => {
             Json::parse_elements(str::from_utf8(&values)?, |value| {
                 ensure!(answers.len() < count, "more answers than the {count} items");
-                answers.push(check_answer(value));
+                answers.push(value.context(NOT_JSON));
                 Ok(())
             })?;
             for (index, reason) in errors {
@@ -72,6 +76,7 @@ pub(super) fn parse_labeling(labeling: Labeling, count: usize) -> Result<Vec<Res
 
 /// Parses an item's key. A key that is not a string becomes its canonical JSON.
 pub(super) fn parse_key(key: Json) -> Result<Option<String>> {
+    check_length(key.text())?;
     ensure!(!key.is_null(), "the key is null");
     let key = match key.into_string() {
         Ok(string) => string,
@@ -82,6 +87,7 @@ pub(super) fn parse_key(key: Json) -> Result<Option<String>> {
 
 /// Parses an item's watermark. Returns `None` if the item has none.
 pub(super) fn parse_watermark(watermark: Json) -> Result<Option<Json>> {
+    check_length(watermark.text())?;
     let is_object_or_true = watermark.text().starts_with(['{', 't']);
     ensure!(
         !is_object_or_true,
@@ -91,6 +97,16 @@ pub(super) fn parse_watermark(watermark: Json) -> Result<Option<Json>> {
         return Ok(None);
     }
     Ok(Some(watermark))
+}
+
+/// Parses the answer of `deleted_when`. A wrong deletion is costly, so the ways in which APIs and
+/// CSV files write "no" and "never" count as false, though jq would take them as true.
+pub(super) fn parse_deletion(answer: Json) -> Result<Option<()>> {
+    let text = answer.plain_text().trim().to_lowercase();
+    let is_no = NO_WORDS.contains(&text.as_str())
+        || text.parse() == Ok(0.0)
+        || ZERO_DATES.iter().any(|date| text.starts_with(date));
+    Ok((!is_no).then_some(()))
 }
 
 /// Parses a cursor or a response's watermark, and puts back the credentials that were redacted in
@@ -129,13 +145,7 @@ pub(super) fn parse_next_page(
 
 fn parse_json(text: String) -> Result<Json> {
     check_length(&text)?;
-    check_answer(Json::parse(text))
-}
-
-fn check_answer(parsed: Result<Json>) -> Result<Json> {
-    let answer = parsed.context("the answer is not JSON")?;
-    check_length(answer.text())?;
-    Ok(answer)
+    Json::parse(text).context(NOT_JSON)
 }
 
 fn check_length(text: &str) -> Result<()> {

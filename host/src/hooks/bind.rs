@@ -84,7 +84,7 @@ impl HookLoader {
         let Some(name) = &spec.module else {
             return Ok(());
         };
-        let is_chosen = |hook| choice_for(spec, hook).is_some();
+        let is_chosen = |hook| spec.choice(hook).is_some();
         for hook in Hook::ALL {
             let is_overridden = is_chosen(hook) || hook.alternative().is_some_and(is_chosen);
             if self.module_has_hook(name, hook) && !is_overridden {
@@ -133,7 +133,7 @@ impl HookLoader {
 
     /// Returns whether one of the user's modules answers `hook`.
     fn is_answered_by_module(&self, spec: &HooksSpec, hook: Hook) -> bool {
-        if let Some(choice) = choice_for(spec, hook) {
+        if let Some(choice) = spec.choice(hook) {
             return matches!(choice.kind, HookKind::Module(_));
         }
         let default_module = spec.module.as_ref();
@@ -173,10 +173,6 @@ fn bind_implied_count_rows(hooks: &mut Hooks) {
     }
 }
 
-fn choice_for(spec: &HooksSpec, hook: Hook) -> Option<&HookChoice> {
-    spec.choices.iter().find(|choice| choice.hook == hook)
-}
-
 impl Hook {
     /// Returns the interface that a module exports for this hook.
     fn interface(self) -> Interface {
@@ -186,6 +182,8 @@ impl Hook {
             Self::Split => Interface::Split,
             Self::Key => Interface::IdempotencyKey,
             Self::Watermark => Interface::Watermark,
+            Self::Compare => Interface::Comparison,
+            Self::DeletedWhen => Interface::DeletionCheck,
             Self::ResponseWatermark => Interface::ResponseWatermark,
             Self::CountRows => Interface::RowCount,
             Self::NextUrl | Self::NextCursor => Interface::Paging,

@@ -11,14 +11,14 @@
 //! 2. `retry_when`, `reset_when` and `fail_when` may end the read with `Retry`, `Reset` or
 //!    `Failed`. If none does, a status that is no success ends it with `Refused`.
 //! 3. `until` says how a wait stands, and may end the read with `Pending` or `Failed`.
-//! 4. `split` gives the items, and `key` and `watermark` label each of them.
+//! 4. `split` gives the items. `key`, `watermark`, `compare` and `deleted_when` label each of them.
 //! 5. `response_watermark`, `count_rows`, and `next_url` or `next_cursor` complete the `Page`.
 //!
 //! A large body is first cut into slices, if the hooks allow that: see [`slices`]. Step 4 then runs
 //! once for each slice, and the other steps once for the page.
 //!
 //! Every answer is validated, since a module may return anything. A hook that crashes, or whose
-//! answer is unusable, ends the read with `Broken`. The exception is a bad key or watermark of one
+//! answer is unusable, ends the read with `Broken`. The exception is a bad label of one
 //! item, which only makes that item a dead letter.
 //!
 //! [`HookInput`]: crate::model::hook::HookInput
@@ -26,6 +26,7 @@
 
 mod answers;
 mod bind;
+mod labels;
 mod load;
 mod login;
 mod read;
@@ -46,6 +47,7 @@ use crate::base::secrets::Secrets;
 use crate::model::hook::Hook;
 use crate::model::module::ModuleLimits;
 use crate::model::response::BodyFormat;
+use crate::model::source::HooksSpec;
 use sandbox::Module;
 use slices::ListPaths;
 
@@ -110,6 +112,16 @@ impl Hooks {
         let charset = self.charset.map(Encoding::name);
         let description = Json::of(&(hooks, format, charset));
         hex::encode(&Sha256::digest(description.text())[..DIGEST_BYTES])
+    }
+
+    /// Returns a text that changes whenever the `compare` hook could answer differently.
+    pub fn comparison_id(&self, spec: &HooksSpec) -> Option<String> {
+        let provider = &self.providers[self.binding(Hook::Compare)?.provider];
+        let description = match spec.jq_code(Hook::Compare) {
+            Some(code) => Json::of(code),
+            None => Json::of(&(&provider.module.sha256, &provider.settings)),
+        };
+        Some(hex::encode(description.fingerprint().0))
     }
 
     /// Returns how many instances it takes to read one page.

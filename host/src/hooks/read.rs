@@ -3,7 +3,6 @@
 //!
 //! An `Err(String)` in this file is the message of a [`HookOutcome::Broken`].
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -14,9 +13,9 @@ use super::sandbox::wit::terminal_condition::Progress;
 use super::sandbox::{CallError, Instance, OvertimeQueue};
 use super::session::HookSession;
 use super::{Binding, Hooks, answers};
-use crate::base::json::{Fingerprint, Json};
+use crate::base::json::Json;
 use crate::model::hook::{Hook, HookCall, HookInput, HookOutcome, StatusMeaning, UntilMode};
-use crate::model::page::{Item, Labels, NextPage, Page, RowCount, WaitProgress};
+use crate::model::page::{Item, NextPage, Page, RowCount, WaitProgress};
 use crate::model::response::record;
 
 /// How many different row counts a page may have. The paging hook is called for each.
@@ -65,14 +64,11 @@ impl Hooks {
 }
 
 /// Reads one response with one source's hooks.
-struct PageReader<'a> {
-    hooks: &'a Hooks,
+pub(super) struct PageReader<'a> {
+    pub hooks: &'a Hooks,
     input: &'a HookInput,
     session: HookSession<'a>,
 }
-
-/// One item's key or watermark, if it has one. An error makes the item a dead letter.
-type ItemLabel<T> = Result<Option<T>, String>;
 
 /// What the paging hook has said about the next page.
 #[derive(Default)]
@@ -212,61 +208,6 @@ impl<'a> PageReader<'a> {
         }
     }
 
-    /// Makes an item of each JSON value, with its key and watermark. If `content` is given, it
-    /// replaces the fingerprint of the item's data.
-    async fn label_items(
-        &mut self,
-        values: Vec<Json>,
-        content: Option<Fingerprint>,
-    ) -> Result<Vec<Item>, String> {
-        let keys = self
-            .call_on_items(Hook::Key, &values, answers::parse_key)
-            .await?;
-        let watermarks = self
-            .call_on_items(Hook::Watermark, &values, answers::parse_watermark)
-            .await?;
-
-        let mut items = Vec::with_capacity(values.len());
-        for ((data, key), watermark) in values.into_iter().zip(keys).zip(watermarks) {
-            let labels = match (key, watermark) {
-                (Ok(key), Ok(watermark)) => Ok(Labels { key, watermark }),
-                (Err(reason), _) | (_, Err(reason)) => Err(reason),
-            };
-            items.push(Item {
-                data,
-                content: content.map(OnceLock::from).unwrap_or_default(),
-                labels,
-            });
-        }
-        Ok(items)
-    }
-
-    /// Calls `key` or `watermark` once for all `items`, and returns one label for each item.
-    async fn call_on_items<T: Clone>(
-        &mut self,
-        hook: Hook,
-        items: &[Json],
-        parse: fn(Json) -> anyhow::Result<Option<T>>,
-    ) -> Result<Vec<ItemLabel<T>>, String> {
-        if items.is_empty() {
-            return Ok(Vec::new());
-        }
-        let Some(binding) = self.hooks.binding(hook) else {
-            return Ok(vec![Ok(None); items.len()]);
-        };
-        let function = async |instance: &mut Instance| match hook {
-            Hook::Key => instance.keys(items).await,
-            _ => instance.watermarks(items).await,
-        };
-        let labeling = self.call(binding, function).await?;
-        let explain = |error| self.format_bad_answer(binding, &error);
-        let answers = answers::parse_labeling(labeling, items.len()).map_err(explain)?;
-        let labels = answers
-            .into_iter()
-            .map(|answer| answer.and_then(parse).map_err(explain));
-        Ok(labels.collect())
-    }
-
     async fn response_watermark(&mut self) -> Result<Option<Json>, String> {
         let Some(binding) = self.hooks.binding(Hook::ResponseWatermark) else {
             return Ok(None);
@@ -346,7 +287,7 @@ impl<'a> PageReader<'a> {
     }
 
     /// Calls a hook, and takes any error of its to end the read.
-    async fn call<T>(
+    pub async fn call<T>(
         &mut self,
         binding: &Binding,
         function: impl AsyncFnOnce(&mut Instance<'a>) -> Result<T, CallError>,
@@ -373,7 +314,7 @@ impl<'a> PageReader<'a> {
         !self.input.is_success() || self.input.response.is_empty()
     }
 
-    fn format_bad_answer(&self, binding: &Binding, error: &anyhow::Error) -> String {
+    pub fn format_bad_answer(&self, binding: &Binding, error: &anyhow::Error) -> String {
         self.session.format_error(binding, &format!("{error:#}"))
     }
 }

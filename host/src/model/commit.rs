@@ -5,9 +5,11 @@
 use serde::Deserialize;
 
 use super::ids::{ConsumerId, Scope};
+use super::key_texts::KeyTextChanges;
 use super::page::Item;
 use super::slice::Slice;
 use super::state::SourceState;
+use crate::base::time::Timestamp;
 
 /// A batch of events is closed at this size, so that a sink reads about this much at a time,
 /// however large the page was.
@@ -31,8 +33,12 @@ pub struct Commit {
     pub events: Vec<EventLines>,
     /// Whether to keep `events` from the consumers until the poll finishes.
     pub hold: bool,
+    /// Whether the events, and any that are released, go to the source's chains and not to its sinks.
+    pub is_for_chains_only: bool,
+    pub introductions: Introductions,
     pub dead_letters: Vec<SetAsideItem>,
     pub keys: KeyLog,
+    pub key_texts: KeyTextChanges,
     pub state: SourceState,
     /// The [`EventContext`](super::event::EventContext) of the events, as JSON.
     pub context: Option<String>,
@@ -41,10 +47,11 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// Returns the size of `events` in bytes.
+    /// Returns the bytes of the events and the introductions.
     pub fn size(&self) -> u64 {
         self.events
             .iter()
+            .chain([&self.introductions.events])
             .map(|batch| batch.text.len() as u64)
             .sum()
     }
@@ -65,7 +72,8 @@ impl Commit {
             .chain(set_aside)
             .map(|event| event.text.len())
             .sum();
-        let keys: usize = self.keys.blocks.iter().map(Vec::len).sum();
+        let key_log: usize = self.keys.blocks.iter().map(Vec::len).sum();
+        let keys = key_log + self.key_texts.size();
         let others = size_of::<Self>() + slice_bytes + spooled_bytes + single_events + keys;
         self.size() + others as u64
     }
@@ -85,6 +93,15 @@ impl Commit {
         }
         self.events.last_mut().expect("there is one now")
     }
+}
+
+/// Events for unchanged items, which tell the sources with `revisit` of keys from before they had
+/// it. No other consumer gets them.
+#[derive(Default)]
+pub struct Introductions {
+    pub events: EventLines,
+    /// The [`EventContext`](super::event::EventContext) of the events, as JSON.
+    pub context: Option<String>,
 }
 
 /// What a commit does to the stored slices of a large page. They are numbered from 0.
@@ -143,6 +160,8 @@ pub struct KeyLog {
 pub struct CommitTarget {
     pub scope: Scope,
     pub consumers: Vec<ConsumerId>,
+    /// The chains among the `consumers` that get [`Introductions`].
+    pub revisit_paths: Vec<ConsumerId>,
     /// This is present if the commit belongs to a run of a chain.
     pub run: Option<ChainRun>,
 }
@@ -154,4 +173,16 @@ pub struct ChainRun {
     pub task: i64,
     /// Whether the scope's state is deleted too, since it has nothing that a later run could use.
     pub deletes_state: bool,
+    /// This is present if the source has `revisit`.
+    pub revisit: Option<Revisit>,
+}
+
+/// The parent's event for which a source with `revisit` runs again and again.
+pub struct Revisit {
+    /// The event, with its line break.
+    pub line: String,
+    /// Its [`EventContext`](super::event::EventContext), as JSON.
+    pub context: String,
+    /// When this run for it has begun.
+    pub ran_at: Timestamp,
 }

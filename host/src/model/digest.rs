@@ -22,16 +22,19 @@ pub enum KeyNamespace {
     ContentInPoll = 4,
     /// With dedupe off, a key whose children in a chain have state of their own.
     Parent = 5,
+    /// The key of an item, for the part of it that `compare` has returned.
+    Compared = 6,
 }
 
 impl KeyNamespace {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Key,
         Self::Content,
         Self::DeadLetter,
         Self::KeyInPoll,
         Self::ContentInPoll,
         Self::Parent,
+        Self::Compared,
     ];
     /// These bits of a digest's first byte hold the namespace.
     const MASK: u8 = 0b111;
@@ -52,6 +55,11 @@ impl KeyDigest {
         let hash = Sha256::digest(text);
         let prefix = hash.first_chunk().expect("it has 32 bytes");
         Self::of_content(namespace, Fingerprint(*prefix))
+    }
+
+    /// Returns the digest of an item's key.
+    pub fn of_key(key: &str) -> Self {
+        Self::new(KeyNamespace::Key, key.as_bytes())
     }
 
     /// Returns the digest of a content that has been hashed already.
@@ -83,6 +91,8 @@ pub struct ContentDigest([u8; 8]);
 impl ContentDigest {
     /// Stands for the content where only the key matters.
     pub const NONE: Self = Self([0; 8]);
+    /// Stands for the content of a key that has been deleted.
+    pub const DELETED: Self = Self([0xFF; 8]);
 
     /// Returns the first 64 bits of the fingerprint.
     pub fn new(Fingerprint(bytes): Fingerprint) -> Self {

@@ -21,6 +21,8 @@ pub enum Hook {
     Split,
     Key,
     Watermark,
+    Compare,
+    DeletedWhen,
     ResponseWatermark,
     CountRows,
     NextUrl,
@@ -29,7 +31,7 @@ pub enum Hook {
 
 impl Hook {
     /// Lists every hook, in the order of the variants.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::RetryWhen,
         Self::ResetWhen,
         Self::FailWhen,
@@ -37,6 +39,8 @@ impl Hook {
         Self::Split,
         Self::Key,
         Self::Watermark,
+        Self::Compare,
+        Self::DeletedWhen,
         Self::ResponseWatermark,
         Self::CountRows,
         Self::NextUrl,
@@ -53,6 +57,8 @@ impl Hook {
             Self::Split => "split",
             Self::Key => "key",
             Self::Watermark => "watermark",
+            Self::Compare => "compare",
+            Self::DeletedWhen => "deleted_when",
             Self::ResponseWatermark => "response_watermark",
             Self::CountRows => "count_rows",
             Self::NextUrl => "next_url",

@@ -14,6 +14,8 @@ pub mod event;
 pub mod hook;
 pub mod ids;
 pub mod initial_watermark;
+pub mod key_texts;
+pub mod listing;
 pub mod module;
 pub mod page;
 pub mod recheck;

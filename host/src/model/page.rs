@@ -37,11 +37,32 @@ pub struct Item {
     /// for the next page need not wait for it.
     #[serde(deserialize_with = "stored_fingerprint")]
     pub content: OnceLock<Fingerprint>,
-    /// The item's key and watermark, or the error that makes it a dead letter.
+    /// What the hooks have said of the item, or the error that makes it a dead letter.
     pub labels: Result<Labels, String>,
+    /// The item's key, if that is known although another hook has failed.
+    #[serde(default)]
+    pub key_despite_error: Option<Box<str>>,
 }
 
 impl Item {
+    /// Returns an item that has passed the hooks.
+    pub fn new(data: Json, labels: Labels) -> Self {
+        Self {
+            data,
+            content: OnceLock::new(),
+            labels: Ok(labels),
+            key_despite_error: None,
+        }
+    }
+
+    /// Returns the item's key, even if it is a dead letter.
+    pub fn key(&self) -> Option<&str> {
+        match &self.labels {
+            Ok(labels) => labels.key.as_deref(),
+            Err(_) => self.key_despite_error.as_deref(),
+        }
+    }
+
     /// Returns the fingerprint that is compared with those of earlier items.
     pub fn fingerprint(&self) -> Fingerprint {
         *self.content.get_or_init(|| self.data.fingerprint())
@@ -54,11 +75,16 @@ fn stored_fingerprint<'de, D: Deserializer<'de>>(
     Fingerprint::deserialize(deserializer).map(OnceLock::from)
 }
 
-/// What the `key` and `watermark` hooks have returned for one item.
-#[derive(Clone, Deserialize)]
+/// What the hooks that take items have returned for one.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
 pub struct Labels {
     pub key: Option<String>,
     pub watermark: Option<Json>,
+    /// The fingerprint of what `compare` has returned.
+    pub compared: Option<Fingerprint>,
+    /// Whether `deleted_when` has found the item to be a tombstone.
+    pub is_deleted: bool,
 }
 
 /// A number of the API's rows, as two bounds. They differ where it is unclear which list of the

@@ -69,6 +69,11 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// Returns whether the sink can take only events that have a key and a `change`.
+    fn needs_changes(&self) -> bool {
+        false
+    }
+
     /// Returns a hash of whatever the sink depends on besides its own table, such as the contents
     /// of a certificate. A reload restarts the sink if the table or this hash has changed.
     fn digest(&self) -> u64 {
@@ -129,7 +134,6 @@ pub struct Batch<'a> {
     pub checkpoint: Option<Vec<u8>>,
     /// Fails if another node may have taken the sink over. It has passed just before the write, so
     /// only a write of many steps needs to call it.
-    #[cfg_attr(not(feature = "nats"), expect(dead_code))]
     pub check_lease: &'a (dyn Fn() -> Result<()> + Sync),
 }
 

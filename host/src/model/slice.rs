@@ -45,8 +45,16 @@ pub struct Slice(pub Vec<u8>);
 struct StoredItem<'a> {
     data: &'a str,
     content: Fingerprint,
-    /// The key and the watermark, or the error.
-    labels: Result<(Option<&'a str>, Option<&'a str>), &'a str>,
+    key: Option<&'a str>,
+    labels: Result<StoredLabels<'a>, &'a str>,
+}
+
+/// The [`Labels`] of a [`StoredItem`], apart from its key.
+#[derive(Serialize, Deserialize)]
+struct StoredLabels<'a> {
+    watermark: Option<&'a str>,
+    compared: Option<Fingerprint>,
+    is_deleted: bool,
 }
 
 impl Slice {
@@ -67,30 +75,39 @@ impl Slice {
 impl<'a> StoredItem<'a> {
     fn of(item: &'a Item) -> Self {
         let labels = match &item.labels {
-            Ok(Labels { key, watermark }) => {
-                Ok((key.as_deref(), watermark.as_ref().map(Json::text)))
-            }
+            Ok(labels) => Ok(StoredLabels {
+                watermark: labels.watermark.as_ref().map(Json::text),
+                compared: labels.compared,
+                is_deleted: labels.is_deleted,
+            }),
             Err(reason) => Err(reason.as_str()),
         };
         Self {
             data: item.data.text(),
             content: item.fingerprint(),
+            key: item.key(),
             labels,
         }
     }
 
     fn to_item(&self) -> Item {
-        let labels = match self.labels {
-            Ok((key, watermark)) => Ok(Labels {
-                key: key.map(String::from),
-                watermark: watermark.map(Json::from_own_text),
-            }),
-            Err(reason) => Err(reason.into()),
+        let (labels, key_despite_error) = match &self.labels {
+            Ok(stored) => {
+                let labels = Labels {
+                    key: self.key.map(String::from),
+                    watermark: stored.watermark.map(Json::from_own_text),
+                    compared: stored.compared,
+                    is_deleted: stored.is_deleted,
+                };
+                (Ok(labels), None)
+            }
+            Err(reason) => (Err((*reason).into()), self.key.map(Box::from)),
         };
         Item {
             data: Json::from_own_text(self.data),
             content: self.content.into(),
             labels,
+            key_despite_error,
         }
     }
 }

@@ -38,6 +38,7 @@ pub struct SourceSpec {
     pub hooks: HooksSpec,
     pub watermark: WatermarkSpec,
     pub dedupe: DedupeSpec,
+    pub changes: ChangesSpec,
     pub paging: PagingSpec,
     pub wait: WaitSpec,
     pub output: OutputSpec,
@@ -82,6 +83,27 @@ pub struct HooksSpec {
     pub slice_limits: SliceLimits,
 }
 
+impl HooksSpec {
+    /// Returns the config's choice for a hook, if it sets that one by itself.
+    pub fn choice(&self, hook: Hook) -> Option<&HookChoice> {
+        self.choices.iter().find(|choice| choice.hook == hook)
+    }
+
+    /// Returns the expression of a hook, if it is written in jq.
+    pub fn jq_code(&self, hook: Hook) -> Option<&str> {
+        match &self.choice(hook)?.kind {
+            HookKind::Jq { code, .. } => Some(code),
+            HookKind::Module(_) => None,
+        }
+    }
+
+    /// Returns whether any hook comes from one of the user's modules.
+    pub fn uses_module(&self) -> bool {
+        let is_module = |choice: &HookChoice| matches!(choice.kind, HookKind::Module(_));
+        self.module.is_some() || self.choices.iter().any(is_module)
+    }
+}
+
 /// Where a source's watermark starts, and how it is sent.
 #[derive(Clone)]
 pub struct WatermarkSpec {
@@ -98,6 +120,20 @@ pub struct DedupeSpec {
     pub mode: Option<DedupeMode>,
     /// How long a key is kept that no poll returns.
     pub remember: Duration,
+}
+
+/// How a source finds what an incremental poll cannot see, and what it leaves out at first.
+#[derive(Clone)]
+pub struct ChangesSpec {
+    /// Whether a key that a whole listing lacks is deleted.
+    pub deletes: bool,
+    /// The share of its keys, in percent, that one listing may delete.
+    pub max_deletes: f64,
+    /// How often a poll starts from `initial_watermark`.
+    pub resync: Option<Duration>,
+    /// Whether the first poll delivers nothing. Once the sources are linked, a child that does not
+    /// say has its parent's value.
+    pub skip_existing: Option<bool>,
 }
 
 /// How a poll of several pages is read and delivered.
@@ -122,6 +158,12 @@ pub struct OutputSpec {
     pub consumers: Vec<ConsumerId>,
     /// The sources below this one in its chains, at any depth.
     pub descendants: Vec<String>,
+    /// Those of the `descendants` that have `revisit`.
+    pub revisitors: Vec<String>,
+    /// The children through which the `revisitors` learn of this source's keys.
+    pub revisit_paths: Vec<ConsumerId>,
+    /// Whether one of the `descendants` has `skip_existing`.
+    pub has_skipping_descendant: bool,
     /// Whether the source is a parent or a child.
     pub is_in_chain: bool,
     /// Whether a consumer has a use for the headers of the source's responses.
@@ -138,6 +180,8 @@ pub struct ChainSpec {
     pub concurrency: usize,
     /// How long the run for one event is retried.
     pub expire: Duration,
+    /// How often the source runs again for every key of its parent.
+    pub revisit: Option<Duration>,
 }
 
 /// One hook that the config sets by itself, and the code that answers it.
@@ -226,9 +270,14 @@ impl SourceSpec {
     /// Returns the stored watermark, or else the initial one. `now` counts only for a template whose
     /// value the state has not kept yet.
     pub fn watermark(&self, state: &SourceState, now: Timestamp) -> Option<Json> {
-        if let Some(stored) = &state.watermark {
-            return Some(stored.clone());
+        match &state.watermark {
+            Some(stored) => Some(stored.clone()),
+            None => self.initial_watermark(state, now),
         }
+    }
+
+    /// Returns the watermark from which the source's first poll and its resyncs start.
+    pub fn initial_watermark(&self, state: &SourceState, now: Timestamp) -> Option<Json> {
         let initial = self.watermark.initial.as_ref()?;
         let kept = KeptValues::new(&state.kept);
         // The template was tried when the config was read, so its errors have been reported.
@@ -261,6 +310,16 @@ impl SourceSpec {
         }
     }
 
+    /// Returns how often the source runs again for every key of its parent, if it does.
+    pub fn revisit(&self) -> Option<Duration> {
+        self.chain.as_ref()?.revisit
+    }
+
+    /// Returns whether the source's first poll delivers nothing.
+    pub fn skips_existing(&self) -> bool {
+        self.changes.skip_existing == Some(true)
+    }
+
     /// Returns the values of the source's config that must not be shown.
     pub fn secrets(&self) -> &Secrets {
         &self.fetch.http.secrets
@@ -284,6 +343,7 @@ impl SourceSpec {
         CommitTarget {
             scope: self.scope(),
             consumers: self.output.consumers.clone(),
+            revisit_paths: self.output.revisit_paths.clone(),
             run: None,
         }
     }

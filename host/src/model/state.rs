@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::listing::{KeyTextScan, Listing, ListingHistory, ResyncRequest};
 use super::page::{NextPage, RowCount};
 use super::recheck::{Recheck, Stall};
 use super::request::kept::Kept;
@@ -82,6 +83,15 @@ pub struct SourceState {
     /// The time before which keys were forgotten, when the children of forgotten keys were last removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub swept_at: Option<Duration>,
+    #[serde(skip_serializing_if = "ListingHistory::is_empty")]
+    pub listings: ListingHistory,
+    /// Whether the source had no state when these polls began, and none of them has succeeded yet.
+    /// It is kept only for `skip_existing`.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_first_poll: bool,
+    /// This is present if the source has a `compare` hook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Box<Comparison>>,
 }
 
 impl SourceState {
@@ -100,9 +110,33 @@ impl SourceState {
             validator: self.validator,
             lineage: self.lineage,
             swept_at: self.swept_at,
+            listings: self.listings,
+            is_first_poll: self.is_first_poll,
+            comparison: self.comparison,
             ..Self::default()
         }
     }
+}
+
+/// What an operator has asked to be done to a source's state. It is stored until the process that
+/// runs the source has done it.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StateChange {
+    /// The watermark becomes this one, or with `None` the initial one.
+    SetWatermark(Option<Json>),
+    Reset,
+    Resync(ResyncRequest),
+}
+
+/// The `compare` hook by which a source's items are being compared.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Comparison {
+    /// A digest of the hook.
+    pub hook: String,
+    /// This goes into the keys under which the hook's results are remembered. It is new whenever the
+    /// hook is, so a result is never compared with one from another hook or from another time.
+    pub salt: String,
 }
 
 /// The ETag of the last poll's only response.
@@ -181,6 +215,12 @@ pub struct Bookmark {
     /// This is present while the slices of a large page are becoming events.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sliced_page: Option<Box<SlicedPage>>,
+    /// This is present if the pass may become a whole listing, and the source has a use for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listing: Option<Box<Listing>>,
+    /// This is present while the poll, after its last page, goes through the texts of its keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_text_scan: Option<KeyTextScan>,
     /// How many pages of a `reverse` poll are in the spool.
     pub spooled: u64,
     /// Whether all pages are in, and the spool is being read back.
@@ -205,6 +245,26 @@ impl Bookmark {
             page: 1,
             ..Self::default()
         }
+    }
+
+    /// Returns a bookmark from which the first request of this pass can be rendered.
+    pub fn at_first_page(&self) -> Self {
+        Self {
+            listing: self.listing.clone(),
+            ..Self::first_page(String::new(), self.started)
+        }
+    }
+
+    /// Returns whether the pass goes by `initial_watermark`, whatever the stored watermark is.
+    pub fn is_resync(&self) -> bool {
+        self.listing
+            .as_ref()
+            .is_some_and(|listing| listing.is_resync)
+    }
+
+    /// Returns whether the poll goes on with what it has stored, and not with a request.
+    pub fn has_stored_work(&self) -> bool {
+        self.is_unspooling || self.sliced_page.is_some() || self.key_text_scan.is_some()
     }
 
     /// Returns the number of rows on the earlier pages.

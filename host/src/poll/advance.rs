@@ -231,8 +231,15 @@ impl PollRules {
         state: &SourceState,
         bookmark: &Bookmark,
     ) -> Option<Json> {
+        let is_resync = bookmark.is_resync() && self.is_incremental && state.watermark.is_some();
+        // A whole listing often has no tombstones, so the next poll must still ask for them.
+        if is_resync && self.has_tombstones && !self.source.changes.deletes {
+            return None;
+        }
         if let Some(token) = &bookmark.response_watermark {
-            if state.watermark.as_ref() == Some(token) {
+            let is_no_advance =
+                |old: &Json| old == token || (is_resync && self.is_ahead(old, token));
+            if state.watermark.as_ref().is_some_and(is_no_advance) {
                 return None;
             }
             return Some(token.clone());
@@ -250,6 +257,12 @@ impl PollRules {
         };
         self.may_replace_watermark(&target, state, bookmark.started)
             .then_some(target)
+    }
+
+    /// Returns whether two tokens are numbers or times, and the first is the greater.
+    fn is_ahead(&self, token: &Json, other: &Json) -> bool {
+        let token = self.read_watermark(token);
+        !token.is_text() && token.exceeds(&self.read_watermark(other))
     }
 
     /// Moves the watermark toward the `target`, as far as the `coverage` allows.

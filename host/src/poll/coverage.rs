@@ -1,8 +1,8 @@
 //! What a finished pass over the pages has proved.
 //!
 //! "There is nothing more" is a claim that needs evidence. A [`Coverage`] holds that evidence: the
-//! pass's [`End`], its [`Extent`] and its [`Confirmation`]. The watermark, the ETag and the
-//! forgetting of keys all go by it.
+//! pass's [`End`], its [`Extent`] and its [`Confirmation`]. The watermark, the ETag, deletions
+//! and the forgetting of keys all go by it.
 
 use crate::base::json::Json;
 
@@ -35,7 +35,7 @@ pub(super) enum End {
 pub(super) enum Extent {
     /// The request asked for the items from the watermark on.
     FromWatermark,
-    /// The request asked for all items, since it does not use the watermark.
+    /// The request asked for all items, since it is a resync or does not use the watermark.
     WholeListing,
 }
 
@@ -72,7 +72,12 @@ impl Coverage {
 
     /// Returns whether the pass has read the API's whole list to its end.
     pub fn is_whole_listing(&self) -> bool {
-        self.ages_keys() && self.extent == Extent::WholeListing
+        self.spans_the_list() && self.confirmation != Confirmation::Due
+    }
+
+    /// Returns whether the pass, which may be a first reading, has gone through the whole list.
+    pub fn spans_the_list(&self) -> bool {
+        matches!(self.end, End::LastPage { .. }) && self.extent == Extent::WholeListing
     }
 
     /// Returns whether a 304 to the same request would prove that the whole answer is unchanged.

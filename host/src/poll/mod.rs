@@ -7,16 +7,22 @@
 //! | Module | Question |
 //! | --- | --- |
 //! | `rules`, `render`, `timing` | What does the config say, what is requested, and when? |
-//! | `classify`, `dedupe` | Which of a page's items become events? |
+//! | `classify`, `identity`, `disposition`, `dedupe` | Which of a page's items become events? |
+//! | `listing_rules`, `absence`, `gaps` | When is the whole list read, and which keys are gone? |
 //! | `position`, `recheck` | Can the pages shift, and has a row slipped between two of them? |
 //! | `coverage` | What has a finished pass over the pages proved? |
 //! | `watermark`, `decimal`, `advance` | How do watermarks compare, and how far does one move? |
 
+mod absence;
 mod advance;
 mod classify;
 mod coverage;
 mod decimal;
 mod dedupe;
+mod disposition;
+mod gaps;
+mod identity;
+mod listing_rules;
 mod machine;
 mod position;
 mod recheck;
@@ -27,8 +33,8 @@ mod tests;
 mod timing;
 mod watermark;
 
-pub use classify::Disposition;
 pub use dedupe::{DedupeIndex, KeyRecord};
+pub use disposition::{Decision, Disposition};
 pub use machine::{FailureKind, Poll, PollReport, Step};
 pub use rules::PollRules;
 pub use watermark::Watermark;

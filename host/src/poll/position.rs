@@ -182,13 +182,12 @@ mod tests {
 
     #[test]
     fn offsets_and_numbers_are_told_from_cursors() {
-        let item = |id: u64| Item {
-            data: Json::of(&id),
-            content: Json::of(&id).fingerprint().into(),
-            labels: Ok(Labels {
+        let item = |id: u64| {
+            let labels = Labels {
                 key: Some(id.to_string()),
-                watermark: None,
-            }),
+                ..Labels::default()
+            };
+            Item::new(Json::of(&id), labels)
         };
         for (first, second, expected) in [
             ("/v2/x?page=1", "/v2/x?page=2", true),

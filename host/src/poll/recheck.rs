@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use super::advance::MAX_CLOCK_SKEW;
 use super::coverage::Confirmation;
 use super::dedupe::DedupeIndex;
+use super::gaps::Overlap;
 use super::rules::PollRules;
 use super::watermark::Watermark;
 use crate::base::json::Json;
@@ -94,11 +95,11 @@ impl Recheck {
         };
         let first_pages: Vec<_> = rows.iter().map(|row| dedupe_index.page_of(*row)).collect();
         let overlap = Overlap {
-            first_pages: &first_pages,
+            span: first_pages.iter().flatten().fold(None, Overlap::widen),
             reaches_end: page.is_last || is_short,
             is_same_so_far: dedupe_index.page_of(rows_so_far).is_some(),
         };
-        second.close_gaps(page.number, &overlap);
+        second.closed_up_to = overlap.close_gaps(page.number, second.closed_up_to);
 
         let Some(target) = target else { return };
         let target = Watermark::read(target, times);
@@ -171,16 +172,6 @@ impl Recheck {
     }
 }
 
-/// How a page of the second reading lies over the pages of the first.
-struct Overlap<'a> {
-    /// For each row, the page on which the first reading had it, or `None` if that missed it.
-    first_pages: &'a [Option<u64>],
-    /// Whether the list ends on this page, because it is the last or has room for more rows.
-    reaches_end: bool,
-    /// Whether the two readings are the same up to and including this page.
-    is_same_so_far: bool,
-}
-
 impl SecondReading {
     /// Notes whether the watermarks so far are those of the first reading. If on the first page
     /// they are, and yet no content is, then the content differs in every response.
@@ -199,28 +190,6 @@ impl SecondReading {
             self.is_volatile = true;
             // The first page's rows were not missed after all.
             self.earliest_missed = None;
-        }
-    }
-
-    /// Closes the gaps of the first reading that this page spans, if they follow on from those that
-    /// are closed already.
-    fn close_gaps(&mut self, page: u64, overlap: &Overlap) {
-        let known_pages = || overlap.first_pages.iter().flatten().copied();
-        let spans_from = if page == 1 {
-            Some(1)
-        } else {
-            known_pages().min()
-        };
-        if spans_from.is_some_and(|from| from <= self.closed_up_to) {
-            let spans_to = if overlap.reaches_end {
-                u64::MAX
-            } else {
-                known_pages().max().unwrap_or(0)
-            };
-            self.closed_up_to = self.closed_up_to.max(spans_to);
-        }
-        if overlap.is_same_so_far {
-            self.closed_up_to = self.closed_up_to.max(page + 1);
         }
     }
 
@@ -282,6 +251,7 @@ pub(super) fn row_identity(item: &Item) -> KeyDigest {
         Ok(Labels {
             key: Some(key),
             watermark,
+            ..
         }) => {
             let watermark = watermark.as_ref().map_or("", Json::text);
             KeyDigest::new(KeyNamespace::Key, format!("{watermark} {key}").as_bytes())

@@ -12,7 +12,6 @@ use sha2::{Digest, Sha256};
 
 use super::rules::{Pagination, PollRules};
 use crate::base::json::Json;
-use crate::base::time::Timestamp;
 use crate::base::time::format_time;
 use crate::model::event::Parent;
 use crate::model::page::NextPage;
@@ -65,7 +64,7 @@ impl PollRules {
         bookmark: &Bookmark,
         parent: Option<&Parent>,
     ) -> String {
-        let first_page = Bookmark::first_page(String::new(), bookmark.started);
+        let first_page = bookmark.at_first_page();
         let requests: Vec<_> = [&first_page, bookmark]
             .into_iter()
             .filter_map(|page| self.request(state, page, parent).ok())
@@ -115,7 +114,7 @@ impl PollRules {
         parent: Option<&Parent>,
         kept: Option<Arc<KeptValues>>,
     ) -> Result<Request> {
-        let watermark = self.watermark_to_send(state, bookmark.started)?;
+        let watermark = self.watermark_to_send(state, bookmark)?;
         let mut context = TemplateContext::new(
             watermark.as_ref(),
             bookmark.cursor(),
@@ -136,10 +135,10 @@ impl PollRules {
         }
     }
 
-    /// Returns the source's watermark, set back by `lookback`. An initial watermark that is no time
+    /// Returns the watermark of the pass, set back by `lookback`. An initial watermark that is no time
     /// is sent as it is.
-    fn watermark_to_send(&self, state: &SourceState, started: Timestamp) -> Result<Option<Json>> {
-        let Some(watermark) = self.source.watermark(state, started) else {
+    fn watermark_to_send(&self, state: &SourceState, bookmark: &Bookmark) -> Result<Option<Json>> {
+        let Some(watermark) = self.start_of(state, bookmark) else {
             return Ok(None);
         };
         let Some(lookback) = self.source.watermark.lookback else {
@@ -148,7 +147,7 @@ impl PollRules {
         let seconds = lookback.as_secs_f64().ceil() as i64;
         let set_back = self.read_watermark(&watermark).set_back(seconds);
         ensure!(
-            set_back.is_some() || state.watermark.is_none(),
+            set_back.is_some() || state.watermark.is_none() || bookmark.is_resync(),
             "`lookback` needs a time, and the watermark is {watermark}; a number is one only with \
              `watermark_unit`"
         );

@@ -20,9 +20,11 @@ const NON_BODY_VARIABLES: [&str; 3] = ["$links", "$headers", "$now"];
 pub struct PollRules {
     pub source: Arc<SourceSpec>,
     /// Whether the source has a `watermark` or a `response_watermark` hook.
-    has_watermark: bool,
+    pub(super) has_watermark: bool,
     /// Whether the source has a `key` hook.
-    has_keys: bool,
+    pub has_keys: bool,
+    /// Whether the source has a `deleted_when` hook.
+    pub(super) has_tombstones: bool,
     /// Whether the source has a `split` hook. Without one, each response is one item.
     pub is_split: bool,
     /// Whether the source has a `watermark` hook.
@@ -31,6 +33,8 @@ pub struct PollRules {
     pub(super) mentions_watermark: bool,
     /// Whether the request asks for the items from the watermark on.
     pub(super) uses_watermark: bool,
+    /// Whether a poll that starts from the watermark may see only a part of the API's list.
+    pub(super) is_incremental: bool,
     pub(super) pagination: Pagination,
     /// The mode from the config, or else the default for the source's hooks.
     pub dedupe: DedupeMode,
@@ -38,6 +42,8 @@ pub struct PollRules {
     pub waiting: Option<WaitSpec>,
     /// A digest that changes when the hooks could answer differently.
     pub(super) hooks_digest: String,
+    /// The same for the `compare` hook alone, if dedupe goes by one.
+    pub(super) comparison_id: Option<String>,
 }
 
 /// Where the pagination hook finds the next page.
@@ -72,6 +78,16 @@ impl Pagination {
     }
 }
 
+/// Returns whether a hook may leave items out, or end the paging, by the watermark.
+fn hooks_use_watermark(source: &SourceSpec) -> bool {
+    let mut expressions = Hook::ALL
+        .into_iter()
+        .filter_map(|hook| source.hooks.jq_code(hook));
+    // What a module does is unknown, and `resync` is the user's way to say that it does.
+    expressions.any(|code| code.contains("$watermark"))
+        || (source.hooks.uses_module() && source.changes.resync.is_some())
+}
+
 fn reads_only_body(hook: &HookKind) -> bool {
     match hook {
         HookKind::Jq { code, .. } => !NON_BODY_VARIABLES.iter().any(|name| code.contains(name)),
@@ -86,6 +102,7 @@ impl PollRules {
         source: Arc<SourceSpec>,
         has_hook: impl Fn(Hook) -> bool,
         hooks_digest: String,
+        comparison_id: Option<String>,
     ) -> Result<Self> {
         let has_watermark = has_hook(Hook::Watermark) || has_hook(Hook::ResponseWatermark);
         if source.watermark.lookback.is_some() && !has_watermark {
@@ -97,13 +114,24 @@ impl PollRules {
         {
             return Err(span.error("this is for a source that waits, and this one has no `until`"));
         }
-        let default_dedupe = if has_hook(Hook::Key) || has_hook(Hook::Watermark) {
+        let default_dedupe = if [Hook::Key, Hook::Watermark, Hook::Compare]
+            .into_iter()
+            .any(&has_hook)
+        {
             DedupeMode::Changes
         } else {
             DedupeMode::Off
         };
         let mentions_watermark = source.fetch.request.mentions("watermark");
-        Ok(Self {
+        let dedupe = source.dedupe.mode.unwrap_or(default_dedupe);
+        let rules = Self {
+            is_incremental: has_watermark && (mentions_watermark || hooks_use_watermark(&source)),
+            has_tombstones: has_hook(Hook::DeletedWhen),
+            comparison_id: if dedupe == DedupeMode::Changes {
+                comparison_id
+            } else {
+                None
+            },
             mentions_watermark,
             uses_watermark: has_watermark && mentions_watermark,
             pagination: Pagination::of(&source, &has_hook),
@@ -111,11 +139,13 @@ impl PollRules {
             has_keys: has_hook(Hook::Key),
             has_watermark,
             has_item_watermarks: has_hook(Hook::Watermark),
-            dedupe: source.dedupe.mode.unwrap_or(default_dedupe),
+            dedupe,
             waiting: has_hook(Hook::Until).then(|| source.wait.clone()),
             hooks_digest,
             source,
-        })
+        };
+        rules.check_change_capture()?;
+        Ok(rules)
     }
 
     /// Returns whether dedupe knows items by their keys.

@@ -51,6 +51,9 @@ impl PollRules {
         {
             due = end_of_delay(state.last_success, next_poll, now);
         }
+        if state.listings.requested.is_some() {
+            due = due.min(now);
+        }
         if let Some(end_of_pause) = state.end_of_pause(now) {
             due = due.max(end_of_pause);
         }

@@ -55,8 +55,8 @@ pub async fn watch_store(shared: Arc<Shared>) -> Infallible {
     }
 }
 
-/// Passes the stored pauses and requests for a poll on to the sources. `--once` ignores them, and
-/// so also polls the sources that are paused.
+/// Passes the stored pauses, requests for a poll and changes of state on to the sources. `--once`
+/// ignores the first two, and so also polls the sources that are paused.
 pub async fn apply_controls(shared: &Shared) -> Result<()> {
     // The lock is held to the end, so that an older reading never overwrites a newer one.
     let mut paused = shared.paused_sources.lock().await;
@@ -76,6 +76,12 @@ pub async fn apply_controls(shared: &Shared) -> Result<()> {
     *paused = now_paused;
     for Control { source, .. } in controls.iter().filter(|control| control.wants_poll) {
         forward_poll_request(shared, source).await?;
+    }
+    for source in shared.store.sources_with_state_changes().await? {
+        let control = shared.controls.of(&source);
+        control.lock().has_state_changes = true;
+        control.changed.notify_one();
+        shared.state_changes_found.notify_waiters();
     }
     Ok(())
 }

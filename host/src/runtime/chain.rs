@@ -3,19 +3,24 @@
 //! A chain is one more consumer of the outbox. Its [`ChainWorker`] gets each event of the parent
 //! source as a [`Task`], polls once for it, and turns the poll's report into an [`Attempt`].
 
+use std::convert::Infallible;
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use tracing::debug;
+use tokio::sync::RwLock;
+use tokio::time::sleep;
+use tracing::{debug, error};
 
+use super::STORE_RETRY_DELAY;
 use super::keys::load_state;
 use super::runner::Runner;
 use super::shared::Stop;
+use crate::base::json::Json;
 use crate::base::time::{between, clock};
-use crate::model::commit::{ChainRun, CommitTarget};
+use crate::model::commit::{ChainRun, CommitTarget, Revisit};
 use crate::model::delivery::{Attempt, DeliveryPolicy, Failure, Refusal, Task, Worker};
 use crate::model::event::Parent;
 use crate::model::state::SourceState;
@@ -25,6 +30,8 @@ use crate::poll::{FailureKind, PollReport};
 pub struct ChainWorker {
     pub runner: Arc<Runner>,
     pub stop: Stop,
+    /// Each run holds this for reading, and a change of the state holds it for writing.
+    pub runs: RwLock<()>,
 }
 
 impl ChainWorker {
@@ -42,14 +49,20 @@ impl ChainWorker {
         }
     }
 
+    async fn run_unless_interrupted(&self, task: &Task) -> Result<Attempt> {
+        let _running = self.runs.read().await;
+        tokio::select! {
+            biased;
+            () = self.wait_for_state_changes() => Ok(Attempt::Interrupted),
+            result = self.run(task) => result,
+        }
+    }
+
     /// Polls once for the task's event. A run that has begun earlier goes on from its stored state.
     async fn run(&self, task: &Task) -> Result<Attempt> {
         let Runner { rules, shared, .. } = &*self.runner;
         let parent = Parent::of(&task.event, &task.context);
-        let run = ChainRun {
-            task: task.id,
-            deletes_state: parent.key.is_none() || !rules.remembers_anything(),
-        };
+        let run = self.chain_run(task, &parent);
         let target = Arc::new(CommitTarget {
             scope: parent.scope(self.runner.name(), &task.event.id),
             run: Some(run),
@@ -73,7 +86,54 @@ impl ChainWorker {
         if report.dead > 0 {
             shared.note_failure();
         }
+        if let Some(failure) = &report.failure
+            && report.cause == FailureKind::DeletionsHeld
+        {
+            let key = parent.key.unwrap_or_default();
+            error!(source = self.runner.name(), "for {key}: {failure}");
+            shared.note_failure();
+        }
         Ok(self.attempt_of(report, &loaded.state))
+    }
+
+    /// Returns what the commits of a run have to do besides storing its pages.
+    fn chain_run(&self, task: &Task, parent: &Parent) -> ChainRun {
+        let rules = &self.runner.rules;
+        let has_next_run = parent.key.is_some() && !parent.is_deletion();
+        let is_revisited = has_next_run && rules.source.revisit().is_some();
+        ChainRun {
+            task: task.id,
+            deletes_state: !has_next_run || !(is_revisited || rules.remembers_anything()),
+            revisit: is_revisited.then(|| Revisit {
+                line: format!("{}\n", task.event.line),
+                context: Json::of(&*task.context).to_string(),
+                ran_at: clock::now(),
+            }),
+        }
+    }
+
+    /// Applies the operator's commands whenever there are any. The runs under way are cut short for
+    /// that, and go on later.
+    pub async fn apply_state_changes(&self) -> Infallible {
+        loop {
+            self.wait_for_state_changes().await;
+            let no_runs = self.runs.write().await;
+            if self.runner.apply_state_changes().await.is_err() {
+                sleep(STORE_RETRY_DELAY).await;
+            }
+            drop(no_runs);
+        }
+    }
+
+    async fn wait_for_state_changes(&self) {
+        loop {
+            // This is made before the flag is read, so that no change in between is missed.
+            let found = self.runner.shared.state_changes_found.notified();
+            if self.runner.control.lock().has_state_changes {
+                return;
+            }
+            found.await;
+        }
     }
 
     /// Returns what a poll's report means for its task. `state` is the one after the poll.
@@ -91,6 +151,7 @@ impl ChainWorker {
         let reply = report.reply;
         let is_unauthorized = report.cause == FailureKind::Unauthorized;
         match report.cause {
+            FailureKind::DeletionsHeld => Attempt::Done { reply: None },
             FailureKind::Transient => {
                 let pause = between(now, state.end_of_pause(now).unwrap_or(now));
                 Attempt::Failed(Failure {
@@ -124,7 +185,7 @@ impl Worker for ChainWorker {
             let result = tokio::select! {
                 biased;
                 _ = is_stopping.wait_for(|is_stopping| *is_stopping) => Ok(Attempt::Interrupted),
-                result = self.run(task) => result,
+                result = self.run_unless_interrupted(task) => result,
                 () = self.runner.wait_until_stopped_and_stuck(self.stop.clone()) => {
                     Ok(Attempt::Interrupted)
                 }

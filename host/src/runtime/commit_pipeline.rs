@@ -137,7 +137,7 @@ async fn store_commits(
 ) -> Result<u64> {
     let may_add_events = commits
         .iter()
-        .any(|commit| !commit.events.is_empty() || commit.releases_held);
+        .any(|commit| commit.size() > 0 || commit.releases_held);
     let backlog = shared.store.commit(target, commits).await?;
     if may_add_events && backlog > 0 {
         shared.consumer_states.notify(&target.consumers);

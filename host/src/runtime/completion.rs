@@ -3,16 +3,21 @@
 //! A single process knows when its sources have finished, and then only has to [`drain`] the
 //! outbox. A node must ask the store about the sources, in [`finish_in_cluster`].
 
+use std::cmp::Reverse;
 use std::future;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
+use tracing::error;
 
 use super::background::STORE_CHECK_INTERVAL;
 use super::plan::Plan;
+use super::revisits::revisit_all;
+use super::runner::Runner;
 use super::shared::Shared;
 use super::source::log::report_failed_wait;
+use crate::model::ids::ConsumerId;
 use crate::model::source::SourceSpec;
 use crate::model::state::WaitStatus;
 
@@ -20,13 +25,48 @@ use crate::model::state::WaitStatus;
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Waits until no consumer has anything left, or with `--once` until those that have are stuck.
+/// With `--once` it also has every key revisited, and on a schedule revisits never end.
 pub async fn drain(shared: Arc<Shared>, plan: Arc<Plan>) {
     let began = Instant::now();
     let consumers: Vec<_> = plan.consumers().cloned().collect();
+    let chains: Vec<_> = consumers
+        .iter()
+        .filter(|id| id.is_chain())
+        .cloned()
+        .collect();
+    for runner in revisitors_from_the_top(&plan) {
+        if !shared.is_once() {
+            future::pending::<()>().await;
+        }
+        // The runs above may still delete keys, or start runs that make a revisit needless.
+        wait_until_idle(&shared, &chains, began).await;
+        if let Err(error) = revisit_all(runner, began).await {
+            error!(
+                source = runner.name(),
+                "not all keys are revisited: {error:#}"
+            );
+            shared.note_failure();
+        }
+    }
+    wait_until_idle(&shared, &consumers, began).await;
+}
+
+/// Returns the sources with `revisit` below the scheduled ones of the plan, parents first.
+fn revisitors_from_the_top(plan: &Plan) -> Vec<&Runner> {
+    let scheduled = plan
+        .sources()
+        .filter(|runner| runner.rules.source.chain.is_none());
+    let names = scheduled.flat_map(|runner| &runner.rules.source.output.revisitors);
+    let mut revisitors: Vec<_> = names.filter_map(|name| plan.source(name)).collect();
+    revisitors.sort_by_key(|runner| Reverse(runner.rules.source.output.descendants.len()));
+    revisitors
+}
+
+async fn wait_until_idle(shared: &Shared, consumers: &[ConsumerId], began: Instant) {
     loop {
         // This is made before the check, so that no progress in between is missed.
         let progress = shared.consumer_states.progress.notified();
-        if !shared.expects_progress(began, &consumers).await {
+        if !shared.expects_progress(began, consumers).await {
             return;
         }
         let _ = timeout(DRAIN_CHECK_INTERVAL, progress).await;

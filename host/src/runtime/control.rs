@@ -34,7 +34,7 @@ impl Controls {
 /// The [`ControlState`] of one source, and the way to wake its task.
 #[derive(Default)]
 pub struct SourceControl {
-    /// Notified when `is_paused` or `wants_poll` has changed.
+    /// Notified when `is_paused`, `wants_poll` or `has_state_changes` has changed.
     pub changed: Notify,
     state: Mutex<ControlState>,
 }
@@ -55,6 +55,13 @@ impl SourceControl {
         mem::take(&mut self.lock().owes_poll)
     }
 
+    /// Waits until an operator's command has to be applied to the source's state.
+    pub(super) async fn wait_for_state_changes(&self) {
+        while !self.lock().has_state_changes {
+            self.changed.notified().await;
+        }
+    }
+
     /// Returns whether the source's poll is held up by a full outbox or by retries.
     pub(super) fn is_stuck(&self) -> bool {
         let state = self.lock();
@@ -69,6 +76,8 @@ pub struct ControlState {
     pub is_paused: bool,
     /// Whether an operator has asked for a poll that has not started yet.
     pub wants_poll: bool,
+    /// Whether the store may have an operator's commands that this node has yet to apply.
+    pub has_state_changes: bool,
     /// Whether a poll was cut short, so that the next one is due at once.
     pub owes_poll: bool,
     /// Whether the source waits because its undelivered events fill `max_outbox`.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::key_checks::check_keys;
 use crate::config::{Config, Kinds, Purpose};
 use crate::hooks::{HookLoader, Hooks};
 use crate::http::transport::Connector;
@@ -100,21 +101,30 @@ pub async fn prepare_with(
         sink_logins: HashMap::new(),
         loader,
     };
+    let mut all_rules = HashMap::new();
     for source in &config.sources {
         let hooks = prepared.loader.load_hooks(source).await?;
-        let rules = PollRules::new(source.clone(), |hook| hooks.has(hook), hooks.digest())?;
+        let rules = PollRules::new(
+            source.clone(),
+            |hook| hooks.has(hook),
+            hooks.digest(),
+            hooks.comparison_id(&source.hooks),
+        )?;
+        let rules = Arc::new(rules);
+        all_rules.insert(source.name.as_str(), rules.clone());
         let login = prepared
             .loader
             .load_token_extractor(&source.fetch.http, &source.span)
             .await?;
         if names.is_empty() || names.contains(&source.name) || source.chain.is_some() {
             prepared.sources.push(PreparedSource {
-                rules: rules.into(),
+                rules,
                 hooks: hooks.into(),
                 login,
             });
         }
     }
+    check_keys(config, &all_rules)?;
     for sink in &config.sinks {
         let Some(endpoint) = sink.sink.endpoint() else {
             continue;

@@ -16,6 +16,7 @@ use super::control::Controls;
 use super::delivery::{Consumer, ConsumerState, ConsumerStates};
 use super::monitor::Monitor;
 use super::page_memory::PageMemory;
+use crate::base::time::{Timestamp, clock};
 use crate::model::ids::ConsumerId;
 use crate::store::Store;
 
@@ -46,6 +47,10 @@ pub struct Shared {
     /// Notifying this makes the runtime act on the store's contents now, and not at its next check.
     /// The web page does so after each change that it stores.
     pub store_check_requested: Notify,
+    /// This wakes its waiters when the store has an operator's change for some source's state.
+    pub(super) state_changes_found: Notify,
+    /// When the run began.
+    pub(super) began: Timestamp,
     /// This is set when the whole process stops, which also cuts the runs of chains short.
     pub(super) is_stopping: watch::Sender<bool>,
     /// The sources whose stored pause has been applied in this process.
@@ -68,6 +73,8 @@ impl Shared {
             page_memory: PageMemory::default(),
             store_changed: Notify::new(),
             store_check_requested: Notify::new(),
+            state_changes_found: Notify::new(),
+            began: clock::now(),
             is_stopping: watch::Sender::new(false),
             max_outbox: max_outbox.as_u64().into(),
             paused_sources: Default::default(),
@@ -111,20 +118,21 @@ impl Shared {
     /// Returns whether one of the `consumers` has work and is worth waiting for. With `--once`, it
     /// is not if it has been stuck for all of `--drain` since `began`.
     pub(super) async fn expects_progress(&self, began: Instant, consumers: &[ConsumerId]) -> bool {
-        let is_given_up = |stuck_since: Instant| match self.mode {
-            Mode::Once { drain } => stuck_since.max(began).elapsed() >= drain,
-            Mode::OnSchedule => false,
-        };
-        let mut awaited = Vec::new();
-        for consumer in consumers {
-            let stuck_since = self.consumer_states.of(consumer).stuck_since();
-            if !stuck_since.is_some_and(is_given_up) {
-                awaited.push(consumer.clone());
-            }
-        }
+        let mut awaited = consumers.to_vec();
+        awaited.retain(|consumer| !self.has_given_up_on(began, consumer));
         // A store that fails gets as long as a consumer that is stuck.
         let has_work = self.store.has_work(&awaited).await;
-        has_work.unwrap_or(!is_given_up(began))
+        has_work.unwrap_or(!self.is_drain_over(began))
+    }
+
+    /// Returns whether the consumer has been stuck for all of `--drain` since `began`.
+    pub(super) fn has_given_up_on(&self, began: Instant, consumer: &ConsumerId) -> bool {
+        let stuck_since = self.consumer_states.of(consumer).stuck_since();
+        stuck_since.is_some_and(|since| self.is_drain_over(since.max(began)))
+    }
+
+    fn is_drain_over(&self, since: Instant) -> bool {
+        matches!(self.mode, Mode::Once { drain } if since.elapsed() >= drain)
     }
 
     /// Marks the run as failed, which decides its exit code.

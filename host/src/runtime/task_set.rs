@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::chain::ChainWorker;
 use super::delivery::{deliver_concurrently, deliver_in_order};
 use super::plan::{Plan, Unit, Work};
+use super::revisits;
 use super::runner::Runner;
 use super::shared::{Shared, Stop};
 use super::source::{self, Stagger};
@@ -214,13 +215,18 @@ pub async fn run_unit(
 
 async fn run_chain(runner: &Arc<Runner>, stop: Stop) -> TaskEnd {
     let id = ConsumerId::Chain(runner.name().into());
-    let worker = ChainWorker {
+    let worker = Arc::new(ChainWorker {
         runner: runner.clone(),
         stop: stop.clone(),
-    };
+        runs: Default::default(),
+    });
     let consumer = runner.shared.consumer(&id, stop);
-    deliver_concurrently(consumer, worker.policy(), Arc::new(worker)).await;
-    TaskEnd::Stopped
+    tokio::select! {
+        biased;
+        never = worker.apply_state_changes() => match never {},
+        never = revisits::revisit_on_schedule(runner) => match never {},
+        () = deliver_concurrently(consumer, worker.policy(), worker.clone()) => TaskEnd::Stopped,
+    }
 }
 
 async fn run_sink(

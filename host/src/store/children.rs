@@ -4,9 +4,9 @@
 
 use anyhow::Result;
 
-use super::Store;
 use super::scopes::{discard_unfinished, forget, parse_state, read_state, save_state};
 use super::sql::{Database, Read, StoredId, StoredScope, values};
+use super::{Store, revisits};
 use crate::base::json::Json;
 use crate::model::event::{Event, EventContext, Parent};
 
@@ -89,6 +89,7 @@ impl Store {
                 let is_running: bool = database.one(HAS_TASK, values![task])?;
                 if !is_running {
                     forget(database, &scope)?;
+                    revisits::remove(database, &scope)?;
                 }
             }
             Ok(())

@@ -1,6 +1,7 @@
 //! Stores a page: a [`Commit`] of events, keys and state is applied to its [`CommitTarget`], wholly
 //! or not at all.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use anyhow::Result;
 use super::queue::QueueWriter;
 use super::sql::{Database, StoredId, StoredScope};
 use super::tasks::{self, Removal};
-use super::{Store, backlog, dead_letters, keys, scopes, slices, spool};
+use super::{Store, backlog, dead_letters, key_texts, keys, revisits, scopes, slices, spool};
 use crate::model::commit::{Commit, CommitTarget};
 use crate::model::ids::ConsumerId;
 use crate::model::state::WaitStatus;
@@ -25,6 +26,9 @@ impl Store {
         let commits = commits.into();
         self.transact(move |database| {
             let scope = StoredId::of(&target.scope);
+            if let Some(revisit) = target.run.as_ref().and_then(|run| run.revisit.as_ref()) {
+                revisits::save(database, &target.scope.source, &scope, revisit)?;
+            }
             for commit in commits {
                 apply(database, &target, &scope, commit)?;
             }
@@ -64,10 +68,14 @@ fn apply(
 ) -> Result<()> {
     let source = &target.scope.source;
     let context = commit.context.as_deref();
+    let mut consumers = Cow::from(&target.consumers);
+    if commit.is_for_chains_only {
+        consumers.to_mut().retain(ConsumerId::is_chain);
+    }
     let writer = QueueWriter {
         database,
         source,
-        consumers: &target.consumers,
+        consumers: &consumers,
         context,
     };
 
@@ -84,6 +92,9 @@ fn apply(
     }
     if commit.releases_held {
         writer.release_held(scope)?;
+        if commit.state.listings.key_texts.is_some() {
+            key_texts::release_held(database, scope)?;
+        }
     }
     for batch in commit.events {
         if commit.hold {
@@ -92,10 +103,19 @@ fn apply(
             writer.queue(batch)?;
         }
     }
+    if commit.introductions.events.count > 0 {
+        let writer = QueueWriter {
+            consumers: &target.revisit_paths,
+            context: commit.introductions.context.as_deref(),
+            ..writer
+        };
+        writer.queue(commit.introductions.events)?;
+    }
     for item in commit.dead_letters {
         dead_letters::add_rejected_item(database, source, context, item)?;
     }
     keys::save(database, scope, commit.keys)?;
+    key_texts::change(database, scope, commit.key_texts, commit.hold)?;
     scopes::save_state(database, scope, &commit.state)?;
 
     if commit.is_final_success
@@ -106,6 +126,7 @@ fn apply(
         tasks::remove(database, &[run.task], Removal::Done)?;
         if run.deletes_state {
             scopes::forget(database, scope)?;
+            revisits::remove(database, scope)?;
         }
     }
     Ok(())

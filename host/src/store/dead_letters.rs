@@ -71,6 +71,8 @@ const SELECT_LETTERS: Read = Read(
      ORDER BY id
      LIMIT ?6",
 );
+const SELECT_IDS_OF_EVENT: Read =
+    Read("SELECT id FROM dead_letters WHERE reader = ?1 AND lane = ?2 AND sealed = ?3");
 const SELECT_LAST_ID: Read = Read("SELECT coalesce(max(id), 0) FROM dead_letters");
 const SELECT_CONSUMERS: Read = Read(
     "SELECT DISTINCT reader
@@ -235,6 +237,20 @@ fn remove(database: &dyn Database, id: i64) -> Result<Option<RemovedLetter>> {
     backlog::add(database, [(letter.source.clone(), -letter.bytes)])?;
     letter.line = strip_crc(letter.line)?;
     Ok(Some(letter))
+}
+
+/// Deletes a consumer's letters for the event in `line`.
+pub fn remove_letters_of(
+    database: &dyn Database,
+    consumer: &StoredConsumer,
+    ordering_key: Option<&str>,
+    line: &[u8],
+) -> Result<()> {
+    let blob = append_crc(line.into());
+    for id in database.all(SELECT_IDS_OF_EVENT, values![consumer, ordering_key, blob])? {
+        remove(database, id)?;
+    }
+    Ok(())
 }
 
 fn requeue_letter(

@@ -65,8 +65,8 @@ pub struct Receipt {
     pub ids: BatchIds,
     /// If set, this replaces the sink's stored checkpoint.
     pub checkpoint: Option<Vec<u8>>,
-    /// A sink that can refuse an event gives the batch's lines, and the reason for each refusal by
-    /// the index of its line.
+    /// The lines of a batch that was written, and the reason for each refusal by the index of its
+    /// line. The other lines make the sink's earlier dead letters with their keys stale.
     pub refusals: Option<(Bytes, BTreeMap<usize, String>)>,
 }
 
@@ -98,7 +98,7 @@ impl Store {
                 dead_letters::record_refusals(database, &sink, &lines, &reasons)?;
             }
             if let Some(checkpoint) = receipt.checkpoint {
-                database.execute(SAVE_CHECKPOINT, values![sink, append_crc(checkpoint)])?;
+                save_checkpoint(database, sink.as_str(), checkpoint)?;
             }
             match read_ahead {
                 Some(batching) => next_batch(database, &sink, batching),
@@ -124,6 +124,17 @@ impl Store {
 /// Returns how many events each consumer has in its queue and its tasks, for those that have any.
 pub fn count_undelivered(database: &dyn Database) -> Result<Vec<(ConsumerId, u64)>> {
     database.all(COUNT_UNDELIVERED, &[])
+}
+
+/// Returns the checkpoint of this `name`, if there is one.
+pub fn read_checkpoint(database: &dyn Database, name: &str) -> Result<Option<Vec<u8>>> {
+    let blob = database.optional(SELECT_CHECKPOINT, values![name])?;
+    blob.map(strip_crc).transpose()
+}
+
+/// Adds or replaces the checkpoint of this `name`.
+pub fn save_checkpoint(database: &dyn Database, name: &str, checkpoint: Vec<u8>) -> Result<()> {
+    database.execute(SAVE_CHECKPOINT, values![name, append_crc(checkpoint)])
 }
 
 fn next_batch(
@@ -180,7 +191,6 @@ fn batch_from_queue(
         lines.extend_from_slice(verify_crc(blob)?);
         Ok(())
     })?;
-    let checkpoint = database.optional(SELECT_CHECKPOINT, values![sink])?;
     Ok(Some(QueuedBatch {
         lines,
         events: front.events,
@@ -188,6 +198,6 @@ fn batch_from_queue(
             queue: front.ids,
             tasks: Vec::new(),
         },
-        checkpoint: checkpoint.map(strip_crc).transpose()?,
+        checkpoint: read_checkpoint(database, sink.as_str())?,
     }))
 }

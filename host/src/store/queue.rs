@@ -120,6 +120,11 @@ impl QueueWriter<'_> {
     }
 
     fn enqueue(&self, batch: &StoredBatch) -> Result<()> {
+        if self.consumers.is_empty() {
+            return self
+                .database
+                .execute(DELETE_BATCHES, values![vec![batch.id]]);
+        }
         let mut batch_id = batch.id;
         let mut copies = 1;
         for (index, consumer) in self.consumers.iter().enumerate() {

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::checksum::{append_crc, strip_crc};
 use super::keys::{self, KeyBlocks};
 use super::sql::{Database, Read, StoredId, StoredScope, Write, values};
-use super::{Store, backlog, queue, slices, spool};
+use super::{Store, backlog, key_texts, queue, slices, spool};
 use crate::model::commit::SliceChange;
 use crate::model::ids::Scope;
 use crate::model::state::SourceState;
@@ -79,16 +79,22 @@ impl Store {
     /// Forgets a source's watermark, keys and unfinished poll, for every parent key too.
     pub async fn reset(&self, source: &str) -> Result<()> {
         let source = source.to_owned();
-        self.transact(move |database| {
-            let scopes: Vec<StoredScope> =
-                database.all(SELECT_SCOPES_OF_SOURCE, values![source])?;
-            for scope in &scopes {
-                forget(database, scope)?;
-            }
-            Ok(())
-        })
-        .await
+        self.transact(move |database| reset(database, &source))
+            .await
     }
+}
+
+/// Returns those of a source's scopes that have any state.
+pub fn of_source(database: &dyn Database, source: &str) -> Result<Vec<StoredScope>> {
+    database.all(SELECT_SCOPES_OF_SOURCE, values![source])
+}
+
+/// Does what [`Store::reset`] does.
+pub fn reset(database: &dyn Database, source: &str) -> Result<()> {
+    for scope in &of_source(database, source)? {
+        forget(database, scope)?;
+    }
+    Ok(())
 }
 
 /// Keeps `poller complete` in another process from changing the scope's status meanwhile.
@@ -119,6 +125,7 @@ pub fn parse_state(blob: Vec<u8>) -> Result<SourceState> {
 /// Deletes the held events and spooled pages of a poll that will never finish.
 pub fn discard_unfinished(database: &dyn Database, scope: &StoredScope) -> Result<()> {
     queue::discard_held(database, scope)?;
+    key_texts::discard_held(database, scope)?;
     spool::discard(database, scope)
 }
 
@@ -127,5 +134,6 @@ pub fn forget(database: &dyn Database, scope: &StoredScope) -> Result<()> {
     discard_unfinished(database, scope)?;
     slices::change(database, scope, SliceChange::RemoveAll)?;
     keys::delete_all(database, scope)?;
+    key_texts::delete_all(database, scope)?;
     database.execute(DELETE_STATE, values![scope])
 }

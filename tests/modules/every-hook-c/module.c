@@ -54,3 +54,13 @@ const char *poller_count_rows(const poller_page *page, uint64_t *count) {
     *count = poller_get(page->json, "rows").text[0] - '0';
     return NULL;
 }
+
+const char *poller_compare(poller_json item, const poller_page *page, poller_json *part) {
+    *part = poller_get(item, "state");
+    return NULL;
+}
+
+const char *poller_deleted_when(poller_json item, const poller_page *page, bool *is_deleted) {
+    *is_deleted = poller_is(poller_get(item, "gone"), "true");
+    return NULL;
+}

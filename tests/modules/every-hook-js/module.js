@@ -24,3 +24,7 @@ export function key(item) {
 export const responseWatermark = (page) => page.json().token;
 
 export const countRows = (page) => page.json().rows;
+
+export const compare = (item) => item.state;
+
+export const deletedWhen = (item) => item.gone;

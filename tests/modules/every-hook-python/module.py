@@ -36,3 +36,11 @@ def response_watermark(page):
 
 def count_rows(page):
     return page.json()["rows"]
+
+
+def compare(item):
+    return item.get("state")
+
+
+def deleted_when(item):
+    return item.get("gone")

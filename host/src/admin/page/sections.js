@@ -5,7 +5,7 @@ import { address, duration, number, reader, relative, sourceLink, table } from "
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {(url: string) => Promise<any>} Ask */
-/** @typedef {{name: string, status: string, paused: boolean, for_each: string?, watermark: string?, lag_seconds: number?, last_poll: string?, last_success: string?, next_poll: string?, running_page: number?, error: string?, undelivered: number, dead_letters: number, node: string?}} Source */
+/** @typedef {{name: string, status: string, paused: boolean, for_each: string?, watermark: string?, lag_seconds: number?, last_poll: string?, last_success: string?, last_resync: {ended: string, missed: number}?, next_poll: string?, running_page: number?, error: string?, undelivered: number, dead_letters: number, node: string?}} Source */
 /** @typedef {{name: string, kind: string, backlog: number, dead_letters: number, delivered: number, error: string?, node: string?}} Sink */
 
 export const section = (/** @type {string} */ key, /** @type {Child[]} */ ...children) =>

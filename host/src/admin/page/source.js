@@ -22,9 +22,9 @@ import { section, lag, watermark, letters, nextPoll, sinks } from "./sections.js
 /** @typedef {import("./parts.js").Activity} Activity */
 /** @typedef {{page: number, request: string, is_retry: boolean, outcome: string, milliseconds: number}} Exchange */
 /** @typedef {{action: string, why: string, count: number, keys: string[]}} Fate */
-/** @typedef {{started: string, milliseconds: number, parent_key?: string, pages: number, new: number, skipped: number, set_aside: number, retries: number, requests: Exchange[], requests_left_out: number, items: Fate[], hooks: [string, {calls: number, microseconds: number, memory: number}][], is_cut_short: boolean, log: string, watermark: string?, error: string?}} Poll */
+/** @typedef {{started: string, milliseconds: number, parent_key?: string, pages: number, new: number, skipped: number, set_aside: number, deleted?: number, missed?: number?, retries: number, requests: Exchange[], requests_left_out: number, items: Fate[], hooks: [string, {calls: number, microseconds: number, memory: number}][], is_cut_short: boolean, log: string, watermark: string?, error: string?}} Poll */
 /** @typedef {{id: string, time: string, place: string, reader: string?, failures: number, reason: string?}} StoredEvent */
-/** @typedef {{keeps_keys: boolean, is_spooled: boolean, remembered: {is_in_unfinished_poll: boolean, seconds_ago: number?}?, events: StoredEvent[]}} Traces */
+/** @typedef {{keeps_keys: boolean, is_spooled: boolean, remembered: {is_in_unfinished_poll: boolean, is_deleted: boolean, is_lacking: boolean, seconds_ago: number?}?, events: StoredEvent[]}} Traces */
 
 /**
  * @param {Poll} poll
@@ -32,7 +32,9 @@ import { section, lag, watermark, letters, nextPoll, sinks } from "./sections.js
  */
 function poll(poll, now) {
   const counts = [
-    `${number(poll.new)} new`,
+    `${number(poll.new - (poll.deleted ?? 0))} new`,
+    poll.deleted && `${number(poll.deleted)} deleted`,
+    typeof poll.missed === "number" && `a resync that found ${number(poll.missed)} missed`,
     poll.skipped && `${number(poll.skipped)} skipped`,
     poll.set_aside && `${number(poll.set_aside)} set aside`,
   ];
@@ -116,6 +118,9 @@ function verdict(/** @type {Traces} */ { keeps_keys, remembered, events, is_spoo
     return "No event of it is waiting. This source remembers no keys, so nothing more is known.";
   if (!remembered)
     return "No poll has returned it, within `remember`. Look at the requests below: the watermark may be past it.";
+  if (remembered.is_deleted) return "It has been deleted, and no event of it is waiting.";
+  if (remembered.is_lacking)
+    return "The last whole listing lacked it, or a hook failed on it. It is not deleted yet.";
   const when =
     remembered.is_in_unfinished_poll || !remembered.seconds_ago
       ? "The latest poll returned it"
@@ -163,6 +168,13 @@ export async function source(ask, { key }, name) {
         ["Watermark", watermark(source)],
         ["Lag", lag(source)],
         ["Last success", relative(source.last_success, now)],
+        source.last_resync !== null && [
+          "Last resync",
+          [
+            relative(source.last_resync.ended, now),
+            `, found ${count(source.last_resync.missed, "missed item")}`,
+          ],
+        ],
         ["Next poll", nextPoll(source, now)],
         ["Undelivered", number(source.undelivered)],
         ["Dead letters", letters(source.dead_letters, source.name)],

@@ -14,7 +14,7 @@ use crate::hooks::sandbox::Interface;
 pub(super) const NAME: &str = "module";
 
 /// The functions that an author may write, as Python names them, and the interface of each.
-pub(super) const FUNCTIONS: [(&str, Interface); 11] = [
+pub(super) const FUNCTIONS: [(&str, Interface); 13] = [
     ("check_settings", Interface::SettingsCheck),
     ("list_path", Interface::RecordList),
     ("check_response", Interface::ResponseCheck),
@@ -22,6 +22,8 @@ pub(super) const FUNCTIONS: [(&str, Interface); 11] = [
     ("split", Interface::Split),
     ("key", Interface::IdempotencyKey),
     ("watermark", Interface::Watermark),
+    ("compare", Interface::Comparison),
+    ("deleted_when", Interface::DeletionCheck),
     ("response_watermark", Interface::ResponseWatermark),
     ("count_rows", Interface::RowCount),
     ("next_url", Interface::Paging),

@@ -11,6 +11,7 @@ use crate::base::json::Json;
 use crate::base::text::{count, excerpt};
 use crate::cli::log;
 use crate::cli::output::{format_table, print};
+use crate::model::event::Change;
 use crate::model::hook::HookCall;
 
 const LABEL_WIDTH: usize = 11;
@@ -126,7 +127,7 @@ fn format_items(items: &[ShownItem]) -> Vec<String> {
         return lines;
     }
     let shown = indices_to_show(items);
-    let mut rows = vec![["#", "KEY", "WATERMARK", "ACTION", "ITEM"].map(String::from)];
+    let mut rows = vec![["#", "KEY", "WATERMARK", "CHANGE", "ACTION", "ITEM"].map(String::from)];
     for &index in &shown {
         rows.push(item_row(index + 1, &items[index]));
     }
@@ -171,7 +172,7 @@ fn indices_to_show(items: &[ShownItem]) -> Vec<usize> {
     indices
 }
 
-fn item_row(number: usize, item: &ShownItem) -> [String; 5] {
+fn item_row(number: usize, item: &ShownItem) -> [String; 6] {
     let key = item.key.as_deref().unwrap_or("-");
     let watermark = item.watermark.as_ref().map_or("-", Json::text);
     let action = format!("{}: {}", item.action, item.reason);
@@ -179,6 +180,7 @@ fn item_row(number: usize, item: &ShownItem) -> [String; 5] {
         number.to_string(),
         excerpt(key, MAX_KEY_LENGTH),
         excerpt(watermark, MAX_WATERMARK_LENGTH),
+        item.change.map_or("-", Change::name).into(),
         excerpt(&action, MAX_ACTION_LENGTH),
         excerpt(item.data.text(), MAX_DATA_LENGTH),
     ]

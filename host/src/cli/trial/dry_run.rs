@@ -17,7 +17,7 @@ use crate::model::hook::{HookInput, HookOutcome};
 use crate::model::page::Page;
 use crate::model::source::SourceSpec;
 use crate::model::state::SourceState;
-use crate::poll::{Disposition, Poll, Step};
+use crate::poll::{Decision, Disposition, Poll, Step};
 use crate::runtime::keys::load_state;
 use crate::runtime::{PreparedSource, http_clients};
 use crate::store::Store;
@@ -85,7 +85,7 @@ fn adapt_state(state: &mut SourceState, saved_response: Option<&Path>) {
     state.submission = Some(format!("trial {}", Utc::now()));
     // A saved response is taken for a first page, and a poll with stored items fetches nothing.
     if let Some(bookmark) = &state.bookmark
-        && (saved_response.is_some() || bookmark.is_unspooling || bookmark.sliced_page.is_some())
+        && (saved_response.is_some() || bookmark.has_stored_work())
     {
         state.bookmark = None;
     }
@@ -117,33 +117,33 @@ async fn read_page(
     if let Some(page) = page {
         report.hints = hints::for_page(&source.rules, &source.hooks, input, &page);
         report.hints.extend(hint);
-        record_page(report, spec, page, poll.dispositions());
+        record_page(report, spec, page, poll.decisions());
     }
     let watermark = poll.watermark_so_far();
     report.next_watermark = watermark.map(|json| spec.secrets().redact_json(&json));
     step
 }
 
-/// Records a page's items, in the order in which the poll has given them their `dispositions`.
+/// Records a page's items, in the order in which the poll has given them their `decisions`.
 fn record_page(
     report: &mut TrialReport,
     source: &SourceSpec,
     mut page: Page,
-    dispositions: &[Disposition],
+    decisions: &[Decision],
 ) {
     report.rows = Some(page.rows.least);
     report.next = page.next.map(|next| ShownNext::new(next, source.secrets()));
-    let mut default_disposition = None;
+    let mut default_decision = None;
     if source.paging.reverse {
         page.items.reverse();
         // The poll decides on the items of a reversed source only once it has the last page.
         if report.next.is_some() {
-            default_disposition = Some(Disposition::Spooled);
+            default_decision = Some(Decision::plain(Disposition::Spooled));
         }
     }
     for (index, item) in page.items.into_iter().enumerate() {
-        let disposition = dispositions.get(index).copied().or(default_disposition);
-        report.items.push(ShownItem::new(item, disposition));
+        let decision = decisions.get(index).copied().or(default_decision);
+        report.items.push(ShownItem::new(item, decision));
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
+use crate::base::json::Json;
 use crate::hooks::Hooks;
 use crate::model::hook::{Hook, HookInput};
 use crate::model::page::{Labels, NextPage, Page};
@@ -30,10 +31,26 @@ pub(super) fn for_page(
         split_hint(rules, page, &body, &members),
         key_hint(rules, &labels),
         watermark_hint(rules, input, &labels),
+        compare_hint(&labels),
         unused_variable_hint(rules, hooks, page),
         paging_hint(input, page, &members),
     ];
     hints.into_iter().flatten().collect()
+}
+
+/// Notices a `compare` that is null for every item, and so would hide every change.
+fn compare_hint(labels: &[&Labels]) -> Option<String> {
+    let null = Json::from_own_text("null").fingerprint();
+    let mut parts = labels
+        .iter()
+        .filter_map(|labels| labels.compared)
+        .peekable();
+    let is_always_null = parts.peek().is_some() && parts.all(|part| part.0 == null.0);
+    is_always_null.then(|| {
+        "`compare` is null for every item, and no change is delivered while it stays so; is its \
+         path right?"
+            .into()
+    })
 }
 
 /// Notices a list in the body whose elements have not become items.

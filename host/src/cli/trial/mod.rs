@@ -86,6 +86,7 @@ fn parent_from_item(source: &SourceSpec, item: Option<String>) -> Result<Option<
             Ok(Some(Parent {
                 item,
                 key: None,
+                change: None,
                 context,
             }))
         }

@@ -7,11 +7,12 @@ use serde::Serialize;
 
 use crate::base::json::Json;
 use crate::base::secrets::{Secrets, is_credential_name};
+use crate::model::event::Change;
 use crate::model::hook::HookCall;
 use crate::model::page::{Item, NextPage};
 use crate::model::request::{Request, without_login};
 use crate::model::response::Response;
-use crate::poll::Disposition;
+use crate::poll::{Decision, Disposition};
 
 /// What happened to one page. This is also the output of `--json`.
 #[derive(Default, Serialize)]
@@ -102,6 +103,8 @@ impl ShownResponse {
 pub(super) struct ShownItem {
     pub key: Option<String>,
     pub watermark: Option<Json>,
+    /// The `change` of the item's event, if it has one.
+    pub change: Option<Change>,
     pub action: &'static str,
     /// The reason for the action, or the error of the hook that failed on the item.
     #[serde(rename = "why")]
@@ -110,8 +113,9 @@ pub(super) struct ShownItem {
 }
 
 impl ShownItem {
-    /// Describes an item. It has no `disposition` if the poll fails on this page.
-    pub fn new(item: Item, disposition: Option<Disposition>) -> Self {
+    /// Describes an item. It has no `decision` if the poll fails on this page.
+    pub fn new(item: Item, decision: Option<Decision>) -> Self {
+        let disposition = decision.map(|decision| decision.disposition);
         let (action, reason) = match disposition {
             Some(disposition) => disposition.action_and_reason(),
             None => ("none", "the poll fails"),
@@ -119,6 +123,7 @@ impl ShownItem {
         let mut shown = Self {
             key: None,
             watermark: None,
+            change: decision.and_then(|decision| decision.change),
             action,
             reason: reason.into(),
             data: item.data,

@@ -43,7 +43,7 @@ fn later_context() -> TemplateContext {
     let one = Json::of(&1);
     let page = 2;
     TemplateContext::new(Some(&one), Some(&one), page, "", TimeSettings::default())
-        .with_item([&one; 4])
+        .with_item([&one; 5])
 }
 
 /// Returns whether a rendering error is the template's fault, and not that of the made-up values.

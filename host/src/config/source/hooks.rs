@@ -54,6 +54,16 @@ pub const HOOKS: &[ConfigKey] = &[
     ConfigKey("split", HOOK, "The items of a body."),
     ConfigKey("key", HOOK, "What an item is about."),
     ConfigKey("watermark", HOOK, "An item's place in the order."),
+    ConfigKey(
+        "compare",
+        HOOK,
+        "The part of an item that counts as its content.",
+    ),
+    ConfigKey(
+        "deleted_when",
+        HOOK,
+        "Whether an item is the API's tombstone.",
+    ),
     ConfigKey("response_watermark", HOOK, "A token for the next poll."),
     ConfigKey(
         "count_rows",
@@ -101,13 +111,8 @@ pub fn check_settings(table: &mut ConfigTable, hooks: &HooksSpec) -> Result<()> 
     let Some(settings) = table.get("settings") else {
         return Ok(());
     };
-    let has_module = hooks.module.is_some()
-        || hooks
-            .choices
-            .iter()
-            .any(|choice| matches!(choice.kind, HookKind::Module(_)));
     settings.check(
-        has_module,
+        hooks.uses_module(),
         "settings are for a module, and this source has none",
     )?;
     settings.table()?;

@@ -3,6 +3,7 @@
 //! Each file here has one group of keys: it declares them in `KEYS`, and reads them into that
 //! group's part of the spec.
 
+mod changes;
 mod csv;
 mod dedupe;
 mod fetch;
@@ -37,6 +38,7 @@ pub const SOURCE: Shape = Shape::Table(&[
     hooks::HOOKS,
     watermark::KEYS,
     dedupe::KEYS,
+    changes::KEYS,
     paging::KEYS,
     wait::KEYS,
     output::KEYS,
@@ -75,6 +77,7 @@ fn read<'a>(
     let dedupe = dedupe::read(&mut table)?;
     let paging = paging::read(&mut table)?;
     let mut wait = wait::read(&mut table, &schedule)?;
+    let changes = changes::read(&mut table, &wait)?;
     let output = output::read(&mut table, definitions)?;
     let chain = output::read_chain(&mut table)?;
     // In a chain, `every` is only for the polls of a wait.
@@ -98,6 +101,7 @@ fn read<'a>(
         hooks,
         watermark,
         dedupe,
+        changes,
         paging,
         wait,
         output,

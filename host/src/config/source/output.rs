@@ -19,6 +19,11 @@ pub const KEYS: &[ConfigKey] = &[
         "Runs once for each event of this source.",
     ),
     ConfigKey(
+        "revisit",
+        Shape::Duration,
+        "How often it runs again for every key of that source.",
+    ),
+    ConfigKey(
         "sink",
         Shape::OneOrMany(&Shape::Text),
         "Where its events go (stdout).",
@@ -55,10 +60,15 @@ fn read_sinks(value: &ConfigValue, definitions: &Definitions) -> Result<Vec<Stri
 pub fn read_chain(table: &mut ConfigTable) -> Result<Option<ChainSpec>> {
     let parent = table.get("for_each");
     let limits = read_delivery_limits(table)?;
+    let revisit = table.read("revisit", |value| {
+        let interval = value.duration()?;
+        value.check(!interval.is_zero(), "it must be longer than zero")?;
+        Ok(interval)
+    })?;
     let Some(parent) = parent else {
         refuse_keys(
             table,
-            &["concurrency", "expire"],
+            &["concurrency", "expire", "revisit"],
             "this is for a source with `for_each`",
         )?;
         return Ok(None);
@@ -73,6 +83,7 @@ pub fn read_chain(table: &mut ConfigTable) -> Result<Option<ChainSpec>> {
         span: parent.span,
         concurrency: limits.concurrency,
         expire: limits.expire,
+        revisit,
     }))
 }
 

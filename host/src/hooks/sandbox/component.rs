@@ -111,6 +111,8 @@ fn check_type(interface: Interface, instance_pre: &InstancePre<Guest>) -> wasmti
         Interface::Split => ("split", signature::<(), Vec<String>>()),
         Interface::IdempotencyKey => ("keys", signature::<(Vec<String>,), ItemAnswers>()),
         Interface::Watermark => ("watermarks", signature::<(Vec<String>,), ItemAnswers>()),
+        Interface::Comparison => ("compared-parts", signature::<(Vec<String>,), ItemAnswers>()),
+        Interface::DeletionCheck => ("deletions", signature::<(Vec<String>,), ItemAnswers>()),
         Interface::ResponseWatermark => ("response-watermark", signature::<(), String>()),
         Interface::RowCount => ("count-rows", signature::<(), Vec<u64>>()),
         Interface::RecordList => ("list-path", signature::<(String,), String>()),

@@ -43,7 +43,7 @@ pub enum Texts {
     Array(Vec<u8>),
 }
 
-/// What `key` or `watermark` has returned for a page's items. It has not been validated.
+/// What a hook has returned for a page's items. It has not been validated.
 pub enum Labeling {
     Each(ItemAnswers),
     Array(wit::item_arrays::Answers),
@@ -150,8 +150,7 @@ impl<'module> Instance<'module> {
         if self.has_items_for(Interface::OwnItems) {
             return call!(self, own_items.call_keys()).map(Labeling::Each);
         }
-        let texts: Vec<_> = items.iter().map(Json::to_string).collect();
-        call!(self, idempotency_key.call_keys(&texts)).map(Labeling::Each)
+        call!(self, idempotency_key.call_keys(&to_texts(items))).map(Labeling::Each)
     }
 
     /// Returns the watermark of each item.
@@ -162,8 +161,17 @@ impl<'module> Instance<'module> {
         if self.has_items_for(Interface::OwnItems) {
             return call!(self, own_items.call_watermarks()).map(Labeling::Each);
         }
-        let texts: Vec<_> = items.iter().map(Json::to_string).collect();
-        call!(self, watermark.call_watermarks(&texts)).map(Labeling::Each)
+        call!(self, watermark.call_watermarks(&to_texts(items))).map(Labeling::Each)
+    }
+
+    /// Returns the part of each item that counts as its content.
+    pub async fn compared_parts(&mut self, items: &[Json]) -> Result<Labeling, CallError> {
+        call!(self, comparison.call_compared_parts(&to_texts(items))).map(Labeling::Each)
+    }
+
+    /// Returns for each item whether it is a tombstone.
+    pub async fn deletions(&mut self, items: &[Json]) -> Result<Labeling, CallError> {
+        call!(self, deletion_check.call_deletions(&to_texts(items))).map(Labeling::Each)
     }
 
     fn has_items_for(&self, interface: Interface) -> bool {
@@ -238,4 +246,8 @@ impl<'module> Instance<'module> {
         self.component = Some(component);
         Ok(component)
     }
+}
+
+fn to_texts(items: &[Json]) -> Vec<String> {
+    items.iter().map(Json::to_string).collect()
 }

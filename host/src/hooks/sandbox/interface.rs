@@ -9,6 +9,8 @@ pub enum Interface {
     Split,
     IdempotencyKey,
     Watermark,
+    Comparison,
+    DeletionCheck,
     ResponseWatermark,
     RowCount,
     Paging,
@@ -21,13 +23,15 @@ pub enum Interface {
 }
 
 impl Interface {
-    pub(super) const ALL: [Self; 12] = [
+    pub(super) const ALL: [Self; 14] = [
         Self::SettingsCheck,
         Self::ResponseCheck,
         Self::TerminalCondition,
         Self::Split,
         Self::IdempotencyKey,
         Self::Watermark,
+        Self::Comparison,
+        Self::DeletionCheck,
         Self::ResponseWatermark,
         Self::RowCount,
         Self::Paging,
@@ -45,6 +49,8 @@ impl Interface {
             Self::Split => "split",
             Self::IdempotencyKey => "idempotency-key",
             Self::Watermark => "watermark",
+            Self::Comparison => "comparison",
+            Self::DeletionCheck => "deletion-check",
             Self::ResponseWatermark => "response-watermark",
             Self::RowCount => "row-count",
             Self::Paging => "paging",
@@ -63,6 +69,8 @@ impl Interface {
             Self::Split | Self::OwnItems | Self::ItemArrays => "split",
             Self::IdempotencyKey => "key",
             Self::Watermark => "watermark",
+            Self::Comparison => "compare",
+            Self::DeletionCheck => "deleted_when",
             Self::ResponseWatermark => "response_watermark",
             Self::RowCount => "count_rows",
             Self::RecordList => "list_path",

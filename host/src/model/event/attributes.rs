@@ -40,6 +40,17 @@ pub fn encode_subject(key: &str) -> Cow<'_, str> {
     subject.into()
 }
 
+/// Returns the `parent` attribute for the keys of an event's ancestors. One key is written as its
+/// own event's `subject`, and several as a JSON array of those.
+pub(super) fn encode_parent(lineage: &[String]) -> Option<String> {
+    let subjects: Vec<_> = lineage.iter().map(|key| encode_subject(key)).collect();
+    match &subjects[..] {
+        [] => None,
+        [only] => Some(only.to_string()),
+        several => Some(Json::of(several).to_string()),
+    }
+}
+
 /// Returns the key that a `subject` attribute stands for.
 pub(super) fn decode_subject(subject: String) -> String {
     if !subject.starts_with('"') {

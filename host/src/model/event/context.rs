@@ -1,11 +1,13 @@
 //! What templates and chains know about an event: its stored [`EventContext`], and the [`Parent`]
 //! that joins the two for a request about the event.
 
+use std::ops::Not;
+
 use anyhow::Result;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, index_key};
+use super::{Change, Event, index_key};
 use crate::base::json::Json;
 use crate::model::ids::Scope;
 use crate::model::request::TemplateContext;
@@ -21,6 +23,9 @@ pub struct EventContext {
     pub outputs: IndexMap<String, Json>,
     /// The keys of the ancestors' events, oldest first.
     pub lineage: Vec<String>,
+    /// Whether the item was there before polling began, which `skip_existing` goes by.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_existing: bool,
 }
 
 impl EventContext {
@@ -39,6 +44,8 @@ pub struct Parent {
     /// The event's data.
     pub item: Json,
     pub key: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
     /// The event's context, with the event itself added to `outputs` and `lineage`.
     pub context: EventContext,
 }
@@ -55,8 +62,14 @@ impl Parent {
         Self {
             item,
             key: event.subject.clone(),
+            change: event.change,
             context,
         }
+    }
+
+    /// Returns whether the event says that its key is gone.
+    pub fn is_deletion(&self) -> bool {
+        self.change == Some(Change::Deleted)
     }
 
     /// Returns where a run of `source` keeps its watermark and keys. Without a parent key, they
@@ -72,11 +85,12 @@ impl Parent {
         }
     }
 
-    /// Returns the template context with the event's data, key, outputs and headers added.
+    /// Returns the template context with the event's data, key, change, outputs and headers added.
     pub fn add_to(&self, context: TemplateContext) -> TemplateContext {
         let key = Json::of(&self.key);
         let outputs = Json::of(&self.context.outputs);
         let headers = Json::of(&self.context.headers);
-        context.with_item([&self.item, &key, &outputs, &headers])
+        let change = Json::of(&self.change);
+        context.with_item([&self.item, &key, &change, &outputs, &headers])
     }
 }

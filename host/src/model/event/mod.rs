@@ -8,7 +8,7 @@ mod context;
 mod envelope;
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use context::{EventContext, Parent};
@@ -28,6 +28,26 @@ const SUBJECT_PREFIX: &str = r#","subject":"#;
 /// The store's indexes take only so much, so longer keys are replaced by their digest.
 const MAX_INDEX_KEY_BYTES: usize = 200;
 
+/// The value of an event's attribute `change`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Created,
+    Updated,
+    Deleted,
+}
+
+impl Change {
+    /// Returns the word that events have.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Updated => "updated",
+            Self::Deleted => "deleted",
+        }
+    }
+}
+
 /// A stored event, with its attributes parsed.
 #[derive(Clone, Deserialize)]
 pub struct Event {
@@ -38,6 +58,10 @@ pub struct Event {
     #[serde(rename = "type")]
     pub kind: String,
     pub time: String,
+    /// This is present if the source knows its items by their keys.
+    pub change: Option<Change>,
+    /// The keys of the event's ancestors in a chain, as the attribute has them.
+    pub parent: Option<String>,
     /// The item's key, as the hook gave it.
     pub subject: Option<String>,
     /// The whole event, without its line break.

@@ -15,7 +15,7 @@ use crate::base::time::TimeSettings;
 /// The templates of every source see these variables.
 pub const POLL_VARIABLES: [&str; 4] = ["watermark", "cursor", "page", "now"];
 /// The templates of chains and sinks also see these variables.
-pub const ITEM_VARIABLES: [&str; 4] = ["item", "key", "outputs", "response_headers"];
+pub const ITEM_VARIABLES: [&str; 5] = ["item", "key", "change", "outputs", "response_headers"];
 
 /// The values of the variables that a template sees.
 pub struct TemplateContext(Value);
@@ -44,7 +44,7 @@ impl TemplateContext {
     }
 
     /// Adds the values of [`ITEM_VARIABLES`], which are given in that order.
-    pub fn with_item(self, values: [&Json; 4]) -> Self {
+    pub fn with_item(self, values: [&Json; 5]) -> Self {
         let variables = ITEM_VARIABLES.into_iter().zip(values.map(value::from_json));
         self.merge(Value::from_pairs(variables))
     }

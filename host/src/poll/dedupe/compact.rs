@@ -61,6 +61,11 @@ impl DedupeIndex {
                 age: record.tag,
             });
         }
+        for (&set, marks) in &self.marks {
+            for (&key, &number) in marks {
+                self.log.push(&Entry::Marked { set, key, number });
+            }
+        }
         for record in self.row_pages.iter() {
             self.log.push(&Entry::RowPage {
                 key: record.key,

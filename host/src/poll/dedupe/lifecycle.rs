@@ -102,6 +102,7 @@ impl DedupeIndex {
         self.remember(unfinished);
         let current = mem::take(&mut self.current);
         self.remember(current);
+        self.renew_lacking_keys();
     }
 
     /// Adds the keys of `table` that outlive their poll to `remembered`, as returned just now.

@@ -5,6 +5,7 @@ use std::mem;
 
 use serde::{Deserialize, Serialize};
 
+use super::marks::MarkSet;
 use super::observe::Rule;
 use super::versions::Versions;
 use crate::model::commit::KeyLog;
@@ -51,6 +52,20 @@ pub(super) enum Entry {
     RowPage { key: KeyDigest, page: u64 },
     /// The `row_pages` table was emptied.
     RowPagesCleared,
+    /// The key has got a mark.
+    Marked {
+        set: MarkSet,
+        key: KeyDigest,
+        number: u64,
+    },
+    /// The key has lost its mark.
+    Unmarked { set: MarkSet, key: KeyDigest },
+    /// All marks of a set were removed.
+    MarksCleared { set: MarkSet },
+    /// The keys of a set were forgotten, and their marks removed.
+    MarkedKeysForgotten { set: MarkSet },
+    /// The key was deleted, because listings lacked it or its parent was deleted.
+    Deleted { key: KeyDigest },
 }
 
 impl Entry {
@@ -61,12 +76,17 @@ impl Entry {
             | Self::Remembered { key, .. }
             | Self::Unfinished { key, .. }
             | Self::Carried { key, .. }
-            | Self::RowPage { key, .. } => Some(*key),
+            | Self::RowPage { key, .. }
+            | Self::Marked { key, .. }
+            | Self::Unmarked { key, .. }
+            | Self::Deleted { key } => Some(*key),
             Self::Began { .. }
             | Self::Finished { .. }
             | Self::CarriedOver { .. }
             | Self::CarriedCleared
-            | Self::RowPagesCleared => None,
+            | Self::RowPagesCleared
+            | Self::MarksCleared { .. }
+            | Self::MarkedKeysForgotten { .. } => None,
         }
     }
 }

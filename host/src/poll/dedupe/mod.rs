@@ -24,8 +24,8 @@
 //! The index is in memory, and the store keeps a log of the changes to it, one block a page: a
 //! database row for each key would touch a B-tree page for each key. Loading replays the log.
 //!
-//! `observe.rs` judges an item, and `lifecycle.rs` moves keys between the tables. `log.rs` has the
-//! stored format, which `replay.rs` reads and `compact.rs` rewrites.
+//! `observe.rs` judges an item, and `lifecycle.rs` moves keys between the tables. `marks.rs` has what
+//! finding deletions needs. `log.rs` has the stored format, which `replay.rs` reads and `compact.rs` rewrites.
 //!
 //! [`Versions`]: versions::Versions
 
@@ -33,6 +33,7 @@ mod compact;
 mod hash_index;
 mod lifecycle;
 mod log;
+mod marks;
 mod observe;
 mod replay;
 mod table;
@@ -44,11 +45,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+pub(super) use marks::MarkSet;
 pub(super) use observe::{Observation, Rule, Verdict};
 
 use crate::model::commit::KeyLog;
 use crate::model::digest::{ContentDigest, KeyDigest, KeyNamespace};
 use log::{Entry, Log};
+use marks::Marks;
 use table::Table;
 use versions::{Versions, VersionsRef};
 
@@ -67,6 +70,7 @@ pub struct DedupeIndex {
     carried: Table,
     /// The rows of a first reading that is to be checked, each tagged with its page.
     row_pages: Table,
+    marks: Marks,
     /// Whether the current poll's events are held back, and so are lost with it.
     is_held: bool,
     /// The source's total time of successful polling, in milliseconds.
@@ -80,6 +84,10 @@ pub struct DedupeIndex {
 #[derive(Clone, Copy, Serialize)]
 pub struct KeyRecord {
     is_in_unfinished_poll: bool,
+    /// Whether its last event was a deletion.
+    is_deleted: bool,
+    /// Whether a whole listing has lacked it, and its deletion is still to come.
+    is_lacking: bool,
     /// The time of successful polling since a finished poll last returned the key.
     seconds_ago: Option<u64>,
 }
@@ -94,18 +102,24 @@ impl DedupeIndex {
         if !is_in_unfinished_poll && seconds_ago.is_none() {
             return None;
         }
+        let in_this_poll = self.current.get(key).map(|(versions, _)| versions);
+        let versions = in_this_poll.or_else(|| self.earlier_versions(key));
         Some(KeyRecord {
             is_in_unfinished_poll,
+            is_deleted: versions.is_some_and(|versions| versions.last == ContentDigest::DELETED),
+            is_lacking: self.mark_of(MarkSet::Lacking, key).is_some(),
             seconds_ago,
         })
     }
 
+    /// Returns whether a poll within `remember` has had `key`, even if that is deleted now.
+    pub(super) fn knows(&self, key: KeyDigest) -> bool {
+        self.earlier_versions(key).is_some() || self.current.contains(key)
+    }
+
     /// Returns whether a poll within `remember` has returned this parent key.
     pub fn knows_parent(&self, key: &str) -> bool {
-        let is_known_in = |namespace| {
-            let digest = KeyDigest::new(namespace, key.as_bytes());
-            self.look_up_key(digest).is_some()
-        };
+        let is_known_in = |namespace| self.knows(KeyDigest::new(namespace, key.as_bytes()));
         is_known_in(KeyNamespace::Key) || is_known_in(KeyNamespace::Parent)
     }
 
@@ -116,6 +130,7 @@ impl DedupeIndex {
             + self.current.len()
             + self.carried.len()
             + self.row_pages.len()
+            + self.marks.values().map(|set| set.len()).sum::<usize>()
     }
 
     /// Returns the time of successful polling before which all keys are forgotten.

@@ -12,7 +12,7 @@ use crate::model::digest::{ContentDigest, KeyDigest};
 /// position: add at the end only.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Rule {
-    /// Only a key's first item is new.
+    /// Only a key's first item is new, apart from those that delete it or bring it back.
     Once,
     /// An item is new if its poll has more copies of it than the poll before.
     Copies,
@@ -35,6 +35,12 @@ pub struct Observation {
     pub verdict: Verdict,
     /// Whether this poll or an earlier one has had the item's key.
     pub is_known_key: bool,
+    /// Whether an earlier poll has had it.
+    pub is_from_earlier_poll: bool,
+    /// Whether the last event of the key was a deletion.
+    pub was_deleted: bool,
+    /// Whether the item only repeats the one that this poll had before for its key.
+    pub is_merged: bool,
     /// Whether the key's previous item was [`Verdict::NewIfLast`], and so was not the last after
     /// all.
     pub supersedes_deferred: bool,
@@ -80,30 +86,57 @@ impl DedupeIndex {
         self.log.push(&Entry::Observed { key, content, rule });
         let in_this_poll = self.current.take_for_update(key);
         let previous_state = in_this_poll.as_ref().map(|(_, tag)| KeyState::unpack(*tag));
-        let versions = match (in_this_poll, rule) {
-            // The item merges with the one before it, whose verdict stands.
-            (Some((versions, tag)), Rule::Changes) if versions.last == content => {
+        let previous_verdict = previous_state.map(|state| state.last_verdict);
+        let previous_content = in_this_poll.as_ref().map(|(versions, _)| versions.last);
+        let is_deletion = content == ContentDigest::DELETED;
+        let merges_with = |previous| match rule {
+            Rule::Changes => previous == content,
+            Rule::Once => (previous == ContentDigest::DELETED) == is_deletion,
+            Rule::Copies => false,
+        };
+        let versions = match in_this_poll {
+            // The verdict of the item before stands.
+            Some((versions, tag)) if merges_with(versions.last) => {
+                let versions = if rule == Rule::Once {
+                    Versions::one(content)
+                } else {
+                    versions
+                };
                 self.current.insert(key, versions, tag);
                 return Observation {
                     verdict: Verdict::Repeat,
                     is_known_key: true,
+                    is_from_earlier_poll: true,
+                    was_deleted: is_deletion,
+                    is_merged: true,
                     supersedes_deferred: false,
                 };
             }
-            (None, _) | (_, Rule::Once) => Versions::one(content),
-            (Some((mut versions, _)), _) => {
+            Some((mut versions, _)) if rule != Rule::Once => {
                 versions.push(content);
                 versions
             }
+            _ => Versions::one(content),
         };
 
         let earlier = self.earlier_versions(key);
         let current = versions.as_ref();
-        let is_known_key = previous_state.is_some() || earlier.is_some();
+        let is_from_earlier_poll = earlier.is_some();
+        let last_delivered = match previous_verdict {
+            Some(Verdict::New) => previous_content,
+            _ => earlier.as_ref().map(|earlier| earlier.last),
+        };
+        let was_deleted = last_delivered == Some(ContentDigest::DELETED);
         let verdict = match (earlier, rule) {
-            (_, Rule::Once) if is_known_key => Verdict::Repeat,
             (None, _) => Verdict::New,
-            (Some(earlier), _) if current.count(content) > earlier.count(content) => Verdict::New,
+            (Some(_), Rule::Once) if is_deletion && !was_deleted => Verdict::New,
+            (Some(earlier), Rule::Changes | Rule::Copies)
+                if current.count(content) > earlier.count(content) =>
+            {
+                Verdict::New
+            }
+            // Whether the key exists must end up right, even by an item that has come before.
+            (Some(_), _) if is_deletion != was_deleted => Verdict::NewIfLast,
             (Some(earlier), Rule::Changes) if self.ends_differently(key, &earlier, &current) => {
                 Verdict::NewIfLast
             }
@@ -118,10 +151,12 @@ impl DedupeIndex {
             Some(_) => self.current.insert(key, versions, state.pack()),
             None => self.current.insert_new(key, versions, state.pack()),
         }
-        let previous_verdict = previous_state.map(|state| state.last_verdict);
         Observation {
             verdict,
-            is_known_key,
+            is_known_key: previous_state.is_some() || is_from_earlier_poll,
+            is_from_earlier_poll,
+            was_deleted,
+            is_merged: false,
             supersedes_deferred: previous_verdict == Some(Verdict::NewIfLast),
         }
     }

@@ -41,6 +41,15 @@ impl DedupeIndex {
             Entry::CarriedCleared => self.carried = Table::default(),
             Entry::RowPage { key, page } => self.record_row_page(key, page),
             Entry::RowPagesCleared => self.clear_row_pages(),
+            Entry::Marked { set, key, number } => self.mark(set, key, number),
+            Entry::Unmarked { set, key } => {
+                self.unmark(set, key);
+            }
+            Entry::MarksCleared { set } => self.clear_marks(set),
+            Entry::MarkedKeysForgotten { set } => {
+                self.forget_marked_keys(set);
+            }
+            Entry::Deleted { key } => self.delete_key(key),
             Entry::Remembered {
                 key,
                 versions,

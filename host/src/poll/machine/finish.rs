@@ -1,5 +1,7 @@
 //! How a poll ends, in success or failure, and what goes into every [`Commit`].
 
+use std::mem;
+
 use super::report::FailureKind;
 use super::{Phase, Poll, Step};
 use crate::base::time::{Timestamp, after};
@@ -15,7 +17,10 @@ impl Poll<'_> {
         progress: Option<WaitProgress>,
         now: Timestamp,
     ) -> Step {
+        self.report_held_deletions();
         let state = &mut self.loaded.state;
+        commit.is_for_chains_only |= self.rules.is_skipping(state);
+        state.is_first_poll = false;
         state.bookmark = None;
         state.last_success = Some(now);
         state.last_error = None;
@@ -108,6 +113,12 @@ impl Poll<'_> {
             Some(watermark) => self.rules.source.secrets().find_in_watermark(watermark),
             None => Vec::new(),
         };
+        commit.is_for_chains_only |= self.rules.is_skipping(state);
+        commit.key_texts = mem::take(&mut self.key_texts);
+        if let Some(usage) = &mut state.listings.key_texts {
+            let texts = &commit.key_texts;
+            usage.weight += texts.of_known_keys.weight() + texts.of_new_keys.weight();
+        }
         commit.state = state.clone();
         commit.keys = self.loaded.dedupe_index.take_log();
         commit.context = self.event_context.take();

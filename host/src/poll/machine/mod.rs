@@ -7,6 +7,7 @@
 //!            └── next page ───┤ │
 //!                             └─┴─ LoadSlice, for each slice of a large page
 //!                                  Unspool, for each earlier page of a `reverse` poll
+//!                                  LoadKeyTexts, to name the keys that are gone
 //! ```
 //!
 //! | File | What it handles |
@@ -19,12 +20,16 @@
 //! | `page.rs` | Committing a good page, and reading the spool back. |
 //! | `slices.rs` | A large page: storing its slices, and taking them back one by one. |
 //! | `pass_end.rs` | The last page: moving the watermark, or starting the second reading. |
+//! | `listing.rs` | Whether a pass reads the whole list, and what follows once it has. |
+//! | `deletions.rs` | Turning the keys that are gone into events. |
 //! | `finish.rs` | Building each commit, and ending the poll with the report of `report.rs`. |
 //!
 //! The state has three lifetimes. [`Poll`] holds what lasts for the whole poll, [`Pass`] what
 //! belongs to one run through the pages, and [`PageRequest`] what belongs to one page's request.
 
+mod deletions;
 mod finish;
+mod listing;
 mod page;
 mod paging;
 mod pass;
@@ -42,13 +47,14 @@ use std::time::Duration;
 pub use report::{FailureKind, PollReport};
 
 use super::LoadedState;
-use super::classify::Disposition;
+use super::disposition::Decision;
 use super::rules::PollRules;
 use crate::base::json::Json;
 use crate::base::time::Timestamp;
 use crate::model::commit::Commit;
 use crate::model::event::Parent;
 use crate::model::hook::HookInput;
+use crate::model::key_texts::KeyTextChanges;
 use crate::model::request::Request;
 use crate::model::response::Response;
 use crate::model::retry::RetryPolicy;
@@ -77,6 +83,9 @@ pub enum Step {
     LoadSlice(u64),
     /// The caller loads the top page of the spool, and answers with [`Poll::unspooled`].
     Unspool,
+    /// The caller loads the blocks of key texts after the one with this id, and answers with
+    /// [`Poll::key_texts_loaded`].
+    LoadKeyTexts(i64),
     /// The caller stores the commit and answers with [`Poll::committed`], or drops the poll if the
     /// commit fails.
     Commit(Box<Commit>),
@@ -106,7 +115,9 @@ pub struct Poll<'a> {
     /// What is known of the slices that have been stored for the current response.
     staging: Staging,
     /// What became of each item of the last page.
-    dispositions: Vec<Disposition>,
+    decisions: Vec<Decision>,
+    /// The changes to the texts of the keys, until the next commit takes them.
+    key_texts: KeyTextChanges,
     report: PollReport,
 }
 
@@ -142,6 +153,9 @@ impl Poll<'_> {
     /// Returns the step that goes on with items from the store, if the poll has any left there.
     fn stored_step(&self) -> Option<Step> {
         let bookmark = &self.pass.bookmark;
+        if let Some(scan) = bookmark.key_text_scan {
+            return Some(Step::LoadKeyTexts(scan.after));
+        }
         match &bookmark.sliced_page {
             Some(page) => Some(Step::LoadSlice(page.next_slice)),
             None if bookmark.is_unspooling => Some(Step::Unspool),
@@ -182,8 +196,8 @@ impl Poll<'_> {
     }
 
     /// Returns what became of each item of the last page.
-    pub fn dispositions(&self) -> &[Disposition] {
-        &self.dispositions
+    pub fn decisions(&self) -> &[Decision] {
+        &self.decisions
     }
 
     /// Returns what the watermark becomes if the poll ends here.

@@ -13,7 +13,7 @@ use super::{Phase, Poll, Step};
 use crate::base::json::Json;
 use crate::base::time::Timestamp;
 use crate::model::commit::{Commit, Spool, SpooledPage};
-use crate::model::event::EventContext;
+use crate::model::event::{Envelope, EventContext};
 use crate::model::page::{Item, Page, WaitProgress};
 use crate::model::response::Response;
 use crate::model::slice::Sequel;
@@ -51,13 +51,14 @@ impl Poll<'_> {
             next: page.next.clone(),
             progress: page.progress,
             server_time: response.time("date").unwrap_or(now),
-            context: self.event_context_of(response),
+            context: self.event_context_of(Some(response)),
         };
+        self.begin_listed_page(page.rows.least);
         if page.slices > 0 {
             self.record_rows(&page);
             return self.begin_slices(page.slices, sequel);
         }
-        let item_times = self.record_watermarks(&mut page.items, &sequel);
+        let item_times = self.record_items(&mut page.items, &sequel);
         self.record_rows(&page);
         self.commit_page_end(page.items, &item_times, sequel, response.status, now)
     }
@@ -71,6 +72,7 @@ impl Poll<'_> {
         status: StatusCode,
         now: Timestamp,
     ) -> Step {
+        self.end_listed_page(sequel.next.is_none(), status);
         self.event_context = sequel.context;
         let Some(next) = sequel.next else {
             self.pass.etag = sequel.etag;
@@ -156,9 +158,10 @@ impl Poll<'_> {
         }
     }
 
-    /// Adds the items' watermarks to the bookmark, and returns the Unix time of each, or 0. In a
-    /// `reverse` poll, it first removes the items that have to wait for the next pass.
-    pub(super) fn record_watermarks(&mut self, items: &mut Vec<Item>, sequel: &Sequel) -> Vec<u32> {
+    /// Adds the items of a page or slice to the bookmark, and returns the Unix time of each, or 0. In
+    /// a `reverse` poll, it removes the items that have to wait for the next pass.
+    pub(super) fn record_items(&mut self, items: &mut Vec<Item>, sequel: &Sequel) -> Vec<u32> {
+        self.record_listed_items(items, sequel.next.is_none());
         let rules = self.rules;
         let index = &mut self.loaded.dedupe_index;
         let bookmark = &mut self.pass.bookmark;
@@ -194,10 +197,12 @@ impl Poll<'_> {
         bookmark.wait_is_over |= page.progress == Some(WaitProgress::Done);
     }
 
-    /// Returns the [`EventContext`] of the response's events as JSON, if they have one.
-    fn event_context_of(&self, response: &Response) -> Option<String> {
+    /// Returns the [`EventContext`] of this poll's events as JSON, if they have one. A deletion comes
+    /// in no `response`.
+    pub(super) fn event_context_of(&self, response: Option<&Response>) -> Option<String> {
         let source = &self.rules.source;
-        if !source.output.keeps_headers && self.parent.is_none() {
+        let is_existing = self.loaded.state.is_first_poll;
+        if !source.output.keeps_headers && self.parent.is_none() && !is_existing {
             return None;
         }
         let mut context = match self.parent {
@@ -205,7 +210,10 @@ impl Poll<'_> {
             None => EventContext::default(),
         };
         context.headers.clear();
-        if source.output.keeps_headers {
+        context.is_existing = is_existing;
+        if source.output.keeps_headers
+            && let Some(response) = response
+        {
             let mut redactor = response.credentials_redactor(source.secrets());
             let headers = response.redacted_headers(&mut redactor);
             context.headers.extend(headers);
@@ -254,7 +262,7 @@ impl Poll<'_> {
     }
 
     /// Returns a commit with the events and dead letters among `items`, and counts all items in the
-    /// report. `item_times` are from [`Self::record_watermarks`], or empty.
+    /// report. `item_times` are from [`Self::record_items`], or empty.
     pub(super) fn classify(
         &mut self,
         items: &[Item],
@@ -262,18 +270,44 @@ impl Poll<'_> {
         order: PageOrder,
         now: Timestamp,
     ) -> Commit {
+        let envelope = self.envelope(now);
         let classifier = Classifier {
             rules: self.rules,
+            state: &self.loaded.state,
+            key_texts: &mut self.key_texts,
             dedupe_index: &mut self.loaded.dedupe_index,
             bookmark: &mut self.pass.bookmark,
             order,
         };
-        let (commit, dispositions) = classifier.classify(items, item_times, now);
-        for (item, disposition) in items.iter().zip(&dispositions) {
-            self.report.count(item, *disposition);
+        let (mut commit, decisions) = classifier.classify(items, item_times, &envelope);
+        for (item, decision) in items.iter().zip(&decisions) {
+            self.report.count(item.key(), decision.disposition);
         }
-        self.dispositions = dispositions;
+        self.count_missed(items, &decisions);
+        self.decisions = decisions;
+        if commit.introductions.events.count > 0 {
+            commit.introductions.context = Some(self.context_of_introductions());
+        }
         commit
+    }
+
+    /// Returns the [`EventContext`] of the current page as JSON, but for items that were there before.
+    fn context_of_introductions(&self) -> String {
+        let context = EventContext {
+            is_existing: true,
+            ..EventContext::parse(self.event_context.as_deref()).unwrap_or_default()
+        };
+        Json::of(&context).to_string()
+    }
+
+    /// Returns the envelope for the events of one commit.
+    pub(super) fn envelope(&self, now: Timestamp) -> Envelope {
+        let lineage = self
+            .parent
+            .map_or(&[][..], |parent| &parent.context.lineage);
+        let rules = self.rules;
+        let poll_id = &self.pass.bookmark.poll_id;
+        Envelope::new(&rules.source.name, rules.is_split, lineage, poll_id, now)
     }
 
     /// Makes the next commit store the position from which the poll goes on.

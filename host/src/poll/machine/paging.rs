@@ -140,7 +140,7 @@ impl Poll<'_> {
     /// Returns whether the current request is for an offset or a page number, which cannot expire.
     pub(super) fn is_by_position(&self) -> bool {
         let bookmark = &self.pass.bookmark;
-        let first_page = Bookmark::first_page(String::new(), bookmark.started);
+        let first_page = bookmark.at_first_page();
         match (self.request_for(&first_page), &self.page_request.request) {
             (Ok(first), Some(current)) => {
                 position::is_by_position(&first, current, bookmark.rows, &[])

@@ -41,6 +41,7 @@ impl Pass {
             response_watermark: first.response_watermark.clone(),
             wait_is_over: first.wait_is_over,
             recheck,
+            listing: first.listing.clone(),
             ..Bookmark::first_page(first.poll_id.clone(), first.started)
         })
     }

@@ -1,5 +1,5 @@
 //! The end of a pass: works out its [`Coverage`], and applies that to the watermark, the ETag and
-//! the keys. Then the poll succeeds, or starts its second reading.
+//! the keys. Then the poll succeeds, starts its second reading, or goes on to its deletions.
 
 use std::time::Duration;
 
@@ -95,6 +95,9 @@ impl Poll<'_> {
             self.pass.bookmark.started,
         );
         self.update_validator(&coverage, is_held_back);
+        if coverage.spans_the_list() {
+            self.mark_lacking_keys();
+        }
         self.age_keys(&coverage, is_held_back, now);
         if coverage.confirmation == Confirmation::Due {
             self.pass = self.pass.second_reading();
@@ -104,6 +107,11 @@ impl Poll<'_> {
         }
 
         self.report.is_sweep_due = self.claim_sweep(&coverage);
+        let has_deletions = coverage.is_whole_listing() && self.end_listing(now);
+        if has_deletions || self.has_stale_key_texts() {
+            commit.releases_held = true;
+            return self.begin_key_text_scan(commit);
+        }
         if self.pass.bookmark.wait_is_over {
             progress = Some(WaitProgress::Done);
         }
@@ -120,10 +128,14 @@ impl Poll<'_> {
             Some(recheck) if moves_past_rows => recheck.confirmation(),
             _ => Confirmation::NotNeeded,
         };
-        let extent = if self.rules.uses_watermark {
-            Extent::FromWatermark
-        } else {
+        let is_whole = match &self.pass.bookmark.listing {
+            Some(listing) => !listing.has_doubtful_end,
+            None => !self.rules.is_incremental && !self.rules.tracks_listings(),
+        };
+        let extent = if is_whole {
             Extent::WholeListing
+        } else {
+            Extent::FromWatermark
         };
         Coverage {
             end,
@@ -138,7 +150,7 @@ impl Poll<'_> {
             || self.pass.bookmark.ceiling.is_some()
             || coverage.end == End::MissingBody
             || coverage.confirmation != Confirmation::NotNeeded;
-        coverage.extent == Extent::FromWatermark && stays_short
+        self.rules.uses_watermark && stays_short
     }
 
     /// Replaces or drops the ETag that the next poll sends. A 304 leaves it as it is.
@@ -154,15 +166,7 @@ impl Poll<'_> {
 
     /// Ends the pass in the dedupe index, which ages the keys that the pass has not returned.
     fn age_keys(&mut self, coverage: &Coverage, is_held_back: bool, now: Timestamp) {
-        let state = &self.loaded.state;
-        // Keys age only from one whole answer to the next. A stop at a limit is no outage.
-        let had_no_outage = state.failures <= self.pass.bookmark.stops;
-        let elapsed = match state.last_success {
-            Some(last) if had_no_outage && coverage.ages_keys() => {
-                between(last, now).min(self.rules.max_gap_after(last))
-            }
-            _ => Duration::ZERO,
-        };
+        let elapsed = self.time_to_age_by(coverage, now);
         let dedupe_index = &mut self.loaded.dedupe_index;
         if coverage.confirmation != Confirmation::Due {
             dedupe_index.clear_row_pages();
@@ -174,10 +178,37 @@ impl Poll<'_> {
         dedupe_index.finish_poll(elapsed, self.rules.source.dedupe.remember);
     }
 
+    /// Returns by how much the keys that this pass has not returned grow older.
+    fn time_to_age_by(&self, coverage: &Coverage, now: Timestamp) -> Duration {
+        let rules = self.rules;
+        let state = &self.loaded.state;
+        if rules.tracks_listings() && !coverage.is_whole_listing() {
+            return Duration::ZERO;
+        }
+        if rules.tracks_listings() && rules.is_incremental {
+            // However rare listings are, one that a row has slipped through must not forget it.
+            let since_last = between(state.listings.last_began.unwrap_or(now), now);
+            return since_last.min(rules.source.dedupe.remember / 2);
+        }
+        // Keys age only from one whole answer to the next. A stop at a limit is no outage.
+        let had_no_outage = state.failures <= self.pass.bookmark.stops;
+        match state.last_success {
+            Some(last) if had_no_outage && coverage.ages_keys() => {
+                between(last, now).min(rules.max_gap_after(last))
+            }
+            _ => Duration::ZERO,
+        }
+    }
+
     /// Returns whether it is time to remove the children of forgotten keys, and if so records that
     /// this is being done.
     fn claim_sweep(&mut self, coverage: &Coverage) -> bool {
-        if !self.rules.is_keyed_parent() || !coverage.is_whole_listing() {
+        // Otherwise a key is also forgotten for being quiet, and its children must stay.
+        let forgets_only_absent_keys = !self.rules.is_incremental || self.rules.tracks_listings();
+        if !self.rules.is_keyed_parent()
+            || !coverage.is_whole_listing()
+            || !forgets_only_absent_keys
+        {
             return false;
         }
         let forget_before = self.loaded.dedupe_index.forget_before();

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::base::json::Json;
 use crate::base::text::excerpt;
-use crate::model::page::{Item, Labels};
-use crate::poll::classify::Disposition;
+use crate::poll::disposition::Disposition;
 
 const MAX_SAMPLES_PER_DISPOSITION: u64 = 10;
 const MAX_SAMPLE_KEY_LENGTH: usize = 80;
@@ -20,6 +19,8 @@ pub enum FailureKind {
     Refusal,
     /// The rejected response was a 401, which says nothing about the request itself.
     Unauthorized,
+    /// The poll has done all but the deletions, which `max_deletes` holds back.
+    DeletionsHeld,
     /// The request cannot be made, the pagination goes in a circle, or the wait has failed.
     #[default]
     Permanent,
@@ -35,6 +36,8 @@ pub struct PollReport {
     pub repeated: u64,
     /// The number of items that became dead letters.
     pub dead: u64,
+    /// The number of new items that polls from the watermark had missed, if this was a resync.
+    pub missed: Option<u64>,
     /// The number of items that had each disposition.
     pub dispositions: BTreeMap<Disposition, u64>,
     /// The keys of the first few items of each disposition.
@@ -50,23 +53,33 @@ pub struct PollReport {
 }
 
 impl PollReport {
+    /// Returns how many items had this disposition.
+    pub fn count_of(&self, disposition: Disposition) -> u64 {
+        self.dispositions.get(&disposition).copied().unwrap_or(0)
+    }
+
     /// Adds one item to the counts, and perhaps to the samples.
-    pub(super) fn count(&mut self, item: &Item, disposition: Disposition) {
+    pub(super) fn count(&mut self, key: Option<&str>, disposition: Disposition) {
         let count = self.dispositions.entry(disposition).or_default();
         *count += 1;
         if *count <= MAX_SAMPLES_PER_DISPOSITION
-            && let Ok(Labels { key: Some(key), .. }) = &item.labels
+            && let Some(key) = key
         {
             let key = excerpt(key, MAX_SAMPLE_KEY_LENGTH);
             self.samples.push((key, disposition));
         }
         match disposition {
-            Disposition::New | Disposition::Changed | Disposition::NotCompared => self.new += 1,
+            Disposition::New
+            | Disposition::Changed
+            | Disposition::Deleted
+            | Disposition::Resent
+            | Disposition::NotCompared => self.new += 1,
             Disposition::SetAside => self.dead += 1,
             Disposition::Deferred => {}
             Disposition::Spooled
             | Disposition::Unchanged
             | Disposition::KeySeen
+            | Disposition::Existing
             | Disposition::SetAsideBefore => self.repeated += 1,
         }
     }

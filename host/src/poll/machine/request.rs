@@ -127,6 +127,7 @@ impl Poll<'_> {
             None
         };
         if let Some(stored) = &self.loaded.state.validator
+            && !self.pass.bookmark.is_resync()
             && self.page_request.etag_conditions.as_ref() == Some(&stored.conditions)
             && let Ok(etag) = stored.etag.parse()
         {

@@ -79,10 +79,7 @@ impl Poll<'_> {
     /// Returns what the hooks know of the poll when they read the page of `bookmark`.
     pub(super) fn position_at(&self, bookmark: &Bookmark) -> PollPosition {
         PollPosition {
-            watermark: self
-                .rules
-                .source
-                .watermark(&self.loaded.state, bookmark.started),
+            watermark: self.rules.start_of(&self.loaded.state, bookmark),
             cursor: bookmark.cursor().cloned(),
             page: bookmark.page,
             total: bookmark.total(),

@@ -96,7 +96,7 @@ impl Poll<'_> {
     pub fn slice_loaded(&mut self, mut items: Vec<Item>, now: Timestamp) -> Step {
         let stored = self.pass.bookmark.sliced_page.clone();
         let mut page = stored.expect("only a sliced page asks for a slice");
-        let item_times = self.record_watermarks(&mut items, &page.sequel);
+        let item_times = self.record_items(&mut items, &page.sequel);
         let number = page.next_slice;
         page.next_slice += 1;
         if page.next_slice == page.slices {

@@ -12,8 +12,9 @@ use super::{Phase, Poll, PollReport, Step};
 use crate::base::time::Timestamp;
 use crate::model::commit::Commit;
 use crate::model::event::Parent;
+use crate::model::key_texts::KeyTextChanges;
 use crate::model::recheck::Recheck;
-use crate::model::state::{Bookmark, SourceState, Wait, WaitStatus};
+use crate::model::state::{Bookmark, Comparison, SourceState, Wait, WaitStatus};
 use crate::poll::LoadedState;
 use crate::poll::rules::PollRules;
 
@@ -32,6 +33,7 @@ impl<'a> Poll<'a> {
         now: Timestamp,
         seed: u64,
     ) -> (Self, Step) {
+        note_first_poll(rules, loaded, parent);
         prepare_state(rules, &mut loaded.state, now);
         let has_submitted = loaded.state.submission.is_some();
         let has_stored_page = loaded.state.bookmark.is_some();
@@ -61,10 +63,14 @@ impl<'a> Poll<'a> {
             reason_to_restart: None,
             event_context: None,
             staging: Staging::default(),
-            dispositions: Vec::new(),
+            decisions: Vec::new(),
+            key_texts: KeyTextChanges::default(),
             report: PollReport::default(),
         };
-        let step = if has_stored_page {
+        poll.adopt_listing_settings();
+        let step = if poll.is_parent_deleted() {
+            poll.delete_all_keys(now)
+        } else if has_stored_page {
             poll.resume_or_restart(now)
         } else {
             poll.start_from_watermark(now)
@@ -94,6 +100,8 @@ impl<'a> Poll<'a> {
             Some("it keeps failing")
         } else if stored.requests != self.digest_requests() {
             Some("the request has been edited")
+        } else if self.loaded.state.listings.requested.is_some() {
+            Some("a resync is due")
         } else if stored.is_server_side {
             Some("the server keeps the position, and may have moved on")
         } else {
@@ -129,6 +137,7 @@ impl<'a> Poll<'a> {
         self.rewind(now);
         let has_new_submission = self.record_submission();
         let has_new_kept_values = self.update_kept_values();
+        self.check_listing_start();
         if has_new_submission || has_new_kept_values {
             self.commit(Commit::default())
         } else {
@@ -147,6 +156,7 @@ impl<'a> Poll<'a> {
         self.loaded.state.bookmark = None;
         let is_held = self.rules.holds_events();
         self.loaded.dedupe_index.begin_poll(is_held);
+        self.begin_listing(now);
     }
 
     /// Fixes the start of the `Idempotency-Key` if that is needed, and returns whether it did. In a
@@ -166,10 +176,11 @@ impl<'a> Poll<'a> {
     /// have changed.
     fn update_kept_values(&mut self) -> bool {
         let state = &mut self.loaded.state;
-        if state.watermark.is_some() || !self.rules.remembers_anything() {
+        let bookmark = &self.pass.bookmark;
+        let is_from_beginning = state.watermark.is_none() || bookmark.is_resync();
+        if !is_from_beginning || !self.rules.remembers_anything() {
             return false;
         }
-        let bookmark = &self.pass.bookmark;
         // If the request cannot be rendered, the fetch reports the error.
         let Ok(kept) = self.rules.values_to_keep(state, bookmark, self.parent) else {
             return false;
@@ -180,6 +191,20 @@ impl<'a> Poll<'a> {
         state.kept = kept;
         true
     }
+}
+
+/// Records that a source without any state begins its first poll, if `skip_existing` needs to know.
+/// In a chain, that holds only below the parents of their own first poll.
+fn note_first_poll(rules: &PollRules, loaded: &mut LoadedState, parent: Option<&Parent>) {
+    let source = &rules.source;
+    let state = &mut loaded.state;
+    let has_no_state = state.last_success.is_none()
+        && state.watermark.is_none()
+        && state.bookmark.is_none()
+        && loaded.dedupe_index.len() == 0;
+    state.is_first_poll |= has_no_state
+        && (source.skips_existing() || source.output.has_skipping_descendant)
+        && parent.is_none_or(|parent| parent.context.is_existing);
 }
 
 /// Records in `state` that a poll starts at `now`, and starts or continues the source's wait.
@@ -203,4 +228,11 @@ fn prepare_state(rules: &PollRules, state: &mut SourceState, now: Timestamp) {
         state.wait = None;
     }
     state.watermark = rules.source.watermark_with_current_secrets(state);
+    let stored_hook = state.comparison.as_ref().map(|comparison| &comparison.hook);
+    if stored_hook != rules.comparison_id.as_ref() {
+        state.comparison = rules.comparison_id.clone().map(|hook| {
+            let salt = format!("{hook} {}", now.timestamp_micros());
+            Box::new(Comparison { hook, salt })
+        });
+    }
 }

@@ -57,6 +57,7 @@ impl Trail {
                 Ok(Labels {
                     key: Some(key),
                     watermark,
+                    ..
                 }) => (key, watermark).hash(&mut hasher),
                 _ => item.fingerprint().0.hash(&mut hasher),
             }

@@ -19,13 +19,13 @@ use world::{Row, World};
 
 /// Returns what the hooks find on the page of this `number`, counted from 1.
 fn page(pages: &[Vec<Row>], number: usize, watermark: impl Fn(Row) -> Option<Json>) -> HookOutcome {
-    let item = |row: &Row| Item {
-        data: Json::of(row),
-        content: Default::default(),
-        labels: Ok(Labels {
+    let item = |row: &Row| {
+        let labels = Labels {
             key: Some(row.0.to_string()),
             watermark: watermark(*row),
-        }),
+            ..Labels::default()
+        };
+        Item::new(Json::of(row), labels)
     };
     let next = (number < pages.len()).then(|| NextPage::Cursor(Json::of(&number)));
     HookOutcome::Page(Page {

@@ -46,7 +46,8 @@ impl World {
         .unwrap();
         let source = config.sources.remove(0);
         Self {
-            rules: PollRules::new(source, |hook| hooks.contains(&hook), String::new()).unwrap(),
+            rules: PollRules::new(source, |hook| hooks.contains(&hook), String::new(), None)
+                .unwrap(),
             loaded: LoadedState::default(),
             now: "2026-03-01T00:00:00Z".parse().unwrap(),
             store: Store::open(&StoreLocation::File("absent".into()), Access::Read).unwrap(),
@@ -85,6 +86,10 @@ impl World {
                     poll.committed(self.now)
                 }
                 Step::LoadSlice(_) => unreachable!("these pages are never staged"),
+                Step::LoadKeyTexts(after) => {
+                    let blocks = self.runtime.block_on(self.store.key_texts(&scope, after));
+                    poll.key_texts_loaded(&blocks.unwrap(), self.now).unwrap()
+                }
                 Step::Unspool => {
                     let page = self.runtime.block_on(self.store.top_of_spool(&scope));
                     poll.unspooled(page.unwrap().remove(0), self.now)

@@ -140,7 +140,7 @@ async fn deliver(
     let receipt = Receipt {
         ids: queued.ids,
         checkpoint,
-        refusals: (!refusals.is_empty()).then_some((lines, refusals)),
+        refusals: Some((lines, refusals)),
     };
     let next = store.acknowledge(id, receipt, read_ahead).await?;
     state.note_delivered(queued.events - reasons.len() as u64);

@@ -62,6 +62,10 @@ pub struct Totals {
     pub retries: u64,
     /// How many items were new.
     pub items: u64,
+    /// How many of those were deletions.
+    pub deletions: u64,
+    /// How many of those a resync has found, after other polls had missed them.
+    pub missed: u64,
     /// How many items were seen before.
     pub skipped: u64,
     /// How many items became dead letters.

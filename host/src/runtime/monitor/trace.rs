@@ -18,7 +18,7 @@ use crate::model::connection::FetchError;
 use crate::model::event::Parent;
 use crate::model::hook::HookCall;
 use crate::model::response::Response;
-use crate::poll::PollReport;
+use crate::poll::{Disposition, PollReport};
 
 /// A record keeps this many requests: half from the start of the poll, and half from later.
 const MAX_REQUESTS: usize = 20;
@@ -55,6 +55,10 @@ struct PollRecord {
     new: u64,
     skipped: u64,
     set_aside: u64,
+    /// How many of the `new` events are deletions.
+    deleted: u64,
+    /// How many of them other polls had missed, if this is a resync.
+    missed: Option<u64>,
     retries: u64,
     requests: Vec<RequestRecord>,
     requests_left_out: u64,
@@ -191,6 +195,9 @@ impl<'a> PollTrace<'a> {
         live.totals.items += added_items;
         live.totals.skipped += report.repeated - record.skipped;
         live.totals.set_aside += report.dead - record.set_aside;
+        let deleted = report.count_of(Disposition::Deleted);
+        live.totals.deletions += deleted - record.deleted;
+        live.totals.missed += report.missed.unwrap_or(0) - record.missed.unwrap_or(0);
         if let Some(running) = &mut live.running {
             running.pages = report.pages;
             running.items = report.new + report.repeated + report.dead;
@@ -200,6 +207,8 @@ impl<'a> PollTrace<'a> {
         record.new = report.new;
         record.skipped = report.repeated;
         record.set_aside = report.dead;
+        record.deleted = deleted;
+        record.missed = report.missed;
         self.monitor
             .update_history(self.source, |history| history.items += added_items);
     }

@@ -81,7 +81,7 @@ fn data_change(number: usize, old: &ItemResult, new: &ItemResult) -> String {
     format!("item {number}:\n  - {old}\n  + {new}")
 }
 
-/// Returns the lines for changes in an item's key, its watermark, and whether it is set aside.
+/// Returns the lines for changes in what the hooks have said of an item.
 fn label_changes(number: usize, old: &ItemResult, new: &ItemResult) -> Vec<String> {
     let mut lines = Vec::new();
     match (&old.set_aside, &new.set_aside) {
@@ -98,6 +98,12 @@ fn label_changes(number: usize, old: &ItemResult, new: &ItemResult) -> Vec<Strin
                 &old.watermark,
                 &new.watermark,
             ));
+            if old.deleted != new.deleted {
+                let when = if new.deleted { "now" } else { "no longer" };
+                lines.push(format!("item {number} is {when} a deletion"));
+            } else if old.compared != new.compared {
+                lines.push(format!("item {number}: `compare` gives another value"));
+            }
         }
     }
     lines

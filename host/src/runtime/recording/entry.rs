@@ -1,6 +1,7 @@
 //! One recorded response: an [`Entry`] has the hook input without its secrets, and the [`Results`]
 //! that the hooks gave. Users keep these files, so a new field needs a default.
 
+use std::ops::Not;
 use std::path::Path;
 use std::{fs, io};
 
@@ -19,7 +20,7 @@ use crate::base::time::Timestamp;
 use crate::hooks::Hooks;
 use crate::model::event::Parent;
 use crate::model::hook::{HookInput, HookOutcome, PollPosition, UntilMode};
-use crate::model::page::{Item, NextPage, RowCount};
+use crate::model::page::{Item, Labels, NextPage, RowCount};
 use crate::model::request::without_login;
 use crate::model::response::Response;
 use crate::poll::PollRules;
@@ -79,6 +80,12 @@ pub struct Results {
 pub struct ItemResult {
     pub key: Option<String>,
     pub watermark: Option<Json>,
+    /// A digest of what `compare` has returned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compared: Option<String>,
+    /// Whether `deleted_when` was true.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub deleted: bool,
     /// Why the item is a dead letter, if it is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub set_aside: Option<String>,
@@ -261,19 +268,17 @@ impl Results {
 
 impl ItemResult {
     fn of(item: Item) -> Self {
-        match item.labels {
-            Ok(labels) => Self {
-                key: labels.key,
-                watermark: labels.watermark,
-                set_aside: None,
-                data: item.data,
-            },
-            Err(reason) => Self {
-                key: None,
-                watermark: None,
-                set_aside: Some(reason),
-                data: item.data,
-            },
+        let (labels, set_aside) = match item.labels {
+            Ok(labels) => (labels, None),
+            Err(reason) => (Labels::default(), Some(reason)),
+        };
+        Self {
+            key: labels.key,
+            watermark: labels.watermark,
+            compared: labels.compared.map(|part| hex::encode(part.0)),
+            deleted: labels.is_deleted,
+            set_aside,
+            data: item.data,
         }
     }
 }

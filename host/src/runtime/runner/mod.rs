@@ -9,11 +9,13 @@ mod large_page;
 mod prefetch;
 mod steps;
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::sleep;
+use tracing::info;
 
 use super::api::SourceApi;
 use super::control::SourceControl;
@@ -21,6 +23,7 @@ use super::monitor::{PollTrace, SourceStatus};
 use super::shared::{Shared, Stop};
 use crate::model::commit::CommitTarget;
 use crate::model::event::Parent;
+use crate::model::state::StateChange;
 use crate::poll::{LoadedState, PollReport, PollRules};
 
 /// Classifying a page of more bytes than this takes long enough to make other sources late, and to
@@ -63,6 +66,25 @@ impl Runner {
         while !self.control.is_stuck() {
             sleep(STUCK_CHECK_INTERVAL).await;
         }
+    }
+
+    /// Applies the operator's stored commands to the source's state, if there are any, and returns
+    /// them. No poll of the source may be under way.
+    pub(super) async fn apply_state_changes(&self) -> Result<Vec<StateChange>> {
+        if !mem::take(&mut self.control.lock().has_state_changes) {
+            return Ok(Vec::new());
+        }
+        let result = self.shared.store.apply_state_changes(self.name()).await;
+        self.control.lock().has_state_changes |= result.is_err();
+        for change in result.iter().flatten() {
+            let message = match change {
+                StateChange::SetWatermark(_) => "an operator has set the watermark",
+                StateChange::Reset => "an operator has reset the state",
+                StateChange::Resync(_) => "an operator has asked for a resync",
+            };
+            info!(source = self.name(), "{message}");
+        }
+        result
     }
 
     /// Polls the source once, and traces the poll for the monitor. `parent` is the event that a

@@ -69,6 +69,7 @@ pub async fn take_steps(
             Step::Read(input) => executor.read(&mut poll, input).await?,
             Step::LoadSlice(number) => executor.load_slice(&mut poll, number).await?,
             Step::Unspool => executor.unspool(&mut poll).await?,
+            Step::LoadKeyTexts(after) => executor.load_key_texts(&mut poll, after).await?,
             Step::Commit(commit) => executor.commit(&mut poll, commit).await?,
             Step::Finish(report) => break report,
         };
@@ -178,6 +179,21 @@ impl StepExecutor<'_, '_> {
         Ok(blocking::in_place(|| poll.unspooled(page, clock::now())))
     }
 
+    /// Hands the poll the blocks of key texts that follow the one with the id `after`.
+    async fn load_key_texts(&mut self, poll: &mut Poll<'_>, after: i64) -> Result<Step> {
+        if after == 0 {
+            // The last page's texts may still be on their way to the store.
+            self.pipeline.finish().await?;
+        }
+        let loading = self
+            .runner
+            .shared
+            .store
+            .key_texts(&self.target.scope, after);
+        let blocks = self.pipeline.run_while(loading).await?;
+        blocking::in_place(|| poll.key_texts_loaded(&blocks, clock::now()))
+    }
+
     /// Sends a commit to the store. It waits for the store only if the poll cannot go on before
     /// that, or the outbox may be full.
     async fn commit(&mut self, poll: &mut Poll<'_>, commit: Box<Commit>) -> Result<Step> {
@@ -195,7 +211,10 @@ impl StepExecutor<'_, '_> {
             self.loaded_slices.clear();
             self.reservation = None;
         }
-        if matches!(next, Step::Fetch { .. } | Step::LoadSlice(_)) {
+        if matches!(
+            next,
+            Step::Fetch { .. } | Step::LoadSlice(_) | Step::LoadKeyTexts(_)
+        ) {
             self.pipeline.backlog = self.runner.wait_for_room(self.pipeline.backlog).await?;
         }
         Ok(next)

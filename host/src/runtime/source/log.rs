@@ -6,7 +6,7 @@ use tracing::{debug, error, info};
 
 use crate::base::text::{self, count};
 use crate::model::state::{SourceState, WaitStatus};
-use crate::poll::PollReport;
+use crate::poll::{Disposition, FailureKind, PollReport};
 use crate::runtime::runner::Runner;
 use crate::runtime::shared::Shared;
 
@@ -27,13 +27,19 @@ impl PollSummary<'_> {
     /// Writes the poll's entry to the log.
     pub fn log(&self) {
         let source = self.runner.name();
-        if let Some(failure) = &self.report.failure {
-            error!(source, "{}", self.format_failure(failure));
-            return;
+        match &self.report.failure {
+            Some(failure) if self.report.cause == FailureKind::DeletionsHeld => {
+                error!(source, "{failure}");
+            }
+            Some(failure) => return error!(source, "{}", self.format_failure(failure)),
+            None => {}
         }
         let summary = self.format_success();
         // A quiet source would otherwise fill the log.
-        if self.report.new > 0 || self.runner.shared.is_once() || self.state.wait.is_some() {
+        let is_eventful = self.report.new > 0
+            || self.report.missed.is_some()
+            || self.report.count_of(Disposition::Existing) > 0;
+        if is_eventful || self.runner.shared.is_once() || self.state.wait.is_some() {
             info!(source, "{summary}");
         } else {
             debug!(source, "{summary}");
@@ -58,20 +64,35 @@ impl PollSummary<'_> {
     /// Returns a line such as `3 new, 1 seen before (2 pages in 40ms); watermark 17`.
     fn format_success(&self) -> String {
         let Self { report, state, .. } = self;
+        let deleted = report.count_of(Disposition::Deleted);
+        let resent = report.count_of(Disposition::Resent);
+        let existing = report.count_of(Disposition::Existing);
         let mut message = match &state.wait {
             Some(wait) if state.status == WaitStatus::Active && report.new == 0 => {
                 format!("not yet, after {}", count(wait.polls, "poll"))
             }
-            _ => format!("{} new", report.new),
+            _ => format!("{} new", report.new - deleted - resent),
         };
-        if report.repeated > 0 {
-            message += &format!(", {} seen before", report.repeated);
-        }
-        if report.dead > 0 {
-            message += &format!(", {} set aside", report.dead);
+        let other_counts = [
+            (deleted, "deleted"),
+            (resent, "sent again"),
+            (report.repeated - existing, "seen before"),
+            (existing, "skipped as existing"),
+            (report.dead, "set aside"),
+        ];
+        for (number, label) in other_counts {
+            if number > 0 {
+                message += &format!(", {number} {label}");
+            }
         }
         let pages = count(report.pages, "page");
         message += &format!(" ({pages} in {})", text::duration(self.duration));
+        if let Some(missed) = report.missed {
+            message += &format!(
+                "; a resync, which found {} that polls had missed",
+                count(missed, "item")
+            );
+        }
         if self.has_watermark_moved
             && let Some(watermark) = &state.watermark
         {

@@ -19,7 +19,7 @@ use tracing::{error, info};
 pub use schedule::Stagger;
 
 use super::STORE_RETRY_DELAY;
-use super::control::SourceControl;
+use super::control::{ControlState, SourceControl};
 use super::keys::load_state;
 use super::runner::Runner;
 use super::shared::Stop;
@@ -81,6 +81,7 @@ async fn load_and_poll(
     stop: &mut Stop,
 ) -> Result<Next> {
     let Runner { rules, control, .. } = runner;
+    runner.apply_state_changes().await?;
     let mut loaded = load_state(&runner.shared.store, &target.scope).await?;
     if rules.waiting.is_some() {
         Box::pin(wait::restart_if_subject_changed(
@@ -108,6 +109,9 @@ async fn load_and_poll(
             _ = stop.wait_for(Option::is_some) => return Ok(Next::End(TaskEnd::Stopped)),
             () = schedule::wait_until_due(runner, time) => {}
         }
+        if control.lock().has_state_changes {
+            return Ok(Next::LoadAgain);
+        }
         let Some(report) = Box::pin(poll_and_log(runner, &mut loaded, target, stop)).await? else {
             // The poll may not have stored a page yet, which is what would make it due again.
             control.lock().owes_poll = true;
@@ -131,8 +135,8 @@ async fn load_and_poll(
     Ok(Next::End(TaskEnd::Finished))
 }
 
-/// Polls once, and logs how it went. Returns `None` if a pause or a reload has cut the poll short.
-/// It then goes on later from its stored page.
+/// Polls once, and logs how it went. Returns `None` if an operator or a reload has cut the poll
+/// short. It then goes on later from its stored page.
 async fn poll_and_log(
     runner: &Runner,
     loaded: &mut LoadedState,
@@ -144,7 +148,7 @@ async fn poll_and_log(
     let report = tokio::select! {
         biased;
         report = runner.poll(loaded, target, None) => report?,
-        () = wait_for_new_pause(&runner.control) => return Ok(None),
+        () = wait_for_interruption(&runner.control) => return Ok(None),
         () = runner.wait_until_stopped_and_stuck(stop.clone()) => return Ok(None),
     };
     let summary = log::PollSummary {
@@ -158,14 +162,18 @@ async fn poll_and_log(
     Ok(Some(report))
 }
 
-/// Waits until an operator pauses the source. A pause that is already in force does not count, so
-/// that a poll which was asked for during it goes on.
-async fn wait_for_new_pause(control: &SourceControl) {
+/// Waits until an operator pauses the source or changes its state. A pause that is already in force
+/// does not count, so that a poll which was asked for during it goes on.
+async fn wait_for_interruption(control: &SourceControl) {
     let mut was_paused = control.lock().is_paused;
     loop {
         control.changed.notified().await;
-        let is_paused = control.lock().is_paused;
-        if is_paused && !was_paused {
+        let ControlState {
+            is_paused,
+            has_state_changes,
+            ..
+        } = *control.lock();
+        if has_state_changes || (is_paused && !was_paused) {
             return;
         }
         was_paused = is_paused;

@@ -41,7 +41,8 @@ pub async fn first_due(
     let is_new = state.scheduled_from.is_none();
     match runner.rules.source.schedule {
         Schedule::Every(every) if due.is_some_and(|due| due <= now) => {
-            let fraction = if stagger.is_start_up || is_new {
+            let is_asked_for = state.listings.requested.is_some();
+            let fraction = if (stagger.is_start_up || is_new) && !is_asked_for {
                 stagger.fraction
             } else {
                 0.0
@@ -62,13 +63,15 @@ pub async fn first_due(
     }
 }
 
-/// Waits until `due` has come and the source is not paused, or until an operator asks for a poll.
+/// Waits until `due` has come and the source is not paused, or until an operator asks for a poll or
+/// changes the source's state.
 pub async fn wait_until_due(runner: &Runner, due: Timestamp) {
     let control = &runner.control;
     let mut timer = pin!(sleep_until(&runner.rules.source.schedule, due));
     let mut was_paused = false;
     let earliest = due.max(clock::now());
-    while !control.take_poll_request() {
+    let has_state_changes = || control.lock().has_state_changes;
+    while !has_state_changes() && !control.take_poll_request() {
         let is_paused = control.lock().is_paused;
         was_paused |= is_paused;
         tokio::select! {

@@ -61,6 +61,7 @@ pub async fn conclude(runner: &Runner, state: &SourceState, stop: &mut Stop) -> 
                 tokio::select! {
                     biased;
                     _ = stop.wait_for(Option::is_some) => return Ok(Next::End(TaskEnd::Stopped)),
+                    () = runner.control.wait_for_state_changes() => return Ok(Next::LoadAgain),
                     completed = Box::pin(wait_for_completion(runner)) => completed?,
                 }
                 if is_outdated {

@@ -13,7 +13,7 @@ use crate::base::json::Json;
 use crate::base::time::{TimeSettings, clock, format_time};
 use crate::model::delivery::Task;
 use crate::model::event::attributes::{encode_source, encode_subject};
-use crate::model::event::{Event, EventContext, Parent};
+use crate::model::event::{Change, Event, EventContext, Parent};
 use crate::model::request::{Body, IDEMPOTENCY_KEY, Request, TemplateContext};
 
 /// The characters that the binding wants percent-encoded when an attribute goes into a header.
@@ -145,6 +145,15 @@ fn add_attribute_headers(request: &mut Request, event: &Event) -> Result<()> {
     if let Some(key) = &event.subject {
         let subject = encode_attribute(&encode_subject(key))?;
         headers.entry("ce-subject").or_insert(subject);
+    }
+    let extensions = [
+        ("ce-change", event.change.map(Change::name)),
+        ("ce-parent", event.parent.as_deref()),
+    ];
+    for (name, value) in extensions {
+        if let Some(value) = value {
+            headers.entry(name).or_insert(encode_attribute(value)?);
+        }
     }
     let id = encode_attribute(&event.id)?;
     headers.entry(IDEMPOTENCY_KEY).or_insert(id);

@@ -26,7 +26,9 @@ fn export(database: &dyn Database, out: impl io::Write) -> Result<u64> {
 
     let mut last_ids = BTreeMap::new();
     for table in tables_with_ids() {
-        last_ids.insert(table.to_owned(), database.last_id(table)?);
+        if database.has_table(table)? {
+            last_ids.insert(table.to_owned(), database.last_id(table)?);
+        }
     }
     writer.write(&Line::Header {
         format: FORMAT_VERSION,

@@ -21,6 +21,9 @@ struct Table {
 const TABLES: &[Table] = &[
     Table::new("scopes", "scope, sealed"),
     Table::new("key_blocks", "id, scope, sealed"),
+    Table::new("key_texts", "id, scope, is_held, sealed"),
+    Table::new("revisits", "scope, source, phase, ran_at, context, sealed"),
+    Table::new("state_changes", "id, source, json"),
     Table::new("slices", "scope, number, sealed"),
     Table::new("spool", "id, scope, sealed"),
     Table::new("batches", "id, source, events, context, sealed"),

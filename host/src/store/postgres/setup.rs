@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio_postgres::{Client, Row};
 
 use super::Cluster;
+use crate::base::error::StateInUse;
 use crate::base::postgres::{describe, quote};
 use crate::store::Access;
 use crate::store::migrations::{FORMAT_VERSION, Schema, check_format};
@@ -163,7 +164,9 @@ async fn ensure_no_live_node(client: &Client) -> Result<()> {
         .map_err(describe)?;
     if let Some(node) = node {
         let name: &str = node.get(0);
-        bail!("it is in use by {name}; stop all nodes first");
+        bail!(StateInUse(format!(
+            "it is in use by {name}; stop all nodes first"
+        )));
     }
     Ok(())
 }

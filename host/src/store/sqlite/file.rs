@@ -28,9 +28,11 @@ const OWNER_ONLY_MODE: u32 = 0o600;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CACHED_STATEMENTS: usize = 128;
 
-const TABLES_WITH_CHECKSUMS: [&str; 9] = [
+const TABLES_WITH_CHECKSUMS: [&str; 11] = [
     "scopes",
     "key_blocks",
+    "key_texts",
+    "revisits",
     "slices",
     "spool",
     "batches",

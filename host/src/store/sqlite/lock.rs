@@ -6,13 +6,16 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::file::create_private;
+use crate::base::error::StateInUse;
 
 /// Takes the lock of the one process that polls, and fails if another process has it.
 pub fn claim(state_path: &Path) -> Result<File> {
     let lock = open_lock_file(state_path, ".lock")?;
     let result = lock.try_lock();
     if matches!(result, Err(TryLockError::WouldBlock)) {
-        bail!("it is in use by another poller; stop that one first");
+        bail!(StateInUse(
+            "it is in use by another poller; stop that one first".into()
+        ));
     }
     result.context("it cannot be locked")?;
     Ok(lock)

@@ -20,6 +20,34 @@ CREATE TABLE key_blocks (
 ) STRICT;
 CREATE INDEX key_blocks_by_scope ON key_blocks (scope, id);
 
+-- The text of each key, for a source that has to name the keys that are gone.
+CREATE TABLE key_texts (
+    id      INTEGER PRIMARY KEY,
+    scope   TEXT NOT NULL,
+    is_held INTEGER NOT NULL,            -- until its poll ends
+    sealed  BLOB NOT NULL                -- KeyTexts
+) STRICT;
+CREATE INDEX key_texts_by_scope ON key_texts (scope, id);
+CREATE INDEX held_key_texts ON key_texts (scope) WHERE is_held = 1;
+
+-- The last event of each parent key, for which a source with `revisit` runs again and again.
+CREATE TABLE revisits (
+    scope   TEXT PRIMARY KEY,
+    source  TEXT NOT NULL,               -- the one with `revisit`
+    phase   INTEGER NOT NULL,            -- its place in each round; see ../revisits.rs
+    ran_at  INTEGER NOT NULL,            -- Unix milliseconds
+    context TEXT NOT NULL,
+    sealed  BLOB NOT NULL                -- the event
+) STRICT;
+CREATE INDEX revisits_by_phase ON revisits (source, phase);
+
+-- The operator's commands that the process which runs their source has yet to carry out.
+CREATE TABLE state_changes (
+    id     INTEGER PRIMARY KEY AUTOINCREMENT,
+    source TEXT NOT NULL,
+    json   TEXT NOT NULL                 -- a StateChange
+) STRICT;
+
 -- The items of a large page, until they have become events.
 CREATE TABLE slices (
     scope  TEXT NOT NULL,
@@ -99,7 +127,8 @@ CREATE TABLE backlogs (
     PRIMARY KEY (source, node)
 ) STRICT;
 
--- A row `NAME running` says that the HTTP sink NAME has started and has not stopped cleanly.
+-- A row `NAME running` says that the HTTP sink NAME has started and has not stopped cleanly. A row
+-- `NAME revisits` says how far the source NAME has come in its round of revisits.
 CREATE TABLE checkpoints (
     reader TEXT PRIMARY KEY,
     sealed BLOB NOT NULL                 -- the sink's own, as JSON

@@ -1,5 +1,30 @@
 -- Leads from format 1 to format 2, which also has more kinds of entry in the dedupe log.
 
+CREATE TABLE key_texts (
+    id      INTEGER PRIMARY KEY,
+    scope   TEXT NOT NULL,
+    is_held INTEGER NOT NULL,
+    sealed  BLOB NOT NULL
+) STRICT;
+CREATE INDEX key_texts_by_scope ON key_texts (scope, id);
+CREATE INDEX held_key_texts ON key_texts (scope) WHERE is_held = 1;
+
+CREATE TABLE revisits (
+    scope   TEXT PRIMARY KEY,
+    source  TEXT NOT NULL,
+    phase   INTEGER NOT NULL,
+    ran_at  INTEGER NOT NULL,
+    context TEXT NOT NULL,
+    sealed  BLOB NOT NULL
+) STRICT;
+CREATE INDEX revisits_by_phase ON revisits (source, phase);
+
+CREATE TABLE state_changes (
+    id     INTEGER PRIMARY KEY AUTOINCREMENT,
+    source TEXT NOT NULL,
+    json   TEXT NOT NULL
+) STRICT;
+
 CREATE TABLE slices (
     scope  TEXT NOT NULL,
     number INTEGER NOT NULL,

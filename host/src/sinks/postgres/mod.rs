@@ -1,7 +1,11 @@
-//! The `postgres` sink inserts a row for each event. The table is unique on the id, so writing a
-//! batch again changes nothing.
+//! The `postgres` sink writes events to a table. In the [`Mode`] of [`append`] it adds a row for each
+//! event, and in that of [`mirror`] it keeps a row for each key. In both, writing a batch again
+//! changes nothing.
 //!
-//! [`PostgresSink`] holds the settings, and its [`PostgresWriter`] keeps the connection.
+//! [`PostgresSink`] holds the settings, and its [`PostgresWriter`] keeps the [`Session`].
+
+mod append;
+mod mirror;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,19 +34,11 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 const ROW_ERROR_CLASSES: [&str; 5] = ["22", "23", "54", "P0001", "0A000"];
 
 const IS_TABLE_MISSING: &str = "SELECT to_regclass($1) IS NULL";
-/// The lock keeps two sinks from creating the table at the same time.
-const CREATE_TABLE: &str = "\
-    SELECT pg_advisory_xact_lock(hashtext('poller sink')); \
-    CREATE TABLE IF NOT EXISTS {table} ( \
-        id text PRIMARY KEY, source text NOT NULL, type text NOT NULL, \
-        time timestamptz NOT NULL, subject text, data jsonb NOT NULL, \
-        position bigint GENERATED ALWAYS AS IDENTITY)";
-/// Each parameter is an array with one column of all the rows.
-const INSERT_EVENTS: &str = "\
-    INSERT INTO {table} (id, source, type, time, subject, data) \
-    SELECT id, source, type, time::timestamptz, subject, data::jsonb \
-    FROM unnest($1, $2, $3, $4, $5, $6) AS event (id, source, type, time, subject, data) \
-    ON CONFLICT (id) DO NOTHING";
+/// This keeps two sinks from creating a table at the same time.
+const LOCK_CREATION: &str = "SELECT pg_advisory_xact_lock(hashtext('poller sink'))";
+const SELECT_COLUMNS: &str = "\
+    SELECT attname::text FROM pg_attribute \
+    WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped";
 
 /// The declaration of `kind = "postgres"`.
 pub const KIND: SinkKind = SinkKind {
@@ -58,6 +54,11 @@ pub const KIND: SinkKind = SinkKind {
             Shape::Text,
             "A name, or schema.name. It is made if it is missing.",
         ),
+        ConfigKey(
+            "mode",
+            Shape::Choice(&["append", "mirror"]),
+            "A row for each event, or a row for each key (append).",
+        ),
         ConfigKey("tls", TLS, "The certificates to trust and to present."),
     ]],
     read,
@@ -67,6 +68,8 @@ fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
     let url = reader.table.get("url");
     let table_name = reader.table.get("table");
     let tls = reader.table.get("tls");
+    let modes = [("append", Mode::Append), ("mirror", Mode::Mirror)];
+    let mode = reader.table.read("mode", |value| value.one_of(&modes))?;
     reader.table.finish()?;
 
     let url = reader.table.require("url", url)?;
@@ -77,12 +80,26 @@ fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
         return Ok(offline_stand_in());
     }
     let address = read_postgres_address(&url, tls)?;
-    Ok(Arc::new(PostgresSink { address, table }))
+    Ok(Arc::new(PostgresSink {
+        name: reader.name.into(),
+        address,
+        table,
+        mode: mode.unwrap_or(Mode::Append),
+    }))
+}
+
+/// The value of `mode`.
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Append,
+    Mirror,
 }
 
 /// The settings of one `postgres` sink.
 struct PostgresSink {
+    name: String,
     address: PostgresAddress,
+    mode: Mode,
     /// The table's name, with any schema, quoted for SQL.
     table: String,
 }
@@ -92,7 +109,7 @@ impl Sink for PostgresSink {
     fn open(self: Arc<Self>, _: Option<Arc<dyn HttpClient>>) -> Delivery {
         let writer = PostgresWriter {
             sink: self,
-            client: None,
+            session: None,
         };
         Delivery::InOrder(Batching::default(), Box::new(writer))
     }
@@ -102,6 +119,10 @@ impl Sink for PostgresSink {
             Ok(_client) => Some(Ok(())),
             Err(error) => Some(Err(error.context(self.address.to_string()))),
         }
+    }
+
+    fn needs_changes(&self) -> bool {
+        self.mode == Mode::Mirror
     }
 
     fn digest(&self) -> u64 {
@@ -114,14 +135,21 @@ struct PostgresWriter {
     sink: Arc<PostgresSink>,
     /// The idle connection. A write takes it out and puts it back only if it succeeds, so the write
     /// after a failed or cancelled one connects anew.
-    client: Option<Client>,
+    session: Option<Session>,
+}
+
+/// A connection on which the table is ready.
+struct Session {
+    client: Client,
+    /// The statement that writes some events.
+    sql: String,
 }
 
 #[async_trait]
 impl BatchWriter for PostgresWriter {
     async fn write(&mut self, batch: Batch<'_>) -> Result<Written> {
         let events = Event::parse_all(&batch.lines)?;
-        let refusals = self.insert_all(&events).await.with_context(|| {
+        let refusals = self.write_all(&events, &batch).await.with_context(|| {
             format!(
                 "cannot write to {} in {}",
                 self.sink.table, self.sink.address
@@ -135,20 +163,33 @@ impl BatchWriter for PostgresWriter {
 }
 
 impl PostgresWriter {
-    /// Inserts the events, and returns the index and the reason of each that the table refuses. A
+    /// Writes the events, and returns the index and the reason of each that the table refuses. A
     /// part that is refused is halved until the events to blame are found.
-    async fn insert_all(&mut self, events: &[Event]) -> Result<BTreeMap<usize, String>> {
-        let client = self.take_connection().await?;
-        let mut refusals = BTreeMap::new();
+    async fn write_all(
+        &mut self,
+        events: &[Event],
+        batch: &Batch<'_>,
+    ) -> Result<BTreeMap<usize, String>> {
+        let session = self.take_session().await?;
+        // From here on, any node that takes the sink over ends a mirror's session first.
+        (batch.check_lease)()?;
+        let mode = self.sink.mode;
+        let mut refusals = match mode {
+            Mode::Append => BTreeMap::new(),
+            Mode::Mirror => mirror::refuse_keyless(events),
+        };
         // This is a stack of parts with the index of their first event. The earliest is on top.
         let mut unsent_parts = vec![(0, events)];
         while let Some((start, part)) = unsent_parts.pop() {
-            let result = with_timeout(insert_rows(&client, &self.sink.table, part)).await?;
-            let Err(error) = result else {
+            let columns = match mode {
+                Mode::Append => append::columns(part),
+                Mode::Mirror => mirror::columns(part),
+            };
+            let Err(error) = with_timeout(session.write(&columns)).await? else {
                 continue;
             };
             if !is_caused_by_row(&error) {
-                return Err(describe_insert_error(error));
+                return Err(describe_write_error(error, mode));
             }
             if part.len() == 1 {
                 refusals.insert(start, format!("PostgreSQL refuses it: {}", describe(error)));
@@ -158,25 +199,76 @@ impl PostgresWriter {
                 unsent_parts.push((start, first));
             }
         }
-        self.client = Some(client);
+        self.session = Some(session);
         Ok(refusals)
     }
 
     /// Takes the idle connection if it is still open, and otherwise makes a new one.
-    async fn take_connection(&mut self) -> Result<Client> {
-        let idle = self.client.take();
-        match idle.filter(|client| !client.is_closed()) {
-            Some(client) => Ok(client),
+    async fn take_session(&mut self) -> Result<Session> {
+        let idle = self.session.take();
+        match idle.filter(|session| !session.client.is_closed()) {
+            Some(session) => Ok(session),
             None => self.connect().await,
         }
     }
 
-    async fn connect(&self) -> Result<Client> {
+    async fn connect(&self) -> Result<Session> {
+        let PostgresSink {
+            name, table, mode, ..
+        } = &*self.sink;
         let client = self.sink.address.connect(APPLICATION_NAME).await?;
-        let prepared = with_timeout(prepare_session(&client, &self.sink.table)).await?;
-        prepared.map_err(describe)?;
-        Ok(client)
+        let columns = with_timeout(prepare_table(&client, table, *mode))
+            .await?
+            .map_err(describe)?;
+        let sql = match mode {
+            Mode::Append => append::write_sql(table, &columns),
+            Mode::Mirror => {
+                let sql = mirror::write_sql(table, &columns)?;
+                with_timeout(mirror::end_earlier_sessions(&client, name, table))
+                    .await?
+                    .map_err(describe)?;
+                sql
+            }
+        };
+        Ok(Session { client, sql })
     }
+}
+
+/// One value for each row that a statement is to write.
+type Column<'a> = Vec<Option<&'a str>>;
+
+impl Session {
+    /// Writes rows with one statement, so that either all go in or none.
+    async fn write(&self, columns: &[Column<'_>]) -> Result<(), PostgresError> {
+        let parameters: Vec<_> = columns
+            .iter()
+            .map(|column| (column as &(dyn ToSql + Sync), Type::TEXT_ARRAY))
+            .collect();
+        self.client.query_typed(&self.sql, &parameters).await?;
+        Ok(())
+    }
+}
+
+/// Makes the session's commits durable, and creates the table if it is missing. Returns the names
+/// of its columns.
+async fn prepare_table(
+    client: &Client,
+    table: &str,
+    mode: Mode,
+) -> Result<Vec<String>, PostgresError> {
+    client.batch_execute(DURABLE_COMMITS_SQL).await?;
+    // A user who may not make tables is refused even a CREATE that would do nothing.
+    let is_missing: bool = client.query_one(IS_TABLE_MISSING, &[&table]).await?.get(0);
+    if is_missing {
+        let columns = match mode {
+            Mode::Append => append::COLUMNS,
+            Mode::Mirror => mirror::COLUMNS,
+        };
+        let sql = format!("{LOCK_CREATION}; CREATE TABLE IF NOT EXISTS {table} ({columns})");
+        client.batch_execute(&sql).await?;
+    }
+    let rows = client.query(SELECT_COLUMNS, &[&table]).await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect())
 }
 
 /// Reads `name` or `schema.name`, and returns it quoted for SQL.
@@ -188,37 +280,6 @@ fn read_table_name(value: &ConfigValue) -> Result<String> {
         quoted_parts.push(quote(part));
     }
     Ok(quoted_parts.join("."))
-}
-
-/// Makes the session's commits durable, and creates the table if it is missing.
-async fn prepare_session(client: &Client, table: &str) -> Result<(), PostgresError> {
-    client.batch_execute(DURABLE_COMMITS_SQL).await?;
-    // A user who may not make tables is refused even a CREATE that would do nothing.
-    let is_missing: bool = client.query_one(IS_TABLE_MISSING, &[&table]).await?.get(0);
-    if is_missing {
-        let sql = CREATE_TABLE.replace("{table}", table);
-        client.batch_execute(&sql).await?;
-    }
-    Ok(())
-}
-
-/// Inserts the events with one statement, so that either all go in or none.
-async fn insert_rows(client: &Client, table: &str, events: &[Event]) -> Result<(), PostgresError> {
-    let fields: [fn(&Event) -> Option<&str>; 6] = [
-        |event| Some(&event.id),
-        |event| Some(&event.source),
-        |event| Some(&event.kind),
-        |event| Some(&event.time),
-        |event| event.subject.as_deref(),
-        |event| Some(event.data_text()),
-    ];
-    let columns = fields.map(|field| events.iter().map(field).collect::<Vec<_>>());
-    let parameters = columns
-        .each_ref()
-        .map(|column| (column as &(dyn ToSql + Sync), Type::TEXT_ARRAY));
-    let sql = INSERT_EVENTS.replace("{table}", table);
-    client.query_typed(&sql, &parameters).await?;
-    Ok(())
 }
 
 async fn with_timeout<T>(query: impl Future<Output = T>) -> Result<T> {
@@ -237,13 +298,13 @@ fn is_caused_by_row(error: &PostgresError) -> bool {
 }
 
 /// Describes an error that any other row would have met too.
-fn describe_insert_error(error: PostgresError) -> Error {
-    if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) {
-        anyhow!(
-            "{}; the user needs `GRANT INSERT, SELECT (id)`",
-            describe(error)
-        )
-    } else {
-        describe(error)
+fn describe_write_error(error: PostgresError, mode: Mode) -> Error {
+    if error.code() != Some(&SqlState::INSUFFICIENT_PRIVILEGE) {
+        return describe(error);
     }
+    let privileges = match mode {
+        Mode::Append => "INSERT, SELECT (id)",
+        Mode::Mirror => "SELECT, INSERT, UPDATE, DELETE",
+    };
+    anyhow!("{}; the user needs `GRANT {privileges}`", describe(error))
 }

@@ -1,0 +1,332 @@
+//! A pass that starts at the beginning of the API's list has a [`Listing`]. This file decides when
+//! one does, follows its pages, and draws the conclusions once it has proved to be whole.
+
+use http::StatusCode;
+use tracing::{info, warn};
+
+use super::Poll;
+use super::report::FailureKind;
+use crate::base::json::Json;
+use crate::base::text::count;
+use crate::base::time::Timestamp;
+use crate::model::listing::{FinishedResync, KeyTextUsage, Listing, ResyncRequest};
+use crate::model::page::Item;
+use crate::poll::absence::{self, Judgement, MAX_LISTINGS_IN_DOUBT};
+use crate::poll::dedupe::MarkSet;
+use crate::poll::disposition::{Decision, Disposition};
+use crate::poll::gaps::EdgeSets;
+use crate::poll::watermark::Watermark;
+
+impl Poll<'_> {
+    /// Brings the state in line with `deletes` and the children's `revisit`. Turning either on asks
+    /// for a resync, since the state has only a digest of each key.
+    pub(super) fn adopt_listing_settings(&mut self) {
+        let rules = self.rules;
+        let deletes = rules.source.changes.deletes;
+        let is_parent_deleted = self.is_parent_deleted();
+        let has_key_texts = self.loaded.state.listings.key_texts.is_some();
+        let is_switched = rules.keeps_key_texts() != has_key_texts;
+        if is_switched {
+            self.restart_key_texts();
+        }
+        let index = &mut self.loaded.dedupe_index;
+        let history = &mut self.loaded.state.listings;
+        if !deletes {
+            history.held = None;
+            history.looks_left = 0;
+            history.start = None;
+            if !is_parent_deleted {
+                index.clear_marks(MarkSet::Lacking);
+            }
+        } else if index.has_marks(MarkSet::Unnamed) && (is_switched || history.pending.is_none()) {
+            history.request_resync(ResyncRequest::default());
+        }
+
+        let revisitors = if rules.has_revisitors() {
+            &rules.source.output.revisitors[..]
+        } else {
+            index.clear_marks(MarkSet::Unintroduced);
+            &[]
+        };
+        if revisitors
+            .iter()
+            .any(|name| !history.revisitors.contains(name))
+        {
+            index.mark_all_keys(MarkSet::Unintroduced, 0);
+            history.request_resync(ResyncRequest {
+                is_for_revisits: true,
+                ..ResyncRequest::default()
+            });
+        }
+        history.revisitors = revisitors.into();
+    }
+
+    /// Drops the stored texts of the keys, and all evidence that keys are gone.
+    fn restart_key_texts(&mut self) {
+        let index = &mut self.loaded.dedupe_index;
+        let history = &mut self.loaded.state.listings;
+        self.key_texts.removes_all = history.key_texts.take().is_some();
+        for set in [
+            MarkSet::Lacking,
+            MarkSet::Unnamed,
+            MarkSet::EvenEdges,
+            MarkSet::OddEdges,
+        ] {
+            index.clear_marks(set);
+        }
+        if self.rules.keeps_key_texts() {
+            history.key_texts = Some(KeyTextUsage::default());
+            index.mark_all_keys(MarkSet::Unnamed, 0);
+        }
+    }
+
+    /// Gives a new pass a [`Listing`], if it is to read the whole list.
+    pub(super) fn begin_listing(&mut self, now: Timestamp) {
+        let rules = self.rules;
+        let state = &mut self.loaded.state;
+        let requested = state.listings.requested.take();
+        if let Some(request) = requested {
+            state.listings.pending = Some(request.and(state.listings.pending));
+        }
+        let is_postponed = requested.is_none() && rules.postpones_listing(state);
+        let is_due = rules.is_resync_due(state, now);
+        let is_second_look = !is_due && state.listings.looks_left > 0;
+        let is_resync = (is_due || is_second_look) && !is_postponed;
+        let is_from_beginning = state.watermark.is_none() || !rules.is_incremental;
+        if !is_resync && !(is_from_beginning && rules.tracks_listings()) {
+            return;
+        }
+        let is_announced = is_due || rules.is_incremental;
+        if is_resync && is_announced && state.last_success.is_some() {
+            self.report.missed.get_or_insert(0);
+        }
+        let edges = EdgeSets::after(&state.listings);
+        self.loaded.dedupe_index.clear_marks(edges.current);
+        self.pass.bookmark.listing = Some(Box::new(Listing {
+            is_resync: is_resync || rules.hides_watermark(),
+            is_second_look,
+            ..Listing::default()
+        }));
+    }
+
+    /// Notices that a listing starts from another place than the last one did, as after an edit of
+    /// `initial_watermark`. The keys that it lacks may then lie before its start, so they are dropped.
+    pub(super) fn check_listing_start(&mut self) {
+        let source = &self.rules.source;
+        let bookmark = &self.pass.bookmark;
+        if !source.changes.deletes || !self.rules.is_incremental || bookmark.listing.is_none() {
+            return;
+        }
+        let state = &mut self.loaded.state;
+        let initial = source.initial_watermark(state, bookmark.started);
+        let lookback = initial.as_ref().and(source.watermark.lookback);
+        let start = hex::encode(Json::of(&(initial, lookback, &state.kept)).fingerprint().0);
+        let previous = state.listings.start.replace(start.clone());
+        if previous.is_some_and(|previous| previous != start) {
+            self.restart_key_texts();
+        }
+    }
+
+    /// Returns whether the pass is the first reading of a listing that looks for deletions.
+    fn follows_gaps(&self) -> bool {
+        self.rules.source.changes.deletes && !self.pass.bookmark.is_second_reading()
+    }
+
+    /// Notes that a page with this many of the API's rows has been accepted.
+    pub(super) fn begin_listed_page(&mut self, rows: u64) {
+        let follows_gaps = self.follows_gaps();
+        let bookmark = &mut self.pass.bookmark;
+        if follows_gaps && let Some(listing) = &mut bookmark.listing {
+            listing.pages = bookmark.page;
+            listing.gaps.begin_page(bookmark.page, rows);
+        }
+    }
+
+    /// Notes the items of a page, or of one of its slices, as soon as they are read.
+    pub(super) fn record_listed_items(&mut self, items: &[Item], is_last_page: bool) {
+        if !self.rules.source.changes.deletes {
+            return;
+        }
+        let follows_gaps = self.follows_gaps();
+        let index = &mut self.loaded.dedupe_index;
+        let bookmark = &mut self.pass.bookmark;
+        let listing = if follows_gaps {
+            bookmark.listing.as_deref_mut()
+        } else {
+            None
+        };
+        absence::note_returned(index, listing, items);
+        let is_only_page = bookmark.page == 1 && is_last_page;
+        if follows_gaps
+            && !is_only_page
+            && let Some(listing) = &mut bookmark.listing
+        {
+            let edges = EdgeSets::after(&self.loaded.state.listings);
+            listing.gaps.add_items(index, edges, bookmark.page, items);
+        }
+    }
+
+    /// Notes that all items of a page with this `status` have been recorded.
+    pub(super) fn end_listed_page(&mut self, is_last: bool, status: StatusCode) {
+        let follows_gaps = self.follows_gaps();
+        let bookmark = &mut self.pass.bookmark;
+        let Some(listing) = &mut bookmark.listing else {
+            return;
+        };
+        let has_no_content = status == StatusCode::NO_CONTENT || self.rules.means_empty(status);
+        listing.has_doubtful_end |= has_no_content && bookmark.rows == 0;
+        let is_only_page = bookmark.page == 1 && is_last;
+        if follows_gaps && !is_only_page {
+            let edges = EdgeSets::after(&self.loaded.state.listings);
+            let index = &mut self.loaded.dedupe_index;
+            listing.gaps.end_page(index, edges, bookmark.page, is_last);
+        }
+    }
+
+    /// Counts the new items of a resync that a poll from the watermark would not have found.
+    pub(super) fn count_missed(&mut self, items: &[Item], decisions: &[Decision]) {
+        let rules = self.rules;
+        let (Some(listing), Some(watermark)) = (
+            &mut self.pass.bookmark.listing,
+            &self.loaded.state.watermark,
+        ) else {
+            return;
+        };
+        if !rules.is_incremental {
+            return;
+        }
+        let watermark = rules.read_watermark(watermark);
+        let is_missed = |(item, decision): &(&Item, &Decision)| {
+            use Disposition::{Changed, Deleted, New};
+            let is_ahead = |own: Watermark| own.exceeds(&watermark);
+            matches!(decision.disposition, New | Changed | Deleted)
+                && !Watermark::of_item(item, rules.source.times).is_some_and(is_ahead)
+        };
+        let missed = items.iter().zip(decisions).filter(is_missed).count() as u64;
+        listing.missed += missed;
+        *self.report.missed.get_or_insert(0) += missed;
+    }
+
+    /// Marks the keys that the pass lacks, if it is the first reading of a listing.
+    pub(super) fn mark_lacking_keys(&mut self) {
+        if self.follows_gaps()
+            && let Some(listing) = &mut self.pass.bookmark.listing
+        {
+            absence::mark_lacking(&mut self.loaded.dedupe_index, listing);
+        }
+    }
+
+    /// Draws the conclusions from a whole listing, and returns whether keys are to be deleted.
+    pub(super) fn end_listing(&mut self, now: Timestamp) -> bool {
+        let Some(listing) = self.pass.bookmark.listing.clone() else {
+            return false;
+        };
+        let dropped = self.drop_unreturned_keys();
+        let has_deletions = self.rules.source.changes.deletes && self.judge_absences(&listing);
+
+        let history = &mut self.loaded.state.listings;
+        let resync = history.pending.take().unwrap_or_default();
+        // After a reset, the children may still have state for keys that are long gone.
+        let is_first_for_revisits = resync.is_for_revisits && self.parent.is_none();
+        self.report.is_sweep_due |=
+            self.rules.has_revisitors() && (dropped > 0 || is_first_for_revisits);
+        if self.rules.tracks_listings() {
+            history.last_began = Some(self.pass.bookmark.started);
+        }
+        if self.report.missed.is_some() {
+            let earlier = match history.last_resync {
+                Some(resync) if listing.is_second_look => resync.missed,
+                _ => 0,
+            };
+            history.last_resync = Some(FinishedResync {
+                ended: now,
+                missed: earlier + listing.missed,
+            });
+        }
+        has_deletions
+    }
+
+    /// Forgets the keys from before `deletes` or `revisit` that the listing has not returned, and
+    /// returns their number.
+    fn drop_unreturned_keys(&mut self) -> usize {
+        let source = &self.rules.source;
+        let (set, consequence) = if source.changes.deletes {
+            (MarkSet::Unnamed, "no deletion is sent for them")
+        } else {
+            (MarkSet::Unintroduced, "they are not revisited")
+        };
+        let dropped = self.loaded.dedupe_index.forget_marked_keys(set);
+        if dropped > 0 {
+            warn!(
+                source = source.name,
+                "dropped {} from before the config changed, which the resync has not returned; \
+                 {consequence}",
+                count(dropped, "key")
+            );
+        }
+        dropped
+    }
+
+    /// Counts the listing against the keys that it lacks, and returns whether any is confirmed.
+    fn judge_absences(&mut self, listing: &Listing) -> bool {
+        let index = &mut self.loaded.dedupe_index;
+        let history = &mut self.loaded.state.listings;
+        let max_deletes = self.rules.source.changes.max_deletes;
+        let judgement = absence::judge(index, listing, history, max_deletes);
+
+        let needs_another_look = judgement.unconfirmed > 0 && judgement.held.is_none();
+        history.looks_left = match (needs_another_look, listing.is_second_look) {
+            (false, _) => 0,
+            // A busy list lacks further keys each time, and must not be read whole for ever.
+            (true, true) => history.looks_left.saturating_sub(1),
+            (true, false) => MAX_LISTINGS_IN_DOUBT - 1,
+        };
+        let edges = EdgeSets::after(history);
+        index.clear_marks(edges.earlier);
+        if judgement.unconfirmed == 0 {
+            index.clear_marks(edges.current);
+        }
+        history.has_odd_edges = !history.has_odd_edges;
+        history.last_page = listing.gaps.last_page;
+        history.keyless_items = listing.keyless_items;
+        history.held = judgement.held;
+        self.explain_kept_keys(&judgement);
+        judgement.confirmed > 0
+    }
+
+    /// Logs why lacking keys are not deleted yet.
+    fn explain_kept_keys(&self, judgement: &Judgement) {
+        let source = &self.rules.source.name;
+        if judgement.unconfirmed > 0 && judgement.held.is_none() {
+            info!(
+                source,
+                "the listing lacks {}; a row can slip between pages, so a later listing has to \
+                 confirm that",
+                count(judgement.unconfirmed, "key")
+            );
+        }
+        if judgement.may_be_set_aside > 0 {
+            warn!(
+                source,
+                "the listing lacks {}, but `key` has failed on items that may be theirs, so they \
+                 are not deleted; see `poller dead list`",
+                count(judgement.may_be_set_aside, "key")
+            );
+        }
+    }
+
+    /// Makes the poll's report a failure, for as long as `max_deletes` holds deletions back.
+    pub(super) fn report_held_deletions(&mut self) {
+        let Some(held) = self.loaded.state.listings.held else {
+            return;
+        };
+        let source = &self.rules.source;
+        self.report.cause = FailureKind::DeletionsHeld;
+        self.report.failure = Some(format!(
+            "nothing is deleted, because the listing lacks {} of {} keys, which is more than \
+             `max_deletes` ({}%)\nOther changes are delivered. If those keys are really gone, run \
+             `poller resync {} --allow-deletes`.",
+            held.lacking, held.known, source.changes.max_deletes, source.name
+        ));
+    }
+}

@@ -1,0 +1,99 @@
+//! An operator's [`StateChange`] is stored first, and applied by whoever runs its source. A running
+//! poll has the state in memory, and would overwrite a change that another process made.
+
+use anyhow::{Context, Result};
+
+use super::sql::{Database, Read, StoredId, StoredScope, Write, values};
+use super::{Store, keys, revisits, scopes};
+use crate::base::json::Json;
+use crate::model::commit::KeyLog;
+use crate::model::ids::Scope;
+use crate::model::state::{SourceState, StateChange, WaitStatus};
+
+const INSERT: Write =
+    Write("INSERT INTO state_changes (source, json) VALUES (?1, ?2) RETURNING id");
+const SELECT_SOURCES: Read = Read("SELECT DISTINCT source FROM state_changes");
+const SELECT_OF_SOURCE: Read =
+    Read("SELECT id, json FROM state_changes WHERE source = ?1 ORDER BY id");
+const IS_STORED: Read = Read("SELECT EXISTS (SELECT 1 FROM state_changes WHERE id = ?1)");
+const DELETE: Write = Write("DELETE FROM state_changes WHERE id = ?1");
+
+impl Store {
+    /// Stores a change for later, and returns its id.
+    pub async fn add_state_change(&self, source: &str, change: &StateChange) -> Result<i64> {
+        let source = source.to_owned();
+        let json = Json::of(change).to_string();
+        self.transact(move |database| database.one(INSERT, values![source, json]))
+            .await
+    }
+
+    /// Returns whether the change with this id has yet to be applied.
+    pub async fn has_state_change(&self, id: i64) -> Result<bool> {
+        self.transact(move |database| database.one(IS_STORED, values![id]))
+            .await
+    }
+
+    /// Returns the sources that have a change to apply.
+    pub async fn sources_with_state_changes(&self) -> Result<Vec<String>> {
+        self.transact(|database| database.all(SELECT_SOURCES, &[]))
+            .await
+    }
+
+    /// Applies a source's changes in their order, and returns them. No poll of the source may be
+    /// under way, and its state must be loaded again afterwards.
+    pub async fn apply_state_changes(&self, source: &str) -> Result<Vec<StateChange>> {
+        let source = source.to_owned();
+        self.transact(move |database| {
+            let rows: Vec<(i64, String)> = database.all(SELECT_OF_SOURCE, values![source])?;
+            let mut changes = Vec::new();
+            for (id, json) in rows {
+                let change = serde_json::from_str(&json)
+                    .context("it is damaged: an operator's command cannot be read")?;
+                apply(database, &source, &change)?;
+                database.execute(DELETE, values![id])?;
+                changes.push(change);
+            }
+            Ok(changes)
+        })
+        .await
+    }
+}
+
+fn apply(database: &dyn Database, source: &str, change: &StateChange) -> Result<()> {
+    let own_scope = StoredId::of(&Scope::of_source(source));
+    scopes::lock_wait_status(database, &own_scope)?;
+    match change {
+        StateChange::SetWatermark(watermark) => set_watermark(database, &own_scope, watermark),
+        StateChange::Reset => scopes::reset(database, source),
+        StateChange::Resync(request) => {
+            // A source without state reads everything anyway.
+            for scope in scopes::of_source(database, source)? {
+                let mut state = scopes::read_state(database, &scope)?;
+                state.listings.request_resync(*request);
+                scopes::save_state(database, &scope, &state)?;
+            }
+            revisits::make_all_due(database, source)
+        }
+    }
+}
+
+fn set_watermark(
+    database: &dyn Database,
+    scope: &StoredScope,
+    watermark: &Option<Json>,
+) -> Result<()> {
+    let stored = scopes::read_state(database, scope)?;
+    // The events of a source that is waiting belong to a finished poll.
+    if stored.status != WaitStatus::Waiting {
+        scopes::discard_unfinished(database, scope)?;
+    }
+    keys::save(database, scope, KeyLog::clearing_carried())?;
+    let state = SourceState {
+        watermark: watermark.clone(),
+        bookmark: None,
+        validator: None,
+        stall: None,
+        ..stored
+    };
+    scopes::save_state(database, scope, &state)
+}
