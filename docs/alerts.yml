@@ -15,6 +15,12 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.source }} has had no successful poll for {{ $value | humanizeDuration }}"
+      - alert: PollerDeletionsHeld
+        expr: max by (job, source) (poller_deletions_held) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.source }} lacks {{ $value }} keys, and deletes none until that is allowed"
       - alert: PollerBacklogGrowing
         expr: |
           max by (job, sink) (deriv(poller_backlog_events[15m])) > 0

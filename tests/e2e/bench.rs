@@ -235,6 +235,21 @@ impl Outcome {
             .collect()
     }
 
+    /// Each event as `CHANGE SUBJECT`, or in a chain as `CHANGE PARENT/SUBJECT`.
+    pub fn changes(&self) -> Vec<String> {
+        let describe = |event: Value| {
+            let text = |name: &str| event[name].as_str().unwrap_or_default().to_owned();
+            let slash = if event["parent"].is_null() { "" } else { "/" };
+            format!(
+                "{} {}{slash}{}",
+                text("change"),
+                text("parent"),
+                text("subject")
+            )
+        };
+        self.events().into_iter().map(describe).collect()
+    }
+
     #[track_caller]
     pub fn says(&self, parts: &[&str]) -> &Self {
         assert!(

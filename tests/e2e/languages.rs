@@ -255,6 +255,35 @@ fn every_hook_works_in_every_language_and_an_exception_has_its_place() {
             "{}",
             done["hooks"]
         );
+        let api = Server::in_turn(
+            [(1, 1, false), (1, 2, false), (2, 2, false), (2, 2, true)].map(
+                |(state, other, gone)| {
+                    let item =
+                        json!({"id": {"inner": "a"}, "state": state, "other": other, "gone": gone});
+                    let body = json!({"state": "done", "rows": 1, "items": [item]});
+                    Reply::json(body)
+                        .header("X-Note", "hello")
+                        .header("Link", "</2>; rel=next")
+                },
+            ),
+        );
+        let hooks =
+            ["split", "key", "compare", "deleted_when"].map(|hook| format!("{hook}.module = 'm'"));
+        bench.edit(
+            &api.url,
+            &[
+                &hooks.join("\n"),
+                "initial_watermark = 7",
+                "[modules.m]\npath = 'module.wasm'",
+            ],
+        );
+        let changes = Vec::from_iter((0..4).flat_map(|_| bench.once().changes()));
+        assert_eq!(
+            changes,
+            ["created a", "updated a", "deleted a"],
+            "{language}"
+        );
+
         configure("settings.bad = true");
         bench
             .poller(&["check"], 2)

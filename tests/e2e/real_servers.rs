@@ -1,16 +1,17 @@
 //! Servers that we did not write.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rusqlite::Connection;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::bench::*;
 use crate::programs::*;
 
 /// The world's provinces and states, from Debian's iso-codes. Many share a time, as in real tables.
-fn load_regions(database: &Connection) -> Vec<Value> {
+pub fn load_regions(database: &Connection) -> Vec<Value> {
     let regions = fs::read_to_string("/usr/share/iso-codes/json/iso_3166-2.json").unwrap();
     let create = "CREATE TABLE regions (code TEXT PRIMARY KEY, name TEXT, updated TEXT)";
     let fill = "INSERT INTO regions SELECT value ->> 'code', value ->> 'name', datetime('2025-01-01', (key % 40) || ' days')
@@ -119,4 +120,54 @@ fn a_new_file_in_an_nginx_folder_gives_one_event() {
     bench.write("files/R&D <\"é\">.csv", "2");
     check(&["R&D <\"é\">.csv"]);
     check(&[]);
+}
+
+#[test]
+#[ignore = "needs prometheus"]
+fn a_prometheus_alert_fires_once_and_resolves() {
+    let recipe = repository().join("examples/recipes/prometheus-alerts.toml");
+    let bench = Bench::new(&fs::read_to_string(recipe).unwrap());
+    let write_rule = |expression: &str| {
+        let rule = json!({"alert": "Late", "expr": expression});
+        bench.write(
+            "rules.yml",
+            json!({"groups": [{"name": "all", "rules": [rule]}]}).to_string(),
+        );
+    };
+    write_rule("vector(time())");
+    bench.write(
+        "prometheus.yml",
+        "{global: {evaluation_interval: 100ms}, rule_files: [rules.yml]}",
+    );
+    let (prometheus, url) = serve(|port| {
+        let mut command = Command::new("prometheus");
+        command
+            .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
+            .arg(format!("--web.listen-address=127.0.0.1:{port}"))
+            .current_dir(bench.path(""))
+            .stderr(Stdio::null());
+        command
+    });
+    let next_changes = || {
+        let mut changes = Vec::new();
+        wait_for(|| {
+            let output = bench
+                .command(&["run", "--once"])
+                .env("API", &url)
+                .output()
+                .unwrap();
+            let stdout = String::from_utf8(output.stdout).unwrap();
+            changes = Outcome {
+                stdout,
+                stderr: String::new(),
+            }
+            .changes();
+            !changes.is_empty()
+        });
+        changes
+    };
+    assert_eq!(next_changes(), [r#"created {"alertname":"Late"}"#]);
+    write_rule("vector(0) > 1");
+    prometheus.send(Signal::HUP);
+    assert_eq!(next_changes(), [r#"deleted {"alertname":"Late"}"#]);
 }

@@ -346,3 +346,37 @@ fn status_page() {
         json!([["operational"], [], ["major_outage"], ["operational"]])
     );
 }
+
+#[test]
+fn graph_delta_deletes_a_removed_user() {
+    let api = Server::new(|request| {
+        let user = match request.query("$deltatoken") {
+            None => json!({"id": "a"}),
+            Some(_) => json!({"id": "a", "@removed": {"reason": "changed"}}),
+        };
+        let delta_link = link(request, "$deltatoken=1");
+        json!({"access_token": "t", "value": [user], "@odata.deltaLink": delta_link})
+    });
+    let bench = recipe("graph-delta", &api);
+    assert_eq!(
+        [bench.once().changes(), bench.once().changes()],
+        [["created a"], ["deleted a"]]
+    );
+}
+
+#[test]
+fn new_things_only() {
+    let api = Server::new(|request| match request.number {
+        1 => json!({"customers": [{"id": 1, "name": "Old"}]}),
+        _ => json!({"customers": [{"id": 1, "name": "Renamed"}, {"id": 2, "name": "New"}]}),
+    });
+    recipe("new-things-only", &api).polls(3);
+    let posts = api
+        .requests()
+        .into_iter()
+        .filter(|request| request.method == "POST");
+    assert_eq!(
+        Value::from_iter(posts.map(|post| post.json())),
+        json!([{"text": "New has signed up"}])
+    );
+}

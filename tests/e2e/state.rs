@@ -75,7 +75,10 @@ fn one_process_writes_and_any_may_look() {
     let _running = bench.start(&[]);
     wait_for(|| !bench.file("stdout").stdout.is_empty());
     bench.poller(&["run", "--once"], 2).says(&["in use"]);
-    bench.poller(&["state", "reset", "s"], 2).says(&["in use"]);
+    bench.poller(&["state", "export", "backup"], 0);
+    bench
+        .poller(&["state", "import", "backup", "--replace"], 2)
+        .says(&["in use"]);
     assert_eq!(
         (api.count(), &bench.state()["status"]),
         (1, &json!("active"))

@@ -33,11 +33,11 @@ fn try_shows_what_a_poll_would_do_and_does_none_of_it() {
            authorization: (hidden)
 response   200, application/json, 82 B
 items      4 items, 1 × skip, 2 × deliver, 1 × set aside
-           #  KEY  WATERMARK  ACTION                                 ITEM
-           1  1    1          skip: seen before, unchanged           {"at":1,"id":1}
-           2  2    3          deliver: changed                       {"at":3,"id":2}
-           3  3    4          deliver: new                           {"at":4,"id":3}
-           4  -    -          set aside: key `.id`: the key is null  {"at":9}
+           #  KEY  WATERMARK  CHANGE   ACTION                                 ITEM
+           1  1    1          -        skip: seen before, unchanged           {"at":1,"id":1}
+           2  2    3          updated  deliver: changed                       {"at":3,"id":2}
+           3  3    4          created  deliver: new                           {"at":4,"id":3}
+           4  -    -          -        set aside: key `.id`: the key is null  {"at":9}
 next page  API/?p=2
 watermark  2 → 4
 verdict    accept

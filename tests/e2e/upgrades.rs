@@ -39,6 +39,10 @@ fn shop(is_upgraded: bool) -> Server {
                 "text/csv",
                 format!("id;name\n1;\"a; b\"\n{}", added("2;c\n")),
             ),
+            "/less-news.rss" => Reply::raw(
+                "application/rss+xml",
+                "<rss version='2.0'><channel><item><guid>c</guid></item></channel></rss>",
+            ),
             "/trees.xml" => Reply::raw(
                 "text/xml",
                 format!(
@@ -195,6 +199,30 @@ fn a_released_sqlite_file_goes_on() {
         let bench = bench(&api, None);
         bench.write("poller.db", unpack(&fixture(release).join("poller.db.zst")));
         goes_on(&bench, &api);
+    }
+}
+
+#[test]
+fn a_released_file_takes_deletes_and_revisit() {
+    for release in RELEASES {
+        let api = shop(true);
+        let bench = bench(&api, None);
+        bench.write("poller.db", unpack(&fixture(release).join("poller.db.zst")));
+        let config = fs::read_to_string(bench.path("poller.toml")).unwrap();
+        let config = config
+            .replace("[sources.news]", "[sources.news]\ndeletes = true")
+            .replace("[sources.posts]", "[sources.posts]\nrevisit = '1h'");
+        bench.write("poller.toml", &config);
+        let poll = || bench.poller(&["run", "--once", "news", "rooms"], 0);
+        assert_eq!(by_source(&poll())["news"], json!(["c"]));
+
+        let before = api.count();
+        let narrowed = config.replace("/news.rss", "/less-news.rss");
+        bench.write("poller.toml", narrowed);
+        assert!(poll().changes().contains(&"deleted a".into()));
+        let mut requests = api.targets().split_off(before);
+        requests.retain(|target| target.contains("/rooms/"));
+        assert_eq!(requests.len(), 2);
     }
 }
 

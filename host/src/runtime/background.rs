@@ -82,6 +82,7 @@ pub async fn apply_controls(shared: &Shared) -> Result<()> {
         control.lock().has_state_changes = true;
         control.changed.notify_one();
         shared.state_changes_found.notify_waiters();
+        shared.finished_may_change.notify_one();
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ pub async fn drain(shared: Arc<Shared>, plan: Arc<Plan>) {
             future::pending::<()>().await;
         }
         // The runs above may still delete keys, or start runs that make a revisit needless.
-        wait_until_idle(&shared, &chains, began).await;
+        wait_until_idle_or_stuck(&shared, &chains).await;
         if let Err(error) = revisit_all(runner, began).await {
             error!(
                 source = runner.name(),
@@ -48,7 +48,17 @@ pub async fn drain(shared: Arc<Shared>, plan: Arc<Plan>) {
             shared.note_failure();
         }
     }
-    wait_until_idle(&shared, &consumers, began).await;
+    wait_while(&shared, || shared.expects_progress(began, &consumers)).await;
+}
+
+/// Waits until each of the consumers has nothing left, or only what keeps failing.
+async fn wait_until_idle_or_stuck(shared: &Shared, consumers: &[ConsumerId]) {
+    let has_work = || {
+        let mut healthy = consumers.to_vec();
+        healthy.retain(|id| shared.consumer_states.of(id).stuck_since().is_none());
+        async move { shared.store.has_work(&healthy).await.unwrap_or(false) }
+    };
+    wait_while(shared, has_work).await;
 }
 
 /// Returns the sources with `revisit` below the scheduled ones of the plan, parents first.
@@ -62,11 +72,12 @@ fn revisitors_from_the_top(plan: &Plan) -> Vec<&Runner> {
     revisitors
 }
 
-async fn wait_until_idle(shared: &Shared, consumers: &[ConsumerId], began: Instant) {
+/// Waits while a condition holds that the progress of consumers can end.
+async fn wait_while<F: Future<Output = bool>>(shared: &Shared, condition: impl Fn() -> F) {
     loop {
         // This is made before the check, so that no progress in between is missed.
         let progress = shared.consumer_states.progress.notified();
-        if !shared.expects_progress(began, consumers).await {
+        if !condition().await {
             return;
         }
         let _ = timeout(DRAIN_CHECK_INTERVAL, progress).await;

@@ -27,7 +27,10 @@ pub fn check_keys(config: &Config, all_rules: &HashMap<&str, Arc<PollRules>>) ->
             continue;
         };
         let name = &chain.parent;
-        let parent = &all_rules[name.as_str()];
+        // `poller try` loads a child without its parent.
+        let Some(parent) = all_rules.get(name.as_str()) else {
+            continue;
+        };
         let need = if chain.revisit.is_some() && !parent.keeps_keys() {
             "`revisit` runs for each key that the parent knows"
         } else if source.changes.deletes && !parent.has_keys {

@@ -49,6 +49,8 @@ pub struct Shared {
     pub store_check_requested: Notify,
     /// This wakes its waiters when the store has an operator's change for some source's state.
     pub(super) state_changes_found: Notify,
+    /// This tells the supervisor the same, since a source that has finished has no task to wake.
+    pub(super) finished_may_change: Notify,
     /// When the run began.
     pub(super) began: Timestamp,
     /// This is set when the whole process stops, which also cuts the runs of chains short.
@@ -74,6 +76,7 @@ impl Shared {
             store_changed: Notify::new(),
             store_check_requested: Notify::new(),
             state_changes_found: Notify::new(),
+            finished_may_change: Notify::new(),
             began: clock::now(),
             is_stopping: watch::Sender::new(false),
             max_outbox: max_outbox.as_u64().into(),

@@ -155,6 +155,17 @@ impl TaskSet {
         self.finished.len()
     }
 
+    /// Lets the finished sources start again whose state an operator wants to change. Returns whether
+    /// there are any.
+    pub fn reopen_changed_sources(&mut self) -> bool {
+        let before = self.finished.len();
+        self.finished.retain(|_, unit| match &unit.work {
+            Work::Poll(runner) => !runner.control.lock().has_state_changes,
+            Work::Chain(_) | Work::Sink(..) => true,
+        });
+        self.finished.len() < before
+    }
+
     /// Waits for a task to end, and removes it. Returns `None` at once if there is no task.
     pub async fn join_next(&mut self) -> Option<(WorkId, TaskEnd)> {
         let (task_id, end) = match self.tasks.join_next_with_id().await? {

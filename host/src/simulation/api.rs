@@ -152,7 +152,13 @@ impl World {
 
     /// Returns the listing as JSON, or a body on which the hooks fail.
     fn body_of(&mut self, url: &Url, listing: &Listing) -> Vec<u8> {
-        let mut body = serde_json::to_vec(listing).unwrap();
+        let mut json = serde_json::to_value(listing).unwrap();
+        if self.scenario.capture.has_volatile_rows && !is_details(url) {
+            for row in json["rows"].as_array_mut().unwrap() {
+                row["checked"] = fastrand::u32(..).into();
+            }
+        }
+        let mut body = serde_json::to_vec(&json).unwrap();
         if !is_details(url) {
             // This is what arrives when the end of the connection is the end of the body.
             if self.strikes(Fault::CutOffBody, 1.0) {

@@ -94,6 +94,7 @@ impl Database {
         Leftovers {
             waiting: rows.iter().sum::<i64>() + number("SELECT sum(abs(bytes)) FROM backlogs"),
             key_log: number(&format!("SELECT max(size) FROM ({sizes})")) as usize,
+            revisits: number("SELECT count(*) FROM revisits") as usize,
             child_scopes: number("SELECT count(*) FROM scopes WHERE scope LIKE '%/%'") as usize,
         }
     }

@@ -12,6 +12,7 @@
 mod api;
 mod database;
 mod machine;
+mod mirror;
 mod network;
 mod oracle;
 mod receiver;

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use super::mirror;
 use super::scenario::{Scenario, Since};
 use super::shop::Row;
+use crate::model::event::Change;
 use crate::model::source::DedupeMode;
 
 #[derive(Default)]
@@ -28,6 +30,8 @@ pub struct Oracle {
     second_versions: BTreeSet<Row>,
     /// The earliest time that the last request asked for.
     first: i64,
+    /// Whether the reading in progress is a resync, which says nothing of the stored watermark.
+    is_resync: bool,
     /// The events that the HTTP receiver has got, in order.
     received: Vec<Event>,
     /// The first promise that a request has broken.
@@ -35,11 +39,30 @@ pub struct Oracle {
 }
 
 #[derive(Debug, Deserialize)]
-struct Event {
+pub struct Event {
     id: String,
-    source: String,
-    subject: Option<String>,
-    data: Row,
+    pub source: String,
+    pub subject: Option<String>,
+    pub change: Option<Change>,
+    pub parent: Option<String>,
+    data: Data,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(untagged)]
+enum Data {
+    Row(Row),
+    Deletion { key: String },
+}
+
+impl Event {
+    /// Returns the event's row, unless it is for a key that listings have lacked.
+    pub fn row(&self) -> Option<Row> {
+        match self.data {
+            Data::Row(row) => Some(row),
+            Data::Deletion { .. } => None,
+        }
+    }
 }
 
 /// What the store holds once all is delivered.
@@ -50,6 +73,8 @@ pub struct Leftovers {
     pub key_log: usize,
     /// How many parent keys the child keeps state for.
     pub child_scopes: usize,
+    /// How many parent keys it revisits.
+    pub revisits: usize,
 }
 
 macro_rules! require {
@@ -76,6 +101,12 @@ impl Oracle {
             self.broken
                 .get_or_insert(format!("the watermark has passed the unread {row:?}"));
         }
+        let may_resync = scenario.capture.has_resync || scenario.capture.revisits;
+        let was_resync = self.is_resync;
+        self.is_resync = may_resync && first == 0;
+        if self.is_resync {
+            return;
+        }
         if first < self.first || (first > self.first && !is_first_page) {
             let turn = format!(
                 "the watermark went from {} to {first} out of turn",
@@ -83,7 +114,7 @@ impl Oracle {
             );
             self.broken.get_or_insert(turn);
         }
-        if first > self.first {
+        if first > self.first && !was_resync {
             let rows = std::mem::take(&mut self.pages).into_values().flatten();
             self.promised
                 .extend(rows.filter(|row| !self.unstored.contains(row)));
@@ -150,12 +181,15 @@ impl Oracle {
         for row in rows
             .iter()
             .chain(promised)
-            .filter(|row| row.passes_filter(scenario))
+            .filter(|row| row.is_listed(scenario))
         {
             for (sink, events) in [("the file", &written), ("the receiver", &self.received)] {
                 for source in sources {
                     let is_it = |event: &Event| {
-                        event.source == *source && scenario.stands_for(&event.data, row)
+                        event.source == *source
+                            && event
+                                .row()
+                                .is_some_and(|got| scenario.stands_for(&got, row))
                     };
                     if !events.iter().any(is_it) {
                         return Some(format!("{sink} never got {row:?} from {source}"));
@@ -163,7 +197,15 @@ impl Oracle {
                 }
             }
         }
-        None
+        if !scenario.capture.finds_deletions() {
+            return None;
+        }
+        let differences = |events| {
+            sources
+                .iter()
+                .find_map(|source| mirror::find_difference(events, source, rows, scenario))
+        };
+        differences(&written).or_else(|| differences(&self.received))
     }
 
     /// Fails with the first promise about events that the run has broken.
@@ -181,6 +223,7 @@ impl Oracle {
         for event in &written {
             require!(ids.insert(&event.id), "the file has {event:?} twice");
         }
+        mirror::judge_changes(&written, rows, scenario)?;
         self.judge_identities(&written, scenario)?;
         if scenario.has_keys {
             judge_order("the file", &written)?;
@@ -199,16 +242,24 @@ impl Oracle {
                 source,
                 subject,
                 data,
+                ..
             } = event;
-            let is_genuine = self.read.contains(data)
-                && data.passes_filter(scenario)
-                && *subject == scenario.has_keys.then(|| data.id.to_string());
-            require!(is_genuine, "{event:?} is invented");
             require!(
                 *row_of_id.entry(id).or_insert(data) == data,
                 "two items have the id {id}"
             );
-            let version = if scenario.keeps_first_version() {
+            let data = match data {
+                Data::Row(row) => row,
+                Data::Deletion { key } => {
+                    require!(subject.as_ref() == Some(key), "{event:?} is invented");
+                    continue;
+                }
+            };
+            let is_genuine = self.read.contains(data)
+                && data.passes_filter(scenario)
+                && *subject == scenario.has_keys.then(|| data.id.to_string());
+            require!(is_genuine, "{event:?} is invented");
+            let version = if scenario.keeps_first_version() && !data.is_gone {
                 0
             } else {
                 data.version
@@ -239,12 +290,22 @@ impl Oracle {
         );
         let parents: BTreeSet<_> = match scenario.forgets_soon() {
             _ if !scenario.has_keys => BTreeSet::new(),
+            _ if scenario.capture.finds_deletions() => {
+                let listed = rows.iter().filter(|row| row.is_listed(scenario));
+                listed.map(|row| row.id).collect()
+            }
             true => rows.iter().map(|row| row.id).collect(),
             false => self.read.iter().map(|row| row.id).collect(),
         };
         require!(
             left.child_scopes <= parents.len(),
             "the child keeps state for a parent that is gone"
+        );
+        require!(
+            !scenario.capture.revisits || left.revisits == parents.len(),
+            "{} of {} keys are revisited",
+            left.revisits,
+            parents.len()
         );
         Ok(())
     }
@@ -253,23 +314,31 @@ impl Oracle {
 /// Checks that a sink has got the versions of each row in order.
 fn judge_order(sink: &str, events: &[Event]) -> Result<(), String> {
     let mut newest = BTreeMap::new();
-    for Event { source, data, .. } in events {
-        let before = newest.insert((source, data.id), data.version).unwrap_or(0);
+    for event in events {
+        // No row comes back, so a deletion is its last version.
+        let version = event.row().map_or(u32::MAX, |row| row.version);
+        let before = newest
+            .insert((&event.source, &event.subject), version)
+            .unwrap_or(0);
         require!(
-            before <= data.version,
-            "{sink} got {data:?} after version {before}"
+            before <= version,
+            "{sink} got {event:?} after version {before}"
         );
     }
     Ok(())
 }
 
 impl Scenario {
+    pub fn has_dedupe(&self) -> bool {
+        self.dedupe != DedupeMode::Off
+    }
+
     fn keeps_first_version(&self) -> bool {
         self.dedupe == DedupeMode::Key && self.has_keys
     }
 
     /// Returns whether a sink that `got` one version needs nothing more for this `row`.
-    fn stands_for(&self, got: &Row, row: &Row) -> bool {
+    pub fn stands_for(&self, got: &Row, row: &Row) -> bool {
         got == row || (self.keeps_first_version() && got.id == row.id)
     }
 }

@@ -65,7 +65,12 @@ fn events_in(request: &Request) -> Vec<Value> {
         return serde_json::from_slice(body).unwrap();
     };
     let data: Value = serde_json::from_slice(body).unwrap();
-    vec![
-        json!({"id": id, "source": header("ce-source"), "subject": header("ce-subject"), "data": data}),
-    ]
+    vec![json!({
+        "id": id,
+        "source": header("ce-source"),
+        "subject": header("ce-subject"),
+        "change": header("ce-change"),
+        "parent": header("ce-parent"),
+        "data": data,
+    })]
 }

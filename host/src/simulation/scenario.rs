@@ -36,6 +36,54 @@ pub enum Since {
     Unused,
 }
 
+/// Which parts of change capture a run uses.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Capture {
+    pub deletes: bool,
+    /// Whether the API lists a deleted row as a tombstone, for a while if there is `deletes`.
+    pub has_tombstones: bool,
+    pub has_resync: bool,
+    /// Whether each row has a field that differs in every response, which `compare` leaves out.
+    pub has_volatile_rows: bool,
+    pub revisits: bool,
+}
+
+impl Capture {
+    fn pick(scenario: &Scenario) -> Self {
+        if !scenario.has_keys || scenario.dedupe == DedupeMode::Off || fastrand::u8(..3) == 0 {
+            return Self::default();
+        }
+        let deletes = one_of(&[true, true, true, false]);
+        Self {
+            deletes,
+            has_tombstones: !deletes || one_of(&[false, false, false, true]),
+            has_resync: (deletes && scenario.since != Since::Unused) || fastrand::u8(..4) == 0,
+            has_volatile_rows: scenario.dedupe == DedupeMode::Changes && fastrand::u8(..4) == 0,
+            revisits: scenario.has_child && fastrand::bool(),
+        }
+    }
+
+    /// Returns whether the events tell of every row that is deleted.
+    pub fn finds_deletions(&self) -> bool {
+        self.deletes || self.has_tombstones
+    }
+
+    /// Returns the lines for the source's table.
+    fn config(&self) -> String {
+        let lines = [
+            (self.deletes, "deletes = true\n"),
+            (self.has_tombstones, "deleted_when = '.is_gone'\n"),
+            (self.has_resync, "resync = '25s'\n"),
+            (self.has_volatile_rows, "compare = 'del(.checked)'\n"),
+        ];
+        lines
+            .iter()
+            .filter(|(is_on, _)| *is_on)
+            .map(|(_, line)| *line)
+            .collect()
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Scenario {
     pub order: Order,
@@ -58,6 +106,7 @@ pub struct Scenario {
     pub has_filter: bool,
     pub has_keys: bool,
     pub dedupe: DedupeMode,
+    pub capture: Capture,
     pub atomic: bool,
     pub reverse: bool,
     /// The HTTP sink's `concurrency`, and its `batch` if it has one.
@@ -100,7 +149,8 @@ impl Scenario {
         let atomic = reverse || one_of(&[false, false, true]);
         let can_pause = !atomic && !matches!(paging, Paging::Cursor(Some(_)));
         let is_sliced = one_of(&[false, false, true]);
-        Self {
+        let mut scenario = Self {
+            capture: Capture::default(),
             order,
             paging,
             since,
@@ -138,7 +188,10 @@ impl Scenario {
             is_long: fastrand::u8(..if since == Since::Unused { 15 } else { 100 }) == 0,
             has_small_outbox: one_of(&[false, false, false, true]),
             bad_luck: one_of(&[0.0, 0.01, 0.02, 0.04, 0.08]),
-        }
+        };
+        scenario.capture = Capture::pick(&scenario);
+        scenario.deletes_rows |= scenario.capture.finds_deletions();
+        scenario
     }
 
     /// Whether keys are forgotten within the run. A jump of our clock would then forget too many.
@@ -179,6 +232,7 @@ impl Scenario {
             .batch
             .map(|size| format!("batch = {size}"))
             .unwrap_or_default();
+        let capture = self.capture.config();
         let mut text = format!(
             "state.max_outbox = '{max_outbox}'
             sinks.file = {{ kind = 'file', path = {events:?} }}
@@ -195,6 +249,7 @@ impl Scenario {
             every = '{every}s'
             split = '.rows[]{filter}'
             {key}
+            {capture}
             watermark = '.updated'
             next_cursor = '.next'
             watermark_unit = 's'
@@ -208,6 +263,12 @@ impl Scenario {
             sink = ['file', 'http']"
         );
         if self.has_child {
+            let deletes = self.capture.finds_deletions();
+            let revisit = if self.capture.revisits {
+                "revisit = '20s'"
+            } else {
+                ""
+            };
             text += &format!(
                 "
                 [sources.details]
@@ -216,6 +277,8 @@ impl Scenario {
                 query.row = '{{{{ item }}}}'
                 split = '.rows[]'
                 {key}
+                deletes = {deletes}
+                {revisit}
                 concurrency = 2
                 expire = '1000d'
                 retry = {{ times = 1, max_delay = '8s' }}

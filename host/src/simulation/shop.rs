@@ -11,12 +11,19 @@ pub struct Row {
     pub id: usize,
     pub version: u32,
     pub updated: i64,
+    /// Whether this is the tombstone of a deleted item.
+    pub is_gone: bool,
 }
 
 impl Row {
     /// Returns whether the source's `split` keeps this row.
     pub fn passes_filter(&self, scenario: &Scenario) -> bool {
         !scenario.has_filter || self.id % 3 != 1
+    }
+
+    /// Returns whether a mirror of the source has this row.
+    pub fn is_listed(&self, scenario: &Scenario) -> bool {
+        self.passes_filter(scenario) && !self.is_gone
     }
 }
 
@@ -33,6 +40,7 @@ impl Shop {
             id,
             version: 1,
             updated: now - fastrand::i64(1..6),
+            is_gone: false,
         };
         let ids = fastrand::usize(..12);
         Self {
@@ -48,7 +56,7 @@ impl World {
         let now = self.now().timestamp() - self.scenario.skew;
         let has_rows = !self.shop.rows.is_empty();
         if has_rows && self.scenario.deletes_rows && fastrand::u8(..3) == 0 {
-            self.delete_a_row();
+            self.delete_a_row(now);
             return;
         }
         let row = if has_rows && fastrand::bool() {
@@ -59,9 +67,20 @@ impl World {
         self.tell(format_args!("the API has {row:?}"));
     }
 
-    fn delete_a_row(&mut self) {
+    fn delete_a_row(&mut self, now: i64) {
+        let capture = self.scenario.capture;
         let index = fastrand::usize(..self.shop.rows.len());
-        let row = self.shop.rows.remove(index);
+        let row = self.shop.rows[index];
+        if capture.has_tombstones && !row.is_gone {
+            self.shop.rows[index] = Row {
+                version: row.version + 1,
+                updated: now,
+                is_gone: true,
+                ..row
+            };
+        } else if capture.deletes || !capture.has_tombstones {
+            self.shop.rows.remove(index);
+        }
         self.note(Fault::Deletion);
         self.tell(format_args!("the API deletes {row:?}"));
     }
@@ -69,8 +88,10 @@ impl World {
     fn edit_a_row(&mut self, now: i64) -> Row {
         let index = fastrand::usize(..self.shop.rows.len());
         let row = &mut self.shop.rows[index];
-        row.version += 1;
-        row.updated = now;
+        if !row.is_gone {
+            row.version += 1;
+            row.updated = now;
+        }
         *row
     }
 
@@ -83,6 +104,7 @@ impl World {
             id: self.shop.ids,
             version: 1,
             updated: now - lateness,
+            is_gone: false,
         };
         self.shop.ids += 1;
         self.shop.rows.push(row);

@@ -87,6 +87,7 @@ impl Supervisor {
 
     /// Handles events until the run should end. Returns the signal that ended it, if one did.
     async fn supervise(&mut self, signals: &mut StopSignals) -> Result<Option<i32>> {
+        let shared = self.run.shared.clone();
         loop {
             let deadline = self.leased_work.as_ref().and_then(LeasedWork::deadline);
             let lease_change = self.leased_work.as_mut().map(LeasedWork::next_change);
@@ -105,6 +106,11 @@ impl Supervisor {
                     TaskEnd::Finished | TaskEnd::Stopped => self.handle_task_end(id),
                 },
                 Some(loaded) = OptionFuture::from(reload) => self.reload(loaded),
+                () = shared.finished_may_change.notified(), if !shared.is_once() => {
+                    if self.task_set.reopen_changed_sources() {
+                        self.adopt_plan();
+                    }
+                }
                 Some(()) = OptionFuture::from(self.completion.as_mut()) => return Ok(None),
                 Some(()) = OptionFuture::from(deadline.map(sleep_until)) => {
                     self.report_missing_work()?;

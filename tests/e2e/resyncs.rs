@@ -1,0 +1,190 @@
+//! Resyncs, and the operator's other commands beside a running poller.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::bench::*;
+use crate::client::*;
+use crate::server::*;
+use crate::table::*;
+
+const DAILY: &str = "deletes = true\nresync = '24h'";
+
+fn dated(rows: &[(u64, u64)]) -> Vec<Value> {
+    rows.iter()
+        .map(|(id, at)| json!({"id": id, "at": at}))
+        .collect()
+}
+
+#[test]
+fn a_resync_finds_late_rows_and_deletions_and_the_watermark_stays() {
+    let table = Table::new(dated(&[(1, 10), (2, 20), (3, 30)]));
+    let bench = table.source(&[INCREMENTAL, DAILY]);
+    bench.once();
+    *table.rows() = dated(&[(4, 5), (2, 20)]);
+    assert_eq!(bench.once().changes(), NOTHING);
+    bench.poller(&["resync", "s"], 0);
+    assert_eq!(
+        bench
+            .once()
+            .says(&["a resync, which found 1 item"])
+            .changes(),
+        ["created 4", "deleted 1", "deleted 3"]
+    );
+    let state = bench.state();
+    assert_eq!(
+        json!([state["watermark"], state["last_resync"]["missed"]]),
+        json!([30, 1])
+    );
+    bench.once();
+    assert_eq!(table.api.targets(), ["/", "/?since=30", "/", "/?since=30"]);
+}
+
+#[test]
+fn a_resync_comes_on_its_schedule_and_the_poll_after_it_takes_the_second_look() {
+    let table = Table::new(dated(&[(1, 10), (2, 20), (3, 30), (4, 40)]));
+    let paging = "query.limit = 2\nnext_url = '.next'";
+    let bench = table.source(&[INCREMENTAL, paging, "deletes = true\nresync = '1ms'"]);
+    bench.once();
+    table.rows().remove(0);
+    assert_eq!(bench.once().changes(), NOTHING);
+    table.edit_source(&bench, &[INCREMENTAL, paging, DAILY]);
+    assert_eq!(bench.once().changes(), ["deleted 1"]);
+    bench.once();
+    assert_eq!(table.api.requests().pop().unwrap().count("since"), 40);
+}
+
+#[test]
+fn a_resync_sends_no_etag_and_one_that_keeps_failing_lets_other_polls_through() {
+    let api = Server::new(|request| match (request.number, request.query("since")) {
+        (1, _) | (_, Some(_)) => {
+            Reply::from(json!({"items": dated(&[(1, 10)])})).header("ETag", "\"a\"")
+        }
+        _ => Reply::empty(400),
+    });
+    let bench = Bench::source(&api.url, &[KEYED, INCREMENTAL]);
+    bench.polls(2);
+    bench.poller(&["resync", "s"], 0);
+    for status in [1, 1, 1, 0, 1] {
+        bench.poller(&["run", "--once"], status);
+    }
+
+    let api = Server::always(Reply::from(json!({"items": rows([1])})).header("ETag", "\"a\""));
+    let bench = Bench::source(&api.url, &[KEYED]);
+    bench.polls(2);
+    bench.poller(&["resync", "s"], 0);
+    bench.polls(2);
+    let is_conditional = api
+        .requests()
+        .into_iter()
+        .map(|request| request.header("if-none-match").is_some());
+    assert_eq!(Vec::from_iter(is_conditional), [false, true, false, true]);
+}
+
+#[test]
+fn rows_before_a_later_start_are_not_taken_for_deleted() {
+    let table = Table::new(dated(&[(1, 10), (2, 20)]));
+    let bench = table.source(&[INCREMENTAL, DAILY, "initial_watermark = 5"]);
+    bench.once();
+    table.edit_source(&bench, &[INCREMENTAL, DAILY, "initial_watermark = 15"]);
+    bench.poller(&["resync", "s"], 0);
+    assert_eq!(bench.once().says(&["dropped 1 key"]).changes(), NOTHING);
+    bench
+        .poller(&["state", "set", "s", "1"], 2)
+        .says(&["would delete"]);
+}
+
+#[test]
+fn a_resync_does_not_pass_the_tombstones_that_only_a_delta_has() {
+    let api = Server::new(|request| match request.query("since").as_deref() {
+        None => json!({"items": rows([1]), "token": request.number}),
+        Some("1") => json!({"items": [{"id": 1, "gone": true}], "token": 9}),
+        Some(_) => json!({"items": [], "token": 9}),
+    });
+    let lines = [
+        KEYED,
+        SINCE,
+        "response_watermark = '.token'\ndeleted_when = '.gone'",
+    ];
+    let bench = Bench::source(&api.url, &lines);
+    bench.once();
+    bench.poller(&["resync", "s"], 0);
+    bench.once();
+    assert_eq!(bench.once().changes(), ["deleted 1"]);
+}
+
+#[test]
+fn resend_delivers_each_item_once_more_even_if_the_pages_are_read_twice() {
+    let table = Table::new(dated(&[(1, 10), (2, 20), (3, 30)]));
+    let bench = table.source(&[INCREMENTAL, "query.limit = 2\nnext_url = '.next'"]);
+    bench.once();
+    table.rows().extend(dated(&[(4, 40)]));
+    bench.poller(&["resync", "s", "--resend"], 0);
+    assert_eq!(
+        bench.once().says(&["1 new, 3 sent again"]).changes(),
+        ["updated 1", "updated 2", "updated 3", "created 4"]
+    );
+    assert_eq!(bench.once().changes(), NOTHING);
+
+    bench
+        .poller(&["resync", "s", "--allow-deletes"], 2)
+        .says(&["no `deletes`"]);
+    table.edit_source(&bench, &[INCREMENTAL, "dedupe = 'off'"]);
+    bench.poller(&["resync", "s"], 2).says(&["--resend"]);
+}
+
+#[test]
+fn resync_set_and_reset_work_beside_a_running_poller() {
+    let table = Table::new(dated(&[(1, 10), (2, 20)]));
+    let bench = table.source(&[INCREMENTAL, DAILY, "every = '1h'", ADMIN]);
+    let poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    let wait_for_events = |count| wait_for(|| bench.file("stdout").events().len() == count);
+    wait_for_events(2);
+
+    *table.rows() = dated(&[(3, 5), (2, 20)]);
+    bench.poller(&["resync", "s"], 0);
+    wait_for_events(4);
+    let metrics = || admin.ask("GET", "/metrics", &[], "").1;
+    wait_for(|| metrics().contains("poller_last_resync_timestamp_seconds{"));
+    for line in [
+        "resync_missed_items_total{source=\"s\"} 1",
+        "deletions_total{source=\"s\"} 1",
+    ] {
+        assert!(metrics().contains(line), "{line}");
+    }
+
+    bench
+        .poller(&["state", "set", "s", "7"], 0)
+        .says(&["is now 7"]);
+    assert_eq!(bench.state()["watermark"], 7);
+    bench
+        .poller(&["state", "reset", "s"], 0)
+        .says(&["are forgotten"]);
+    wait_for_events(6);
+    poller.stop(Signal::TERM);
+    assert_eq!(
+        bench.file("stdout").changes()[2..],
+        ["created 3", "deleted 1", "created 3", "created 2"]
+    );
+}
+
+#[test]
+fn a_reset_cuts_a_poll_short_and_starts_a_finished_wait_again() {
+    let api = Server::new(|request| match request.path() {
+        "/done" => Reply::json("true"),
+        _ if request.query("since").is_some() => Reply::json("[]").fault(Fault::Stall),
+        _ => json!({"items": dated(&[(1, 10)])}).into(),
+    });
+    let wait = format!("[sources.w]\nurl = '{}/done'\nuntil = '.'", api.url);
+    let bench = Bench::source(&api.url, &[KEYED, INCREMENTAL, "every = '10ms'", &wait]);
+    let _poller = bench.start(&[]);
+    bench.wait_for_log("w: done");
+    wait_for(|| api.targets().contains(&"/?since=10".into()));
+    for source in ["s", "w"] {
+        bench
+            .poller(&["state", "reset", source], 0)
+            .says(&["are forgotten"]);
+    }
+    wait_for(|| bench.file("stdout").events().len() == 4);
+}
