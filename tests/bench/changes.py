@@ -5,7 +5,19 @@ import shutil
 import time
 from functools import partial
 
-from harness import ADMIN, POLLER, TO_FILE, Run, Site, daemon, items, medians, print_table, site, timed
+from harness import (
+    ADMIN,
+    POLLER,
+    TO_FILE,
+    Run,
+    Site,
+    daemon,
+    items,
+    medians,
+    print_table,
+    site,
+    timed,
+)
 from isolation import EVERY, healthy
 from servers import Postgres, postgres
 from sources import LOCATION, take_polls
@@ -32,13 +44,24 @@ def list_twice(web: Site, url: str, lines: str, second_runs: list[Run]) -> Run:
 
 def listing_cost(web: Site, url: str) -> None:
     seconds: dict[str, list[Run]] = {"": [], DELETES: []}
-    firsts = medians({lines: partial(list_twice, web, url, lines, runs) for lines, runs in seconds.items()}, rounds=3)
+    firsts = medians(
+        {lines: partial(list_twice, web, url, lines, runs) for lines, runs in seconds.items()},
+        rounds=3,
+    )
     later = medians({lines: runs.pop for lines, runs in seconds.items()}, rounds=3)
     rows = []
     for name, runs in [("The first", firsts), ("A later one, with no change", later)]:
         without, deleting = runs[""], runs[DELETES]
         extra_bytes = (deleting.peak_megabytes - without.peak_megabytes) * 1e6 / KEYS
-        rows.append([name, f"{without.seconds:.1f} s", f"× {deleting.seconds / without.seconds:.2f}", f"{without.peak_megabytes:.0f} MB", f"{extra_bytes:+.0f}"])
+        rows.append(
+            [
+                name,
+                f"{without.seconds:.1f} s",
+                f"× {deleting.seconds / without.seconds:.2f}",
+                f"{without.peak_megabytes:.0f} MB",
+                f"{extra_bytes:+.0f}",
+            ]
+        )
     print_table(["Listing", "Without `deletes`", "With", "Peak memory", "Bytes a key more"], rows)
 
 
@@ -61,7 +84,11 @@ def find_deletions(web: Site, url: str) -> None:
     polls = take_polls(web)["/s/0"]
     longest = max(later - earlier for earlier, later in itertools.pairwise(polls))
     print_table(
-        ["Deletions found in", f"Polls of the other source, of {seconds / EVERY:.0f}", "Its longest gap"],
+        [
+            "Deletions found in",
+            f"Polls of the other source, of {seconds / EVERY:.0f}",
+            "Its longest gap",
+        ],
         [[f"{seconds:.1f} s", len(polls), f"{longest:.2f} s"]],
     )
 

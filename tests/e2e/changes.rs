@@ -214,6 +214,23 @@ fn turning_deletes_on_drops_the_older_keys_that_are_gone() {
 }
 
 #[test]
+fn a_key_that_was_deleted_before_deletes_was_on_can_come_and_go_again() {
+    let table = Table::new(vec![json!({"id": 1, "gone": true})]);
+    let tombstones = "deleted_when = '.gone'";
+    let bench = table.source(&[tombstones]);
+    bench.once();
+    table.edit_source(&bench, &[tombstones, DELETES]);
+    for (ids, changes) in [
+        (0..0, &NOTHING[..]),
+        (1..2, &["created 1"]),
+        (0..0, &["deleted 1"]),
+    ] {
+        *table.rows() = rows(ids);
+        assert_eq!(bench.once().changes(), changes);
+    }
+}
+
+#[test]
 fn deletions_outlast_kills_and_a_backup_and_come_once() {
     let table = Table::new(rows((0..20_000).map(|id| format!("{id:0>100}"))));
     let lines = [DELETES, "max_deletes = '100%'\nevery = '10ms'", TO_FILE];
@@ -409,6 +426,7 @@ fn a_webhook_gets_the_change_in_a_header_and_in_its_templates() {
 #[test]
 fn a_setting_that_lacks_what_it_needs_says_what_to_add() {
     let child = "[sources.c]\nfor_each = 's'\nurl = 'https://api.example'\nkey = '.id'";
+    let grandchild = "[sources.g]\nfor_each = 'c'\nurl = 'https://api.example'\nkey = '.id'";
     let mirror = "sink = 'm'\n[sinks.m]\nkind = 'postgres'\nurl = 'postgres://app@db.example/app'\ntable = 't'\nmode = 'mirror'";
     for (lines, advice) in [
         (&[SPLIT, DELETES][..], "add `key`"),
@@ -435,6 +453,14 @@ fn a_setting_that_lacks_what_it_needs_says_what_to_add() {
             "in [sources.s], add `key`",
         ),
         (&[SPLIT, child, DELETES], "in [sources.s], add `key`"),
+        (
+            &[SPLIT, child, grandchild, "revisit = '1h'"],
+            "in [sources.s], add `key`",
+        ),
+        (
+            &[KEYED, DELETES, child, "dedupe = 'off'", grandchild, DELETES],
+            "in [sources.c], remove `dedupe",
+        ),
         (&[SPLIT, mirror], "one row for each key; add `key`"),
     ] {
         Bench::source("https://api.example", lines)

@@ -37,7 +37,10 @@ fn a_resync_finds_late_rows_and_deletions_and_the_watermark_stays() {
         json!([30, 1])
     );
     bench.once();
-    assert_eq!(table.api.targets(), ["/", "/?since=30", "/", "/?since=30"]);
+    assert_eq!(
+        table.api.targets(),
+        ["/", "/?since=30", "/", "/?since=20", "/?since=30"]
+    );
 }
 
 #[test]
@@ -82,15 +85,130 @@ fn a_resync_sends_no_etag_and_one_that_keeps_failing_lets_other_polls_through() 
 }
 
 #[test]
-fn rows_before_a_later_start_are_not_taken_for_deleted() {
-    let table = Table::new(dated(&[(1, 10), (2, 20)]));
-    let bench = table.source(&[INCREMENTAL, DAILY, "initial_watermark = 5"]);
+fn a_resync_that_keeps_failing_on_a_later_page_lets_other_polls_through() {
+    let api = Server::new(|request| match (request.number, request.count("since")) {
+        (1, _) => json!({"items": dated(&[(1, 10)])}).into(),
+        (_, 10) => json!({"items": dated(&[(2, 20)])}).into(),
+        _ if request.path() == "/more" => Reply::empty(503),
+        _ => Reply::from(json!({"items": dated(&[(1, 10)]), "next": "/more"})),
+    });
+    let bench = Bench::source(
+        &api.url,
+        &[KEYED, INCREMENTAL, NO_RETRY, "next_url = '.next'"],
+    );
     bench.once();
-    table.edit_source(&bench, &[INCREMENTAL, DAILY, "initial_watermark = 15"]);
     bench.poller(&["resync", "s"], 0);
-    assert_eq!(bench.once().says(&["dropped 1 key"]).changes(), NOTHING);
+    for _ in 0..4 {
+        bench.once_failing().says(&["page 2 of a resync"]);
+    }
+    assert_eq!(bench.once().changes(), ["created 2"]);
+}
+
+#[test]
+fn a_resync_without_content_is_not_reported_as_done() {
+    let api = Server::new(|request| match request.number {
+        1 => json!({"items": dated(&[(1, 10)])}).into(),
+        _ => Reply::empty(204),
+    });
+    let bench = Bench::source(&api.url, &[KEYED, INCREMENTAL, DAILY]);
+    bench.once();
+    bench.poller(&["resync", "s"], 0);
+    bench.once().says(&["it is tried again"]);
+    assert_eq!(bench.state()["last_resync"], Value::Null);
+}
+
+#[test]
+fn a_source_that_pages_by_its_watermark_is_listed_to_its_end() {
+    for watermark in ["watermark = '.at'", "response_watermark = '.items[-1].at'"] {
+        let table = Table::new(Vec::from_iter(
+            (1..=7).map(|id| json!({"id": id, "at": id})),
+        ));
+        let bench = table.source(&[SINCE, watermark, DAILY, "query.limit = 3"]);
+        bench.polls(4);
+        // An edited row is past the stored watermark, and so on the very last page.
+        *table.rows() = dated(&[(1, 1), (3, 3), (4, 4), (6, 6), (7, 7), (2, 9)]);
+        bench.poller(&["resync", "s"], 0);
+        assert_eq!(bench.once().changes(), ["updated 2"]);
+        assert_eq!(bench.once().changes(), ["deleted 5"]);
+        assert_eq!(bench.once().changes(), NOTHING);
+    }
+}
+
+#[test]
+fn a_resync_of_a_history_repeats_no_old_version_and_loses_no_new_one() {
+    for paging in ["", "query.limit = 2\nnext_url = '.next'"] {
+        let table = Table::new(Vec::new());
+        let bench = table.source(&[INCREMENTAL, paging, "deleted_when = '.gone'"]);
+        for at in 1..=4 {
+            table.rows().push(json!({"id": "a", "at": at}));
+            table
+                .rows()
+                .push(json!({"id": "b", "at": at, "gone": at == 4}));
+            bench.once();
+        }
+        table
+            .rows()
+            .extend([5, 6].map(|at| json!({"id": "a", "at": at})));
+        bench.poller(&["resync", "s"], 0);
+        let resync = bench.once();
+        resync.says(&["found 0 items"]);
+        assert_eq!(resync.changes(), ["updated a", "updated a"]);
+    }
+}
+
+#[test]
+fn an_edit_that_leaves_the_date_is_found_and_counted_on_any_page() {
+    let table = Table::new(dated(&[(1, 10), (2, 20), (3, 30)]));
+    let bench = table.source(&[INCREMENTAL, "query.limit = 2\nnext_url = '.next'"]);
+    bench.once();
+    table.rows()[0]["name"] = "edited".into();
+    bench.poller(&["resync", "s"], 0);
+    assert_eq!(
+        bench.once().says(&["1 new", "found 1 item"]).changes(),
+        ["updated 1"]
+    );
+}
+
+#[test]
+fn rows_before_a_later_start_are_not_taken_for_deleted() {
+    let initial = |start| format!("{INCREMENTAL}\ninitial_watermark = {start}");
+    let fallback = |start| INCREMENTAL.replace("}}", &format!("| default({start}) }}}}"));
+    for (before, after) in [
+        (initial(5), initial(15)),
+        (fallback(5), fallback(15)),
+        (INCREMENTAL.into(), initial(15)),
+        (String::new(), initial(15)),
+    ] {
+        let table = Table::new(dated(&[(1, 10), (2, 20)]));
+        let bench = table.source(&[&before, DAILY]);
+        bench.once();
+        table.edit_source(&bench, &[&after, DAILY]);
+        assert_eq!(bench.once().says(&["dropped 1 key"]).changes(), NOTHING);
+        bench
+            .poller(&["state", "set", "s", "1"], 2)
+            .says(&["would delete"]);
+        bench.poller(&["state", "set", "s", "25"], 0);
+    }
+}
+
+#[test]
+fn an_earlier_start_brings_a_resync_and_keeps_the_keys() {
+    let table = Table::new(dated(&[(1, 10), (2, 20), (3, 30)]));
+    let bench = table.source(&[INCREMENTAL, DAILY, "initial_watermark = 15"]);
+    bench.once();
+    table.rows().remove(1);
+    table.edit_source(&bench, &[INCREMENTAL, DAILY, "initial_watermark = 5"]);
+    assert_eq!(bench.once().changes(), ["created 1", "deleted 2"]);
+}
+
+#[test]
+fn the_watermark_cannot_be_set_before_a_computed_start() {
+    let api = Server::always(Reply::from(json!({"items": []})));
+    let start = r#"initial_watermark = "{{ now | shift('-1d') }}""#;
+    let bench = Bench::source(&api.url, &[KEYED, INCREMENTAL, DAILY, start]);
+    bench.once();
     bench
-        .poller(&["state", "set", "s", "1"], 2)
+        .poller(&["state", "set", "s", "\"2020-01-01T00:00:00Z\""], 2)
         .says(&["would delete"]);
 }
 

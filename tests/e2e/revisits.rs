@@ -127,6 +127,35 @@ fn a_deletion_passes_through_a_child_without_deletes_and_starts_no_run() {
 }
 
 #[test]
+fn a_deletion_ends_the_revisits_below_a_child_that_was_reset() {
+    let tree = Tree::new(&[("/", &["p"]), ("/p", &["t"]), ("/t", &["c"])]);
+    let bench = Bench::new(&tree.config(&[DELETES, "", HOURLY]));
+    bench.once();
+    bench.poller(&["state", "reset", "s1"], 0);
+    tree.set("/", &[]);
+    bench.once();
+    let before = tree.requests_for("/t");
+    bench.once();
+    assert_eq!(tree.requests_for("/t"), before);
+}
+
+#[test]
+fn allowing_a_childs_deletions_holds_only_where_they_were_held_back() {
+    let ids = Vec::from_iter((0..200).map(|id| id.to_string()));
+    let ids = Vec::from_iter(ids.iter().map(String::as_str));
+    let tree = Tree::new(&[("/", &["p", "q"]), ("/p", &ids), ("/q", &ids)]);
+    let bench = Bench::new(&tree.config(&["", &format!("{DELETES}\n{HOURLY}")]));
+    bench.once();
+    tree.set("/p", &[]);
+    bench.once_failing().says(&["for the parent key p"]);
+    bench.poller(&["resync", "s1", "--allow-deletes"], 0);
+    tree.set("/q", &[]);
+    let run = bench.once_failing();
+    run.says(&["key p: 200 deleted", "key q: nothing is deleted"]);
+    assert_eq!(run.changes().len(), 200);
+}
+
+#[test]
 fn turning_revisit_on_reaches_older_keys_and_no_other_consumer() {
     let tree = Tree::new(&[
         ("/", &["p", "gone"]),

@@ -2,10 +2,11 @@
 //! `poller resync`, `pause`, `resume` and `complete`.
 
 use std::path::PathBuf;
-use std::slice;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use chrono::Utc;
 use clap::{Args, Subcommand};
 use tokio::time::sleep;
 
@@ -14,11 +15,11 @@ use super::log;
 use crate::base::error::StateInUse;
 use crate::base::json::Json;
 use crate::config::Config;
-use crate::model::initial_watermark::InitialWatermark;
+use crate::model::ids::Scope;
 use crate::model::listing::ResyncRequest;
 use crate::model::source::{DedupeMode, SourceSpec};
 use crate::model::state::{StateChange, WaitStatus};
-use crate::poll::Watermark;
+use crate::poll::PollRules;
 use crate::runtime::prepare::prepare;
 use crate::store::{Access, Store};
 
@@ -29,11 +30,12 @@ const CHANGE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 // The arguments of `poller resync`.
 #[derive(Args)]
 pub(super) struct ResyncOptions {
+    /// The source that is to read its whole list
     source: String,
     /// Deliver every item again, changed or not
     #[arg(long)]
     resend: bool,
-    /// Delete the keys that it lacks, however many they are
+    /// Delete the keys that the list lacks, however many they are
     #[arg(long)]
     allow_deletes: bool,
 }
@@ -98,7 +100,9 @@ async fn set_watermark(config: &Config, name: &str, text: &str) -> Result<()> {
     if watermark.is_null() {
         return change_now(config, name, StateChange::SetWatermark(None), &message).await;
     }
-    check_is_within_listings(source, &watermark)?;
+    if source.changes.deletes {
+        check_is_within_listings(config, name, &watermark).await?;
+    }
     change_now(
         config,
         name,
@@ -110,18 +114,19 @@ async fn set_watermark(config: &Config, name: &str, text: &str) -> Result<()> {
 
 /// Refuses a watermark that would bring keys from before the start of every resync, since the next
 /// one would take them for deleted.
-fn check_is_within_listings(source: &SourceSpec, watermark: &Json) -> Result<()> {
-    if source.changes.deletes
-        && let Some(InitialWatermark::Fixed(initial)) = &source.watermark.initial
-    {
-        let read = |json| Watermark::read(json, source.times);
-        ensure!(
-            !read(initial).exceeds(&read(watermark)),
-            "a resync starts from `initial_watermark` ({initial}), and would delete the items before \
-             that; set `initial_watermark` back instead"
-        );
-    }
-    Ok(())
+async fn check_is_within_listings(config: &Config, name: &str, watermark: &Json) -> Result<()> {
+    let store = Store::open(&config.state, Access::Read)?;
+    let state = store.state(&Scope::of_source(name)).await?;
+    let rules = load_rules(config, name).await?;
+    rules.check_is_within_listings(watermark, &state, Utc::now())
+}
+
+/// Returns the rules of a source, for which its modules have to be loaded.
+async fn load_rules(config: &Config, name: &str) -> Result<Arc<PollRules>> {
+    let prepared = prepare(config, &[name.to_owned()]).await?;
+    let mut all_rules = prepared.sources.iter().map(|source| &source.rules);
+    let rules = all_rules.find(|rules| rules.source.name == name);
+    Ok(rules.expect("it has been asked for").clone())
 }
 
 async fn reset(config: &Config, name: &str) -> Result<()> {
@@ -176,10 +181,7 @@ pub(super) async fn resync(config: &Config, options: ResyncOptions) -> Result<()
         source.changes.deletes || !options.allow_deletes,
         "`{name}` has no `deletes`, so there is nothing to allow"
     );
-    let prepared = prepare(config, slice::from_ref(name)).await?;
-    let has_no_dedupe = prepared.sources.iter().any(|prepared| {
-        prepared.rules.source.name == *name && prepared.rules.dedupe == DedupeMode::Off
-    });
+    let has_no_dedupe = load_rules(config, name).await?.dedupe == DedupeMode::Off;
     ensure!(
         options.resend || !has_no_dedupe,
         "`{name}` has dedupe off, so a resync delivers every item again; if you want that, say \
@@ -192,13 +194,35 @@ pub(super) async fn resync(config: &Config, options: ResyncOptions) -> Result<()
     });
     let store = Store::open(&config.state, Access::Concurrent)?;
     store.add_state_change(name, &change).await?;
-    let when = if source.chain.is_some() && source.revisit().is_none() {
-        "for each parent key, its next run is a resync"
-    } else {
-        "a running poller starts the resync now, and otherwise the next run does"
-    };
-    log::say(&format!("{name}: {when}"));
+    log::say(&format!("{name}: {}", describe_resync(source, &options)));
     Ok(())
+}
+
+/// Returns when a resync that has been asked for will run, and what it will do.
+fn describe_resync(source: &SourceSpec, options: &ResyncOptions) -> String {
+    let mut message = String::from(match &source.chain {
+        Some(_) if source.revisit().is_none() => "for each parent key, its next run is a resync",
+        Some(_) => "it runs again for each parent key, as a resync",
+        None => "its next poll is a resync, which a running poller starts now unless it is paused",
+    });
+    if options.resend {
+        message += "; that delivers every item again";
+    }
+    if options.allow_deletes {
+        message += "; `max_deletes` does not apply to it";
+        if source.chain.is_some() {
+            message += " where deletions are held back now";
+        }
+    }
+    if let Some(chain) = source
+        .chain
+        .as_ref()
+        .filter(|chain| chain.revisit.is_none())
+    {
+        let parent = &chain.parent;
+        message += &format!("\n`poller resync {parent} --resend` starts those runs.");
+    }
+    message
 }
 
 /// Runs `poller pause`, which works beside a running poller.

@@ -38,8 +38,8 @@ struct SourceSummary {
     last_success: Option<String>,
     last_error: Option<String>,
     last_resync: Option<FinishedResync>,
-    /// How many deletions `max_deletes` holds back.
-    deletions_held: u64,
+    /// How many deletions `max_deletes` holds back. For a child, only the log has that.
+    deletions_held: Option<u64>,
     /// The page at which an unfinished poll goes on.
     next_page: Option<u64>,
     undelivered: u64,
@@ -65,7 +65,10 @@ impl SourceSummary {
             last_success: state.last_success.map(format_time),
             last_error: state.last_error.clone(),
             last_resync: state.listings.last_resync,
-            deletions_held: state.listings.held_deletions(),
+            deletions_held: source
+                .chain
+                .is_none()
+                .then(|| state.listings.held_deletions()),
             next_page: state.bookmark.as_ref().map(|bookmark| bookmark.page),
             undelivered: stored.undelivered,
             dead_letters: stored.dead_letters,

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::json::Json;
 use crate::base::time::Timestamp;
 
 /// What a source keeps from one whole listing to the next.
@@ -24,8 +25,10 @@ pub struct ListingHistory {
     pub held: Option<HeldDeletions>,
     /// This is present if the store keeps the text of the source's keys.
     pub key_texts: Option<KeyTextUsage>,
-    /// A digest of the place from which the listings of an incremental source start.
-    pub start: Option<String>,
+    /// How many tries at a resync have failed since the last poll from the watermark.
+    pub failed_resyncs: u64,
+    /// Where the listings of a source with `deletes` start.
+    pub start: Option<ListingStart>,
     /// The sources with `revisit` below this one that have been, or are being, told of all its keys.
     pub revisitors: Vec<String>,
     /// The [`Listing::keyless_items`] of the last whole listing.
@@ -77,6 +80,17 @@ impl ResyncRequest {
     }
 }
 
+/// The place in the API's list from which a listing starts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ListingStart {
+    Beginning,
+    /// A number or a time.
+    Watermark(Json),
+    /// A digest of anything that cannot be put in order.
+    Other(String),
+}
+
 /// The outcome of a resync.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct FinishedResync {
@@ -113,8 +127,9 @@ pub struct Listing {
     pub is_second_look: bool,
     /// How many items it has delivered that the other polls had missed.
     pub missed: u64,
-    /// Whether a status without content has ended it before any page had a row.
-    pub has_doubtful_end: bool,
+    /// Whether it cannot count as whole. A status without content may have ended it before any page
+    /// had a row, or the config may have changed under it.
+    pub is_in_doubt: bool,
     /// How many pages the first reading has had.
     pub pages: u64,
     /// How many keys the source had before it. This is set when the first reading ends.
@@ -122,6 +137,16 @@ pub struct Listing {
     /// A digest of the items that the `key` hook has failed on, or 0 if there are none.
     pub keyless_items: u64,
     pub gaps: Gaps,
+    /// This is present once a source without a pagination hook has gone past its first response.
+    pub continuation: Option<Continuation>,
+}
+
+/// A further request of a listing, which has the watermark that the responses so far lead to.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Continuation {
+    pub watermark: Json,
+    /// How many rows the earlier responses have had.
+    pub rows: u64,
 }
 
 /// Follows whether a listing covers the gaps between the pages of the one before it.

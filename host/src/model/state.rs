@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::listing::{KeyTextScan, Listing, ListingHistory, ResyncRequest};
+use super::listing::{Continuation, KeyTextScan, Listing, ListingHistory, ResyncRequest};
 use super::page::{NextPage, RowCount};
 use super::recheck::{Recheck, Stall};
 use super::request::kept::Kept;
@@ -193,6 +193,8 @@ pub struct Bookmark {
     pub unclear_rows: u64,
     /// The number of the poll's events so far, which is the last part of an event's id.
     pub events: u64,
+    /// How many events are deferred to the end of the pass, and have not been withdrawn.
+    pub deferred: u64,
     /// The size of the events and pages that wait for the poll's end.
     pub held_bytes: u64,
     /// The greatest watermark among the items that the source's watermark may move to.
@@ -260,6 +262,11 @@ impl Bookmark {
         self.listing
             .as_ref()
             .is_some_and(|listing| listing.is_resync)
+    }
+
+    /// Returns the further request that the pass's listing has come to, if it has.
+    pub fn continuation(&self) -> Option<&Continuation> {
+        self.listing.as_ref()?.continuation.as_ref()
     }
 
     /// Returns whether the poll goes on with what it has stored, and not with a request.

@@ -20,7 +20,7 @@ const ALWAYS_ALLOWED_DELETES: u64 = 100;
 pub(super) struct Absence {
     /// How many finished listings in a row have lacked the key.
     listings: u8,
-    /// Whether the key is not absent after all: a hook other than `key` has failed on its item.
+    /// Whether the listing has returned the key, but another hook has failed on its item.
     is_set_aside: bool,
     /// Whether the key may be that of an item on which `key` has failed.
     may_be_set_aside: bool,
@@ -149,7 +149,8 @@ pub(super) fn judge(
     };
     let needed_listings = match listing.pages {
         1 => 1,
-        _ if listing.gaps.are_closed(history) => 2,
+        // No row slips between pages that go by the watermark.
+        _ if listing.continuation.is_some() || listing.gaps.are_closed(history) => 2,
         _ => MAX_LISTINGS_IN_DOUBT,
     };
     for (key, mut absence) in absences {

@@ -231,7 +231,7 @@ impl PollRules {
         state: &SourceState,
         bookmark: &Bookmark,
     ) -> Option<Json> {
-        let is_resync = bookmark.is_resync() && self.is_incremental && state.watermark.is_some();
+        let is_resync = self.is_resync_in_place_of_poll(state, bookmark);
         // A whole listing often has no tombstones, so the next poll must still ask for them.
         if is_resync && self.has_tombstones && !self.source.changes.deletes {
             return None;

@@ -204,9 +204,14 @@ impl Classifier<'_> {
     /// Returns each item's identity, or `None` for an item that cannot be a duplicate.
     fn identify(&self, items: &[Item]) -> Vec<Option<Identity>> {
         let skips_index = self.rules.dedupe == DedupeMode::Off && self.is_read_only_once();
+        let is_resync = self
+            .rules
+            .is_resync_in_place_of_poll(self.state, self.bookmark);
         let identify_item = |item: &Item| {
             if skips_index && item.labels.as_ref().is_ok_and(|labels| !labels.is_deleted) {
                 None
+            } else if is_resync && !self.rules.is_past_watermark(item, self.state) {
+                Some(Identity::of(item, self.rules).read_again_by_resync())
             } else {
                 Some(Identity::of(item, self.rules))
             }

@@ -36,6 +36,14 @@ impl Identity {
         }
     }
 
+    /// Returns the identity of an item that polls from the watermark may have read long ago.
+    pub fn read_again_by_resync(mut self) -> Self {
+        if self.rule == Rule::Changes && self.key.namespace() == KeyNamespace::Key {
+            self.rule = Rule::ChangesSinceDelivered;
+        }
+        self
+    }
+
     /// Shows the item to the index. With `compare` it is recorded twice, as a whole and by its
     /// compared part, so that setting, editing or removing that hook repeats no unchanged item.
     pub fn observe(

@@ -4,9 +4,11 @@
 use anyhow::Result;
 
 use super::rules::PollRules;
+use super::watermark::Watermark;
 use crate::base::json::Json;
 use crate::base::time::{Timestamp, between};
 use crate::model::hook::Hook;
+use crate::model::page::Item;
 use crate::model::source::DedupeMode;
 use crate::model::state::{Bookmark, SourceState};
 
@@ -56,6 +58,11 @@ impl PollRules {
         }
     }
 
+    /// Returns whether any of the source's events can be a deletion.
+    pub fn can_delete(&self) -> bool {
+        self.source.changes.deletes || self.has_tombstones
+    }
+
     /// Returns whether the source has a use for knowing when it has read the whole list. Its keys
     /// then age only from one whole listing to the next.
     pub(super) fn tracks_listings(&self) -> bool {
@@ -97,9 +104,25 @@ impl PollRules {
 
     /// Returns whether this poll starts from the watermark although a whole listing is due.
     pub(super) fn postpones_listing(&self, state: &SourceState) -> bool {
-        self.is_incremental
-            && state.failures > 0
-            && state.failures.is_multiple_of(MAX_FAILED_RESYNCS)
+        self.is_incremental && state.listings.failed_resyncs >= MAX_FAILED_RESYNCS
+    }
+
+    /// Returns whether the pass of `bookmark` is a resync, where another poll would start from the
+    /// watermark.
+    pub(super) fn is_resync_in_place_of_poll(
+        &self,
+        state: &SourceState,
+        bookmark: &Bookmark,
+    ) -> bool {
+        bookmark.is_resync() && self.is_incremental && state.watermark.is_some()
+    }
+
+    /// Returns whether the item's own watermark is known to be past the stored one.
+    pub(super) fn is_past_watermark(&self, item: &Item, state: &SourceState) -> bool {
+        let own = Watermark::of_item(item, self.source.times);
+        let stored = state.watermark.as_ref();
+        own.zip(stored)
+            .is_some_and(|(own, stored)| own.exceeds(&self.read_watermark(stored)))
     }
 
     /// Returns whether `skip_existing` keeps this poll's items from the sinks.
@@ -109,7 +132,9 @@ impl PollRules {
 
     /// Returns the watermark from which the pass of `bookmark` reads.
     pub(super) fn start_of(&self, state: &SourceState, bookmark: &Bookmark) -> Option<Json> {
-        if bookmark.is_resync() {
+        if let Some(continuation) = bookmark.continuation() {
+            Some(continuation.watermark.clone())
+        } else if bookmark.is_resync() {
             self.source.initial_watermark(state, bookmark.started)
         } else {
             self.source.watermark(state, bookmark.started)

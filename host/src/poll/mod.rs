@@ -23,6 +23,7 @@ mod disposition;
 mod gaps;
 mod identity;
 mod listing_rules;
+mod listing_start;
 mod machine;
 mod position;
 mod recheck;

@@ -141,17 +141,22 @@ impl PollRules {
         let Some(watermark) = self.start_of(state, bookmark) else {
             return Ok(None);
         };
-        let Some(lookback) = self.source.watermark.lookback else {
+        if self.source.watermark.lookback.is_none() || bookmark.continuation().is_some() {
             return Ok(Some(watermark));
-        };
-        let seconds = lookback.as_secs_f64().ceil() as i64;
-        let set_back = self.read_watermark(&watermark).set_back(seconds);
+        }
+        let set_back = self.set_back_by_lookback(&watermark);
         ensure!(
             set_back.is_some() || state.watermark.is_none() || bookmark.is_resync(),
             "`lookback` needs a time, and the watermark is {watermark}; a number is one only with \
              `watermark_unit`"
         );
         Ok(Some(set_back.unwrap_or(watermark)))
+    }
+
+    /// Returns the watermark less `lookback`, if the source has that and the watermark is a time.
+    pub(super) fn set_back_by_lookback(&self, watermark: &Json) -> Option<Json> {
+        let seconds = self.source.watermark.lookback?.as_secs_f64().ceil() as i64;
+        self.read_watermark(watermark).set_back(seconds)
     }
 }
 

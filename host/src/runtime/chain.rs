@@ -12,7 +12,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::sync::RwLock;
 use tokio::time::sleep;
-use tracing::{debug, error};
+use tracing::{debug, error, info};
 
 use super::STORE_RETRY_DELAY;
 use super::keys::load_state;
@@ -24,7 +24,7 @@ use crate::model::commit::{ChainRun, CommitTarget, Revisit};
 use crate::model::delivery::{Attempt, DeliveryPolicy, Failure, Refusal, Task, Worker};
 use crate::model::event::Parent;
 use crate::model::state::SourceState;
-use crate::poll::{FailureKind, PollReport};
+use crate::poll::{Disposition, FailureKind, PollReport};
 
 /// Polls a chain's source for each event of its parent.
 pub struct ChainWorker {
@@ -77,20 +77,19 @@ impl ChainWorker {
             .runner
             .poll(&mut loaded, &target, Some(&parent))
             .await?;
-        debug!(
-            source = self.runner.name(),
-            "{}: {} new",
-            parent.key.as_ref().unwrap_or(&task.event.id),
-            report.new
-        );
+        let source = self.runner.name();
+        let key = parent.key.as_ref().unwrap_or(&task.event.id);
+        match report.count_of(Disposition::Deleted) {
+            0 => debug!(source, "{key}: {} new", report.new),
+            deleted => info!(source, "for the parent key {key}: {deleted} deleted"),
+        }
         if report.dead > 0 {
             shared.note_failure();
         }
         if let Some(failure) = &report.failure
             && report.cause == FailureKind::DeletionsHeld
         {
-            let key = parent.key.unwrap_or_default();
-            error!(source = self.runner.name(), "for {key}: {failure}");
+            error!(source, "for the parent key {key}: {failure}");
             shared.note_failure();
         }
         Ok(self.attempt_of(report, &loaded.state))

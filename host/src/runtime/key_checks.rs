@@ -2,6 +2,7 @@
 //! only once the modules are loaded, since a module may have the `key` hook.
 
 use std::collections::{HashMap, HashSet};
+use std::iter::successors;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -23,25 +24,7 @@ pub fn check_keys(config: &Config, all_rules: &HashMap<&str, Arc<PollRules>>) ->
             let message = format!("the sink `{mirror}` keeps one row for each key; {advice}");
             return Err(source.span.error(message));
         }
-        let Some(chain) = &source.chain else {
-            continue;
-        };
-        let name = &chain.parent;
-        // `poller try` loads a child without its parent.
-        let Some(parent) = all_rules.get(name.as_str()) else {
-            continue;
-        };
-        let need = if chain.revisit.is_some() && !parent.keeps_keys() {
-            "`revisit` runs for each key that the parent knows"
-        } else if source.changes.deletes && !parent.has_keys {
-            "`deletes` compares the runs for one key of the parent"
-        } else {
-            continue;
-        };
-        let advice = parent.advice_for_keys();
-        return Err(chain
-            .span
-            .error(format!("{need}; in [sources.{name}], {advice}")));
+        check_ancestors(rules, all_rules)?;
     }
     for spec in &config.sinks {
         let followers = spec.sink.followers();
@@ -52,6 +35,40 @@ pub fn check_keys(config: &Config, all_rules: &HashMap<&str, Arc<PollRules>>) ->
                 format!("the sink `{mirror}` is a mirror, and takes no replies or errors");
             return Err(endpoint.span.error(message));
         }
+    }
+    Ok(())
+}
+
+/// Fails if a source needs the keys of one of its ancestors, which has none.
+fn check_ancestors(rules: &PollRules, all_rules: &HashMap<&str, Arc<PollRules>>) -> Result<()> {
+    let source = &rules.source;
+    let Some(chain) = &source.chain else {
+        return Ok(());
+    };
+    // `poller try` loads a child without its parent.
+    let parent_of = |child: &PollRules| {
+        let parent = all_rules.get(child.source.chain.as_ref()?.parent.as_str())?;
+        Some(&**parent)
+    };
+    let ancestors: Vec<_> = successors(parent_of(rules), |child| parent_of(child)).collect();
+    for (level, ancestor) in ancestors.iter().enumerate() {
+        let gets_deletions = ancestors[level + 1..]
+            .iter()
+            .any(|above| above.can_delete());
+        let need = if chain.revisit.is_some() && level == 0 && !ancestor.keeps_keys() {
+            "`revisit` runs for each key that the parent knows"
+        } else if chain.revisit.is_some() && !ancestor.has_keys {
+            "`revisit` ends for a key when a source above no longer has it"
+        } else if source.changes.deletes && level == 0 && !ancestor.has_keys {
+            "`deletes` compares the runs for one key of the parent"
+        } else if source.changes.deletes && gets_deletions && !ancestor.keeps_keys() {
+            "`deletes` needs each source above to pass a deletion on"
+        } else {
+            continue;
+        };
+        let (name, advice) = (&ancestor.source.name, ancestor.advice_for_keys());
+        let message = format!("{need}; in [sources.{name}], {advice}");
+        return Err(chain.span.error(message));
     }
     Ok(())
 }

@@ -47,7 +47,8 @@ const SELECT_EVENTS: Read = Read(
      WHERE source = ?1 AND phase > ?2 AND phase <= ?3 AND ran_at < ?4
      ORDER BY phase",
 );
-/// The events of the parent go first, and a revisit does not wait long in a task.
+/// Whether the chain has queued events of its parent, or more than `?2` tasks that are ready. Those
+/// go first.
 const IS_BUSY: Read = Read(
     "SELECT EXISTS (SELECT 1 FROM queue WHERE reader = ?1)
          OR EXISTS (SELECT 1 FROM tasks WHERE reader = ?1 AND due = 0 LIMIT 1 OFFSET ?2)",
@@ -64,7 +65,7 @@ struct Cursor {
 
 /// What one job has done about a range of phases.
 pub struct RoundProgress {
-    /// The keys up to this phase have been seen to.
+    /// The keys up to this phase have been handled.
     pub phase: u64,
     /// Whether the range had any key.
     pub has_keys: bool,

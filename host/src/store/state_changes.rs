@@ -8,6 +8,7 @@ use super::{Store, keys, revisits, scopes};
 use crate::base::json::Json;
 use crate::model::commit::KeyLog;
 use crate::model::ids::Scope;
+use crate::model::listing::ResyncRequest;
 use crate::model::state::{SourceState, StateChange, WaitStatus};
 
 const INSERT: Write =
@@ -69,7 +70,12 @@ fn apply(database: &dyn Database, source: &str, change: &StateChange) -> Result<
             // A source without state reads everything anyway.
             for scope in scopes::of_source(database, source)? {
                 let mut state = scopes::read_state(database, &scope)?;
-                state.listings.request_resync(*request);
+                // A child's next run may be far off, and by then lack keys that nobody has seen.
+                let is_known_case = scope.as_str() == source || state.listings.held.is_some();
+                state.listings.request_resync(ResyncRequest {
+                    allows_deletes: request.allows_deletes && is_known_case,
+                    ..*request
+                });
                 scopes::save_state(database, &scope, &state)?;
             }
             revisits::make_all_due(database, source)

@@ -34,8 +34,16 @@ pub(super) fn for_page(
         compare_hint(&labels),
         unused_variable_hint(rules, hooks, page),
         paging_hint(input, page, &members),
+        child_hint(rules),
     ];
     hints.into_iter().flatten().collect()
+}
+
+/// Explains why every item of a child looks new.
+fn child_hint(rules: &PollRules) -> Option<String> {
+    (rules.source.chain.is_some() && rules.keeps_keys()).then(|| {
+        "This is a run for a new parent key. A later run skips the items that it has had.".into()
+    })
 }
 
 /// Notices a `compare` that is null for every item, and so would hide every change.

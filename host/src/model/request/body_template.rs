@@ -50,12 +50,12 @@ impl BodyTemplate {
         }
     }
 
-    /// Returns whether any part of the body uses the variable.
-    pub(super) fn mentions(&self, variable: &str) -> bool {
+    /// Returns all templates in the body.
+    pub(super) fn templates(&self) -> Vec<&Template> {
         match self {
-            Self::Json(template) => template.mentions(variable),
-            Self::Form(fields) => parameters::mention(fields, variable),
-            Self::Text(template) => template.mentions(variable),
+            Self::Json(template) => template.templates(),
+            Self::Form(fields) => parameters::templates(fields).collect(),
+            Self::Text(template) => vec![template],
         }
     }
 }
@@ -71,12 +71,15 @@ impl JsonTemplate {
         }
     }
 
-    fn mentions(&self, variable: &str) -> bool {
+    fn templates(&self) -> Vec<&Template> {
         match self {
-            Self::Constant(_) => false,
-            Self::Text(template) => template.mentions(variable),
-            Self::List(elements) => elements.iter().any(|element| element.mentions(variable)),
-            Self::Object(members) => members.iter().any(|(_, value)| value.mentions(variable)),
+            Self::Constant(_) => Vec::new(),
+            Self::Text(template) => vec![template],
+            Self::List(elements) => elements.iter().flat_map(Self::templates).collect(),
+            Self::Object(members) => members
+                .iter()
+                .flat_map(|(_, value)| value.templates())
+                .collect(),
         }
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn encode(parameters: &[(&str, String)]) -> String {
     pairs.join("&")
 }
 
-/// Returns whether any of the templates uses the variable.
-pub(super) fn mention<Name>(parameters: &[(Name, Template)], variable: &str) -> bool {
-    parameters.iter().any(|(_, value)| value.mentions(variable))
+/// Yields the template of each parameter's value.
+pub(super) fn templates<Name>(parameters: &[(Name, Template)]) -> impl Iterator<Item = &Template> {
+    parameters.iter().map(|(_, value)| value)
 }

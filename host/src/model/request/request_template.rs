@@ -88,14 +88,23 @@ impl RequestTemplate {
 
     /// Returns whether any part of the request uses the variable.
     pub fn mentions(&self, variable: &str) -> bool {
-        let in_body = self
-            .body
-            .as_ref()
-            .is_some_and(|body| body.mentions(variable));
-        in_body
-            || self.url.mentions(variable)
-            || parameters::mention(&self.query, variable)
-            || parameters::mention(&self.headers, variable)
+        self.templates().any(|template| template.mentions(variable))
+    }
+
+    /// Returns the source of each template that may put something else in place of a missing
+    /// watermark, as `{{ watermark | default(0) }}` does.
+    pub fn watermark_fallbacks(&self) -> Vec<&str> {
+        self.templates()
+            .filter_map(|template| template.source_with_fallback_for("watermark"))
+            .collect()
+    }
+
+    fn templates(&self) -> impl Iterator<Item = &Template> {
+        [&self.url]
+            .into_iter()
+            .chain(parameters::templates(&self.query))
+            .chain(parameters::templates(&self.headers))
+            .chain(self.body.iter().flat_map(BodyTemplate::templates))
     }
 
     /// Returns whether the host is settled before the first tag of the URL.

@@ -14,6 +14,8 @@ use crate::base::text::suggestion;
 const MAX_OUTPUT_MIB: usize = 256;
 const MAX_OUTPUT_BYTES: usize = MAX_OUTPUT_MIB << 20;
 const TAG_OPENINGS: [&str; 3] = ["{{", "{%", "{#"];
+/// A template needs one of these to give a value for a variable that is missing.
+const FALLBACK_WORDS: [&str; 3] = ["default", "or", "if"];
 
 /// A template whose syntax and variables have been checked.
 #[derive(Clone)]
@@ -57,6 +59,14 @@ impl Template {
             return false;
         };
         template.undeclared_variables(false).contains(variable)
+    }
+
+    /// Returns the template's source, if that uses the variable and may have a value in its place.
+    pub(super) fn source_with_fallback_for(&self, variable: &str) -> Option<&str> {
+        let (Self::Constant(source) | Self::Expression(source, _) | Self::Text(source, _)) = self;
+        let mut words = source.split(|character: char| !character.is_alphanumeric());
+        let has_fallback = words.any(|word| FALLBACK_WORDS.contains(&word));
+        (has_fallback && self.mentions(variable)).then_some(source)
     }
 
     /// Returns whether the template has no tags.

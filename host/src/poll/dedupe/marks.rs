@@ -85,6 +85,20 @@ impl DedupeIndex {
         }
     }
 
+    /// Marks every item's key whose last event was a deletion.
+    pub(in crate::poll) fn mark_deleted_keys(&mut self, set: MarkSet) {
+        let tables = [&self.remembered, &self.unfinished, &self.current];
+        let records = tables.into_iter().flat_map(|table| table.iter());
+        let keys: Vec<_> = records
+            .filter(|record| is_item_key(record.key))
+            .filter(|record| record.versions.last == ContentDigest::DELETED)
+            .map(|record| record.key)
+            .collect();
+        for key in keys {
+            self.mark(set, key, 0);
+        }
+    }
+
     /// Yields the items' keys that are known and not deleted, and that this poll has not had.
     pub(in crate::poll) fn keys_not_in_this_poll(&self) -> impl Iterator<Item = KeyDigest> {
         let only_unfinished = self
@@ -119,17 +133,21 @@ impl DedupeIndex {
         self.remembered.insert(key, versions, self.clock);
     }
 
-    /// Forgets the keys of a set along with their marks, and returns how many were known. Call it
-    /// only between polls.
+    /// Forgets the keys of a set along with their marks, and returns how many were known and not
+    /// deleted. Call it only between polls.
     pub(in crate::poll) fn forget_marked_keys(&mut self, set: MarkSet) -> usize {
         let Some(marks) = self.marks.remove(&set) else {
             return 0;
         };
         self.log.push(&Entry::MarkedKeysForgotten { set });
-        let before = self.remembered.len();
+        let is_present = |key: &&KeyDigest| {
+            let record = self.remembered.get(**key);
+            record.is_some_and(|(versions, _)| versions.last != ContentDigest::DELETED)
+        };
+        let present = marks.keys().filter(is_present).count();
         self.remembered
             .retain_and_retag(|key, tag| (!marks.contains_key(&key)).then_some(tag));
-        before - self.remembered.len()
+        present
     }
 
     /// Keeps the lacking keys from growing older, since a forgotten key would never be deleted.

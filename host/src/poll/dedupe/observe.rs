@@ -19,6 +19,9 @@ pub enum Rule {
     /// Adjacent equal items are merged, and then counted as with `Copies`. A key's last item is
     /// also new if it differs from the last one of the poll before.
     Changes,
+    /// Like `Changes`, for an item that a resync has read. If the API lists the history of a key,
+    /// the versions before the one that was last delivered are old, though no longer remembered.
+    ChangesSinceDelivered,
 }
 
 /// Whether an item is to be delivered.
@@ -90,7 +93,7 @@ impl DedupeIndex {
         let previous_content = in_this_poll.as_ref().map(|(versions, _)| versions.last);
         let is_deletion = content == ContentDigest::DELETED;
         let merges_with = |previous| match rule {
-            Rule::Changes => previous == content,
+            Rule::Changes | Rule::ChangesSinceDelivered => previous == content,
             Rule::Once => (previous == ContentDigest::DELETED) == is_deletion,
             Rule::Copies => false,
         };
@@ -130,14 +133,19 @@ impl DedupeIndex {
         let verdict = match (earlier, rule) {
             (None, _) => Verdict::New,
             (Some(_), Rule::Once) if is_deletion && !was_deleted => Verdict::New,
-            (Some(earlier), Rule::Changes | Rule::Copies)
+            (Some(earlier), Rule::ChangesSinceDelivered) if current.count(earlier.last) == 0 => {
+                Verdict::NewIfLast
+            }
+            (Some(earlier), Rule::Changes | Rule::ChangesSinceDelivered | Rule::Copies)
                 if current.count(content) > earlier.count(content) =>
             {
                 Verdict::New
             }
             // Whether the key exists must end up right, even by an item that has come before.
             (Some(_), _) if is_deletion != was_deleted => Verdict::NewIfLast,
-            (Some(earlier), Rule::Changes) if self.ends_differently(key, &earlier, &current) => {
+            (Some(earlier), Rule::Changes | Rule::ChangesSinceDelivered)
+                if self.ends_differently(key, &earlier, &current) =>
+            {
                 Verdict::NewIfLast
             }
             (Some(_), _) => Verdict::Repeat,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
+use super::listing::NO_DELETION;
 use super::{Poll, Step};
 use crate::base::json::Json;
 use crate::base::time::Timestamp;
@@ -49,8 +50,11 @@ impl Poll<'_> {
             return self.succeed(Commit::default(), Some(WaitProgress::Done), now);
         }
         index.finish_poll(Duration::ZERO, Duration::MAX);
-        self.report.is_sweep_due = index.forget_marked_keys(MarkSet::Unnamed) > 0;
-        absence::confirm_all(index);
+        // No deletion reaches the sources below for a key that is dropped, or was reset.
+        let was_reset = self.loaded.state.last_success.is_none();
+        let dropped = self.drop_marked_keys(MarkSet::Unnamed, NO_DELETION);
+        self.report.is_sweep_due = was_reset || dropped > 0;
+        absence::confirm_all(&mut self.loaded.dedupe_index);
         self.pass.bookmark.wait_is_over = true;
         self.begin_key_text_scan(Commit::default())
     }

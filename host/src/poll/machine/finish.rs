@@ -47,9 +47,11 @@ impl Poll<'_> {
     pub(super) fn fail(&mut self, kind: FailureKind, reason: String, now: Timestamp) -> Step {
         self.report.failure = Some(self.format_failure(&reason));
         self.report.cause = kind;
+        let is_resync = self.is_resync_in_place_of_poll();
 
         let state = &mut self.loaded.state;
         state.failures += 1;
+        state.listings.failed_resyncs += u64::from(is_resync);
         state.last_failure = Some(now);
         let pause = self.rules.pause_after_failures(state.failures);
         state.not_before = state.not_before.max(Some(after(now, pause)));
@@ -67,7 +69,12 @@ impl Poll<'_> {
     /// Returns the cause with its page number, then the request, and then the advice.
     fn format_failure(&self, reason: &str) -> String {
         let (cause, advice) = reason.split_once('\n').unwrap_or((reason, ""));
-        let headline = format!("page {}: {cause}", self.page());
+        let of_what = if self.is_resync_in_place_of_poll() {
+            " of a resync"
+        } else {
+            ""
+        };
+        let headline = format!("page {}{of_what}: {cause}", self.page());
         let mut lines = vec![headline.as_str(), &self.page_request.description, advice];
         lines.retain(|line| !line.is_empty());
         lines.join("\n")

@@ -6,7 +6,6 @@ use tracing::{info, warn};
 
 use super::Poll;
 use super::report::FailureKind;
-use crate::base::json::Json;
 use crate::base::text::count;
 use crate::base::time::Timestamp;
 use crate::model::listing::{FinishedResync, KeyTextUsage, Listing, ResyncRequest};
@@ -15,12 +14,14 @@ use crate::poll::absence::{self, Judgement, MAX_LISTINGS_IN_DOUBT};
 use crate::poll::dedupe::MarkSet;
 use crate::poll::disposition::{Decision, Disposition};
 use crate::poll::gaps::EdgeSets;
-use crate::poll::watermark::Watermark;
+
+/// What it means for keys to be dropped before their text is known.
+pub(super) const NO_DELETION: &str = "no deletion is sent for them";
 
 impl Poll<'_> {
     /// Brings the state in line with `deletes` and the children's `revisit`. Turning either on asks
-    /// for a resync, since the state has only a digest of each key.
-    pub(super) fn adopt_listing_settings(&mut self) {
+    /// for a resync, since the state has only a digest of each key. So does moving the listings' start.
+    pub(super) fn adopt_listing_settings(&mut self, now: Timestamp) {
         let rules = self.rules;
         let deletes = rules.source.changes.deletes;
         let is_parent_deleted = self.is_parent_deleted();
@@ -29,6 +30,11 @@ impl Poll<'_> {
         if is_switched {
             self.restart_key_texts();
         }
+        let has_moved_start = deletes && {
+            let state = &self.loaded.state;
+            let stored = state.listings.start.as_ref();
+            stored.is_some_and(|start| *start != rules.listing_start(state, now))
+        };
         let index = &mut self.loaded.dedupe_index;
         let history = &mut self.loaded.state.listings;
         if !deletes {
@@ -38,7 +44,9 @@ impl Poll<'_> {
             if !is_parent_deleted {
                 index.clear_marks(MarkSet::Lacking);
             }
-        } else if index.has_marks(MarkSet::Unnamed) && (is_switched || history.pending.is_none()) {
+        } else if has_moved_start
+            || (index.has_marks(MarkSet::Unnamed) && (is_switched || history.pending.is_none()))
+        {
             history.request_resync(ResyncRequest::default());
         }
 
@@ -48,10 +56,10 @@ impl Poll<'_> {
             index.clear_marks(MarkSet::Unintroduced);
             &[]
         };
-        if revisitors
+        let has_new_revisitor = revisitors
             .iter()
-            .any(|name| !history.revisitors.contains(name))
-        {
+            .any(|name| !history.revisitors.contains(name));
+        if has_new_revisitor {
             index.mark_all_keys(MarkSet::Unintroduced, 0);
             history.request_resync(ResyncRequest {
                 is_for_revisits: true,
@@ -59,6 +67,10 @@ impl Poll<'_> {
             });
         }
         history.revisitors = revisitors.into();
+        // A listing that is under way has read some of the keys before they were marked.
+        if let Some(listing) = &mut self.pass.bookmark.listing {
+            listing.is_in_doubt |= is_switched || has_new_revisitor;
+        }
     }
 
     /// Drops the stored texts of the keys, and all evidence that keys are gone.
@@ -77,6 +89,7 @@ impl Poll<'_> {
         if self.rules.keeps_key_texts() {
             history.key_texts = Some(KeyTextUsage::default());
             index.mark_all_keys(MarkSet::Unnamed, 0);
+            index.mark_deleted_keys(MarkSet::Unnamed);
         }
     }
 
@@ -89,11 +102,15 @@ impl Poll<'_> {
             state.listings.pending = Some(request.and(state.listings.pending));
         }
         let is_postponed = requested.is_none() && rules.postpones_listing(state);
+        if is_postponed {
+            state.listings.failed_resyncs = 0;
+        }
         let is_due = rules.is_resync_due(state, now);
         let is_second_look = !is_due && state.listings.looks_left > 0;
         let is_resync = (is_due || is_second_look) && !is_postponed;
         let is_from_beginning = state.watermark.is_none() || !rules.is_incremental;
-        if !is_resync && !(is_from_beginning && rules.tracks_listings()) {
+        let is_listing = is_resync || (is_from_beginning && rules.tracks_listings());
+        if !is_listing {
             return;
         }
         let is_announced = is_due || rules.is_incremental;
@@ -109,22 +126,26 @@ impl Poll<'_> {
         }));
     }
 
-    /// Notices that a listing starts from another place than the last one did, as after an edit of
+    /// Notices that a listing may start later than the last one did, as after an edit of
     /// `initial_watermark`. The keys that it lacks may then lie before its start, so they are dropped.
     pub(super) fn check_listing_start(&mut self) {
-        let source = &self.rules.source;
+        let rules = self.rules;
         let bookmark = &self.pass.bookmark;
-        if !source.changes.deletes || !self.rules.is_incremental || bookmark.listing.is_none() {
+        if !rules.source.changes.deletes || bookmark.listing.is_none() {
             return;
         }
         let state = &mut self.loaded.state;
-        let initial = source.initial_watermark(state, bookmark.started);
-        let lookback = initial.as_ref().and(source.watermark.lookback);
-        let start = hex::encode(Json::of(&(initial, lookback, &state.kept)).fingerprint().0);
+        let start = rules.listing_start(state, bookmark.started);
         let previous = state.listings.start.replace(start.clone());
-        if previous.is_some_and(|previous| previous != start) {
+        if previous.is_some_and(|previous| !rules.covers(&start, &previous)) {
             self.restart_key_texts();
         }
+    }
+
+    /// Returns whether the pass is a resync, where another poll would start from the watermark.
+    pub(super) fn is_resync_in_place_of_poll(&self) -> bool {
+        self.rules
+            .is_resync_in_place_of_poll(&self.loaded.state, &self.pass.bookmark)
     }
 
     /// Returns whether the pass is the first reading of a listing that looks for deletions.
@@ -137,7 +158,10 @@ impl Poll<'_> {
         let follows_gaps = self.follows_gaps();
         let bookmark = &mut self.pass.bookmark;
         if follows_gaps && let Some(listing) = &mut bookmark.listing {
-            listing.pages = bookmark.page;
+            // A continuation counts as a page only if it turns out to bring something further.
+            if listing.continuation.is_none() {
+                listing.pages = bookmark.page;
+            }
             listing.gaps.begin_page(bookmark.page, rows);
         }
     }
@@ -174,7 +198,7 @@ impl Poll<'_> {
             return;
         };
         let has_no_content = status == StatusCode::NO_CONTENT || self.rules.means_empty(status);
-        listing.has_doubtful_end |= has_no_content && bookmark.rows == 0;
+        listing.is_in_doubt |= has_no_content && bookmark.rows == 0;
         let is_only_page = bookmark.page == 1 && is_last;
         if follows_gaps && !is_only_page {
             let edges = EdgeSets::after(&self.loaded.state.listings);
@@ -185,26 +209,41 @@ impl Poll<'_> {
 
     /// Counts the new items of a resync that a poll from the watermark would not have found.
     pub(super) fn count_missed(&mut self, items: &[Item], decisions: &[Decision]) {
-        let rules = self.rules;
-        let (Some(listing), Some(watermark)) = (
-            &mut self.pass.bookmark.listing,
-            &self.loaded.state.watermark,
-        ) else {
-            return;
-        };
-        if !rules.is_incremental {
+        if !self.is_resync_in_place_of_poll() {
             return;
         }
-        let watermark = rules.read_watermark(watermark);
         let is_missed = |(item, decision): &(&Item, &Decision)| {
             use Disposition::{Changed, Deleted, New};
-            let is_ahead = |own: Watermark| own.exceeds(&watermark);
             matches!(decision.disposition, New | Changed | Deleted)
-                && !Watermark::of_item(item, rules.source.times).is_some_and(is_ahead)
+                && !self.rules.is_past_watermark(item, &self.loaded.state)
         };
         let missed = items.iter().zip(decisions).filter(is_missed).count() as u64;
-        listing.missed += missed;
-        *self.report.missed.get_or_insert(0) += missed;
+        self.add_missed(missed);
+    }
+
+    /// Adds to the count of missed items, if the pass is a resync that can have any.
+    pub(super) fn add_missed(&mut self, missed: u64) {
+        if self.is_resync_in_place_of_poll()
+            && let Some(listing) = &mut self.pass.bookmark.listing
+        {
+            listing.missed += missed;
+            *self.report.missed.get_or_insert(0) += missed;
+        }
+    }
+
+    /// Logs that a pass has not proved to be a whole listing, if it was meant as a resync.
+    pub(super) fn explain_unfinished_resync(&mut self) {
+        if self.report.missed.take().is_none() {
+            return;
+        }
+        self.loaded.state.listings.failed_resyncs += u64::from(self.rules.is_incremental);
+        // An API may well answer like this for as long as its list is empty.
+        if self.loaded.dedupe_index.len() > 0 {
+            warn!(
+                source = self.rules.source.name,
+                "the answer to the resync was no whole listing, so it is tried again"
+            );
+        }
     }
 
     /// Marks the keys that the pass lacks, if it is the first reading of a listing.
@@ -226,6 +265,7 @@ impl Poll<'_> {
 
         let history = &mut self.loaded.state.listings;
         let resync = history.pending.take().unwrap_or_default();
+        history.failed_resyncs = 0;
         // After a reset, the children may still have state for keys that are long gone.
         let is_first_for_revisits = resync.is_for_revisits && self.parent.is_none();
         self.report.is_sweep_due |=
@@ -249,17 +289,22 @@ impl Poll<'_> {
     /// Forgets the keys from before `deletes` or `revisit` that the listing has not returned, and
     /// returns their number.
     fn drop_unreturned_keys(&mut self) -> usize {
-        let source = &self.rules.source;
-        let (set, consequence) = if source.changes.deletes {
-            (MarkSet::Unnamed, "no deletion is sent for them")
+        let (set, consequence) = if self.rules.source.changes.deletes {
+            (MarkSet::Unnamed, NO_DELETION)
         } else {
             (MarkSet::Unintroduced, "they are not revisited")
         };
+        self.drop_marked_keys(set, consequence)
+    }
+
+    /// Forgets the keys of a set, and returns their number. If there are any, it logs the
+    /// `consequence`.
+    pub(super) fn drop_marked_keys(&mut self, set: MarkSet, consequence: &str) -> usize {
         let dropped = self.loaded.dedupe_index.forget_marked_keys(set);
         if dropped > 0 {
             warn!(
-                source = source.name,
-                "dropped {} from before the config changed, which the resync has not returned; \
+                source = self.rules.source.name,
+                "dropped {} from before the config changed, which no poll has returned since; \
                  {consequence}",
                 count(dropped, "key")
             );
@@ -321,12 +366,13 @@ impl Poll<'_> {
             return;
         };
         let source = &self.rules.source;
+        let name = &source.name;
         self.report.cause = FailureKind::DeletionsHeld;
         self.report.failure = Some(format!(
-            "nothing is deleted, because the listing lacks {} of {} keys, which is more than \
-             `max_deletes` ({}%)\nOther changes are delivered. If those keys are really gone, run \
-             `poller resync {} --allow-deletes`.",
-            held.lacking, held.known, source.changes.max_deletes, source.name
+            "nothing is deleted, because the last whole listing lacks {} of {} keys, which is more \
+             than `max_deletes` ({}%)\nOther changes are delivered. `poller resync {name}` looks \
+             again. If those keys are really gone, run `poller resync {name} --allow-deletes`.",
+            held.lacking, held.known, source.changes.max_deletes
         ));
     }
 }

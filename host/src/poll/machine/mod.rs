@@ -27,6 +27,7 @@
 //! The state has three lifetimes. [`Poll`] holds what lasts for the whole poll, [`Pass`] what
 //! belongs to one run through the pages, and [`PageRequest`] what belongs to one page's request.
 
+mod continuation;
 mod deletions;
 mod finish;
 mod listing;

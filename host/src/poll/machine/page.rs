@@ -74,16 +74,16 @@ impl Poll<'_> {
     ) -> Step {
         self.end_listed_page(sequel.next.is_none(), status);
         self.event_context = sequel.context;
-        let Some(next) = sequel.next else {
+        if sequel.next.is_none() && !self.continue_listing(&items) {
             self.pass.etag = sequel.etag;
             if self.rules.source.paging.reverse {
                 items.reverse();
             }
             let end = self.end_at(status);
             return self.commit_remaining(&items, Spool::Keep, sequel.progress, end, now);
-        };
+        }
         let commit = self.classify_or_spool(items, item_times, now);
-        self.pass.bookmark.next = Some(next);
+        self.pass.bookmark.next = sequel.next;
         self.pass.bookmark.page += 1;
         self.store_bookmark();
         self.commit(commit)
@@ -284,6 +284,10 @@ impl Poll<'_> {
             self.report.count(item.key(), decision.disposition);
         }
         self.count_missed(items, &decisions);
+        for (_, event) in &commit.deferred {
+            let deferred = &mut self.pass.bookmark.deferred;
+            *deferred = deferred.saturating_add_signed(if event.is_some() { 1 } else { -1 });
+        }
         self.decisions = decisions;
         if commit.introductions.events.count > 0 {
             commit.introductions.context = Some(self.context_of_introductions());

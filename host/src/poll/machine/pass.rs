@@ -34,6 +34,10 @@ impl Pass {
         if let Some(recheck) = &mut recheck {
             recheck.begin_second_reading(first.start_time(), first.page);
         }
+        let mut listing = first.listing.clone();
+        if let Some(listing) = &mut listing {
+            listing.continuation = None;
+        }
         Self::new(Bookmark {
             events: first.events,
             stops: first.stops,
@@ -41,7 +45,7 @@ impl Pass {
             response_watermark: first.response_watermark.clone(),
             wait_is_over: first.wait_is_over,
             recheck,
-            listing: first.listing.clone(),
+            listing,
             ..Bookmark::first_page(first.poll_id.clone(), first.started)
         })
     }

@@ -1,6 +1,7 @@
 //! The end of a pass: works out its [`Coverage`], and applies that to the watermark, the ETag and
 //! the keys. Then the poll succeeds, starts its second reading, or goes on to its deletions.
 
+use std::mem;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -87,6 +88,9 @@ impl Poll<'_> {
         let is_held_back = self.is_watermark_held_back(&coverage);
         let mut commit = self.classify(items, &[], PageOrder::Last { is_held_back }, now);
         commit.spool = spool;
+        let deferred = mem::take(&mut self.pass.bookmark.deferred);
+        self.report.new += deferred;
+        self.add_missed(deferred);
 
         rules.advance_watermark(
             &mut self.loaded.state,
@@ -108,6 +112,9 @@ impl Poll<'_> {
 
         self.report.is_sweep_due = self.claim_sweep(&coverage);
         let has_deletions = coverage.is_whole_listing() && self.end_listing(now);
+        if !coverage.is_whole_listing() {
+            self.explain_unfinished_resync();
+        }
         if has_deletions || self.has_stale_key_texts() {
             commit.releases_held = true;
             return self.begin_key_text_scan(commit);
@@ -129,7 +136,7 @@ impl Poll<'_> {
             _ => Confirmation::NotNeeded,
         };
         let is_whole = match &self.pass.bookmark.listing {
-            Some(listing) => !listing.has_doubtful_end,
+            Some(listing) => !listing.is_in_doubt,
             None => !self.rules.is_incremental && !self.rules.tracks_listings(),
         };
         let extent = if is_whole {

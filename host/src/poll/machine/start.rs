@@ -67,7 +67,7 @@ impl<'a> Poll<'a> {
             key_texts: KeyTextChanges::default(),
             report: PollReport::default(),
         };
-        poll.adopt_listing_settings();
+        poll.adopt_listing_settings(now);
         let step = if poll.is_parent_deleted() {
             poll.delete_all_keys(now)
         } else if has_stored_page {
