@@ -257,7 +257,7 @@ fn a_key_is_traced_to_its_dead_letter_which_can_be_retried() {
 fn promtool_accepts_the_metrics_and_the_rules_use_no_others() {
     let bench = Bench::source(
         &Server::always(json!({"items": ["2026-01-01"]})).url,
-        &[SPLIT, "watermark = '.'", ADMIN],
+        &[SPLIT, "watermark = '.'\nkey = '.'\ndeletes = true", ADMIN],
     );
     let _poller = bench.start(&[]);
     let admin = Client::of_admin(&bench, 1);

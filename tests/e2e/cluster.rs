@@ -190,11 +190,13 @@ fn a_clean_stop_hands_over_at_once_and_any_node_shows_and_steers_all() {
         2
     );
     bench
-        .poller(&["state", "reset", "a"], 2)
-        .says(&["in use by"]);
+        .poller(&["state", "reset", "a"], 0)
+        .says(&["are forgotten"]);
+    let state = || bench.poller(&["state", "--json"], 0).events().remove(0);
+    wait_for(|| state()["a"]["last_success"].is_string());
     first.stop(Signal::TERM);
     wait_for(|| shares(&bench) == Some(vec![2]));
-    assert_eq!(api.count(), 4);
+    assert_eq!(api.count(), 5);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Resyncs, and the operator's other commands beside a running poller.
 
+use std::sync::{Arc, Mutex};
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -39,7 +41,14 @@ fn a_resync_finds_late_rows_and_deletions_and_the_watermark_stays() {
     bench.once();
     assert_eq!(
         table.api.targets(),
-        ["/", "/?since=30", "/", "/?since=20", "/?since=30"]
+        [
+            "/",
+            "/?since=30",
+            "/",
+            "/?since=5",
+            "/?since=20",
+            "/?since=30"
+        ]
     );
 }
 
@@ -132,6 +141,87 @@ fn a_source_that_pages_by_its_watermark_is_listed_to_its_end() {
         assert_eq!(bench.once().changes(), ["deleted 5"]);
         assert_eq!(bench.once().changes(), NOTHING);
     }
+}
+
+/// A source of an API that serves the first three rows after the watermark.
+fn by_watermark(rows: &Arc<Mutex<Vec<Value>>>, lines: &[&str]) -> (Server, Bench) {
+    let rows = rows.clone();
+    let is_reversed = lines.contains(&"reverse = true");
+    let api = Server::new(move |request| {
+        let rows = rows.lock().unwrap();
+        let is_after = |row: &&Value| row["at"].as_u64().unwrap() > request.count("since") as u64;
+        let mut page = Vec::from_iter(rows.iter().filter(is_after).take(3));
+        if is_reversed {
+            page.reverse();
+        }
+        if page.is_empty() {
+            return Reply::empty(200);
+        }
+        json!(page).into()
+    });
+    let hooks = "split = '.[] | select(.hidden | not)'\nkey = '.id'";
+    let bench = Bench::source(&api.url, &[&[hooks, INCREMENTAL, DAILY], lines].concat());
+    (api, bench)
+}
+
+#[test]
+fn paging_by_the_watermark_skips_no_tie_and_ends_on_each_keys_last_version() {
+    for order in ["", "reverse = true"] {
+        let rows = Arc::new(Mutex::new(dated(&[(1, 1), (2, 2)])));
+        let (_api, bench) = by_watermark(&rows, &[order]);
+        for more in [[(3, 3), (4, 3)], [(5, 5), (6, 6)], [(7, 7), (1, 8)]] {
+            bench.once();
+            rows.lock().unwrap().extend(dated(&more));
+        }
+        assert_eq!(bench.once().changes(), ["created 7", "updated 1"]);
+        bench.poller(&["resync", "s"], 0);
+        assert_eq!(bench.once().changes(), NOTHING);
+
+        rows.lock().unwrap().retain(|row| row["id"] != 6);
+        bench.poller(&["resync", "s"], 0);
+        assert_eq!(bench.once().changes(), NOTHING);
+        assert_eq!(bench.once().changes(), ["deleted 6"]);
+    }
+}
+
+#[test]
+fn a_full_response_that_is_filtered_out_is_not_the_end_of_the_list() {
+    let rows = Arc::new(Mutex::new(dated(&[(1, 1), (2, 2), (3, 3), (4, 4)])));
+    let (_api, bench) = by_watermark(&rows, &[]);
+    bench.polls(2);
+    for row in &mut rows.lock().unwrap()[..3] {
+        row["hidden"] = true.into();
+    }
+    bench.poller(&["resync", "s"], 0);
+    assert_eq!(bench.once().says(&["no whole listing"]).changes(), NOTHING);
+}
+
+#[test]
+fn a_token_that_always_changes_does_not_keep_a_listing_going() {
+    let api = Server::new(|request| {
+        let last = if request.number == 1 { 2 } else { 1 };
+        json!({"items": rows(1..=last), "token": request.number})
+    });
+    let bench = Bench::source(
+        &api.url,
+        &[KEYED, SINCE, DAILY, "response_watermark = '.token'"],
+    );
+    bench.once();
+    bench.poller(&["resync", "s"], 0);
+    assert_eq!(bench.once().changes(), ["deleted 2"]);
+    assert_eq!(api.count(), 3);
+}
+
+#[test]
+fn a_start_past_the_watermark_takes_the_watermark_along() {
+    let table = Table::new(dated(&[(1, 1)]));
+    let bench = table.source(&[INCREMENTAL, DAILY]);
+    bench.once();
+    table.edit_source(&bench, &[INCREMENTAL, DAILY, "initial_watermark = 10"]);
+    bench.once();
+    table.rows().extend(dated(&[(2, 2)]));
+    assert_eq!(bench.once().changes(), NOTHING);
+    assert_eq!(bench.state()["watermark"], 10);
 }
 
 #[test]

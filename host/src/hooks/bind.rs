@@ -32,7 +32,7 @@ impl HookLoader {
         };
         self.bind_chosen_hooks(&mut hooks, source).await?;
         self.bind_default_module(&mut hooks, source)?;
-        bind_implied_count_rows(&mut hooks);
+        bind_implied_count_rows(&mut hooks, source);
         self.check_module_settings(&hooks, &source.hooks).await?;
         hooks.list_paths = self
             .list_paths(&hooks)
@@ -156,14 +156,17 @@ impl HookLoader {
 
 /// Gives `count_rows` to the provider of `split`, if the source is paged and has no such hook.
 /// Whoever splits the page knows which list the items came from.
-fn bind_implied_count_rows(hooks: &mut Hooks) {
+fn bind_implied_count_rows(hooks: &mut Hooks, source: &SourceSpec) {
     let Some(&Binding { provider, .. }) = hooks.binding(Hook::Split) else {
         return;
     };
     let can_count = hooks.providers[provider]
         .module
         .exports(Interface::RowCount);
-    let is_paged = hooks.has(Hook::NextUrl) || hooks.has(Hook::NextCursor);
+    // A listing that finds deletions may have to go from page to page by the watermark.
+    let is_paged = hooks.has(Hook::NextUrl)
+        || hooks.has(Hook::NextCursor)
+        || (source.changes.deletes && source.fetch.request.mentions("watermark"));
     if can_count && is_paged && !hooks.has(Hook::CountRows) {
         hooks.bindings.push(Binding {
             hook: Hook::CountRows,

@@ -147,6 +147,8 @@ pub struct Continuation {
     pub watermark: Json,
     /// How many rows the earlier responses have had.
     pub rows: u64,
+    /// How many the largest of them has had.
+    pub most_rows: u64,
 }
 
 /// Follows whether a listing covers the gaps between the pages of the one before it.

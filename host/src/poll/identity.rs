@@ -75,6 +75,18 @@ impl Identity {
         }
     }
 
+    /// Returns whether the current poll has had the item, or with `compare` its compared part.
+    pub fn is_in_this_poll(
+        &self,
+        item: &Item,
+        comparison: Option<&Comparison>,
+        index: &DedupeIndex,
+    ) -> bool {
+        let part = comparison.and_then(|comparison| self.of_part(item, comparison));
+        let Self { key, content, .. } = part.as_ref().unwrap_or(self);
+        index.has_in_this_poll(*key, *content)
+    }
+
     /// Returns the identity of the part of an item that `compare` has returned, if it has.
     fn of_part(&self, item: &Item, comparison: &Comparison) -> Option<Self> {
         let labels = item.labels.as_ref().ok()?;

@@ -42,6 +42,24 @@ impl PollRules {
         }
     }
 
+    /// Moves a watermark up to `initial_watermark`, so that no poll brings keys from before that.
+    pub(super) fn raise_watermark_to_start(&self, state: &mut SourceState, now: Timestamp) {
+        if let Some(initial) = self.source.initial_watermark(state, now)
+            && let Some(stored) = &state.watermark
+        {
+            let (start, stored) = (self.read_watermark(&initial), self.read_watermark(stored));
+            // A token that is a text has no order.
+            let has_order = self.has_item_watermarks || !start.is_text();
+            if self.is_incremental
+                && has_order
+                && start.is_same_kind(&stored)
+                && start.exceeds(&stored)
+            {
+                state.watermark = Some(initial);
+            }
+        }
+    }
+
     /// Fails if polls from this watermark may bring keys that the next resync would delete.
     pub fn check_is_within_listings(
         &self,

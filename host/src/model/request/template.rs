@@ -15,7 +15,7 @@ const MAX_OUTPUT_MIB: usize = 256;
 const MAX_OUTPUT_BYTES: usize = MAX_OUTPUT_MIB << 20;
 const TAG_OPENINGS: [&str; 3] = ["{{", "{%", "{#"];
 /// A template needs one of these to give a value for a variable that is missing.
-const FALLBACK_WORDS: [&str; 3] = ["default", "or", "if"];
+const FALLBACK_WORDS: [&str; 4] = ["default", "d", "or", "if"];
 
 /// A template whose syntax and variables have been checked.
 #[derive(Clone)]

@@ -169,6 +169,12 @@ impl DedupeIndex {
         }
     }
 
+    /// Returns whether the current poll has had an item with this key and content.
+    pub(in crate::poll) fn has_in_this_poll(&self, key: KeyDigest, content: ContentDigest) -> bool {
+        let record = self.current.get(key);
+        record.is_some_and(|(versions, _)| versions.count(content) > 0)
+    }
+
     /// Returns the `item_time` of the key's first item in the current poll, if there was one.
     pub(in crate::poll) fn first_item_time(&self, key: KeyDigest) -> Option<u32> {
         let (_, tag) = self.current.get(key)?;

@@ -135,6 +135,7 @@ impl Poll<'_> {
             return;
         }
         let state = &mut self.loaded.state;
+        rules.raise_watermark_to_start(state, bookmark.started);
         let start = rules.listing_start(state, bookmark.started);
         let previous = state.listings.start.replace(start.clone());
         if previous.is_some_and(|previous| !rules.covers(&start, &previous)) {

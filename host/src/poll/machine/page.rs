@@ -74,15 +74,21 @@ impl Poll<'_> {
     ) -> Step {
         self.end_listed_page(sequel.next.is_none(), status);
         self.event_context = sequel.context;
-        if sequel.next.is_none() && !self.continue_listing(&items) {
-            self.pass.etag = sequel.etag;
+        let commit = if sequel.next.is_some() {
+            self.classify_or_spool(items, item_times, now)
+        } else {
+            let continues = self.continue_listing(&mut items);
             if self.rules.source.paging.reverse {
                 items.reverse();
             }
-            let end = self.end_at(status);
-            return self.commit_remaining(&items, Spool::Keep, sequel.progress, end, now);
-        }
-        let commit = self.classify_or_spool(items, item_times, now);
+            if !continues {
+                self.pass.etag = sequel.etag;
+                let end = self.end_at(status);
+                return self.commit_remaining(&items, Spool::Keep, sequel.progress, end, now);
+            }
+            let commit = self.classify(&items, &[], PageOrder::Earlier, now);
+            self.hold_if_needed(commit)
+        };
         self.pass.bookmark.next = sequel.next;
         self.pass.bookmark.page += 1;
         self.store_bookmark();
@@ -96,11 +102,16 @@ impl Poll<'_> {
         item_times: &[u32],
         now: Timestamp,
     ) -> Commit {
-        let mut commit = if self.rules.source.paging.reverse {
+        let commit = if self.rules.source.paging.reverse {
             self.spool(items)
         } else {
             self.classify(&items, item_times, PageOrder::Earlier, now)
         };
+        self.hold_if_needed(commit)
+    }
+
+    /// Has the commit hold its events, if they are to wait for the poll's end.
+    fn hold_if_needed(&mut self, mut commit: Commit) -> Commit {
         commit.hold = self.rules.holds_events();
         if commit.hold {
             self.pass.bookmark.held_bytes += commit.size();
@@ -151,6 +162,7 @@ impl Poll<'_> {
         self.report.pages += 1;
         self.pass.pages_in_one_go += 1;
         self.pass.bookmark.has_silent_page |= self.lacks_body(response);
+        self.note_empty_continuation(response);
         self.pass.bookmark.failed_resumes = 0;
         self.page_request.reset_tries();
         if self.is_resuming() {

@@ -157,6 +157,7 @@ impl Poll<'_> {
         );
         response.is_empty()
             && !never_has_body
+            && self.pass.bookmark.continuation().is_none()
             && !self.rules.means_empty(response.status)
             && self.rules.source.fetch.request.method != Method::HEAD
     }
