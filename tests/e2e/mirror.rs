@@ -1,6 +1,5 @@
 //! The `postgres` sink's mirror, on a real server.
 
-use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use serde_json::{Value, json};
 use crate::bench::*;
 use crate::databases::*;
 use crate::programs::serve;
-use crate::real_servers::load_regions;
+use crate::real_servers::{datasette, load_regions};
 use crate::recipes::recipe;
 use crate::server::*;
 use crate::table::*;
@@ -174,13 +173,7 @@ fn mirror_datasette(server: &Postgres, state: &str) {
     let database = Connection::open(bench.path("world.db")).unwrap();
     database.pragma_update(None, "journal_mode", "WAL").unwrap();
     load_regions(&database);
-    let (_datasette, url) = serve(|port| {
-        let mut command = Command::new("datasette");
-        command
-            .arg(bench.path("world.db"))
-            .args(["-p", &port.to_string()]);
-        command
-    });
+    let (_datasette, url) = serve(|port| datasette(&bench, port));
     bench.edit(
         &format!("{url}/world/regions.json"),
         &[

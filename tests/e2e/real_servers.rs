@@ -31,6 +31,15 @@ pub fn load_regions(database: &Connection) -> Vec<Value> {
         .collect()
 }
 
+/// The command that serves the bench's `world.db`.
+pub fn datasette(bench: &Bench, port: u16) -> Command {
+    let mut command = Command::new("datasette");
+    command
+        .arg(bench.path("world.db"))
+        .args(["-p", &port.to_string()]);
+    command
+}
+
 #[test]
 #[ignore = "needs datasette, iso-codes and the wasm32-wasip2 target"]
 fn datasette_gives_every_row_and_then_only_the_changes() {
@@ -58,13 +67,7 @@ fn datasette_gives_every_row_and_then_only_the_changes() {
     let database = Connection::open(bench.path("world.db")).unwrap();
     let regions = load_regions(&database);
     assert!(regions.len() > 4000);
-    let (_datasette, url) = serve(|port| {
-        let mut command = Command::new("datasette");
-        command
-            .arg(bench.path("world.db"))
-            .args(["-p", &port.to_string()]);
-        command
-    });
+    let (_datasette, url) = serve(|port| datasette(&bench, port));
     let bench = bench.with_variable("DATASETTE", &url);
     let check = |expected: Value| {
         for source in ["with-jq", "with-rust"] {

@@ -97,19 +97,13 @@ async fn set_watermark(config: &Config, name: &str, text: &str) -> Result<()> {
         );
     };
     let message = format!("the watermark is now {watermark}");
-    if watermark.is_null() {
-        return change_now(config, name, StateChange::SetWatermark(None), &message).await;
+    let watermark = (!watermark.is_null()).then_some(watermark);
+    if source.changes.deletes
+        && let Some(watermark) = &watermark
+    {
+        check_is_within_listings(config, name, watermark).await?;
     }
-    if source.changes.deletes {
-        check_is_within_listings(config, name, &watermark).await?;
-    }
-    change_now(
-        config,
-        name,
-        StateChange::SetWatermark(Some(watermark)),
-        &message,
-    )
-    .await
+    change_now(config, name, StateChange::SetWatermark(watermark), &message).await
 }
 
 /// Refuses a watermark that would bring keys from before the start of every resync, since the next
