@@ -17,7 +17,7 @@ use crate::plain_path::PlainPath;
 use crate::template::Template;
 
 /// The variables that every hook sees, in the order of their values in [`Variables::new`].
-const VARIABLE_NAMES: [&str; 12] = [
+const VARIABLE_NAMES: [&str; 13] = [
     "$status",
     "$headers",
     "$links",
@@ -29,6 +29,7 @@ const VARIABLE_NAMES: [&str; 12] = [
     "$total",
     "$item",
     "$outputs",
+    "$window",
     "$ENV",
 ];
 
@@ -59,6 +60,7 @@ impl Variables {
             integer(page.total),
             value_or_null(page.item()?)?,
             value_or_null(page.outputs()?)?,
+            value_or_null(page.window()?)?,
             json::object_of_strings(&[]),
         ]))
     }

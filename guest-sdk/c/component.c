@@ -112,6 +112,8 @@ static poller_page *current_page(void) {
     if (position.cursor.is_some) page.cursor = to_json(position.cursor.val);
     if (position.item.is_some) page.item = to_json(position.item.val);
     if (position.outputs.is_some) page.outputs = to_json(position.outputs.val);
+    string window;
+    if (poller_logic_page_window(&window)) page.window = to_json(window);
     return &page;
 }
 

@@ -86,6 +86,8 @@ typedef struct {
     uint64_t count;
     // The time when the poll started, in RFC 3339.
     const char *now;
+    // An object with the `start` and `end` that the request asked for, if the source has `window`.
+    poller_json window;
 } poller_page;
 
 // Returns a first page with status 200 and this body, for tests.

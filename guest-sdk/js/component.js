@@ -15,6 +15,7 @@ import { stringifyPlainly } from "./json.js";
  * @property {() => Uint8Array} body
  * @property {() => string} text
  * @property {() => boolean} hasLongNumbers
+ * @property {() => string | undefined} window
  */
 
 /**
@@ -199,6 +200,7 @@ function fetchPage(host) {
     cursor: parse(position.cursor ?? "null"),
     item: parse(position.item ?? "null"),
     outputs: parse(position.outputs ?? "null"),
+    window: parse(host.window() ?? "null"),
     number: Number(position.number),
     total: Number(position.total),
     now: position.now,

@@ -49,6 +49,8 @@ export class Page {
   item = null;
   /** @type {any} The data of every ancestor's event by source name, if the source is in a chain. */
   outputs = null;
+  /** @type {{start: any, end: any}?} What the request asked for, if the source has `window`. */
+  window = null;
   /** The page's number, from 1. */
   number = 1;
   /** The number of rows on the poll's earlier pages. */

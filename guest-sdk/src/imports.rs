@@ -42,6 +42,7 @@ pub fn page() -> Page {
         cursor: position.cursor,
         item: position.item,
         outputs: position.outputs,
+        window: host::window(),
         bytes: LazyCell::new(Box::new(host::body)),
         text: LazyCell::new(Box::new(host::text)),
         parsed: Default::default(),

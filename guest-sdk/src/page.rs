@@ -38,11 +38,12 @@ pub struct Page {
     pub has_paged: bool,
     /// The time when the poll started, in RFC 3339.
     pub now: String,
-    // These four are JSON text, which the methods of the same names parse.
+    // These five are JSON text, which the methods of the same names parse.
     pub(crate) watermark: Option<String>,
     pub(crate) cursor: Option<String>,
     pub(crate) item: Option<String>,
     pub(crate) outputs: Option<String>,
+    pub(crate) window: Option<String>,
     // These two are lazy because most modules want only one of them, and a body can be large.
     pub(crate) bytes: Lazy<Vec<u8>>,
     pub(crate) text: Lazy<Result<String, String>>,
@@ -70,6 +71,7 @@ impl Page {
             cursor: None,
             item: None,
             outputs: None,
+            window: None,
             bytes: LazyCell::new(Box::new(|| bytes)),
             text: LazyCell::new(Box::new(|| text)),
             parsed: RefCell::default(),
@@ -105,6 +107,26 @@ impl Page {
     pub fn with_item(mut self, item: impl Into<crate::Value>) -> Self {
         self.item = Some(item.into().to_string());
         self
+    }
+
+    /// Sets the window that the request asked for.
+    pub fn with_window(
+        mut self,
+        start: impl Into<crate::Value>,
+        end: impl Into<crate::Value>,
+    ) -> Self {
+        self.window = Some(format!(
+            r#"{{"start":{},"end":{}}}"#,
+            start.into(),
+            end.into()
+        ));
+        self
+    }
+
+    /// Returns an object with the `start` and `end` of the stretch of time that the request asked
+    /// for, if the source has `window`.
+    pub fn window<'page, T: Deserialize<'page>>(&'page self) -> Result<Option<T>> {
+        parse(&self.window).context("the window is not of the type expected")
     }
 
     /// Returns the data of the parent's event, if the source is in a chain.

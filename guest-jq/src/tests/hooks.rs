@@ -25,6 +25,8 @@ fn hooks_see_the_page() {
         .with_cursor("c");
     let all = r#"[$status, $headers["x-total"], $response, $watermark, $cursor, $page, $total]"#;
     assert_eq!(split(all, &page), r#"[200,"3",7,5,"c",1,0]"#);
+    assert_eq!(split("[$window]", &page), "[null]");
+    assert_eq!(split("$window.end", &page.with_window(5, 8)), "8");
 }
 
 #[test]

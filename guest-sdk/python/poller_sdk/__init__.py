@@ -66,6 +66,8 @@ class Page:
     """The number of rows on this page. Only next_url and next_cursor see it."""
     now: str = "2026-01-01T00:00:00Z"
     """The time when the poll started, in RFC 3339."""
+    window: dict[str, Any] | None = None
+    """The `start` and `end` that the request asked for, if the source has `window`."""
 
     def text(self) -> str:
         """Return the body, decoded from its charset."""

@@ -97,6 +97,7 @@ def _page() -> Page:
         number=position.number,
         total=position.total,
         now=position.now,
+        window=loads(host.window() or "null"),
     )
 
 

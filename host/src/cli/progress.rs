@@ -25,6 +25,8 @@ struct SlowPoll {
     source: String,
     finished_pages: u64,
     items: u64,
+    /// How far its windows have come, if it has many to read.
+    progress: Option<String>,
 }
 
 /// Returns whether there is a terminal for the line, and no events are printed to one. Events
@@ -65,6 +67,10 @@ fn slow_polls(shared: &Shared) -> Vec<SlowPoll> {
                 source: name.clone(),
                 finished_pages: running.pages,
                 items: running.items,
+                progress: running
+                    .progress
+                    .as_ref()
+                    .map(|progress| progress.describe()),
             });
         }
     }
@@ -76,10 +82,11 @@ fn format_line(polls: &[SlowPoll]) -> String {
     let Some(oldest) = polls.iter().min() else {
         return String::new();
     };
+    let page = format!("page {}", oldest.finished_pages + 1);
     let mut line = format!(
-        "{}: page {}, {} in {}",
+        "{}: {}, {} in {}",
         oldest.source,
-        oldest.finished_pages + 1,
+        oldest.progress.as_ref().unwrap_or(&page),
         count(oldest.items, "item"),
         format_rough_seconds(oldest.started.elapsed().as_secs())
     );

@@ -86,7 +86,10 @@ impl HookLoader {
         };
         let is_chosen = |hook| spec.choice(hook).is_some();
         for hook in Hook::ALL {
-            let is_overridden = is_chosen(hook) || hook.alternative().is_some_and(is_chosen);
+            let gives_watermark = matches!(hook, Hook::Watermark | Hook::ResponseWatermark);
+            let is_overridden = is_chosen(hook)
+                || hook.alternative().is_some_and(is_chosen)
+                || (gives_watermark && source.has_windows());
             if self.module_has_hook(name, hook) && !is_overridden {
                 self.bind_to_module(hooks, hook, name, spec);
             }

@@ -132,6 +132,7 @@ fn page_input(hooks: &Hooks, input: &HookInput, redactor: &mut Redactor) -> Page
         Ok(text) => Ok(String::from(text)),
         Err(error) => Err(error.to_string()),
     };
+    let window = input.position.window.as_ref();
     PageInput {
         head,
         position,
@@ -139,6 +140,7 @@ fn page_input(hooks: &Hooks, input: &HookInput, redactor: &mut Redactor) -> Page
         decode_body: Box::new(decode_body),
         now: input.position.started,
         has_paged: input.position.has_paged,
+        window: window.map(|window| Json::of(window).to_string()),
     }
 }
 

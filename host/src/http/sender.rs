@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use http::StatusCode;
 
 use super::body::BodyPolicy;
 use super::decompress;
@@ -43,6 +44,9 @@ impl Sender {
             .send_within_timeout(request, policy, &mut permit)
             .await?;
         if let Some(wait) = response.wait_for_quota(clock::now()) {
+            self.limiter.note_spent_quota(&response.url, wait);
+        } else if response.status == StatusCode::TOO_MANY_REQUESTS {
+            let wait = self.config.default_pause;
             self.limiter.note_spent_quota(&response.url, wait);
         }
         let encodings = decompress::encodings(&response);

@@ -37,6 +37,8 @@ pub struct HttpConfig {
     pub redirects: Redirects,
     pub pool: PoolConfig,
     pub limits: Vec<Limit>,
+    /// How long a 429 that names no time holds back the connection's requests.
+    pub default_pause: Duration,
     /// The limit on each exchange, from sending the request to the end of the body.
     pub timeout: Option<Duration>,
     /// The limit on a body that is read whole, both before and after decompression.

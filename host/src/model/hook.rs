@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::event::Parent;
 use super::page::{Page, RowCount, WaitProgress};
 use super::response::Response;
+use super::window::WindowBounds;
 use crate::base::json::Json;
 use crate::base::text;
 use crate::base::time::{Timestamp, clock};
@@ -105,6 +106,8 @@ pub struct PollPosition {
     pub until: UntilMode,
     /// In a chain, this is the event that the run is for.
     pub parent: Option<Parent>,
+    /// The stretch of time that the request asked for, if the source has `window`.
+    pub window: Option<WindowBounds>,
 }
 
 impl HookInput {
@@ -129,6 +132,7 @@ impl HookInput {
                 started: now,
                 until: UntilMode::No,
                 parent: None,
+                window: None,
             },
         }
     }

@@ -139,6 +139,8 @@ pub struct Listing {
     pub gaps: Gaps,
     /// This is present once a source without a pagination hook has gone past its first response.
     pub continuation: Option<Continuation>,
+    /// Whether it is read in windows, none of which has left a gap between its pages open.
+    pub has_checked_windows: bool,
 }
 
 /// A further request of a listing, which has the watermark that the responses so far lead to.

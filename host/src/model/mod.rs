@@ -28,3 +28,5 @@ pub mod source;
 pub mod span;
 pub mod state;
 pub mod storage;
+pub mod time_scale;
+pub mod window;

@@ -63,6 +63,13 @@ impl Item {
         }
     }
 
+    /// Returns whether the hooks have given the item a watermark.
+    pub fn has_watermark(&self) -> bool {
+        self.labels
+            .as_ref()
+            .is_ok_and(|labels| labels.watermark.is_some())
+    }
+
     /// Returns the fingerprint that is compared with those of earlier items.
     pub fn fingerprint(&self) -> Fingerprint {
         *self.content.get_or_init(|| self.data.fingerprint())

@@ -20,6 +20,7 @@ use super::retry::RetryPolicy;
 use super::slice::SliceLimits;
 use super::span::Span;
 use super::state::{SourceState, WaitStatus};
+use super::window::Progress;
 use crate::base::json::Json;
 use crate::base::schedule::{Backoff, Schedule};
 use crate::base::secrets::Secrets;
@@ -108,8 +109,18 @@ impl HooksSpec {
 #[derive(Clone)]
 pub struct WatermarkSpec {
     pub initial: Option<InitialWatermark>,
-    /// How far each request sets the watermark back.
+    /// How far each request sets the watermark back. With a `window`, that has it instead.
     pub lookback: Option<Duration>,
+    pub window: Option<WindowSpec>,
+}
+
+/// How a source asks for one stretch of time after another.
+#[derive(Clone, Copy)]
+pub struct WindowSpec {
+    /// The length of the longest window.
+    pub length: Duration,
+    /// A time is read again until it has been read this long after it has passed.
+    pub lookback: Duration,
 }
 
 /// Which of a source's items are skipped as duplicates.
@@ -149,6 +160,8 @@ pub struct PagingSpec {
     /// Whether several pages are read in two passes. By default that depends on how they are
     /// requested.
     pub recheck: Option<bool>,
+    /// How many requests one poll may have under way at once.
+    pub parallel: usize,
 }
 
 /// Where a source's events go.
@@ -313,6 +326,19 @@ impl SourceSpec {
     /// Returns how often the source runs again for every key of its parent, if it does.
     pub fn revisit(&self) -> Option<Duration> {
         self.chain.as_ref()?.revisit
+    }
+
+    /// Returns whether the source has `window`.
+    pub fn has_windows(&self) -> bool {
+        self.watermark.window.is_some()
+    }
+
+    /// Returns how far the source's history, resync and backfills have come.
+    pub fn progress(&self, state: &SourceState, now: Timestamp) -> Vec<Progress> {
+        match &state.windows {
+            Some(windows) if self.has_windows() => windows.progress(now),
+            _ => Vec::new(),
+        }
     }
 
     /// Returns whether the source's first poll delivers nothing.

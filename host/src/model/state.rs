@@ -9,10 +9,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::listing::{Continuation, KeyTextScan, Listing, ListingHistory, ResyncRequest};
-use super::page::{NextPage, RowCount};
+use super::page::{NextPage, Page, RowCount, WaitProgress};
 use super::recheck::{Recheck, Stall};
 use super::request::kept::Kept;
 use super::slice::SlicedPage;
+use super::window::{BackfillRequest, Window, WindowState};
 use crate::base::json::Json;
 use crate::base::time::Timestamp;
 
@@ -92,6 +93,9 @@ pub struct SourceState {
     /// This is present if the source has a `compare` hook.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Box<Comparison>>,
+    /// This is present if the source has `window`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub windows: Option<Box<WindowState>>,
 }
 
 impl SourceState {
@@ -113,8 +117,15 @@ impl SourceState {
             listings: self.listings,
             is_first_poll: self.is_first_poll,
             comparison: self.comparison,
+            windows: self.windows,
             ..Self::default()
         }
+    }
+
+    /// Returns whether an operator has asked for a resync or a backfill that has yet to be done.
+    pub fn has_requested_work(&self) -> bool {
+        let windows = self.windows.as_ref();
+        self.listings.requested.is_some() || windows.is_some_and(|all| !all.backfills.is_empty())
     }
 }
 
@@ -127,6 +138,8 @@ pub enum StateChange {
     SetWatermark(Option<Json>),
     Reset,
     Resync(ResyncRequest),
+    Backfill(BackfillRequest),
+    CancelBackfills,
 }
 
 /// The `compare` hook by which a source's items are being compared.
@@ -220,6 +233,9 @@ pub struct Bookmark {
     /// This is present if the pass may become a whole listing, and the source has a use for that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listing: Option<Box<Listing>>,
+    /// This is present if the source has `window`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<Box<Window>>,
     /// This is present while the poll, after its last page, goes through the texts of its keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_text_scan: Option<KeyTextScan>,
@@ -249,12 +265,39 @@ impl Bookmark {
         }
     }
 
+    /// Returns the bookmark of a pass that has read nothing yet, under a new poll id.
+    pub fn of_new_pass(
+        window: Option<Box<Window>>,
+        rng: &mut fastrand::Rng,
+        now: Timestamp,
+    ) -> Self {
+        // The time keeps ids apart even if two seeds should ever be equal.
+        let poll_id = format!("{:x}{:016x}", now.timestamp_millis(), rng.u64(..));
+        Self {
+            window,
+            ..Self::first_page(poll_id, now)
+        }
+    }
+
     /// Returns a bookmark from which the first request of this pass can be rendered.
     pub fn at_first_page(&self) -> Self {
         Self {
             listing: self.listing.clone(),
+            window: self.window.clone(),
             ..Self::first_page(String::new(), self.started)
         }
+    }
+
+    /// Returns a bookmark from which the request after this `page` can be rendered, if there is one.
+    pub fn after(&self, page: &Page) -> Option<Self> {
+        let mut after = Self {
+            next: Some(page.next.clone()?),
+            page: self.page + 1,
+            ..self.clone()
+        };
+        after.add_rows(page.rows);
+        after.wait_is_over |= page.progress == Some(WaitProgress::Done);
+        Some(after)
     }
 
     /// Returns whether the pass goes by `initial_watermark`, whatever the stored watermark is.

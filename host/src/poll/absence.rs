@@ -5,9 +5,11 @@
 //! absences for which there is enough evidence.
 
 use super::dedupe::{DedupeIndex, MarkSet};
+use crate::base::time::Timestamp;
 use crate::model::digest::KeyDigest;
 use crate::model::listing::{HeldDeletions, Listing, ListingHistory};
 use crate::model::page::Item;
+use crate::model::window::WindowListing;
 
 /// A list may be too busy for one listing ever to close the gaps of another. A key is then deleted
 /// once this many in a row have lacked it, which only a long run of bad luck brings about.
@@ -113,6 +115,36 @@ pub(super) fn mark_lacking(index: &mut DedupeIndex, listing: &mut Listing) {
     }
 }
 
+/// Does what [`mark_lacking`] does for a listing in windows from `origin` on. Call it when its last
+/// window is finished in the index.
+pub(super) fn mark_lacking_in_windows(
+    index: &mut DedupeIndex,
+    listing: &WindowListing,
+    origin: Timestamp,
+) {
+    let has_mark = |index: &DedupeIndex, set, key| index.mark_of(set, key).is_some();
+    // A key that is lacking already looks as if it had been returned, so that it does not age.
+    let is_unreturned = |key: &KeyDigest| {
+        !index.is_returned_since(*key, listing.key_clock) || has_mark(index, MarkSet::Lacking, *key)
+    };
+    let unreturned: Vec<_> = index
+        .keys_not_in_this_poll()
+        .filter(is_unreturned)
+        .collect();
+    for key in unreturned {
+        // A backfill may have brought the key from before the listing's start.
+        let was_not_asked_for = index.window_of(key).is_some_and(|window| {
+            window.start < origin || listing.without_content.overlaps(window)
+        });
+        let sets = [MarkSet::Lacking, MarkSet::Unnamed, MarkSet::Superseded];
+        if was_not_asked_for {
+            index.unmark(MarkSet::Lacking, key);
+        } else if !sets.iter().any(|set| has_mark(index, *set, key)) {
+            index.mark(MarkSet::Lacking, key, Absence::default().pack());
+        }
+    }
+}
+
 /// Counts a whole listing against each lacking key, and confirms those that are gone. `history` is
 /// as it was before the listing, and `max_deletes` is in percent.
 pub(super) fn judge(
@@ -149,6 +181,7 @@ pub(super) fn judge(
     };
     let needed_listings = match listing.pages {
         1 => 1,
+        _ if listing.has_checked_windows => 2,
         // No row slips between pages that go by the watermark.
         _ if listing.continuation.is_some() || listing.gaps.are_closed(history) => 2,
         _ => MAX_LISTINGS_IN_DOUBT,

@@ -25,7 +25,7 @@ pub(super) const MAX_CLOCK_SKEW: TimeDelta = TimeDelta::seconds(5);
 const MAX_PLAUSIBLE_DAYS_AHEAD: i64 = 366;
 /// If a list is too busy for its gaps to close, the watermark moves anyway after this many polls.
 /// Only a long run of bad luck makes all of their readings miss a row.
-const MAX_STALLED_POLLS: u64 = 3;
+pub(super) const MAX_STALLED_POLLS: u64 = 3;
 
 impl Bookmark {
     /// Returns the poll's start, by the server's clock if that is known.

@@ -106,6 +106,12 @@ impl Classifier<'_> {
                 continue;
             };
             let key = identity.key;
+            if self.check_is_superseded(key) {
+                decisions
+                    .by_item
+                    .push(Decision::plain(Disposition::Superseded));
+                continue;
+            }
             let item_time = item_times.get(position).copied().unwrap_or(0);
             let mut observation = identity.observe(item, comparison, self.dedupe_index, item_time);
             let is_tombstone = item.labels.as_ref().is_ok_and(|labels| labels.is_deleted);
@@ -145,6 +151,27 @@ impl Classifier<'_> {
         decisions
     }
 
+    /// Returns whether a later window has had the key. If that window is going to be read again, the
+    /// key is marked until it turns up there.
+    fn check_is_superseded(&mut self, key: KeyDigest) -> bool {
+        let Some(windows) = &self.state.windows else {
+            return false;
+        };
+        let index = &mut *self.dedupe_index;
+        let Some(later) = index.later_window_of(key) else {
+            index.unmark(MarkSet::Superseded, key);
+            return false;
+        };
+        let is_read_again = match &windows.listing {
+            Some(listing) => !index.is_returned_since(key, listing.key_clock),
+            None => later.start >= windows.start_of_tail(),
+        };
+        if is_read_again {
+            index.mark(MarkSet::Superseded, key, 0);
+        }
+        true
+    }
+
     /// Returns the decision for one item. If that is sent again, its verdict becomes `New`.
     fn decide_on(&self, item: &Item, observation: &mut Observation) -> Decision {
         let is_resent = observation.verdict != Verdict::New
@@ -165,13 +192,12 @@ impl Classifier<'_> {
 
     /// Returns whether this pass delivers the items that it would otherwise skip.
     fn resends(&self) -> bool {
-        self.bookmark.is_resync()
-            && !self.bookmark.is_second_reading()
-            && self
-                .state
-                .listings
-                .pending
-                .is_some_and(|resync| resync.resends)
+        let pending = self.state.listings.pending;
+        let is_asked_for = match &self.bookmark.window {
+            Some(window) => window.resends,
+            None => self.bookmark.is_resync() && pending.is_some_and(|resync| resync.resends),
+        };
+        is_asked_for && !self.bookmark.is_second_reading()
     }
 
     /// Turns the decision to deliver an item into one to only learn it, under `skip_existing`.
@@ -228,7 +254,7 @@ impl Classifier<'_> {
                 page.is_some_and(|page| page.is_read_only_once)
             }
         };
-        is_whole_poll && !self.dedupe_index.expects_repeats()
+        is_whole_poll && self.bookmark.window.is_none() && !self.dedupe_index.expects_repeats()
     }
 
     /// Writes an event for each item that is delivered, deferred, introduced or set aside.

@@ -81,6 +81,8 @@ pub enum Disposition {
     Unchanged,
     /// The item is skipped, because its key has been seen and `dedupe` is `key`.
     KeySeen,
+    /// The item is skipped, because a later window has had its key.
+    Superseded,
     /// The item goes to no sink, because of `skip_existing`.
     Existing,
     /// The item becomes a dead letter, because a hook failed on it.
@@ -104,13 +106,14 @@ impl Disposition {
             Self::New => ("deliver", "new"),
             Self::Changed => ("deliver", "changed"),
             Self::Deleted => ("deliver", "deleted"),
-            Self::Resent => ("deliver", "sent again by a resync"),
+            Self::Resent => ("deliver", "sent again on request"),
             Self::Existing => ("skip", "`skip_existing` only learns it"),
             Self::NotCompared => ("deliver", "dedupe is off"),
             Self::Deferred => ("hold", "new if it stays its key's last in this poll"),
             Self::Spooled => ("hold", "`reverse` waits for the last page"),
             Self::Unchanged => ("skip", "seen before, unchanged"),
             Self::KeySeen => ("skip", "its key has been seen"),
+            Self::Superseded => ("skip", "a later window has had its key"),
             Self::SetAside => ("set aside", "a hook failed on it"),
             Self::SetAsideBefore => ("skip", "already set aside"),
         }

@@ -22,6 +22,9 @@ pub(super) struct Overlap {
     pub reaches_end: bool,
     /// Whether the two readings are the same up to and including this page.
     pub is_same_so_far: bool,
+    /// Whether the earlier reading has had this page before the next. Only then does a page that has
+    /// stayed the same show that nothing moved between the two.
+    pub is_in_order: bool,
 }
 
 impl Overlap {
@@ -44,7 +47,7 @@ impl Overlap {
             closed_up_to = closed_up_to.max(greatest).max(1);
         }
         if self.is_same_so_far {
-            closed_up_to = closed_up_to.max(page + 1);
+            closed_up_to = closed_up_to.max(page + u64::from(self.is_in_order));
         }
         closed_up_to
     }
@@ -118,6 +121,7 @@ impl Gaps {
         sets: EdgeSets,
         page: u64,
         is_last: bool,
+        is_in_order: bool,
     ) {
         let summary = format!("{page} {}", self.keys_so_far);
         let keys_so_far = KeyDigest::new(KeyNamespace::Content, summary.as_bytes());
@@ -126,6 +130,7 @@ impl Gaps {
             span: self.span,
             reaches_end: is_last || self.is_short,
             is_same_so_far: index.mark_of(sets.earlier, keys_so_far).is_some(),
+            is_in_order,
         };
         self.closed_up_to = overlap.close_gaps(page, self.closed_up_to);
         if page == 1 {
@@ -146,7 +151,7 @@ impl Gaps {
 }
 
 /// Returns a digest that identifies a row until it is edited, which may move it.
-fn unedited_identity(item: &Item) -> KeyDigest {
+pub(super) fn unedited_identity(item: &Item) -> KeyDigest {
     let content = match &item.labels {
         Ok(labels) if labels.watermark.is_some() => return row_identity(item),
         Ok(labels) => labels.compared,

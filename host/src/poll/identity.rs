@@ -21,6 +21,10 @@ impl Identity {
             return Self::by_content(item, KeyNamespace::DeadLetter, Rule::Once);
         };
         match (&labels.key, rules.dedupe) {
+            // Windows overlap by `lookback`, and a whole response is about its own window only.
+            (_, DedupeMode::Off) | (None, _) if rules.source.has_windows() => {
+                Self::by_content(item, KeyNamespace::Content, Rule::Copies)
+            }
             (_, DedupeMode::Off) => {
                 Self::by_content(item, KeyNamespace::ContentInPoll, Rule::Copies)
             }

@@ -132,7 +132,9 @@ impl PollRules {
 
     /// Returns the watermark from which the pass of `bookmark` reads.
     pub(super) fn start_of(&self, state: &SourceState, bookmark: &Bookmark) -> Option<Json> {
-        if let Some(continuation) = bookmark.continuation() {
+        if let Some(window) = &bookmark.window {
+            Some(window.bounds.start.clone())
+        } else if let Some(continuation) = bookmark.continuation() {
             Some(continuation.watermark.clone())
         } else if bookmark.is_resync() {
             self.source.initial_watermark(state, bookmark.started)

@@ -12,6 +12,8 @@
 //! | `position`, `recheck` | Can the pages shift, and has a row slipped between two of them? |
 //! | `coverage` | What has a finished pass over the pages proved? |
 //! | `watermark`, `decimal`, `advance` | How do watermarks compare, and how far does one move? |
+//! | `window_queue`, `scan` | Which window is read next, and what is left to read after it? |
+//! | `guess` | Which pages will follow this one? |
 
 mod absence;
 mod advance;
@@ -21,6 +23,7 @@ mod decimal;
 mod dedupe;
 mod disposition;
 mod gaps;
+mod guess;
 mod identity;
 mod listing_rules;
 mod listing_start;
@@ -29,14 +32,16 @@ mod position;
 mod recheck;
 mod render;
 mod rules;
+mod scan;
 #[cfg(test)]
 mod tests;
 mod timing;
 mod watermark;
+mod window_queue;
 
 pub use dedupe::{DedupeIndex, KeyRecord};
 pub use disposition::{Decision, Disposition};
-pub use machine::{FailureKind, Poll, PollReport, Step};
+pub use machine::{FailureKind, Forecast, Foresight, Poll, PollReport, Step};
 pub use rules::PollRules;
 pub use watermark::Watermark;
 

@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use super::advance::MAX_CLOCK_SKEW;
 use super::coverage::Confirmation;
 use super::dedupe::DedupeIndex;
-use super::gaps::Overlap;
+use super::gaps::{Overlap, unedited_identity};
 use super::rules::PollRules;
 use super::watermark::Watermark;
 use crate::base::json::Json;
@@ -30,15 +30,17 @@ pub(super) struct PageRows<'a> {
     pub rows: u64,
     pub items: &'a [Item],
     pub is_last: bool,
+    /// The value of [`Overlap::is_in_order`].
+    pub is_in_order: bool,
 }
 
 /// The digests by which the second reading recognises what the first has read.
 struct PageDigests {
-    /// The [`row_identity`] of each item.
+    /// The [`unedited_identity`] of each item.
     identities: Vec<KeyDigest>,
     /// The [`watermark_identity`] of each item that has one.
     watermarks: Vec<KeyDigest>,
-    /// A digest of the reading's `identities` up to and including this page.
+    /// A digest of each [`row_identity`] of the reading, up to and including this page.
     identities_so_far: KeyDigest,
     /// A digest of the reading's `watermarks` so far, if every item of this page has one.
     watermarks_so_far: Option<KeyDigest>,
@@ -48,6 +50,12 @@ impl Bookmark {
     /// Returns whether this pass reads the pages for the second time.
     pub(super) fn is_second_reading(&self) -> bool {
         self.second_reading().is_some()
+    }
+
+    /// Returns when the first reading of these pages began, by the server's clock if that is known.
+    pub(super) fn first_start_time(&self) -> Timestamp {
+        self.second_reading()
+            .map_or(self.start_time(), |second| second.first_began)
     }
 
     fn second_reading(&self) -> Option<&SecondReading> {
@@ -98,6 +106,7 @@ impl Recheck {
             span: first_pages.iter().flatten().fold(None, Overlap::widen),
             reaches_end: page.is_last || is_short,
             is_same_so_far: dedupe_index.page_of(rows_so_far).is_some(),
+            is_in_order: page.is_in_order,
         };
         second.closed_up_to = overlap.close_gaps(page.number, second.closed_up_to);
 
@@ -136,9 +145,15 @@ impl Recheck {
 
     /// Returns the digests of `page`, and adds them to the running digests of this reading.
     fn digest_page(&mut self, page: &PageRows) -> PageDigests {
-        let identities: Vec<_> = page.items.iter().map(row_identity).collect();
+        let mut identities: Vec<_> = page.items.iter().map(row_identity).collect();
         let watermarks: Vec<_> = page.items.iter().filter_map(watermark_identity).collect();
         let identities_so_far = extend_digest(&mut self.pages, page.rows, &identities);
+        // Only its content shows whether a row without a watermark has been edited.
+        for (identity, item) in identities.iter_mut().zip(page.items) {
+            if !item.has_watermark() {
+                *identity = unedited_identity(item);
+            }
+        }
         let watermarks_so_far = if watermarks.len() == identities.len() {
             // The inverted count keeps the two digests apart where a page has no items.
             Some(extend_digest(&mut self.dates, !page.rows, &watermarks))
@@ -212,9 +227,9 @@ impl SecondReading {
             .is_some_and(|watermark| watermark.is_tick_open_at(edits_since));
         // Once rows have shifted, a known watermark may belong to a row that was missed.
         let identity = if self.is_volatile && self.has_same_dates {
-            watermark_identity(item).unwrap_or_else(|| row_identity(item))
+            watermark_identity(item).unwrap_or_else(|| unedited_identity(item))
         } else {
-            row_identity(item)
+            unedited_identity(item)
         };
         index.page_of(identity).is_some() && !is_recent
     }

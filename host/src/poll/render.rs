@@ -14,9 +14,10 @@ use super::rules::{Pagination, PollRules};
 use crate::base::json::Json;
 use crate::base::time::format_time;
 use crate::model::event::Parent;
+use crate::model::hook::PollPosition;
 use crate::model::page::NextPage;
 use crate::model::request::kept::{Kept, KeptValues};
-use crate::model::request::{Request, TemplateContext};
+use crate::model::request::{IDEMPOTENCY_KEY, Request, TemplateContext};
 use crate::model::source::DedupeMode;
 use crate::model::state::{Bookmark, SourceState};
 
@@ -37,6 +38,51 @@ impl PollRules {
             Some(KeptValues::new(&state.kept))
         };
         self.render(state, bookmark, parent, kept)
+    }
+
+    /// Gives a request that submits something an `Idempotency-Key`, unless it has one.
+    pub(super) fn add_idempotency_key(
+        &self,
+        state: &SourceState,
+        bookmark: &Bookmark,
+        request: &mut Request,
+    ) {
+        if !self.source.fetch.request.is_submission() {
+            return;
+        }
+        let submission = state.submission.as_ref().unwrap_or(&bookmark.poll_id);
+        // Under the same key, a server would give the first reading's response again.
+        let suffix = if bookmark.is_second_reading() {
+            " again"
+        } else {
+            ""
+        };
+        let prefix = format!("{submission} {}{suffix}", bookmark.page);
+        let key = digest(&prefix, slice::from_ref(request));
+        request
+            .headers
+            .entry(IDEMPOTENCY_KEY)
+            .or_insert(key.parse().expect("it is hex"));
+    }
+
+    /// Returns what the hooks know of the poll when they read the page of `bookmark`.
+    pub(super) fn position(
+        &self,
+        state: &SourceState,
+        bookmark: &Bookmark,
+        parent: Option<&Parent>,
+    ) -> PollPosition {
+        PollPosition {
+            watermark: self.start_of(state, bookmark),
+            cursor: bookmark.cursor().cloned(),
+            page: bookmark.page,
+            total: bookmark.total(),
+            has_paged: state.full_page.is_some() || bookmark.page > 1,
+            started: bookmark.started,
+            parent: parent.cloned(),
+            until: self.ask_until(bookmark.wait_is_over),
+            window: bookmark.window.as_ref().map(|window| window.bounds.clone()),
+        }
     }
 
     /// Returns what the templates of a first request have to keep while there is no watermark.
@@ -90,6 +136,7 @@ impl PollRules {
         let is_eligible = self.source.fetch.etag
             && self.dedupe != DedupeMode::Off
             && self.waiting.is_none()
+            && !self.source.has_windows()
             && request.method == Method::GET
             && !request.headers.contains_key(IF_NONE_MATCH);
         if !is_eligible {
@@ -124,6 +171,9 @@ impl PollRules {
         );
         if let Some(parent) = parent {
             context = parent.add_to(context);
+        }
+        if let Some(window) = &bookmark.window {
+            context = context.with_window(&window.bounds);
         }
         if let Some(kept) = kept {
             context = context.with_kept(kept);
@@ -161,7 +211,7 @@ impl PollRules {
 }
 
 /// Returns a digest in hex of `prefix` and the `requests`. The order of headers does not count.
-pub(super) fn digest(prefix: &str, requests: &[Request]) -> String {
+fn digest(prefix: &str, requests: &[Request]) -> String {
     let mut hasher = Sha256::new_with_prefix(prefix);
     for request in requests {
         let mut headers: Vec<_> = request

@@ -19,7 +19,7 @@ const NON_BODY_VARIABLES: [&str; 3] = ["$links", "$headers", "$now"];
 /// All that decides how one source is polled. It is the same for each of the source's polls.
 pub struct PollRules {
     pub source: Arc<SourceSpec>,
-    /// Whether the source has a `watermark` or a `response_watermark` hook.
+    /// Whether the source has `window`, or a `watermark` or a `response_watermark` hook.
     pub(super) has_watermark: bool,
     /// Whether the source has a `key` hook.
     pub has_keys: bool,
@@ -29,7 +29,7 @@ pub struct PollRules {
     pub is_split: bool,
     /// Whether the source has a `watermark` hook.
     pub has_item_watermarks: bool,
-    /// Whether a template of the request has the variable `watermark`.
+    /// Whether a template of the request has the variable `watermark` or `window`.
     pub(super) mentions_watermark: bool,
     /// Whether the request asks for the items from the watermark on.
     pub(super) uses_watermark: bool,
@@ -104,7 +104,13 @@ impl PollRules {
         hooks_digest: String,
         comparison_id: Option<String>,
     ) -> Result<Self> {
-        let has_watermark = has_hook(Hook::Watermark) || has_hook(Hook::ResponseWatermark);
+        let has_windows = source.has_windows();
+        let has_watermark =
+            has_windows || has_hook(Hook::Watermark) || has_hook(Hook::ResponseWatermark);
+        if has_windows && has_hook(Hook::Until) {
+            let message = "windows go on for ever, so `window` does not go with `until`";
+            return Err(source.span.error(message));
+        }
         if source.watermark.lookback.is_some() && !has_watermark {
             let message = "`lookback` sets a watermark back, and this source has no `watermark`";
             return Err(source.span.error(message));
@@ -114,15 +120,13 @@ impl PollRules {
         {
             return Err(span.error("this is for a source that waits, and this one has no `until`"));
         }
-        let default_dedupe = if [Hook::Key, Hook::Watermark, Hook::Compare]
-            .into_iter()
-            .any(&has_hook)
-        {
+        let identifying_hooks = [Hook::Key, Hook::Watermark, Hook::Compare];
+        let default_dedupe = if has_windows || identifying_hooks.into_iter().any(&has_hook) {
             DedupeMode::Changes
         } else {
             DedupeMode::Off
         };
-        let mentions_watermark = source.fetch.request.mentions("watermark");
+        let mentions_watermark = has_windows || source.fetch.request.mentions("watermark");
         let dedupe = source.dedupe.mode.unwrap_or(default_dedupe);
         let rules = Self {
             is_incremental: has_watermark && (mentions_watermark || hooks_use_watermark(&source)),
@@ -146,6 +150,19 @@ impl PollRules {
         };
         rules.check_change_capture()?;
         Ok(rules)
+    }
+
+    /// Returns advice if the request asks for a stretch that starts at the watermark and has an end.
+    /// The watermark would never get past the first such stretch without an item.
+    pub fn hand_made_window_advice(&self) -> Option<&'static str> {
+        let source = &self.source;
+        let is_hand_made =
+            self.has_item_watermarks && source.fetch.request.has_window_from_watermark();
+        is_hand_made.then_some(
+            "the request ends a fixed time after the watermark, so polling stalls at the first \
+             stretch without items; set `window` in place of `watermark`, and use `window.start` \
+             and `window.end`",
+        )
     }
 
     /// Returns whether dedupe knows items by their keys.
@@ -212,6 +229,11 @@ impl PollRules {
     /// config leaves that open.
     pub(super) fn needs_recheck(&self, is_by_position: impl FnOnce() -> bool) -> bool {
         self.uses_watermark && self.source.paging.recheck.unwrap_or_else(is_by_position)
+    }
+
+    /// Returns whether the server is sure to answer this `page` before the next.
+    pub(super) fn reads_in_order(&self, page: u64) -> bool {
+        page == 1 || self.source.paging.parallel == 1
     }
 
     /// Returns whether the sources below this one in a chain keep state for each of its keys.

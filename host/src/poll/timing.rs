@@ -28,8 +28,10 @@ impl PollRules {
     /// does a source that was failing, unless the server asked for a pause: the restart may well be
     /// the fix.
     pub fn first_due(&self, state: &SourceState, now: Timestamp) -> Option<Timestamp> {
-        let has_unfinished_work =
-            state.bookmark.is_some() || state.submission.is_some() || state.has_slices;
+        let has_unfinished_work = state.bookmark.is_some()
+            || state.submission.is_some()
+            || state.has_slices
+            || !self.source.progress(state, now).is_empty();
         let is_failing = state.failures > 0 && matches!(self.source.schedule, Schedule::Every(_));
         if !self.is_finished(state) && (has_unfinished_work || is_failing) {
             let end_of_pause = state.end_of_pause(now).unwrap_or(now);

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use tracing::warn;
 
 use super::key_checks::check_keys;
 use crate::config::{Config, Kinds, Purpose};
@@ -110,6 +111,9 @@ pub async fn prepare_with(
             hooks.digest(),
             hooks.comparison_id(&source.hooks),
         )?;
+        if let Some(advice) = rules.hand_made_window_advice() {
+            warn!("{}", source.span.error(advice));
+        }
         let rules = Arc::new(rules);
         all_rules.insert(source.name.as_str(), rules.clone());
         let login = prepared

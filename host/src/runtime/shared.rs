@@ -41,6 +41,7 @@ pub struct Shared {
     pub(super) controls: Controls,
     pub monitor: Monitor,
     pub(super) page_memory: PageMemory,
+    pub(super) read_ahead_memory: PageMemory,
     /// This wakes its waiters when another process, another node or the web page has changed the
     /// store.
     pub(super) store_changed: Notify,
@@ -73,6 +74,7 @@ impl Shared {
             controls: Controls::default(),
             monitor,
             page_memory: PageMemory::default(),
+            read_ahead_memory: PageMemory::default(),
             store_changed: Notify::new(),
             store_check_requested: Notify::new(),
             state_changes_found: Notify::new(),

@@ -10,6 +10,7 @@ use crate::model::commit::KeyLog;
 use crate::model::ids::Scope;
 use crate::model::listing::ResyncRequest;
 use crate::model::state::{SourceState, StateChange, WaitStatus};
+use crate::model::window::WindowState;
 
 const INSERT: Write =
     Write("INSERT INTO state_changes (source, json) VALUES (?1, ?2) RETURNING id");
@@ -80,7 +81,33 @@ fn apply(database: &dyn Database, source: &str, change: &StateChange) -> Result<
             }
             revisits::make_all_due(database, source)
         }
+        StateChange::Backfill(request) => {
+            change_windows(database, source, |windows| windows.add_backfill(*request))?;
+            revisits::make_all_due(database, source)
+        }
+        StateChange::CancelBackfills => {
+            change_windows(database, source, |windows| windows.backfills.clear())
+        }
     }
+}
+
+/// Changes the windows of each scope that the source has. If it has none, the change goes to its
+/// own scope, where its first poll finds it.
+fn change_windows(
+    database: &dyn Database,
+    source: &str,
+    change: impl Fn(&mut WindowState),
+) -> Result<()> {
+    let mut all_scopes = scopes::of_source(database, source)?;
+    if all_scopes.is_empty() {
+        all_scopes.push(StoredId::of(&Scope::of_source(source)));
+    }
+    for scope in all_scopes {
+        let mut state = scopes::read_state(database, &scope)?;
+        change(state.windows.get_or_insert_default());
+        scopes::save_state(database, &scope, &state)?;
+    }
+    Ok(())
 }
 
 fn set_watermark(

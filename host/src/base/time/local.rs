@@ -1,7 +1,7 @@
 //! Takes the text of a time apart. [`LocalTime`] is the date and time of day at its start, and
 //! gives access to the fraction and the zone that may follow.
 
-use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, TimeDelta};
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, TimeDelta, Timelike};
 
 /// A time may start in any of these formats, which are tried in this order.
 const DATE_TIME_FORMATS: [&str; 11] = [
@@ -90,6 +90,18 @@ impl<'a> LocalTime<'a> {
         let after_fraction = &self.suffix[self.fraction_length()..];
         let zone = after_fraction.split('[').next()?.trim();
         if zone.is_empty() { None } else { Some(zone) }
+    }
+
+    /// Returns `date_time` in the format of this text, with as many digits for the fraction and with
+    /// the same zone.
+    pub fn format_like(&self, date_time: NaiveDateTime) -> String {
+        let (fraction, zone) = self.suffix.split_at(self.fraction_length());
+        let digits = format!(".{:09}", date_time.nanosecond());
+        let width = fraction.len();
+        format!(
+            "{}{digits:0<width$.width$}{zone}",
+            date_time.format(self.format)
+        )
     }
 
     fn fraction_length(&self) -> usize {

@@ -1,15 +1,17 @@
 //! Points in time. [`Timestamp`] is the type, [`clock`] tells the present one, and
-//! [`TimeSettings`] reads times as APIs write them.
+//! [`TimeSettings`] reads times as APIs write them. A [`Stretch`] lies between two of them.
 
 pub mod clock;
 mod local;
 mod settings;
+mod stretch;
 
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 
 pub use settings::TimeSettings;
+pub use stretch::{Stretch, Stretches};
 
 /// A point in time, in UTC.
 pub type Timestamp = DateTime<Utc>;
@@ -20,6 +22,12 @@ pub fn after(time: Timestamp, delay: Duration) -> Timestamp {
         return Timestamp::MAX_UTC;
     };
     time.checked_add_signed(delay).unwrap_or(Timestamp::MAX_UTC)
+}
+
+/// Returns `time - delay`, or the earliest time there is if that overflows.
+pub fn before(time: Timestamp, delay: Duration) -> Timestamp {
+    let delay = TimeDelta::from_std(delay).unwrap_or(TimeDelta::MAX);
+    time.checked_sub_signed(delay).unwrap_or(Timestamp::MIN_UTC)
 }
 
 /// Returns the time from `earlier` to `later`, or zero if they are the other way round.

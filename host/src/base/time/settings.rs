@@ -1,7 +1,7 @@
-//! Reads times in the formats that APIs use, and shifts them without changing the format.
+//! Reads times in the formats that APIs use, and writes others in the same format.
 //! [`TimeSettings`] does both, and supplies the zone or the unit that a text leaves out.
 
-use chrono::{DateTime, NaiveDateTime, TimeDelta, TimeZone};
+use chrono::{DateTime, NaiveDateTime, SubsecRound, TimeDelta, TimeZone};
 use chrono_tz::{GapInfo, Tz};
 
 use super::Timestamp;
@@ -80,6 +80,29 @@ impl TimeSettings {
         };
         let start = date_time.format(local.format);
         Some(format!("{start}{}", local.suffix))
+    }
+
+    /// Returns `time` in the format and zone of the `example`. It is rounded down to what that format
+    /// can say, and to a millisecond.
+    pub fn format_like(&self, example: &str, time: Timestamp) -> Option<String> {
+        let example = example.trim();
+        let time = time.trunc_subsecs(3);
+        if let Some(per_second) = self.per_second
+            && is_number(example)
+        {
+            let units = i128::from(time.timestamp_millis()) * i128::from(per_second) / 1000;
+            return Some(units.max(0).to_string());
+        }
+        let Some(local) = LocalTime::parse(example) else {
+            let example = DateTime::parse_from_str(example, YEAR_LAST_FORMAT).ok()?;
+            let time = time.with_timezone(example.offset());
+            return Some(time.format(YEAR_LAST_FORMAT).to_string());
+        };
+        let date_time = match local.zone() {
+            Some(zone) => time.with_timezone(&parse_offset(zone)?).naive_local(),
+            None => time.with_timezone(&self.zone).naive_local(),
+        };
+        Some(local.format_like(date_time))
     }
 
     /// Returns the first instant after the day, minute, second or fraction that `text` stands for.

@@ -32,6 +32,9 @@ const MAX_DATA_LENGTH: usize = 48;
 
 /// Prints the report to standard output.
 pub(super) fn print_report(report: &TrialReport) -> Result<()> {
+    if let Some(window) = &report.window {
+        print_section("window", &[window.to_string()])?;
+    }
     if let Some(request) = &report.request {
         print_section("request", &format_request(request, report.page))?;
     }

@@ -17,7 +17,7 @@ use crate::model::hook::{HookInput, HookOutcome};
 use crate::model::page::Page;
 use crate::model::source::SourceSpec;
 use crate::model::state::SourceState;
-use crate::poll::{Decision, Disposition, Poll, Step};
+use crate::poll::{Decision, Disposition, FailureKind, Poll, PollReport, Step};
 use crate::runtime::keys::load_state;
 use crate::runtime::{PreparedSource, http_clients};
 use crate::store::Store;
@@ -56,6 +56,7 @@ pub(super) async fn run(
         step = without_log(|| poll.committed(now));
     }
     report.page = poll.page();
+    report.window = poll.window().map(|window| window.bounds.clone());
     if let Step::Fetch { request, .. } = step {
         let is_sent = saved_response.is_none();
         report.request = Some(ShownRequest::new(&request, spec.secrets(), is_sent));
@@ -69,12 +70,11 @@ pub(super) async fn run(
         step = without_log(|| poll.fetched(result, Utc::now()));
     }
     if let Step::Read(input) = step {
-        step = read_page(&source, &mut poll, &input, &mut report).await;
+        read_page(&source, &mut poll, &input, &mut report).await;
     }
-    if let Step::Commit(commit) = step
-        && commit.state.failures > 0
-    {
-        record_failure(&mut report, commit.state.last_error);
+    let PollReport { failure, cause, .. } = poll.report();
+    if failure.is_some() && *cause != FailureKind::DeletionsHeld {
+        record_failure(&mut report, failure.clone());
     }
     Ok(report)
 }
@@ -93,13 +93,13 @@ fn adapt_state(state: &mut SourceState, saved_response: Option<&Path>) {
     state.validator = None;
 }
 
-/// Runs the hooks on the response, hands their outcome to the poll, and returns its next step.
+/// Runs the hooks on the response, and hands their outcome to the poll.
 async fn read_page(
     source: &PreparedSource,
     poll: &mut Poll<'_>,
     input: &HookInput,
     report: &mut TrialReport,
-) -> Step {
+) {
     let spec = &source.rules.source;
     let TrialReading {
         outcome,
@@ -113,7 +113,7 @@ async fn read_page(
         HookOutcome::Page(page) => Some(page.clone()),
         _ => None,
     };
-    let step = without_log(|| poll.read(&input.response, outcome, Utc::now()));
+    without_log(|| poll.read(&input.response, outcome, Utc::now()));
     if let Some(page) = page {
         report.hints = hints::for_page(&source.rules, &source.hooks, input, &page);
         report.hints.extend(hint);
@@ -121,7 +121,6 @@ async fn read_page(
     }
     let watermark = poll.watermark_so_far();
     report.next_watermark = watermark.map(|json| spec.secrets().redact_json(&json));
-    step
 }
 
 /// Records a page's items, in the order in which the poll has given them their `decisions`.

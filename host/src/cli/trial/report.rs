@@ -12,6 +12,7 @@ use crate::model::hook::HookCall;
 use crate::model::page::{Item, NextPage};
 use crate::model::request::{Request, without_login};
 use crate::model::response::Response;
+use crate::model::window::WindowBounds;
 use crate::poll::{Decision, Disposition};
 
 /// What happened to one page. This is also the output of `--json`.
@@ -20,6 +21,8 @@ pub(super) struct TrialReport {
     pub source: String,
     /// The page's number, which is above 1 if an unfinished poll goes on.
     pub page: u64,
+    /// The stretch of time that the request asks for, if the source has `window`.
+    pub window: Option<WindowBounds>,
     pub request: Option<ShownRequest>,
     pub response: Option<ShownResponse>,
     pub items: Vec<ShownItem>,

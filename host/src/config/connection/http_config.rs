@@ -50,6 +50,7 @@ impl ConnectionKeys<'_> {
             Some(false) => Redirects::None,
             Some(true) | None => Redirects::All,
         };
+        let default_pause = self.retry_policy().delay_after(1, 1.0);
         let limits = request_limits::with_implicit(self.limits, self.quota_owner);
         let pool = PoolConfig {
             connect_timeout: resolve_timeout(self.connect_timeout, DEFAULT_CONNECT_TIMEOUT),
@@ -70,6 +71,7 @@ impl ConnectionKeys<'_> {
             redirects,
             pool,
             limits,
+            default_pause,
             timeout: resolve_timeout(self.timeout, DEFAULT_REQUEST_TIMEOUT),
             max_body: self.max_body.unwrap_or(DEFAULT_MAX_BODY),
             max_sliced_body: self.max_body.unwrap_or(DEFAULT_MAX_SLICED_BODY),

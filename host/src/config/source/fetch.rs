@@ -13,7 +13,7 @@ use crate::config::sender::read_statuses;
 use crate::config::shape::{ConfigKey, Shape};
 use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
-use crate::model::request::{ITEM_VARIABLES, POLL_VARIABLES, TemplateContext};
+use crate::model::request::{ITEM_VARIABLES, POLL_VARIABLES, TemplateContext, WINDOW_VARIABLE};
 use crate::model::response::{BodyFormat, Statuses};
 use crate::model::source::FetchSpec;
 
@@ -58,9 +58,13 @@ impl<'a> FetchKeys<'a> {
         self,
         table: &ConfigTable,
         first_context: Option<&TemplateContext>,
+        has_windows: bool,
         format: Option<BodyFormat>,
     ) -> Result<FetchSpec> {
         let mut visible_names = POLL_VARIABLES.to_vec();
+        if has_windows {
+            visible_names.push(WINDOW_VARIABLE);
+        }
         if first_context.is_none() {
             visible_names.extend(ITEM_VARIABLES);
         }

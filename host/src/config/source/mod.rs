@@ -13,6 +13,7 @@ mod paging;
 mod schedule;
 mod wait;
 mod watermark;
+mod window;
 
 use std::sync::Arc;
 
@@ -28,6 +29,7 @@ use crate::model::module::ModuleSpec;
 use crate::model::request::TemplateContext;
 use crate::model::sink::SinkSpec;
 use crate::model::source::{SourceSpec, WatermarkSpec};
+use crate::model::window::WindowBounds;
 use fetch::FetchKeys;
 
 /// All keys of a source.
@@ -87,11 +89,15 @@ fn read<'a>(
     table.finish()?;
 
     hooks::check_settings(&mut table, &hooks)?;
+    let window = window::first_window(&mut table, &watermark, times)?;
     let context = match chain {
         Some(_) => None,
-        None => Some(first_context(&watermark, times)?),
+        None => Some(first_context(&watermark, window.as_ref(), times)?),
     };
-    let fetch = fetch.build(&table, context.as_ref(), hooks.format)?;
+    let fetch = fetch.build(&table, context.as_ref(), window.is_some(), hooks.format)?;
+    if window.is_some() {
+        window::check(&table, &hooks, &fetch.request)?;
+    }
     Ok(SourceSpec {
         name: name.into(),
         span: table.span,
@@ -110,18 +116,20 @@ fn read<'a>(
 }
 
 /// Returns what the templates of the source's very first request see.
-fn first_context(watermark: &WatermarkSpec, times: TimeSettings) -> Result<TemplateContext> {
+fn first_context(
+    watermark: &WatermarkSpec,
+    window: Option<&WindowBounds>,
+    times: TimeSettings,
+) -> Result<TemplateContext> {
     let now = clock::now();
     let initial = match &watermark.initial {
         Some(initial) => initial.value(Arc::default(), now, times)?,
         None => None,
     };
     let page = 1;
-    Ok(TemplateContext::new(
-        initial.as_ref(),
-        None,
-        page,
-        &format_time(now),
-        times,
-    ))
+    let context = TemplateContext::new(initial.as_ref(), None, page, &format_time(now), times);
+    Ok(match window {
+        Some(window) => context.with_window(window),
+        None => context,
+    })
 }

@@ -10,6 +10,7 @@ use crate::model::source::PagingSpec;
 
 const DEFAULT_MAX_PAGES: u64 = 100_000;
 const DEFAULT_MAX_HELD: ByteSize = ByteSize::gib(4);
+const MAX_PARALLEL: u64 = 256;
 
 /// The keys that say how the pages of a poll are read and delivered.
 pub const KEYS: &[ConfigKey] = &[
@@ -38,6 +39,11 @@ pub const KEYS: &[ConfigKey] = &[
         Shape::Boolean,
         "Reads pages twice before the watermark passes (if they are by position).",
     ),
+    ConfigKey(
+        "parallel",
+        Shape::Count,
+        "Requests of one poll at once, for windows and for pages by number or offset (1).",
+    ),
 ];
 
 /// Reads the keys of [`KEYS`]. `reverse` implies `atomic`.
@@ -49,11 +55,20 @@ pub fn read(table: &mut ConfigTable) -> Result<PagingSpec> {
     let max_pages = table.read("max_pages", ConfigValue::positive_count)?;
     let max_held = table.read("max_held", ConfigValue::size)?;
     let recheck = table.read("recheck", ConfigValue::boolean)?;
+    let parallel = table.read("parallel", |value| {
+        let count = value.positive_count()?;
+        value.check(
+            count <= MAX_PARALLEL,
+            format_args!("it may be at most {MAX_PARALLEL}"),
+        )?;
+        Ok(count)
+    })?;
     Ok(PagingSpec {
         atomic: atomic || reverse,
         reverse,
         max_pages: max_pages.unwrap_or(DEFAULT_MAX_PAGES),
         max_held: max_held.unwrap_or(DEFAULT_MAX_HELD),
         recheck,
+        parallel: parallel.unwrap_or(1) as usize,
     })
 }

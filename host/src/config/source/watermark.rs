@@ -1,6 +1,7 @@
 //! The keys about a source's watermark, read into a [`WatermarkSpec`].
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use chrono_tz::Tz;
@@ -11,7 +12,9 @@ use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
 use crate::model::initial_watermark::InitialWatermark;
 use crate::model::request::{EncodeContext, Template, kept};
-use crate::model::source::WatermarkSpec;
+use crate::model::source::{WatermarkSpec, WindowSpec};
+
+const DEFAULT_WINDOW_LOOKBACK: Duration = Duration::from_secs(60);
 
 /// Each value of `watermark_unit`, with how many of that unit make a second.
 const UNITS_PER_SECOND: [(&str, i64); 4] = [
@@ -36,7 +39,12 @@ pub const KEYS: &[ConfigKey] = &[
     ConfigKey(
         "lookback",
         Shape::Duration,
-        "Sets the watermark back in requests.",
+        "Sets the watermark back in requests (1m with window, else 0s).",
+    ),
+    ConfigKey(
+        "window",
+        Shape::Duration,
+        "Asks for one stretch of time after another, each at most this long.",
     ),
 ];
 
@@ -44,11 +52,27 @@ pub const KEYS: &[ConfigKey] = &[
 pub fn read(table: &mut ConfigTable, zone: Tz) -> Result<(WatermarkSpec, TimeSettings)> {
     let per_second = table.read("watermark_unit", |value| value.one_of(&UNITS_PER_SECOND))?;
     let times = TimeSettings { zone, per_second };
+    let initial = table.read("initial_watermark", |value| read_initial(value, times))?;
+    let mut lookback = table.read("lookback", ConfigValue::duration)?;
+    let window = table
+        .read("window", read_window_length)?
+        .map(|length| WindowSpec {
+            length,
+            lookback: lookback.take().unwrap_or(DEFAULT_WINDOW_LOOKBACK),
+        });
     let spec = WatermarkSpec {
-        initial: table.read("initial_watermark", |value| read_initial(value, times))?,
-        lookback: table.read("lookback", ConfigValue::duration)?,
+        initial,
+        lookback,
+        window,
     };
     Ok((spec, times))
+}
+
+fn read_window_length(value: &ConfigValue) -> Result<Duration> {
+    let length = value.duration()?;
+    let is_whole = !length.is_zero() && length.subsec_nanos() == 0;
+    value.check(is_whole, "a window lasts whole seconds, one or more")?;
+    Ok(length)
 }
 
 fn read_initial(value: &ConfigValue, times: TimeSettings) -> Result<InitialWatermark> {

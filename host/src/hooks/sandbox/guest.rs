@@ -35,6 +35,8 @@ pub struct PageInput {
     pub now: Timestamp,
     /// Whether the paging hook has ever given this source a page.
     pub has_paged: bool,
+    /// The window that the request asked for, as JSON.
+    pub window: Option<String>,
 }
 
 /// The data in the wasmtime store of one instance.
@@ -165,6 +167,10 @@ impl page::Host for Guest {
 
     fn has_paged(&mut self) -> wasmtime::Result<bool> {
         Ok(self.page()?.has_paged)
+    }
+
+    fn window(&mut self) -> wasmtime::Result<Option<String>> {
+        Ok(self.page()?.window.clone())
     }
 
     fn has_long_numbers(&mut self) -> wasmtime::Result<bool> {

@@ -11,11 +11,14 @@ use super::kept::{KEPT_VALUES_VARIABLE, KeptValues};
 use super::value;
 use crate::base::json::Json;
 use crate::base::time::TimeSettings;
+use crate::model::window::WindowBounds;
 
 /// The templates of every source see these variables.
 pub const POLL_VARIABLES: [&str; 4] = ["watermark", "cursor", "page", "now"];
 /// The templates of chains and sinks also see these variables.
 pub const ITEM_VARIABLES: [&str; 5] = ["item", "key", "change", "outputs", "response_headers"];
+/// The templates of a source with `window` also see this variable.
+pub const WINDOW_VARIABLE: &str = "window";
 
 /// The values of the variables that a template sees.
 pub struct TemplateContext(Value);
@@ -46,6 +49,12 @@ impl TemplateContext {
     /// Adds the values of [`ITEM_VARIABLES`], which are given in that order.
     pub fn with_item(self, values: [&Json; 5]) -> Self {
         let variables = ITEM_VARIABLES.into_iter().zip(values.map(value::from_json));
+        self.merge(Value::from_pairs(variables))
+    }
+
+    /// Adds the value of [`WINDOW_VARIABLE`].
+    pub fn with_window(self, bounds: &WindowBounds) -> Self {
+        let variables = [(WINDOW_VARIABLE, value::from_json(&Json::of(bounds)))];
         self.merge(Value::from_pairs(variables))
     }
 

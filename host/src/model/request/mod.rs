@@ -31,7 +31,7 @@ use super::connection::FetchError;
 use crate::base::secrets::Secrets;
 
 pub use body_template::{BodyTemplate, JsonTemplate};
-pub use context::{ITEM_VARIABLES, POLL_VARIABLES, TemplateContext};
+pub use context::{ITEM_VARIABLES, POLL_VARIABLES, TemplateContext, WINDOW_VARIABLE};
 pub use encoding::EncodeContext;
 pub use origins::{OriginPattern, Origins};
 pub use request_template::RequestTemplate;
@@ -43,7 +43,7 @@ pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const FORM_CONTENT_TYPE: &str = "application/x-www-form-urlencoded";
 
 /// An HTTP request with all of its templates rendered.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Request {
     pub method: Method,
     pub url: Url,
@@ -53,7 +53,7 @@ pub struct Request {
 }
 
 /// The body of a request. It carries its own `Content-Type`, which is dropped along with it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Body {
     pub content_type: HeaderValue,
     pub bytes: Bytes,

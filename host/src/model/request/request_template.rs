@@ -91,6 +91,20 @@ impl RequestTemplate {
         self.templates().any(|template| template.mentions(variable))
     }
 
+    /// Returns the paths through which the request uses a variable, like `window.start`.
+    pub fn uses_of(&self, variable: &str) -> impl Iterator<Item = String> {
+        self.templates()
+            .flat_map(move |template| template.uses_of(variable))
+    }
+
+    /// Returns whether the request has both the watermark and a later value that is made of it, and
+    /// so asks for the stretch between the two.
+    pub fn has_window_from_watermark(&self) -> bool {
+        let shifts_of = |template: &Template| template.forward_shifts_of("watermark");
+        let shifts: Vec<_> = self.templates().flat_map(shifts_of).collect();
+        shifts.len() > 1 && shifts.contains(&true)
+    }
+
     /// Returns the source of each template that may put something else in place of a missing
     /// watermark, as `{{ watermark | default(0) }}` does.
     pub fn watermark_fallbacks(&self) -> Vec<&str> {

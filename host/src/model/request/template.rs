@@ -1,6 +1,7 @@
 //! A [`Template`] is one string of the config, in Jinja syntax. It is rendered with a
 //! [`TemplateContext`], and its values are encoded for its [`EncodeContext`].
 
+use std::borrow::Cow;
 use std::io;
 
 use anyhow::{Error, Result, anyhow, bail};
@@ -50,15 +51,40 @@ impl Template {
 
     /// Returns whether the template uses the variable.
     pub fn mentions(&self, variable: &str) -> bool {
-        let source = match self {
-            Self::Constant(_) => return false,
-            Self::Expression(expression, _) => &format!("{{{{{expression}}}}}"),
-            Self::Text(source, _) => source,
+        !self.uses_of(variable).is_empty()
+    }
+
+    /// Returns the paths through which the template uses a variable, like `window.start`.
+    pub(super) fn uses_of(&self, variable: &str) -> Vec<String> {
+        let Some(source) = self.source_if_it_has(variable) else {
+            return Vec::new();
         };
-        let Ok(template) = environment(EncodeContext::Plain).template_from_str(source) else {
-            return false;
+        let Ok(template) = environment(EncodeContext::Plain).template_from_str(&source) else {
+            return Vec::new();
         };
-        template.undeclared_variables(false).contains(variable)
+        let is_nested = true;
+        let paths = template.undeclared_variables(is_nested).into_iter();
+        paths
+            .filter(|path| path.split('.').next() == Some(variable))
+            .collect()
+    }
+
+    /// Returns, for each place at which the template uses a variable, whether it adds to it there.
+    pub(super) fn forward_shifts_of(&self, variable: &str) -> Vec<bool> {
+        let source = self.source_if_it_has(variable).unwrap_or_default();
+        let tokens = tokens::tokenize(&source);
+        tokens.map_or(Vec::new(), |tokens| tokens.forward_shifts_of(variable))
+    }
+
+    /// Returns the source of a template with tags, if `word` occurs anywhere in it.
+    fn source_if_it_has(&self, word: &str) -> Option<Cow<'_, str>> {
+        match self {
+            Self::Expression(source, _) if source.contains(word) => {
+                Some(format!("{{{{{source}}}}}").into())
+            }
+            Self::Text(source, _) if source.contains(word) => Some(source.into()),
+            _ => None,
+        }
     }
 
     /// Returns the template's source, if that uses the variable and may have a value in its place.

@@ -36,6 +36,24 @@ impl<'a> Tokens<'a> {
         }
     }
 
+    /// Returns, for each occurrence of a variable, whether its tag goes on to add a number to it or
+    /// to shift it forward.
+    pub fn forward_shifts_of(&self, variable: &str) -> Vec<bool> {
+        let moves_forward = |tokens: &[Token]| match tokens {
+            [Token::Plus, Token::Int(_), ..] => true,
+            [Token::Ident("shift"), Token::ParenOpen, Token::Str(by), ..] => !by.starts_with('-'),
+            _ => false,
+        };
+        let is_in_tag =
+            |at: &usize| !matches!(self.tokens[*at], Token::VariableEnd | Token::BlockEnd);
+        let is_shifted = |start: usize| {
+            let mut rest_of_tag = (start..self.count()).take_while(is_in_tag);
+            rest_of_tag.any(|at| moves_forward(&self.tokens[at..]))
+        };
+        let occurrences = (0..self.count()).filter(|at| self.identifier(*at) == Some(variable));
+        occurrences.map(is_shifted).collect()
+    }
+
     /// Returns the bytes of the source from the token `first` to the token `last`, inclusive.
     pub fn source_range(&self, first: usize, last: usize) -> Range<usize> {
         self.ranges[first].start..self.ranges[last].end

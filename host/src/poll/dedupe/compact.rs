@@ -20,7 +20,8 @@ impl DedupeIndex {
             .iter()
             .filter(|record| record.tag < self.forget_before)
             .count();
-        let needed = self.len() - forgotten;
+        let entries_of_each = if self.windows.is_some() { 2 } else { 1 };
+        let needed = self.len().saturating_sub(entries_of_each * forgotten);
         if self.log.entries <= 2 * needed + MIN_ENTRIES_TO_COMPACT {
             self.log.next_compaction_check = self.log.entries + needed / 2 + 1;
             return;
@@ -28,6 +29,10 @@ impl DedupeIndex {
         self.remembered.retain_and_retag(|_, returned_at| {
             (returned_at >= self.forget_before).then_some(returned_at)
         });
+        if let Some(windows) = &self.windows {
+            let is_known = |key, _| self.remembered.contains(key) || self.unfinished.contains(key);
+            self.windows = Some(windows.filtered(is_known));
+        }
         self.write_snapshot();
     }
 
@@ -64,6 +69,13 @@ impl DedupeIndex {
         for (&set, marks) in &self.marks {
             for (&key, &number) in marks {
                 self.log.push(&Entry::Marked { set, key, number });
+            }
+        }
+        if let Some(windows) = &self.windows {
+            let window = Some(windows.current);
+            self.log.push(&Entry::WindowBegan { window });
+            for (key, window) in windows.iter() {
+                self.log.push(&Entry::InWindow { key, window });
             }
         }
         for record in self.row_pages.iter() {

@@ -47,6 +47,9 @@ impl DedupeIndex {
                 versions.merge(earlier);
                 versions.last = last_delivered;
             }
+            if let Some(windows) = &mut self.windows {
+                windows.note_read(record.key, versions.last);
+            }
             self.unfinished.insert(record.key, versions, 0);
         }
         self.is_held = next_is_held;
@@ -101,6 +104,11 @@ impl DedupeIndex {
         let unfinished = mem::take(&mut self.unfinished);
         self.remember(unfinished);
         let current = mem::take(&mut self.current);
+        if let Some(windows) = &mut self.windows {
+            for record in current.iter() {
+                windows.note_read(record.key, record.versions.last);
+            }
+        }
         self.remember(current);
         self.renew_lacking_keys();
     }

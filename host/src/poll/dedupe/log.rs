@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::marks::MarkSet;
 use super::observe::Rule;
 use super::versions::Versions;
+use crate::base::time::{Stretch, Stretches};
 use crate::model::commit::KeyLog;
 use crate::model::digest::{ContentDigest, KeyDigest};
 
@@ -66,6 +67,12 @@ pub(super) enum Entry {
     MarkedKeysForgotten { set: MarkSet },
     /// The key was deleted, because listings lacked it or its parent was deleted.
     Deleted { key: KeyDigest },
+    /// The poll that has just begun reads this window, or none.
+    WindowBegan { window: Option<Stretch> },
+    /// The key was last read in this window.
+    InWindow { key: KeyDigest, window: Stretch },
+    /// The items whose window has none of this time were forgotten.
+    ForgottenOutside { unread: Stretches },
 }
 
 impl Entry {
@@ -79,6 +86,7 @@ impl Entry {
             | Self::RowPage { key, .. }
             | Self::Marked { key, .. }
             | Self::Unmarked { key, .. }
+            | Self::InWindow { key, .. }
             | Self::Deleted { key } => Some(*key),
             Self::Began { .. }
             | Self::Finished { .. }
@@ -86,6 +94,8 @@ impl Entry {
             | Self::CarriedCleared
             | Self::RowPagesCleared
             | Self::MarksCleared { .. }
+            | Self::WindowBegan { .. }
+            | Self::ForgottenOutside { .. }
             | Self::MarkedKeysForgotten { .. } => None,
         }
     }

@@ -23,6 +23,9 @@ pub enum MarkSet {
     /// The row was at the edge of a page. Listings use these two sets in turn.
     EvenEdges,
     OddEdges,
+    /// An item of the key was skipped for the sake of a later window, which has yet to be read again.
+    /// If that no longer has the key, the item has moved back in time.
+    Superseded,
 }
 
 /// The sets that are not empty.

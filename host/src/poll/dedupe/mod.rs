@@ -25,7 +25,8 @@
 //! database row for each key would touch a B-tree page for each key. Loading replays the log.
 //!
 //! `observe.rs` judges an item, and `lifecycle.rs` moves keys between the tables. `marks.rs` has what
-//! finding deletions needs. `log.rs` has the stored format, which `replay.rs` reads and `compact.rs` rewrites.
+//! finding deletions needs, and `windows.rs` what windows need. `log.rs` has the stored format, which
+//! `replay.rs` reads and `compact.rs` rewrites.
 //!
 //! [`Versions`]: versions::Versions
 
@@ -40,6 +41,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod versions;
+mod windows;
 
 use std::time::Duration;
 
@@ -54,6 +56,7 @@ use log::{Entry, Log};
 use marks::Marks;
 use table::Table;
 use versions::{Versions, VersionsRef};
+use windows::KeyWindows;
 
 /// The keys and contents that one source's polls have returned.
 #[derive(Default)]
@@ -71,6 +74,8 @@ pub struct DedupeIndex {
     /// The rows of a first reading that is to be checked, each tagged with its page.
     row_pages: Table,
     marks: Marks,
+    /// This is present if the source has `window`.
+    windows: Option<Box<KeyWindows>>,
     /// Whether the current poll's events are held back, and so are lost with it.
     is_held: bool,
     /// The source's total time of successful polling, in milliseconds.
@@ -130,12 +135,25 @@ impl DedupeIndex {
             + self.current.len()
             + self.carried.len()
             + self.row_pages.len()
+            + self.windows.as_ref().map_or(0, |windows| windows.len())
             + self.marks.values().map(|set| set.len()).sum::<usize>()
     }
 
     /// Returns the time of successful polling before which all keys are forgotten.
     pub(super) fn forget_before(&self) -> Duration {
         Duration::from_millis(self.forget_before)
+    }
+
+    /// Returns the time of successful polling, with which a key is tagged when its poll finishes.
+    pub(super) fn clock(&self) -> u64 {
+        self.clock
+    }
+
+    /// Returns whether a finished poll has returned the key since the index had this `clock`.
+    pub(super) fn is_returned_since(&self, key: KeyDigest, clock: u64) -> bool {
+        self.remembered
+            .get(key)
+            .is_some_and(|(_, returned_at)| returned_at >= clock)
     }
 
     /// Returns whether an earlier poll has delivered items that this one must skip even with dedupe
@@ -173,6 +191,9 @@ impl DedupeIndex {
 
     /// Returns the versions that the items of `key` in the current poll are compared with.
     fn earlier_versions(&self, key: KeyDigest) -> Option<VersionsRef<'_>> {
+        if self.windows.as_ref().is_some_and(|all| all.is_twin(key)) {
+            return None;
+        }
         let (versions, _) = self
             .unfinished
             .get(key)

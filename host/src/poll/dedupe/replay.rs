@@ -50,6 +50,9 @@ impl DedupeIndex {
                 self.forget_marked_keys(set);
             }
             Entry::Deleted { key } => self.delete_key(key),
+            Entry::WindowBegan { window } => self.set_window(window),
+            Entry::InWindow { key, window } => self.move_key(key, window),
+            Entry::ForgottenOutside { unread } => self.forget_outside(unread),
             Entry::Remembered {
                 key,
                 versions,

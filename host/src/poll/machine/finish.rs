@@ -21,6 +21,9 @@ impl Poll<'_> {
         let state = &mut self.loaded.state;
         commit.is_for_chains_only |= self.rules.is_skipping(state);
         state.is_first_poll = false;
+        if let Some(windows) = &mut state.windows {
+            windows.existing_until = None;
+        }
         state.bookmark = None;
         state.last_success = Some(now);
         state.last_error = None;
@@ -43,10 +46,19 @@ impl Poll<'_> {
         self.finish(commit, now)
     }
 
-    /// Ends the poll in failure. The first line of `reason` is the cause, and the rest is advice.
+    /// Ends the poll in failure, unless it can go on with another window. The first line of `reason`
+    /// is the cause, and the rest is advice.
     pub(super) fn fail(&mut self, kind: FailureKind, reason: String, now: Timestamp) -> Step {
-        self.report.failure = Some(self.format_failure(&reason));
-        self.report.cause = kind;
+        let message = self.format_failure(&reason);
+        if let Some(step) = self.skip_window(kind, &message, now) {
+            return step;
+        }
+        self.report_failure(kind, message);
+        self.finish_in_failure(Commit::default(), now)
+    }
+
+    /// Ends the poll in the failure that its report has, with `commit` as its last.
+    pub(super) fn finish_in_failure(&mut self, commit: Commit, now: Timestamp) -> Step {
         let is_resync = self.is_resync_in_place_of_poll();
 
         let state = &mut self.loaded.state;
@@ -63,21 +75,29 @@ impl Poll<'_> {
         if let Some(wait) = &mut state.wait {
             wait.polls += 1;
         }
-        self.finish(Commit::default(), now)
+        self.finish(commit, now)
     }
 
     /// Returns the cause with its page number, then the request, and then the advice.
-    fn format_failure(&self, reason: &str) -> String {
+    pub(super) fn format_failure(&self, reason: &str) -> String {
         let (cause, advice) = reason.split_once('\n').unwrap_or((reason, ""));
         let of_what = if self.is_resync_in_place_of_poll() {
             " of a resync"
         } else {
             ""
         };
-        let headline = format!("page {}{of_what}: {cause}", self.page());
+        let headline = format!("{}{of_what}: {cause}", self.describe_place());
         let mut lines = vec![headline.as_str(), &self.page_request.description, advice];
         lines.retain(|line| !line.is_empty());
         lines.join("\n")
+    }
+
+    /// Returns the number of the current page, and its window if it has one, for a message.
+    pub(super) fn describe_place(&self) -> String {
+        match self.window() {
+            Some(window) => format!("window {}, page {}", window.bounds, self.page()),
+            None => format!("page {}", self.page()),
+        }
     }
 
     /// Returns the poll's last commit. A wait that has gone on too long fails here.

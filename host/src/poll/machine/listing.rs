@@ -10,6 +10,7 @@ use crate::base::text::count;
 use crate::base::time::Timestamp;
 use crate::model::listing::{FinishedResync, KeyTextUsage, Listing, ResyncRequest};
 use crate::model::page::Item;
+use crate::model::window::ScanId;
 use crate::poll::absence::{self, Judgement, MAX_LISTINGS_IN_DOUBT};
 use crate::poll::dedupe::MarkSet;
 use crate::poll::disposition::{Decision, Disposition};
@@ -95,6 +96,11 @@ impl Poll<'_> {
 
     /// Gives a new pass a [`Listing`], if it is to read the whole list.
     pub(super) fn begin_listing(&mut self, now: Timestamp) {
+        self.pass.bookmark.listing = self.next_listing(now).map(Box::new);
+    }
+
+    /// Returns a new [`Listing`], if it is time for one.
+    pub(super) fn next_listing(&mut self, now: Timestamp) -> Option<Listing> {
         let rules = self.rules;
         let state = &mut self.loaded.state;
         let requested = state.listings.requested.take();
@@ -111,7 +117,7 @@ impl Poll<'_> {
         let is_from_beginning = state.watermark.is_none() || !rules.is_incremental;
         let is_listing = is_resync || (is_from_beginning && rules.tracks_listings());
         if !is_listing {
-            return;
+            return None;
         }
         let is_announced = is_due || rules.is_incremental;
         if is_resync && is_announced && state.last_success.is_some() {
@@ -119,24 +125,23 @@ impl Poll<'_> {
         }
         let edges = EdgeSets::after(&state.listings);
         self.loaded.dedupe_index.clear_marks(edges.current);
-        self.pass.bookmark.listing = Some(Box::new(Listing {
+        Some(Listing {
             is_resync: is_resync || rules.hides_watermark(),
             is_second_look,
             ..Listing::default()
-        }));
+        })
     }
 
     /// Notices that a listing may start later than the last one did, as after an edit of
     /// `initial_watermark`. The keys that it lacks may then lie before its start, so they are dropped.
-    pub(super) fn check_listing_start(&mut self) {
+    pub(super) fn check_listing_start(&mut self, now: Timestamp) {
         let rules = self.rules;
-        let bookmark = &self.pass.bookmark;
-        if !rules.source.changes.deletes || bookmark.listing.is_none() {
+        if !rules.source.changes.deletes {
             return;
         }
         let state = &mut self.loaded.state;
-        rules.raise_watermark_to_start(state, bookmark.started);
-        let start = rules.listing_start(state, bookmark.started);
+        rules.raise_watermark_to_start(state, now);
+        let start = rules.listing_start(state, now);
         let previous = state.listings.start.replace(start.clone());
         if previous.is_some_and(|previous| !rules.covers(&start, &previous)) {
             self.restart_key_texts();
@@ -175,10 +180,10 @@ impl Poll<'_> {
         let follows_gaps = self.follows_gaps();
         let index = &mut self.loaded.dedupe_index;
         let bookmark = &mut self.pass.bookmark;
-        let listing = if follows_gaps {
-            bookmark.listing.as_deref_mut()
-        } else {
-            None
+        let listing = match &mut self.loaded.state.windows {
+            _ if !follows_gaps => None,
+            Some(windows) => windows.listing.as_mut().map(|whole| &mut whole.listing),
+            None => bookmark.listing.as_deref_mut(),
         };
         absence::note_returned(index, listing, items);
         let is_only_page = bookmark.page == 1 && is_last_page;
@@ -204,13 +209,16 @@ impl Poll<'_> {
         if follows_gaps && !is_only_page {
             let edges = EdgeSets::after(&self.loaded.state.listings);
             let index = &mut self.loaded.dedupe_index;
-            listing.gaps.end_page(index, edges, bookmark.page, is_last);
+            let is_in_order = self.rules.reads_in_order(bookmark.page);
+            listing
+                .gaps
+                .end_page(index, edges, bookmark.page, is_last, is_in_order);
         }
     }
 
     /// Counts the new items of a resync that a poll from the watermark would not have found.
     pub(super) fn count_missed(&mut self, items: &[Item], decisions: &[Decision]) {
-        if !self.is_resync_in_place_of_poll() {
+        if self.resync_mut().is_none() {
             return;
         }
         let is_missed = |(item, decision): &(&Item, &Decision)| {
@@ -224,11 +232,24 @@ impl Poll<'_> {
 
     /// Adds to the count of missed items, if the pass is a resync that can have any.
     pub(super) fn add_missed(&mut self, missed: u64) {
-        if self.is_resync_in_place_of_poll()
-            && let Some(listing) = &mut self.pass.bookmark.listing
-        {
+        if let Some(listing) = self.resync_mut() {
             listing.missed += missed;
             *self.report.missed.get_or_insert(0) += missed;
+        }
+    }
+
+    /// Returns the listing, if the pass reads again what polls from the watermark have read.
+    fn resync_mut(&mut self) -> Option<&mut Listing> {
+        if self
+            .window()
+            .is_some_and(|window| window.scan == ScanId::Resync)
+        {
+            let whole = self.loaded.state.windows.as_mut()?.listing.as_mut()?;
+            Some(&mut whole.listing)
+        } else if self.is_resync_in_place_of_poll() {
+            self.pass.bookmark.listing.as_deref_mut()
+        } else {
+            None
         }
     }
 
@@ -256,13 +277,16 @@ impl Poll<'_> {
         }
     }
 
-    /// Draws the conclusions from a whole listing, and returns whether keys are to be deleted.
-    pub(super) fn end_listing(&mut self, now: Timestamp) -> bool {
-        let Some(listing) = self.pass.bookmark.listing.clone() else {
-            return false;
-        };
+    /// Draws the conclusions from a whole listing that `began` at this time, and returns whether keys
+    /// are to be deleted.
+    pub(super) fn end_listing(
+        &mut self,
+        listing: &Listing,
+        began: Timestamp,
+        now: Timestamp,
+    ) -> bool {
         let dropped = self.drop_unreturned_keys();
-        let has_deletions = self.rules.source.changes.deletes && self.judge_absences(&listing);
+        let has_deletions = self.rules.source.changes.deletes && self.judge_absences(listing);
 
         let history = &mut self.loaded.state.listings;
         let resync = history.pending.take().unwrap_or_default();
@@ -272,7 +296,7 @@ impl Poll<'_> {
         self.report.is_sweep_due |=
             self.rules.has_revisitors() && (dropped > 0 || is_first_for_revisits);
         if self.rules.tracks_listings() {
-            history.last_began = Some(self.pass.bookmark.started);
+            history.last_began = Some(began);
         }
         if self.report.missed.is_some() {
             let earlier = match history.last_resync {

@@ -22,6 +22,8 @@
 //! | `pass_end.rs` | The last page: moving the watermark, or starting the second reading. |
 //! | `listing.rs` | Whether a pass reads the whole list, and what follows once it has. |
 //! | `deletions.rs` | Turning the keys that are gone into events. |
+//! | `windows.rs`, `window_listing.rs` | Going from one window to the next, and listings of those. |
+//! | `forecast.rs` | The requests that may be sent ahead of their turn. |
 //! | `finish.rs` | Building each commit, and ending the poll with the report of `report.rs`. |
 //!
 //! The state has three lifetimes. [`Poll`] holds what lasts for the whole poll, [`Pass`] what
@@ -30,6 +32,7 @@
 mod continuation;
 mod deletions;
 mod finish;
+mod forecast;
 mod listing;
 mod page;
 mod paging;
@@ -42,9 +45,12 @@ mod retry;
 mod slices;
 mod start;
 mod trail;
+mod window_listing;
+mod windows;
 
 use std::time::Duration;
 
+pub use forecast::{Forecast, Foresight};
 pub use report::{FailureKind, PollReport};
 
 use super::LoadedState;
@@ -62,6 +68,7 @@ use crate::model::retry::RetryPolicy;
 use pass::Pass;
 use request::PageRequest;
 use slices::Staging;
+use windows::Windows;
 
 /// With more entries than this in the dedupe index, the end of a poll takes a while.
 const MAX_KEYS_FOR_QUICK_FINISH: usize = 50_000;
@@ -119,6 +126,8 @@ pub struct Poll<'a> {
     decisions: Vec<Decision>,
     /// The changes to the texts of the keys, until the next commit takes them.
     key_texts: KeyTextChanges,
+    /// This is present if the source has `window`.
+    windows: Option<Box<Windows<'a>>>,
     report: PollReport,
 }
 
@@ -132,6 +141,8 @@ enum Phase {
     Starting,
     /// The poll is working through its pages.
     Running,
+    /// The poll has handed out the last commit of a window, and another window follows.
+    BetweenWindows,
     /// The poll has handed out its last commit.
     Finished,
 }
@@ -141,6 +152,9 @@ impl Poll<'_> {
     pub fn committed(&mut self, now: Timestamp) -> Step {
         if self.phase == Phase::Finished {
             return Step::Finish(self.report.clone());
+        }
+        if self.phase == Phase::BetweenWindows {
+            return self.begin_next_window(now);
         }
         if let Some(step) = self.stored_step() {
             return step;
@@ -170,9 +184,12 @@ impl Poll<'_> {
         self.phase != Phase::Finished && (!needs_request || self.rules.can_repeat_requests())
     }
 
-    /// Makes the poll fail where it would otherwise retry a request.
+    /// Makes the poll fail where it would otherwise retry a request, or go on with another window.
     pub fn disable_retries(&mut self) {
         self.retry_policy.times = 0;
+        if let Some(windows) = &mut self.windows {
+            windows.stops_at_failure = true;
+        }
     }
 
     /// Returns whether the dedupe index is large enough for the end of a poll to take a while.

@@ -4,6 +4,8 @@
 //! A `reverse` poll pushes its pages onto the spool instead. Once the last page has arrived, it
 //! takes them back one by one, as [`SpooledPage`]s.
 
+use std::time::Duration;
+
 use chrono::TimeDelta;
 use http::StatusCode;
 
@@ -136,6 +138,7 @@ impl Poll<'_> {
     ) -> Step {
         match problem {
             PageProblem::Invalid(reason) => self.reject(reason, response, now),
+            PageProblem::Outdated => self.fetch(Duration::ZERO, now),
             PageProblem::Cycle => {
                 // Going on from here would only walk the same circle.
                 self.loaded.state.bookmark = None;
@@ -197,6 +200,7 @@ impl Poll<'_> {
                 rows: page.rows.least,
                 items: &page.items,
                 is_last: page.next.is_none(),
+                is_in_order: self.rules.reads_in_order(bookmark.page),
             };
             recheck.record_page(
                 &mut self.loaded.dedupe_index,

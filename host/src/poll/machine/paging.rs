@@ -4,12 +4,10 @@
 use http::{Method, StatusCode};
 
 use super::Poll;
-use crate::model::hook::PollPosition;
-use crate::model::page::{Page, WaitProgress};
+use crate::model::page::Page;
 use crate::model::recheck::Recheck;
 use crate::model::request::Request;
-use crate::model::response::Response;
-use crate::model::state::Bookmark;
+use crate::model::response::{BodyFormat, Response};
 use crate::poll::position;
 
 /// Why a page that the hooks have read cannot be accepted.
@@ -20,40 +18,16 @@ pub(super) enum PageProblem {
     Cycle,
     /// Rows may have been skipped, so the poll starts again at once.
     LostPosition(&'static str),
+    /// It was fetched early, and an earlier page may be newer. The poll requests it again at once.
+    Outdated,
 }
 
 impl Poll<'_> {
-    /// Returns the request that is sure to follow `page`, if it may be sent before that is stored,
-    /// and what the hooks will know of the poll when they read its response.
-    pub fn look_ahead(&self, page: &Page, response: &Response) -> Option<(Request, PollPosition)> {
-        let mut bookmark = self.bookmark_after(page)?;
-        bookmark.add_rows(page.rows);
-        bookmark.wait_is_over |= page.progress == Some(WaitProgress::Done);
-        let request = self.request_after(page)?;
-        let pages_in_one_go = self.pass.pages_in_one_go + 1;
-        let origins = &self.rules.source.fetch.http.origins;
-        let is_sure = self.rules.can_repeat_requests()
-            && self.find_problem(page, response, Some(&request)).is_none()
-            && response.status != StatusCode::ACCEPTED
-            && self.exceeded_limit(&bookmark, pages_in_one_go).is_none()
-            && origins.permit(&request.url).is_ok();
-        is_sure.then(|| (request, self.position_at(&bookmark)))
-    }
-
     /// Returns the request for the page after `page`. If it cannot be rendered, this returns `None`
     /// and the fetch reports the error.
     pub(super) fn request_after(&self, page: &Page) -> Option<Request> {
-        let bookmark = self.bookmark_after(page)?;
+        let bookmark = self.pass.bookmark.after(page)?;
         self.request_for(&bookmark).ok()
-    }
-
-    fn bookmark_after(&self, page: &Page) -> Option<Bookmark> {
-        let next = page.next.clone()?;
-        Some(Bookmark {
-            next: Some(next),
-            page: self.page() + 1,
-            ..self.pass.bookmark.clone()
-        })
     }
 
     /// Returns what keeps `page` from being accepted, if anything. `next` is the request that would
@@ -64,6 +38,18 @@ impl Poll<'_> {
         response: &Response,
         next: Option<&Request>,
     ) -> Option<PageProblem> {
+        if self.page_request.is_out_of_order
+            && self
+                .pass
+                .trail
+                .may_be_outdated(page, self.rules.source.times)
+        {
+            return Some(PageProblem::Outdated);
+        }
+        if self.page() == 1 && self.window().is_some() && self.says_nothing_of_window(response) {
+            let reason = "the body is empty, which does not say that the window has no items";
+            return Some(PageProblem::Invalid(reason.into()));
+        }
         if self.page() > 1
             && let Some(problem) = self.find_break_in_sequence(response, next)
         {
@@ -83,6 +69,19 @@ impl Poll<'_> {
             return Some(PageProblem::Invalid(format!("{reason}\n{advice}")));
         }
         None
+    }
+
+    /// Returns whether the response lacks a body, in a format in which even an empty list has one.
+    fn says_nothing_of_window(&self, response: &Response) -> bool {
+        let format = self
+            .rules
+            .source
+            .hooks
+            .format
+            .unwrap_or_else(|| response.format());
+        let may_be_empty =
+            !self.rules.is_split || matches!(format, BodyFormat::Ndjson | BodyFormat::Csv);
+        response.status == StatusCode::NOT_MODIFIED || (self.lacks_body(response) && !may_be_empty)
     }
 
     /// Checks that the response for a page after the first continues the list.
@@ -113,6 +112,10 @@ impl Poll<'_> {
         response: &Response,
         next: Option<&Request>,
     ) {
+        if !self.rules.reads_in_order(self.page()) && page.next.is_some() {
+            let parallel = self.rules.source.paging.parallel as u64;
+            self.pass.trail.add_versions(page, self.page(), parallel);
+        }
         let state = &mut self.loaded.state;
         if page.next.is_some() {
             state.full_page = Some(page.rows.least);

@@ -1,5 +1,5 @@
 //! A [`Pass`] is one run through a source's pages. A poll replaces its pass when it starts again
-//! from the watermark, and when it starts the second reading.
+//! from the watermark, and when it starts the second reading or another window.
 
 use super::trail::Trail;
 use crate::model::state::{Bookmark, Validator};
@@ -46,6 +46,7 @@ impl Pass {
             wait_is_over: first.wait_is_over,
             recheck,
             listing,
+            window: first.window.clone(),
             ..Bookmark::first_page(first.poll_id.clone(), first.started)
         })
     }

@@ -9,7 +9,7 @@ use http::StatusCode;
 use super::{Poll, Step};
 use crate::base::json::Json;
 use crate::base::time::{Timestamp, between};
-use crate::model::commit::Spool;
+use crate::model::commit::{Commit, Spool};
 use crate::model::page::{Item, Page, WaitProgress};
 use crate::model::response::Response;
 use crate::model::source::DedupeMode;
@@ -78,19 +78,19 @@ impl Poll<'_> {
         &mut self,
         items: &[Item],
         spool: Spool,
-        mut progress: Option<WaitProgress>,
+        progress: Option<WaitProgress>,
         end: End,
         now: Timestamp,
     ) -> Step {
+        if self.window().is_some() {
+            let commit = self.classify_last(items, spool, true, now);
+            return self.end_window(commit, end, now);
+        }
         let rules = self.rules;
         let target = rules.target_watermark(&self.loaded.state, &self.pass.bookmark);
         let coverage = self.coverage(end, target.as_ref());
         let is_held_back = self.is_watermark_held_back(&coverage);
-        let mut commit = self.classify(items, &[], PageOrder::Last { is_held_back }, now);
-        commit.spool = spool;
-        let deferred = mem::take(&mut self.pass.bookmark.deferred);
-        self.report.new += deferred;
-        self.add_missed(deferred);
+        let commit = self.classify_last(items, spool, is_held_back, now);
 
         rules.advance_watermark(
             &mut self.loaded.state,
@@ -104,17 +104,54 @@ impl Poll<'_> {
         }
         self.age_keys(&coverage, is_held_back, now);
         if coverage.confirmation == Confirmation::Due {
-            self.pass = self.pass.second_reading();
-            self.store_bookmark();
-            commit.releases_held = true;
-            return self.commit(commit);
+            return self.begin_second_reading(commit);
         }
 
-        self.report.is_sweep_due = self.claim_sweep(&coverage);
-        let has_deletions = coverage.is_whole_listing() && self.end_listing(now);
-        if !coverage.is_whole_listing() {
+        let mut has_deletions = false;
+        if coverage.is_whole_listing() {
+            self.report.is_sweep_due = self.claim_sweep();
+            if let Some(listing) = self.pass.bookmark.listing.clone() {
+                has_deletions = self.end_listing(&listing, self.pass.bookmark.started, now);
+            }
+        } else {
             self.explain_unfinished_resync();
         }
+        self.end_poll(commit, has_deletions, progress, now)
+    }
+
+    /// Returns the commit for the last `items` of a pass, and counts the events that were deferred.
+    fn classify_last(
+        &mut self,
+        items: &[Item],
+        spool: Spool,
+        is_held_back: bool,
+        now: Timestamp,
+    ) -> Commit {
+        let mut commit = self.classify(items, &[], PageOrder::Last { is_held_back }, now);
+        commit.spool = spool;
+        let deferred = mem::take(&mut self.pass.bookmark.deferred);
+        self.report.new += deferred;
+        self.add_missed(deferred);
+        commit
+    }
+
+    /// Stores the last `commit` of a first reading, and makes the poll go on with the second.
+    pub(super) fn begin_second_reading(&mut self, mut commit: Commit) -> Step {
+        self.pass = self.pass.second_reading();
+        self.store_bookmark();
+        commit.releases_held = true;
+        self.commit(commit)
+    }
+
+    /// Stores the last `commit` of the last pass, and ends the poll once it has dealt with the texts of
+    /// its keys.
+    pub(super) fn end_poll(
+        &mut self,
+        mut commit: Commit,
+        has_deletions: bool,
+        mut progress: Option<WaitProgress>,
+        now: Timestamp,
+    ) -> Step {
         if has_deletions || self.has_stale_key_texts() {
             commit.releases_held = true;
             return self.begin_key_text_scan(commit);
@@ -188,34 +225,42 @@ impl Poll<'_> {
     /// Returns by how much the keys that this pass has not returned grow older.
     fn time_to_age_by(&self, coverage: &Coverage, now: Timestamp) -> Duration {
         let rules = self.rules;
-        let state = &self.loaded.state;
         if rules.tracks_listings() && !coverage.is_whole_listing() {
             return Duration::ZERO;
         }
         if rules.tracks_listings() && rules.is_incremental {
-            // However rare listings are, one that a row has slipped through must not forget it.
-            let since_last = between(state.listings.last_began.unwrap_or(now), now);
-            return since_last.min(rules.source.dedupe.remember / 2);
+            self.time_since_last_listing(now)
+        } else if coverage.ages_keys() {
+            self.time_since_last_success(now)
+        } else {
+            Duration::ZERO
         }
+    }
+
+    /// Returns by how much keys age from the last whole listing to this one.
+    pub(super) fn time_since_last_listing(&self, now: Timestamp) -> Duration {
+        // However rare listings are, one that a row has slipped through must not forget it.
+        let last_began = self.loaded.state.listings.last_began;
+        between(last_began.unwrap_or(now), now).min(self.rules.source.dedupe.remember / 2)
+    }
+
+    /// Returns by how much keys age from the last poll to this one.
+    pub(super) fn time_since_last_success(&self, now: Timestamp) -> Duration {
+        let state = &self.loaded.state;
         // Keys age only from one whole answer to the next. A stop at a limit is no outage.
         let had_no_outage = state.failures <= self.pass.bookmark.stops;
         match state.last_success {
-            Some(last) if had_no_outage && coverage.ages_keys() => {
-                between(last, now).min(rules.max_gap_after(last))
-            }
+            Some(last) if had_no_outage => between(last, now).min(self.rules.max_gap_after(last)),
             _ => Duration::ZERO,
         }
     }
 
-    /// Returns whether it is time to remove the children of forgotten keys, and if so records that
-    /// this is being done.
-    fn claim_sweep(&mut self, coverage: &Coverage) -> bool {
+    /// Returns whether it is time, after a whole listing, to remove the children of forgotten keys.
+    /// If so, it records that this is being done.
+    pub(super) fn claim_sweep(&mut self) -> bool {
         // Otherwise a key is also forgotten for being quiet, and its children must stay.
         let forgets_only_absent_keys = !self.rules.is_incremental || self.rules.tracks_listings();
-        if !self.rules.is_keyed_parent()
-            || !coverage.is_whole_listing()
-            || !forgets_only_absent_keys
-        {
+        if !self.rules.is_keyed_parent() || !forgets_only_absent_keys {
             return false;
         }
         let forget_before = self.loaded.dedupe_index.forget_before();

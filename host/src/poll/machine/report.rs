@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::base::json::Json;
 use crate::base::text::excerpt;
+use crate::model::window::Progress;
 use crate::poll::disposition::Disposition;
 
 const MAX_SAMPLES_PER_DISPOSITION: u64 = 10;
@@ -50,6 +51,8 @@ pub struct PollReport {
     pub reply: Option<Json>,
     /// Whether it is time to remove the state of the children whose parent key is forgotten.
     pub is_sweep_due: bool,
+    /// How far the history, resync or backfill has come that the poll is reading in windows.
+    pub progress: Option<Progress>,
 }
 
 impl PollReport {
@@ -79,6 +82,7 @@ impl PollReport {
             Disposition::Spooled
             | Disposition::Unchanged
             | Disposition::KeySeen
+            | Disposition::Superseded
             | Disposition::Existing
             | Disposition::SetAsideBefore => self.repeated += 1,
         }

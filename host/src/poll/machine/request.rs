@@ -1,7 +1,6 @@
 //! Builds the [`Step::Fetch`] for the current page, unless a limit forbids it. A [`PageRequest`]
 //! tracks that request across its retries.
 
-use std::slice;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,9 +9,9 @@ use http::header::IF_NONE_MATCH;
 use super::report::FailureKind;
 use super::{Poll, Step};
 use crate::base::time::Timestamp;
-use crate::model::request::{IDEMPOTENCY_KEY, Request, without_login};
+use crate::model::commit::Commit;
+use crate::model::request::{Request, without_login};
 use crate::model::state::Bookmark;
-use crate::poll::render::digest;
 
 /// The request for one page, and how its tries have gone.
 #[derive(Default)]
@@ -26,6 +25,8 @@ pub(super) struct PageRequest {
     pub failed_tries: u64,
     /// Whether an earlier try may have reached the server, though no response to it has arrived.
     pub has_lost_response: bool,
+    /// Whether the server may have answered it before an earlier page.
+    pub is_out_of_order: bool,
 }
 
 impl PageRequest {
@@ -47,7 +48,13 @@ impl Poll<'_> {
         if let Some(stored) = &mut self.loaded.state.bookmark {
             stored.stops += 1;
         }
-        self.fail(FailureKind::Transient, reason, now)
+        let bookmark = &self.pass.bookmark;
+        if self.rules.holds_events() || bookmark.is_server_side {
+            return self.fail(FailureKind::Transient, reason, now);
+        }
+        // The next poll goes on from this very page, so no other window may take its place.
+        self.report_failure(FailureKind::Transient, self.format_failure(&reason));
+        self.finish_in_failure(Commit::default(), now)
     }
 
     /// Returns a message if a limit forbids requesting the page of `bookmark` after so many
@@ -80,6 +87,7 @@ impl Poll<'_> {
     /// Requests the bookmark's page after `delay`, or fails the poll if the request cannot be made.
     pub(super) fn fetch(&mut self, delay: Duration, now: Timestamp) -> Step {
         self.page_request.description.clear();
+        self.page_request.is_out_of_order = false;
         let mut request = match self.prepare_request() {
             Ok(request) => request,
             Err(error) => {
@@ -89,7 +97,8 @@ impl Poll<'_> {
         };
         self.page_request.request = Some(request.clone());
         self.add_etag(&mut request);
-        self.add_idempotency_key(&mut request);
+        self.rules
+            .add_idempotency_key(&self.loaded.state, &self.pass.bookmark, &mut request);
         Step::Fetch {
             after: delay,
             request,
@@ -133,27 +142,5 @@ impl Poll<'_> {
         {
             request.headers.insert(IF_NONE_MATCH, etag);
         }
-    }
-
-    /// Gives a request that submits something an `Idempotency-Key`, unless it has one.
-    fn add_idempotency_key(&self, request: &mut Request) {
-        if !self.rules.source.fetch.request.is_submission() {
-            return;
-        }
-        let bookmark = &self.pass.bookmark;
-        let stored_submission = self.loaded.state.submission.as_ref();
-        let submission = stored_submission.unwrap_or(&bookmark.poll_id);
-        // Under the same key, a server would give the first reading's response again.
-        let suffix = if bookmark.is_second_reading() {
-            " again"
-        } else {
-            ""
-        };
-        let prefix = format!("{submission} {}{suffix}", bookmark.page);
-        let key = digest(&prefix, slice::from_ref(request));
-        request
-            .headers
-            .entry(IDEMPOTENCY_KEY)
-            .or_insert(key.parse().expect("it is hex"));
     }
 }

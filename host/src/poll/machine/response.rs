@@ -8,14 +8,14 @@ use super::{Poll, Step};
 use crate::base::time::Timestamp;
 use crate::model::commit::Commit;
 use crate::model::connection::FetchError;
-use crate::model::hook::{HookInput, HookOutcome, PollPosition};
+use crate::model::hook::{HookInput, HookOutcome, StatusMeaning};
 use crate::model::page::WaitProgress;
 use crate::model::response::Response;
 use crate::model::retry::RetryPolicy;
-use crate::model::state::{Bookmark, WaitStatus};
+use crate::model::state::WaitStatus;
 
 impl Poll<'_> {
-    /// Takes the result of a [`Step::Fetch`], and returns the next step.
+    /// Takes the result of a [`Step::Fetch`] that has come at `now`, and returns the next step.
     pub fn fetched(&mut self, result: Result<Response, FetchError>, now: Timestamp) -> Step {
         let response = match result {
             Ok(response) => response,
@@ -30,7 +30,7 @@ impl Poll<'_> {
             return self.reject(reason.into(), &response, now);
         }
         if self.page() == 1 {
-            self.pass.bookmark.server_started = self.server_start_time(&response, now);
+            self.note_start_time(&response, now);
         }
         Step::Read(Box::new(self.hook_input(response, now)))
     }
@@ -72,21 +72,19 @@ impl Poll<'_> {
             status: self.rules.status_meaning(response.status),
             response,
             received: now,
-            position: self.position_at(&self.pass.bookmark),
+            position: self
+                .rules
+                .position(&self.loaded.state, &self.pass.bookmark, self.parent),
         }
     }
 
-    /// Returns what the hooks know of the poll when they read the page of `bookmark`.
-    pub(super) fn position_at(&self, bookmark: &Bookmark) -> PollPosition {
-        PollPosition {
-            watermark: self.rules.start_of(&self.loaded.state, bookmark),
-            cursor: bookmark.cursor().cloned(),
-            page: bookmark.page,
-            total: bookmark.total(),
-            has_paged: self.loaded.state.full_page.is_some() || bookmark.page > 1,
-            started: bookmark.started,
-            parent: self.parent.cloned(),
-            until: self.rules.ask_until(bookmark.wait_is_over),
+    /// Records when the server has answered the first page of a pass.
+    fn note_start_time(&mut self, response: &Response, now: Timestamp) {
+        self.pass.bookmark.server_started = self.server_start_time(response, now);
+        if let Some(windows) = &mut self.loaded.state.windows
+            && self.rules.status_meaning(response.status) != StatusMeaning::Refusal
+        {
+            windows.note_server_time(response.time("date"), now);
         }
     }
 
@@ -133,6 +131,11 @@ impl Poll<'_> {
         state.watermark = None;
         state.validator = None;
         state.stall = None;
+        if let Some(windows) = &mut state.windows {
+            windows.watermark = None;
+            self.pass.bookmark.window = None;
+            return self.start_windows(now);
+        }
         self.start_from_watermark(now)
     }
 }

@@ -90,7 +90,9 @@ impl Poll<'_> {
         let delay = backoff.max(pause);
         let deadline = self.rules.deadline(&self.loaded.state);
         let is_too_late = deadline.is_some_and(|deadline| after(now, delay) > deadline);
-        if tries > self.retry_policy.times || is_too_late {
+        let is_last_try =
+            tries > self.retry_policy.times || (pause.is_zero() && self.has_single_try());
+        if is_last_try || is_too_late {
             self.loaded.state.not_before = Some(after(now, pause));
             if tries > 1 {
                 reason.push_str(&format!(" (tried {tries} times)"));
@@ -98,12 +100,12 @@ impl Poll<'_> {
             return self.fail(FailureKind::Transient, reason, now);
         }
 
-        let page = self.page();
+        let place = self.describe_place();
         let wait = text::duration(delay);
         if must_restart {
             warn!(
                 source = self.rules.source.name,
-                "page {page}: {reason}; the server keeps the position, so the poll starts again \
+                "{place}: {reason}; the server keeps the position, so the poll starts again \
                  in {wait}"
             );
             self.restarts += 1;
@@ -111,7 +113,7 @@ impl Poll<'_> {
         } else {
             warn!(
                 source = self.rules.source.name,
-                "page {page}: {reason}; trying again in {wait}"
+                "{place}: {reason}; trying again in {wait}"
             );
         }
         self.fetch(delay, now)

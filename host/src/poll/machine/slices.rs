@@ -21,10 +21,10 @@ use crate::poll::advance;
 /// What a poll knows of the slices that it has stored for the current response.
 #[derive(Default)]
 pub(super) struct Staging {
-    /// The items without their data. It has all of them if the pages may be read twice, and
+    /// The items without their data. It has all of them if the pages may be read twice or in parallel, and
     /// otherwise the first item and those of the first slice in which one has passed the hooks.
     outline: Vec<Item>,
-    may_be_rechecked: bool,
+    keeps_all_items: bool,
     has_passed_an_item: bool,
     /// Whether the watermark may stay short of an item. It is known only with dedupe off.
     has_recent_item: bool,
@@ -47,7 +47,9 @@ impl Poll<'_> {
     /// [`Self::may_begin_recheck`] holds, and that there may be a next page.
     pub fn begin_staging(&mut self, begins_recheck: bool) {
         self.staging = Staging {
-            may_be_rechecked: begins_recheck || self.pass.bookmark.recheck.is_some(),
+            keeps_all_items: begins_recheck
+                || self.pass.bookmark.recheck.is_some()
+                || !self.rules.reads_in_order(self.page()),
             ..Staging::default()
         };
     }
@@ -61,7 +63,7 @@ impl Poll<'_> {
             staging.has_recent_item |= advance::has_recent_item(rules, &self.pass.bookmark, &items);
         }
         let has_passed = items.iter().any(|item| item.labels.is_ok());
-        let wanted = if staging.may_be_rechecked || (has_passed && !staging.has_passed_an_item) {
+        let wanted = if staging.keeps_all_items || (has_passed && !staging.has_passed_an_item) {
             items.len()
         } else {
             usize::from(staging.outline.is_empty())

@@ -65,11 +65,14 @@ impl<'a> Poll<'a> {
             staging: Staging::default(),
             decisions: Vec::new(),
             key_texts: KeyTextChanges::default(),
+            windows: None,
             report: PollReport::default(),
         };
         poll.adopt_listing_settings(now);
         let step = if poll.is_parent_deleted() {
             poll.delete_all_keys(now)
+        } else if rules.source.has_windows() {
+            poll.start_windows(now)
         } else if has_stored_page {
             poll.resume_or_restart(now)
         } else {
@@ -80,7 +83,8 @@ impl<'a> Poll<'a> {
         (poll, step)
     }
 
-    fn resume_or_restart(&mut self, now: Timestamp) -> Step {
+    /// Goes on from the stored bookmark, if that is still of use.
+    pub(super) fn resume_or_restart(&mut self, now: Timestamp) -> Step {
         // Items that are in the store need no request, so they come first.
         if let Some(step) = self.stored_step() {
             if matches!(step, Step::LoadSlice(_)) {
@@ -94,7 +98,8 @@ impl<'a> Poll<'a> {
         }
     }
 
-    fn reason_not_to_resume(&self) -> Option<&'static str> {
+    /// Returns why no request may be sent for the stored page, if that is so.
+    pub(super) fn reason_not_to_resume(&self) -> Option<&'static str> {
         let stored = &self.pass.bookmark;
         if stored.failed_resumes >= MAX_FAILED_RESUMES {
             Some("it keeps failing")
@@ -124,9 +129,13 @@ impl<'a> Poll<'a> {
     /// Logs why the current page is given up, and starts from the watermark.
     pub(super) fn restart(&mut self, reason: &str, now: Timestamp) -> Step {
         let page = self.page();
+        let start = match self.window() {
+            Some(_) => "the window's first page",
+            None => "the watermark",
+        };
         warn!(
             source = self.rules.source.name,
-            "starting again from the watermark, not from page {page}: {reason}"
+            "starting again from {start}, not from page {page}: {reason}"
         );
         self.start_from_watermark(now)
     }
@@ -135,9 +144,14 @@ impl<'a> Poll<'a> {
     /// unfinished poll has delivered will be skipped.
     pub(super) fn start_from_watermark(&mut self, now: Timestamp) -> Step {
         self.rewind(now);
+        if self.window().is_some() {
+            return self.fetch(Duration::ZERO, now);
+        }
         let has_new_submission = self.record_submission();
         let has_new_kept_values = self.update_kept_values();
-        self.check_listing_start();
+        if self.pass.bookmark.listing.is_some() {
+            self.check_listing_start(now);
+        }
         if has_new_submission || has_new_kept_values {
             self.commit(Commit::default())
         } else {
@@ -147,16 +161,25 @@ impl<'a> Poll<'a> {
 
     /// Replaces the pass by one that is at the first page, under a new poll id.
     pub(super) fn rewind(&mut self, now: Timestamp) {
-        // The time keeps ids apart even if two seeds should ever be equal.
-        let poll_id = format!("{:x}{:016x}", now.timestamp_millis(), self.rng.u64(..));
-        self.pass = Pass::new(Bookmark::first_page(poll_id, now));
+        let window = self.pass.bookmark.window.take();
+        let bookmark = Bookmark::of_new_pass(window, &mut self.rng, now);
+        self.begin_pass(bookmark);
+        if !self.rules.source.has_windows() {
+            self.begin_listing(now);
+        }
+    }
+
+    /// Replaces the pass by a new one, whose first page is that of `bookmark`.
+    pub(super) fn begin_pass(&mut self, bookmark: Bookmark) {
+        let window = bookmark.window.as_ref().map(|window| window.stretch);
+        self.pass = Pass::new(bookmark);
         self.page_request.reset_tries();
         self.reason_to_restart = None;
         self.phase = Phase::Starting;
         self.loaded.state.bookmark = None;
         let is_held = self.rules.holds_events();
         self.loaded.dedupe_index.begin_poll(is_held);
-        self.begin_listing(now);
+        self.loaded.dedupe_index.set_window(window);
     }
 
     /// Fixes the start of the `Idempotency-Key` if that is needed, and returns whether it did. In a
@@ -175,12 +198,15 @@ impl<'a> Poll<'a> {
     /// Keeps the values that templates compute in place of a watermark, and returns whether they
     /// have changed.
     fn update_kept_values(&mut self) -> bool {
+        let is_from_beginning =
+            self.loaded.state.watermark.is_none() || self.pass.bookmark.is_resync();
+        is_from_beginning && self.rules.remembers_anything() && self.keep_values()
+    }
+
+    /// Does that whatever the watermark is.
+    pub(super) fn keep_values(&mut self) -> bool {
         let state = &mut self.loaded.state;
         let bookmark = &self.pass.bookmark;
-        let is_from_beginning = state.watermark.is_none() || bookmark.is_resync();
-        if !is_from_beginning || !self.rules.remembers_anything() {
-            return false;
-        }
         // If the request cannot be rendered, the fetch reports the error.
         let Ok(kept) = self.rules.values_to_keep(state, bookmark, self.parent) else {
             return false;
@@ -226,6 +252,11 @@ fn prepare_state(rules: &PollRules, state: &mut SourceState, now: Timestamp) {
     } else {
         state.wait_subject = None;
         state.wait = None;
+    }
+    if rules.source.has_windows() {
+        state.submission = None;
+    } else if state.windows.take().is_some() {
+        state.bookmark = None;
     }
     state.watermark = rules.source.watermark_with_current_secrets(state);
     let stored_hook = state.comparison.as_ref().map(|comparison| &comparison.hook);

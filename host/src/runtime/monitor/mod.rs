@@ -14,6 +14,7 @@ use tokio::time::Instant;
 pub(super) use trace::PollTrace;
 
 use crate::base::json::Json;
+use crate::model::window::Progress;
 use crate::store::{History, max_polls_kept};
 
 /// The live status of all sources. The default keeps no history.
@@ -49,6 +50,8 @@ pub struct Running {
     pub items: u64,
     /// Why the poll is trying a page again, if it is.
     pub trouble: Option<String>,
+    /// How far the history, resync or backfill has come that it reads in windows.
+    pub progress: Option<Box<Progress>>,
 }
 
 /// The counters of one source, since the process started.

@@ -118,6 +118,7 @@ impl<'a> PollTrace<'a> {
                 pages: 0,
                 items: 0,
                 trouble: None,
+                progress: None,
             });
         }
         let parent_key = parent.and_then(|parent| parent.key.as_ref());
@@ -200,6 +201,7 @@ impl<'a> PollTrace<'a> {
         live.totals.missed += report.missed.unwrap_or(0) - record.missed.unwrap_or(0);
         if let Some(running) = &mut live.running {
             running.pages = report.pages;
+            running.progress = report.progress.clone().map(Box::new);
             running.items = report.new + report.repeated + report.dead;
         }
         drop(live);

@@ -23,6 +23,7 @@ use crate::model::hook::{HookInput, HookOutcome, PollPosition, UntilMode};
 use crate::model::page::{Item, Labels, NextPage, RowCount};
 use crate::model::request::without_login;
 use crate::model::response::Response;
+use crate::model::window::WindowBounds;
 use crate::poll::PollRules;
 
 /// The version of the file format. An entry with a higher one is refused.
@@ -56,6 +57,8 @@ pub struct Entry {
     wait_is_over: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     parent: Option<Parent>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    window: Option<WindowBounds>,
     pub results: Results,
 }
 
@@ -155,6 +158,7 @@ impl Entry {
                 .map(|json| redactor.redact_json(json)),
             wait_is_over: rules.waiting.is_some() && input.position.until == UntilMode::No,
             parent: input.position.parent.clone(),
+            window: input.position.window.clone(),
             results: Results::default(),
         }
     }
@@ -206,6 +210,7 @@ impl Entry {
                 started: self.started,
                 until: rules.ask_until(self.wait_is_over),
                 parent: self.parent.clone(),
+                window: self.window.clone(),
             },
         };
         let (outcome, _) = hooks.without_secrets().read(&input).await;

@@ -36,6 +36,9 @@ impl StepExecutor<'_, '_> {
             Ok(Reading::InSlices(body)) => self.read_in_slices(poll, body.into()).await?,
             Err(reason) => HookOutcome::Broken(reason),
         };
+        if self.runner.rules.source.paging.parallel > 1 {
+            self.fetch_next_pages(poll, &outcome, &input.response);
+        }
         Ok(blocking::in_place(|| {
             poll.read(&input.response, outcome, clock::now())
         }))

@@ -1,12 +1,13 @@
 //! Carries out one poll of a source, for its schedule or for an event of its parent.
 //!
 //! A [`Poll`](crate::poll::Poll) does no I/O, and only says which step comes next. The [`Runner`]
-//! has what those steps need. `steps` takes them, `large_page` those for a body on disk, and
+//! has what those steps need. `steps` takes them, `large_page` those for a body on disk,
+//! `read_ahead` sends requests before their turn, and
 //! `back_pressure` holds them up while the source's outbox is full.
 
 mod back_pressure;
 mod large_page;
-mod prefetch;
+mod read_ahead;
 mod steps;
 
 use std::mem;
@@ -60,10 +61,11 @@ impl Runner {
     }
 
     /// Waits until the task has been told to stop and its poll is stuck. Such a poll is dropped,
-    /// since the new config may cure what it is stuck on. Any other poll is left to finish.
+    /// since the new config may cure what it is stuck on. So is one in windows, which may go on for
+    /// days. Any other poll is left to finish.
     pub(super) async fn wait_until_stopped_and_stuck(&self, mut stop: Stop) {
         let _ = stop.wait_for(Option::is_some).await;
-        while !self.control.is_stuck() {
+        while !self.control.is_stuck() && !self.rules.source.has_windows() {
             sleep(STUCK_CHECK_INTERVAL).await;
         }
     }
@@ -81,6 +83,8 @@ impl Runner {
                 StateChange::SetWatermark(_) => "an operator has set the watermark",
                 StateChange::Reset => "an operator has reset the state",
                 StateChange::Resync(_) => "an operator has asked for a resync",
+                StateChange::Backfill(_) => "an operator has asked for a backfill",
+                StateChange::CancelBackfills => "an operator has cancelled the backfills",
             };
             info!(source = self.name(), "{message}");
         }

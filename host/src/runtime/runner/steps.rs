@@ -2,31 +2,33 @@
 //!
 //! The [`StepExecutor`] has one method for each step, which hands the result to the poll and
 //! returns the next step. Two things overlap with the steps: commits go on in a [`CommitPipeline`],
-//! and while a large page is classified, a [`Prefetch`] fetches the next and runs its hooks.
+//! and a [`ReadAhead`] fetches later pages and runs their hooks.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::prefetch::Prefetch;
+use super::read_ahead::{EarlyReading, ReadAhead};
 use super::{LARGE_PAGE_BYTES, Runner, sleep_unless_zero};
 use crate::base::blocking;
-use crate::base::time::{Timestamp, clock};
+use crate::base::time::{Timestamp, before, clock};
 use crate::hooks::Part;
 use crate::model::commit::{Commit, CommitTarget, SpooledPage};
 use crate::model::event::Parent;
 use crate::model::hook::{HookInput, HookOutcome};
 use crate::model::request::Request;
+use crate::model::response::Response;
 use crate::model::slice::Slice;
 use crate::poll::{LoadedState, Poll, PollReport, Step};
 use crate::runtime::commit_pipeline::CommitPipeline;
 use crate::runtime::monitor::PollTrace;
 use crate::runtime::page_memory::Reservation;
 
-/// The next page is prefetched only if the outbox has room for this many times the current one.
-const PREFETCH_HEADROOM: u64 = 4;
+/// Pages are fetched ahead only if the outbox has room for this many times the current one.
+const READ_AHEAD_HEADROOM: u64 = 4;
 
 /// Takes the steps of one poll, from its start to its report.
 pub async fn take_steps(
@@ -42,7 +44,9 @@ pub async fn take_steps(
         target,
         parent,
         trace,
-        prefetch: Prefetch::default(),
+        read_ahead: ReadAhead::new(runner),
+        early_reading: None,
+        head_start: Duration::ZERO,
         reservation: None,
         loaded_slices: VecDeque::new(),
         unspooled_pages: VecDeque::new(),
@@ -55,6 +59,9 @@ pub async fn take_steps(
         clock::now(),
         fastrand::u64(..),
     );
+    if parent.is_none() && !runner.shared.is_once() {
+        poll.keep_schedule(clock::now());
+    }
     let report = loop {
         step = match step {
             Step::Fetch {
@@ -87,7 +94,11 @@ pub(super) struct StepExecutor<'a, 'trace> {
     pub target: &'a Arc<CommitTarget>,
     parent: Option<&'a Parent>,
     pub trace: &'a mut PollTrace<'trace>,
-    prefetch: Prefetch,
+    read_ahead: ReadAhead,
+    /// What the hooks have made of the last response, if they have run before its turn.
+    early_reading: Option<EarlyReading>,
+    /// How long the last response has waited for its turn, which counts toward a retry's delay.
+    head_start: Duration,
     pub pipeline: CommitPipeline<'a>,
     /// The room for a large page or for its `loaded_slices`.
     pub reservation: Option<Reservation>,
@@ -98,7 +109,7 @@ pub(super) struct StepExecutor<'a, 'trace> {
 }
 
 impl StepExecutor<'_, '_> {
-    /// Sends the request after `delay`, or takes its response from the prefetch.
+    /// Sends the request after `delay`, or takes the response if it was sent early.
     async fn fetch(
         &mut self,
         poll: &mut Poll<'_>,
@@ -108,21 +119,35 @@ impl StepExecutor<'_, '_> {
     ) -> Result<Step> {
         self.reservation = None;
         let (_, is_retry) = poll.describe_request();
+        let delay = delay.saturating_sub(mem::take(&mut self.head_start));
         self.trace.note_next_try(is_retry, delay);
         // The runs of a chain share one control, and none of them retries for long.
         self.runner.control.lock().is_retrying = is_retry && self.parent.is_none();
+        self.read_ahead.follow_windows(poll);
         let fetch = async {
             sleep_unless_zero(delay).await;
-            self.runner.shared.store.check_lease()?;
-            match self.prefetch.response().await? {
-                Some(prefetched) => Ok(prefetched),
-                None => Ok(self.runner.api.fetch(request, rejected_at).await),
+            let early = self
+                .read_ahead
+                .take(poll.pass_id(), poll.page(), &request)
+                .await?;
+            // The token that a request has been refused with is renewed only in its turn.
+            let Some(early) =
+                early.filter(|early| rejected_at.is_none() || early.reading.is_some())
+            else {
+                self.early_reading = None;
+                return self.read_ahead.fetch(request, rejected_at).await;
+            };
+            if early.is_guessed {
+                poll.note_guessed_response();
             }
+            self.head_start = early.received.elapsed();
+            self.early_reading = early.reading;
+            Ok(early.result)
         };
         let result = self.pipeline.run_while(fetch).await?;
         self.trace
             .note_request(poll.page(), poll.describe_request(), &result);
-        Ok(poll.fetched(result, clock::now()))
+        Ok(poll.fetched(result, before(clock::now(), self.head_start)))
     }
 
     /// Runs the hooks on a response, and has the poll classify the items that they found.
@@ -138,7 +163,8 @@ impl StepExecutor<'_, '_> {
     /// Does what [`Self::read`] does, for a body that is in memory.
     pub async fn read_whole(&mut self, poll: &mut Poll<'_>, input: HookInput) -> Result<Step> {
         let response = input.response.clone();
-        let (outcome, calls) = match self.prefetch.take_reading() {
+        let early_reading = self.early_reading.take();
+        let (outcome, calls) = match early_reading.and_then(|early| early.at(&input.position)) {
             Some(reading) => reading,
             None => {
                 self.pipeline
@@ -149,21 +175,33 @@ impl StepExecutor<'_, '_> {
         self.trace.note_calls(calls);
         let has_next_page = matches!(&outcome, HookOutcome::Page(page) if page.next.is_some());
         let may_end_slowly = !has_next_page && poll.has_many_keys();
-        if response.body.len() <= LARGE_PAGE_BYTES && !may_end_slowly {
-            return Ok(poll.read(&response, outcome, clock::now()));
-        }
-        let headroom = PREFETCH_HEADROOM * response.body.len() as u64;
-        let has_room = self.pipeline.backlog + headroom < self.runner.max_backlog();
-        Ok(blocking::in_place(|| {
-            if let HookOutcome::Page(page) = &outcome
-                && let Some((request, position)) = poll.look_ahead(page, &response)
-                && has_room
-            {
-                self.prefetch
-                    .start(self.runner.api.clone(), request, position);
+        let is_slow = response.body.len() > LARGE_PAGE_BYTES || may_end_slowly;
+        let is_parallel = self.runner.rules.source.paging.parallel > 1;
+        let classify = || {
+            if is_slow || is_parallel {
+                self.fetch_next_pages(poll, &outcome, &response);
             }
             poll.read(&response, outcome, clock::now())
-        }))
+        };
+        Ok(if is_slow {
+            blocking::in_place(classify)
+        } else {
+            classify()
+        })
+    }
+
+    /// Sends the requests for the pages that follow this one, if the outbox has room for more.
+    pub fn fetch_next_pages(
+        &mut self,
+        poll: &Poll<'_>,
+        outcome: &HookOutcome,
+        response: &Response,
+    ) {
+        let headroom = READ_AHEAD_HEADROOM * response.body_length();
+        let has_room = self.pipeline.backlog + headroom < self.runner.max_backlog();
+        if has_room && let HookOutcome::Page(page) = outcome {
+            self.read_ahead.follow_pages(poll, page, response);
+        }
     }
 
     /// Hands the poll the top page of its spool.

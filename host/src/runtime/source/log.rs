@@ -38,6 +38,7 @@ impl PollSummary<'_> {
         // A quiet source would otherwise fill the log.
         let is_eventful = self.report.new > 0
             || self.report.missed.is_some()
+            || self.report.count_of(Disposition::Superseded) > 0
             || self.report.count_of(Disposition::Existing) > 0;
         if is_eventful || self.runner.shared.is_once() || self.state.wait.is_some() {
             info!(source, "{summary}");
@@ -67,6 +68,7 @@ impl PollSummary<'_> {
         let deleted = report.count_of(Disposition::Deleted);
         let resent = report.count_of(Disposition::Resent);
         let existing = report.count_of(Disposition::Existing);
+        let superseded = report.count_of(Disposition::Superseded);
         let mut message = match &state.wait {
             Some(wait) if state.status == WaitStatus::Active && report.new == 0 => {
                 format!("not yet, after {}", count(wait.polls, "poll"))
@@ -76,7 +78,8 @@ impl PollSummary<'_> {
         let other_counts = [
             (deleted, "deleted"),
             (resent, "sent again"),
-            (report.repeated - existing, "seen before"),
+            (report.repeated - existing - superseded, "seen before"),
+            (superseded, "skipped for a later window's version"),
             (existing, "skipped as existing"),
             (report.dead, "set aside"),
         ];

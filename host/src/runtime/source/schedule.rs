@@ -41,7 +41,7 @@ pub async fn first_due(
     let is_new = state.scheduled_from.is_none();
     match runner.rules.source.schedule {
         Schedule::Every(every) if due.is_some_and(|due| due <= now) => {
-            let is_asked_for = state.listings.requested.is_some();
+            let is_asked_for = state.has_requested_work();
             let fraction = if (stagger.is_start_up || is_new) && !is_asked_for {
                 stagger.fraction
             } else {

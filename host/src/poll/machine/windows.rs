@@ -1,0 +1,374 @@
+//! The poll of a source with `window` makes one [`Pass`] for each window of its [`WindowQueue`].
+//! This file goes from one to the next, whether a window is done or has failed.
+
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::report::FailureKind;
+use super::{Phase, Poll, Step};
+use crate::base::text::count;
+use crate::base::time::{Stretches, Timestamp, between};
+use crate::model::commit::Commit;
+use crate::model::source::DedupeMode;
+use crate::model::state::Bookmark;
+use crate::model::time_scale::TimeScale;
+use crate::model::window::{ScanId, Window, WindowState};
+use crate::poll::advance::MAX_STALLED_POLLS;
+use crate::poll::coverage::{Confirmation, End};
+use crate::poll::scan::DoneWindow;
+use crate::poll::window_queue::{RoundPurpose, WindowQueue};
+
+/// After this many windows have failed in a row, the poll goes on only if the newest one works.
+const MAX_FAILURES_IN_A_ROW: usize = 10;
+
+/// What a poll knows of its windows, beyond the stored state.
+pub(super) struct Windows<'a> {
+    pub queue: WindowQueue<'a>,
+    /// The first page of the window that follows, from the end of one window to the next step.
+    next: Option<Bookmark>,
+    /// When the window before the current one ended.
+    last_ended: Timestamp,
+    /// Whether the keys have been made older by the time since the last poll.
+    has_aged_keys: bool,
+    /// The scan and the end of each window that has failed since the last one was done.
+    failures_in_a_row: Vec<(ScanId, Timestamp)>,
+    /// How many windows this poll leaves unread, and why the first of them has failed.
+    failures: u64,
+    first_failure: Option<(FailureKind, String)>,
+    /// Whether a window that fails ends the poll.
+    pub stops_at_failure: bool,
+}
+
+impl Poll<'_> {
+    /// Starts the poll of a source with `window`, and returns its first step.
+    pub(super) fn start_windows(&mut self, now: Timestamp) -> Step {
+        let is_resumed = self.can_resume_window();
+        if !is_resumed {
+            self.loaded.state.bookmark = None;
+            self.pass.bookmark = Bookmark::first_page(String::new(), now);
+        }
+        self.keep_values();
+        let scale = match self.follow_watermark(now) {
+            Ok(scale) => scale,
+            Err(reason) => return self.fail(FailureKind::Permanent, reason, now),
+        };
+        // The keys of a resumed window are still in a poll of the index, which a listing would end.
+        if !is_resumed {
+            self.begin_window_listing(&scale, now);
+        }
+
+        let source = &*self.rules.source;
+        let state = &self.loaded.state;
+        let resumed = self.pass.bookmark.window.as_deref();
+        let rng = self.rng.fork();
+        let mut queue = WindowQueue::new(source, scale, self.window_state(), resumed, rng, now);
+        let next = match resumed {
+            Some(window) => {
+                queue.plan_ahead(window.scan, state, now);
+                None
+            }
+            None => queue.next(state, now),
+        };
+        self.windows = Some(Box::new(Windows {
+            queue,
+            next,
+            last_ended: now,
+            has_aged_keys: false,
+            failures_in_a_row: Vec::new(),
+            failures: 0,
+            first_failure: None,
+            stops_at_failure: false,
+        }));
+        self.update_progress(now);
+        if is_resumed {
+            self.resume_or_restart(now)
+        } else {
+            self.begin_next_window(now)
+        }
+    }
+
+    /// Returns whether the poll goes on within the window in which the last one has stopped.
+    fn can_resume_window(&mut self) -> bool {
+        let state = &mut self.loaded.state;
+        let (Some(windows), Some(window)) = (&mut state.windows, &self.pass.bookmark.window) else {
+            return false;
+        };
+        if self.pass.bookmark.key_text_scan.is_some() {
+            return true;
+        }
+        windows.scan_mut(window.scan).is_some()
+            && (self.pass.bookmark.has_stored_work() || self.reason_not_to_resume().is_none())
+    }
+
+    /// Brings the stored windows in line with the watermark and the config, and returns their scale.
+    fn follow_watermark(&mut self, now: Timestamp) -> Result<TimeScale, String> {
+        let rules = self.rules;
+        let source = &rules.source;
+        let state = &mut self.loaded.state;
+        if source.changes.deletes {
+            rules.raise_watermark_to_start(state, now);
+        }
+        let initial = source.initial_watermark(state, now);
+        let scale = initial.and_then(|initial| TimeScale::of(initial, source.times));
+        let scale = scale.ok_or("`initial_watermark` is no time")?;
+        let watermark = match &state.watermark {
+            None => scale.origin,
+            Some(stored) => rules.read_watermark(stored).time().ok_or(
+                "`window` needs a time, and the stored watermark is none\n\
+                 `poller state set` replaces it.",
+            )?,
+        };
+        let spec = source.watermark.window.expect("it has windows");
+        let windows = state.windows.get_or_insert_default();
+        windows.follow_watermark(scale.floor(watermark), &scale, spec);
+        if state.is_first_poll {
+            windows.existing_until.get_or_insert(now);
+        }
+        Ok(scale)
+    }
+
+    /// Starts the pass for the window that has been chosen.
+    pub(super) fn begin_next_window(&mut self, now: Timestamp) -> Step {
+        let windows = self.windows.as_mut().expect("the source has windows");
+        let bookmark = windows.next.take().expect("one has been chosen");
+        let window = bookmark.window.as_ref().expect("it is a window's");
+        if let Some(until) = self.window_state().existing_until {
+            let is_backfill = matches!(window.scan, ScanId::Backfill(_));
+            self.loaded.state.is_first_poll = window.stretch.start < until && !is_backfill;
+        }
+        self.restarts = 0;
+        self.begin_pass(bookmark);
+        self.fetch(Duration::ZERO, now)
+    }
+
+    /// Ends a window, or its first reading. `commit` has its last items.
+    pub(super) fn end_window(&mut self, mut commit: Commit, end: End, now: Timestamp) -> Step {
+        commit.releases_held = true;
+        let recheck = self.pass.bookmark.recheck.as_ref();
+        let confirmation =
+            recheck.map_or(Confirmation::NotNeeded, |recheck| recheck.confirmation());
+        self.finish_window_keys(&confirmation, now);
+        if confirmation == Confirmation::Due {
+            return self.begin_second_reading(commit);
+        }
+
+        let mut window = self.pass.bookmark.window.clone().expect("it is a window's");
+        window.doubts += u64::from(confirmation == Confirmation::Doubtful);
+        if confirmation == Confirmation::Doubtful && window.doubts < MAX_STALLED_POLLS {
+            window.resends = false;
+            let again = Bookmark::of_new_pass(Some(window), &mut self.rng, now);
+            return self.go_on_with(again, commit);
+        }
+        let read_at = self.pass.bookmark.first_start_time();
+        self.note_window_in_listing(&window, end, &confirmation);
+        self.record_done(&window, read_at, now);
+
+        let windows = self.windows.as_mut().expect("the source has windows");
+        if let Some(next) = windows.queue.next(&self.loaded.state, now) {
+            return self.go_on_with(next, commit);
+        }
+        self.loaded.state.bookmark = None;
+        if windows.failures > 0 {
+            self.report_window_failures();
+            return self.finish_in_failure(commit, now);
+        }
+        let has_deletions = self.end_window_listing(read_at < window.stretch.end, now);
+        self.end_poll(commit, has_deletions, None, now)
+    }
+
+    /// Ends the pass in the dedupe index.
+    fn finish_window_keys(&mut self, confirmation: &Confirmation, now: Timestamp) {
+        let mut elapsed = Duration::ZERO;
+        let windows = self.windows.as_mut().expect("the source has windows");
+        if !windows.has_aged_keys && !self.rules.tracks_listings() {
+            windows.has_aged_keys = true;
+            elapsed = self.time_since_last_success(now);
+        }
+        let index = &mut self.loaded.dedupe_index;
+        if *confirmation != Confirmation::Due {
+            index.clear_row_pages();
+        }
+        index.finish_poll(elapsed, self.rules.source.dedupe.remember);
+    }
+
+    /// Takes a window off its scan, and moves the watermark as far as all windows are done.
+    fn record_done(&mut self, window: &Window, read_at: Timestamp, now: Timestamp) {
+        let windows = self.windows.as_mut().expect("the source has windows");
+        let state = &mut self.loaded.state;
+        let stored = state.windows.as_mut().expect("the poll has set it up");
+        let done = DoneWindow {
+            window,
+            read_at,
+            spent: between(windows.last_ended, now),
+        };
+        windows.last_ended = now;
+        if let Some(watermark) = stored.record_done(&done, &windows.queue.scale) {
+            state.watermark = Some(windows.queue.scale.write(watermark));
+        }
+        // The API works, so those failures were the windows' own.
+        for (id, end) in windows.failures_in_a_row.drain(..) {
+            if let Some(scan) = stored.scan_mut(id) {
+                scan.tried_until = scan.tried_until.max(Some(end));
+            }
+        }
+        // Fresh items flow, so the source is not stale, however long its history takes.
+        if windows.queue.round.is_some() && windows.failures == 0 {
+            state.last_success = Some(now);
+        }
+        if self.rules.dedupe == DedupeMode::Off {
+            let mut unread = Stretches::default();
+            for (_, scan) in stored.scans() {
+                for stretch in scan.unread.as_slice() {
+                    unread.add(*stretch);
+                }
+            }
+            self.loaded.dedupe_index.forget_outside(unread);
+        }
+        self.update_progress(now);
+    }
+
+    fn update_progress(&mut self, now: Timestamp) {
+        let spec = self.rules.source.watermark.window.expect("it has windows");
+        let stored = self
+            .loaded
+            .state
+            .windows
+            .as_mut()
+            .expect("the poll has set it up");
+        stored.update_is_behind(spec.length, now);
+        self.report.progress = stored.progress(now).into_iter().next();
+    }
+
+    /// Stores `commit`, and makes the poll go on with the pass of `next`.
+    fn go_on_with(&mut self, next: Bookmark, commit: Commit) -> Step {
+        self.windows.as_mut().expect("the source has windows").next = Some(next);
+        self.loaded.state.bookmark = None;
+        self.pass.bookmark.sliced_page = None;
+        let step = self.commit(commit);
+        self.phase = Phase::BetweenWindows;
+        step
+    }
+
+    /// Leaves the current window unread, and returns the step that goes on with another. It returns
+    /// `None` if the poll has to end.
+    pub(super) fn skip_window(
+        &mut self,
+        kind: FailureKind,
+        message: &str,
+        now: Timestamp,
+    ) -> Option<Step> {
+        let has_failed_before = self.has_window_failed_before();
+        let windows = self.windows.as_mut()?;
+        let window = self.pass.bookmark.window.as_ref()?;
+        let state = &self.loaded.state;
+        let purpose = windows.queue.round.as_ref().map(|round| round.purpose);
+        let must_pause = state.not_before.is_some_and(|end| end > now);
+        if windows.stops_at_failure || must_pause || purpose == Some(RoundPurpose::Probe) {
+            return None;
+        }
+        if purpose.is_none() {
+            windows
+                .failures_in_a_row
+                .push((window.scan, window.stretch.end));
+            if windows.failures_in_a_row.len() >= MAX_FAILURES_IN_A_ROW {
+                windows
+                    .queue
+                    .begin_round(RoundPurpose::Probe, state.windows.as_ref()?, now);
+            }
+        }
+        let next = windows.queue.next(state, now)?;
+        // A later round reads the newest stretch again.
+        if purpose != Some(RoundPurpose::Scheduled) {
+            windows.note_failure(kind, message);
+        }
+        if !has_failed_before {
+            let cause = message.lines().next().unwrap_or_default();
+            warn!(
+                source = self.rules.source.name,
+                "{cause}; going on with the other windows"
+            );
+        }
+        Some(self.go_on_with(next, Commit::default()))
+    }
+
+    /// Ends the poll's report in a failure, which may not be its first.
+    pub(super) fn report_failure(&mut self, kind: FailureKind, message: String) {
+        if let Some(windows) = &mut self.windows {
+            windows.note_failure(kind, &message);
+            return self.report_window_failures();
+        }
+        self.report.cause = kind;
+        self.report.failure = Some(message);
+    }
+
+    /// Puts the first window that has failed into the report, with the number of the others.
+    fn report_window_failures(&mut self) {
+        let windows = self.windows.as_mut().expect("the source has windows");
+        let (kind, mut message) = windows.first_failure.take().expect("one has failed");
+        if windows.failures > 1 {
+            message += &format!(
+                "\nIt is the first of {} that failed.",
+                count(windows.failures, "window")
+            );
+        }
+        self.report.cause = kind;
+        self.report.failure = Some(message);
+    }
+
+    /// Returns whether a failure of the current request is not worth a retry, which would hold the
+    /// other windows up. The next poll tries it again anyway.
+    pub(super) fn has_single_try(&self) -> bool {
+        let Some(windows) = &self.windows else {
+            return false;
+        };
+        let is_suspect = !windows.failures_in_a_row.is_empty() || self.has_window_failed_before();
+        is_suspect
+            && windows.queue.round.is_none()
+            && self.pass.pages_in_one_go == 0
+            && !self.pass.bookmark.is_second_reading()
+    }
+
+    /// Returns whether an earlier poll has left the current window unread, and read others.
+    fn has_window_failed_before(&self) -> bool {
+        let (Some(stored), Some(window)) = (&self.loaded.state.windows, &self.pass.bookmark.window)
+        else {
+            return false;
+        };
+        let mut scans = stored.scans();
+        scans.any(|(id, scan)| id == window.scan && Some(window.stretch.end) <= scan.tried_until)
+    }
+
+    /// Makes the poll read the newest stretch on schedule, for as long as it has history to read.
+    pub fn keep_schedule(&mut self, now: Timestamp) {
+        if let Some(windows) = &mut self.windows {
+            windows.queue.keep_schedule(now);
+        }
+    }
+
+    /// Returns the window that the current pass asks for, if the source has `window`.
+    pub fn window(&self) -> Option<&Window> {
+        self.pass.bookmark.window.as_deref()
+    }
+
+    pub(super) fn window_state(&self) -> &WindowState {
+        self.loaded
+            .state
+            .windows
+            .as_ref()
+            .expect("the poll has set it up")
+    }
+}
+
+impl Windows<'_> {
+    /// Counts a window that the poll leaves unread. If any may pass later, a chain's run is retried.
+    fn note_failure(&mut self, kind: FailureKind, message: &str) {
+        self.failures += 1;
+        let (first_kind, _) = self
+            .first_failure
+            .get_or_insert_with(|| (kind, message.into()));
+        if kind == FailureKind::Transient {
+            *first_kind = kind;
+        }
+    }
+}
