@@ -21,6 +21,13 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.source }} lacks {{ $value }} keys, and deletes none until that is allowed"
+      - alert: PollerEntryBroken
+        expr: poller_config_broken_entries > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has entries that are wrong; `poller check` names them"
       - alert: PollerBacklogGrowing
         expr: |
           max by (job, sink) (deriv(poller_backlog_events[15m])) > 0

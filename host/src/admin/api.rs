@@ -1,6 +1,6 @@
 //! The handlers of the JSON API. Each takes the [`AdminState`] and returns an [`ApiResult`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use axum::Json as JsonResponse;
@@ -9,11 +9,13 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::groups::Grouping;
 use super::view::{Condition, ConsumerView, SourceView};
 use super::{AdminState, ApiError};
 use crate::base::json::Json;
 use crate::base::text::excerpt;
-use crate::base::time::clock;
+use crate::base::time::{Timestamp, clock};
+use crate::model::ids::definition_of;
 use crate::model::state::WaitStatus;
 use crate::runtime::keys::find_key_record;
 use crate::runtime::runner::Runner;
@@ -22,6 +24,7 @@ use crate::store::{DeadLetter, DeadLetterFilter, Overview};
 
 const MAX_SOURCES_PER_PAGE: usize = 50;
 const MAX_DEAD_LETTERS_PER_PAGE: usize = 20;
+const MAX_ENTRY_ERRORS: usize = 10;
 /// How much of a dead letter's event or reply is sent. Either may be a whole document.
 const MAX_PREVIEW_LENGTH: usize = 20_000;
 
@@ -40,17 +43,46 @@ pub(super) struct OverviewQuery {
 }
 
 impl OverviewQuery {
-    /// Returns the sources that match, with those that need attention first.
-    fn select<'a>(&self, mut sources: Vec<SourceView<'a>>) -> Vec<SourceView<'a>> {
+    /// Returns the sources that match, with those that need attention first, and how many sources
+    /// there are of each status. Unless the query narrows them down, copies are summed up.
+    fn select<'a>(
+        &self,
+        plan: &'a Plan,
+        stored: &'a Overview,
+        now: Timestamp,
+    ) -> (Vec<Listed<'a>>, BTreeMap<Condition, usize>) {
         let search = self.search.trim().to_lowercase();
-        sources.retain(|source| {
-            self.status.is_none_or(|status| status == source.status)
-                && source.name.to_lowercase().contains(&search)
-        });
+        let mut statuses = BTreeMap::new();
+        let views = SourceView::all(plan, stored, now)
+            .inspect(|view| *statuses.entry(view.status).or_default() += 1);
+        let mut listed: Vec<_> = if search.is_empty() && self.status.is_none() {
+            let groups = Grouping::new(plan, 0).sources(views).into_iter();
+            groups
+                .map(|view| (view.status, Listed::View(view.into())))
+                .collect()
+        } else {
+            let matches = |view: &SourceView| {
+                self.status.is_none_or(|status| status == view.status)
+                    && view.name.to_lowercase().contains(&search)
+            };
+            views
+                .filter(matches)
+                .map(|view| (view.status, Listed::Name(view.name)))
+                .collect()
+        };
         // Sources that are done keep their places among the active ones.
-        sources.sort_by_key(|source| source.status.min(Condition::Active));
-        sources
+        listed.sort_by_key(|(status, _)| Condition::Active.min(*status));
+        (
+            listed.into_iter().map(|(_, source)| source).collect(),
+            statuses,
+        )
     }
+}
+
+/// A row of the overview. Of the many that may match a search, only those on one page need a view.
+enum Listed<'a> {
+    View(Box<SourceView<'a>>),
+    Name(&'a str),
 }
 
 /// Answers `GET /api/overview` with one page of sources, and with all consumers and nodes.
@@ -62,14 +94,16 @@ pub(super) async fn overview(
     let stored = admin.overview().await?;
     let now = clock::now();
 
-    let sources = SourceView::all(&plan, &stored, now);
-    let statuses = count_each(sources.iter().map(|source| source.status));
-    let matching = query.select(sources);
+    let (matching, statuses) = query.select(&plan, &stored, now);
     let match_count = matching.len();
     let page: Vec<_> = matching
         .into_iter()
         .skip(query.offset)
         .take(MAX_SOURCES_PER_PAGE)
+        .filter_map(|listed| match listed {
+            Listed::View(view) => Some(*view),
+            Listed::Name(name) => Some(SourceView::new(plan.source(name)?, &stored, now)),
+        })
         .collect();
     let names = page.iter().map(|source| source.name.into()).collect();
     let activity = admin.read_store.activity(names, now).await?;
@@ -78,6 +112,8 @@ pub(super) async fn overview(
         .values()
         .map(|source| source.dead_letters)
         .sum();
+    let broken_entries = plan.broken_entries.iter().take(MAX_ENTRY_ERRORS);
+    let entry_errors: Vec<_> = broken_entries.map(|entry| &entry.error).collect();
     Ok(JsonResponse(json!({
         "now": now,
         "statuses": statuses,
@@ -85,9 +121,11 @@ pub(super) async fn overview(
         "sources": page,
         "removed_sources": removed_sources(&plan, &stored),
         "activity": activity,
-        "sinks": ConsumerView::all(&plan, &admin.shared, &stored),
+        "sinks": Grouping::new(&plan, 0).consumers(ConsumerView::all(&plan, &admin.shared, &stored)),
         "dead_letters": dead_letters,
         "nodes": nodes(&stored),
+        "broken_entries": plan.broken_entries.len(),
+        "entry_errors": entry_errors,
         "reload_error": admin.shared.monitor.reload_error(),
     })))
 }
@@ -133,8 +171,11 @@ pub(super) async fn source(
     let now = clock::now();
 
     let source = SourceView::new(find_source(&plan, &name)?, &stored, now);
-    let mut consumers = ConsumerView::all(&plan, &admin.shared, &stored);
-    consumers.retain(|consumer| source.consumers.contains(consumer.name));
+    let own_consumers: HashSet<_> = source.consumers.iter().collect();
+    let consumers = ConsumerView::all(&plan, &admin.shared, &stored);
+    let consumers: Vec<_> = consumers
+        .filter(|consumer| own_consumers.contains(&consumer.name))
+        .collect();
     let polls = admin.read_store.recent_polls(&name).await?;
     let activity = admin.read_store.activity(vec![name.clone()], now).await?;
     Ok(JsonResponse(json!({
@@ -232,12 +273,16 @@ pub(super) struct DeadLetterQuery {
 }
 
 impl DeadLetterQuery {
-    fn filter(&self) -> DeadLetterFilter {
+    fn filter(&self, plan: &Plan) -> DeadLetterFilter {
         let mut filter = DeadLetterFilter::default();
         if let Some(id) = self.id {
             filter.ids.push(id);
         } else if let Some(source) = &self.source {
-            filter.sources.push(source.clone());
+            let names = plan.sources().map(Runner::name);
+            let copies = names.filter(|name| name != source && definition_of(name) == source);
+            filter
+                .sources
+                .extend(copies.chain([source.as_str()]).map(String::from));
         }
         filter
     }
@@ -252,7 +297,7 @@ pub(super) async fn list_dead_letters(
     let limit = MAX_DEAD_LETTERS_PER_PAGE + 1;
     let store = &admin.read_store;
     let mut letters = store
-        .dead_letters(&query.filter(), query.after, limit)
+        .dead_letters(&query.filter(&admin.plan()), query.after, limit)
         .await?;
     let has_more = letters.len() > MAX_DEAD_LETTERS_PER_PAGE;
     letters.truncate(MAX_DEAD_LETTERS_PER_PAGE);
@@ -299,7 +344,7 @@ pub(super) async fn retry_dead_letters(
     };
     let retried = dead_letters::retry(
         &admin.shared.store,
-        &query.filter(),
+        &query.filter(&plan),
         query.force,
         consumers_of,
         |consumer| plan.has_consumer(consumer),

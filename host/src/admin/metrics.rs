@@ -13,6 +13,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{self, COUNTER, GAUGE};
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily};
 
+use super::groups::Grouping;
 use super::view::{ConsumerView, SourceView};
 use super::{AdminState, ApiError};
 use crate::base::time::{Timestamp, clock};
@@ -32,9 +33,15 @@ pub(super) async fn scrape(
         started: admin.started,
         is_store_up,
         is_reload_successful: admin.shared.monitor.reload_error().is_none(),
+        broken_entries: plan.broken_entries.len(),
     };
-    let sources = SourceView::all(&plan, &overview, clock::now());
-    let consumers = ConsumerView::all(&plan, &admin.shared, &overview);
+    let max_copies = plan
+        .admin
+        .as_ref()
+        .map_or(0, |admin| admin.max_copies_in_metrics);
+    let grouping = Grouping::new(&plan, max_copies);
+    let sources = grouping.sources(SourceView::all(&plan, &overview, clock::now()));
+    let consumers = grouping.consumers(ConsumerView::all(&plan, &admin.shared, &overview));
 
     let mut text = String::new();
     encode(&process_metrics(), &[process], &mut text)?;
@@ -114,6 +121,7 @@ struct ProcessView {
     started: Timestamp,
     is_store_up: bool,
     is_reload_successful: bool,
+    broken_entries: usize,
 }
 
 impl Subject for ProcessView {
@@ -145,7 +153,7 @@ fn unix_seconds(time: Timestamp) -> f64 {
     time.timestamp_millis() as f64 / 1000.0
 }
 
-fn process_metrics() -> [MetricSpec<ProcessView>; 3] {
+fn process_metrics() -> [MetricSpec<ProcessView>; 4] {
     [
         MetricSpec {
             name: "poller_start_time_seconds",
@@ -164,6 +172,12 @@ fn process_metrics() -> [MetricSpec<ProcessView>; 3] {
             help: "0 if the last reload was refused.",
             kind: GAUGE,
             value: |process| Some(f64::from(process.is_reload_successful)),
+        },
+        MetricSpec {
+            name: "poller_config_broken_entries",
+            help: "Entries of each that are wrong.",
+            kind: GAUGE,
+            value: |process| Some(process.broken_entries as f64),
         },
     ]
 }

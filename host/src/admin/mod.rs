@@ -4,6 +4,7 @@
 //! its handler gets the [`AdminState`]. The API and the metrics both report the views of [`view`].
 
 mod api;
+mod groups;
 mod guard;
 mod metrics;
 mod page;

@@ -1,6 +1,7 @@
 //! Sources and consumers as an operator sees them. A [`SourceView`] or a [`ConsumerView`] joins the
 //! store's [`Overview`] with what only this node knows. The API sends them as JSON.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use crate::model::ids::{ConsumerId, WorkId};
 use crate::model::listing::FinishedResync;
 use crate::model::source::SourceSpec;
 use crate::model::state::{SourceState, WaitStatus};
+use crate::model::window::Progress;
 use crate::poll::{PollRules, Watermark};
 use crate::runtime::monitor::LiveStatus;
 use crate::runtime::runner::Runner;
@@ -45,6 +47,8 @@ pub(super) struct SourceView<'a> {
     pub name: &'a str,
     pub status: Condition,
     pub paused: bool,
+    /// If this view sums up the copies of a definition, this says how many have each status.
+    pub copies: Option<BTreeMap<Condition, usize>>,
     /// The parent of a chained source.
     pub for_each: Option<&'a str>,
     #[serde(rename = "readers")]
@@ -61,6 +65,8 @@ pub(super) struct SourceView<'a> {
     pub next_poll: Option<Timestamp>,
     /// The page that a poll on this node is at.
     pub running_page: Option<u64>,
+    /// How far its history, resync and backfills have come, if it reads those in windows.
+    pub progress: Vec<Progress>,
     pub failures: u64,
     pub error: Option<String>,
     pub undelivered: u64,
@@ -76,12 +82,13 @@ pub(super) struct SourceView<'a> {
 
 impl<'a> SourceView<'a> {
     /// Returns a view of each source in the plan.
-    pub fn all(plan: &'a Plan, overview: &'a Overview, now: Timestamp) -> Vec<Self> {
-        let mut views = Vec::with_capacity(plan.units.len());
-        for runner in plan.sources() {
-            views.push(Self::new(runner, overview, now));
-        }
-        views
+    pub fn all(
+        plan: &'a Plan,
+        overview: &'a Overview,
+        now: Timestamp,
+    ) -> impl Iterator<Item = Self> {
+        plan.sources()
+            .map(move |runner| Self::new(runner, overview, now))
     }
 
     /// Returns the view of the source that `runner` polls.
@@ -109,6 +116,8 @@ impl<'a> SourceView<'a> {
             name: &source.name,
             status,
             paused: stored.is_paused,
+            copies: None,
+            progress: source.progress(state, now),
             for_each: source.chain.as_ref().map(|chain| &*chain.parent),
             consumers: &source.output.consumers,
             watermark: None,
@@ -182,9 +191,11 @@ fn interval_seconds(rules: &PollRules, state: &SourceState, now: Timestamp) -> O
 /// sinks.
 #[derive(Serialize)]
 pub(super) struct ConsumerView<'a> {
-    pub name: &'a ConsumerId,
+    pub name: ConsumerId,
     /// The kind of sink, or `chain`, or `removed` if only the store knows the consumer.
     pub kind: &'static str,
+    /// Whether this view sums up the copies of a chain.
+    pub is_group: bool,
     /// How many events the consumer has yet to take.
     pub backlog: u64,
     pub dead_letters: u64,
@@ -200,7 +211,11 @@ pub(super) struct ConsumerView<'a> {
 
 impl<'a> ConsumerView<'a> {
     /// Returns a view of each consumer in the plan, and then of those that only the store knows.
-    pub fn all(plan: &'a Plan, shared: &Shared, overview: &'a Overview) -> Vec<Self> {
+    pub fn all(
+        plan: &'a Plan,
+        shared: &'a Shared,
+        overview: &'a Overview,
+    ) -> impl Iterator<Item = Self> {
         let configured = plan
             .consumers()
             .filter(|name| !is_unused_stdout(name, plan, overview));
@@ -211,7 +226,6 @@ impl<'a> ConsumerView<'a> {
         configured
             .chain(removed)
             .map(|name| Self::new(name, plan, shared, overview))
-            .collect()
     }
 
     fn new(name: &'a ConsumerId, plan: &Plan, shared: &Shared, overview: &'a Overview) -> Self {
@@ -229,8 +243,9 @@ impl<'a> ConsumerView<'a> {
             None
         };
         Self {
-            name,
+            name: name.clone(),
             kind,
+            is_group: false,
             backlog: backlog.events,
             dead_letters: backlog.dead_letters,
             delivered: live.delivered.load(Relaxed),

@@ -68,7 +68,7 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
     let contents = match key.pem() {
         Ok(contents) => contents,
         // Offline, nothing is signed, so the key may be missing.
-        Err(_) if key.document.purpose == Purpose::Offline => {
+        Err(_) if key.document.reading.purpose == Purpose::Offline => {
             return Ok(Box::new(FixedHeader {
                 name: AUTHORIZATION,
                 value: String::new(),

@@ -2,6 +2,7 @@
 
 pub mod blocking;
 pub mod error;
+pub mod file_stamp;
 pub mod json;
 pub mod postgres;
 pub mod schedule;

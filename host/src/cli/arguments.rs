@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use super::authoring::Language;
-use super::{dead, log, run, state, trial};
+use super::{backfill, dead, log, run, state, trial};
 
 /// Turns any HTTP API into a dependable stream of events.
 ///
@@ -24,6 +24,7 @@ pub(super) struct Arguments {
         long,
         global = true,
         value_name = "FILE",
+        env = "POLLER_CONFIG",
         default_value = "poller.toml"
     )]
     pub config: PathBuf,
@@ -75,12 +76,17 @@ pub(super) enum Command {
         /// One JSON object, by source
         #[arg(long)]
         json: bool,
+        /// List every copy of a source that has many
+        #[arg(long)]
+        all: bool,
         #[command(subcommand)]
         change: Option<state::Change>,
     },
     /// Read a source's whole list again, to find what other polls cannot see; works beside a
     /// running poller
     Resync(state::ResyncOptions),
+    /// Read a stretch of time again, for a source with `window`; works beside a running poller
+    Backfill(backfill::Options),
     /// Release the events of a source that waits with `await_signal`
     Complete { source: String },
     /// Stop polling a source until it is resumed, also across restarts

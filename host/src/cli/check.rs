@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use http::{Method, StatusCode};
 use tokio::task::JoinSet;
 
@@ -19,6 +19,12 @@ use crate::runtime::{self, PreparedConfig, http_clients};
 /// Checks the config that was loaded from `path`. Returns whether every probe has succeeded.
 pub(super) async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool> {
     let prepared = runtime::prepare(config, &[]).await?;
+    if let Some((last, others)) = prepared.broken_entries.split_last() {
+        for entry in others {
+            log::say_error(&entry.error);
+        }
+        bail!("{}", last.error);
+    }
     for spec in &config.modules {
         let module = prepared.loader.module(&spec.name);
         log::say(&format!(

@@ -1,5 +1,7 @@
 //! `poller dead`: each [`Command`] lists, retries or drops the dead letters of a [`Selection`].
 
+use std::collections::HashMap;
+
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 
@@ -8,7 +10,7 @@ use super::output::{OutputFormat, print};
 use crate::base::json::Json;
 use crate::base::text::count;
 use crate::config::Config;
-use crate::model::ids::ConsumerId;
+use crate::model::ids::{ConsumerId, is_selected_by};
 use crate::model::storage::StoreLocation;
 use crate::runtime::dead_letters::{self, DeadLetterPages, RetryCounts};
 use crate::store::{Access, DeadLetter, DeadLetterFilter, Store};
@@ -133,7 +135,12 @@ async fn retry(
     filter: &DeadLetterFilter,
     force: bool,
 ) -> Result<bool> {
-    let find_source = |name: &str| config.sources.iter().find(|source| source.name == name);
+    let by_name: HashMap<_, _> = config
+        .sources
+        .iter()
+        .map(|source| (&*source.name, source))
+        .collect();
+    let find_source = |name: &str| by_name.get(name);
     let consumers_of = |name: &str| Some(find_source(name)?.output.consumers.clone());
     let has_consumer = |consumer: &ConsumerId| match consumer {
         ConsumerId::Chain(name) => find_source(name).is_some_and(|source| source.chain.is_some()),
@@ -169,7 +176,7 @@ impl Selection {
             let first_match = store.dead_letters(&single, 0, 1).await?;
             if first_match.is_empty() {
                 ensure!(single.ids.is_empty(), "there is no dead letter {name}");
-                config.source(name)?;
+                config.check_name(name)?;
             }
             filter.ids.extend(single.ids);
             filter.sources.extend(single.sources);
@@ -180,10 +187,15 @@ impl Selection {
 
 /// Returns the filter for one name. A number is an id, unless a source has it as its name.
 fn filter_for(config: &Config, name: &str) -> DeadLetterFilter {
-    let is_source = config.source(name).is_ok();
-    let mut filter = DeadLetterFilter::default();
+    let sources = config
+        .source_names()
+        .filter(|source| is_selected_by(source, name));
+    let mut filter = DeadLetterFilter {
+        sources: sources.map(String::from).collect(),
+        ..DeadLetterFilter::default()
+    };
     match name.parse() {
-        Ok(id) if !is_source => filter.ids.push(id),
+        Ok(id) if filter.sources.is_empty() => filter.ids.push(id),
         _ => filter.sources.push(name.into()),
     }
     filter

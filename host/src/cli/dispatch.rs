@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use super::arguments::{Arguments, Command};
 use super::output::{OutputFormat, print};
-use super::{authoring, check, dead, demo, exit, replay, run, state, status, trial};
+use super::{authoring, backfill, check, dead, demo, exit, replay, run, state, status, trial};
 use crate::config::{self, Purpose};
 use crate::http::finish_renewals;
 use crate::runtime::{KINDS, StopSignals, load_config};
@@ -45,11 +45,12 @@ pub(super) async fn execute(command: Command, config_path: &Path) -> Result<Exit
             language,
         } => authoring::create(&directory, language)?,
         Command::Build { directory } => authoring::build(&directory)?,
-        Command::State { json, change } => match change {
-            None => status::show(&load()?, OutputFormat::from_json_flag(json)).await?,
+        Command::State { json, all, change } => match change {
+            None => status::show(&load()?, OutputFormat::from_json_flag(json), all).await?,
             Some(change) => state::change(&load()?, change).await?,
         },
         Command::Resync(options) => state::resync(&load()?, options).await?,
+        Command::Backfill(options) => backfill::execute(&load()?, options).await?,
         Command::Complete { source } => state::complete(&load()?, &source).await?,
         Command::Pause { source } => state::pause(&load()?, &source).await?,
         Command::Resume { source } => state::resume(&load()?, &source).await?,

@@ -3,6 +3,7 @@
 
 mod arguments;
 mod authoring;
+mod backfill;
 mod backup;
 mod check;
 mod dead;

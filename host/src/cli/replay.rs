@@ -3,12 +3,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::log;
 use super::output::print;
 use crate::base::text::count;
 use crate::config::Config;
+use crate::model::ids::is_selected_by;
 use crate::runtime;
 use crate::runtime::recording::{self, Entry};
 
@@ -27,13 +28,17 @@ pub(super) async fn execute(mut config: Config, directory: &Path, accept: bool) 
     let mut names: Vec<_> = files.iter().map(|file| file.source.clone()).collect();
     names.dedup();
     config.retain_sources(&names)?;
-    let sources = runtime::prepare(&config, &[]).await?.sources;
+    let prepared = runtime::prepare(&config, &[]).await?;
+    if let Some(entry) = prepared.broken_entries.first() {
+        bail!("{}", entry.error);
+    }
+    let sources = prepared.sources;
 
     let mut changed = 0;
     for file in &files {
         let source = sources
             .iter()
-            .find(|source| source.rules.source.name == file.source)
+            .find(|source| is_selected_by(&source.rules.source.name, &file.source))
             .context("it was prepared")?;
         let mut entry = Entry::read(&file.path)?;
         let results = entry

@@ -28,6 +28,9 @@ pub(super) struct Options {
     /// Poll each source now, deliver, and exit
     #[arg(long)]
     once: bool,
+    /// Reload when the config, an included file, an entry, a module or a secret's file changes
+    #[arg(long, conflicts_with = "once")]
+    watch: bool,
     /// How long --once waits for a sink that is down
     #[arg(
         long,
@@ -52,12 +55,13 @@ pub(super) async fn execute(config_path: PathBuf, options: Options) -> Result<Ex
         Some(Reloader::listen(
             config_path.clone(),
             options.sources.clone(),
+            options.watch,
         )?)
     };
-    let config = load_config(&config_path, Purpose::Polling)?;
-    if let Some(reloader) = &mut reloader {
-        reloader.note_fixed_settings(&config);
-    }
+    let config = match &mut reloader {
+        Some(reloader) => reloader.load_first()?,
+        None => load_config(&config_path, Purpose::Polling)?,
+    };
     let prepared = runtime::prepare(&config, &options.sources).await?;
     let recorder = options.record.as_deref().map(Recorder::open).transpose()?;
     raise_open_files_limit();
@@ -127,6 +131,11 @@ fn format_summary(shared: &Shared, plan: &Plan, undelivered: u64, elapsed: Durat
     }
     if failed_polls > 0 {
         parts.push(count(failed_polls, "failed poll"));
+    }
+    match plan.broken_entries.len() {
+        0 => {}
+        1 => parts.push("1 broken entry".into()),
+        entries => parts.push(format!("{entries} broken entries")),
     }
     format!(
         "{} in {}: {}",

@@ -8,18 +8,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use chrono::Utc;
 use clap::{Args, Subcommand};
+use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use super::backup::{self, ExistingState};
 use super::log;
 use crate::base::error::StateInUse;
 use crate::base::json::Json;
-use crate::config::Config;
-use crate::model::ids::Scope;
+use crate::config::{Config, report_left_out};
+use crate::model::ids::{definition_of, is_selected_by};
 use crate::model::listing::ResyncRequest;
 use crate::model::source::{DedupeMode, SourceSpec};
 use crate::model::state::{StateChange, WaitStatus};
-use crate::poll::PollRules;
+use crate::poll::{PollRules, Watermark};
 use crate::runtime::prepare::prepare;
 use crate::store::{Access, Store};
 
@@ -85,9 +86,9 @@ pub(super) async fn change(config: &Config, change: Change) -> Result<()> {
 }
 
 async fn set_watermark(config: &Config, name: &str, text: &str) -> Result<()> {
-    let source = config.source(name)?;
+    let sources = config.select(name)?;
     ensure!(
-        source.chain.is_none(),
+        sources[0].chain.is_none(),
         "`{name}` has a watermark for each parent key; it can only be reset"
     );
     let Ok(watermark) = Json::parse(text) else {
@@ -96,56 +97,105 @@ async fn set_watermark(config: &Config, name: &str, text: &str) -> Result<()> {
             Json::of(text)
         );
     };
-    let message = format!("the watermark is now {watermark}");
+    let message = format!("{name}: the watermark is now {watermark}");
     let watermark = (!watermark.is_null()).then_some(watermark);
-    if source.changes.deletes
-        && let Some(watermark) = &watermark
-    {
-        check_is_within_listings(config, name, watermark).await?;
+    if let Some(watermark) = &watermark {
+        let is_time =
+            |source: &SourceSpec| Watermark::read(watermark, source.times).time().is_some();
+        ensure!(
+            sources
+                .iter()
+                .all(|source| !source.has_windows() || is_time(source)),
+            "`{name}` has `window`, so its watermark has to be a time"
+        );
+        if sources.iter().any(|source| source.changes.deletes) {
+            check_is_within_listings(config, name, watermark).await?;
+        }
     }
-    change_now(config, name, StateChange::SetWatermark(watermark), &message).await
+    let changes = for_all(&sources, &StateChange::SetWatermark(watermark));
+    change_now(config, name, &changes, &message).await
 }
 
 /// Refuses a watermark that would bring keys from before the start of every resync, since the next
 /// one would take them for deleted.
 async fn check_is_within_listings(config: &Config, name: &str, watermark: &Json) -> Result<()> {
     let store = Store::open(&config.state, Access::Read)?;
-    let state = store.state(&Scope::of_source(name)).await?;
-    let rules = load_rules(config, name).await?;
-    rules.check_is_within_listings(watermark, &state, Utc::now())
+    for rules in load_rules(config, name).await? {
+        let state = store.state(&rules.source.scope()).await?;
+        rules.check_is_within_listings(watermark, &state, Utc::now())?;
+    }
+    Ok(())
 }
 
-/// Returns the rules of a source, for which its modules have to be loaded.
-async fn load_rules(config: &Config, name: &str) -> Result<Arc<PollRules>> {
+/// Returns the rules of the sources that `name` stands for, for which their modules have to be
+/// loaded. There is at least one.
+pub(super) async fn load_rules(config: &Config, name: &str) -> Result<Vec<Arc<PollRules>>> {
     let prepared = prepare(config, &[name.to_owned()]).await?;
-    let mut all_rules = prepared.sources.iter().map(|source| &source.rules);
-    let rules = all_rules.find(|rules| rules.source.name == name);
-    Ok(rules.expect("it has been asked for").clone())
+    let all_rules = prepared.sources.into_iter().map(|source| source.rules);
+    let selected: Vec<_> = all_rules
+        .filter(|rules| is_selected_by(&rules.source.name, name))
+        .collect();
+    report_left_out(&prepared.broken_entries, name, selected.is_empty())?;
+    Ok(selected)
 }
 
 async fn reset(config: &Config, name: &str) -> Result<()> {
-    config.source(name)?;
-    let message = "its watermark, keys and status are forgotten";
-    change_now(config, name, StateChange::Reset, message).await
+    let changes = for_all(&config.select(name)?, &StateChange::Reset);
+    let message = format!("{name}: its watermark, keys and status are forgotten");
+    change_now(config, name, &changes, &message).await
 }
 
-/// Makes a change, or has a running poller make it, and prints the `message` once that is done.
-async fn change_now(config: &Config, name: &str, change: StateChange, message: &str) -> Result<()> {
+/// Pairs the name of each source with the same change.
+fn for_all<'a>(
+    sources: &[&'a Arc<SourceSpec>],
+    change: &StateChange,
+) -> Vec<(&'a str, StateChange)> {
+    sources
+        .iter()
+        .map(|source| (source.name.as_str(), change.clone()))
+        .collect()
+}
+
+/// Stores a change for each of the named sources, and returns their ids.
+pub(super) async fn add_changes(
+    store: &Store,
+    changes: &[(&str, StateChange)],
+) -> Result<Vec<i64>> {
+    try_join_all(
+        changes
+            .iter()
+            .map(|(source, change)| store.add_state_change(source, change)),
+    )
+    .await
+}
+
+/// Makes the changes, or has a running poller make them, and prints the `message` once that is done.
+async fn change_now(
+    config: &Config,
+    name: &str,
+    changes: &[(&str, StateChange)],
+    message: &str,
+) -> Result<()> {
     let is_done = match Store::open(&config.state, Access::Exclusive) {
         Ok(store) => {
-            store.add_state_change(name, &change).await?;
-            store.apply_state_changes(name).await?;
+            add_changes(&store, changes).await?;
+            try_join_all(
+                changes
+                    .iter()
+                    .map(|(source, _)| store.apply_state_changes(source)),
+            )
+            .await?;
             true
         }
         Err(error) if error.is::<StateInUse>() => {
             let store = Store::open(&config.state, Access::Concurrent)?;
-            let id = store.add_state_change(name, &change).await?;
-            wait_until_applied(&store, id).await?
+            let ids = add_changes(&store, changes).await?;
+            wait_until_applied(&store, ids).await?
         }
         Err(error) => return Err(error),
     };
     if is_done {
-        log::say(&format!("{name}: {message}"));
+        log::say(message);
     } else {
         log::say(&format!(
             "{name}: the running poller has not made the change yet. It is stored, and is made \
@@ -155,14 +205,16 @@ async fn change_now(config: &Config, name: &str, change: StateChange, message: &
     Ok(())
 }
 
-/// Returns whether a running poller applies the change with this `id` in time.
-async fn wait_until_applied(store: &Store, id: i64) -> Result<bool> {
+/// Returns whether a running poller applies the changes with these `ids` in time.
+async fn wait_until_applied(store: &Store, ids: Vec<i64>) -> Result<bool> {
     let started = Instant::now();
-    while store.has_state_change(id).await? {
-        if started.elapsed() > CHANGE_TIMEOUT {
-            return Ok(false);
+    for id in ids {
+        while store.has_state_change(id).await? {
+            if started.elapsed() > CHANGE_TIMEOUT {
+                return Ok(false);
+            }
+            sleep(CHANGE_CHECK_INTERVAL).await;
         }
-        sleep(CHANGE_CHECK_INTERVAL).await;
     }
     Ok(true)
 }
@@ -170,14 +222,17 @@ async fn wait_until_applied(store: &Store, id: i64) -> Result<bool> {
 /// Runs `poller resync`, which only stores the request.
 pub(super) async fn resync(config: &Config, options: ResyncOptions) -> Result<()> {
     let name = &options.source;
-    let source = config.source(name)?;
+    let all_rules = load_rules(config, name).await?;
+    let sources: Vec<_> = all_rules.iter().map(|rules| &rules.source).collect();
     ensure!(
-        source.changes.deletes || !options.allow_deletes,
+        sources.iter().any(|source| source.changes.deletes) || !options.allow_deletes,
         "`{name}` has no `deletes`, so there is nothing to allow"
     );
-    let has_no_dedupe = load_rules(config, name).await?.dedupe == DedupeMode::Off;
     ensure!(
-        options.resend || !has_no_dedupe,
+        options.resend
+            || all_rules
+                .iter()
+                .all(|rules| rules.dedupe != DedupeMode::Off),
         "`{name}` has dedupe off, so a resync delivers every item again; if you want that, say \
          --resend"
     );
@@ -187,8 +242,11 @@ pub(super) async fn resync(config: &Config, options: ResyncOptions) -> Result<()
         ..ResyncRequest::default()
     });
     let store = Store::open(&config.state, Access::Concurrent)?;
-    store.add_state_change(name, &change).await?;
-    log::say(&format!("{name}: {}", describe_resync(source, &options)));
+    add_changes(&store, &for_all(&sources, &change)).await?;
+    log::say(&format!(
+        "{name}: {}",
+        describe_resync(sources[0], &options)
+    ));
     Ok(())
 }
 
@@ -213,7 +271,11 @@ fn describe_resync(source: &SourceSpec, options: &ResyncOptions) -> String {
         .as_ref()
         .filter(|chain| chain.revisit.is_none())
     {
-        let parent = &chain.parent;
+        let parent = if definition_of(&options.source) == options.source {
+            definition_of(&chain.parent)
+        } else {
+            &chain.parent
+        };
         message += &format!("\n`poller resync {parent} --resend` starts those runs.");
     }
     message
@@ -234,15 +296,30 @@ pub(super) async fn resume(config: &Config, name: &str) -> Result<()> {
 }
 
 async fn set_paused(config: &Config, name: &str, is_paused: bool) -> Result<()> {
-    config.source(name)?;
+    config.check_name(name)?;
     let store = Store::open(&config.state, Access::Concurrent)?;
-    store.set_paused(name, is_paused).await
+    // The copy of an entry that has become wrong may still be running.
+    let sources = config
+        .source_names()
+        .filter(|source| is_selected_by(source, name));
+    try_join_all(sources.map(|source| store.set_paused(source, is_paused))).await?;
+    Ok(())
 }
 
-/// Runs `poller complete`, which releases the events of a source that waits for a signal.
+/// Runs `poller complete`, which releases the events of a source that waits for a signal. Of several
+/// copies, it releases all that wait, and fails afterwards if one does not.
 pub(super) async fn complete(config: &Config, name: &str) -> Result<()> {
-    let source = config.source(name)?;
+    let sources = config.select(name)?;
     let store = Store::open(&config.state, Access::Concurrent)?;
+    let mut result = Ok(());
+    for source in sources {
+        result = result.and(complete_one(&store, source).await);
+    }
+    result
+}
+
+async fn complete_one(store: &Store, source: &SourceSpec) -> Result<()> {
+    let name = &source.name;
     match store.complete(source.target()).await? {
         WaitStatus::Waiting => log::say(&format!("{name}: done; its events are released")),
         WaitStatus::Done => log::say(&format!("{name}: it was done already")),

@@ -8,6 +8,8 @@ use super::shape::{ConfigKey, Shape};
 use super::table::ConfigTable;
 use super::value::ConfigValue;
 
+const DEFAULT_MAX_COPIES_IN_METRICS: u64 = 1000;
+
 /// The keys of `[admin]`.
 pub const ADMIN: Shape = Shape::Table(&[&[
     ConfigKey("listen", Shape::Text, "An address like 127.0.0.1:9464."),
@@ -21,6 +23,11 @@ pub const ADMIN: Shape = Shape::Table(&[&[
         Shape::OneOrMany(&Shape::Text),
         "The names under which it is reached.",
     ),
+    ConfigKey(
+        "max_copies_in_metrics",
+        Shape::Count,
+        "A source with more copies has one series for all of them (1000).",
+    ),
 ]]);
 
 /// The settings of the server for the web page, `/metrics` and `/healthz`.
@@ -31,6 +38,8 @@ pub struct AdminSpec {
     pub token: Option<String>,
     /// The host names under which the server is reached, in lower case.
     pub hosts: Vec<String>,
+    /// The metrics sum up the copies of a source that has more than this many.
+    pub max_copies_in_metrics: usize,
 }
 
 /// Reads the table. Without `listen` there is no server, and the result is `None`.
@@ -38,6 +47,7 @@ pub fn read(mut table: ConfigTable) -> Result<Option<AdminSpec>> {
     let listen = table.read("listen", read_listen_address)?;
     let token = table.read("token", read_token)?;
     let hosts = table.read("hosts", |value| value.list_of(read_host))?;
+    let max_copies = table.read("max_copies_in_metrics", ConfigValue::count)?;
     table.finish()?;
 
     let Some(listen) = listen else {
@@ -52,6 +62,7 @@ pub fn read(mut table: ConfigTable) -> Result<Option<AdminSpec>> {
         listen,
         token,
         hosts: hosts.unwrap_or_default(),
+        max_copies_in_metrics: max_copies.unwrap_or(DEFAULT_MAX_COPIES_IN_METRICS) as usize,
     }))
 }
 

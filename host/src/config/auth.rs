@@ -26,11 +26,17 @@ pub fn read(
         first_missing_key: None,
         extra_digest_input: String::new(),
     };
-    let kinds = value.document.kinds.auth;
+    let kinds = value.document.reading.kinds.auth;
     let kind = reader.table.read_kind(kinds, |kind| kind.name)?;
     let scheme = (kind.read)(&mut reader)?;
     reader.finish()?;
 
+    // Each copy of a connection has tokens of its own.
+    if let Some(entry) = value.entry
+        && entry.is_of_connection
+    {
+        reader.add_to_digest(&entry.copy_of(""));
+    }
     let digest_input = format!("{}{}", value.json()?, reader.extra_digest_input);
     Ok(Auth {
         scheme,

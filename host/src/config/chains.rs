@@ -1,20 +1,22 @@
 //! Joins sources to their consumers: the sinks that they name, and the sources with `for_each`.
 //!
 //! [`link`] runs once all sources are read. It checks the chains, and completes each source's
-//! [`OutputSpec`](crate::model::source::OutputSpec).
+//! [`OutputSpec`].
 
 use std::collections::{HashMap, HashSet};
 use std::iter;
+use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::copies::Sources;
 use super::cycle::find_cycle;
 use super::limits::MAX_CHAIN_DEPTH;
 use super::sink::DEFAULT_SINK;
 use crate::base::text::suggestion;
-use crate::model::ids::ConsumerId;
+use crate::model::ids::{ConsumerId, definition_of};
 use crate::model::sink::SinkSpec;
-use crate::model::source::{ChainSpec, SourceSpec};
+use crate::model::source::{ChainSpec, OutputSpec, SourceSpec};
 
 /// The name of every source, with the name of its parent if it has `for_each`.
 type Parents<'a> = HashMap<&'a str, Option<&'a str>>;
@@ -34,39 +36,50 @@ struct Subtree {
 }
 
 /// Adds each source's children to its consumers. A source with no consumer gets the default sink.
-pub fn link(sources: &mut [SourceSpec], sinks: &[SinkSpec]) -> Result<()> {
-    inherit_skip_existing(sources);
-    let mut subtrees = find_subtrees(sources)?;
-    let revisit_paths = find_revisit_paths(sources, &subtrees);
-    for source in sources {
+/// A copy that has been linked in an earlier config stays shared with that, unless it changes.
+pub fn link(sources: &mut Sources, sinks: &[SinkSpec]) -> Result<()> {
+    let specs = &mut sources.specs;
+    inherit_skip_existing(specs);
+    let mut subtrees = find_subtrees(specs)?;
+    for (parent, child) in &sources.absent_children {
+        let subtree = subtrees.entry(parent.clone()).or_default();
+        subtree.children.push(ConsumerId::Chain(child.clone()));
+        subtree.needs_headers = true;
+    }
+    let revisit_paths = find_revisit_paths(specs, &subtrees);
+    for source in specs {
         let subtree = subtrees.remove(&source.name).unwrap_or_default();
-        let output = &mut source.output;
-        output.descendants = subtree.descendants;
-        output.revisitors = subtree.revisitors;
-        output.has_skipping_descendant = subtree.has_skipping_descendant;
+        let mut consumers = source.output.consumers.clone();
+        consumers.retain(|consumer| !consumer.is_chain());
         let leads_to_revisits = |child: &&ConsumerId| revisit_paths.contains(*child);
-        output.revisit_paths = subtree
-            .children
-            .iter()
-            .filter(leads_to_revisits)
-            .cloned()
-            .collect();
-        output.is_in_chain = source.chain.is_some() || !subtree.children.is_empty();
-        output.keeps_headers = subtree.needs_headers
-            || output
-                .consumers
+        let mut output = OutputSpec {
+            descendants: subtree.descendants,
+            revisitors: subtree.revisitors,
+            has_skipping_descendant: subtree.has_skipping_descendant,
+            revisit_paths: subtree
+                .children
                 .iter()
-                .any(|sink| sink_needs_headers(sink, sinks));
+                .filter(leads_to_revisits)
+                .cloned()
+                .collect(),
+            is_in_chain: source.chain.is_some() || !subtree.children.is_empty(),
+            keeps_headers: subtree.needs_headers
+                || consumers.iter().any(|sink| sink_needs_headers(sink, sinks)),
+            consumers,
+        };
         output.consumers.extend(subtree.children);
         if output.consumers.is_empty() {
-            output.consumers.push(ConsumerId::Sink(DEFAULT_SINK.into()));
+            output.consumers = vec![ConsumerId::Sink(DEFAULT_SINK.into())];
+        }
+        if source.output != output {
+            Arc::make_mut(source).output = output;
         }
     }
     Ok(())
 }
 
 /// Gives each child that does not set `skip_existing` the value of its parent.
-fn inherit_skip_existing(sources: &mut [SourceSpec]) {
+fn inherit_skip_existing(sources: &mut [Arc<SourceSpec>]) {
     loop {
         let skipping: HashSet<_> = sources
             .iter()
@@ -79,7 +92,7 @@ fn inherit_skip_existing(sources: &mut [SourceSpec]) {
                 && source.changes.skip_existing.is_none()
                 && skipping.contains(&chain.parent)
             {
-                source.changes.skip_existing = Some(true);
+                Arc::make_mut(source).changes.skip_existing = Some(true);
                 has_changed = true;
             }
         }
@@ -92,10 +105,10 @@ fn inherit_skip_existing(sources: &mut [SourceSpec]) {
 /// Returns the chains that have `revisit`, or whose runs tell such a chain of its parent's keys. One
 /// that submits something must not run only for that.
 fn find_revisit_paths(
-    sources: &[SourceSpec],
+    sources: &[Arc<SourceSpec>],
     subtrees: &HashMap<String, Subtree>,
 ) -> HashSet<ConsumerId> {
-    let leads_to_revisits = |source: &&SourceSpec| {
+    let leads_to_revisits = |source: &&Arc<SourceSpec>| {
         let subtree = subtrees.get(&source.name);
         let has_revisitors = subtree.is_some_and(|subtree| !subtree.revisitors.is_empty());
         source.revisit().is_some() || (has_revisitors && !source.fetch.request.is_submission())
@@ -108,7 +121,7 @@ fn find_revisit_paths(
 }
 
 /// Checks every `for_each`, and returns the subtree of each source that has children.
-fn find_subtrees(sources: &[SourceSpec]) -> Result<HashMap<String, Subtree>> {
+fn find_subtrees(sources: &[Arc<SourceSpec>]) -> Result<HashMap<String, Subtree>> {
     let mut parents = Parents::new();
     for source in sources {
         let parent = source.chain.as_ref().map(|chain| chain.parent.as_str());
@@ -145,8 +158,13 @@ fn find_ancestors<'a>(
     parents: &Parents<'a>,
 ) -> Result<HashSet<&'a str>> {
     let parent = chain.parent.as_str();
+    if definition_of(parent) != parent && definition_of(name) == name {
+        let message =
+            "a chain follows all copies of its parent, so leave out the `@` and the entry";
+        return Err(chain.span.error(message));
+    }
     if !parents.contains_key(parent) {
-        let hint = suggestion(parent, parents.keys().copied());
+        let hint = suggestion(parent, parents.keys().copied().map(definition_of));
         let message = format!("there is no [sources.{parent}]{hint}");
         return Err(chain.span.error(message));
     }

@@ -1,4 +1,4 @@
-//! A [`Document`] is the parsed TOML file. It hands out the root [`ConfigTable`], and gives each
+//! A [`Document`] is one parsed TOML file. It hands out the root [`ConfigTable`], and gives each
 //! [`ConfigValue`] the [`Span`] by which an error names its line.
 
 use std::path::Path;
@@ -8,19 +8,16 @@ use anyhow::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Error as TomlError};
 
-use super::kinds::Kinds;
+use super::Reading;
 use super::shape::Shape;
 use super::table::ConfigTable;
 use super::value::ConfigValue;
-use super::{Environment, Purpose};
 use crate::model::span::Span;
 
-/// The config file as a TOML tree, with everything that reading its values depends on.
+/// One of the config's files as a TOML tree, with everything that reading its values depends on.
 pub struct Document<'a> {
     pub path: &'a Path,
-    pub kinds: &'a Kinds,
-    pub purpose: Purpose,
-    pub environment: Environment<'a>,
+    pub reading: Reading<'a>,
     /// The path as errors show it. All spans share this string.
     file_name: Arc<str>,
     /// The byte offset at which each line starts.
@@ -30,20 +27,12 @@ pub struct Document<'a> {
 
 impl<'a> Document<'a> {
     /// Parses `text` as TOML. It does not look at the keys yet.
-    pub fn parse(
-        text: &'a str,
-        path: &'a Path,
-        purpose: Purpose,
-        environment: Environment<'a>,
-        kinds: &'a Kinds,
-    ) -> Result<Self> {
+    pub fn parse(text: &'a str, path: &'a Path, reading: Reading<'a>) -> Result<Self> {
         let mut line_starts = vec![0];
         line_starts.extend(text.match_indices('\n').map(|(offset, _)| offset + 1));
         let mut document = Self {
             path,
-            kinds,
-            purpose,
-            environment,
+            reading,
             file_name: path.display().to_string().into(),
             line_starts,
             root: DeTable::default(),
@@ -53,12 +42,17 @@ impl<'a> Document<'a> {
         Ok(document)
     }
 
+    /// Parses another file of the same config.
+    pub fn parse_other(&self, text: &'a str, path: &'a Path) -> Result<Self> {
+        Self::parse(text, path, self.reading)
+    }
+
     /// Returns the top-level table, whose keys `shape` declares.
     pub fn root(&self, shape: Shape) -> ConfigTable<'_> {
         ConfigTable::new(self, &self.root, self.span(0, String::new()), shape)
     }
 
-    /// Returns the directory that the paths in the config are relative to.
+    /// Returns the directory that the paths in this file are relative to.
     pub fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }
@@ -90,6 +84,7 @@ impl<'a> Document<'a> {
             node: node.get_ref(),
             shape,
             span: self.span(node.span().start, key),
+            entry: None,
         }
     }
 

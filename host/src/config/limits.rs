@@ -3,7 +3,7 @@
 use anyhow::Result;
 use toml::de::DeValue;
 
-use super::value::ConfigValue;
+use super::table::ConfigTable;
 
 /// The size of the whole file, in bytes.
 pub const MAX_FILE_SIZE: u64 = 64 << 20;
@@ -17,10 +17,14 @@ const MAX_VARIABLES: usize = 500;
 const MAX_VALUES: usize = 100_000;
 
 /// Fails if a table like `[sources.NAME]` has too long a string, or too many values or variables.
-pub fn check_table(table: &ConfigValue) -> Result<()> {
-    let mut values = 0;
+/// Each entry of `each` counts as a table of its own.
+pub fn check_table(table: &ConfigTable) -> Result<()> {
+    let mut values = 1;
     let mut variables = 0;
-    let mut unvisited = vec![table.node];
+    let mut unvisited: Vec<_> = table
+        .entries_but_each()
+        .map(|(_, value)| value.node)
+        .collect();
     while let Some(node) = unvisited.pop() {
         values += 1;
         match node {

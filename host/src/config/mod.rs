@@ -36,8 +36,11 @@ mod admin;
 mod auth;
 mod chains;
 mod connection;
+mod copies;
 mod cycle;
 mod document;
+mod entries;
+mod files;
 mod headers;
 mod kinds;
 mod limits;
@@ -61,18 +64,19 @@ mod value;
 mod variables;
 
 use std::env::VarError;
-use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Error, Result, bail, ensure};
 use bytesize::ByteSize;
+use indexmap::IndexSet;
+use tracing::warn;
 
 pub use admin::AdminSpec;
 pub use auth::AuthReader;
 pub use connection::{CONNECTION, ConnectionKeys};
+pub use files::InputFiles;
 pub use headers::read_headers;
 pub use kinds::{AuthKind, Kinds, SinkKind};
 pub use postgres::{check_postgres_identifier, read_postgres_address};
@@ -88,15 +92,18 @@ pub use {tls::read_tls, urls::read_server_url};
 
 use crate::base::text::suggestion;
 use crate::model::connection::HttpConfig;
+use crate::model::ids::{definition_of, is_selected_by};
 use crate::model::module::{ModuleLimits, ModuleSpec};
 use crate::model::sink::SinkSpec;
 use crate::model::source::{HookKind, SourceSpec};
 use crate::model::storage::StoreLocation;
 use document::Document;
-use limits::MAX_FILE_SIZE;
 
 /// A function that looks up an environment variable.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
+
+/// A function that looks up a source in the config that a reload replaces.
+pub type EarlierSources<'a> = &'a dyn Fn(&str) -> Option<Arc<SourceSpec>>;
 
 /// What a config is read for, which decides whether an unset variable is an error.
 #[derive(Clone, Copy, PartialEq)]
@@ -118,31 +125,50 @@ pub struct Config {
     /// The user's own modules. The bundled jq module is not among them.
     pub modules: Vec<ModuleSpec>,
     pub jq_limits: ModuleLimits,
+    /// All sources. A definition with `each` is here as its copies.
     pub sources: Vec<Arc<SourceSpec>>,
+    pub broken_entries: Vec<BrokenEntry>,
     /// All sinks, including the default one.
     pub sinks: Vec<SinkSpec>,
 }
 
+/// An entry of `each` that is wrong. The rest of the config works without it.
+#[derive(Clone)]
+pub struct BrokenEntry {
+    /// The names of the copies that it would have made.
+    pub sources: Vec<String>,
+    pub error: String,
+}
+
+impl BrokenEntry {
+    /// Returns whether a `name` in a command stands for one of its copies.
+    pub fn is_selected_by(&self, name: &str) -> bool {
+        self.sources
+            .iter()
+            .any(|source| is_selected_by(source, name))
+    }
+}
+
+/// How a config is read.
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    pub purpose: Purpose,
+    pub environment: Environment<'a>,
+    pub kinds: &'a Kinds,
+    /// This gets the files on which the config depends.
+    pub files: &'a InputFiles,
+    pub earlier: EarlierSources<'a>,
+}
+
 impl Config {
     /// Reads and parses the config file at `path`.
-    pub fn load(
-        path: &Path,
-        purpose: Purpose,
-        environment: Environment,
-        kinds: &Kinds,
-    ) -> Result<Self> {
-        let text = read_at_most(path, MAX_FILE_SIZE + 1)
-            .with_context(|| format!("cannot read the config {}", path.display()))?;
-        ensure!(
-            text.len() as u64 <= MAX_FILE_SIZE,
-            "{}: a config may have at most {}",
-            path.display(),
-            ByteSize(MAX_FILE_SIZE)
-        );
-        Self::parse(&text, path, purpose, environment, kinds)
+    pub fn load(path: &Path, reading: Reading) -> Result<Self> {
+        reading.files.note(path);
+        Self::read(&files::read_toml(path)?, path, reading)
     }
 
     /// Parses the text of a config. Errors name `path`, and relative paths start at its directory.
+    #[cfg(test)]
     pub fn parse(
         text: &str,
         path: &Path,
@@ -150,8 +176,18 @@ impl Config {
         environment: Environment,
         kinds: &Kinds,
     ) -> Result<Self> {
-        let document = Document::parse(text, path, purpose, environment, kinds)?;
-        root::read(&document)
+        let reading = Reading {
+            purpose,
+            environment,
+            kinds,
+            files: &InputFiles::default(),
+            earlier: &|_| None,
+        };
+        Self::read(text, path, reading)
+    }
+
+    fn read(text: &str, path: &Path, reading: Reading) -> Result<Self> {
+        root::read(&Document::parse(text, path, reading)?)
     }
 
     /// Returns the HTTP config of every source and sink.
@@ -170,15 +206,22 @@ impl Config {
             || logins.any(|auth| auth.scheme.token_expression().is_some())
     }
 
-    /// Keeps only the named sources and the modules that they use. It fails if one of the sources
-    /// does not exist, or if its hooks need a variable that is not set.
+    /// Keeps only the sources that the `names` stand for, and the modules that they use. It fails if
+    /// a name stands for none, or if their hooks need a variable that is not set.
     pub fn retain_sources(&mut self, names: &[String]) -> Result<()> {
+        let mut kept = Vec::new();
         for name in names {
-            if let Some(message) = &self.source(name)?.hooks.unset_variable {
-                return Err(Error::msg(message.clone()));
-            }
+            kept.extend(self.select(name)?.into_iter().cloned());
         }
-        self.sources.retain(|source| names.contains(&source.name));
+        if let Some(message) = kept
+            .iter()
+            .find_map(|source| source.hooks.unset_variable.clone())
+        {
+            return Err(Error::msg(message));
+        }
+        self.sources = kept;
+        self.broken_entries
+            .retain(|entry| names.iter().any(|name| entry.is_selected_by(name)));
         self.modules.retain(|module| {
             let mut sources = self.sources.iter();
             sources.any(|source| uses_module(source, &module.name))
@@ -186,14 +229,52 @@ impl Config {
         Ok(())
     }
 
-    /// Returns the source with this name, or an error that suggests a similar name.
-    pub fn source(&self, name: &str) -> Result<&SourceSpec> {
-        let found = self.sources.iter().find(|source| source.name == name);
-        found.map(Arc::as_ref).with_context(|| {
-            let names = self.sources.iter().map(|source| source.name.as_str());
-            format!("there is no source `{name}`{}", suggestion(name, names))
-        })
+    /// Returns the sources that a `name` in a command stands for: one, or all copies of a definition.
+    /// It fails if there are none, and warns of copies whose entry is wrong.
+    pub fn select(&self, name: &str) -> Result<Vec<&Arc<SourceSpec>>> {
+        self.check_name(name)?;
+        let is_selected = |source: &&Arc<SourceSpec>| is_selected_by(&source.name, name);
+        let selected: Vec<_> = self.sources.iter().filter(is_selected).collect();
+        report_left_out(&self.broken_entries, name, selected.is_empty())?;
+        Ok(selected)
     }
+
+    /// Yields the name of each source, and of each copy of a broken entry.
+    pub fn source_names(&self) -> impl Iterator<Item = &str> + Clone {
+        let broken = self.broken_entries.iter().flat_map(|entry| &entry.sources);
+        let names = self.sources.iter().map(|source| &source.name).chain(broken);
+        names.map(String::as_str)
+    }
+
+    /// Fails, and suggests a similar name, unless `name` stands for a source or a broken entry's copy.
+    pub fn check_name(&self, name: &str) -> Result<()> {
+        let names = self.source_names();
+        if names.clone().any(|source| is_selected_by(source, name)) {
+            return Ok(());
+        }
+        let is_of_copy = definition_of(name) != name;
+        let similar = names.map(|source| {
+            if is_of_copy {
+                source
+            } else {
+                definition_of(source)
+            }
+        });
+        bail!(
+            "there is no source `{name}`{}",
+            suggestion(name, similar.collect::<IndexSet<_>>())
+        )
+    }
+}
+
+/// Warns of the broken entries that a command for `name` leaves out. It fails with the first one's
+/// error if those are all that the name stands for.
+pub fn report_left_out(entries: &[BrokenEntry], name: &str, is_all: bool) -> Result<()> {
+    for entry in entries.iter().filter(|entry| entry.is_selected_by(name)) {
+        ensure!(!is_all, entry.error.clone());
+        warn!("left out: {}", entry.error);
+    }
+    Ok(())
 }
 
 /// Returns a hash by which a reload tells what has changed. It means nothing to another process.
@@ -201,14 +282,6 @@ pub fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
-}
-
-fn read_at_most(path: &Path, max_bytes: u64) -> io::Result<String> {
-    let mut text = String::new();
-    File::open(path)?
-        .take(max_bytes)
-        .read_to_string(&mut text)?;
-    Ok(text)
 }
 
 fn uses_module(source: &SourceSpec, module: &str) -> bool {

@@ -68,9 +68,11 @@ fn read_module(name: &str, mut table: ConfigTable) -> Result<ModuleSpec> {
     table.finish()?;
 
     let path = table.require("path", path)?;
+    let file = path.path()?;
+    path.document.reading.files.note(&file);
     Ok(ModuleSpec {
         name: name.into(),
-        path: path.path()?,
+        path: file,
         span: path.span,
         sha256,
         limits,

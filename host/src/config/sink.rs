@@ -96,7 +96,7 @@ pub fn read_all<'a>(
 
     let mut sinks = Vec::new();
     for (name, mut table) in tables {
-        let kind = table.read_kind(document.kinds.sinks, |kind| kind.name)?;
+        let kind = table.read_kind(document.reading.kinds.sinks, |kind| kind.name)?;
         let sinks_of_kind = written_kinds
             .iter()
             .filter(|written| written.eq_ignore_ascii_case(kind.name))
@@ -117,7 +117,7 @@ pub fn read_all<'a>(
             name: DEFAULT_SINK.into(),
             kind: DEFAULT_SINK,
             digest: 0,
-            sink: (document.kinds.default_sink)(),
+            sink: (document.reading.kinds.default_sink)(),
         });
     }
     refuse_follower_cycles(&sinks)?;

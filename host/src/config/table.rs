@@ -2,12 +2,15 @@
 //! refuses any key that its [`Shape`] does not declare.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use anyhow::{Error, Result};
-use toml::de::DeTable;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 use super::digest;
 use super::document::Document;
+use super::entries::{EACH, Entry};
 use super::shape::Shape;
 use super::value::ConfigValue;
 use crate::base::text::suggestion;
@@ -17,11 +20,14 @@ use crate::model::span::Span;
 pub type NamedTables<'a> = Vec<(&'a str, ConfigTable<'a>)>;
 
 /// A table that is being read. Ask it for every declared key, then call [`finish`](Self::finish).
+#[derive(Clone)]
 pub struct ConfigTable<'a> {
     document: &'a Document<'a>,
     entries: &'a DeTable<'a>,
     pub span: Span,
     shape: Shape,
+    /// The entry that `${each.…}` stands for, if the table is read for a copy.
+    pub(super) entry: Option<Entry<'a>>,
     /// The keys that were asked for. They are those of `shape`, or the parser has a bug.
     requested_keys: Vec<&'static str>,
 }
@@ -38,16 +44,54 @@ impl<'a> ConfigTable<'a> {
             entries,
             span,
             shape,
+            entry: None,
             requested_keys: Vec::new(),
+        }
+    }
+
+    /// Returns the table, to be read for the copy of one entry.
+    pub(super) fn for_entry(&self, entry: Entry<'a>) -> Self {
+        Self {
+            entry: Some(entry),
+            ..self.clone()
+        }
+    }
+
+    /// Fails with `message`, at this table's line, unless `is_valid`.
+    pub(super) fn check(&self, is_valid: bool, message: impl Display) -> Result<()> {
+        if is_valid {
+            Ok(())
+        } else {
+            Err(self.span.error(message))
+        }
+    }
+
+    /// Returns the value of a key, without counting as having asked for it.
+    pub(super) fn peek(&self, key: &str) -> Option<ConfigValue<'a>> {
+        Some(self.member(key, self.entries.get(key)?))
+    }
+
+    fn member(&self, key: &str, node: &'a Spanned<DeValue<'a>>) -> ConfigValue<'a> {
+        ConfigValue {
+            entry: self.entry,
+            ..self
+                .document
+                .child(&self.span, key, node, self.shape_of(key))
+        }
+    }
+
+    /// Returns the name under which the table's limits count. A connection's copies each have their own.
+    pub(super) fn limit_owner(&self) -> String {
+        match self.entry {
+            Some(entry) if entry.is_of_connection => entry.copy_of(self.span.key()),
+            _ => self.span.key().into(),
         }
     }
 
     /// Asks for a declared key, and returns its value if the table has one.
     pub fn get(&mut self, key: &'static str) -> Option<ConfigValue<'a>> {
         self.requested_keys.push(key);
-        let node = self.entries.get(key)?;
-        let shape = self.shape_of(key);
-        Some(self.document.child(&self.span, key, node, shape))
+        self.peek(key)
     }
 
     /// Asks for a declared key, and returns what `parse` makes of its value if the table has one.
@@ -81,9 +125,13 @@ impl<'a> ConfigTable<'a> {
     pub fn entries(&self) -> impl Iterator<Item = (&'a str, ConfigValue<'a>)> {
         self.entries.iter().map(|(name, node)| {
             let name: &str = name.get_ref();
-            let shape = self.shape_of(name);
-            (name, self.document.child(&self.span, name, node, shape))
+            (name, self.member(name, node))
         })
+    }
+
+    /// Returns what [`Self::entries`] does, without `each`. No copy depends on the other entries.
+    pub(super) fn entries_but_each(&self) -> impl Iterator<Item = (&'a str, ConfigValue<'a>)> {
+        self.entries().filter(|(name, _)| *name != EACH)
     }
 
     /// Fails if the table has a key that is not declared. Call it before reporting a missing key,
@@ -126,7 +174,8 @@ impl<'a> ConfigTable<'a> {
             return None;
         }
         let node = self.entries.get("kind")?;
-        let value = self.document.child(&self.span, "kind", node, Shape::Text);
+        let mut value = self.document.child(&self.span, "kind", node, Shape::Text);
+        value.entry = self.entry;
         let text = value.text().ok()?;
         Some(text.trim().into())
     }
@@ -134,15 +183,26 @@ impl<'a> ConfigTable<'a> {
     /// Returns a hash that changes when anything in the table does, or a variable that it uses.
     pub(super) fn digest(&self) -> u64 {
         let entries: Vec<_> = self
-            .entries()
+            .entries_but_each()
             .map(|(name, value)| (name, value.json().ok()))
             .collect();
         digest(entries)
     }
 
+    /// Returns a hash that changes when the table is written differently, or moves to another file.
+    pub(super) fn written_digest(&self) -> u64 {
+        let entries = self.entries_but_each();
+        let entries: Vec<_> = entries
+            .map(|(name, value)| (name, value.written_digest()))
+            .collect();
+        digest((&self.span.file, &self.span.key, entries))
+    }
+
     fn declared_keys(&self) -> BTreeSet<&'static str> {
         let kind = self.kind();
-        let keys = self.shape.keys(kind.as_deref(), self.document.kinds);
+        let keys = self
+            .shape
+            .keys(kind.as_deref(), self.document.reading.kinds);
         let mut names: BTreeSet<_> = keys.map(|key| key.name()).collect();
         if kind.is_some() {
             names.insert("kind");
@@ -153,7 +213,7 @@ impl<'a> ConfigTable<'a> {
     fn shape_of(&self, key: &str) -> Shape {
         let kind = self.kind();
         self.shape
-            .of_member(kind.as_deref(), key, self.document.kinds)
+            .of_member(kind.as_deref(), key, self.document.reading.kinds)
     }
 
     fn span_at(&self, offset: usize) -> Span {

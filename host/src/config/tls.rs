@@ -31,7 +31,7 @@ pub fn read_tls(value: &ConfigValue) -> Result<Arc<Tls>> {
     let cert = table.get("cert");
     let key = table.get("key");
     table.finish()?;
-    if value.document.purpose == Purpose::Offline {
+    if value.document.reading.purpose == Purpose::Offline {
         return Ok(Arc::default());
     }
 

@@ -2,7 +2,6 @@
 //! have, and their errors name its line.
 
 use std::fmt::Display;
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,10 +11,11 @@ use indexmap::IndexMap;
 use toml::de::DeValue;
 
 use super::document::Document;
-use super::limits;
+use super::entries::Entry;
 use super::shape::Shape;
 use super::table::{ConfigTable, NamedTables};
 use super::variables::Expanded;
+use super::{digest, limits};
 use crate::base::json::Json;
 use crate::base::text::suggestion;
 use crate::model::span::Span;
@@ -24,6 +24,8 @@ use crate::model::span::Span;
 const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 /// A longer string is more likely a key than a path, so no error quotes it.
 const MAX_QUOTED_PATH_LENGTH: usize = 199;
+/// The error for a name that [`is_table_name`] refuses.
+pub(super) const NAME_RULE: &str = "a name may have letters, digits, `-`, `_` and `.`";
 
 /// The value of one key, or one element of a list, with its place in the file.
 #[derive(Clone)]
@@ -33,6 +35,8 @@ pub struct ConfigValue<'a> {
     pub node: &'a DeValue<'a>,
     pub(super) shape: Shape,
     pub span: Span,
+    /// The entry that `${each.…}` stands for, if the value is read for a copy.
+    pub(super) entry: Option<Entry<'a>>,
 }
 
 impl<'a> ConfigValue<'a> {
@@ -66,7 +70,7 @@ impl<'a> ConfigValue<'a> {
             .node
             .as_str()
             .ok_or_else(|| self.expected("a string"))?;
-        Expanded::new(written, self.document).map_err(|error| self.span.error(format!("{error:#}")))
+        Expanded::new(written, self).map_err(|error| self.span.error(format!("{error:#}")))
     }
 
     /// Returns whether this is a string with an unset variable. That happens only offline.
@@ -120,7 +124,11 @@ impl<'a> ConfigValue<'a> {
             Some(written) if written.len() <= MAX_QUOTED_PATH_LENGTH => written,
             _ => "the file",
         };
-        let content = fs::read(self.path()?)
+        let content = self
+            .document
+            .reading
+            .files
+            .read_named(&self.path()?)
             .map_err(|error| self.span.error(format!("cannot read {name}: {error}")))?;
         let byte_order_mark = "\u{FEFF}".as_bytes();
         let pem = content.strip_prefix(byte_order_mark).unwrap_or(&content);
@@ -153,10 +161,18 @@ impl<'a> ConfigValue<'a> {
         parsed.ok_or_else(|| self.expected(expected))
     }
 
-    /// Reads a path. A relative one starts at the config's directory.
+    /// Reads a path. A relative one starts at the directory of the file in which it is written.
     pub fn path(&self) -> Result<PathBuf> {
         let path = self.text_matching("a path", |path| !path.is_empty())?;
-        Ok(self.document.directory().join(path))
+        let field = self
+            .node
+            .as_str()
+            .and_then(|written| written.strip_prefix("${each.")?.strip_suffix('}'));
+        let of_entry = field
+            .zip(self.entry)
+            .and_then(|(field, entry)| entry.field(field).ok());
+        let document = of_entry.map_or(self.document, |value| value.document);
+        Ok(document.directory().join(path))
     }
 
     /// Reads a boolean. It may be written as a string, which is the only place for a variable.
@@ -239,7 +255,10 @@ impl<'a> ConfigValue<'a> {
         match self.node {
             DeValue::Array(nodes) => nodes
                 .iter()
-                .map(|node| self.document.child(&self.span, "", node, Shape::Any))
+                .map(|node| ConfigValue {
+                    entry: self.entry,
+                    ..self.document.child(&self.span, "", node, Shape::Any)
+                })
                 .collect(),
             _ => vec![self.clone()],
         }
@@ -253,12 +272,12 @@ impl<'a> ConfigValue<'a> {
     /// Reads a table. A string in its place may be a credential, so the error does not quote it.
     pub fn table(&self) -> Result<ConfigTable<'a>> {
         match self.node {
-            DeValue::Table(entries) => Ok(ConfigTable::new(
-                self.document,
-                entries,
-                self.span.clone(),
-                self.shape,
-            )),
+            DeValue::Table(entries) => {
+                let mut table =
+                    ConfigTable::new(self.document, entries, self.span.clone(), self.shape);
+                table.entry = self.entry;
+                Ok(table)
+            }
             DeValue::String(_) => Err(self.span.error("expected a table, found a string")),
             _ => Err(self.expected("a table")),
         }
@@ -272,12 +291,10 @@ impl<'a> ConfigValue<'a> {
                 value.node.is_table(),
                 "expected a table with a name of its own, like [sources.orders]",
             )?;
-            value.check(
-                is_table_name(name),
-                "a name may have letters, digits, `-`, `_` and `.`",
-            )?;
-            limits::check_table(&value)?;
-            tables.push((name, value.table()?));
+            value.check(is_table_name(name), NAME_RULE)?;
+            let table = value.table()?;
+            limits::check_table(&table)?;
+            tables.push((name, table));
         }
         Ok(tables)
     }
@@ -308,9 +325,30 @@ impl<'a> ConfigValue<'a> {
         }
     }
 
+    /// Returns a hash that changes when the value is written differently. It expands no variable.
+    pub(super) fn written_digest(&self) -> u64 {
+        written_digest(self.node)
+    }
+
     /// Parses the text of a number or a boolean. JSON lacks some of TOML's numbers, such as `inf`.
     fn json_literal(&self, text: String) -> Result<Json> {
         Json::parse(text).map_err(|_| self.expected("a number that JSON can hold"))
+    }
+}
+
+fn written_digest(node: &DeValue) -> u64 {
+    match node {
+        DeValue::Array(nodes) => {
+            let digests = nodes.iter().map(|node| written_digest(node.get_ref()));
+            digest(("list", digests.collect::<Vec<_>>()))
+        }
+        DeValue::Table(nodes) => {
+            let digests = nodes
+                .iter()
+                .map(|(name, node)| (name.get_ref(), written_digest(node.get_ref())));
+            digest(("table", digests.collect::<Vec<_>>()))
+        }
+        scalar => digest(format!("{scalar:?}")),
     }
 }
 
@@ -324,7 +362,8 @@ fn parse_duration(text: &str) -> Option<Duration> {
     duration.filter(|duration| *duration <= MAX_DURATION)
 }
 
-fn is_table_name(name: &str) -> bool {
+/// Returns whether a table or an entry may have this name.
+pub(super) fn is_table_name(name: &str) -> bool {
     let is_allowed = |c: char| c.is_alphanumeric() || "-_.".contains(c);
     !name.is_empty() && !name.starts_with('.') && name.chars().all(is_allowed)
 }

@@ -20,7 +20,7 @@ const JQ_WASM: &[u8] = include_bytes!("../../prebuilt/jq.wasm");
 #[derive(Clone)]
 pub struct HookLoader {
     modules: HashMap<String, Arc<Module>>,
-    /// The module names and settings that have been checked. Many sources share them.
+    /// The module names and settings that have passed their check. Many sources share them.
     checked: HashSet<(String, Json)>,
     /// What each module has said of its list, for each of its settings.
     list_paths: HashMap<(String, Json), Arc<ListPaths>>,
@@ -54,6 +54,14 @@ impl HookLoader {
         &self.modules[name]
     }
 
+    /// Returns whether the modules of `hooks`, which another loader has made, are the same here.
+    pub fn has_modules_of(&self, hooks: &Hooks) -> bool {
+        hooks.providers.iter().all(|Provider { name, module, .. }| {
+            let own = self.modules.get(name);
+            own.is_some_and(|own| own.sha256 == module.sha256 && own.limits == module.limits)
+        })
+    }
+
     /// Returns the index of the module `name` among the providers of `hooks`. A module that is not
     /// among them yet is added, with these `settings`.
     pub(super) fn ensure_provider(&self, hooks: &mut Hooks, name: &str, settings: &Json) -> usize {
@@ -79,13 +87,16 @@ impl HookLoader {
         if !module.exports(Interface::SettingsCheck) {
             return Ok(());
         }
-        let is_new = self.checked.insert((name.into(), settings.clone()));
-        if !is_new {
+        let cache_key = (name.into(), settings.clone());
+        if self.checked.contains(&cache_key) {
             return Ok(());
         }
         let mut instance = Instance::new(module, settings, None);
         match instance.check_settings().await {
-            Ok(()) => Ok(()),
+            Ok(()) => {
+                self.checked.insert(cache_key);
+                Ok(())
+            }
             Err(CallError::Refused(reason)) => Err(excerpt(&reason, MAX_REASON_LENGTH)),
             Err(CallError::Crashed(reason)) => Err(format!("{reason}\n{}", instance.take_output())),
         }

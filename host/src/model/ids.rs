@@ -1,7 +1,7 @@
 //! The identities of things that are stored or leased: a [`ConsumerId`] reads the outbox, a
 //! [`WorkId`] runs as one task on one node, and a [`Scope`] has a watermark and keys.
 //!
-//! Each is displayed as the store and the admin API write it. A name in the config has no `:` or
+//! Each is displayed as the store and the admin API write it. A name in the config has no `:`, `@` or
 //! `/`, so these forms cannot collide.
 
 use std::fmt;
@@ -10,6 +10,23 @@ use serde::{Serialize, Serializer};
 
 const CHAIN_PREFIX: &str = "source:";
 const POLL_PREFIX: &str = "poll:";
+
+/// Returns the name of the copy that `each` makes of a definition for one entry.
+pub fn copy_name(definition: &str, entry: &str) -> String {
+    format!("{definition}@{entry}")
+}
+
+/// Returns the name of the table that defines a source, which for a copy is not its own.
+pub fn definition_of(source: &str) -> &str {
+    source
+        .split_once('@')
+        .map_or(source, |(definition, _)| definition)
+}
+
+/// Returns whether a `name` in a command stands for a source. A definition's stands for all its copies.
+pub fn is_selected_by(source: &str, name: &str) -> bool {
+    source == name || definition_of(source) == name
+}
 
 /// Something that takes events from the outbox.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]

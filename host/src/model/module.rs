@@ -21,7 +21,7 @@ pub struct ModuleSpec {
 }
 
 /// The resources that a module may use.
-#[derive(Debug, Clone, Copy, Hash)]
+#[derive(Debug, Clone, Copy, Hash, PartialEq)]
 pub struct ModuleLimits {
     /// The limit on all of an instance's memories and tables together.
     pub memory: ByteSize,

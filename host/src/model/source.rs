@@ -21,6 +21,7 @@ use super::slice::SliceLimits;
 use super::span::Span;
 use super::state::{SourceState, WaitStatus};
 use super::window::Progress;
+use crate::base::file_stamp::FileStamp;
 use crate::base::json::Json;
 use crate::base::schedule::{Backoff, Schedule};
 use crate::base::secrets::Secrets;
@@ -44,7 +45,18 @@ pub struct SourceSpec {
     pub wait: WaitSpec,
     pub output: OutputSpec,
     /// This is present if the source has `for_each`.
-    pub chain: Option<ChainSpec>,
+    pub chain: Option<Box<ChainSpec>>,
+    /// This is present if `each` has made the source.
+    pub copy_inputs: Option<CopyInputs>,
+}
+
+/// What a copy was made from. A reload takes the copy over as long as that stays the same.
+#[derive(Clone)]
+pub struct CopyInputs {
+    /// A hash of the entry, and of the config as it is written.
+    pub digest: u64,
+    /// The files that its values name, such as a secret or a certificate.
+    pub files: Box<[FileStamp]>,
 }
 
 /// What a source requests, and how.
@@ -165,7 +177,7 @@ pub struct PagingSpec {
 }
 
 /// Where a source's events go.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct OutputSpec {
     /// The source's sinks, and the sources that run for each of its events.
     pub consumers: Vec<ConsumerId>,

@@ -21,12 +21,17 @@ impl Span {
         &self.key
     }
 
+    /// Returns the file and the line, like `poller.toml:12`.
+    pub fn describe_line(&self) -> String {
+        format!("{}:{}", self.file, self.line)
+    }
+
     /// Returns an error that names this place and then the cause. The line itself is not quoted,
     /// since it may hold a credential.
     pub fn error(&self, cause: impl Display) -> Error {
         match self.key.as_str() {
-            "" => anyhow!("{}:{}: {cause}", self.file, self.line),
-            key => anyhow!("{}:{}: {key}: {cause}", self.file, self.line),
+            "" => anyhow!("{}: {cause}", self.describe_line()),
+            key => anyhow!("{}: {key}: {cause}", self.describe_line()),
         }
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::listing::Listing;
 use crate::base::json::Json;
 use crate::base::text::format_rough_seconds;
-use crate::base::time::{Stretch, Stretches, Timestamp};
+use crate::base::time::{Stretch, Stretches, Timestamp, format_time};
 
 /// How far a source with `window` has come.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -221,6 +221,18 @@ impl Progress {
             },
             seconds_left: (done > 0.0).then(|| seconds_left.ceil() as u64),
         }
+    }
+
+    /// Returns what [`Self::describe`] does, and where the scan has come to.
+    pub fn describe_with_place(&self) -> String {
+        let mut text = self.describe();
+        if let Some(at) = self.at {
+            text += &format!("; at {}", format_time(at));
+        }
+        if let Some((from, to)) = self.from.zip(self.to) {
+            text += &format!(" of {} to {}", format_time(from), format_time(to));
+        }
+        text
     }
 
     /// Returns a text like "history 42% done, about 3m left".

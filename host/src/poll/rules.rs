@@ -41,7 +41,7 @@ pub struct PollRules {
     /// The settings of the wait, if the source has an `until` hook.
     pub waiting: Option<WaitSpec>,
     /// A digest that changes when the hooks could answer differently.
-    pub(super) hooks_digest: String,
+    pub hooks_digest: String,
     /// The same for the `compare` hook alone, if dedupe goes by one.
     pub(super) comparison_id: Option<String>,
 }

@@ -3,19 +3,27 @@
 
 use std::collections::{HashMap, HashSet};
 use std::iter::successors;
-use std::sync::Arc;
 
 use anyhow::Result;
 
 use crate::config::Config;
 use crate::poll::PollRules;
 
-/// Fails at the first source that lacks keys. `all_rules` has the rules of every source by its name.
-pub fn check_keys(config: &Config, all_rules: &HashMap<&str, Arc<PollRules>>) -> Result<()> {
+/// Fails at the first source that lacks keys.
+pub fn check_keys<'a>(
+    config: &Config,
+    all_rules: impl Iterator<Item = &'a PollRules> + Clone,
+) -> Result<()> {
+    let in_chains = all_rules
+        .clone()
+        .filter(|rules| rules.source.output.is_in_chain);
+    let in_chains = in_chains
+        .map(|rules| (rules.source.name.as_str(), rules))
+        .collect();
     let needy_sinks = config.sinks.iter().filter(|spec| spec.sink.needs_changes());
     let mirrors: HashSet<_> = needy_sinks.map(|spec| spec.id()).collect();
-    for source in &config.sources {
-        let rules = &all_rules[source.name.as_str()];
+    for rules in all_rules {
+        let source = &rules.source;
         let mut consumers = source.output.consumers.iter();
         if let Some(mirror) = consumers.find(|id| mirrors.contains(id))
             && !rules.keeps_keys()
@@ -24,7 +32,7 @@ pub fn check_keys(config: &Config, all_rules: &HashMap<&str, Arc<PollRules>>) ->
             let message = format!("the sink `{mirror}` keeps one row for each key; {advice}");
             return Err(source.span.error(message));
         }
-        check_ancestors(rules, all_rules)?;
+        check_ancestors(rules, &in_chains)?;
     }
     for spec in &config.sinks {
         let followers = spec.sink.followers();
@@ -40,7 +48,7 @@ pub fn check_keys(config: &Config, all_rules: &HashMap<&str, Arc<PollRules>>) ->
 }
 
 /// Fails if a source needs the keys of one of its ancestors, which has none.
-fn check_ancestors(rules: &PollRules, all_rules: &HashMap<&str, Arc<PollRules>>) -> Result<()> {
+fn check_ancestors(rules: &PollRules, all_rules: &HashMap<&str, &PollRules>) -> Result<()> {
     let source = &rules.source;
     let Some(chain) = &source.chain else {
         return Ok(());

@@ -23,6 +23,7 @@ mod completion;
 mod control;
 pub mod dead_letters;
 mod delivery;
+mod file_watch;
 pub mod hook_pool;
 mod key_checks;
 pub mod keys;
@@ -152,6 +153,7 @@ impl Run {
                 self.plan.subscribe(),
             ));
         }
+        plan.report_broken_entries(&shared);
         let sources = plan.poll_count();
         // Holding the plan would keep its units alive after a reload.
         drop(plan);

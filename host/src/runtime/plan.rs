@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use tracing::error;
 
 use super::api::SourceApi;
 use super::hook_pool::HookPool;
@@ -14,7 +15,7 @@ use super::prepare::{PreparedConfig, PreparedSource};
 use super::recording::Recorder;
 use super::runner::Runner;
 use super::shared::Shared;
-use crate::config::{self, AdminSpec, Config};
+use crate::config::{self, AdminSpec, BrokenEntry, Config};
 use crate::http::Clients;
 use crate::model::connection::HttpClient;
 use crate::model::ids::{ConsumerId, WorkId};
@@ -27,6 +28,8 @@ pub struct Plan {
     pub units: IndexMap<WorkId, Arc<Unit>>,
     /// The settings of the web page and the metrics, if the config has them.
     pub admin: Option<AdminSpec>,
+    /// The entries that are wrong. The units that they had in the plan before go on.
+    pub broken_entries: Vec<BrokenEntry>,
 }
 
 /// One piece of work, which runs as one task.
@@ -109,6 +112,20 @@ impl Plan {
         self.units.get(id).is_some_and(|own| Arc::ptr_eq(own, unit))
     }
 
+    /// Logs each broken entry, and marks the run as failed if there are any.
+    pub(super) fn report_broken_entries(&self, shared: &Shared) {
+        for entry in &self.broken_entries {
+            let is_running = entry.sources.iter().any(|name| self.source(name).is_some());
+            let consequence = if is_running {
+                "It goes on as it was before."
+            } else {
+                "It is not polled, and its state is kept."
+            };
+            error!("{}\n{consequence}", entry.error);
+            shared.note_failure();
+        }
+    }
+
     /// Returns how many sources run on a schedule.
     pub(super) fn poll_count(&self) -> usize {
         self.units.keys().filter(|id| id.is_poll()).count()
@@ -167,6 +184,14 @@ impl Planner {
                 old.reuse_or_make(&id, source_digest(source), || self.source_work(source))?;
             units.insert(id, unit);
         }
+        let broken = prepared
+            .broken_entries
+            .iter()
+            .flat_map(|entry| &entry.sources);
+        for runner in broken.filter_map(|name| old.source(name)) {
+            let id = runner.rules.source.work_id();
+            units.insert(id.clone(), old.units[&id].clone());
+        }
         for sink in &config.sinks {
             let id = WorkId::Consume(sink.id());
             let unit = old.reuse_or_make(&id, sink.digest, || self.sink_work(sink, prepared))?;
@@ -175,6 +200,7 @@ impl Planner {
         let plan = Plan {
             units,
             admin: config.admin.clone(),
+            broken_entries: prepared.broken_entries.clone(),
         };
         let consumers = plan.consumers().cloned().collect();
         self.shared.apply_config(config.max_outbox, consumers);
@@ -223,7 +249,7 @@ fn source_digest(prepared: &PreparedSource) -> u64 {
         source.skips_existing(),
         source.output.is_in_chain,
         source.output.keeps_headers,
-        prepared.hooks.digest(),
+        &prepared.rules.hooks_digest,
         prepared.hooks.limits(),
     ))
 }

@@ -12,12 +12,16 @@ use anyhow::Result;
 use tracing::warn;
 
 use super::key_checks::check_keys;
-use crate::config::{Config, Kinds, Purpose};
+use super::plan::Plan;
+use super::runner::Runner;
+use crate::config::{BrokenEntry, Config, InputFiles, Kinds, Purpose, Reading};
 use crate::hooks::{HookLoader, Hooks};
 use crate::http::transport::Connector;
 use crate::http::{Client, Clients};
 use crate::model::auth::TokenExtractor;
 use crate::model::connection::SharedRateLimiter;
+use crate::model::ids::{definition_of, is_selected_by};
+use crate::model::source::SourceSpec;
 use crate::model::storage::StoreLocation;
 use crate::poll::PollRules;
 use crate::sinks::stdout::StdoutSink;
@@ -33,7 +37,25 @@ pub const KINDS: Kinds = Kinds {
 
 /// Reads the config, with the environment variables of this process.
 pub fn load_config(path: &Path, purpose: Purpose) -> Result<Config> {
-    Config::load(path, purpose, &|name| env::var(name), &KINDS)
+    load_config_after(&Plan::default(), path, purpose, &InputFiles::default())
+}
+
+/// Does that, and takes over the copies of the `old` plan that have not changed. `files` gets all
+/// that the config depends on.
+pub(super) fn load_config_after(
+    old: &Plan,
+    path: &Path,
+    purpose: Purpose,
+    files: &InputFiles,
+) -> Result<Config> {
+    let reading = Reading {
+        purpose,
+        environment: &|name| env::var(name),
+        kinds: &KINDS,
+        files,
+        earlier: &|name| Some(old.source(name)?.rules.source.clone()),
+    };
+    Config::load(path, reading)
 }
 
 /// Returns the maker of HTTP clients, which keep their tokens and shared rate limits in `store`.
@@ -59,6 +81,24 @@ pub struct PreparedSource {
 }
 
 impl PreparedSource {
+    async fn new(source: &Arc<SourceSpec>, loader: &mut HookLoader) -> Result<Self> {
+        let hooks = loader.load_hooks(source).await?;
+        let rules = PollRules::new(
+            source.clone(),
+            |hook| hooks.has(hook),
+            hooks.digest(),
+            hooks.comparison_id(&source.hooks),
+        )?;
+        let login = loader
+            .load_token_extractor(&source.fetch.http, &source.span)
+            .await?;
+        Ok(Self {
+            rules: rules.into(),
+            hooks: hooks.into(),
+            login,
+        })
+    }
+
     /// Returns the source's HTTP client, whose large bodies wait on disk. They may be larger still
     /// if the caller `reads_slices`, and the hooks allow that.
     pub fn client(&self, clients: &mut Clients, reads_slices: bool) -> Result<Client> {
@@ -71,16 +111,26 @@ impl PreparedSource {
 /// The parts of a config that had to be loaded or compiled.
 pub struct PreparedConfig {
     pub sources: Vec<PreparedSource>,
+    /// The config's broken entries, and the copies that could not be prepared.
+    pub broken_entries: Vec<BrokenEntry>,
     /// The token extractor of each sink that logs in, by the sink's name.
     pub sink_logins: HashMap<String, TokenExtractor>,
     pub loader: HookLoader,
 }
 
-/// Checks all sources. Returns those in `names`, or all if that is empty, and every chain.
+/// Checks all sources. Returns those that `names` stand for, or all if that is empty, and every chain.
 pub async fn prepare(config: &Config, names: &[String]) -> Result<PreparedConfig> {
-    // A name that the config lacks is an error.
+    prepare_after(&Plan::default(), config, names).await
+}
+
+/// Does what [`prepare`] does, and takes over what is prepared for the same specs in the `old` plan.
+pub(super) async fn prepare_after(
+    old: &Plan,
+    config: &Config,
+    names: &[String],
+) -> Result<PreparedConfig> {
     for name in names {
-        config.source(name)?;
+        config.check_name(name)?;
     }
     let jq_limits = if config.uses_jq() {
         Some(config.jq_limits)
@@ -88,47 +138,40 @@ pub async fn prepare(config: &Config, names: &[String]) -> Result<PreparedConfig
         None
     };
     let loader = HookLoader::new(&config.modules, jq_limits)?;
-    prepare_with(loader, config, names).await
+    let mut prepared = prepare_with(loader, config, old).await?;
+    if !names.is_empty() {
+        let is_named =
+            |source: &SourceSpec| names.iter().any(|name| is_selected_by(&source.name, name));
+        prepared
+            .sources
+            .retain(|source| is_named(&source.rules.source) || source.rules.source.chain.is_some());
+        prepared
+            .broken_entries
+            .retain(|entry| names.iter().any(|name| entry.is_selected_by(name)));
+    }
+    Ok(prepared)
 }
 
-/// Does what [`prepare`] does, with modules that are already loaded.
+/// Prepares all sources and sinks, with modules that are already loaded.
 pub async fn prepare_with(
     loader: HookLoader,
     config: &Config,
-    names: &[String],
+    old: &Plan,
 ) -> Result<PreparedConfig> {
     let mut prepared = PreparedConfig {
-        sources: Vec::new(),
+        sources: Vec::with_capacity(config.sources.len()),
+        broken_entries: config.broken_entries.clone(),
         sink_logins: HashMap::new(),
         loader,
     };
-    let mut all_rules = HashMap::new();
-    for source in &config.sources {
-        let hooks = prepared.loader.load_hooks(source).await?;
-        let rules = PollRules::new(
-            source.clone(),
-            |hook| hooks.has(hook),
-            hooks.digest(),
-            hooks.comparison_id(&source.hooks),
-        )?;
-        if let Some(advice) = rules.hand_made_window_advice() {
-            warn!("{}", source.span.error(advice));
-        }
-        let rules = Arc::new(rules);
-        all_rules.insert(source.name.as_str(), rules.clone());
-        let login = prepared
-            .loader
-            .load_token_extractor(&source.fetch.http, &source.span)
-            .await?;
-        if names.is_empty() || names.contains(&source.name) || source.chain.is_some() {
-            prepared.sources.push(PreparedSource {
-                rules,
-                hooks: hooks.into(),
-                login,
-            });
-        }
+    for siblings in config
+        .sources
+        .chunk_by(|a, b| definition_of(&a.name) == definition_of(&b.name))
+    {
+        prepared.add_definition(siblings, old).await?;
     }
-    check_keys(config, &all_rules)?;
+    let all_rules = prepared.sources.iter().map(|source| &*source.rules);
+    check_keys(config, all_rules)?;
     for sink in &config.sinks {
         let Some(endpoint) = sink.sink.endpoint() else {
             continue;
@@ -142,6 +185,43 @@ pub async fn prepare_with(
         }
     }
     Ok(prepared)
+}
+
+impl PreparedConfig {
+    /// Adds the one source of a definition, or all its `copies`. A copy that fails becomes a broken
+    /// entry, unless they all do.
+    async fn add_definition(&mut self, copies: &[Arc<SourceSpec>], old: &Plan) -> Result<()> {
+        let mut errors = Vec::new();
+        for source in copies {
+            let unchanged = old
+                .source(&source.name)
+                .map(Runner::prepared)
+                .filter(|old| {
+                    Arc::ptr_eq(&old.rules.source, source) && self.loader.has_modules_of(&old.hooks)
+                });
+            let result = match unchanged {
+                Some(prepared) => Ok(prepared),
+                None => PreparedSource::new(source, &mut self.loader).await,
+            };
+            match result {
+                Ok(prepared) => self.sources.push(prepared),
+                Err(error) => errors.push((source, error)),
+            }
+        }
+        if errors.len() == copies.len() {
+            return Err(errors.remove(0).1);
+        }
+        let rules = &self.sources.last().expect("one has been added").rules;
+        if let Some(advice) = rules.hand_made_window_advice() {
+            warn!("{}", rules.source.span.error(advice));
+        }
+        self.broken_entries
+            .extend(errors.into_iter().map(|(source, error)| BrokenEntry {
+                sources: vec![source.name.clone()],
+                error: format!("{}: {error:#}", source.name),
+            }));
+        Ok(())
+    }
 }
 
 /// Opens the store for a command that works beside a running poller. Such a command changes

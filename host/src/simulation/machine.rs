@@ -243,7 +243,9 @@ impl Machine {
 /// Binds the config's hooks to the jq module.
 async fn prepare_hooks(config: &Config) -> PreparedConfig {
     let loader = LOADER.lock().unwrap().clone();
-    let prepared = prepare_with(loader, config, &[]).await.unwrap();
+    let prepared = prepare_with(loader, config, &Plan::default())
+        .await
+        .unwrap();
     // It now knows that these expressions compile.
     *LOADER.lock().unwrap() = prepared.loader.clone();
     prepared

@@ -63,7 +63,7 @@ fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
     let url = reader.table.require("url", url)?;
     let subject = reader.table.require("subject", subject)?;
     // Offline, the variables need not be set, and the credentials need not exist.
-    if url.document.purpose == Purpose::Offline {
+    if url.document.reading.purpose == Purpose::Offline {
         return Ok(offline_stand_in());
     }
     let subject = subject.text_matching(

@@ -5,6 +5,7 @@ import {
   address,
   bars,
   chart,
+  copiesLink,
   count,
   facts,
   firstLine,
@@ -14,7 +15,7 @@ import {
   status,
   table,
 } from "./parts.js";
-import { section, lag, watermark, letters, nextPoll, sinks } from "./sections.js";
+import { section, lag, watermark, letters, nextPoll, progress, sinks } from "./sections.js";
 
 /** @typedef {import("./sections.js").Ask} Ask */
 /** @typedef {import("./sections.js").Source} Source */
@@ -23,13 +24,20 @@ import { section, lag, watermark, letters, nextPoll, sinks } from "./sections.js
 
 const SOURCES_AT_A_TIME = 50;
 
+/** A link to the source, or to the list of the copies that it stands for. */
+function title(/** @type {Source} */ { name, copies }) {
+  if (!copies) return sourceLink(name);
+  const counts = Object.entries(copies).map(([status, many]) => `${number(many)} ${status}`);
+  return [copiesLink(name), h("span", { class: "note" }, `Copies: ${counts.join(", ")}`)];
+}
+
 /**
  * @param {Ask} ask
  * @param {Record<string, string>} query
  */
 export async function overview(ask, { q, status: only, offset: from }) {
   const offset = Number(from) || 0;
-  /** @type {{now: string, statuses: Record<string, number>, matches: number, sources: Source[], removed_sources: Source[], activity: Record<string, Activity>, sinks: Sink[], dead_letters: number, nodes: {name: string, holds: number}[], reload_error: string?}} */
+  /** @type {{now: string, statuses: Record<string, number>, matches: number, sources: Source[], removed_sources: Source[], activity: Record<string, Activity>, sinks: Sink[], dead_letters: number, nodes: {name: string, holds: number}[], broken_entries: number, entry_errors: string[], reload_error: string?}} */
   const all = await ask(address("api/overview", { q, status: only, offset }));
   const { now, statuses, matches, sources } = all;
   const total = Object.values(statuses).reduce((a, b) => a + b, 0);
@@ -65,6 +73,13 @@ export async function overview(ask, { q, status: only, offset: from }) {
         "p",
         { class: "banner" },
         `The last reload was refused, and the old config goes on.\n${all.reload_error}`,
+      ),
+    all.broken_entries > 0 &&
+      h(
+        "p",
+        { class: "banner" },
+        `${all.broken_entries === 1 ? "One entry is" : `${number(all.broken_entries)} entries are`} wrong.\n`,
+        all.entry_errors.join("\n"),
       ),
     section(
       "summary",
@@ -103,13 +118,13 @@ export async function overview(ask, { q, status: only, offset: from }) {
       table(
         sources,
         [
-          ["Source", (source) => [sourceLink(source.name), firstLine(source.error)]],
+          ["Source", (source) => [title(source), firstLine(source.error), progress(source)]],
           ["Status", (source) => status(source.status)],
           ["Watermark", watermark],
           ["Lag", lag],
           ["Last poll", (source) => relative(source.last_poll, now)],
           ["Next poll", (source) => nextPoll(source, now)],
-          ["Last hour", (source) => bars(all.activity[source.name])],
+          ["Last hour", (source) => (source.copies ? "–" : bars(all.activity[source.name]))],
           ["Undelivered", (source) => number(source.undelivered)],
           ["Dead", (source) => letters(source.dead_letters, source.name)],
           all.nodes.length > 0 && ["Node", (source) => source.node ?? "–"],

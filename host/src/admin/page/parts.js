@@ -50,6 +50,10 @@ export function address(path, query = {}) {
 export const sourceLink = (/** @type {string} */ name) =>
   h("a", { href: `#/sources/${encodeURIComponent(name)}` }, name);
 
+/** A link to the list of a definition's copies. */
+export const copiesLink = (/** @type {string} */ name) =>
+  h("a", { href: address("#/", { q: `${name}@` }) }, name);
+
 /** A sink's name, or for a chain a link to its source. */
 export const reader = (/** @type {string} */ name) =>
   name.startsWith("source:") ? sourceLink(name.slice("source:".length)) : name;

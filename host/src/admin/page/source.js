@@ -14,7 +14,7 @@ import {
   status,
   table,
 } from "./parts.js";
-import { section, lag, watermark, letters, nextPoll, sinks } from "./sections.js";
+import { section, lag, watermark, letters, nextPoll, progress, sinks } from "./sections.js";
 
 /** @typedef {import("./sections.js").Ask} Ask */
 /** @typedef {import("./sections.js").Source} Source */
@@ -180,6 +180,7 @@ export async function source(ask, { key }, name) {
         ["Dead letters", letters(source.dead_letters, source.name)],
         source.node !== null && ["Node", source.node],
       ]),
+      progress(source),
       source.error && h("pre", { class: "bad" }, source.error),
       chart(activity),
     ),

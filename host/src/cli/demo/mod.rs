@@ -11,7 +11,7 @@ use anyhow::Result;
 use tokio::time::timeout;
 
 use super::log;
-use crate::config::{Config, Purpose};
+use crate::config::{Config, InputFiles, Purpose, Reading};
 use crate::runtime::{self, KINDS, Mode, Run, StopSignals};
 use shop::Shop;
 
@@ -71,7 +71,14 @@ async fn run_once(config_path: &Path, shop_url: &str, signals: &mut StopSignals)
         "DEMO_API" => Ok(shop_url.to_owned()),
         _ => Err(VarError::NotPresent),
     };
-    let config = Config::load(config_path, Purpose::Polling, &environment, &KINDS)?;
+    let reading = Reading {
+        purpose: Purpose::Polling,
+        environment: &environment,
+        kinds: &KINDS,
+        files: &InputFiles::default(),
+        earlier: &|_| None,
+    };
+    let config = Config::load(config_path, reading)?;
     let prepared = runtime::prepare(&config, &[]).await?;
     let mode = Mode::Once {
         drain: Duration::ZERO,

@@ -1,6 +1,7 @@
 //! Prints a [`TrialReport`] as text that fits one screen: a label on the left of each section.
 
 use std::collections::HashSet;
+use std::slice;
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -13,6 +14,7 @@ use crate::cli::log;
 use crate::cli::output::{format_table, print};
 use crate::model::event::Change;
 use crate::model::hook::HookCall;
+use crate::model::ids::definition_of;
 
 const LABEL_WIDTH: usize = 11;
 /// The table always has the first items of a page, up to this many.
@@ -32,6 +34,9 @@ const MAX_DATA_LENGTH: usize = 48;
 
 /// Prints the report to standard output.
 pub(super) fn print_report(report: &TrialReport) -> Result<()> {
+    if definition_of(&report.source) != report.source {
+        print_section("copy", slice::from_ref(&report.source))?;
+    }
     if let Some(window) = &report.window {
         print_section("window", &[window.to_string()])?;
     }

@@ -10,7 +10,7 @@ use tracing::subscriber::{self, NoSubscriber};
 use super::reading::TrialReading;
 use super::report::{ShownItem, ShownNext, ShownRequest, ShownResponse, TrialReport};
 use super::{hints, reading, saved};
-use crate::http::transport::NetworkConnector;
+use crate::http::Clients;
 use crate::model::connection::HttpClient;
 use crate::model::event::Parent;
 use crate::model::hook::{HookInput, HookOutcome};
@@ -18,8 +18,8 @@ use crate::model::page::Page;
 use crate::model::source::SourceSpec;
 use crate::model::state::SourceState;
 use crate::poll::{Decision, Disposition, FailureKind, Poll, PollReport, Step};
+use crate::runtime::PreparedSource;
 use crate::runtime::keys::load_state;
-use crate::runtime::{PreparedSource, http_clients};
 use crate::store::Store;
 
 const FAILED_VERDICT: &str = "fail";
@@ -29,7 +29,8 @@ const RNG_SEED: u64 = 0;
 /// what the hooks and the poll make of the response.
 pub(super) async fn run(
     source: PreparedSource,
-    store: Store,
+    store: &Store,
+    clients: &mut Clients,
     parent: Option<Parent>,
     saved_response: Option<&Path>,
 ) -> Result<TrialReport> {
@@ -38,7 +39,7 @@ pub(super) async fn run(
         Some(parent) => parent.scope(&spec.name, "trial"),
         None => spec.scope(),
     };
-    let mut loaded = load_state(&store, &scope).await?;
+    let mut loaded = load_state(store, &scope).await?;
     adapt_state(&mut loaded.state, saved_response);
     let now = Utc::now();
     let mut report = TrialReport {
@@ -62,10 +63,7 @@ pub(super) async fn run(
         report.request = Some(ShownRequest::new(&request, spec.secrets(), is_sent));
         let result = match saved_response {
             Some(path) => Ok(saved::read_response(path, request.url)?),
-            None => {
-                let mut clients = http_clients(NetworkConnector, &store);
-                source.client(&mut clients, true)?.fetch(request).await
-            }
+            None => source.client(clients, true)?.fetch(request).await,
         };
         step = without_log(|| poll.fetched(result, Utc::now()));
     }

@@ -15,10 +15,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
+use super::log;
 use super::output::print;
 use crate::base::json::Json;
 use crate::config::{Config, Purpose};
+use crate::http::transport::NetworkConnector;
 use crate::model::event::{EventContext, Parent};
+use crate::model::ids::definition_of;
 use crate::model::source::SourceSpec;
 use crate::runtime;
 use crate::store::{Access, Store};
@@ -48,7 +51,8 @@ impl Options {
     }
 }
 
-/// Tries one page and prints the report. Returns whether a poll would get past this page.
+/// Tries one page of the source, or of each of its copies, and prints the reports. Returns whether a
+/// poll would get past each of those pages.
 pub(super) async fn execute(mut config: Config, options: Options) -> Result<bool> {
     config.retain_sources(&[options.source])?;
     let saved_response = options.response.as_deref();
@@ -56,20 +60,28 @@ pub(super) async fn execute(mut config: Config, options: Options) -> Result<bool
         Some(_) => Store::open(&config.state, Access::Read)?,
         None => runtime::open_store_for_inspection(&config)?,
     };
-    let source = runtime::prepare(&config, &[]).await?.sources.remove(0);
-    let parent = parent_from_item(&source.rules.source, options.item)?;
-    let report = dry_run::run(source, store, parent, saved_response).await?;
-    if options.json {
-        print(&Json::of(&report).escape_for_terminal())?;
-    } else {
-        display::print_report(&report)?;
+    let prepared = runtime::prepare(&config, &[]).await?;
+    for entry in &prepared.broken_entries[config.broken_entries.len()..] {
+        log::say_error(&entry.error);
     }
-    Ok(report.error.is_none())
+    let mut is_success = prepared.broken_entries.is_empty();
+    let mut clients = runtime::http_clients(NetworkConnector, &store);
+    for source in prepared.sources {
+        let parent = parent_from_item(&source.rules.source, options.item.as_deref())?;
+        let report = dry_run::run(source, &store, &mut clients, parent, saved_response).await?;
+        if options.json {
+            print(&Json::of(&report).escape_for_terminal())?;
+        } else {
+            display::print_report(&report)?;
+        }
+        is_success &= report.error.is_none();
+    }
+    Ok(is_success)
 }
 
 /// Returns the parent event that `--item` stands for. A chained source needs one, and no other
 /// source takes one.
-fn parent_from_item(source: &SourceSpec, item: Option<String>) -> Result<Option<Parent>> {
+fn parent_from_item(source: &SourceSpec, item: Option<&str>) -> Result<Option<Parent>> {
     match (&source.chain, item) {
         (None, None) => Ok(None),
         (None, Some(_)) => bail!("--item is for a source with `for_each`"),
@@ -80,7 +92,7 @@ fn parent_from_item(source: &SourceSpec, item: Option<String>) -> Result<Option<
         (Some(chain), Some(item)) => {
             let item = Json::parse(item).context("--item is not JSON")?;
             let context = EventContext {
-                outputs: [(chain.parent.clone(), item.clone())].into(),
+                outputs: [(definition_of(&chain.parent).into(), item.clone())].into(),
                 ..EventContext::default()
             };
             Ok(Some(Parent {

@@ -17,6 +17,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 
 use super::digest;
+use super::entries::EACH;
 use super::headers::{Headers, read_headers};
 use super::kinds::KindFamily;
 use super::shape::{ConfigKey, Shape};
@@ -109,18 +110,50 @@ pub const CONNECTION: &[ConfigKey] = &[
 ];
 
 /// The `[connections.NAME]` tables, by name.
-pub type Connections<'a> = HashMap<&'a str, ConnectionKeys<'a>>;
+#[derive(Default)]
+pub struct Connections<'a> {
+    shared: HashMap<&'a str, ConnectionKeys<'a>>,
+    /// The tables with `each`, which are read anew for each entry.
+    copied: HashMap<&'a str, ConfigTable<'a>>,
+}
 
-/// Reads and checks all `[connections.NAME]` tables, even those that nothing uses yet.
-pub fn read_all(tables: NamedTables<'_>) -> Result<Connections<'_>> {
-    let mut connections = Connections::new();
-    for (name, mut table) in tables {
-        let connection = ConnectionKeys::read(&mut table)?;
-        table.finish()?;
-        connection.check_alone()?;
-        connections.insert(name, connection);
+impl<'a> Connections<'a> {
+    /// Reads and checks all tables that have no `each`, even those that nothing uses yet.
+    pub(super) fn read(tables: NamedTables<'a>) -> Result<Self> {
+        let mut connections = Self::default();
+        for (name, table) in tables {
+            if table.peek(EACH).is_some() {
+                connections.copied.insert(name, table);
+                continue;
+            }
+            let connection = ConnectionKeys::read_table(table)?;
+            connection.check_alone()?;
+            connections.shared.insert(name, connection);
+        }
+        Ok(connections)
     }
-    Ok(connections)
+
+    /// Returns the `each` of the connection with this name, if it has one.
+    pub(super) fn each_of(&self, name: &str) -> Option<ConfigValue<'a>> {
+        self.copied.get(name)?.peek(EACH)
+    }
+
+    /// Returns the keys of the connection that `value` names, for the entry that it is read for.
+    fn named_by(&self, value: &ConfigValue<'a>) -> Result<ConnectionKeys<'a>> {
+        let names = self.shared.keys().chain(self.copied.keys()).copied();
+        let name = value.name_among("connection", names)?;
+        if let Some(keys) = self.shared.get(name.as_str()) {
+            return Ok(keys.clone());
+        }
+        match value.entry {
+            Some(entry) if entry.is_of_connection => {
+                ConnectionKeys::read_table(self.copied[name.as_str()].for_entry(entry))
+            }
+            _ => Err(value
+                .span
+                .error("a connection with `each` is only for sources that name it outright")),
+        }
+    }
 }
 
 /// The connection keys that one table sets, or that two set together. No default is applied yet.
@@ -152,15 +185,16 @@ impl<'a> ConnectionKeys<'a> {
         table: &mut ConfigTable<'a>,
         connections: &Connections<'a>,
     ) -> Result<Self> {
-        let name = table.read("connection", |value| {
-            value.name_among("connection", connections.keys().copied())
-        })?;
-        let own = Self::read(table)?;
-        let shared = match name {
-            Some(name) => connections[name.as_str()].clone(),
-            None => Self::default(),
-        };
-        Ok(own.merge_over(shared))
+        let shared = table.read("connection", |value| connections.named_by(value))?;
+        Ok(Self::read(table)?.merge_over(shared.unwrap_or_default()))
+    }
+
+    /// Reads a `[connections.NAME]` table.
+    fn read_table(mut table: ConfigTable<'a>) -> Result<Self> {
+        let keys = Self::read(&mut table)?;
+        table.get(EACH);
+        table.finish()?;
+        Ok(keys)
     }
 
     /// Returns the keys for a login request, which has its own headers and shares only `base_url`.
@@ -206,7 +240,7 @@ impl<'a> ConnectionKeys<'a> {
             timeout: table.read("timeout", ConfigValue::duration)?,
             max_body: table.read("max_body", ConfigValue::size)?,
             limits: request_limits::read(table)?,
-            quota_owner: Some(table.span.key().into()),
+            quota_owner: Some(table.limit_owner()),
             retry: table.read("retry", RetryKeys::read)?.unwrap_or_default(),
         })
     }

@@ -30,7 +30,7 @@ pub fn read(table: &mut ConfigTable) -> Result<Vec<Limit>> {
     })?;
 
     let limit = |kind, count| Limit {
-        owner: table.span.key().into(),
+        owner: table.limit_owner(),
         kind,
         count,
     };

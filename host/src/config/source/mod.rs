@@ -20,10 +20,11 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::connection::{CONNECTION, Connections};
+use super::entries::{self, EACH};
 use super::request::REQUEST;
 use super::sender::SENDER;
 use super::shape::Shape;
-use super::table::{ConfigTable, NamedTables};
+use super::table::ConfigTable;
 use crate::base::time::{TimeSettings, clock, format_time};
 use crate::model::module::ModuleSpec;
 use crate::model::request::TemplateContext;
@@ -44,6 +45,7 @@ pub const SOURCE: Shape = Shape::Table(&[
     paging::KEYS,
     wait::KEYS,
     output::KEYS,
+    entries::KEYS,
     REQUEST,
     SENDER,
     CONNECTION,
@@ -56,19 +58,9 @@ pub struct Definitions<'a> {
     pub sinks: &'a [SinkSpec],
 }
 
-/// Reads all sources. They are not yet linked to the sources that run for their events.
-pub fn read_all<'a>(
-    tables: NamedTables<'a>,
-    definitions: &Definitions<'a>,
-) -> Result<Vec<SourceSpec>> {
-    tables
-        .into_iter()
-        .map(|(name, table)| read(name, table, definitions))
-        .collect()
-}
-
-fn read<'a>(
-    name: &str,
+/// Reads one source, or one copy if the table has an entry.
+pub fn read<'a>(
+    name: String,
     mut table: ConfigTable<'a>,
     definitions: &Definitions<'a>,
 ) -> Result<SourceSpec> {
@@ -86,6 +78,7 @@ fn read<'a>(
     if chain.is_some() && wait.span.is_none() {
         wait.span = table.get("every").map(|every| every.span);
     }
+    table.get(EACH);
     table.finish()?;
 
     hooks::check_settings(&mut table, &hooks)?;
@@ -99,7 +92,7 @@ fn read<'a>(
         window::check(&table, &hooks, &fetch.request)?;
     }
     Ok(SourceSpec {
-        name: name.into(),
+        name,
         span: table.span,
         schedule,
         times,
@@ -112,6 +105,7 @@ fn read<'a>(
         wait,
         output,
         chain,
+        copy_inputs: None,
     })
 }
 

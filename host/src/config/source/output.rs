@@ -57,7 +57,7 @@ fn read_sinks(value: &ConfigValue, definitions: &Definitions) -> Result<Vec<Stri
 }
 
 /// Reads `for_each` and the keys that go with it. It returns `None` for a source without a parent.
-pub fn read_chain(table: &mut ConfigTable) -> Result<Option<ChainSpec>> {
+pub fn read_chain(table: &mut ConfigTable) -> Result<Option<Box<ChainSpec>>> {
     let parent = table.get("for_each");
     let limits = read_delivery_limits(table)?;
     let revisit = table.read("revisit", |value| {
@@ -78,13 +78,13 @@ pub fn read_chain(table: &mut ConfigTable) -> Result<Option<ChainSpec>> {
         &["cron", "await_signal"],
         "this does not go with `for_each`",
     )?;
-    Ok(Some(ChainSpec {
+    Ok(Some(Box::new(ChainSpec {
         parent: parent.text()?,
         span: parent.span,
         concurrency: limits.concurrency,
         expire: limits.expire,
         revisit,
-    }))
+    })))
 }
 
 /// Fails with `reason` at the first of `keys` that the table has.

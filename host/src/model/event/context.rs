@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Change, Event, index_key};
 use crate::base::json::Json;
-use crate::model::ids::Scope;
+use crate::model::ids::{Scope, definition_of};
 use crate::model::request::TemplateContext;
 
 /// What templates and chains know about an event, besides the event itself. This is a stored
@@ -19,7 +19,7 @@ use crate::model::request::TemplateContext;
 pub struct EventContext {
     /// The headers of the response that the event came in, if a consumer has a use for them.
     pub headers: IndexMap<String, String>,
-    /// The data of each ancestor's event, by the name of its source.
+    /// The data of each ancestor's event, by the name of its source's table.
     pub outputs: IndexMap<String, Json>,
     /// The keys of the ancestors' events, oldest first.
     pub lineage: Vec<String>,
@@ -55,7 +55,9 @@ impl Parent {
     pub fn of(event: &Event, context: &EventContext) -> Self {
         let item = event.data();
         let mut context = context.clone();
-        context.outputs.insert(event.source.clone(), item.clone());
+        context
+            .outputs
+            .insert(definition_of(&event.source).into(), item.clone());
         if let Some(key) = &event.subject {
             context.lineage.push(key.clone());
         }

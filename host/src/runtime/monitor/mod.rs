@@ -79,6 +79,23 @@ pub struct Totals {
     pub traps: u64,
 }
 
+impl Totals {
+    /// Adds the counters of another source.
+    pub fn add(&mut self, other: &Self) {
+        self.successes += other.successes;
+        self.failures += other.failures;
+        self.requests += other.requests;
+        self.retries += other.retries;
+        self.items += other.items;
+        self.deletions += other.deletions;
+        self.missed += other.missed;
+        self.skipped += other.skipped;
+        self.set_aside += other.set_aside;
+        self.module_seconds += other.module_seconds;
+        self.traps += other.traps;
+    }
+}
+
 impl Monitor {
     /// Returns a monitor that also collects the history of polls.
     pub(super) fn with_history() -> Self {

@@ -21,6 +21,7 @@ use tracing::info;
 use super::api::SourceApi;
 use super::control::SourceControl;
 use super::monitor::{PollTrace, SourceStatus};
+use super::prepare::PreparedSource;
 use super::shared::{Shared, Stop};
 use crate::model::commit::CommitTarget;
 use crate::model::event::Parent;
@@ -52,6 +53,15 @@ impl Runner {
             rules,
             api: api.into(),
             shared,
+        }
+    }
+
+    /// Returns what the runner was made from. It needs no `login`, since the plan keeps the runner.
+    pub(super) fn prepared(&self) -> PreparedSource {
+        PreparedSource {
+            rules: self.rules.clone(),
+            hooks: self.api.hooks.clone(),
+            login: None,
         }
     }
 

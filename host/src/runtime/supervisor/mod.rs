@@ -88,10 +88,13 @@ impl Supervisor {
     /// Handles events until the run should end. Returns the signal that ended it, if one did.
     async fn supervise(&mut self, signals: &mut StopSignals) -> Result<Option<i32>> {
         let shared = self.run.shared.clone();
+        // With `--watch`, a file may yet bring something to do.
+        let can_complete = !self.reloader.as_ref().is_some_and(Reloader::watches_files);
         loop {
             let deadline = self.leased_work.as_ref().and_then(LeasedWork::deadline);
             let lease_change = self.leased_work.as_mut().map(LeasedWork::next_change);
-            let reload = self.reloader.as_mut().map(Reloader::next);
+            let plan = self.run.plan.borrow().clone();
+            let reload = self.reloader.as_mut().map(|reloader| reloader.next(plan));
             tokio::select! {
                 biased;
                 signal = signals.next() => {
@@ -111,7 +114,7 @@ impl Supervisor {
                         self.adopt_plan();
                     }
                 }
-                Some(()) = OptionFuture::from(self.completion.as_mut()) => return Ok(None),
+                Some(()) = OptionFuture::from(self.completion.as_mut()), if can_complete => return Ok(None),
                 Some(()) = OptionFuture::from(deadline.map(sleep_until)) => {
                     self.report_missing_work()?;
                     return Ok(None);
@@ -248,6 +251,7 @@ impl Supervisor {
         };
         let changes = plan.changes_since(&old_plan);
         monitor.set_reload_error(None);
+        plan.report_broken_entries(&self.run.shared);
         self.run.plan.send_replace(plan);
         self.adopt_plan();
         info!(
