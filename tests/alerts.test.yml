@@ -12,7 +12,14 @@ tests:
       - { series: 'poller_last_success_timestamp_seconds{job="p", instance="a", source="paused"}', values: 0x60 }
       - { series: 'poller_backlog_events{job="p", instance="a", sink="growing"}', values: 0+50x60 }
       - { series: 'poller_backlog_events{job="p", instance="a", sink="draining"}', values: 9000-50x60 }
+      - { series: 'poller_config_broken_entries{job="p", instance="a"}', values: 2x60 }
+      - { series: 'poller_config_broken_entries{job="p", instance="b"}', values: 0x60 }
     alert_rule_test:
+      - eval_time: 10m
+        alertname: PollerEntryBroken
+        exp_alerts:
+          - exp_labels: { job: p, instance: a, severity: warning }
+            exp_annotations: { summary: "a has entries that are wrong; `poller check` names them" }
       - eval_time: 10m
         alertname: PollerSourceStale
       - eval_time: 40m

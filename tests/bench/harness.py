@@ -197,12 +197,14 @@ class Daemon:
     seconds_to_start: float
     admin: str
 
+    def get(self, path: str) -> bytes:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(self.admin + path) as answer:
+            return bytes(answer.read())
+
     def seconds_to_get(self, path: str) -> float:
         started = time.perf_counter()
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            self.admin + path
-        ) as answer:
-            answer.read()
+        self.get(path)
         return time.perf_counter() - started
 
     def megabytes(self, field: str) -> float:
@@ -218,11 +220,12 @@ class Daemon:
 
 
 @contextmanager
-def daemon(folder: Path, log_name: str = "log") -> Iterator[Daemon]:
+def daemon(folder: Path, log_name: str = "log", options: Sequence[str] = ()) -> Iterator[Daemon]:
+    command: list[str | Path] = [POLLER, "run", *options]
     started, log = time.perf_counter(), folder / log_name
     with (
         log.open("wb") as output,
-        subprocess.Popen([POLLER, "run"], cwd=folder, env=ENVIRONMENT, stderr=output) as process,
+        subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stderr=output) as process,
     ):
         try:
             while b"polling " not in log.read_bytes():

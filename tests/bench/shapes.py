@@ -183,12 +183,25 @@ def run_poller(web: Site, shape: Shape) -> Run:
     return run
 
 
-def run_faucet(web: Site, shape: Shape) -> Run:
+def faucet(web: Site, source: dict[str, Any]) -> tuple[Run, list[str]]:
+    """Runs faucet with this REST source, and returns the ids that it has written."""
     if not FAUCET.exists():
         options = "--locked --ignore-rust-version --no-default-features"
         features = ["--features", "source-rest,sink-jsonl"]
         install = f"cargo install faucet-cli@{FAUCET_VERSION} {options}".split()
         subprocess.run([*install, *features, "--root", FAUCET.parents[1]], check=True)
+    pipeline = {
+        "source": {"type": "rest", "config": source},
+        "sink": {"type": "jsonl", "config": {"path": "out.jsonl"}},
+        "state": {"type": "file", "config": {"path": "state"}},
+    }
+    folder = web.fresh("")
+    (folder / "faucet.json").write_text(compact({"version": 1, "name": "s", "pipeline": pipeline}))
+    run = timed([FAUCET, "run", "faucet.json"], folder)
+    return run, re.findall(r'"id":"([^"]+)"', (folder / "out.jsonl").read_text())
+
+
+def run_faucet(web: Site, shape: Shape) -> Run:
     source = {
         "base_url": web.url,
         "path": shape.url.removeprefix(web.url),
@@ -197,15 +210,7 @@ def run_faucet(web: Site, shape: Shape) -> Run:
         "replication_method": {"type": "Incremental"},
         "replication_key": "updated",
     }
-    pipeline = {
-        "source": {"type": "rest", "config": source | (shape.faucet or {})},
-        "sink": {"type": "jsonl", "config": {"path": "out.jsonl"}},
-        "state": {"type": "file", "config": {"path": "state"}},
-    }
-    folder = web.fresh("")
-    (folder / "faucet.json").write_text(compact({"version": 1, "name": "s", "pipeline": pipeline}))
-    run = timed([FAUCET, "run", "faucet.json"], folder)
-    ids = re.findall(r'"id":"([^"]+)"', (folder / "out.jsonl").read_text())
+    run, ids = faucet(web, source | (shape.faucet or {}))
     assert ids == [item["id"] for item in shape.expected]
     return run
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import shapes
 from chart import draw
@@ -37,20 +38,25 @@ def poll(web: Site, url: str, logic: str, count: int) -> Run:
     return run
 
 
-def peer(web: Site, name: str, url: str) -> Run:
-    """Each is installed on first use, in an environment of its own."""
+def run_peer(web: Site, name: str, script: str, arguments: list[str]) -> tuple[Run, list[Any]]:
+    """Returns the run and its rows. Each peer is installed on first use, in its own environment."""
     home = REPOSITORY / "target/peers" / name
     if not home.exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
         subprocess.run([home / "bin/pip", "install", "--quiet", PEERS[name]], check=True)
     folder = web.fresh("")
-    run = timed([home / "bin/python", Path(__file__).with_name(f"peer_{name}.py"), url], folder)
+    run = timed([home / "bin/python", Path(__file__).with_name(script), *arguments], folder)
     paths = [*folder.glob("out/*/items/*.jsonl"), *folder.glob("out.jsonl")]
     rows = [json.loads(line) for path in paths for line in path.read_text().splitlines()]
+    return Run(float(run.output.split()[-1]), run.peak_megabytes, ""), rows
+
+
+def peer(web: Site, name: str, url: str) -> Run:
+    run, rows = run_peer(web, name, f"peer_{name}.py", [url])
     if name == "airbyte":
         rows = [row["record"]["data"] for row in rows if row["type"] == "RECORD"]
     assert sorted(row["id"] for row in rows) == sorted(item["id"] for item in items(ITEMS))
-    return Run(float(run.output.split()[-1]), run.peak_megabytes, "")
+    return run
 
 
 def curl(web: Site) -> Run:

@@ -11,6 +11,7 @@ use crate::bench::*;
 use crate::client::*;
 use crate::programs::serve;
 use crate::server::*;
+use crate::timeline::Timeline;
 
 const MARKUP: &str = "<img src=x onerror=document.title='taken'>";
 const TAB: &str = "\u{E004}";
@@ -233,4 +234,25 @@ fn an_operator_finds_a_lost_item_and_mends_it_by_keyboard() {
     );
     drop(poller);
     browser.wait_for("poller does not answer");
+}
+
+#[test]
+#[ignore = "needs chromium and chromium-driver"]
+fn copies_are_one_row_that_leads_to_each_with_its_progress() {
+    let timeline = Timeline::with_fault(0..10, |request, day| {
+        (day == 5 && request.path() == "/slow").then(|| Reply::json("{}").fault(Fault::Stall))
+    });
+    let url = format!("{}/${{each.path}}", timeline.api.url);
+    let each = "each = { a.path = 'quick', b.path = 'slow', c.paht = 'wrong' }";
+    let bench = Bench::source(&url, &[&timeline.keys(), each, ADMIN]);
+    let _poller = bench.start(&[]);
+    let (admin, browser) = (Client::of_admin(&bench, 1), Browser::open());
+    browser.send("url", json!({"url": admin.url}));
+    browser.wait_for("Copies: 2 active");
+    browser.wait_for("One entry is wrong");
+    browser.look("groups");
+    browser.evaluate("document.querySelector('tbody a').click()");
+    browser.wait_for("s@b");
+    browser.wait_for("history 49% done, about");
+    browser.look("copies");
 }

@@ -43,7 +43,7 @@ fn the_other_tests_pass_with_their_state_in_postgres() {
     let url = server
         .url()
         .replace("${PASSWORD}", &PASSWORD.replace('@', "%40"));
-    let areas = "admin:: backups:: chains:: changes:: resyncs:: revisits:: duplicates:: logins:: paging:: reloads:: schedules:: waiting:: watermarks:: webhooks::";
+    let areas = "admin:: backups:: chains:: changes:: resyncs:: revisits:: duplicates:: logins:: paging:: reloads:: schedules:: waiting:: watermarks:: webhooks:: copies:: windows:: parallel:: watching::";
     let output = Command::new(std::env::current_exe().unwrap())
         .args(areas.split(' '))
         // These two need a file.
@@ -376,4 +376,27 @@ fn a_stopping_node_hands_its_sources_over_before_a_slow_sink_is_done() {
     let _second = bench.start(&[]);
     wait_for(|| ![json!(null), holder.clone()].contains(&bench.state()["node"]));
     assert!(!first.has_ended());
+}
+
+#[test]
+#[ignore = "needs postgresql"]
+fn copies_spread_over_the_nodes_and_a_sleeping_one_moves_with_its_lease() {
+    let (server, api) = (Postgres::start(), Server::always(json!({"id": 1})));
+    let config = format!(
+        "[sources.s]\neach = {}\nurl = '{}/${{each.name}}'\nevery = '1h'\nsplit = '.'\nkey = '.id'",
+        json!(Vec::from_iter(0..240)),
+        api.url
+    );
+    let bench = bench_on(&server.url(), "4s", &config);
+    assert_eq!(bench.once().events().len(), 240);
+    let first = bench.start(&[]);
+    wait_for(|| shares(&bench) == Some(vec![240]));
+    let _second = bench.start(&[]);
+    wait_for(|| shares(&bench) == Some(vec![120, 120]));
+    bench.poller(&["state", "reset", "s"], 0);
+    wait_for(|| bench.file("stdout").events().len() == 240);
+    drop(first);
+    wait_for(|| shares(&bench) == Some(vec![240]));
+    bench.poller(&["state", "reset", "s"], 0);
+    wait_for(|| api.count() == 3 * 240);
 }

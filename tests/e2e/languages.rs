@@ -284,6 +284,20 @@ fn every_hook_works_in_every_language_and_an_exception_has_its_place() {
             "{language}"
         );
 
+        let windows =
+            "query.from = '{{ window.start }}'\nwindow = '100d'\ninitial_watermark = '2026-01-01'";
+        bench.edit(
+            &api.url,
+            &[
+                windows,
+                "split.module = 'm'",
+                "[modules.m]\npath = 'module.wasm'",
+            ],
+        );
+        bench.poller(&["state", "reset", "s"], 0);
+        let first = json!({"start": "2026-01-01", "end": "2026-04-11"});
+        assert_eq!(bench.once().data()[0], first, "{language}");
+
         configure("settings.bad = true");
         bench
             .poller(&["check"], 2)

@@ -65,6 +65,13 @@ fn every_config_in_the_manual_passes_check() {
         "service-account.json",
         serde_json::json!({"private_key": key}).to_string(),
     );
+    for (directory, content) in [
+        ("shops", "token = 'dummy'"),
+        ("conf.d", "sources.s.url = 'http://127.0.0.1:1'"),
+    ] {
+        fs::create_dir(bench.path(directory)).unwrap();
+        bench.write(&format!("{directory}/a.toml"), content);
+    }
     let mut checked = 0;
     for path in pages() {
         let page = fs::read_to_string(&path).unwrap();

@@ -8,6 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::bench::*;
+use crate::databases::*;
 use crate::programs::*;
 
 /// The world's provinces and states, from Debian's iso-codes. Many share a time, as in real tables.
@@ -90,6 +91,60 @@ fn datasette_gives_every_row_and_then_only_the_changes() {
         {"code": "ZZ-2", "name": "Later", "updated": "2025-03-02 10:00:00"},
     ]));
     check(json!([]));
+}
+
+#[test]
+#[ignore = "needs postgresql, datasette and iso-codes"]
+fn datasette_is_backfilled_in_windows_through_kills() {
+    let postgres = Postgres::start();
+    for state in ["poller.db".into(), postgres.url()] {
+        postgres.query("DROP TABLE IF EXISTS events");
+        backfill_datasette(&postgres, &state);
+    }
+}
+
+fn backfill_datasette(postgres: &Postgres, state: &str) {
+    let bench = Bench::new("").with_variable("PASSWORD", PASSWORD);
+    let regions = load_regions(&Connection::open(bench.path("world.db")).unwrap());
+    let (_datasette, url) = serve(|port| datasette(&bench, port));
+    bench.edit(
+        &format!("{url}/world/regions.json"),
+        &[
+            "query = { _shape = 'objects', _size = 100, _sort = 'updated', updated__gte = '{{ window.start }}', updated__lt = '{{ window.end }}' }",
+            "split = '.rows[]'\nkey = '.code'\nnext_url = '.next_url'\nsink = 'table'",
+            "window = '2d'\ninitial_watermark = '2025-01-01 00:00:00'\nparallel = 4",
+            &format!("[sinks.table]\nkind = 'postgres'\nurl = '{}'\ntable = 'events'", postgres.url()),
+            &format!("[state]\nurl = '{state}'\nlease = '3s'"),
+        ],
+    );
+    let progress = || {
+        bench.state()["progress"][0]["at"]
+            .as_str()
+            .map(String::from)
+    };
+    let finish_through_kills = |days: &[&str]| {
+        for day in days {
+            let _poller = bench.start(&[]);
+            wait_for(|| progress().is_some_and(|at| at.as_str() >= *day));
+        }
+        assert!(progress().is_some(), "the last kill has come too late");
+        bench.once();
+        Vec::from_iter(
+            postgres
+                .events("events")
+                .into_iter()
+                .map(|mut event| event["data"].take()),
+        )
+    };
+
+    assert!(finish_through_kills(&["2025-01-05", "2025-01-15", "2025-01-25"]) == regions);
+    let backfill = "backfill s --from 2025-01-03 --to 2026-01-01 --resend";
+    bench.poller(&Vec::from_iter(backfill.split(' ')), 0);
+    let again = regions
+        .iter()
+        .filter(|region| region["updated"].as_str() >= Some("2025-01-03"));
+    let expected = Vec::from_iter(regions.iter().chain(again).cloned());
+    assert!(finish_through_kills(&["2025-01-09", "2025-01-21"]) == expected);
 }
 
 #[test]

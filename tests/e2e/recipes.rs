@@ -1,12 +1,14 @@
 //! Each recipe against a stand-in for its API. The stand-ins are ours, written from the vendors'
 //! descriptions of filtering, order and paging; no test talks to a vendor.
 
+use std::os::unix::fs::symlink;
 use std::sync::{Arc, Mutex};
 
-use chrono::DateTime;
+use chrono::{DateTime, Days, NaiveDate, Utc};
 use serde_json::{Value, json};
 
 use crate::bench::*;
+use crate::copies::sorted_sources;
 use crate::server::*;
 
 const START: i64 = 1_767_225_600;
@@ -379,4 +381,71 @@ fn new_things_only() {
         Value::from_iter(posts.map(|post| post.json())),
         json!([{"text": "New has signed up"}])
     );
+}
+
+#[test]
+fn many_shops() {
+    let api = Server::new(|request| {
+        let item = json!({"id": request.path(), "updated": iso(START)});
+        json!({"orders": [item], "customers": [item]})
+    });
+    let bench = recipe("many-shops", &api).with_variable("ACME_TOKEN", "of-acme");
+    symlink(
+        repository().join("examples/recipes/shops"),
+        bench.path("shops"),
+    )
+    .unwrap();
+    let first = bench.once_failing();
+    first.says(&["globex.toml", "GLOBEX_TOKEN is not set"]);
+    assert_eq!(sorted_sources(&first), ["customers@acme", "orders@acme"]);
+    let second = bench.with_variable("GLOBEX_TOKEN", "of-globex").once();
+    assert_eq!(
+        sorted_sources(&second),
+        ["customers@globex", "orders@globex"]
+    );
+    for request in api.requests() {
+        let shop = match request.header("authorization").unwrap() {
+            "Bearer of-acme" => "/eu/shops/acme/",
+            _ => "/us/shops/globex/",
+        };
+        assert!(request.path().starts_with(shop));
+    }
+}
+
+#[test]
+fn weekly_report() {
+    let today = Utc::now().date_naive();
+    let corrections = Arc::new(Mutex::new(Vec::new()));
+    let corrected = corrections.clone();
+    let api = Server::new(move |request| {
+        let day = |name| request.query(name).unwrap().parse::<NaiveDate>().unwrap();
+        let days = day("start_date")
+            .iter_days()
+            .take_while(|date| *date <= day("end_date"));
+        let rows = Vec::from_iter(days.filter(|date| *date <= today).map(|date| {
+            let is_corrected = corrected.lock().unwrap().contains(&date);
+            json!({"date": date, "campaign": "spring", "clicks": 1 + u8::from(is_corrected)})
+        }));
+        Reply::json(json!({"rows": rows})).status(if rows.len() > 7 { 400 } else { 200 })
+    });
+    let first_day = today - Days::new(30);
+    let bench = recipe("weekly-report", &api).with_variable("FIRST_DAY", &first_day.to_string());
+    assert_eq!(
+        bench.once().pluck("date"),
+        json!(Vec::from_iter(first_day.iter_days().take(31)))
+    );
+    corrections.lock().unwrap().push(today - Days::new(2));
+    assert_eq!(bench.once().pluck("date"), json!([today - Days::new(2)]));
+}
+
+#[test]
+fn paged_export() {
+    let api = Server::new(|request| {
+        let page = request.count("page");
+        let products = (100 * page - 100..2450.min(100 * page)).map(|sku| json!({"sku": sku}));
+        json!({"page": page, "totalPages": 25, "data": Vec::from_iter(products)})
+    });
+    let bench = recipe("paged-export", &api);
+    assert_eq!(bench.once().pluck("sku"), Value::from_iter(0..2450));
+    assert_eq!(bench.once().data(), json!([]));
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::bench::*;
 use crate::programs::shell;
 use crate::server::*;
+use crate::timeline::Timeline;
 
 #[test]
 fn json_logs_are_one_object_a_line_and_steer_no_terminal() {
@@ -69,6 +70,29 @@ fn a_terminal_gets_progress_and_colour_unless_it_is_not_wanted() {
         "{plain:?}"
     );
     assert!(screen("").contains("\x1b[31mERROR"));
+}
+
+#[test]
+#[ignore = "needs script, for a terminal"]
+fn a_terminal_gets_the_share_of_the_history_that_is_done() {
+    let timeline = Timeline::with_fault([], |_, _| {
+        std::thread::sleep(Duration::from_millis(300));
+        None
+    });
+    let bench = timeline.source(&[]);
+    let command = format!(
+        "TERM=xterm NO_PROXY=127.0.0.1 {} run --once",
+        env!("CARGO_BIN_EXE_poller")
+    );
+    shell(
+        &bench,
+        &format!("script --quiet --command '{command}' screen"),
+    );
+    let screen = bench.file("screen").stdout;
+    assert!(
+        screen.contains("history ") && screen.contains("% done, about "),
+        "{screen:?}"
+    );
 }
 
 #[test]

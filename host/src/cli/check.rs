@@ -53,7 +53,7 @@ async fn probe_all(config: &Config, prepared: &PreparedConfig) -> Result<bool> {
         let spec = &source.rules.source;
         let client = source.client(&mut clients, true)?;
         if let Some(request) = &spec.fetch.sample {
-            probes.spawn(probe_http(spec.name.clone(), client, request.clone()));
+            probes.spawn(probe_http(spec.name.clone(), client, (**request).clone()));
         }
     }
     for spec in &config.sinks {

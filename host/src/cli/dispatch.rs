@@ -30,7 +30,12 @@ pub(super) async fn execute(command: Command, config_path: &Path) -> Result<Exit
             return Ok(exit::for_success(is_success));
         }
         Command::Check { connect } => {
-            return until_stopped(check::execute(&load()?, config_path, connect)).await;
+            let config = if connect {
+                load_config(config_path, Purpose::Probing)?
+            } else {
+                load()?
+            };
+            return until_stopped(check::execute(&config, config_path, connect)).await;
         }
         Command::Dead(command) => {
             let is_success = dead::execute(&load()?, command).await?;

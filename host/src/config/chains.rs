@@ -47,6 +47,7 @@ pub fn link(sources: &mut Sources, sinks: &[SinkSpec]) -> Result<()> {
         subtree.needs_headers = true;
     }
     let revisit_paths = find_revisit_paths(specs, &subtrees);
+    let mut last_output = Arc::<OutputSpec>::default();
     for source in specs {
         let subtree = subtrees.remove(&source.name).unwrap_or_default();
         let mut consumers = source.output.consumers.clone();
@@ -71,8 +72,12 @@ pub fn link(sources: &mut Sources, sinks: &[SinkSpec]) -> Result<()> {
         if output.consumers.is_empty() {
             output.consumers = vec![ConsumerId::Sink(DEFAULT_SINK.into())];
         }
-        if source.output != output {
-            Arc::make_mut(source).output = output;
+        if *source.output != output {
+            // Copies tend to have the same output.
+            if *last_output != output {
+                last_output = output.into();
+            }
+            Arc::make_mut(source).output = last_output.clone();
         }
     }
     Ok(())

@@ -10,15 +10,22 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result};
 use indexmap::IndexMap;
+use rayon::prelude::*;
 
 use super::entries::{self, EACH, Entry, EntryOrigin, Fields};
+use super::files::FilesOfEntry;
 use super::limits::MAX_CHAIN_DEPTH;
+use super::sharing::share_parts;
 use super::source::{self, Definitions};
 use super::table::{ConfigTable, NamedTables};
 use super::value::ConfigValue;
 use super::{BrokenEntry, Reading, digest};
+use crate::model::copy_inputs::CopyInputs;
 use crate::model::ids::copy_name;
-use crate::model::source::{CopyInputs, SourceSpec};
+use crate::model::source::SourceSpec;
+
+/// Fewer entries than this are not worth another thread.
+const MIN_ENTRIES_PER_THREAD: usize = 500;
 
 /// The sources of a config, which are not yet linked to those that run for their events.
 #[derive(Default)]
@@ -48,7 +55,7 @@ struct Member<'a, 't> {
     follows_parent: bool,
 }
 
-/// Reads the `tables` of all sources. `context` is a hash of all else that a copy depends on.
+/// Reads the `tables` of all sources. `context` is a hash of what they can refer to.
 pub fn read_all<'a>(
     tables: &NamedTables<'a>,
     definitions: &Definitions<'a>,
@@ -66,6 +73,7 @@ pub fn read_all<'a>(
                 name.to_string(),
                 table.clone(),
                 definitions,
+                None,
             )?));
             continue;
         };
@@ -151,13 +159,24 @@ impl<'a> Family<'a, '_> {
         sources: &mut Sources,
     ) -> Result<()> {
         let origins = entries::list(&self.each)?;
+        let written = self
+            .members
+            .iter()
+            .map(|member| member.table.written_digest());
+        let context = digest((context, written.collect::<Vec<_>>()));
         let mut errors = Vec::new();
-        for origin in &origins {
+        let copies_of = |siblings: &mut Vec<_>, origin: &EntryOrigin| {
             let digest = digest((context, origin.digest(self.each.document)));
             let copies = match self.unchanged_copies(origin, digest) {
-                Some(copies) => Ok(copies),
-                None => self.read_entry(origin, digest, definitions),
+                Some(copies) => copies,
+                None => self.read_entry(origin, digest, definitions, siblings)?,
             };
+            siblings.clone_from(&copies);
+            Ok(copies)
+        };
+        let results = origins.par_iter().with_min_len(MIN_ENTRIES_PER_THREAD);
+        let results: Vec<Result<_>> = results.map_init(Vec::new, copies_of).collect();
+        for (origin, copies) in origins.iter().zip(results) {
             match copies {
                 Ok(copies) => {
                     for (member, copy) in self.members.iter().zip(copies) {
@@ -181,7 +200,7 @@ impl<'a> Family<'a, '_> {
         let Reading { files, earlier, .. } = self.each.document.reading;
         let unchanged_copy = |member: &Member| {
             let copy = earlier(&copy_name(member.name, &origin.name))?;
-            let inputs = copy.copy_inputs.as_ref()?;
+            let inputs = copy.copy_inputs.get()?;
             let is_same =
                 inputs.digest == digest && inputs.files.iter().all(|file| files.is_unchanged(file));
             is_same.then_some(copy)
@@ -189,39 +208,49 @@ impl<'a> Family<'a, '_> {
         self.members.iter().map(unchanged_copy).collect()
     }
 
+    /// Reads the copies of one entry. `siblings` are those of another, if there is one yet.
     fn read_entry(
         &self,
         origin: &EntryOrigin,
         digest: u64,
         definitions: &Definitions<'a>,
+        siblings: &[Arc<SourceSpec>],
     ) -> Result<Vec<Arc<SourceSpec>>> {
-        let document = self.each.document;
-        document.reading.files.take_recent();
-        let read = |entry: Entry| self.read_copies(entry, definitions);
-        let copies = origin.with_entry(document, self.is_of_connection, read)?;
+        let files = FilesOfEntry::default();
+        let read = |entry: Entry| self.read_copies(entry, definitions, siblings);
+        let copies = origin.with_entry(self.each.document, self.is_of_connection, &files, read)?;
         let inputs = CopyInputs {
             digest,
-            files: document.reading.files.take_recent().into(),
+            files: files.into_stamps().into(),
         };
-        let finish = |mut copy: SourceSpec| {
-            copy.copy_inputs = Some(inputs.clone());
-            Arc::new(copy)
-        };
-        Ok(copies.into_iter().map(finish).collect())
+        for copy in &copies {
+            copy.copy_inputs.set(Some(inputs.clone()));
+        }
+        Ok(copies)
     }
 
-    fn read_copies(&self, entry: Entry, definitions: &Definitions) -> Result<Vec<SourceSpec>> {
-        let read_copy = |member: &Member| {
+    fn read_copies(
+        &self,
+        entry: Entry,
+        definitions: &Definitions,
+        siblings: &[Arc<SourceSpec>],
+    ) -> Result<Vec<Arc<SourceSpec>>> {
+        let mut copies = Vec::with_capacity(self.members.len());
+        for (index, member) in self.members.iter().enumerate() {
+            let sibling = siblings.get(index).map(Arc::as_ref);
             let table = member.table.for_entry(entry);
-            let mut copy = source::read(entry.copy_of(member.name), table, definitions)?;
+            let mut copy = source::read(entry.copy_of(member.name), table, definitions, sibling)?;
             if member.follows_parent
                 && let Some(chain) = &mut copy.chain
             {
                 chain.parent = entry.copy_of(&chain.parent);
             }
-            Ok(copy)
-        };
-        self.members.iter().map(read_copy).collect()
+            if let Some(sibling) = sibling {
+                share_parts(&mut copy, sibling);
+            }
+            copies.push(Arc::new(copy));
+        }
+        Ok(copies)
     }
 
     /// Fails if the `errors` of all entries show a mistake in the config itself.
@@ -235,8 +264,9 @@ impl<'a> Family<'a, '_> {
             name: "example",
             fields: Fields::Placeholders,
             is_of_connection: self.is_of_connection,
+            files: &FilesOfEntry::default(),
         };
-        if let Err(common) = self.read_copies(made_up, definitions)
+        if let Err(common) = self.read_copies(made_up, definitions, &[])
             && errors
                 .iter()
                 .any(|(_, error)| error.to_string() == common.to_string())

@@ -77,7 +77,7 @@ impl<'a> Document<'a> {
     ) -> ConfigValue<'d> {
         let key = match (parent.key(), name) {
             ("", key) | (key, "") => key.to_owned(),
-            (parent, name) => format!("{parent}.{name}"),
+            (parent, name) => [parent, name].join("."),
         };
         ConfigValue {
             document: self,

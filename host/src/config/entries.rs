@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use toml::de::DeValue;
 
 use super::document::Document;
+use super::files::FilesOfEntry;
 use super::shape::{ConfigKey, Shape};
 use super::table::ConfigTable;
 use super::value::{ConfigValue, NAME_RULE, is_table_name};
@@ -32,6 +33,7 @@ pub struct Entry<'a> {
     pub fields: Fields<'a>,
     /// Whether `each` is a connection's, so that the copy has limits and tokens of its own.
     pub is_of_connection: bool,
+    pub files: &'a FilesOfEntry,
 }
 
 /// What an [`Entry`] has besides its name.
@@ -191,6 +193,7 @@ impl<'a> EntryOrigin<'a> {
         &self,
         document: &Document,
         is_of_connection: bool,
+        files: &FilesOfEntry,
         visit: impl FnOnce(Entry) -> Result<T>,
     ) -> Result<T> {
         let (text, own_document, table);
@@ -212,6 +215,7 @@ impl<'a> EntryOrigin<'a> {
             name: &self.name,
             fields,
             is_of_connection,
+            files,
         })
     }
 }

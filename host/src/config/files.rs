@@ -1,12 +1,11 @@
 //! [`InputFiles`] reads the files that a config consists of or names, and keeps a [`FileStamp`] of
 //! each. `--watch` goes by those stamps, and so does the reuse of copies in a reload.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Read;
-use std::mem;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
@@ -28,12 +27,24 @@ const MATCH_OPTIONS: MatchOptions = MatchOptions {
 #[derive(Default)]
 pub struct InputFiles {
     /// The config's own files and directories, and its modules.
-    stamps: RefCell<Vec<FileStamp>>,
-    of_entries: RefCell<Vec<FileStamp>>,
+    stamps: Mutex<Vec<FileStamp>>,
+    of_entries: Mutex<Vec<FileStamp>>,
     /// The files that values name. Many values may name one, and all get the same content.
-    named: RefCell<HashMap<PathBuf, NamedFile>>,
-    /// Those of the `named` files that were asked for since the last [`Self::take_recent`].
-    recent: RefCell<Vec<FileStamp>>,
+    named: Mutex<HashMap<PathBuf, NamedFile>>,
+}
+
+/// The stamps of the files that have been named in reading the copies of one entry.
+#[derive(Default)]
+pub struct FilesOfEntry(Mutex<Vec<FileStamp>>);
+
+impl FilesOfEntry {
+    pub(super) fn into_stamps(self) -> Vec<FileStamp> {
+        lock(&self.0).split_off(0)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder panics")
 }
 
 struct NamedFile {
@@ -44,40 +55,47 @@ struct NamedFile {
 impl InputFiles {
     /// Returns the stamps of all files and directories, with those of the entries last.
     pub fn into_stamps(self) -> Vec<FileStamp> {
-        let mut stamps = self.stamps.into_inner();
-        stamps.extend(self.named.into_inner().into_values().map(|file| file.stamp));
-        stamps.extend(self.of_entries.into_inner());
+        let mut stamps = lock(&self.stamps).split_off(0);
+        stamps.extend(lock(&self.named).drain().map(|(_, file)| file.stamp));
+        stamps.append(&mut lock(&self.of_entries));
         stamps
     }
 
     /// Notes a path that is about to be read.
     pub(super) fn note(&self, path: &Path) {
-        self.stamps.borrow_mut().push(FileStamp::of(path));
+        lock(&self.stamps).push(FileStamp::of(path));
     }
 
     /// Notes the file of an entry, and returns a hash that changes with it.
     pub(super) fn note_entry(&self, path: &Path) -> u64 {
         let stamp = FileStamp::of(path);
         let digest = digest(&stamp);
-        self.of_entries.borrow_mut().push(stamp);
+        lock(&self.of_entries).push(stamp);
         digest
     }
 
     /// Returns the content of a file that a value names, or why it cannot be read.
-    pub(super) fn read_named(&self, path: &Path) -> Result<Vec<u8>, String> {
+    pub(super) fn read_named(
+        &self,
+        path: &Path,
+        of_entry: Option<&FilesOfEntry>,
+    ) -> Result<Vec<u8>, String> {
         self.with_named(path, |file| {
-            let mut recent = self.recent.borrow_mut();
-            if !recent.contains(&file.stamp) {
-                recent.push(file.stamp.clone());
+            if let Some(mut stamps) = of_entry.map(|files| lock(&files.0))
+                && !stamps.contains(&file.stamp)
+            {
+                stamps.push(file.stamp.clone());
             }
             let read = || fs::read(path).map_err(|error| error.to_string());
             file.content.get_or_insert_with(read).clone()
         })
     }
 
-    /// Returns the stamps of the files that values have named since the last call.
-    pub(super) fn take_recent(&self) -> Vec<FileStamp> {
-        mem::take(&mut self.recent.borrow_mut())
+    /// Returns a hash that changes with the files that values have named so far.
+    pub(super) fn digest_of_named(&self) -> u64 {
+        let named = lock(&self.named);
+        let digests = named.values().map(|file| digest(&file.stamp));
+        digests.fold(0, u64::wrapping_add)
     }
 
     /// Returns whether a file that a value has named in an earlier reading is still the same.
@@ -86,7 +104,7 @@ impl InputFiles {
     }
 
     fn with_named<T>(&self, path: &Path, visit: impl FnOnce(&mut NamedFile) -> T) -> T {
-        let mut named = self.named.borrow_mut();
+        let mut named = lock(&self.named);
         let file = named.entry(path.into()).or_insert_with(|| NamedFile {
             stamp: FileStamp::of(path),
             content: None,

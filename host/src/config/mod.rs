@@ -51,6 +51,7 @@ mod root;
 mod schema;
 mod sender;
 mod shape;
+mod sharing;
 mod sink;
 mod source;
 mod splice;
@@ -100,16 +101,18 @@ use crate::model::storage::StoreLocation;
 use document::Document;
 
 /// A function that looks up an environment variable.
-pub type Environment<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
+pub type Environment<'a> = &'a (dyn Fn(&str) -> Result<String, VarError> + Sync);
 
 /// A function that looks up a source in the config that a reload replaces.
-pub type EarlierSources<'a> = &'a dyn Fn(&str) -> Option<Arc<SourceSpec>>;
+pub type EarlierSources<'a> = &'a (dyn Fn(&str) -> Option<Arc<SourceSpec>> + Sync);
 
 /// What a config is read for, which decides whether an unset variable is an error.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     /// Requests will be sent, so every variable has to be set.
     Polling,
+    /// The same holds, and each source keeps a sample of its request, for `check --connect`.
+    Probing,
     /// No request is sent, so only the variables in hooks and settings have to be set. Any other
     /// unset variable becomes a placeholder.
     Offline,

@@ -143,15 +143,16 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    /// Returns a hash of all that a copy depends on, besides its entry and the files that it names.
+    /// Returns a hash of the tables that a source can refer to.
     fn context_of_copies(&self) -> u64 {
         let referred_to = self.modules.iter().chain(&self.sinks);
         let names: Vec<_> = referred_to.map(|(_, table)| table.span.key()).collect();
-        let definitions = self.connections.iter().chain(&self.sources);
-        let definitions: Vec<_> = definitions
+        let connections: Vec<_> = self
+            .connections
+            .iter()
             .map(|(_, table)| table.written_digest())
             .collect();
-        digest((names, definitions))
+        digest((names, connections))
     }
 
     /// Reads the tables. `document` is the main file.
@@ -164,6 +165,7 @@ impl<'a> Tables<'a> {
         };
         let (modules, jq_limits) = module::read_all(self.modules)?;
         let connections = Connections::read(self.connections)?;
+        let context = digest((context, document.reading.files.digest_of_named()));
         let sinks = sink::read_all(self.sinks, &connections, &state.location, document)?;
 
         let definitions = Definitions {

@@ -8,11 +8,11 @@ use anyhow::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::digest;
 use super::document::Document;
 use super::entries::{EACH, Entry};
 use super::shape::Shape;
 use super::value::ConfigValue;
+use super::{Purpose, digest};
 use crate::base::text::suggestion;
 use crate::model::span::Span;
 
@@ -55,6 +55,11 @@ impl<'a> ConfigTable<'a> {
             entry: Some(entry),
             ..self.clone()
         }
+    }
+
+    /// Returns what the config is read for.
+    pub(super) fn purpose(&self) -> Purpose {
+        self.document.reading.purpose
     }
 
     /// Fails with `message`, at this table's line, unless `is_valid`.
@@ -137,11 +142,13 @@ impl<'a> ConfigTable<'a> {
     /// Fails if the table has a key that is not declared. Call it before reporting a missing key,
     /// which may be there but misspelt.
     pub fn finish(&self) -> Result<()> {
-        let declared = self.declared_keys();
-        debug_assert_eq!(declared, self.requested_keys.iter().copied().collect());
+        debug_assert_eq!(
+            self.declared_keys(),
+            self.requested_keys.iter().copied().collect()
+        );
         for key in self.entries.keys() {
             let name: &str = key.get_ref();
-            if !declared.contains(name) {
+            if !self.requested_keys.contains(&name) {
                 let hint = suggestion(name, self.requested_keys.iter().copied());
                 let span = self.span_at(key.span().start);
                 return Err(span.error(format!("unknown key `{name}`{hint}")));

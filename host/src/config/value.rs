@@ -2,7 +2,7 @@
 //! have, and their errors name its line.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Error, Result};
@@ -75,8 +75,15 @@ impl<'a> ConfigValue<'a> {
 
     /// Returns whether this is a string with an unset variable. That happens only offline.
     pub fn has_placeholder(&self) -> bool {
-        self.expanded()
-            .is_ok_and(|text| text.first_unset_reason().is_some())
+        self.may_have_variables()
+            && self
+                .expanded()
+                .is_ok_and(|text| text.first_unset_reason().is_some())
+    }
+
+    /// Returns whether this is a string that has to be expanded. Most are not, and that is quick to see.
+    fn may_have_variables(&self) -> bool {
+        self.node.as_str().is_some_and(|text| text.contains('$'))
     }
 
     /// Returns whether this is a string without a template's `{{`. It may have variables.
@@ -88,7 +95,11 @@ impl<'a> ConfigValue<'a> {
     /// Fails if a variable in this value is not set, even offline. This is for values that decide a
     /// hook's outcome, which a placeholder would change.
     pub(super) fn require_variables(&self) -> Result<()> {
-        for string in self.strings() {
+        for string in self
+            .strings()
+            .iter()
+            .filter(|string| string.may_have_variables())
+        {
             if let Some(reason) = string.expanded()?.first_unset_reason() {
                 return Err(string.span.error(reason));
             }
@@ -112,6 +123,12 @@ impl<'a> ConfigValue<'a> {
         }
     }
 
+    /// Returns the content of a file that this value names, or why it cannot be read.
+    pub(super) fn read_file(&self, path: &Path) -> Result<Vec<u8>, String> {
+        let of_entry = self.entry.map(|entry| entry.files);
+        self.document.reading.files.read_named(path, of_entry)
+    }
+
     /// Returns the content of the PEM file that the string names. If a variable has already put PEM
     /// text into the string, it returns that.
     pub fn pem(&self) -> Result<Vec<u8>> {
@@ -125,10 +142,7 @@ impl<'a> ConfigValue<'a> {
             _ => "the file",
         };
         let content = self
-            .document
-            .reading
-            .files
-            .read_named(&self.path()?)
+            .read_file(&self.path()?)
             .map_err(|error| self.span.error(format!("cannot read {name}: {error}")))?;
         let byte_order_mark = "\u{FEFF}".as_bytes();
         let pem = content.strip_prefix(byte_order_mark).unwrap_or(&content);

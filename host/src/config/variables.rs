@@ -13,7 +13,6 @@ use percent_encoding::percent_decode_str;
 use toml::de::DeValue;
 
 use super::Purpose;
-use super::document::Document;
 use super::entries::Fields;
 use super::value::ConfigValue;
 use crate::base::secrets::{
@@ -82,7 +81,9 @@ impl Expanded {
     pub(super) fn new(written: &str, value: &ConfigValue) -> Result<Self> {
         let mut pieces = Vec::new();
         let mut rest = written;
-        while let Some((before, after)) = rest.split_once("${") {
+        while rest.contains('$')
+            && let Some((before, after)) = rest.split_once("${")
+        {
             if let Some(before) = before.strip_suffix('$') {
                 // `$${` is the escape for the text `${`.
                 pieces.push(Piece::Written(format!("{before}${{")));
@@ -221,7 +222,7 @@ fn look_up(reference: &str, value: &ConfigValue) -> Result<Piece> {
 fn look_up_unmarked(reference: &str, value: &ConfigValue) -> Result<Piece> {
     let document = value.document;
     if let Some(path) = reference.strip_prefix("file:") {
-        return match read_secret_file(path, document) {
+        return match read_secret_file(path, value) {
             Ok(text) => Ok(variable(reference, text)),
             Err(error) => placeholder_if_offline(reference, error, document.reading.purpose),
         };
@@ -315,7 +316,7 @@ fn variable(name: &str, text: String) -> Piece {
 
 fn placeholder_if_offline(reference: &str, error: Error, purpose: Purpose) -> Result<Piece> {
     match purpose {
-        Purpose::Polling => Err(error),
+        Purpose::Polling | Purpose::Probing => Err(error),
         Purpose::Offline => Ok(Piece::Unset {
             placeholder: format!("${{{reference}}}"),
             reason: format!("{error:#}"),
@@ -323,9 +324,9 @@ fn placeholder_if_offline(reference: &str, error: Error, purpose: Purpose) -> Re
     }
 }
 
-fn read_secret_file(path: &str, document: &Document) -> Result<String> {
-    let path = document.directory().join(path);
-    let content = document.reading.files.read_named(&path).map_err(Error::msg);
+fn read_secret_file(path: &str, value: &ConfigValue) -> Result<String> {
+    let path = value.document.directory().join(path);
+    let content = value.read_file(&path).map_err(Error::msg);
     let text = content
         .and_then(|content| Ok(String::from_utf8(content)?))
         .with_context(|| format!("cannot read {}", path.display()))?;

@@ -2,6 +2,7 @@
 //! source's [`HooksSpec`] into the [`Binding`]s of its [`Hooks`].
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::json;
@@ -18,17 +19,28 @@ use crate::model::source::{HookChoice, HookKind, HooksSpec, SourceSpec};
 /// How many characters of a jq expression a message shows.
 const MAX_SHOWN_EXPRESSION_LENGTH: usize = 120;
 
+/// Returns whether two copies of a definition get the same from [`HookLoader::load_hooks`], apart
+/// from their secrets.
+pub fn have_same_hooks(one: &SourceSpec, other: &SourceSpec) -> bool {
+    let traits = |source: &SourceSpec| {
+        (
+            source.times.zone,
+            source.has_windows(),
+            source.changes.deletes,
+        )
+    };
+    one.hooks == other.hooks && traits(one) == traits(other)
+}
+
 impl HookLoader {
     /// Returns the hooks of a source, once its expressions compile and its modules accept their
     /// settings.
     pub async fn load_hooks(&mut self, source: &SourceSpec) -> Result<Hooks> {
         let mut hooks = Hooks {
-            providers: Vec::new(),
-            bindings: Vec::new(),
             format: source.hooks.format,
             charset: source.hooks.charset,
             secrets: source.secrets().clone(),
-            list_paths: Default::default(),
+            ..Hooks::default()
         };
         self.bind_chosen_hooks(&mut hooks, source).await?;
         self.bind_default_module(&mut hooks, source)?;
@@ -39,8 +51,8 @@ impl HookLoader {
             .await
             .map_err(|reason| source.span.error(reason))?;
         // There may be thousands of sources.
-        hooks.providers.shrink_to_fit();
-        hooks.bindings.shrink_to_fit();
+        Arc::make_mut(&mut hooks.providers).shrink_to_fit();
+        Arc::make_mut(&mut hooks.bindings).shrink_to_fit();
         Ok(hooks)
     }
 
@@ -56,7 +68,7 @@ impl HookLoader {
                         .await
                         .map_err(|reason| span.error(format!("`{shown}`: {reason}")))?;
                     let provider = self.ensure_provider(hooks, JQ_MODULE, &jq_settings);
-                    hooks.bindings.push(Binding {
+                    hooks.bind(Binding {
                         hook: *hook,
                         provider,
                         label: format!("{} `{shown}`", hook.key()),
@@ -105,7 +117,7 @@ impl HookLoader {
 
     /// Lets each of the user's modules check the source's settings.
     async fn check_module_settings(&mut self, hooks: &Hooks, spec: &HooksSpec) -> Result<()> {
-        for Provider { name, settings, .. } in &hooks.providers {
+        for Provider { name, settings, .. } in hooks.providers.iter() {
             if name == JQ_MODULE {
                 continue;
             }
@@ -149,7 +161,7 @@ impl HookLoader {
 
     fn bind_to_module(&self, hooks: &mut Hooks, hook: Hook, name: &str, spec: &HooksSpec) {
         let provider = self.ensure_provider(hooks, name, &spec.settings);
-        hooks.bindings.push(Binding {
+        hooks.bind(Binding {
             hook,
             provider,
             label: format!("{} of module `{name}`", hook.interface().hook_name()),
@@ -171,7 +183,7 @@ fn bind_implied_count_rows(hooks: &mut Hooks, source: &SourceSpec) {
         || hooks.has(Hook::NextCursor)
         || (source.changes.deletes && source.fetch.request.mentions("watermark"));
     if can_count && is_paged && !hooks.has(Hook::CountRows) {
-        hooks.bindings.push(Binding {
+        hooks.bind(Binding {
             hook: Hook::CountRows,
             provider,
             label: "count_rows, from split".into(),

@@ -65,7 +65,7 @@ impl HookLoader {
     /// Returns the index of the module `name` among the providers of `hooks`. A module that is not
     /// among them yet is added, with these `settings`.
     pub(super) fn ensure_provider(&self, hooks: &mut Hooks, name: &str, settings: &Json) -> usize {
-        let providers = &mut hooks.providers;
+        let providers = Arc::make_mut(&mut hooks.providers);
         if let Some(index) = providers.iter().position(|provider| provider.name == name) {
             return index;
         }

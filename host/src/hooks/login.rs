@@ -34,7 +34,7 @@ impl HookLoader {
 
         let mut hooks = Hooks::default();
         let provider = self.ensure_provider(&mut hooks, JQ_MODULE, &settings);
-        hooks.bindings.push(Binding {
+        hooks.bind(Binding {
             hook: Hook::ResponseWatermark,
             provider,
             label: "token".into(),

@@ -39,6 +39,7 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 use sha2::{Digest, Sha256};
 
+pub use bind::have_same_hooks;
 pub use load::HookLoader;
 pub use read::Part;
 
@@ -47,7 +48,7 @@ use crate::base::secrets::Secrets;
 use crate::model::hook::Hook;
 use crate::model::module::ModuleLimits;
 use crate::model::response::BodyFormat;
-use crate::model::source::HooksSpec;
+use crate::model::source::{HooksSpec, SourceSpec};
 use sandbox::Module;
 use slices::ListPaths;
 
@@ -59,8 +60,8 @@ const MAX_REASON_LENGTH: usize = 1000;
 /// One source's hooks, loaded and checked.
 #[derive(Clone, Default)]
 pub struct Hooks {
-    providers: Vec<Provider>,
-    bindings: Vec<Binding>,
+    providers: Arc<Vec<Provider>>,
+    bindings: Arc<Vec<Binding>>,
     /// The body format that the config sets, in place of the one that a response declares.
     format: Option<BodyFormat>,
     /// The character set that the config sets.
@@ -102,7 +103,7 @@ impl Hooks {
     /// Returns a hash that changes whenever the hooks could answer differently.
     pub fn digest(&self) -> String {
         let mut hooks = Vec::new();
-        for binding in &self.bindings {
+        for binding in self.bindings.iter() {
             let Provider {
                 module, settings, ..
             } = &self.providers[binding.provider];
@@ -144,6 +145,18 @@ impl Hooks {
             secrets: Secrets::default(),
             ..self.clone()
         }
+    }
+
+    /// Returns a copy for a `source` that has the same hooks and its own secrets.
+    pub fn for_sibling(&self, source: &SourceSpec) -> Self {
+        Self {
+            secrets: source.secrets().clone(),
+            ..self.clone()
+        }
+    }
+
+    fn bind(&mut self, binding: Binding) {
+        Arc::make_mut(&mut self.bindings).push(binding);
     }
 
     fn binding(&self, hook: Hook) -> Option<&Binding> {

@@ -18,7 +18,7 @@ use super::limiter::Limiter;
 use super::sender::Sender;
 use super::session::AuthSession;
 use super::transport::{Connector, Transport};
-use crate::model::auth::{Auth, TokenExtractor, TokenStore};
+use crate::model::auth::{Auth, RenewalPolicy, TokenExtractor, TokenStore};
 use crate::model::connection::{BaseUrls, HttpConfig, PoolConfig, SharedRateLimiter};
 
 const WHOLE_BODY_ADVICE: &str = "\nIt has to be read whole. To be read record by record, it needs a \
@@ -146,10 +146,13 @@ impl Clients {
 
     /// Returns the session of a login, and creates it on first use.
     fn session(&mut self, auth: &Arc<Auth>, extractor: Option<TokenExtractor>) -> Arc<AuthSession> {
-        let session = self.sessions.entry(auth.digest.clone()).or_insert_with(|| {
-            let store = self.token_store.clone();
-            Arc::new(AuthSession::new(auth.clone(), store, extractor))
-        });
-        session.clone()
+        let store = self.token_store.clone();
+        let create = || Arc::new(AuthSession::new(auth.clone(), store, extractor));
+        // A fixed credential has nothing to share.
+        if auth.scheme.renewal_policy() == RenewalPolicy::Never {
+            return create();
+        }
+        let session = self.sessions.entry(auth.digest.clone());
+        session.or_insert_with(create).clone()
     }
 }

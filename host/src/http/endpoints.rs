@@ -20,7 +20,7 @@ const FAILURE_COOLDOWN: Duration = Duration::from_secs(60);
 /// The addresses of one source or sink, and which of them have failed lately.
 pub struct Endpoints {
     config: Arc<HttpConfig>,
-    resolver: Option<DnsResolver>,
+    resolver: Option<Box<DnsResolver>>,
     /// The time of each base URL's last failure.
     failed_at: Mutex<HashMap<Url, Instant>>,
 }
@@ -37,7 +37,7 @@ impl Endpoints {
     pub fn new(config: Arc<HttpConfig>, resolver: Option<DnsResolver>) -> Self {
         Self {
             config,
-            resolver,
+            resolver: resolver.map(Box::new),
             failed_at: Mutex::default(),
         }
     }

@@ -81,11 +81,9 @@ impl Limiter {
     }
 
     /// Returns a limiter for these limits. It shares its counts with all others made from `self`.
-    pub fn with_limits(&self, limits: &[Limit]) -> Self {
-        let mut limits = limits.to_vec();
-        limits.sort_by_key(|limit| limit.kind);
+    pub fn with_limits(&self, limits: &Arc<[Limit]>) -> Self {
         Self {
-            limits: limits.into(),
+            limits: limits.clone(),
             ..self.clone()
         }
     }

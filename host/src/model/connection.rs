@@ -26,7 +26,7 @@ pub struct HttpConfig {
     pub digest: u64,
     pub bases: BaseUrls,
     /// The origins that get the credentials, and the others that a request may go to.
-    pub origins: Origins,
+    pub origins: Arc<Origins>,
     /// The values of the config that must not be shown.
     pub secrets: Secrets,
     pub auth: Option<Arc<Auth>>,
@@ -35,8 +35,9 @@ pub struct HttpConfig {
     /// The statuses that count as a success. A redirect among them is not followed.
     pub success: Statuses,
     pub redirects: Redirects,
-    pub pool: PoolConfig,
-    pub limits: Vec<Limit>,
+    pub pool: Arc<PoolConfig>,
+    /// The limits are in the order in which a request passes them.
+    pub limits: Arc<[Limit]>,
     /// How long a 429 that names no time holds back the connection's requests.
     pub default_pause: Duration,
     /// The limit on each exchange, from sending the request to the end of the body.

@@ -13,7 +13,7 @@ use crate::base::time::{TimeSettings, Timestamp, format_time};
 const FIRST_PAGE: u64 = 1;
 
 /// The watermark that a source has until a poll replaces it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum InitialWatermark {
     Fixed(Json),
     Template(Template),

@@ -8,6 +8,7 @@ pub mod auth;
 pub mod commit;
 pub mod connection;
 pub mod cookies;
+pub mod copy_inputs;
 pub mod delivery;
 pub mod digest;
 pub mod event;

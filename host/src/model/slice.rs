@@ -13,7 +13,7 @@ use crate::base::json::{Fingerprint, Json};
 use crate::base::time::Timestamp;
 
 /// Says which bodies are read in slices, and how large those are.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct SliceLimits {
     /// A body of up to this many bytes is read whole, without a look at its records.
     pub max_small_body: u64,

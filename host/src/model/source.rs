@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::commit::CommitTarget;
 use super::connection::HttpConfig;
+use super::copy_inputs::CopyInputsCell;
 use super::hook::Hook;
 use super::ids::{ConsumerId, Scope, WorkId};
 use super::initial_watermark::InitialWatermark;
@@ -21,13 +22,12 @@ use super::slice::SliceLimits;
 use super::span::Span;
 use super::state::{SourceState, WaitStatus};
 use super::window::Progress;
-use crate::base::file_stamp::FileStamp;
 use crate::base::json::Json;
 use crate::base::schedule::{Backoff, Schedule};
 use crate::base::secrets::Secrets;
 use crate::base::time::{TimeSettings, Timestamp};
 
-/// Everything that the config says about one source.
+/// Everything that the config says about one source. Copies may share the parts that are in an `Arc`.
 #[derive(Clone)]
 pub struct SourceSpec {
     pub name: String,
@@ -37,34 +37,26 @@ pub struct SourceSpec {
     /// How the source's times are read and written.
     pub times: TimeSettings,
     pub fetch: FetchSpec,
-    pub hooks: HooksSpec,
-    pub watermark: WatermarkSpec,
+    pub hooks: Arc<HooksSpec>,
+    pub watermark: Arc<WatermarkSpec>,
     pub dedupe: DedupeSpec,
     pub changes: ChangesSpec,
     pub paging: PagingSpec,
-    pub wait: WaitSpec,
-    pub output: OutputSpec,
+    pub wait: Arc<WaitSpec>,
+    pub output: Arc<OutputSpec>,
     /// This is present if the source has `for_each`.
     pub chain: Option<Box<ChainSpec>>,
-    /// This is present if `each` has made the source.
-    pub copy_inputs: Option<CopyInputs>,
-}
-
-/// What a copy was made from. A reload takes the copy over as long as that stays the same.
-#[derive(Clone)]
-pub struct CopyInputs {
-    /// A hash of the entry, and of the config as it is written.
-    pub digest: u64,
-    /// The files that its values name, such as a secret or a certificate.
-    pub files: Box<[FileStamp]>,
+    /// This is filled if `each` has made the source.
+    pub copy_inputs: CopyInputsCell,
 }
 
 /// What a source requests, and how.
 #[derive(Clone)]
 pub struct FetchSpec {
     pub request: RequestTemplate,
-    /// The first request, as far as that is known before there is any state.
-    pub sample: Option<Request>,
+    /// The first request, as far as that is known before there is any state. Only a config that is
+    /// read for probing keeps it.
+    pub sample: Option<Box<Request>>,
     pub http: Arc<HttpConfig>,
     pub retry: RetryPolicy,
     /// Whether `If-None-Match` may be sent.
@@ -76,7 +68,7 @@ pub struct FetchSpec {
 }
 
 /// Which code reads a source's responses, and what it is told.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct HooksSpec {
     /// The hooks that are set one by one. They take precedence over those of `module`.
     pub choices: Vec<HookChoice>,
@@ -118,7 +110,7 @@ impl HooksSpec {
 }
 
 /// Where a source's watermark starts, and how it is sent.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct WatermarkSpec {
     pub initial: Option<InitialWatermark>,
     /// How far each request sets the watermark back. With a `window`, that has it instead.
@@ -127,7 +119,7 @@ pub struct WatermarkSpec {
 }
 
 /// How a source asks for one stretch of time after another.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct WindowSpec {
     /// The length of the longest window.
     pub length: Duration,
@@ -210,7 +202,7 @@ pub struct ChainSpec {
 }
 
 /// One hook that the config sets by itself, and the code that answers it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct HookChoice {
     pub hook: Hook,
     pub span: Span,
@@ -218,7 +210,7 @@ pub struct HookChoice {
 }
 
 /// The code that answers a hook.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum HookKind {
     /// A jq expression. `code` is run, and messages show it as `written`, without the values of
     /// variables.
@@ -239,7 +231,7 @@ pub enum DedupeMode {
 }
 
 /// How a source polls until its `until` hook is true.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct WaitSpec {
     /// How the interval between polls grows, up to `max_interval`.
     pub backoff: Backoff,
@@ -264,7 +256,7 @@ pub enum Emit {
 }
 
 /// The `csv` table of a source. The jq module gets it among its settings.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, PartialEq)]
 pub struct CsvDialect {
     pub delimiter: Option<u8>,
     pub quote: Option<Quote>,
@@ -275,7 +267,7 @@ pub struct CsvDialect {
 }
 
 /// The character that quotes a CSV field, or that there is none.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub enum Quote {
     None,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Error, anyhow};
 
 /// The file, the line and the path of one key in the config.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Span {
     pub file: Arc<str>,
     pub line: usize,

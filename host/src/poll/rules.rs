@@ -39,9 +39,9 @@ pub struct PollRules {
     /// The mode from the config, or else the default for the source's hooks.
     pub dedupe: DedupeMode,
     /// The settings of the wait, if the source has an `until` hook.
-    pub waiting: Option<WaitSpec>,
+    pub waiting: Option<Arc<WaitSpec>>,
     /// A digest that changes when the hooks could answer differently.
-    pub hooks_digest: String,
+    pub hooks_digest: Arc<str>,
     /// The same for the `compare` hook alone, if dedupe goes by one.
     pub(super) comparison_id: Option<String>,
 }
@@ -101,7 +101,7 @@ impl PollRules {
     pub fn new(
         source: Arc<SourceSpec>,
         has_hook: impl Fn(Hook) -> bool,
-        hooks_digest: String,
+        hooks_digest: Arc<str>,
         comparison_id: Option<String>,
     ) -> Result<Self> {
         let has_windows = source.has_windows();
@@ -216,7 +216,7 @@ impl PollRules {
     /// delivered nothing.
     pub(super) fn holds_events(&self) -> bool {
         let holds_final_events = |wait: &WaitSpec| wait.await_signal && wait.emit == Emit::Final;
-        self.source.paging.atomic || self.waiting.as_ref().is_some_and(holds_final_events)
+        self.source.paging.atomic || self.waiting.as_deref().is_some_and(holds_final_events)
     }
 
     /// Returns whether a request can be sent again if a commit fails, as a GET can. Any other

@@ -77,7 +77,10 @@ impl WindowState {
         let reached = old.max(stretch.end.min(scale.floor(read_at)));
         // Later windows may be done already.
         let still_unread = self.regular.unread.within(Stretch::from(reached));
-        let watermark = still_unread.as_slice().first()?.start;
+        // A window that was fetched early may have left some of its time to be read again.
+        let first_unread = self.regular.unread.as_slice().first()?.start;
+        let limit = scale.floor(after(first_unread, self.lookback)).max(old);
+        let watermark = still_unread.as_slice().first()?.start.min(limit);
         self.watermark = Some(watermark);
         (watermark > old).then_some(watermark)
     }

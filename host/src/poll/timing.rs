@@ -139,7 +139,7 @@ impl PollRules {
 
     /// Returns the settings and the progress of the source's wait, if one has begun.
     fn wait<'a>(&'a self, state: &'a SourceState) -> Option<(&'a WaitSpec, &'a Wait)> {
-        self.waiting.as_ref().zip(state.wait.as_ref())
+        self.waiting.as_deref().zip(state.wait.as_ref())
     }
 
     /// Returns the wait, unless `until` was true and only the final answer's pages are left.

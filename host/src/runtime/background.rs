@@ -82,7 +82,7 @@ pub async fn apply_controls(shared: &Shared) -> Result<()> {
         control.lock().has_state_changes = true;
         control.changed.notify_one();
         shared.state_changes_found.notify_waiters();
-        shared.finished_may_change.notify_one();
+        shared.commands_found.notify_one();
     }
     Ok(())
 }
@@ -106,6 +106,7 @@ async fn forward_poll_request(shared: &Shared, source: &str) -> Result<()> {
         shared.store.set_wants_poll(source, false).await?;
         control.lock().wants_poll = true;
         control.changed.notify_one();
+        shared.commands_found.notify_one();
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 //! - A [`Run`] is one `poller run`, from opening the store to its [`RunOutcome`].
 //! - A [`Plan`] is the config as a list of [`Unit`]s: one for each scheduled source, chain and
 //!   sink. A reload makes a new plan, which keeps the units that have not changed.
-//! - The [`TaskSet`] runs one tokio task for each unit.
+//! - The [`TaskSet`] runs one tokio task for each unit, unless that is a source which sleeps.
 //! - The [`Supervisor`] has the task set follow the plan through reloads and, in a cluster, through
 //!   changes of this node's leases. It also decides when the run ends.
 //! - A [`Runner`] carries out the polls of one source, and commits their events to the outbox in
@@ -38,6 +38,7 @@ mod revisits;
 pub mod runner;
 mod shared;
 mod signals;
+mod sleepers;
 mod source;
 mod supervisor;
 pub mod task_set;

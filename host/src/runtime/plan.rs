@@ -15,6 +15,7 @@ use super::prepare::{PreparedConfig, PreparedSource};
 use super::recording::Recorder;
 use super::runner::Runner;
 use super::shared::Shared;
+use crate::base::time::clock;
 use crate::config::{self, AdminSpec, BrokenEntry, Config};
 use crate::http::Clients;
 use crate::model::connection::HttpClient;
@@ -63,6 +64,42 @@ impl Unit {
             Work::Poll(runner) => Some(runner),
             Work::Chain(runner) => Some(runner),
             Work::Sink(..) => None,
+        }
+    }
+
+    /// Returns the identity of the unit's task.
+    pub(super) fn id(&self) -> WorkId {
+        match &self.work {
+            Work::Poll(runner) => runner.rules.source.work_id(),
+            Work::Chain(runner) => runner.rules.source.work_id(),
+            Work::Sink(spec, _) => WorkId::Consume(spec.id()),
+        }
+    }
+
+    /// Returns whether this is a source for which an operator has asked for a poll or a change.
+    pub(super) fn has_command(&self) -> bool {
+        self.runner().is_some_and(|runner| {
+            let control = runner.control.lock();
+            control.wants_poll || control.has_state_changes
+        })
+    }
+
+    /// Notes that the source runs on this node, so that it gets a request for a poll before its task
+    /// has loaded the state.
+    pub(super) fn schedule(&self) {
+        if let Work::Poll(runner) = &self.work {
+            runner
+                .control
+                .lock()
+                .next_poll
+                .get_or_insert_with(clock::now);
+        }
+    }
+
+    /// Notes that this node no longer has a next poll of the source.
+    pub(super) fn unschedule(&self) {
+        if let Some(runner) = self.runner() {
+            runner.control.lock().next_poll = None;
         }
     }
 }
@@ -182,6 +219,10 @@ impl Planner {
             let id = source.rules.source.work_id();
             let unit =
                 old.reuse_or_make(&id, source_digest(source), || self.source_work(source))?;
+            if let Some(runner) = unit.runner() {
+                let inputs = source.rules.source.copy_inputs.get();
+                runner.rules.source.copy_inputs.set(inputs);
+            }
             units.insert(id, unit);
         }
         let broken = prepared
@@ -203,7 +244,8 @@ impl Planner {
             broken_entries: prepared.broken_entries.clone(),
         };
         let consumers = plan.consumers().cloned().collect();
-        self.shared.apply_config(config.max_outbox, consumers);
+        self.shared
+            .apply_config(config.max_outbox, consumers, plan.poll_count());
         Ok(plan)
     }
 

@@ -15,7 +15,7 @@ use super::key_checks::check_keys;
 use super::plan::Plan;
 use super::runner::Runner;
 use crate::config::{BrokenEntry, Config, InputFiles, Kinds, Purpose, Reading};
-use crate::hooks::{HookLoader, Hooks};
+use crate::hooks::{HookLoader, Hooks, have_same_hooks};
 use crate::http::transport::Connector;
 use crate::http::{Client, Clients};
 use crate::model::auth::TokenExtractor;
@@ -81,12 +81,26 @@ pub struct PreparedSource {
 }
 
 impl PreparedSource {
-    async fn new(source: &Arc<SourceSpec>, loader: &mut HookLoader) -> Result<Self> {
-        let hooks = loader.load_hooks(source).await?;
+    /// Prepares a source. `sibling` is another copy of its definition, if one is prepared.
+    async fn new(
+        source: &Arc<SourceSpec>,
+        sibling: Option<&Self>,
+        loader: &mut HookLoader,
+    ) -> Result<Self> {
+        let (hooks, digest) = match sibling {
+            Some(Self { rules, hooks, .. }) if have_same_hooks(source, &rules.source) => {
+                (hooks.for_sibling(source), rules.hooks_digest.clone())
+            }
+            _ => {
+                let hooks = loader.load_hooks(source).await?;
+                let digest = hooks.digest().into();
+                (hooks, digest)
+            }
+        };
         let rules = PollRules::new(
             source.clone(),
             |hook| hooks.has(hook),
-            hooks.digest(),
+            digest,
             hooks.comparison_id(&source.hooks),
         )?;
         let login = loader
@@ -192,7 +206,9 @@ impl PreparedConfig {
     /// entry, unless they all do.
     async fn add_definition(&mut self, copies: &[Arc<SourceSpec>], old: &Plan) -> Result<()> {
         let mut errors = Vec::new();
+        let first = self.sources.len();
         for source in copies {
+            let sibling = self.sources[first..].last();
             let unchanged = old
                 .source(&source.name)
                 .map(Runner::prepared)
@@ -201,7 +217,7 @@ impl PreparedConfig {
                 });
             let result = match unchanged {
                 Some(prepared) => Ok(prepared),
-                None => PreparedSource::new(source, &mut self.loader).await,
+                None => PreparedSource::new(source, sibling, &mut self.loader).await,
             };
             match result {
                 Ok(prepared) => self.sources.push(prepared),

@@ -16,6 +16,7 @@ use super::control::Controls;
 use super::delivery::{Consumer, ConsumerState, ConsumerStates};
 use super::monitor::Monitor;
 use super::page_memory::PageMemory;
+use super::task_set::MAX_FEW_SOURCES;
 use crate::base::time::{Timestamp, clock};
 use crate::model::ids::ConsumerId;
 use crate::store::Store;
@@ -50,8 +51,9 @@ pub struct Shared {
     pub store_check_requested: Notify,
     /// This wakes its waiters when the store has an operator's change for some source's state.
     pub(super) state_changes_found: Notify,
-    /// This tells the supervisor the same, since a source that has finished has no task to wake.
-    pub(super) finished_may_change: Notify,
+    /// This tells the supervisor of an operator's command, since a source that sleeps or has finished
+    /// has no task to wake.
+    pub(super) commands_found: Notify,
     /// When the run began.
     pub(super) began: Timestamp,
     /// This is set when the whole process stops, which also cuts the runs of chains short.
@@ -61,6 +63,7 @@ pub struct Shared {
     max_outbox: AtomicU64,
     /// The consumers in the current config.
     consumers: Mutex<Vec<ConsumerId>>,
+    has_many_sources: AtomicBool,
     has_failed: AtomicBool,
 }
 
@@ -78,12 +81,13 @@ impl Shared {
             store_changed: Notify::new(),
             store_check_requested: Notify::new(),
             state_changes_found: Notify::new(),
-            finished_may_change: Notify::new(),
+            commands_found: Notify::new(),
             began: clock::now(),
             is_stopping: watch::Sender::new(false),
             max_outbox: max_outbox.as_u64().into(),
             paused_sources: Default::default(),
             consumers: Default::default(),
+            has_many_sources: false.into(),
             has_failed: false.into(),
         })
     }
@@ -108,13 +112,25 @@ impl Shared {
         self.max_outbox.load(Relaxed)
     }
 
+    /// Returns whether the config has so many sources that they sleep between their polls.
+    pub(super) fn has_many_sources(&self) -> bool {
+        self.has_many_sources.load(Relaxed)
+    }
+
     /// Returns the consumers in the current config.
     pub(super) fn consumers(&self) -> Vec<ConsumerId> {
         self.consumers.lock().expect("no holder panics").clone()
     }
 
     /// Takes over the settings of a config that was loaded or reloaded.
-    pub(super) fn apply_config(&self, max_outbox: ByteSize, consumers: Vec<ConsumerId>) {
+    pub(super) fn apply_config(
+        &self,
+        max_outbox: ByteSize,
+        consumers: Vec<ConsumerId>,
+        scheduled_sources: usize,
+    ) {
+        self.has_many_sources
+            .store(scheduled_sources > MAX_FEW_SOURCES, Relaxed);
         self.max_outbox.store(max_outbox.as_u64(), Relaxed);
         *self.consumers.lock().expect("no holder panics") = consumers;
         self.controls.forget_orphans();

@@ -3,12 +3,12 @@
 //! The [`TaskSet`] starts and stops tasks until they match the [`Plan`], and never runs two for one
 //! [`WorkId`]. Each task is a call of [`run_unit`], and ends with a [`TaskEnd`].
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic;
 use std::sync::Arc;
 
 use tokio::sync::watch;
-use tokio::task::{AbortHandle, Id, JoinSet};
+use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 use tokio::time::Instant;
 
 use super::chain::ChainWorker;
@@ -17,13 +17,15 @@ use super::plan::{Plan, Unit, Work};
 use super::revisits;
 use super::runner::Runner;
 use super::shared::{Shared, Stop};
+use super::sleepers::{Sleeper, Sleepers};
 use super::source::{self, Stagger};
 use crate::model::connection::HttpClient;
 use crate::model::ids::{ConsumerId, WorkId};
 use crate::model::sink::{Delivery, SinkClosed, SinkSpec};
 
-/// When more sources than this start together, their first polls are spread over time.
-const MAX_UNSTAGGERED_POLLS: usize = 100;
+/// When more sources than this start together, their first polls are spread over time. When a config
+/// has more, they sleep between their polls.
+pub(super) const MAX_FEW_SOURCES: usize = 100;
 
 /// Why a task has ended.
 #[derive(PartialEq)]
@@ -32,6 +34,8 @@ pub enum TaskEnd {
     Finished,
     /// The task was told to stop, or aborted.
     Stopped,
+    /// The task's source needs no task until this time.
+    Asleep(Instant),
     /// Nobody reads standard output any more.
     ClosedPipe,
 }
@@ -45,6 +49,7 @@ pub(super) struct TaskSet {
     tasks: JoinSet<TaskEnd>,
     /// The sources that have finished. One is not started again unless a reload changes it.
     finished: HashMap<WorkId, Arc<Unit>>,
+    sleepers: Sleepers,
     /// Whether any source has been started, which ends the run's start-up.
     has_started_polls: bool,
 }
@@ -70,6 +75,7 @@ impl TaskSet {
             work_ids: HashMap::new(),
             tasks: JoinSet::new(),
             finished: HashMap::new(),
+            sleepers: Sleepers::new(),
             has_started_polls: false,
         }
     }
@@ -85,27 +91,46 @@ impl TaskSet {
                 task.stop.send_replace(Some(Instant::now()));
             }
         }
+        self.drop_sleepers(|unit| !plan.has_unit(&unit.id(), unit) || !is_ours(&unit.id()));
+        let asleep: HashSet<_> = self.sleepers.units().map(Arc::as_ptr).collect();
         let missing: Vec<_> = plan
             .units
             .iter()
-            .filter(|(id, _)| is_ours(id) && !self.is_running(id))
+            .filter(|(id, _)| {
+                is_ours(id) && !self.is_running(id) && !self.finished.contains_key(id)
+            })
+            .filter(|(_, unit)| !asleep.contains(&Arc::as_ptr(unit)))
             .collect();
         let polls = missing.iter().filter(|(id, _)| id.is_poll()).count();
         let mut earlier_polls = 0;
         for (id, unit) in missing {
-            let fraction = if polls > MAX_UNSTAGGERED_POLLS {
-                earlier_polls as f64 / polls as f64
-            } else {
-                0.0
-            };
+            if polls <= MAX_FEW_SOURCES || !id.is_poll() {
+                self.start(id, unit, Stagger::default());
+                continue;
+            }
             let stagger = Stagger {
-                fraction,
+                fraction: earlier_polls as f64 / polls as f64,
                 is_start_up: !self.has_started_polls,
             };
-            self.start(id, unit, stagger);
-            earlier_polls += usize::from(id.is_poll());
+            unit.schedule();
+            let unit = unit.clone();
+            self.sleepers.add(Instant::now(), Sleeper { unit, stagger });
+            earlier_polls += 1;
         }
         self.has_started_polls |= polls > 0;
+    }
+
+    /// Forgets the sleepers for whose unit `is_dropped` holds. This node then has no next poll of them.
+    fn drop_sleepers(&mut self, is_dropped: impl Fn(&Arc<Unit>) -> bool) {
+        for sleeper in self.sleepers.take_if(is_dropped) {
+            sleeper.unit.unschedule();
+        }
+    }
+
+    fn wake(&mut self, sleepers: Vec<Sleeper>) {
+        for Sleeper { unit, stagger } in sleepers {
+            self.start(&unit.id(), &unit, stagger);
+        }
     }
 
     /// Starts the task of a unit, unless it is a source that has finished.
@@ -113,6 +138,7 @@ impl TaskSet {
         if self.finished.contains_key(id) {
             return;
         }
+        unit.schedule();
         let (stop, stop_receiver) = watch::channel(None);
         let work = run_unit(unit.clone(), self.shared.clone(), stagger, stop_receiver);
         let abort_handle = self.tasks.spawn(work);
@@ -155,9 +181,11 @@ impl TaskSet {
         self.finished.len()
     }
 
-    /// Lets the finished sources start again whose state an operator wants to change. Returns whether
-    /// there are any.
-    pub fn reopen_changed_sources(&mut self) -> bool {
+    /// Wakes the sleepers that have an operator's command, and lets the finished sources start again
+    /// whose state is to change. Returns whether there are any of the latter.
+    pub fn attend_to_commands(&mut self) -> bool {
+        let called = self.sleepers.take_if(|unit| unit.has_command());
+        self.wake(called);
         let before = self.finished.len();
         self.finished.retain(|_, unit| match &unit.work {
             Work::Poll(runner) => !runner.control.lock().has_state_changes,
@@ -166,24 +194,59 @@ impl TaskSet {
         self.finished.len() < before
     }
 
+    /// Wakes the sleepers on time, until a task ends for another reason than to sleep. It is cancel
+    /// safe.
+    pub async fn next_end(&mut self) -> (WorkId, TaskEnd) {
+        loop {
+            tokio::select! {
+                biased;
+                sleepers = self.sleepers.wake_next() => self.wake(sleepers),
+                Some(ended) = self.tasks.join_next_with_id() => match self.remove(ended) {
+                    (_, TaskEnd::Asleep(_)) => {}
+                    ended => return ended,
+                },
+            }
+        }
+    }
+
     /// Waits for a task to end, and removes it. Returns `None` at once if there is no task.
     pub async fn join_next(&mut self) -> Option<(WorkId, TaskEnd)> {
-        let (task_id, end) = match self.tasks.join_next_with_id().await? {
+        let ended = self.tasks.join_next_with_id().await?;
+        Some(self.remove(ended))
+    }
+
+    /// Removes a task that has ended. Unless it was told to stop, its source may be finished or asleep.
+    fn remove(&mut self, ended: Result<(Id, TaskEnd), JoinError>) -> (WorkId, TaskEnd) {
+        let (task_id, end) = match ended {
             Ok(ended) => ended,
             Err(error) if error.is_cancelled() => (error.id(), TaskEnd::Stopped),
             Err(error) => panic::resume_unwind(error.into_panic()),
         };
-        let id = self.work_ids.remove(&task_id)?;
-        let task = self.running.remove(&id)?;
-        if end == TaskEnd::Finished && !task.is_stopping() {
-            self.finished.insert(id.clone(), task.unit);
+        let id = self.work_ids.remove(&task_id).expect("it was started here");
+        let task = self.running.remove(&id).expect("it was started here");
+        match end {
+            TaskEnd::Finished if !task.is_stopping() => {
+                self.finished.insert(id.clone(), task.unit);
+            }
+            TaskEnd::Asleep(wake) if !task.is_stopping() && !task.unit.has_command() => {
+                let (unit, stagger) = (task.unit, Stagger::default());
+                self.sleepers.add(wake, Sleeper { unit, stagger });
+            }
+            TaskEnd::Asleep(_) => {
+                task.unit.unschedule();
+                return (id, TaskEnd::Stopped);
+            }
+            _ => {}
         }
-        Some((id, end))
+        (id, end)
     }
 
     /// Aborts every task. That is safe at any point, since work goes on from its last commit.
     pub fn abort_all(&mut self) {
+        self.drop_sleepers(|_| true);
         for task in self.running.values() {
+            // One that has just ended must not go to sleep.
+            task.stop.send_replace(Some(Instant::now()));
             task.abort_handle.abort();
         }
     }

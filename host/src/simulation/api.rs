@@ -1,6 +1,7 @@
 //! The simulated API. It serves the shop's rows as a [`Listing`], one page at a time, while they
 //! change.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -52,6 +53,11 @@ fn since(url: &Url) -> i64 {
     parameter(url, "since").map_or(0, |since| since.parse().unwrap())
 }
 
+/// Returns the stretch of time that the URL asks for, if it is for a window.
+fn window(url: &Url) -> Option<Range<i64>> {
+    Some(since(url)..parameter(url, "until")?.parse().unwrap())
+}
+
 impl World {
     /// Returns the page that the URL asks for, as the rows are at this moment.
     fn list(&mut self, url: &Url) -> Result<Listing, StatusCode> {
@@ -72,8 +78,17 @@ impl World {
         } else {
             since
         };
+        let asked = window(url).unwrap_or(first..i64::MAX);
         self.oracle
-            .note_request(first, cursor.is_none(), &self.shop.rows, &scenario);
+            .note_request(&asked, cursor.is_none(), &self.shop.rows, &scenario);
+        if !self.is_calm
+            && scenario
+                .broken_time
+                .is_some_and(|time| asked.contains(&time))
+        {
+            self.note(Fault::BrokenWindow);
+            return Err(StatusCode::INTERNAL_SERVER_ERROR);
+        }
 
         let place = |row: &Row| match scenario.order {
             Order::OldestFirst => (row.updated, row.id),
@@ -81,7 +96,7 @@ impl World {
             Order::ById => (0, row.id),
         };
         let mut rows = self.shop.rows.clone();
-        rows.retain(|row| row.updated >= first);
+        rows.retain(|row| asked.contains(&row.updated));
         rows.sort_by_key(place);
         let (start, page) = match (cursor, scenario.paging) {
             (None, _) => (0, 1),
@@ -115,7 +130,7 @@ impl World {
             Paging::OffsetToEmptyPage => (start < end).then(|| Json::of(&end)),
         };
         self.tell(format_args!(
-            "since {since}, from {start}: {:?}",
+            "in {asked:?}, from {start}: {:?}",
             &rows[start..end]
         ));
         Ok(Listing {
@@ -170,6 +185,11 @@ impl World {
             }
             self.oracle
                 .note_page(listing.place, since(url), &listing.rows, &self.scenario);
+            if let Some(window) = window(url)
+                && listing.next.is_none()
+            {
+                self.oracle.windows.note_answered(window);
+            }
         }
         if self.scenario.has_large_pages {
             body.resize(LARGE_PAGE_BYTES + 1, b' ');

@@ -16,6 +16,7 @@ const MAX_GROUP: usize = 256;
 const CRC_LENGTH: usize = 4;
 const TABLES: &str = "SELECT name FROM sqlite_schema WHERE type = 'table'";
 const FILE_CHECKPOINT: &str = "SELECT sealed FROM checkpoints WHERE reader = 'file'";
+const SOURCE_STATE: &str = "SELECT sealed FROM scopes WHERE scope = 's'";
 
 /// A connection that outlasts the crashes of poller.
 #[derive(Clone)]
@@ -55,6 +56,12 @@ impl Database {
                     commit(&connection, &world)
                 });
             }
+            if world.lock().scenario.window.is_some()
+                && let Some(state) = self.sealed_json(SOURCE_STATE)
+                && let Some(watermark) = state["watermark"].as_i64()
+            {
+                world.lock().note_stored_watermark(watermark);
+            }
             // A crash can come before any caller has heard of the commit.
             world.survive().await;
         }
@@ -62,10 +69,13 @@ impl Database {
 
     /// Returns the checkpoint that the file sink has last stored.
     pub fn file_checkpoint(&self) -> Option<serde_json::Value> {
+        self.sealed_json(FILE_CHECKPOINT)
+    }
+
+    fn sealed_json(&self, query: &str) -> Option<serde_json::Value> {
         let connection = self.0.lock().unwrap();
-        let stored: Vec<u8> = connection
-            .query_one(FILE_CHECKPOINT, [], |row| row.get(0))
-            .ok()?;
+        let mut statement = connection.prepare_cached(query).unwrap();
+        let stored: Vec<u8> = statement.query_one([], |row| row.get(0)).ok()?;
         Some(serde_json::from_slice(&stored[..stored.len() - CRC_LENGTH]).unwrap())
     }
 

@@ -18,6 +18,7 @@ mod oracle;
 mod receiver;
 mod scenario;
 mod shop;
+mod windows;
 mod world;
 
 use std::cell::Cell;

@@ -2,12 +2,14 @@
 //! got.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use serde::Deserialize;
 
 use super::mirror;
 use super::scenario::{Scenario, Since};
 use super::shop::Row;
+use super::windows::Windows;
 use crate::model::event::Change;
 use crate::model::source::DedupeMode;
 
@@ -28,6 +30,10 @@ pub struct Oracle {
     counted_again: BTreeSet<Row>,
     /// The rows that a `reverse` poll has read after an earlier version, in the same reading.
     second_versions: BTreeSet<Row>,
+    /// If pages are read out of order, this has the page on which a request from each time has
+    /// last had each row.
+    places: BTreeMap<(i64, Row), u64>,
+    pub windows: Windows,
     /// The earliest time that the last request asked for.
     first: i64,
     /// Whether the reading in progress is a resync, which says nothing of the stored watermark.
@@ -86,17 +92,19 @@ macro_rules! require {
 }
 
 impl Oracle {
-    /// Notes a request, which asks for the `rows` that are dated `first` or later.
+    /// Notes a request for those of the `rows` whose time is `asked` for.
     pub fn note_request(
         &mut self,
-        first: i64,
+        asked: &Range<i64>,
         is_first_page: bool,
         rows: &[Row],
         scenario: &Scenario,
     ) {
-        let is_read = |row: &Row| self.read.iter().any(|read| scenario.stands_for(read, row));
-        let is_lost =
-            |row: &&Row| row.updated < first && row.passes_filter(scenario) && !is_read(row);
+        if scenario.window.is_some() {
+            return self.note_result(Windows::judge_request(asked, scenario));
+        }
+        let first = asked.start;
+        let is_lost = |row: &&Row| row.updated < first && is_unread(row, &self.read, scenario);
         if let Some(row) = rows.iter().find(is_lost) {
             self.broken
                 .get_or_insert(format!("the watermark has passed the unread {row:?}"));
@@ -114,12 +122,34 @@ impl Oracle {
             );
             self.broken.get_or_insert(turn);
         }
-        if first > self.first && !was_resync {
+        // A page that was fetched on a guess may never have been taken.
+        if first > self.first && !was_resync && !scenario.reads_out_of_order() {
             let rows = std::mem::take(&mut self.pages).into_values().flatten();
             self.promised
                 .extend(rows.filter(|row| !self.unstored.contains(row)));
         }
         self.first = first;
+    }
+
+    /// Notes the stored watermark of a source with windows. `now` is the server's time.
+    pub fn note_stored_watermark(
+        &mut self,
+        watermark: i64,
+        now: i64,
+        rows: &[Row],
+        scenario: &Scenario,
+    ) {
+        let unread = rows
+            .iter()
+            .filter(|row| is_unread(row, &self.read, scenario));
+        let result = self
+            .windows
+            .judge_watermark(watermark, now, unread, scenario);
+        self.note_result(result);
+    }
+
+    fn note_result(&mut self, result: Result<(), String>) {
+        self.broken = self.broken.take().or(result.err());
     }
 
     /// Notes a page that the API has sent.
@@ -135,9 +165,14 @@ impl Oracle {
         self.unstored.retain(|row| !rows.contains(row));
         let is_off = scenario.dedupe == DedupeMode::Off;
         for row in rows {
-            let is_twin = self.pages.values().flatten().any(|earlier| earlier == row);
-            let is_passed =
-                scenario.since == Since::Unused || row.updated <= since + scenario.lookback;
+            let is_twin = if scenario.reads_out_of_order() {
+                let last = self.places.insert((since, *row), number);
+                last.is_some_and(|last| last != number)
+            } else {
+                self.pages.values().flatten().any(|earlier| earlier == row)
+            };
+            let is_passed = scenario.window.is_none()
+                && (scenario.since == Since::Unused || row.updated <= since + scenario.lookback);
             if (is_twin && (is_off || !scenario.has_keys)) || (is_off && is_passed) {
                 self.counted_again.insert(*row);
             }
@@ -309,6 +344,11 @@ impl Oracle {
         );
         Ok(())
     }
+}
+
+/// Returns whether the source needs a row, and has `read` no version that stands for it.
+fn is_unread(row: &Row, read: &BTreeSet<Row>, scenario: &Scenario) -> bool {
+    row.passes_filter(scenario) && !read.iter().any(|read| scenario.stands_for(read, row))
 }
 
 /// Checks that a sink has got the versions of each row in order.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::EVERY;
 use super::network::RECEIVER_HOST;
+use super::windows::ORIGIN;
 use crate::config::{Config, Purpose};
 use crate::model::slice::SliceLimits;
 use crate::model::source::DedupeMode;
@@ -89,6 +90,11 @@ pub struct Scenario {
     pub order: Order,
     pub paging: Paging,
     pub since: Since,
+    /// The length of the source's windows in seconds, if it has any.
+    pub window: Option<i64>,
+    /// A time whose window the API refuses for as long as there are faults.
+    pub broken_time: Option<i64>,
+    pub parallel: usize,
     pub page_size: usize,
     pub has_large_pages: bool,
     /// Whether a page of four rows or more is read in slices of two.
@@ -142,6 +148,7 @@ impl Scenario {
             Since::After,
             Since::Unused,
         ]);
+        let window = (since == Since::From && fastrand::u8(..5) < 2).then(|| one_of(&[4, 15, 100]));
         // Without a watermark, nothing shows that a row on a later page is the newer version.
         let can_reverse = order == Order::NewestFirst
             && (since != Since::Unused || matches!(paging, Paging::Cursor(_)));
@@ -154,6 +161,10 @@ impl Scenario {
             order,
             paging,
             since,
+            window,
+            broken_time: (window.is_some() && fastrand::u8(..4) == 0)
+                .then(|| ORIGIN + fastrand::i64(0..80)),
+            parallel: one_of(&[1, 1, 1, 2, 5]),
             page_size: fastrand::usize(if is_sliced { 4..=7 } else { 2..=5 }),
             has_large_pages: one_of(&[false, false, true]),
             is_sliced,
@@ -194,6 +205,42 @@ impl Scenario {
         scenario
     }
 
+    /// Whether the API gets requests in another order than that in which poller takes the answers.
+    pub fn reads_out_of_order(&self) -> bool {
+        let has_positions = !matches!(self.paging, Paging::Cursor(_));
+        self.window.is_some() || (self.parallel > 1 && has_positions)
+    }
+
+    /// Returns the `lookback` of a source with windows. These end by the server's clock and not by
+    /// the rows' own, so it has to cover the skew too.
+    pub fn window_lookback(&self) -> i64 {
+        self.lookback + self.skew
+    }
+
+    /// Returns the lines of the source's table that say which time it asks for.
+    fn watermark_config(&self) -> String {
+        if let Some(window) = self.window {
+            return format!(
+                "query.since = '{{{{ window.start }}}}'
+                query.until = '{{{{ window.end }}}}'
+                window = '{window}s'
+                initial_watermark = {ORIGIN}
+                lookback = '{}s'",
+                self.window_lookback()
+            );
+        }
+        let since = match self.since {
+            Since::Unused => "0",
+            Since::From | Since::After => "{{ watermark }}",
+        };
+        format!(
+            "query.since = '{since}'
+            watermark = '.updated'
+            lookback = '{}s'",
+            self.lookback
+        )
+    }
+
     /// Whether keys are forgotten within the run. A jump of our clock would then forget too many.
     pub fn forgets_soon(&self) -> bool {
         self.is_long && self.since == Since::Unused
@@ -202,7 +249,7 @@ impl Scenario {
     /// Returns the config, whose file sink writes to `events`.
     pub fn config(&self, events: &Path) -> Config {
         let Self {
-            lookback,
+            parallel,
             atomic,
             reverse,
             max_pages,
@@ -216,11 +263,7 @@ impl Scenario {
         } else {
             "1GiB"
         };
-        let since = if self.since == Since::Unused {
-            "0"
-        } else {
-            "{{ watermark }}"
-        };
+        let watermark = self.watermark_config();
         let remember = if self.forgets_soon() { "15m" } else { "30d" };
         let filter = if self.has_filter {
             " | select(.id % 3 != 1)"
@@ -245,15 +288,15 @@ impl Scenario {
             {batch}
             [sources.s]
             url = 'https://api.example/'
-            query = {{ since = '{since}', cursor = '{{{{ cursor }}}}' }}
+            query.cursor = '{{{{ cursor }}}}'
             every = '{every}s'
             split = '.rows[]{filter}'
             {key}
             {capture}
-            watermark = '.updated'
+            {watermark}
             next_cursor = '.next'
             watermark_unit = 's'
-            lookback = '{lookback}s'
+            parallel = {parallel}
             dedupe = '{dedupe}'
             remember = '{remember}'
             atomic = {atomic}
@@ -296,7 +339,7 @@ impl Scenario {
         .unwrap();
         if self.is_sliced {
             for source in &mut config.sources {
-                Arc::make_mut(source).hooks.slice_limits = SliceLimits {
+                Arc::make_mut(&mut Arc::make_mut(source).hooks).slice_limits = SliceLimits {
                     max_small_body: 0,
                     max_whole_slices: 1,
                     slice_records: 2,

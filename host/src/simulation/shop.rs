@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::scenario::Scenario;
+use super::windows::ORIGIN;
 use super::world::{Fault, World};
 
 /// One version of one item. Times are whole seconds, so ties are common.
@@ -34,15 +35,19 @@ pub struct Shop {
 }
 
 impl Shop {
-    /// Returns a shop with a few rows from the last seconds.
-    pub fn new(now: i64) -> Self {
+    /// Returns a shop with a few rows from the last seconds, or with a history for windows.
+    pub fn new(now: i64, scenario: &Scenario) -> Self {
+        let (max_age, max_rows) = match scenario.window {
+            Some(_) => (now - ORIGIN, 30),
+            None => (5, 12),
+        };
         let row = |id| Row {
             id,
             version: 1,
-            updated: now - fastrand::i64(1..6),
+            updated: now - fastrand::i64(1..=max_age),
             is_gone: false,
         };
-        let ids = fastrand::usize(..12);
+        let ids = fastrand::usize(..max_rows);
         Self {
             rows: (0..ids).map(row).collect(),
             ids,

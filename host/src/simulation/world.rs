@@ -20,6 +20,7 @@ pub enum Fault {
     TooManyRequests,
     ServerError,
     ExpiredCursor,
+    BrokenWindow,
     EditDuringPaging,
     Deletion,
     LateArrival,
@@ -69,7 +70,7 @@ impl Handle {
         super::set_our_time(now);
         let mut world = World {
             scenario,
-            shop: Shop::new(now.timestamp() - scenario.skew),
+            shop: Shop::new(now.timestamp() - scenario.skew, &scenario),
             oracle: Oracle::default(),
             is_calm: false,
             is_receiver_down: false,
@@ -135,6 +136,13 @@ impl World {
         if let Some(story) = &mut self.story {
             story.push(format!("{seconds:8.3} {what}"));
         }
+    }
+
+    /// Tells the oracle of the watermark that is stored for a source with windows.
+    pub fn note_stored_watermark(&mut self, watermark: i64) {
+        let now = self.now().timestamp();
+        self.oracle
+            .note_stored_watermark(watermark, now, &self.shop.rows, &self.scenario);
     }
 
     pub fn stop_faults(&mut self) {

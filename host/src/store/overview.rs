@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use super::scopes::parse_state;
 use super::sql::{Database, Read, impl_from_row};
-use super::{Store, outbox};
+use super::{Store, outbox, state_changes};
 use crate::model::ids::{ConsumerId, WorkId};
-use crate::model::state::SourceState;
+use crate::model::state::{SourceState, StateChange};
 
 /// This leaves out the scopes that a chain has for each parent.
 const SELECT_SOURCE_STATES: Read =
@@ -85,6 +85,7 @@ impl Overview {
             overview.source_entry(source).state = parse_state(blob)?;
             Ok(())
         })?;
+        overview.add_pending_backfills(database)?;
         overview.count_undelivered(database)?;
         overview.count_dead_letters(database)?;
         for source in database.all(SELECT_PAUSED, &[])? {
@@ -96,6 +97,21 @@ impl Overview {
             overview.nodes = database.all(SELECT_LIVE_NODES, &[])?;
         }
         Ok(overview)
+    }
+
+    /// Shows a backfill from the moment that it is asked for, even if no poller is running.
+    fn add_pending_backfills(&mut self, database: &dyn Database) -> Result<()> {
+        for (source, change) in state_changes::pending(database)? {
+            let windows = &mut self.source_entry(source).state.windows;
+            match change {
+                StateChange::Backfill(request) => {
+                    windows.get_or_insert_default().add_backfill(request)
+                }
+                StateChange::CancelBackfills => windows.get_or_insert_default().backfills.clear(),
+                StateChange::SetWatermark(_) | StateChange::Reset | StateChange::Resync(_) => {}
+            }
+        }
+        Ok(())
     }
 
     fn count_undelivered(&mut self, database: &dyn Database) -> Result<()> {

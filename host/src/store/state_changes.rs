@@ -17,6 +17,7 @@ const INSERT: Write =
 const SELECT_SOURCES: Read = Read("SELECT DISTINCT source FROM state_changes");
 const SELECT_OF_SOURCE: Read =
     Read("SELECT id, json FROM state_changes WHERE source = ?1 ORDER BY id");
+const SELECT_ALL: Read = Read("SELECT source, json FROM state_changes ORDER BY id");
 const IS_STORED: Read = Read("SELECT EXISTS (SELECT 1 FROM state_changes WHERE id = ?1)");
 const DELETE: Write = Write("DELETE FROM state_changes WHERE id = ?1");
 
@@ -49,8 +50,7 @@ impl Store {
             let rows: Vec<(i64, String)> = database.all(SELECT_OF_SOURCE, values![source])?;
             let mut changes = Vec::new();
             for (id, json) in rows {
-                let change = serde_json::from_str(&json)
-                    .context("it is damaged: an operator's command cannot be read")?;
+                let change = parse(&json)?;
                 apply(database, &source, &change)?;
                 database.execute(DELETE, values![id])?;
                 changes.push(change);
@@ -59,6 +59,17 @@ impl Store {
         })
         .await
     }
+}
+
+/// Returns each change that has yet to be applied, after the name of its source.
+pub(super) fn pending(database: &dyn Database) -> Result<Vec<(String, StateChange)>> {
+    let rows: Vec<(String, String)> = database.all(SELECT_ALL, &[])?;
+    let parse_row = |(source, json): (_, String)| Ok((source, parse(&json)?));
+    rows.into_iter().map(parse_row).collect()
+}
+
+fn parse(json: &str) -> Result<StateChange> {
+    serde_json::from_str(json).context("it is damaged: an operator's command cannot be read")
 }
 
 fn apply(database: &dyn Database, source: &str, change: &StateChange) -> Result<()> {

@@ -39,6 +39,7 @@ const char *poller_split(const poller_page *page, poller_items *items) {
     const char *next = poller_find(page->links, "next");
     printf("splitting %s %s %.*s %d", note, next, (int)page->watermark.length, page->watermark.text,
            (int)page->number);
+    if (poller_get(page->window, "end").text) poller_push(items, page->window);
     poller_json list = poller_get(page->json, "items");
     poller_json item = {0};
     while (poller_next(list, &item)) poller_push(items, item);

@@ -14,7 +14,7 @@ export function until(page) {
 
 export function split(page) {
   console.log("splitting", page.headers["x-note"], page.links.next, page.watermark, page.number);
-  return page.json().items;
+  return page.window ? [page.window] : page.json().items;
 }
 
 export function key(item) {

@@ -21,7 +21,7 @@ def until(page):
 
 def split(page):
     print("splitting", page.headers["x-note"], page.links["next"], page.watermark, page.number)
-    return page.json()["items"]
+    return [page.window] if page.window else page.json()["items"]
 
 
 def key(item, prefix=""):

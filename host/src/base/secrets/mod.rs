@@ -20,6 +20,7 @@ mod watermark;
 
 use std::cmp::Reverse;
 use std::fmt;
+use std::sync::Arc;
 
 use url::Url;
 
@@ -40,7 +41,7 @@ const MAX_PARTS: usize = 32;
 
 /// The secrets of one source, longest first. They can be searched for, but not printed.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<Secret>);
+pub struct Secrets(Arc<Vec<Secret>>);
 
 impl Secrets {
     /// Adds the value of an ordinary variable. If the value is sent in the URL, `url_prefix` is the
@@ -57,7 +58,7 @@ impl Secrets {
     /// Adds a password or a token. `url_prefix` means the same as for [`Secrets::add`].
     pub fn add_credential(&mut self, name: &str, value: &str, url_prefix: Option<&str>) {
         self.insert(name, value, url_prefix, HiddenIn::Links);
-        for secret in &mut self.0 {
+        for secret in self.list_mut() {
             // The token in "Bearer TOKEN" counts too.
             let is_this_credential = value.trim().ends_with(&secret.value);
             if is_this_credential && is_distinctive_in_data(&secret.value) {
@@ -91,13 +92,13 @@ impl Secrets {
             .filter(|secret| !self.0.contains(secret))
             .cloned()
             .collect();
-        self.0.extend(missing);
+        self.list_mut().extend(missing);
         self.sort_longest_first();
     }
 
     /// Returns the secrets without the ordinary variables.
     pub fn credentials(mut self) -> Self {
-        self.0
+        self.list_mut()
             .retain(|secret| secret.hidden_in > HiddenIn::Messages);
         self
     }
@@ -122,6 +123,16 @@ impl Secrets {
         self.redactor().finds_any(text)
     }
 
+    /// Frees the room for further secrets.
+    pub fn shrink_to_fit(&mut self) {
+        self.list_mut().shrink_to_fit();
+    }
+
+    /// Returns the list, which clones share until one of them changes it.
+    fn list_mut(&mut self) -> &mut Vec<Secret> {
+        Arc::make_mut(&mut self.0)
+    }
+
     /// Adds a value and each of its parts.
     fn insert(&mut self, name: &str, value: &str, url_prefix: Option<&str>, hidden_in: HiddenIn) {
         for part in parts_of(value.trim()) {
@@ -137,7 +148,11 @@ impl Secrets {
 
     fn insert_part(&mut self, new: Secret) {
         let mut is_duplicate = false;
-        for known in self.0.iter_mut().filter(|known| known.value == new.value) {
+        for known in self
+            .list_mut()
+            .iter_mut()
+            .filter(|known| known.value == new.value)
+        {
             // A variable that turns out to be a credential keeps its own name as the placeholder.
             known.hidden_in = known.hidden_in.max(new.hidden_in);
             if known.name == new.name && known.url_prefix == new.url_prefix {
@@ -145,13 +160,14 @@ impl Secrets {
             }
         }
         if !is_duplicate {
-            self.0.push(new);
+            self.list_mut().push(new);
         }
     }
 
     /// The first secret that matches is the one replaced, so a value must come before its parts.
     fn sort_longest_first(&mut self) {
-        self.0.sort_by_key(|secret| Reverse(secret.value.len()));
+        self.list_mut()
+            .sort_by_key(|secret| Reverse(secret.value.len()));
     }
 }
 

@@ -168,7 +168,7 @@ impl Redactor {
     fn replace_in_data<'t>(&mut self, text: &'t str) -> Cow<'t, str> {
         let parameter_starts = parameter_value_starts(text);
         let mut starts = parameter_starts.clone();
-        for secret in &self.secrets.0 {
+        for secret in self.secrets.0.iter() {
             if secret.hidden_in == HiddenIn::Data {
                 starts.extend(escapes::possible_starts(text, &secret.value));
             }
@@ -199,7 +199,7 @@ impl Redactor {
             if start < copied_up_to {
                 continue;
             }
-            for secret in &self.secrets.0 {
+            for secret in self.secrets.0.iter() {
                 if let Some(end) = end_of_match(secret, start) {
                     let placeholder = self.replacements.record(&secret.name, &text[start..end]);
                     redacted.push_str(&text[copied_up_to..start]);

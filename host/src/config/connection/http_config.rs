@@ -38,6 +38,7 @@ impl ConnectionKeys<'_> {
             Some(value) => Some(auth::read(value, &self, &mut secrets)?),
             None => None,
         };
+        secrets.shrink_to_fit();
         let auth_digest = auth.as_ref().map(|auth| &auth.digest);
         let digest = digest((self.digest, &self.tls, auth_digest));
 
@@ -63,14 +64,14 @@ impl ConnectionKeys<'_> {
         Ok(HttpConfig {
             digest,
             bases,
-            origins: Origins::new(own_origins, self.allow_origins.unwrap_or_default()),
+            origins: Origins::new(own_origins, self.allow_origins.unwrap_or_default()).into(),
             secrets,
             auth: auth.map(Arc::new),
             accept: format.unwrap_or(BodyFormat::Json).accept(),
             success,
             redirects,
-            pool,
-            limits,
+            pool: pool.into(),
+            limits: limits.into(),
             default_pause,
             timeout: resolve_timeout(self.timeout, DEFAULT_REQUEST_TIMEOUT),
             max_body: self.max_body.unwrap_or(DEFAULT_MAX_BODY),

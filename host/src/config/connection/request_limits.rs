@@ -47,7 +47,8 @@ pub fn read(table: &mut ConfigTable) -> Result<Vec<Limit>> {
     Ok(limits)
 }
 
-/// Adds the limits that hold without a key: the API's own quota, and a default for each host.
+/// Adds the limits that hold without a key: the API's own quota, and a default for each host. The
+/// result is in the order in which a request passes them.
 pub fn with_implicit(mut limits: Vec<Limit>, quota_owner: Option<String>) -> Vec<Limit> {
     if let Some(owner) = quota_owner {
         limits.push(Limit {
@@ -63,6 +64,7 @@ pub fn with_implicit(mut limits: Vec<Limit>, quota_owner: Option<String>) -> Vec
             count: DEFAULT_MAX_CONNECTIONS_PER_HOST,
         });
     }
+    limits.sort_by_key(|limit| limit.kind);
     limits
 }
 

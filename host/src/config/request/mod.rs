@@ -6,6 +6,8 @@
 mod compile;
 mod sample;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use http::{Method, header};
 use sha2::{Digest, Sha256};
@@ -22,7 +24,7 @@ use crate::model::span::Span;
 use compile::TemplateCompiler;
 
 pub use compile::compile_template;
-pub use sample::sample_request;
+pub use sample::{first_request, sample_request};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 /// A subject has this many bytes of its SHA-256 digest.
@@ -140,13 +142,13 @@ impl<'a> RequestKeys<'a> {
         }
         let method = Method::from_bytes(self.method.as_bytes())?;
         let base_url = connection.base_urls()?.written().first().cloned();
-        let mut headers = Vec::new();
+        let mut headers = Vec::with_capacity(connection.headers.len());
         for (name, value) in &connection.headers {
             headers.push((name.clone(), compiler.text(value, EncodeContext::Plain)?));
         }
         let query = match &self.query {
-            Some(query) => compiler.parameters(query)?,
-            None => Vec::new(),
+            Some(query) => compiler.parameters(query)?.into(),
+            None => Arc::default(),
         };
         let body = self.build_body(connection, &mut compiler)?;
         let request = RequestTemplate {

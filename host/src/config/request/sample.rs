@@ -18,24 +18,34 @@ pub fn sample_request(
     table: &ConfigTable,
     first_context: Option<&TemplateContext>,
 ) -> Result<Option<Request>> {
-    // The outermost message of a rendering error names the failed part, such as `query`.
-    let locate = |error: Error| {
-        let span = table.span_of(&error.to_string());
-        span.error(secrets.redact(&format!("{error:#}")))
-    };
-    let sample = match first_context {
-        Some(context) => request.render(context).map(Some),
-        None => request.fixed_part(),
-    };
-    let sample = sample.map_err(locate)?;
-
+    let sample = first_request(request, secrets, table, first_context)?;
     // Later requests take other branches, where a filter may be misspelt.
     if let Err(error) = request.render(&later_context())
         && is_permanent(&error)
     {
-        return Err(locate(error));
+        return Err(locate(error, secrets, table));
     }
     Ok(sample)
+}
+
+/// Returns what [`sample_request`] does, and checks nothing else.
+pub fn first_request(
+    request: &RequestTemplate,
+    secrets: &Secrets,
+    table: &ConfigTable,
+    first_context: Option<&TemplateContext>,
+) -> Result<Option<Request>> {
+    let sample = match first_context {
+        Some(context) => request.render(context).map(Some),
+        None => request.fixed_part(),
+    };
+    sample.map_err(|error| locate(error, secrets, table))
+}
+
+/// Adds the line to a rendering error, whose outermost message names the failed part, like `query`.
+fn locate(error: Error, secrets: &Secrets, table: &ConfigTable) -> Error {
+    let span = table.span_of(&error.to_string());
+    span.error(secrets.redact(&format!("{error:#}")))
 }
 
 /// Returns a made-up context for a second page, where the watermark, cursor and item are all 1.

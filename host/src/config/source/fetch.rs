@@ -3,17 +3,22 @@
 //! [`FetchKeys`] holds them until the rest of the table is known, since the templates depend on
 //! that.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use http::StatusCode;
 
 use super::Definitions;
+use crate::config::Purpose;
 use crate::config::connection::ConnectionKeys;
-use crate::config::request::{RequestKeys, sample_request};
+use crate::config::request::{RequestKeys, first_request, sample_request};
 use crate::config::sender::read_statuses;
 use crate::config::shape::{ConfigKey, Shape};
 use crate::config::table::ConfigTable;
 use crate::config::value::ConfigValue;
-use crate::model::request::{ITEM_VARIABLES, POLL_VARIABLES, TemplateContext, WINDOW_VARIABLE};
+use crate::model::request::{
+    ITEM_VARIABLES, POLL_VARIABLES, RequestTemplate, TemplateContext, WINDOW_VARIABLE,
+};
 use crate::model::response::{BodyFormat, Statuses};
 use crate::model::source::FetchSpec;
 
@@ -53,13 +58,14 @@ impl<'a> FetchKeys<'a> {
     }
 
     /// Compiles the templates, and tries them on the first request. A source with `for_each` has no
-    /// `first_context`, and its templates see the parent's item.
+    /// `first_context`, and its templates see the parent's item. `checked` is a sibling's request.
     pub fn build(
         self,
         table: &ConfigTable,
         first_context: Option<&TemplateContext>,
         has_windows: bool,
         format: Option<BodyFormat>,
+        checked: Option<&RequestTemplate>,
     ) -> Result<FetchSpec> {
         let mut visible_names = POLL_VARIABLES.to_vec();
         if has_windows {
@@ -72,7 +78,15 @@ impl<'a> FetchKeys<'a> {
         let (request, secrets) = self
             .request
             .build(&connection, &table.span, &visible_names)?;
-        let sample = sample_request(&request, &secrets, table, first_context)?;
+        // Rendering is most of the work for a copy, and the query has no say in where a request goes.
+        let mut unchecked = request.clone();
+        if checked.is_some_and(|checked| checked.query == request.query) {
+            unchecked.query = Arc::default();
+        }
+        let sample = match checked {
+            Some(_) => first_request(&unchecked, &secrets, table, first_context)?,
+            None => sample_request(&unchecked, &secrets, table, first_context)?,
+        };
         let retry = connection.retry_policy();
         let subject = self.request.subject(&connection)?;
         let http = connection.into_http_config(sample.as_ref(), secrets, format, self.success)?;
@@ -81,7 +95,10 @@ impl<'a> FetchKeys<'a> {
             retry,
             subject,
             http: http.into(),
-            sample,
+            sample: match table.purpose() {
+                Purpose::Probing => sample.map(Box::new),
+                Purpose::Polling | Purpose::Offline => None,
+            },
             etag: self.etag,
             empty: self.empty,
         })

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::Purpose;
 use super::connection::{CONNECTION, Connections};
 use super::entries::{self, EACH};
 use super::request::REQUEST;
@@ -58,11 +59,13 @@ pub struct Definitions<'a> {
     pub sinks: &'a [SinkSpec],
 }
 
-/// Reads one source, or one copy if the table has an entry.
+/// Reads one source, or one copy if the table has an entry. What it has in common with a `sibling`,
+/// which is another copy, is not checked again.
 pub fn read<'a>(
     name: String,
     mut table: ConfigTable<'a>,
     definitions: &Definitions<'a>,
+    sibling: Option<&SourceSpec>,
 ) -> Result<SourceSpec> {
     let fetch = FetchKeys::read(&mut table, definitions)?;
     let (schedule, timezone) = schedule::read(&mut table)?;
@@ -87,7 +90,16 @@ pub fn read<'a>(
         Some(_) => None,
         None => Some(first_context(&watermark, window.as_ref(), times)?),
     };
-    let fetch = fetch.build(&table, context.as_ref(), window.is_some(), hooks.format)?;
+    let checked = sibling
+        .filter(|sibling| *sibling.watermark == watermark && table.purpose() != Purpose::Probing)
+        .map(|sibling| &sibling.fetch.request);
+    let fetch = fetch.build(
+        &table,
+        context.as_ref(),
+        window.is_some(),
+        hooks.format,
+        checked,
+    )?;
     if window.is_some() {
         window::check(&table, &hooks, &fetch.request)?;
     }
@@ -97,15 +109,15 @@ pub fn read<'a>(
         schedule,
         times,
         fetch,
-        hooks,
-        watermark,
+        hooks: hooks.into(),
+        watermark: watermark.into(),
         dedupe,
         changes,
         paging,
-        wait,
-        output,
+        wait: wait.into(),
+        output: output.into(),
         chain,
-        copy_inputs: None,
+        copy_inputs: Default::default(),
     })
 }
 

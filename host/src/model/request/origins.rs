@@ -2,20 +2,27 @@
 //! origins, which get both, and an [`OriginPattern`] for each other one that may get requests.
 
 use std::collections::HashSet;
-use std::sync::{Arc, RwLock};
+use std::sync::RwLock;
 
 use anyhow::{Result, ensure};
 use url::{Origin, Url};
 
 /// The origins that one source or sink may send requests to.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Origins {
     /// The origins that the config names in `base_url` or `url`.
     home: Vec<Origin>,
-    /// The origins that an SRV record has named since. They count as home, and clones share them.
-    discovered: Arc<RwLock<HashSet<Origin>>>,
+    /// The origins that an SRV record has named since. They count as home.
+    discovered: RwLock<HashSet<Origin>>,
     /// The entries of `allow_origins`.
     allowed: Vec<OriginPattern>,
+}
+
+impl PartialEq for Origins {
+    /// Compares what the configs say. Equal ones will discover the same.
+    fn eq(&self, other: &Self) -> bool {
+        self.home == other.home && self.allowed == other.allowed
+    }
 }
 
 impl Origins {
@@ -23,7 +30,7 @@ impl Origins {
     pub fn new(home: Vec<Origin>, allowed: Vec<OriginPattern>) -> Self {
         Self {
             home,
-            discovered: Arc::default(),
+            discovered: RwLock::default(),
             allowed,
         }
     }
@@ -58,7 +65,7 @@ impl Origins {
 
 /// One entry of `allow_origins`. It is an origin like `https://files.example`, or a wildcard like
 /// `https://*.cdn.example` for every name below that one.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct OriginPattern {
     /// The entry without its `*.`.
     origin: Url,

@@ -1,6 +1,8 @@
 //! A [`RequestTemplate`] holds a [`Template`] for each part of a request, and renders them into a
 //! [`Request`].
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use http::header::{self, HeaderMap, HeaderName};
@@ -19,7 +21,7 @@ pub struct RequestTemplate {
     pub base_url: Option<Url>,
     pub url: Template,
     /// The parameters that are added to those in `url`.
-    pub query: Vec<(String, Template)>,
+    pub query: Arc<[(String, Template)]>,
     pub headers: Vec<(HeaderName, Template)>,
     pub body: Option<BodyTemplate>,
 }
@@ -79,7 +81,7 @@ impl RequestTemplate {
             method: self.method.clone(),
             base_url: self.base_url.clone(),
             url: Template::Constant(self.url.fixed_start().into()),
-            query: Vec::new(),
+            query: Arc::default(),
             headers: constant_headers.cloned().collect(),
             body: None,
         };

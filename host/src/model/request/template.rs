@@ -9,7 +9,7 @@ use minijinja::{Environment, ErrorKind, Value};
 
 use super::encoding::{EMPTY_MARKER, resolve_markers};
 use super::environment::{MAX_STEPS, environment};
-use super::{EncodeContext, ITEM_VARIABLES, TemplateContext, tokens, value};
+use super::{EncodeContext, ITEM_VARIABLES, TemplateContext, WINDOW_VARIABLE, tokens, value};
 use crate::base::text::suggestion;
 
 const MAX_OUTPUT_MIB: usize = 256;
@@ -19,7 +19,7 @@ const TAG_OPENINGS: [&str; 3] = ["{{", "{%", "{#"];
 const FALLBACK_WORDS: [&str; 4] = ["default", "d", "or", "if"];
 
 /// A template whose syntax and variables have been checked.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Template {
     /// A text without tags.
     Constant(String),
@@ -182,7 +182,10 @@ fn check_variables(jinja: &Environment, source: &str, known: &[&str]) -> Result<
         .filter(|name| !known.contains(&name.as_str()) && !is_global(name))
         .min();
     if let Some(unknown) = first_unknown {
-        let hint = suggestion(&unknown, known.iter().copied());
+        let hint = match unknown.as_str() {
+            WINDOW_VARIABLE => "; it needs the key `window`, like `window = \"7d\"`".into(),
+            _ => suggestion(&unknown, known.iter().copied()),
+        };
         bail!("unknown variable `{unknown}`{hint}");
     }
     Ok(())

@@ -21,7 +21,7 @@ fn get(base_url: Option<&str>, url: &str) -> RequestTemplate {
         method: Method::GET,
         base_url: base_url.map(|base| base.parse().unwrap()),
         url: template(url, EncodeContext::Url),
-        query: Vec::new(),
+        query: Default::default(),
         headers: Vec::new(),
         body: None,
     }
@@ -60,10 +60,10 @@ proptest! {
         let context = with_watermark(Json::of(&text).text());
         let url = "https://api.example/a/{{ watermark }}/z?in={{ watermark | urlencode }}";
         let mut request = get(None, url);
-        request.query = vec![
+        request.query = [
             ("one".into(), plain("{{ watermark }}")),
             ("mixed".into(), plain(">{{ watermark }}")),
-        ];
+        ].into();
         let url = request.render(&context).unwrap().url;
 
         let path: Vec<_> = url

@@ -98,6 +98,11 @@ pub struct KeyRecord {
 }
 
 impl DedupeIndex {
+    /// Returns roughly how many keys it holds.
+    pub fn size(&self) -> usize {
+        self.remembered.len() + self.unfinished.len() + self.current.len()
+    }
+
     /// Returns what is known of `key`, or `None` if it is new or forgotten.
     pub fn look_up_key(&self, key: KeyDigest) -> Option<KeyRecord> {
         let is_in_unfinished_poll = self.current.contains(key) || self.unfinished.contains(key);

@@ -177,7 +177,8 @@ impl Poll<'_> {
     /// Returns how many of the pages after `page` may be requested at once. `next` is for the first.
     fn depth_after(&self, page: &Page, next: &Request) -> u64 {
         let bookmark = &self.pass.bookmark;
-        let parallel = self.rules.source.paging.parallel as u64;
+        // A request for a later window is sure to be needed, and a guess is not.
+        let parallel = (self.rules.source.paging.parallel - self.upcoming_windows().count()) as u64;
         let is_repeated = || {
             self.pass
                 .trail

@@ -46,8 +46,7 @@ impl World {
         .unwrap();
         let source = config.sources.remove(0);
         Self {
-            rules: PollRules::new(source, |hook| hooks.contains(&hook), String::new(), None)
-                .unwrap(),
+            rules: PollRules::new(source, |hook| hooks.contains(&hook), "".into(), None).unwrap(),
             loaded: LoadedState::default(),
             now: "2026-03-01T00:00:00Z".parse().unwrap(),
             store: Store::open(&StoreLocation::File("absent".into()), Access::Read).unwrap(),

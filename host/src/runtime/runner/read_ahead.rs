@@ -1,7 +1,7 @@
 //! A [`ReadAhead`] sends a poll's requests before their turn, and keeps the responses until the poll
 //! asks for them.
 //!
-//! Each [`Forecast`] gets a [`Lane`]: a task that fetches its page and runs the hooks on it, and for
+//! Each [`Forecast`] gets a [`Prefetch`]: a task that fetches its page and runs the hooks on it, and for
 //! a window goes on through the further pages. The poll gets an [`EarlyResponse`] only if it asks
 //! for the very same request, so it has the same pages in the same order as without any.
 
@@ -28,7 +28,7 @@ use crate::runtime::shared::Shared;
 /// The requests of one poll. Dropping this cancels those that were sent early.
 pub struct ReadAhead {
     fetcher: Fetcher,
-    lanes: Vec<Lane>,
+    prefetches: Vec<Prefetch>,
 }
 
 /// Sends the requests of one poll, no more than `parallel` at once.
@@ -40,7 +40,7 @@ struct Fetcher {
 }
 
 /// The early responses for one page, or for the pages of one window.
-struct Lane {
+struct Prefetch {
     foresight: Foresight,
     pass_id: String,
     /// The number of the page that its next response is for.
@@ -57,9 +57,9 @@ pub struct EarlyResponse {
     pub is_guessed: bool,
     /// What the hooks have made of it, if that is a page.
     pub reading: Option<EarlyReading>,
-    /// The number of the page that the lane goes on with, if it does.
+    /// The number of the page that the prefetch goes on with, if it does.
     next_page: Option<u64>,
-    /// The lane goes on at once if it has got room for this response, and otherwise when this sender
+    /// The prefetch goes on at once if it has got room for this response, and otherwise when this sender
     /// is dropped.
     _room: Result<Reservation, oneshot::Sender<()>>,
 }
@@ -93,24 +93,29 @@ impl ReadAhead {
         };
         Self {
             fetcher,
-            lanes: Vec::new(),
+            prefetches: Vec::new(),
         }
     }
 
-    /// Starts a lane for each of the poll's upcoming windows, and ends those that it has passed by.
+    /// Starts a prefetch for each of the poll's upcoming windows, and ends those that it has passed by.
     pub fn follow_windows(&mut self, poll: &Poll<'_>) {
-        self.lanes.retain(|lane| match lane.foresight {
+        self.prefetches.retain(|prefetch| match prefetch.foresight {
             Foresight::Window => {
-                lane.pass_id == poll.pass_id()
-                    || poll.upcoming_windows().any(|id| id == lane.pass_id)
+                prefetch.pass_id == poll.pass_id()
+                    || poll.upcoming_windows().any(|id| id == prefetch.pass_id)
             }
             // A second reading has the id of the first, whose pages it must not get.
             Foresight::NextPage | Foresight::Guess => {
-                lane.pass_id == poll.pass_id() && poll.page() > 1 && lane.page >= poll.page()
+                prefetch.pass_id == poll.pass_id()
+                    && poll.page() > 1
+                    && prefetch.page >= poll.page()
             }
         });
         for id in poll.upcoming_windows() {
-            if self.lanes.iter().all(|lane| lane.pass_id != id)
+            if self
+                .prefetches
+                .iter()
+                .all(|prefetch| prefetch.pass_id != id)
                 && let Some(forecast) = poll.forecast_window(id)
             {
                 self.start(forecast);
@@ -118,17 +123,20 @@ impl ReadAhead {
         }
     }
 
-    /// Starts a lane for each page after `page` that the poll can foresee, and that has none yet.
+    /// Starts a prefetch for each page after `page` that the poll can foresee, and that has none yet.
     pub fn follow_pages(&mut self, poll: &Poll<'_>, page: &Page, response: &Response) {
-        let own_lanes = || {
-            self.lanes
+        let own_prefetches = || {
+            self.prefetches
                 .iter()
-                .filter(|lane| lane.pass_id == poll.pass_id())
+                .filter(|prefetch| prefetch.pass_id == poll.pass_id())
         };
-        if own_lanes().any(|lane| lane.foresight == Foresight::Window) {
+        if own_prefetches().any(|prefetch| prefetch.foresight == Foresight::Window) {
             return;
         }
-        let known_up_to = own_lanes().map(|lane| lane.page).max().unwrap_or(0);
+        let known_up_to = own_prefetches()
+            .map(|prefetch| prefetch.page)
+            .max()
+            .unwrap_or(0);
         for forecast in poll.forecast_pages(page, response, known_up_to) {
             self.start(forecast);
         }
@@ -141,24 +149,26 @@ impl ReadAhead {
         page: u64,
         request: &Request,
     ) -> Result<Option<EarlyResponse>> {
-        let is_for_page = |lane: &Lane| lane.pass_id == pass_id && lane.page == page;
-        let Some(index) = self.lanes.iter().position(is_for_page) else {
+        let is_for_page =
+            |prefetch: &Prefetch| prefetch.pass_id == pass_id && prefetch.page == page;
+        let Some(index) = self.prefetches.iter().position(is_for_page) else {
             return Ok(None);
         };
-        let lane = &mut self.lanes[index];
-        let early = lane
+        let prefetch = &mut self.prefetches[index];
+        let early = prefetch
             .responses
             .recv()
             .await
-            .expect("a lane sends what it has announced")?;
+            .expect("a prefetch sends what it has announced")?;
         if early.request != *request {
             // The pages after a wrong guess are wrong too.
-            self.lanes.retain(|lane| lane.pass_id != pass_id);
+            self.prefetches
+                .retain(|prefetch| prefetch.pass_id != pass_id);
             return Ok(None);
         }
         match early.next_page {
-            Some(next_page) => lane.page = next_page,
-            None => drop(self.lanes.remove(index)),
+            Some(next_page) => prefetch.page = next_page,
+            None => drop(self.prefetches.remove(index)),
         }
         Ok(Some(early))
     }
@@ -174,7 +184,7 @@ impl ReadAhead {
 
     fn start(&mut self, forecast: Forecast) {
         let (sender, responses) = mpsc::unbounded_channel();
-        let mut lane = Lane {
+        let mut prefetch = Prefetch {
             foresight: forecast.foresight,
             pass_id: forecast.pass_id().into(),
             page: forecast.page(),
@@ -182,12 +192,12 @@ impl ReadAhead {
             _task: JoinSet::new(),
         };
         let fetcher = self.fetcher.clone();
-        lane._task.spawn(async move {
+        prefetch._task.spawn(async move {
             if let Err(error) = fetcher.follow(forecast, &sender).await {
                 let _ = sender.send(Err(error));
             }
         });
-        self.lanes.push(lane);
+        self.prefetches.push(prefetch);
     }
 }
 

@@ -3,13 +3,14 @@
 //! [`run`] is the task, and a [`Runner`] carries out each poll. `schedule` says when a poll starts,
 //! `wait` handles a source that waits for a condition, and `log` tells how each poll went.
 //!
-//! There may be 10,000 of these tasks asleep. Large futures are therefore boxed, so that a task
+//! Thousands of these tasks may be waiting. Large futures are therefore boxed, so that a task
 //! holds the memory for them only while they run.
 
 pub mod log;
 mod schedule;
 mod wait;
 
+use std::mem;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -35,7 +36,7 @@ enum Next {
     LoadAgain,
 }
 
-/// Notes, whichever way the task ends, that this node no longer has a next poll of the source.
+/// Notes, however else than asleep the task ends, that this node no longer has a next poll of the source.
 struct UnscheduleOnDrop<'a>(&'a SourceControl);
 
 impl Drop for UnscheduleOnDrop<'_> {
@@ -49,10 +50,14 @@ impl Drop for UnscheduleOnDrop<'_> {
 /// Polls a source on its schedule, until it has no more polls to come or is told to stop.
 pub async fn run(runner: &Runner, stagger: Stagger, mut stop: Stop) -> TaskEnd {
     let target = Arc::new(runner.rules.source.target());
-    let _unschedule = UnscheduleOnDrop(&runner.control);
+    let unschedule = UnscheduleOnDrop(&runner.control);
     // A poll that ends midway leaves the loaded state ahead of the store, so each round loads it.
     while stop.borrow().is_none() {
         match load_and_poll(runner, &target, stagger, &mut stop).await {
+            Ok(Next::End(asleep @ TaskEnd::Asleep(_))) => {
+                mem::forget(unschedule);
+                return asleep;
+            }
             Ok(Next::End(end)) => return end,
             Ok(Next::LoadAgain) => {}
             // A lost lease is logged once for the node, and not for each source.
@@ -104,6 +109,9 @@ async fn load_and_poll(
     }
     while let Some(time) = due {
         control.lock().next_poll = due;
+        if let Some(wake) = schedule::end_of_sleep(runner, &loaded, time) {
+            return Ok(Next::End(TaskEnd::Asleep(wake)));
+        }
         tokio::select! {
             biased;
             _ = stop.wait_for(Option::is_some) => return Ok(Next::End(TaskEnd::Stopped)),

@@ -3,16 +3,25 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::base::schedule::Schedule;
 use crate::base::time::{Timestamp, after, between, clock};
 use crate::model::commit::{Commit, CommitTarget};
 use crate::model::state::SourceState;
+use crate::poll::LoadedState;
 use crate::runtime::CLOCK_CHECK_INTERVAL;
 use crate::runtime::runner::{Runner, sleep_unless_zero};
+
+/// A source sleeps only if its next poll is at least this far off.
+const MIN_SLEEP: Duration = Duration::from_secs(15);
+/// It wakes this long before that poll, which leaves time to load its state.
+const WAKE_MARGIN: Duration = Duration::from_secs(2);
+/// A source with more keys than this keeps them in memory, since they take long to load.
+const MAX_KEYS_OF_SLEEPER: usize = 10_000;
 
 /// Spreads the first polls of many sources over their interval. The default delays nothing.
 #[derive(Default, Clone, Copy)]
@@ -61,6 +70,20 @@ pub async fn first_due(
         }
         Schedule::Every(_) | Schedule::Cron(_) => Ok(due),
     }
+}
+
+/// Returns until when the source needs neither its task nor its `loaded` state, if that is worth it.
+pub fn end_of_sleep(runner: &Runner, loaded: &LoadedState, due: Timestamp) -> Option<Instant> {
+    let wait = between(clock::now(), due);
+    let is_worth_it = runner.shared.has_many_sources()
+        && !runner.shared.is_once()
+        && wait >= MIN_SLEEP
+        && loaded.dedupe_index.size() <= MAX_KEYS_OF_SLEEPER
+        && !runner.control.lock().wants_poll;
+    if !is_worth_it {
+        return None;
+    }
+    Instant::now().checked_add(wait - WAKE_MARGIN)
 }
 
 /// Waits until `due` has come and the source is not paused, or until an operator asks for a poll or

@@ -104,13 +104,13 @@ impl Supervisor {
                 Some(Some(change)) = OptionFuture::from(lease_change) => {
                     self.handle_lease_change(change).await;
                 }
-                Some((id, end)) = self.task_set.join_next() => match end {
+                (id, end) = self.task_set.next_end() => match end {
                     TaskEnd::ClosedPipe => return Ok(None),
-                    TaskEnd::Finished | TaskEnd::Stopped => self.handle_task_end(id),
+                    _ => self.handle_task_end(id),
                 },
                 Some(loaded) = OptionFuture::from(reload) => self.reload(loaded),
-                () = shared.finished_may_change.notified(), if !shared.is_once() => {
-                    if self.task_set.reopen_changed_sources() {
+                () = shared.commands_found.notified(), if !shared.is_once() => {
+                    if self.task_set.attend_to_commands() {
                         self.adopt_plan();
                     }
                 }
