@@ -99,8 +99,8 @@ impl<'a> SourceView<'a> {
         let control = runner.control.lock().clone();
         let nothing_stored = SourceOverview::default();
         let stored = overview.sources.get(&source.name);
-        let stored = stored.map_or(&nothing_stored, Box::as_ref);
-        let state = &stored.state;
+        let stored = stored.unwrap_or(&nothing_stored);
+        let state = &stored.state();
 
         let error = current_error(runner, &live, state);
         let status = match source.status(state) {

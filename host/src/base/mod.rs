@@ -4,6 +4,7 @@ pub mod blocking;
 pub mod error;
 pub mod file_stamp;
 pub mod json;
+pub mod memory;
 pub mod postgres;
 pub mod schedule;
 pub mod secrets;

@@ -61,8 +61,8 @@ impl SourceSummary {
     fn new(source: &SourceSpec, overview: &Overview) -> Self {
         let nothing_stored = SourceOverview::default();
         let stored = overview.sources.get(&source.name);
-        let stored = stored.map_or(&nothing_stored, Box::as_ref);
-        let state = &stored.state;
+        let stored = stored.unwrap_or(&nothing_stored);
+        let state = &stored.state();
         let lag = source
             .watermark(state, Utc::now())
             .and_then(|json| Watermark::read(&json, source.times).lag(Utc::now()));

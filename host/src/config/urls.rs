@@ -22,7 +22,7 @@ pub fn read_base_urls(value: &ConfigValue) -> Result<BaseUrls> {
             "a URL like \"srv+https://_api._tcp.shop.example\"",
             |text| parse_http_url(text.strip_prefix(SERVICE_PREFIX)?),
         )?;
-        return Ok(BaseUrls::Service { url });
+        return Ok(BaseUrls::Service { url: url.into() });
     }
     value.check(!value.list().is_empty(), "the list is empty")?;
     value.list_of(read_http_url).map(BaseUrls::List)

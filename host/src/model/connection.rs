@@ -111,7 +111,7 @@ pub enum BaseUrls {
     /// The addresses to fail over among, best first.
     List(Vec<Url>),
     /// The host of `url` names a DNS SRV record, which lists the addresses.
-    Service { url: Url },
+    Service { url: Box<Url> },
 }
 
 impl BaseUrls {

@@ -37,9 +37,12 @@ pub struct SourceState {
     /// The start of the last poll. A cron source that has had none counts from its first start-up.
     pub scheduled_from: Option<Timestamp>,
     /// The end of a pause that the server, or a run of failures, has asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<Timestamp>,
     pub last_success: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
     /// The number of failed polls since the last success.
     pub failures: u64,
@@ -61,22 +64,28 @@ pub struct SourceState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_doubted_at: Option<Timestamp>,
     /// The progress of the current wait, if the source has `until`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
     /// The [`FetchSpec::subject`](super::source::FetchSpec::subject) that the wait was for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_subject: Option<String>,
     /// The unfinished poll, from which the next one can resume.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub bookmark: Option<Box<Bookmark>>,
     /// Whether the store may hold slices of a large page.
     #[serde(skip_serializing_if = "Not::not")]
     pub has_slices: bool,
     /// The ETag for the next poll's `If-None-Match`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub validator: Option<Validator>,
     /// The first part of a POST's `Idempotency-Key`. It is kept until the poll has succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub submission: Option<String>,
     /// In a chain, this is the task that the last run was for.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<i64>,
     /// In a chain, this is the id of that task's event.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<String>,
     /// In a chain, these are the keys of the run's ancestors.
     #[serde(skip_serializing_if = "Vec::is_empty")]

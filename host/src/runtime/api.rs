@@ -8,13 +8,14 @@ use anyhow::Result;
 use tracing::{debug, info};
 
 use super::hook_pool::{HookPool, Placement, SpeedClass, total_milliseconds};
+use super::prepare::PreparedSource;
 use super::recording::{Entry, Recorder};
 use super::runner::LARGE_PAGE_BYTES;
 use crate::base::blocking;
 use crate::base::time::Timestamp;
 use crate::hooks::slices::Reading;
 use crate::hooks::{Hooks, Part};
-use crate::http::Client;
+use crate::http::{Client, Clients};
 use crate::model::connection::{FetchError, HttpClient};
 use crate::model::hook::{HookCall, HookInput, HookOutcome};
 use crate::model::request::Request;
@@ -30,6 +31,43 @@ pub struct SourceApi {
     pub recorder: Option<Arc<Recorder>>,
     /// How fast the hooks were on the last page.
     pub speed_class: Mutex<SpeedClass>,
+}
+
+/// Makes each [`SourceApi`], and holds what they share: connections, rate limits and logins.
+pub struct ApiFactory {
+    clients: Mutex<Clients>,
+    hook_pool: Arc<HookPool>,
+    recorder: Option<Arc<Recorder>>,
+}
+
+impl ApiFactory {
+    /// Returns a factory whose sources save their responses to the `recorder`, if there is one.
+    pub fn new(clients: Clients, hook_pool: HookPool, recorder: Option<Recorder>) -> Self {
+        Self {
+            clients: clients.into(),
+            hook_pool: hook_pool.into(),
+            recorder: recorder.map(Arc::new),
+        }
+    }
+
+    /// Locks the maker of HTTP clients.
+    pub fn clients(&self) -> MutexGuard<'_, Clients> {
+        self.clients.lock().expect("no holder panics")
+    }
+
+    /// Returns the API of a source whose hooks have been this fast so far.
+    pub fn make(&self, source: &PreparedSource, speed_class: SpeedClass) -> Result<SourceApi> {
+        // A recording holds a page's body and its items in one piece.
+        let client = source.client(&mut self.clients(), self.recorder.is_none())?;
+        Ok(SourceApi {
+            rules: source.rules.clone(),
+            hooks: source.hooks.clone(),
+            client,
+            hook_pool: self.hook_pool.clone(),
+            recorder: self.recorder.clone(),
+            speed_class: speed_class.into(),
+        })
+    }
 }
 
 impl SourceApi {
@@ -92,7 +130,8 @@ impl SourceApi {
         Ok((outcome, calls))
     }
 
-    fn speed_class(&self) -> MutexGuard<'_, SpeedClass> {
+    /// Locks how fast the hooks were on the last page.
+    pub fn speed_class(&self) -> MutexGuard<'_, SpeedClass> {
         self.speed_class.lock().expect("no holder panics")
     }
 

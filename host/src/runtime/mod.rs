@@ -123,7 +123,7 @@ impl Run {
         let shared = Shared::new(mode, store, config.max_outbox, monitor);
         let clients = http_clients(NetworkConnector, &shared.store);
         let cores = thread::available_parallelism().map_or(DEFAULT_CORES, usize::from);
-        let mut planner = Planner::new(shared.clone(), clients, HookPool::new(cores), recorder);
+        let planner = Planner::new(shared.clone(), clients, HookPool::new(cores), recorder);
         let plan = planner.plan(&config, &prepared, &Plan::default())?;
         Ok(Self {
             shared,

@@ -9,7 +9,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use tracing::error;
 
-use super::api::SourceApi;
+use super::api::ApiFactory;
 use super::hook_pool::HookPool;
 use super::prepare::{PreparedConfig, PreparedSource};
 use super::recording::Recorder;
@@ -188,12 +188,10 @@ impl Plan {
     }
 }
 
-/// Makes plans, and holds what outlasts a reload: connections, rate limits and logins.
+/// Makes plans, whose units share what outlasts a reload.
 pub struct Planner {
     shared: Arc<Shared>,
-    clients: Clients,
-    hook_pool: Arc<HookPool>,
-    recorder: Option<Arc<Recorder>>,
+    apis: Arc<ApiFactory>,
 }
 
 impl Planner {
@@ -206,14 +204,12 @@ impl Planner {
     ) -> Self {
         Self {
             shared,
-            clients,
-            hook_pool: hook_pool.into(),
-            recorder: recorder.map(Arc::new),
+            apis: ApiFactory::new(clients, hook_pool, recorder).into(),
         }
     }
 
     /// Makes the plan for a config. A unit that is the same as in the `old` plan is that very one.
-    pub fn plan(&mut self, config: &Config, prepared: &PreparedConfig, old: &Plan) -> Result<Plan> {
+    pub fn plan(&self, config: &Config, prepared: &PreparedConfig, old: &Plan) -> Result<Plan> {
         let mut units = IndexMap::with_capacity(prepared.sources.len() + config.sinks.len());
         for source in &prepared.sources {
             let id = source.rules.source.work_id();
@@ -249,31 +245,21 @@ impl Planner {
         Ok(plan)
     }
 
-    fn source_work(&mut self, prepared: &PreparedSource) -> Result<Work> {
+    fn source_work(&self, prepared: &PreparedSource) -> Result<Work> {
         let source = &prepared.rules.source;
-        // A recording holds a page's body and its items in one piece.
-        let client = prepared.client(&mut self.clients, self.recorder.is_none())?;
-        let api = SourceApi {
-            rules: prepared.rules.clone(),
-            hooks: prepared.hooks.clone(),
-            client,
-            hook_pool: self.hook_pool.clone(),
-            recorder: self.recorder.clone(),
-            speed_class: Default::default(),
-        };
-        let runner = Runner::new(prepared.rules.clone(), api, self.shared.clone());
+        let runner = Runner::new(prepared, self.apis.clone(), self.shared.clone())?;
         Ok(match source.chain {
             Some(_) => Work::Chain(runner.into()),
             None => Work::Poll(runner),
         })
     }
 
-    fn sink_work(&mut self, spec: &SinkSpec, prepared: &PreparedConfig) -> Result<Work> {
+    fn sink_work(&self, spec: &SinkSpec, prepared: &PreparedConfig) -> Result<Work> {
         let Some(endpoint) = spec.sink.endpoint() else {
             return Ok(Work::Sink(spec.clone(), None));
         };
         let login = prepared.sink_logins.get(&spec.name).cloned();
-        let client = self.clients.client(&endpoint.http, login)?;
+        let client = self.apis.clients().client(&endpoint.http, login)?;
         Ok(Work::Sink(spec.clone(), Some(Arc::new(client))))
     }
 }

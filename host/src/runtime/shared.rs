@@ -64,6 +64,8 @@ pub struct Shared {
     /// The consumers in the current config.
     consumers: Mutex<Vec<ConsumerId>>,
     has_many_sources: AtomicBool,
+    /// Each poll in progress holds a clone of this.
+    poll_counter: Arc<()>,
     has_failed: AtomicBool,
 }
 
@@ -88,6 +90,7 @@ impl Shared {
             paused_sources: Default::default(),
             consumers: Default::default(),
             has_many_sources: false.into(),
+            poll_counter: Arc::default(),
             has_failed: false.into(),
         })
     }
@@ -115,6 +118,16 @@ impl Shared {
     /// Returns whether the config has so many sources that they sleep between their polls.
     pub(super) fn has_many_sources(&self) -> bool {
         self.has_many_sources.load(Relaxed)
+    }
+
+    /// Counts a poll as in progress, until the result is dropped.
+    pub(super) fn count_poll(&self) -> Arc<()> {
+        self.poll_counter.clone()
+    }
+
+    /// Returns how many polls are in progress.
+    pub(super) fn polls_in_progress(&self) -> usize {
+        Arc::strong_count(&self.poll_counter) - 1
     }
 
     /// Returns the consumers in the current config.

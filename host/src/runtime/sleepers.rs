@@ -15,6 +15,10 @@ use crate::base::time::{Timestamp, clock};
 /// No more sources than this are woken at once, since each holds memory while it loads its state.
 const MAX_WOKEN_AT_ONCE: usize = 200;
 const WAKE_INTERVAL: Duration = Duration::from_millis(10);
+/// With more polls in progress than this, sources wake more slowly, since each poll takes memory. They
+/// do still wake, so polls that are stuck starve no others.
+const MANY_POLLS: usize = 1000;
+const SLOW_WAKE_INTERVAL: Duration = Duration::from_millis(400);
 /// A smaller difference between the wall clock and the steady one is no jump.
 const MIN_CLOCK_JUMP: Duration = Duration::from_secs(1);
 
@@ -62,12 +66,17 @@ impl Sleepers {
     }
 
     /// Waits for the next sleepers to wake, and returns them. It is cancel safe.
-    pub async fn wake_next(&mut self) -> Vec<Sleeper> {
+    pub async fn wake_next(&mut self, polls_in_progress: usize) -> Vec<Sleeper> {
         let Some(((first, _), _)) = self.queue.first_key_value() else {
             return std::future::pending().await;
         };
         let (checked, _) = self.last_check;
-        sleep_until((*first).clamp(checked + WAKE_INTERVAL, checked + CLOCK_CHECK_INTERVAL)).await;
+        let interval = if polls_in_progress > MANY_POLLS {
+            SLOW_WAKE_INTERVAL
+        } else {
+            WAKE_INTERVAL
+        };
+        sleep_until((*first).clamp(checked + interval, checked + CLOCK_CHECK_INTERVAL)).await;
         let now = Instant::now();
         if self.has_clock_jumped(now) {
             // A cron schedule follows the wall clock, so each has to work out its time again.

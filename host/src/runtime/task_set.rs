@@ -200,7 +200,7 @@ impl TaskSet {
         loop {
             tokio::select! {
                 biased;
-                sleepers = self.sleepers.wake_next() => self.wake(sleepers),
+                sleepers = self.sleepers.wake_next(self.shared.polls_in_progress()) => self.wake(sleepers),
                 Some(ended) = self.tasks.join_next_with_id() => match self.remove(ended) {
                     (_, TaskEnd::Asleep(_)) => {}
                     ended => return ended,

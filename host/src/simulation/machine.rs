@@ -172,7 +172,7 @@ impl Machine {
         );
         // With this many places no hook ever queues, however slow the real machine is.
         let hook_pool = HookPool::new(MAX_INSTANCES as usize);
-        let mut planner = Planner::new(shared.clone(), clients, hook_pool, None);
+        let planner = Planner::new(shared.clone(), clients, hook_pool, None);
         let plan = planner
             .plan(&self.config, &self.prepared, &Plan::default())
             .unwrap();

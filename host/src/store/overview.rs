@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::scopes::parse_state;
 use super::sql::{Database, Read, impl_from_row};
 use super::{Store, outbox, state_changes};
+use crate::base::json::Json;
 use crate::model::ids::{ConsumerId, WorkId};
 use crate::model::state::{SourceState, StateChange};
 
@@ -37,7 +38,7 @@ const SELECT_LIVE_NODES: Read =
 #[derive(Default)]
 pub struct Overview {
     /// This has every source that has stored anything.
-    pub sources: HashMap<String, Box<SourceOverview>>,
+    pub sources: HashMap<String, SourceOverview>,
     /// This has every consumer with undelivered events or dead letters.
     pub consumers: BTreeMap<ConsumerId, ConsumerBacklog>,
     /// In a cluster, this names the node that holds each piece of work.
@@ -49,11 +50,24 @@ pub struct Overview {
 /// A summary of what is stored for one source.
 #[derive(Default)]
 pub struct SourceOverview {
-    pub state: SourceState,
+    /// Its state as JSON, which takes a third of the memory.
+    state: Option<Box<[u8]>>,
     /// The number of its events that some consumer has yet to take.
     pub undelivered: u64,
     pub dead_letters: u64,
     pub is_paused: bool,
+}
+
+impl SourceOverview {
+    /// Returns the source's state.
+    pub fn state(&self) -> SourceState {
+        let parse = |json: &[u8]| serde_json::from_slice(json).expect("it has been parsed before");
+        self.state.as_deref().map(parse).unwrap_or_default()
+    }
+
+    fn set_state(&mut self, state: &SourceState) {
+        self.state = Some(Json::of(state).text().as_bytes().into());
+    }
 }
 
 /// How many events one consumer has yet to take, and how many it has failed on.
@@ -82,7 +96,7 @@ impl Overview {
     fn read(database: &dyn Database) -> Result<Self> {
         let mut overview = Self::default();
         database.each(SELECT_SOURCE_STATES, &[], |(source, blob)| {
-            overview.source_entry(source).state = parse_state(blob)?;
+            overview.source_entry(source).set_state(&parse_state(blob)?);
             Ok(())
         })?;
         overview.add_pending_backfills(database)?;
@@ -102,7 +116,9 @@ impl Overview {
     /// Shows a backfill from the moment that it is asked for, even if no poller is running.
     fn add_pending_backfills(&mut self, database: &dyn Database) -> Result<()> {
         for (source, change) in state_changes::pending(database)? {
-            let windows = &mut self.source_entry(source).state.windows;
+            let stored = self.source_entry(source);
+            let mut state = stored.state();
+            let windows = &mut state.windows;
             match change {
                 StateChange::Backfill(request) => {
                     windows.get_or_insert_default().add_backfill(request)
@@ -110,6 +126,7 @@ impl Overview {
                 StateChange::CancelBackfills => windows.get_or_insert_default().backfills.clear(),
                 StateChange::SetWatermark(_) | StateChange::Reset | StateChange::Resync(_) => {}
             }
+            stored.set_state(&state);
         }
         Ok(())
     }

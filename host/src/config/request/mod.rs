@@ -141,7 +141,12 @@ impl<'a> RequestKeys<'a> {
             compiler.record_if_credential(name.as_str(), value, None)?;
         }
         let method = Method::from_bytes(self.method.as_bytes())?;
-        let base_url = connection.base_urls()?.written().first().cloned();
+        let base_url = connection
+            .base_urls()?
+            .written()
+            .first()
+            .cloned()
+            .map(Box::new);
         let mut headers = Vec::with_capacity(connection.headers.len());
         for (name, value) in &connection.headers {
             headers.push((name.clone(), compiler.text(value, EncodeContext::Plain)?));

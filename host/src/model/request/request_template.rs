@@ -18,7 +18,7 @@ use super::{
 pub struct RequestTemplate {
     pub method: Method,
     /// The URL to which a relative `url` is appended.
-    pub base_url: Option<Url>,
+    pub base_url: Option<Box<Url>>,
     pub url: Template,
     /// The parameters that are added to those in `url`.
     pub query: Arc<[(String, Template)]>,

@@ -19,7 +19,7 @@ fn plain(source: &str) -> Template {
 fn get(base_url: Option<&str>, url: &str) -> RequestTemplate {
     RequestTemplate {
         method: Method::GET,
-        base_url: base_url.map(|base| base.parse().unwrap()),
+        base_url: base_url.map(|base| Box::new(base.parse().unwrap())),
         url: template(url, EncodeContext::Url),
         query: Default::default(),
         headers: Vec::new(),

@@ -39,7 +39,7 @@ pub struct LiveStatus {
     /// By how many seconds the last poll started late.
     pub delay: Option<f64>,
     /// The scheduled poll that is in progress, if there is one.
-    pub running: Option<Running>,
+    pub running: Option<Box<Running>>,
 }
 
 /// How far a poll in progress has come.
@@ -51,7 +51,7 @@ pub struct Running {
     /// Why the poll is trying a page again, if it is.
     pub trouble: Option<String>,
     /// How far the history, resync or backfill has come that it reads in windows.
-    pub progress: Option<Box<Progress>>,
+    pub progress: Option<Progress>,
 }
 
 /// The counters of one source, since the process started.

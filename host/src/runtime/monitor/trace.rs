@@ -113,13 +113,13 @@ impl<'a> PollTrace<'a> {
     ) -> Self {
         // A chain has many runs at once, so none of them is shown as the running poll.
         if parent.is_none() {
-            status.lock().running = Some(Running {
+            status.lock().running = Some(Box::new(Running {
                 since: Instant::now(),
                 pages: 0,
                 items: 0,
                 trouble: None,
                 progress: None,
-            });
+            }));
         }
         let parent_key = parent.and_then(|parent| parent.key.as_ref());
         Self {
@@ -201,7 +201,7 @@ impl<'a> PollTrace<'a> {
         live.totals.missed += report.missed.unwrap_or(0) - record.missed.unwrap_or(0);
         if let Some(running) = &mut live.running {
             running.pages = report.pages;
-            running.progress = report.progress.clone().map(Box::new);
+            running.progress = report.progress.clone();
             running.items = report.new + report.repeated + report.dead;
         }
         drop(live);

@@ -30,7 +30,7 @@ type SliceOutcome = Result<(Page, Slice), String>;
 impl StepExecutor<'_, '_> {
     /// Runs the hooks on a large body, and returns the poll's next step.
     pub async fn read_large_page(&mut self, poll: &mut Poll<'_>, input: HookInput) -> Result<Step> {
-        let planning = self.runner.api.plan_reading(&input);
+        let planning = self.api.plan_reading(&input);
         let outcome = match self.pipeline.run_while(planning).await? {
             Ok(Reading::Whole) => return self.load_and_read(poll, input).await,
             Ok(Reading::InSlices(body)) => self.read_in_slices(poll, body.into()).await?,
@@ -64,7 +64,7 @@ impl StepExecutor<'_, '_> {
         let staged = self.stage_slices(poll, &body).await?;
 
         let part = Part::Rest(staged.clone().unwrap_or_default());
-        let reading = read_part(&self.runner.api, &body, body.count() - 1, part);
+        let reading = read_part(self.api, &body, body.count() - 1, part);
         let (outcome, calls) = self.pipeline.run_while(reading).await?;
         self.trace.note_calls(calls);
         Ok(outcome.after_slices(staged.map(|_| body.count() as u64)))
@@ -73,7 +73,7 @@ impl StepExecutor<'_, '_> {
     /// Asks the paging hook ahead of its turn. The poll needs less memory for a page without a next.
     async fn may_have_next_page(&mut self, body: &SlicedBody) -> Result<bool> {
         let part = Part::Rest(RowCount::exactly(body.records()));
-        let reading = read_part(&self.runner.api, body, body.count() - 1, part);
+        let reading = read_part(self.api, body, body.count() - 1, part);
         let (outcome, _) = self.pipeline.run_while(reading).await?;
         Ok(!matches!(outcome, HookOutcome::Page(page) if page.next.is_none()))
     }
@@ -85,15 +85,16 @@ impl StepExecutor<'_, '_> {
         body: &Arc<SlicedBody>,
     ) -> Result<Result<RowCount, String>> {
         let runner = self.runner;
+        let api = self.api;
         let reserve = |index| async move {
             let reservation = runner.shared.page_memory.reserve(body.size_of(index)).await;
             (index, reservation)
         };
         let start_reading = |(index, reservation)| {
-            let reading = tokio::spawn(read_slice(runner.api.clone(), body.clone(), index));
+            let reading = tokio::spawn(read_slice(api.clone(), body.clone(), index));
             async move { (index, reading.await, reservation) }
         };
-        let parallel = runner.api.hook_pool.cores().min(MAX_PARALLEL_SLICES) + 1;
+        let parallel = api.hook_pool.cores().min(MAX_PARALLEL_SLICES) + 1;
         let indexes = stream::iter(0..body.count());
         let mut readings = indexes
             .then(reserve)

@@ -11,18 +11,21 @@ mod read_ahead;
 mod steps;
 
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::sleep;
 use tracing::info;
 
-use super::api::SourceApi;
+use super::api::{ApiFactory, SourceApi};
 use super::control::SourceControl;
+use super::hook_pool::SpeedClass;
 use super::monitor::{PollTrace, SourceStatus};
 use super::prepare::PreparedSource;
 use super::shared::{Shared, Stop};
+use crate::hooks::Hooks;
+use crate::model::auth::TokenExtractor;
 use crate::model::commit::CommitTarget;
 use crate::model::event::Parent;
 use crate::model::state::StateChange;
@@ -38,30 +41,71 @@ const STUCK_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// All that the polls of one source need. It lasts until a reload changes the source.
 pub struct Runner {
     pub rules: Arc<PollRules>,
-    api: Arc<SourceApi>,
+    hooks: Arc<Hooks>,
+    login: Option<TokenExtractor>,
+    apis: Arc<ApiFactory>,
+    api: Mutex<ApiState>,
     pub shared: Arc<Shared>,
     pub control: Arc<SourceControl>,
     pub status: Arc<SourceStatus>,
 }
 
+/// A source has a client only from a poll on, and until it sleeps.
+enum ApiState {
+    Absent(SpeedClass),
+    Present(Arc<SourceApi>),
+}
+
 impl Runner {
-    /// Returns a runner that takes over the control and status which the source already has.
-    pub(super) fn new(rules: Arc<PollRules>, api: SourceApi, shared: Arc<Shared>) -> Self {
-        Self {
-            control: shared.controls.of(&rules.source.name),
-            status: shared.monitor.of(&rules.source.name),
-            rules,
-            api: api.into(),
+    /// Returns a runner that takes over the control and status which the source already has. It
+    /// fails if the source's client cannot be set up.
+    pub(super) fn new(
+        source: &PreparedSource,
+        apis: Arc<ApiFactory>,
+        shared: Arc<Shared>,
+    ) -> Result<Self> {
+        apis.make(source, SpeedClass::Unknown)?;
+        let name = &source.rules.source.name;
+        Ok(Self {
+            control: shared.controls.of(name),
+            status: shared.monitor.of(name),
+            rules: source.rules.clone(),
+            hooks: source.hooks.clone(),
+            login: source.login.clone(),
+            apis,
+            api: ApiState::Absent(SpeedClass::Unknown).into(),
             shared,
-        }
+        })
     }
 
-    /// Returns what the runner was made from. It needs no `login`, since the plan keeps the runner.
+    /// Returns what the runner was made from.
     pub(super) fn prepared(&self) -> PreparedSource {
         PreparedSource {
             rules: self.rules.clone(),
-            hooks: self.api.hooks.clone(),
-            login: None,
+            hooks: self.hooks.clone(),
+            login: self.login.clone(),
+        }
+    }
+
+    /// Returns the source's client and hooks, and sets them up if need be.
+    fn api(&self) -> Result<Arc<SourceApi>> {
+        let mut state = self.api.lock().expect("no holder panics");
+        let api = match &*state {
+            ApiState::Present(api) => return Ok(api.clone()),
+            ApiState::Absent(speed_class) => {
+                Arc::new(self.apis.make(&self.prepared(), *speed_class)?)
+            }
+        };
+        *state = ApiState::Present(api.clone());
+        Ok(api)
+    }
+
+    /// Frees the source's client until its next poll. Logins, limits and connections outlast that.
+    pub(super) fn release_api(&self) {
+        let mut state = self.api.lock().expect("no holder panics");
+        if let ApiState::Present(api) = &*state {
+            let speed_class = *api.speed_class();
+            *state = ApiState::Absent(speed_class);
         }
     }
 
@@ -110,6 +154,7 @@ impl Runner {
         parent: Option<&Parent>,
     ) -> Result<PollReport> {
         let mut trace = PollTrace::open(&self.shared.monitor, &self.status, self.name(), parent);
+        let _counted = self.shared.count_poll();
         self.control.lock().is_retrying = false;
         let old_watermark = loaded.state.watermark.clone();
         let result = steps::take_steps(self, loaded, target, parent, &mut trace).await;

@@ -12,7 +12,6 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::Runner;
 use crate::base::time::{Timestamp, clock};
 use crate::hooks::Part;
 use crate::model::connection::FetchError;
@@ -85,11 +84,11 @@ impl EarlyReading {
 
 impl ReadAhead {
     /// Returns one that has sent nothing yet.
-    pub fn new(runner: &Runner) -> Self {
+    pub fn new(api: &Arc<SourceApi>, shared: &Arc<Shared>) -> Self {
         let fetcher = Fetcher {
-            api: runner.api.clone(),
-            shared: runner.shared.clone(),
-            slots: Semaphore::new(runner.rules.source.paging.parallel).into(),
+            api: api.clone(),
+            shared: shared.clone(),
+            slots: Semaphore::new(api.rules.source.paging.parallel).into(),
         };
         Self {
             fetcher,

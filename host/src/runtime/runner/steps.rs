@@ -23,6 +23,7 @@ use crate::model::request::Request;
 use crate::model::response::Response;
 use crate::model::slice::Slice;
 use crate::poll::{LoadedState, Poll, PollReport, Step};
+use crate::runtime::api::SourceApi;
 use crate::runtime::commit_pipeline::CommitPipeline;
 use crate::runtime::monitor::PollTrace;
 use crate::runtime::page_memory::Reservation;
@@ -39,12 +40,14 @@ pub async fn take_steps(
     trace: &mut PollTrace<'_>,
 ) -> Result<PollReport> {
     let backlog = runner.wait_for_room(loaded.backlog).await?;
+    let api = runner.api()?;
     let mut executor = StepExecutor {
         runner,
+        api: &api,
         target,
         parent,
         trace,
-        read_ahead: ReadAhead::new(runner),
+        read_ahead: ReadAhead::new(&api, &runner.shared),
         early_reading: None,
         head_start: Duration::ZERO,
         reservation: None,
@@ -91,6 +94,7 @@ pub async fn take_steps(
 /// What the steps of one poll share.
 pub(super) struct StepExecutor<'a, 'trace> {
     pub runner: &'a Runner,
+    pub api: &'a Arc<SourceApi>,
     pub target: &'a Arc<CommitTarget>,
     parent: Option<&'a Parent>,
     pub trace: &'a mut PollTrace<'trace>,
@@ -168,7 +172,7 @@ impl StepExecutor<'_, '_> {
             Some(reading) => reading,
             None => {
                 self.pipeline
-                    .run_while(self.runner.api.read(input, Part::Whole))
+                    .run_while(self.api.read(input, Part::Whole))
                     .await?
             }
         };

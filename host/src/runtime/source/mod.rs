@@ -56,6 +56,7 @@ pub async fn run(runner: &Runner, stagger: Stagger, mut stop: Stop) -> TaskEnd {
         match load_and_poll(runner, &target, stagger, &mut stop).await {
             Ok(Next::End(asleep @ TaskEnd::Asleep(_))) => {
                 mem::forget(unschedule);
+                runner.release_api();
                 return asleep;
             }
             Ok(Next::End(end)) => return end,

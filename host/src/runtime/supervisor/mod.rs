@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, info};
 
@@ -24,6 +25,7 @@ use super::signals::StopSignals;
 use super::source::Stagger;
 use super::task_set::{TaskEnd, TaskSet};
 use super::{Run, background, completion, leftovers};
+use crate::base::memory::release_free_pages;
 use crate::config::Config;
 use crate::model::ids::WorkId;
 use leased_work::LeasedWork;
@@ -72,6 +74,7 @@ impl Supervisor {
             run,
         };
         supervisor.adopt_plan();
+        spawn_blocking(release_free_pages);
         supervisor
     }
 
@@ -108,7 +111,10 @@ impl Supervisor {
                     TaskEnd::ClosedPipe => return Ok(None),
                     _ => self.handle_task_end(id),
                 },
-                Some(loaded) = OptionFuture::from(reload) => self.reload(loaded),
+                Some(loaded) = OptionFuture::from(reload) => {
+                    self.reload(loaded);
+                    spawn_blocking(release_free_pages);
+                }
                 () = shared.commands_found.notified(), if !shared.is_once() => {
                     if self.task_set.attend_to_commands() {
                         self.adopt_plan();
