@@ -181,6 +181,9 @@ fn a_wrong_entry_fails_alone_and_keeps_its_state() {
                 .stderr
                 .contains("sesame")
         );
+        let state = bench.poller(&["state", "--json"], 0).events().remove(0);
+        assert_eq!(state["s@a"]["watermark"], 2);
+        assert!(state["s@a"]["last_error"].is_string());
         let asked = api.count();
         bench.once_failing().says(&["shops/a.toml", cause]);
         assert_eq!(
@@ -285,11 +288,14 @@ fn the_state_the_page_and_the_metrics_sum_up_many_copies() {
             .contains("  s@8 ")
     );
 
+    admin.post("/api/sources/s/poll");
+    wait_for(|| admin.metric("poller_polls_total{source=\"s\"}") == Some(60.0));
+
     bench.edit(&url, &[&each, ADMIN]);
     bench.reload(&poller);
     assert_eq!(
         admin.metric("poller_poll_failures_total{source=\"s@7\"}"),
-        Some(1.0)
+        Some(2.0)
     );
 }
 
@@ -326,4 +332,78 @@ fn a_source_that_sleeps_among_many_wakes_for_its_poll_and_for_commands() {
     let times = Vec::from_iter(requests.iter().filter(|request| request.path() == "/20"));
     assert!((times[3].at - times[2].at).as_secs() >= 16);
     assert_eq!(bench.file("stdout").events().len(), 1);
+}
+
+#[test]
+fn a_secret_within_a_value_of_an_entry_is_hidden() {
+    let api = Server::always(json!(["supersecret-123456"]));
+    let lines = ["each.a.path = 'hooks/${secret:PART}/v1'\nsplit = '.[]'"];
+    let bench = Bench::source(&format!("{}/${{each.path}}", api.url), &lines);
+    let outcome = bench.with_variable("PART", "supersecret-123456").once();
+    assert_eq!(outcome.data(), json!(["${PART}"]));
+}
+
+#[test]
+fn a_mistake_that_fails_every_entry_is_one_error_of_the_config() {
+    let bench = shops(
+        &echo_api(),
+        &["a", "b"],
+        &["headers.region = '${each.regoin}'"],
+    );
+    let outcome = bench.poller(&["run", "--once"], 2);
+    assert_eq!(
+        outcome
+            .says(&["all 2 entries"])
+            .stderr
+            .matches("no `regoin`")
+            .count(),
+        1
+    );
+    let unused = "sources.s.url = 'http://127.0.0.1:1'\n[connections.c]\neach = ['a']\nbogus = 1";
+    Bench::new(unused)
+        .poller(&["check"], 2)
+        .says(&["unknown key `bogus`"]);
+}
+
+#[test]
+fn a_spent_quota_pauses_only_the_copies_with_the_same_credentials() {
+    let api = Server::new(|request| match request.path() {
+        "/spent" => Reply::empty(429).header("Retry-After", "600"),
+        _ => json!({"items": []}).into(),
+    });
+    let bench = shops(&api, &["spent", "other"], &["every = '20ms'"]);
+    let _poller = bench.start(&[]);
+    bench.wait_for_log("quota is spent");
+    let asked = api.count();
+    wait_for(|| api.count() > asked + 5);
+}
+
+#[test]
+fn a_reload_gives_a_copy_what_its_parent_now_says_of_skip_existing() {
+    let api = Server::always(json!({"id": 1}));
+    let child = format!(
+        "[sources.child]\nfor_each = 's'\neach = ['a']\nurl = '{}'\nsplit = '.'\nkey = '.id'",
+        api.url
+    );
+    let parent = "split = '.'\nkey = '.id'\nevery = '1h'";
+    let bench = Bench::source(&api.url, &[parent, "skip_existing = true", &child]);
+    let poller = bench.start(&[]);
+    bench.wait_for_log("polling 1 source");
+    bench.edit(&api.url, &[parent, &child]);
+    bench.reload(&poller);
+    assert!(bench.log().contains("0 added, 2 changed"));
+}
+
+#[test]
+fn a_definitions_name_covers_the_dead_letters_of_a_copy_that_is_gone() {
+    let api = Server::always(json!({"items": [{"id": 1, "at": 1}, {"at": 1}]}));
+    let bench = shops(&api, &["a", "b"], &[]);
+    bench.once_failing();
+    fs::remove_file(bench.path("shops/b.toml")).unwrap();
+    assert!(
+        bench
+            .poller(&["dead", "list", "s"], 0)
+            .stdout
+            .contains("s@b")
+    );
 }

@@ -1,6 +1,6 @@
 //! Sources with `window`, and `poller backfill`.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
@@ -191,17 +191,17 @@ fn a_backfill_that_cannot_be_done_names_the_cause() {
 #[test]
 fn identical_items_of_two_windows_both_count_and_the_lookback_repeats_none() {
     for dedupe in ["dedupe = 'changes'", "dedupe = 'off'"] {
-        let timeline = Timeline::new([2, 4]);
+        let timeline = Timeline::new([2, 4, 9]);
         timeline
             .rows()
             .push(json!({"at": Utc::now().timestamp() - 5}));
         let keys = timeline
             .keys()
             .replace(SPLIT, "split = '.items[] | \"same\"'");
-        let bench = Bench::source(&timeline.api.url, &[&keys, dedupe]);
+        let bench = Bench::source(&timeline.api.url, &[&keys, dedupe, "lookback = '9d'"]);
         assert_eq!(
             bench.polls(2),
-            json!([["same", "same", "same"], []]),
+            json!([["same", "same", "same", "same"], []]),
             "{dedupe}"
         );
     }
@@ -258,6 +258,16 @@ fn each_run_of_a_chain_has_windows_of_its_own() {
     let asked = timeline.api.count();
     assert_eq!(bench.once().changes(), ["created b/1", "created b/8"]);
     assert_eq!(timeline.api.count() - asked, 1 + 11);
+
+    let [from, to] = [1, 2].map(|day| timeline.time(day));
+    bench.poller(
+        &[
+            "backfill", "child", "--from", &from, "--to", &to, "--resend",
+        ],
+        0,
+    );
+    *parents.lock().unwrap() = json!([{"id": "a"}, {"id": "b"}]);
+    assert_eq!(bench.once().pluck("id"), json!([1]));
 }
 
 #[test]
@@ -313,4 +323,133 @@ fn a_window_that_is_spelt_from_the_watermark_is_pointed_to_the_key() {
     };
     source("{{ watermark | shift('7d') }}").says(&["stalls", "`window`"]);
     assert!(!source("{{ now }}").stderr.contains("window"));
+}
+
+#[test]
+fn giving_up_on_a_window_moves_the_watermark_past_those_that_are_done() {
+    let timeline = Timeline::with_fault([], |_, day| (day == 1).then(|| Reply::empty(400)));
+    let bench = timeline.source(&[]);
+    bench.once_failing();
+    bench.poller(&["state", "set", "s", &timeline.time(2)], 0);
+    bench.once();
+    assert!(watermark(&bench) > timeline.origin + 10 * DAY);
+}
+
+#[test]
+fn a_lookback_of_several_windows_delivers_no_version_twice() {
+    let timeline = Timeline::new([7, 8]);
+    timeline.rows()[1]["id"] = 7.into();
+    let bench = timeline.source(&[KEY, "lookback = '4d'"]);
+    assert_eq!(bench.once().changes(), ["created 7", "updated 7"]);
+    for _ in 0..3 {
+        sleep(Duration::from_secs(1));
+        assert_eq!(bench.once().changes(), NOTHING);
+    }
+}
+
+#[test]
+fn a_date_header_that_is_ahead_loses_no_item() {
+    let timeline = Timeline::new([]);
+    let api = Server::new(|request| {
+        let date = Utc::now() + Duration::from_secs(3 * DAY as u64);
+        let has_item = request.number > 20 && window_of(request).contains(&Utc::now().timestamp());
+        let items = Vec::from_iter(has_item.then_some(json!({"id": 1})));
+        Reply::json(json!({"items": items})).header("Date", &date.to_rfc2822())
+    });
+    let bench = Bench::source(&api.url, &[&timeline.keys(), KEY]);
+    bench.once().says(&["clock is", "ahead"]);
+    let changes = Vec::from_iter((0..8).flat_map(|_| bench.once().changes()));
+    assert_eq!(changes, ["created 1"]);
+    assert!(watermark(&bench) <= Utc::now().timestamp());
+}
+
+#[test]
+fn a_window_that_always_asks_for_a_pause_holds_up_no_other() {
+    let timeline = Timeline::with_fault([0, 5], |_, day| {
+        (day == 1).then(|| Reply::empty(503).header("Retry-After", "1"))
+    });
+    let bench = timeline.source(&[KEY, NO_RETRY]);
+    assert_eq!(bench.once_failing().pluck("id"), json!([0, 5]));
+    assert!(timeline.api.gaps()[1] >= 1000);
+}
+
+#[test]
+fn a_backfill_resends_each_item_once_however_often_its_window_fails() {
+    let is_broken = Arc::new(AtomicBool::new(false));
+    let broken = is_broken.clone();
+    let timeline = Timeline::with_fault([1, 1, 1], move |request, _| {
+        (request.count("offset") > 0 && broken.load(SeqCst)).then(|| Reply::empty(400))
+    });
+    for (number, row) in timeline.rows().iter_mut().enumerate() {
+        row["id"] = number.into();
+    }
+    let bench = timeline.source(&[KEY]);
+    bench.once();
+    is_broken.store(true, SeqCst);
+    backfill(&bench, &timeline, [1, 2], &["--resend"]);
+    assert_eq!(
+        bench.once_failing().says(&["of a backfill"]).pluck("id"),
+        json!([0, 1])
+    );
+    assert_eq!(bench.once_failing().pluck("id"), json!([]));
+    is_broken.store(false, SeqCst);
+    assert_eq!(bench.once().pluck("id"), json!([2]));
+    backfill(&bench, &timeline, [1, 2], &["--resend"]);
+    assert_eq!(bench.once().pluck("id"), json!([0, 1, 2]));
+}
+
+#[test]
+fn a_backfill_starts_no_earlier_than_a_unix_time_can() {
+    let timeline = Timeline::new([]);
+    let bench = timeline.source(&[KEY]);
+    bench.poller(
+        &[
+            "backfill",
+            "s",
+            "--from",
+            "1960-01-01",
+            "--to",
+            "1970-01-03",
+        ],
+        0,
+    );
+    bench.once();
+    let early = timeline
+        .api
+        .requests()
+        .into_iter()
+        .filter(|request| request.count("to") as i64 <= 2 * DAY);
+    assert!((2..=3).contains(&early.count()));
+}
+
+#[test]
+fn a_window_without_content_deletes_no_key_from_before_the_source_had_windows() {
+    let timeline = Timeline::with_fault([1, 2], |request, day| match request.query("to") {
+        None => Some(json!({"items": [{"id": 1}, {"id": 2}]}).into()),
+        Some(_) => (day == 2).then(|| Reply::empty(204)),
+    });
+    let bench = Bench::source(&timeline.api.url, &[SPLIT, KEY, "deletes = true"]);
+    bench.once();
+    bench.edit(
+        &timeline.api.url,
+        &[&timeline.keys(), KEY, "deletes = true\nresync = '1ms'"],
+    );
+    let changes = Vec::from_iter((0..4).flat_map(|_| bench.once().changes()));
+    assert_eq!(changes, ["updated 1"]);
+}
+
+#[test]
+fn skip_existing_delivers_what_arrives_while_the_history_is_read() {
+    let rounds = AtomicUsize::new(0);
+    let timeline = Timeline::with_fault([], move |_, day| {
+        if day < 10 {
+            sleep(Duration::from_millis(300));
+            return None;
+        }
+        let items = (0..=rounds.fetch_add(1, SeqCst).min(1)).map(|id| json!({"id": id}));
+        Some(json!({"items": Vec::from_iter(items)}).into())
+    });
+    let bench = timeline.source(&[KEY, "skip_existing = true\nevery = '1h'"]);
+    let _poller = bench.start(&[]);
+    wait_for(|| bench.file("stdout").changes() == ["created 1"]);
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use axum::Json as JsonResponse;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -214,7 +215,7 @@ pub(super) async fn look_up_key(
 }
 
 /// What an operator can do to a source.
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Action {
     /// Poll now, whatever the schedule says.
@@ -225,14 +226,30 @@ pub(super) enum Action {
     Complete,
 }
 
-/// Answers `POST /api/sources/{source}/{action}`.
+/// Answers `POST /api/sources/{source}/{action}`, for one source or all copies of a definition.
 pub(super) async fn control_source(
     State(admin): State<Arc<AdminState>>,
     Path((name, action)): Path<(String, Action)>,
 ) -> ApiResult {
     let plan = admin.plan();
+    let is_copy = |runner: &&Runner| runner.name() != name && definition_of(runner.name()) == name;
+    let mut runners: Vec<_> = plan.sources().filter(is_copy).collect();
+    if runners.is_empty() {
+        runners.push(find_source(&plan, &name)?);
+    }
+    let actions = runners
+        .into_iter()
+        .map(|runner| act(&admin, runner, action));
+    let results = join_all(actions).await;
+    admin.notify_change().await;
+    results.into_iter().collect::<Result<(), _>>()?;
+    Ok(JsonResponse(json!({})))
+}
+
+async fn act(admin: &AdminState, runner: &Runner, action: Action) -> Result<(), ApiError> {
     let store = &admin.shared.store;
-    let rules = &find_source(&plan, &name)?.rules;
+    let rules = &runner.rules;
+    let name = runner.name();
     let conflict = |reason: &str| ApiError::new(StatusCode::CONFLICT, format!("`{name}` {reason}"));
     match action {
         Action::Poll => {
@@ -243,10 +260,10 @@ pub(super) async fn control_source(
             if rules.is_finished(&state) {
                 return Err(conflict("has no more polls to come"));
             }
-            store.set_wants_poll(&name, true).await?;
+            store.set_wants_poll(name, true).await?;
         }
-        Action::Pause => store.set_paused(&name, true).await?,
-        Action::Resume => store.set_paused(&name, false).await?,
+        Action::Pause => store.set_paused(name, true).await?,
+        Action::Resume => store.set_paused(name, false).await?,
         Action::Complete => {
             let status = store.complete(rules.source.target()).await?;
             if !matches!(status, WaitStatus::Waiting | WaitStatus::Done) {
@@ -254,8 +271,7 @@ pub(super) async fn control_source(
             }
         }
     }
-    admin.notify_change().await;
-    Ok(JsonResponse(json!({})))
+    Ok(())
 }
 
 /// The query string that selects dead letters: one by `id`, else those of a `source`, else all.

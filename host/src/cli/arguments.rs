@@ -4,12 +4,16 @@
 //! commands. Notes for programmers are therefore plain comments on all of these types. An
 //! argument's `id` appears in the output of `poller completions`.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 
 use super::authoring::Language;
 use super::{backfill, dead, log, run, state, trial};
+
+const DEFAULT_CONFIG: &str = "poller.toml";
 
 /// Turns any HTTP API into a dependable stream of events.
 ///
@@ -25,7 +29,8 @@ pub(super) struct Arguments {
         global = true,
         value_name = "FILE",
         env = "POLLER_CONFIG",
-        default_value = "poller.toml"
+        default_value = DEFAULT_CONFIG,
+        value_parser = OsStringValueParser::new().map(config_path)
     )]
     pub config: PathBuf,
     /// Also log each request, and polls that bring nothing new
@@ -106,4 +111,13 @@ pub(super) enum Command {
         #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "8787")]
         serve: Option<u16>,
     },
+}
+
+/// Returns the path of the config. A variable that is empty counts as not set.
+fn config_path(given: OsString) -> PathBuf {
+    if given.is_empty() {
+        DEFAULT_CONFIG.into()
+    } else {
+        given.into()
+    }
 }

@@ -7,10 +7,11 @@ use clap::Args;
 
 use super::log;
 use super::state::{add_changes, load_rules};
-use crate::base::time::{Stretch, Timestamp, format_time};
+use crate::base::time::{Stretch, Timestamp, format_whole_seconds};
 use crate::config::Config;
 use crate::model::source::{DedupeMode, SourceSpec};
-use crate::model::state::StateChange;
+use crate::model::state::{SourceState, StateChange};
+use crate::model::time_scale::TimeScale;
 use crate::model::window::BackfillRequest;
 use crate::store::{Access, Store};
 
@@ -51,10 +52,14 @@ pub(super) async fn execute(config: &Config, options: Options) -> Result<()> {
                     "`{name}` has dedupe off, so a backfill delivers every item again; if you want \
                      that, say --resend"
                 );
-                StateChange::Backfill(BackfillRequest {
+                let request = BackfillRequest {
                     stretch: read_stretch(source, from, to)?,
                     resends: options.resend,
-                })
+                };
+                match source.chain {
+                    Some(_) => StateChange::BackfillChain(request),
+                    None => StateChange::Backfill(request),
+                }
             }
         };
         changes.push((source.name.as_str(), change));
@@ -74,6 +79,14 @@ fn read_stretch(source: &SourceSpec, from: &str, to: &str) -> Result<Stretch> {
     ensure!(start < end, "--from ({from}) has to be before --to ({to})");
     let now = Utc::now();
     ensure!(start < now, "--from ({from}) is in the future");
+    // A Unix time has no earlier value than 0.
+    let initial = source.initial_watermark(&SourceState::default(), now);
+    let scale = initial.and_then(|initial| TimeScale::of(initial, source.times));
+    let start = scale.map_or(start, |scale| scale.floor(start).max(start));
+    ensure!(
+        start < end,
+        "--to ({to}) is before any time that the source can ask for"
+    );
     Ok(Stretch::new(start, end.min(now)))
 }
 
@@ -86,17 +99,17 @@ fn read_time(source: &SourceSpec, option: &str, text: &str) -> Result<Timestamp>
 
 /// Returns what a stored change will do, and when.
 fn describe(source: &SourceSpec, change: &StateChange) -> String {
-    let StateChange::Backfill(request) = change else {
+    let (StateChange::Backfill(request) | StateChange::BackfillChain(request)) = change else {
         return "its backfills are cancelled".into();
     };
     let when = match &source.chain {
-        Some(_) => "in its next run for each parent key",
+        Some(_) => "in its next run for each parent key that it has run for",
         None => "now if a poller is running, or else in the next run",
     };
     let mut message = format!(
         "{} to {} is read again, {when}",
-        format_time(request.stretch.start),
-        format_time(request.stretch.end)
+        format_whole_seconds(request.stretch.start),
+        format_whole_seconds(request.stretch.end)
     );
     if request.resends {
         message += "; that delivers every item again";

@@ -170,9 +170,13 @@ impl Selection {
     /// Returns the filter for these names. It fails if one names no source and no dead letter.
     async fn to_filter(&self, config: &Config, store: &Store) -> Result<DeadLetterFilter> {
         let mut filter = DeadLetterFilter::default();
+        // A source that has left the config may still have letters.
+        let stored = store.overview().await?.sources;
+        let known = config
+            .source_names()
+            .chain(stored.keys().map(String::as_str));
         for name in &self.names {
-            let single = filter_for(config, name);
-            // A source that has left the config may still have letters.
+            let single = filter_for(known.clone(), name);
             let first_match = store.dead_letters(&single, 0, 1).await?;
             if first_match.is_empty() {
                 ensure!(single.ids.is_empty(), "there is no dead letter {name}");
@@ -186,10 +190,8 @@ impl Selection {
 }
 
 /// Returns the filter for one name. A number is an id, unless a source has it as its name.
-fn filter_for(config: &Config, name: &str) -> DeadLetterFilter {
-    let sources = config
-        .source_names()
-        .filter(|source| is_selected_by(source, name));
+fn filter_for<'a>(known: impl Iterator<Item = &'a str>, name: &str) -> DeadLetterFilter {
+    let sources = known.filter(|source| is_selected_by(source, name));
     let mut filter = DeadLetterFilter {
         sources: sources.map(String::from).collect(),
         ..DeadLetterFilter::default()

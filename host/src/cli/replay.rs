@@ -1,15 +1,17 @@
 //! `poller replay`: runs today's hooks on each [`Entry`] of a recording, and prints what differs
 //! from the recorded results.
 
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use tracing::warn;
 
 use super::log;
 use super::output::print;
 use crate::base::text::count;
 use crate::config::Config;
-use crate::model::ids::is_selected_by;
+use crate::model::ids::{definition_of, is_selected_by};
 use crate::runtime;
 use crate::runtime::recording::{self, Entry};
 
@@ -19,12 +21,21 @@ const MAX_SHOWN_DIFFERENCES: usize = 20;
 /// Replays the recording in `directory`. With `accept`, it saves the new results in the recording.
 /// Returns whether nothing differs, or all that does was accepted.
 pub(super) async fn execute(mut config: Config, directory: &Path, accept: bool) -> Result<bool> {
-    let files = recording::list(directory)?;
+    let mut files = recording::list(directory)?;
     ensure!(
         !files.is_empty(),
         "{} has no recording; make one with `poller run --record`",
         directory.display()
     );
+    // A recording may have the copies of entries that are gone, or wrong at present.
+    let present: HashSet<_> = config.sources.iter().map(|source| &source.name).collect();
+    let is_absent_copy = |name: &String| definition_of(name) != name && !present.contains(name);
+    if !files.iter().all(|file| is_absent_copy(&file.source)) {
+        let absent = files.extract_if(.., |file| is_absent_copy(&file.source));
+        for name in absent.map(|file| file.source).collect::<BTreeSet<_>>() {
+            warn!("left out: the config has no working copy `{name}`");
+        }
+    }
     let mut names: Vec<_> = files.iter().map(|file| file.source.clone()).collect();
     names.dedup();
     config.retain_sources(&names)?;

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use chrono::Utc;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
-use tracing::warn;
 
 use super::log;
 use super::output::{OutputFormat, format_table, print};
@@ -35,7 +34,7 @@ type NamedSummary<'a> = (&'a str, &'a SourceSummary);
 type Summaries<'a> = IndexMap<&'a str, SourceSummary>;
 
 /// The stored state of one source. This is also the output of `--json`.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct SourceSummary {
     status: WaitStatus,
     paused: bool,
@@ -70,7 +69,11 @@ impl SourceSummary {
             status: source.status(state),
             paused: stored.is_paused,
             watermark: source.redacted_watermark(state, Utc::now()),
-            lag_seconds: lag.map(|lag| lag.as_secs()),
+            // A chained source has a watermark for each parent key.
+            lag_seconds: match source.chain {
+                Some(_) => None,
+                None => lag.map(|lag| lag.as_secs()),
+            },
             last_success: state.last_success.map(format_time),
             last_error: state.last_error.clone(),
             last_resync: state.listings.last_resync,
@@ -83,6 +86,27 @@ impl SourceSummary {
             undelivered: stored.undelivered,
             dead_letters: stored.dead_letters,
             node: overview.holders.get(&source.work_id()).cloned(),
+        }
+    }
+
+    /// Returns the summary of a copy whose entry has this `error`.
+    fn of_broken(name: &str, error: &str, overview: &Overview) -> Self {
+        let nothing_stored = SourceOverview::default();
+        let stored = overview.sources.get(name).unwrap_or(&nothing_stored);
+        let mut state = stored.state();
+        // Without the entry, the secrets in a watermark cannot be hidden.
+        if !state.secrets_in_watermark.is_empty() {
+            state.watermark = None;
+        }
+        Self {
+            status: state.status,
+            paused: stored.is_paused,
+            watermark: state.watermark,
+            last_success: state.last_success.map(format_time),
+            last_error: Some(error.into()),
+            undelivered: stored.undelivered,
+            dead_letters: stored.dead_letters,
+            ..Self::default()
         }
     }
 
@@ -201,10 +225,18 @@ pub(super) async fn show(config: &Config, format: OutputFormat, lists_all: bool)
     for source in &config.sources {
         summaries.insert(&source.name, SourceSummary::new(source, &overview));
     }
-    if format == OutputFormat::Json {
-        for entry in &config.broken_entries {
-            warn!("left out: {}", entry.error);
+    for entry in &config.broken_entries {
+        for name in &entry.sources {
+            summaries.insert(
+                name,
+                SourceSummary::of_broken(name, &entry.error, &overview),
+            );
         }
+    }
+    // The copies of a broken entry belong with the other copies of their definition.
+    let definitions: IndexSet<_> = summaries.keys().copied().map(definition_of).collect();
+    summaries.sort_by_cached_key(|name, _| definitions.get_index_of(definition_of(name)));
+    if format == OutputFormat::Json {
         return print(&Json::of(&summaries).escape_for_terminal());
     }
 
@@ -229,12 +261,6 @@ pub(super) async fn show(config: &Config, format: OutputFormat, lists_all: bool)
         .flat_map(|group| &group.shown)
         .flat_map(notes_on)
         .collect();
-    notes.extend(
-        config
-            .broken_entries
-            .iter()
-            .map(|entry| entry.error.clone()),
-    );
     notes.extend(removal_notes(config, &overview));
     for note in notes {
         lines.push(format!("\n{}", log::printable(&note)));

@@ -3,7 +3,7 @@
 //! [`link`] runs once all sources are read. It checks the chains, and completes each source's
 //! [`OutputSpec`].
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::iter;
 use std::sync::Arc;
 
@@ -39,8 +39,9 @@ struct Subtree {
 /// A copy that has been linked in an earlier config stays shared with that, unless it changes.
 pub fn link(sources: &mut Sources, sinks: &[SinkSpec]) -> Result<()> {
     let specs = &mut sources.specs;
+    let ancestors = find_all_ancestors(specs)?;
     inherit_skip_existing(specs);
-    let mut subtrees = find_subtrees(specs)?;
+    let mut subtrees = find_subtrees(specs, ancestors);
     for (parent, child) in &sources.absent_children {
         let subtree = subtrees.entry(parent.clone()).or_default();
         subtree.children.push(ConsumerId::Chain(child.clone()));
@@ -83,7 +84,7 @@ pub fn link(sources: &mut Sources, sinks: &[SinkSpec]) -> Result<()> {
     Ok(())
 }
 
-/// Gives each child that does not set `skip_existing` the value of its parent.
+/// Tells each child whether its parent has `skip_existing`, by itself or from further up.
 fn inherit_skip_existing(sources: &mut [Arc<SourceSpec>]) {
     loop {
         let skipping: HashSet<_> = sources
@@ -93,11 +94,10 @@ fn inherit_skip_existing(sources: &mut [Arc<SourceSpec>]) {
             .collect();
         let mut has_changed = false;
         for source in sources.iter_mut() {
-            if let Some(chain) = &source.chain
-                && source.changes.skip_existing.is_none()
-                && skipping.contains(&chain.parent)
-            {
-                Arc::make_mut(source).changes.skip_existing = Some(true);
+            let chain = source.chain.as_ref();
+            let parent_skips = chain.is_some_and(|chain| skipping.contains(&chain.parent));
+            if source.changes.parent_skips_existing != parent_skips {
+                Arc::make_mut(source).changes.parent_skips_existing = parent_skips;
                 has_changed = true;
             }
         }
@@ -125,21 +125,39 @@ fn find_revisit_paths(
         .collect()
 }
 
-/// Checks every `for_each`, and returns the subtree of each source that has children.
-fn find_subtrees(sources: &[Arc<SourceSpec>]) -> Result<HashMap<String, Subtree>> {
+/// Checks every `for_each`, and returns the ancestors of each source that has one, in their order.
+fn find_all_ancestors(sources: &[Arc<SourceSpec>]) -> Result<Vec<Vec<String>>> {
+    if sources.iter().all(|source| source.chain.is_none()) {
+        return Ok(Vec::new());
+    }
     let mut parents = Parents::new();
     for source in sources {
         let parent = source.chain.as_ref().map(|chain| chain.parent.as_str());
         parents.insert(&source.name, parent);
     }
+    let mut all_ancestors = Vec::new();
+    for (source, chain) in children(sources) {
+        let ancestors = find_ancestors(&source.name, chain, &parents)?;
+        all_ancestors.push(ancestors.into_iter().map(String::from).collect());
+    }
+    Ok(all_ancestors)
+}
 
+fn children(sources: &[Arc<SourceSpec>]) -> impl Iterator<Item = (&SourceSpec, &ChainSpec)> {
+    sources
+        .iter()
+        .filter_map(|source| Some((&**source, source.chain.as_deref()?)))
+}
+
+/// Returns the subtree of each source that has children.
+fn find_subtrees(
+    sources: &[Arc<SourceSpec>],
+    all_ancestors: Vec<Vec<String>>,
+) -> HashMap<String, Subtree> {
     let mut subtrees = HashMap::<String, Subtree>::new();
-    for source in sources {
-        let Some(chain) = &source.chain else {
-            continue;
-        };
-        for ancestor in find_ancestors(&source.name, chain, &parents)? {
-            let subtree = subtrees.entry(ancestor.into()).or_default();
+    for ((source, chain), ancestors) in children(sources).zip(all_ancestors) {
+        for ancestor in ancestors {
+            let subtree = subtrees.entry(ancestor).or_default();
             subtree.descendants.push(source.name.clone());
             subtree.has_skipping_descendant |= source.skips_existing();
             if chain.revisit.is_some() {
@@ -152,7 +170,7 @@ fn find_subtrees(sources: &[Arc<SourceSpec>]) -> Result<HashMap<String, Subtree>
             .push(ConsumerId::Chain(source.name.clone()));
         subtree.needs_headers |= source.fetch.request.mentions("response_headers");
     }
-    Ok(subtrees)
+    subtrees
 }
 
 /// Returns the sources above the source `name`. It fails if the parent does not exist, if the chain
@@ -169,7 +187,8 @@ fn find_ancestors<'a>(
         return Err(chain.span.error(message));
     }
     if !parents.contains_key(parent) {
-        let hint = suggestion(parent, parents.keys().copied().map(definition_of));
+        let known: BTreeSet<_> = parents.keys().copied().map(definition_of).collect();
+        let hint = suggestion(parent, known);
         let message = format!("there is no [sources.{parent}]{hint}");
         return Err(chain.span.error(message));
     }

@@ -8,11 +8,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, bail};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
-use super::entries::{self, EACH, Entry, EntryOrigin, Fields};
+use super::entries::{self, EACH, Entry, EntryOrigin};
 use super::files::FilesOfEntry;
 use super::limits::MAX_CHAIN_DEPTH;
 use super::sharing::share_parts;
@@ -26,6 +26,8 @@ use crate::model::source::SourceSpec;
 
 /// Fewer entries than this are not worth another thread.
 const MIN_ENTRIES_PER_THREAD: usize = 500;
+/// The results of this many entries are held at a time.
+const MAX_ENTRIES_AT_ONCE: usize = 10_000;
 
 /// The sources of a config, which are not yet linked to those that run for their events.
 #[derive(Default)]
@@ -94,8 +96,15 @@ pub fn read_all<'a>(
     for family in families.values() {
         family.read(definitions, context, &mut specs, &mut sources)?;
     }
-    sources.specs = specs.concat();
+    let is_unused = |each: &ConfigValue| !families.contains_key(&each.span.key);
+    definitions.connections.check_copied(is_unused)?;
+    sources.specs = specs.into_iter().reduce(append).unwrap_or_default();
     Ok(sources)
+}
+
+fn append<T>(mut first: Vec<T>, mut second: Vec<T>) -> Vec<T> {
+    first.append(&mut second);
+    first
 }
 
 type TablesByName<'a, 't> = HashMap<&'a str, &'t ConfigTable<'a>>;
@@ -174,8 +183,12 @@ impl<'a> Family<'a, '_> {
             siblings.clone_from(&copies);
             Ok(copies)
         };
-        let results = origins.par_iter().with_min_len(MIN_ENTRIES_PER_THREAD);
-        let results: Vec<Result<_>> = results.map_init(Vec::new, copies_of).collect();
+        let results = origins.chunks(MAX_ENTRIES_AT_ONCE).flat_map(|chunk| {
+            let entries = chunk.par_iter().with_min_len(MIN_ENTRIES_PER_THREAD);
+            entries
+                .map_init(Vec::new, copies_of)
+                .collect::<Vec<Result<_>>>()
+        });
         for (origin, copies) in origins.iter().zip(results) {
             match copies {
                 Ok(copies) => {
@@ -260,18 +273,18 @@ impl<'a> Family<'a, '_> {
         definitions: &Definitions,
     ) -> Result<()> {
         let (origin, error) = &errors[0];
-        let made_up = Entry {
-            name: "example",
-            fields: Fields::Placeholders,
-            is_of_connection: self.is_of_connection,
-            files: &FilesOfEntry::default(),
-        };
+        let files = FilesOfEntry::default();
+        let made_up = Entry::made_up(self.is_of_connection, &files);
         if let Err(common) = self.read_copies(made_up, definitions, &[])
             && errors
                 .iter()
                 .any(|(_, error)| error.to_string() == common.to_string())
         {
             return Err(common);
+        }
+        let is_same = |(_, other): &(_, Error)| other.to_string() == error.to_string();
+        if errors.len() > 1 && errors.iter().all(is_same) {
+            bail!("{error:#}; this is so for all {} entries", errors.len());
         }
         if origin.is_file() {
             return Ok(());

@@ -58,6 +58,16 @@ impl<'a> Fields<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// Returns an entry to check a definition with.
+    pub fn made_up(is_of_connection: bool, files: &'a FilesOfEntry) -> Self {
+        Self {
+            name: "example",
+            fields: Fields::Placeholders,
+            is_of_connection,
+            files,
+        }
+    }
+
     /// Returns the name of this entry's copy of a source or a connection.
     pub fn copy_of(&self, definition: &str) -> String {
         copy_name(definition, self.name)
@@ -150,6 +160,10 @@ impl<'a> EntryOrigin<'a> {
         let is_scalar = value.node.is_str() || value.node.is_integer();
         value.check(is_scalar, format_args!("a list has only names; {advice}"))?;
         let name = value.json()?.plain_text().into_owned();
+        value.check(
+            !name.contains('*'),
+            "a pattern stands without brackets, like `each = \"shops/*.toml\"`",
+        )?;
         value.check(is_table_name(&name), format_args!("{NAME_RULE}; {advice}"))?;
         Ok(Self {
             name,

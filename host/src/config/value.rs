@@ -182,7 +182,8 @@ impl<'a> ConfigValue<'a> {
             .node
             .as_str()
             .and_then(|written| written.strip_prefix("${each.")?.strip_suffix('}'));
-        let of_entry = field
+        let without_default = field.and_then(|field| field.split(":-").next());
+        let of_entry = without_default
             .zip(self.entry)
             .and_then(|(field, entry)| entry.field(field).ok());
         let document = of_entry.map_or(self.document, |value| value.document);

@@ -40,6 +40,8 @@ pub(super) enum Piece {
         name: String,
         /// Whether `secret:`, or the name of the variable or its parameter, marks a credential.
         is_credential: bool,
+        /// The value of an entry has variables of its own, and each is a secret by itself.
+        inner: Option<Box<Expanded>>,
     },
     /// The default in `${VAR:-default}`, or the name of an entry. Neither is a secret.
     Default {
@@ -126,6 +128,12 @@ impl Expanded {
     pub fn add_secrets_to(&self, secrets: &mut Secrets, url_prefix: Option<&str>) {
         let mut url_prefix = url_prefix.map(str::to_owned);
         for piece in &self.pieces {
+            if let Piece::Variable {
+                inner: Some(inner), ..
+            } = piece
+            {
+                inner.add_secrets_to(secrets, url_prefix.as_deref());
+            }
             match piece {
                 Piece::Written(text) => {
                     if let Some(prefix) = &mut url_prefix {
@@ -196,6 +204,10 @@ fn split_reference<'t>(text: &'t str, value: &ConfigValue) -> Result<(Cow<'t, st
     let end = text.match_indices('}').map(|(at, _)| at).find(is_end);
     let end = end.context("`${` is not closed; write `$${` for the text itself")?;
     let (reference, after) = (&text[..end], &text[end + 1..]);
+    ensure!(
+        !reference.replace(ENTRY_NAME, "").contains("${each."),
+        "of an entry, only `{ENTRY_NAME}` may stand inside another variable"
+    );
     if !reference.contains(ENTRY_NAME) {
         return Ok((reference.into(), after));
     }
@@ -278,6 +290,7 @@ fn look_up_in_entry(field: &str, default: Option<&str>, value: &ConfigValue) -> 
         (Err(error), None) => return Err(error),
     };
     let mut is_credential = is_credential_name(field);
+    let mut inner = None;
     let text = match written.node {
         DeValue::String(_) => {
             let expanded = written.expanded()?;
@@ -289,7 +302,7 @@ fn look_up_in_entry(field: &str, default: Option<&str>, value: &ConfigValue) -> 
                 );
             }
             is_credential |= expanded.pieces.iter().any(Piece::is_credential);
-            expanded.to_text()
+            inner.insert(Box::new(expanded)).to_text()
         }
         DeValue::Array(_) | DeValue::Table(_) => {
             return Err(written.expected("a string, number or boolean"));
@@ -302,6 +315,7 @@ fn look_up_in_entry(field: &str, default: Option<&str>, value: &ConfigValue) -> 
             text,
             name,
             is_credential,
+            inner,
         }),
     }
 }
@@ -311,6 +325,7 @@ fn variable(name: &str, text: String) -> Piece {
         text,
         name: name.into(),
         is_credential: is_credential_name(name),
+        inner: None,
     }
 }
 

@@ -102,7 +102,9 @@ impl Clients {
             .map(|auth| self.session(auth, extractor));
         let sender = Sender {
             transport,
-            limiter: self.limiter.with_limits(&config.limits),
+            limiter: self
+                .limiter
+                .with_limits(&config.limits, config.quota_account),
             config: config.clone(),
             body_policy,
             endpoints: Arc::new(Endpoints::new(config.clone(), resolver)),

@@ -25,9 +25,10 @@ const MIN_LOGGED_WAIT: Duration = Duration::from_secs(5);
 pub struct Limiter {
     /// The limits are sorted into the order in which a request passes them.
     limits: Arc<[Limit]>,
+    quota_account: u64,
     states: Arc<Mutex<HashMap<LimitId, Arc<LimitState>>>>,
     /// The time at which each spent quota will be reset.
-    quota_resets: Arc<Mutex<HashMap<LimitId, Instant>>>,
+    quota_resets: Arc<Mutex<HashMap<QuotaId, Instant>>>,
     /// This is present if other nodes count toward a rate too.
     cluster: Option<Arc<dyn SharedRateLimiter>>,
 }
@@ -39,6 +40,9 @@ struct LimitId {
     /// This is present if the limit applies to each origin separately.
     origin: Option<Origin>,
 }
+
+/// Identifies one quota: the limit, and the account that it is for.
+type QuotaId = (LimitId, u64);
 
 /// The live count of one limit.
 struct LimitState {
@@ -74,6 +78,7 @@ impl Limiter {
     pub fn new(cluster: Option<Arc<dyn SharedRateLimiter>>) -> Self {
         Self {
             limits: Arc::default(),
+            quota_account: 0,
             states: Arc::default(),
             quota_resets: Arc::default(),
             cluster,
@@ -81,9 +86,10 @@ impl Limiter {
     }
 
     /// Returns a limiter for these limits. It shares its counts with all others made from `self`.
-    pub fn with_limits(&self, limits: &Arc<[Limit]>) -> Self {
+    pub fn with_limits(&self, limits: &Arc<[Limit]>, quota_account: u64) -> Self {
         Self {
             limits: limits.clone(),
+            quota_account,
             ..self.clone()
         }
     }
@@ -115,7 +121,7 @@ impl Limiter {
             let wait = text::duration(wait);
             info!(
                 "{}: the API's quota is spent; the next request waits {wait}",
-                id.limit.owner
+                id.0.limit.owner
             );
         }
         let reset = resets.entry(id).or_insert(now);
@@ -132,12 +138,12 @@ impl Limiter {
         reset.filter(|reset| *reset > Instant::now())
     }
 
-    fn quota_id(&self, url: &Url) -> Option<LimitId> {
+    fn quota_id(&self, url: &Url) -> Option<QuotaId> {
         let limit = self
             .limits
             .iter()
             .find(|limit| limit.kind == LimitKind::Quota)?;
-        Some(LimitId::new(limit, url))
+        Some((LimitId::new(limit, url), self.quota_account))
     }
 
     /// Waits for each limit but the quota, one after the other.

@@ -38,6 +38,9 @@ pub struct HttpConfig {
     pub pool: Arc<PoolConfig>,
     /// The limits are in the order in which a request passes them.
     pub limits: Arc<[Limit]>,
+    /// Copies of a source that name no connection have one quota only if this hash of their
+    /// credentials is the same.
+    pub quota_account: u64,
     /// How long a 429 that names no time holds back the connection's requests.
     pub default_pause: Duration,
     /// The limit on each exchange, from sending the request to the end of the body.

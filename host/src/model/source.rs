@@ -146,9 +146,10 @@ pub struct ChangesSpec {
     pub max_deletes: f64,
     /// How often a poll starts from `initial_watermark`.
     pub resync: Option<Duration>,
-    /// Whether the first poll delivers nothing. Once the sources are linked, a child that does not
-    /// say has its parent's value.
+    /// Whether the first poll delivers nothing, if the source says.
     pub skip_existing: Option<bool>,
+    /// Whether that is so for its parent, which then holds for a child that does not say.
+    pub parent_skips_existing: bool,
 }
 
 /// How a poll of several pages is read and delivered.
@@ -347,7 +348,10 @@ impl SourceSpec {
 
     /// Returns whether the source's first poll delivers nothing.
     pub fn skips_existing(&self) -> bool {
-        self.changes.skip_existing == Some(true)
+        let changes = &self.changes;
+        changes
+            .skip_existing
+            .unwrap_or(changes.parent_skips_existing)
     }
 
     /// Returns the values of the source's config that must not be shown.

@@ -148,6 +148,8 @@ pub enum StateChange {
     Reset,
     Resync(ResyncRequest),
     Backfill(BackfillRequest),
+    /// This is the same for a source with `for_each`, whose state is in the scopes of its parent's keys.
+    BackfillChain(BackfillRequest),
     CancelBackfills,
 }
 

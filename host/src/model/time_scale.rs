@@ -67,11 +67,36 @@ impl TimeScale {
         floors.find(|later| *later > time).unwrap_or(candidates[0])
     }
 
+    /// Returns the last border at or before `time`. The borders are whole windows of this `length`
+    /// away from the origin, so a time that is read again is cut at the same places.
+    pub fn border_before(&self, time: Timestamp, length: Duration) -> Timestamp {
+        self.border(time, length, 0)
+            .map_or(time, |border| border.min(time))
+    }
+
+    /// Returns the border that is this many `steps` after the last one at or before `time`.
+    fn border(&self, time: Timestamp, length: Duration, steps: i64) -> Option<Timestamp> {
+        let on_the_wall = |time| self.in_utc().read(&self.write(time).plain_text());
+        let elapsed = on_the_wall(time)? - on_the_wall(self.origin)?;
+        let seconds = i64::try_from(length.as_secs()).ok()?;
+        let windows = elapsed
+            .num_milliseconds()
+            .div_euclid(seconds.checked_mul(1000)?);
+        let border = self.add(self.origin, (windows + steps).checked_mul(seconds)?)?;
+        Some(self.floor(border))
+    }
+
     /// Returns the window that covers the start of `stretch`. It is at most `length` long, and ends
-    /// with the stretch, as far as the scale allows.
+    /// with the stretch or at a border, as far as the scale allows.
     pub fn first_window(&self, stretch: Stretch, length: Duration) -> Stretch {
         let start = self.floor(stretch.start);
-        let longest = self.add(start, length).unwrap_or(stretch.end);
+        let seconds = length.as_secs().try_into().unwrap_or(i64::MAX);
+        let mut longest = self.add(start, seconds).unwrap_or(stretch.end);
+        if let Some(border) = self.border(start, length, 1)
+            && border > stretch.start
+        {
+            longest = longest.min(border);
+        }
         let mut end = self.floor(longest.min(stretch.end));
         if end <= stretch.start {
             end = self.next_after(stretch.start);
@@ -79,16 +104,20 @@ impl TimeScale {
         Stretch::new(start, end)
     }
 
-    /// Returns a time of the scale plus `length`. An API that takes local times measures a window by
+    /// Returns a time of the scale plus `seconds`. An API that takes local times measures a window by
     /// those, so daylight saving does not count.
-    fn add(&self, time: Timestamp, length: Duration) -> Option<Timestamp> {
-        let in_utc = TimeSettings {
+    fn add(&self, time: Timestamp, seconds: i64) -> Option<Timestamp> {
+        let later = self
+            .in_utc()
+            .shift(&self.write(time).plain_text(), seconds)?;
+        self.times.read(&later)
+    }
+
+    fn in_utc(&self) -> TimeSettings {
+        TimeSettings {
             zone: Tz::UTC,
             ..self.times
-        };
-        let seconds = length.as_secs().try_into().ok()?;
-        let later = in_utc.shift(&self.write(time).plain_text(), seconds)?;
-        self.times.read(&later)
+        }
     }
 }
 

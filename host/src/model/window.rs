@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::listing::Listing;
 use crate::base::json::Json;
 use crate::base::text::format_rough_seconds;
-use crate::base::time::{Stretch, Stretches, Timestamp, format_time};
+use crate::base::time::{Stretch, Stretches, Timestamp, format_whole_seconds};
 
 /// How far a source with `window` has come.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -161,6 +161,13 @@ pub struct Window {
     pub doubts: u64,
 }
 
+impl Window {
+    /// Returns a number that is the same for each try of the window.
+    pub fn mark(&self) -> u64 {
+        self.stretch.start.timestamp().cast_unsigned()
+    }
+}
+
 /// The value of `window` in templates, and of `$window` in hooks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WindowBounds {
@@ -227,10 +234,10 @@ impl Progress {
     pub fn describe_with_place(&self) -> String {
         let mut text = self.describe();
         if let Some(at) = self.at {
-            text += &format!("; at {}", format_time(at));
+            text += &format!("; at {}", format_whole_seconds(at));
         }
-        if let Some((from, to)) = self.from.zip(self.to) {
-            text += &format!(" of {} to {}", format_time(from), format_time(to));
+        if let Some(to) = self.to {
+            text += &format!(", up to {}", format_whole_seconds(to));
         }
         text
     }

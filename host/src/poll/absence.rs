@@ -133,9 +133,11 @@ pub(super) fn mark_lacking_in_windows(
         .collect();
     for key in unreturned {
         // A backfill may have brought the key from before the listing's start.
-        let was_not_asked_for = index.window_of(key).is_some_and(|window| {
-            window.start < origin || listing.without_content.overlaps(window)
-        });
+        let was_not_asked_for = match index.window_of(key) {
+            Some(window) => window.start < origin || listing.without_content.overlaps(window),
+            // The key is from before the source had `window`, so it may belong to any.
+            None => !listing.without_content.is_empty(),
+        };
         let sets = [MarkSet::Lacking, MarkSet::Unnamed, MarkSet::Superseded];
         if was_not_asked_for {
             index.unmark(MarkSet::Lacking, key);

@@ -131,7 +131,7 @@ impl Classifier<'_> {
             }
             self.keep_key_text(item, key, &observation);
             let is_unintroduced = self.dedupe_index.unmark(MarkSet::Unintroduced, key);
-            let decision = self.decide_on(item, &mut observation);
+            let decision = self.decide_on(item, key, &mut observation);
             match observation.verdict {
                 Verdict::NewIfLast => {
                     deferred_positions.insert(key, position);
@@ -173,11 +173,11 @@ impl Classifier<'_> {
     }
 
     /// Returns the decision for one item. If that is sent again, its verdict becomes `New`.
-    fn decide_on(&self, item: &Item, observation: &mut Observation) -> Decision {
+    fn decide_on(&self, item: &Item, key: KeyDigest, observation: &mut Observation) -> Decision {
         let is_resent = observation.verdict != Verdict::New
             && !observation.is_merged
             && item.labels.is_ok()
-            && self.resends();
+            && self.resends(key);
         if is_resent {
             observation.verdict = Verdict::New;
         }
@@ -190,11 +190,14 @@ impl Classifier<'_> {
         self.apply_skipping(decision)
     }
 
-    /// Returns whether this pass delivers the items that it would otherwise skip.
-    fn resends(&self) -> bool {
+    /// Returns whether this pass delivers an item of this key that it would otherwise skip.
+    fn resends(&self, key: KeyDigest) -> bool {
         let pending = self.state.listings.pending;
         let is_asked_for = match &self.bookmark.window {
-            Some(window) => window.resends,
+            Some(window) => {
+                window.resends
+                    && self.dedupe_index.mark_of(MarkSet::Resent, key) != Some(window.mark())
+            }
             None => self.bookmark.is_resync() && pending.is_some_and(|resync| resync.resends),
         };
         is_asked_for && !self.bookmark.is_second_reading()

@@ -12,6 +12,8 @@ use crate::model::window::{Scan, ScanId, Window, WindowState};
 
 /// A `Date` header has whole seconds and takes time to arrive, so a smaller lead means nothing.
 const MIN_CLOCK_LEAD_SECONDS: i64 = 3;
+/// A greater lead gets a warning.
+const MAX_QUIET_CLOCK_LEAD_SECONDS: i64 = 60;
 
 /// A window whose last page is in.
 pub(super) struct DoneWindow<'a> {
@@ -57,8 +59,10 @@ impl WindowState {
         let Window {
             scan: id, stretch, ..
         } = *done.window;
-        // Many APIs keep whole seconds, whatever they write.
-        let read_at = done.read_at.trunc_subsecs(0);
+        // Either clock may be wrong, so the earlier one counts. Many APIs keep whole seconds, whatever
+        // they write.
+        let read_at = done.read_at - TimeDelta::seconds(self.clock_lead.max(0));
+        let read_at = read_at.trunc_subsecs(0);
         let mut settled = stretch;
         if id == ScanId::Regular {
             settled.end = settled.end.min(scale.floor(before(read_at, self.lookback)));
@@ -71,7 +75,11 @@ impl WindowState {
             .retain(|backfill| !backfill.scan.unread.is_empty());
 
         let old = self.watermark?;
-        if id != ScanId::Regular || stretch.start > old {
+        let has_gap = self
+            .regular
+            .unread
+            .overlaps(Stretch::new(old, stretch.start.max(old)));
+        if id != ScanId::Regular || has_gap {
             return None;
         }
         let reached = old.max(stretch.end.min(scale.floor(read_at)));
@@ -87,7 +95,7 @@ impl WindowState {
 
     /// Notes whether the watermark is more than one window behind.
     pub(super) fn update_is_behind(&mut self, length: Duration, now: Timestamp) {
-        let now = self.server_time(now);
+        let now = self.server_time(now, length);
         let regular = &mut self.regular;
         regular.is_behind = self.watermark.is_some_and(|time| after(time, length) < now);
         if !regular.is_behind {
@@ -102,15 +110,24 @@ impl WindowState {
         tail.expect("the regular scan has no end").start
     }
 
-    /// Returns what the server's clock shows at `now`, as far as that is known.
-    pub(super) fn server_time(&self, now: Timestamp) -> Timestamp {
-        now + TimeDelta::seconds(self.clock_lead)
+    /// Returns what the server's clock shows at `now`, as far as that is known. Time that is ahead
+    /// of our clock is read again by each poll, so that is at most one window of this `length`.
+    pub(super) fn server_time(&self, now: Timestamp, length: Duration) -> Timestamp {
+        (now + TimeDelta::seconds(self.clock_lead)).min(after(now, length))
     }
 
     /// Learns the lead of the server's clock from the `date` of a response that has come at `now`.
-    pub(super) fn note_server_time(&mut self, date: Option<Timestamp>, now: Timestamp) {
+    /// Returns the lead if it has just become large.
+    pub(super) fn note_server_time(
+        &mut self,
+        date: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Option<Duration> {
+        let was_large = self.clock_lead > MAX_QUIET_CLOCK_LEAD_SECONDS;
         let lead = date.map_or(0, |date| (date - now).num_seconds());
         let is_noticeable = lead.abs() >= MIN_CLOCK_LEAD_SECONDS;
         self.clock_lead = if is_noticeable { lead + 1 } else { 0 };
+        let is_large = self.clock_lead > MAX_QUIET_CLOCK_LEAD_SECONDS;
+        (is_large && !was_large).then(|| Duration::from_secs(lead.unsigned_abs()))
     }
 }

@@ -31,7 +31,7 @@ pub(super) struct WindowQueue<'a> {
     /// The rest of the history, scan by scan.
     history: VecDeque<(ScanId, Stretches)>,
     /// The regular scan's history ends here, and its newest stretch starts.
-    newest_from: Timestamp,
+    pub newest_from: Timestamp,
     /// This is present while the newest stretch is being read.
     pub round: Option<Round>,
     /// When the next round is due, if there are to be any before the last.
@@ -41,7 +41,7 @@ pub(super) struct WindowQueue<'a> {
 /// One reading of the newest stretch.
 pub(super) struct Round {
     pub purpose: RoundPurpose,
-    left: Stretches,
+    pub left: Stretches,
     began: Timestamp,
 }
 
@@ -67,15 +67,8 @@ impl<'a> WindowQueue<'a> {
         now: Timestamp,
     ) -> Self {
         let length = source.watermark.window.expect("it has windows").length;
-        let tail = windows.start_of_tail();
-        let whole_windows = between(tail, windows.server_time(now)).as_secs() / length.as_secs();
-        let whole_length = Duration::from_secs(whole_windows * length.as_secs());
-        let newest_from = scale.first_window(Stretch::from(tail), whole_length).end;
-        let newest_from = if whole_windows == 0 {
-            tail
-        } else {
-            newest_from
-        };
+        let newest_border = scale.border_before(windows.server_time(now, length), length);
+        let newest_from = newest_border.max(windows.start_of_tail());
 
         let mut history = VecDeque::new();
         for (id, scan) in windows.scans() {
@@ -138,7 +131,7 @@ impl<'a> WindowQueue<'a> {
 
     /// Makes the next windows those of the newest stretch.
     pub fn begin_round(&mut self, purpose: RoundPurpose, windows: &WindowState, now: Timestamp) {
-        let mut present = windows.server_time(now);
+        let mut present = windows.server_time(now, self.length);
         if purpose == RoundPurpose::Last && windows.listing.is_some() && self.source.changes.deletes
         {
             present = after(present, LISTING_MARGIN.min(self.length));
@@ -187,7 +180,7 @@ impl<'a> WindowQueue<'a> {
 
     /// Ends the history at the server's time, if our clock has turned out to be ahead of that.
     fn leave_out_the_future(&mut self, windows: &WindowState, now: Timestamp) {
-        let present = self.scale.floor(windows.server_time(now));
+        let present = self.scale.floor(windows.server_time(now, self.length));
         if self.newest_from <= present {
             return;
         }

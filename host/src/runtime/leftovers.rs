@@ -17,7 +17,10 @@ pub async fn report_removed(shared: &Shared, plan: &Plan, old_plan: &Plan) -> Re
 
 async fn report_removed_consumers(shared: &Shared, plan: &Plan) -> Result<()> {
     for (consumer, events) in shared.store.undelivered().await? {
-        if !plan.has_consumer(&consumer) {
+        let is_broken = consumer
+            .source()
+            .is_some_and(|name| plan.has_broken_copy(name));
+        if !plan.has_consumer(&consumer) && !is_broken {
             warn!(
                 source = consumer.source(),
                 sink = consumer.sink(),

@@ -149,6 +149,13 @@ impl Plan {
         self.units.get(id).is_some_and(|own| Arc::ptr_eq(own, unit))
     }
 
+    /// Returns whether the source with this name belongs to an entry that is wrong.
+    pub(super) fn has_broken_copy(&self, name: &str) -> bool {
+        self.broken_entries
+            .iter()
+            .any(|entry| entry.is_selected_by(name))
+    }
+
     /// Logs each broken entry, and marks the run as failed if there are any.
     pub(super) fn report_broken_entries(&self, shared: &Shared) {
         for entry in &self.broken_entries {

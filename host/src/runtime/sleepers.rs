@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::CLOCK_CHECK_INTERVAL;
 use super::plan::Unit;
-use super::source::Stagger;
+use super::source::Start;
 use crate::base::time::{Timestamp, clock};
 
 /// No more sources than this are woken at once, since each holds memory while it loads its state.
@@ -25,7 +25,7 @@ const MIN_CLOCK_JUMP: Duration = Duration::from_secs(1);
 /// A source that has no task at present.
 pub(super) struct Sleeper {
     pub unit: Arc<Unit>,
-    pub stagger: Stagger,
+    pub start: Start,
 }
 
 /// The sources that sleep, in the order in which they wake.
@@ -80,7 +80,10 @@ impl Sleepers {
         let now = Instant::now();
         if self.has_clock_jumped(now) {
             // A cron schedule follows the wall clock, so each has to work out its time again.
-            for sleeper in self.take_if(|_| true) {
+            for mut sleeper in self.take_if(|_| true) {
+                if matches!(sleeper.start, Start::At(_)) {
+                    sleeper.start = Start::ByState;
+                }
                 self.add(now, sleeper);
             }
         }

@@ -18,7 +18,8 @@ use super::revisits;
 use super::runner::Runner;
 use super::shared::{Shared, Stop};
 use super::sleepers::{Sleeper, Sleepers};
-use super::source::{self, Stagger};
+use super::source::{self, Start};
+use crate::base::time::Timestamp;
 use crate::model::connection::HttpClient;
 use crate::model::ids::{ConsumerId, WorkId};
 use crate::model::sink::{Delivery, SinkClosed, SinkSpec};
@@ -34,8 +35,8 @@ pub enum TaskEnd {
     Finished,
     /// The task was told to stop, or aborted.
     Stopped,
-    /// The task's source needs no task until this time.
-    Asleep(Instant),
+    /// The task's source needs no task until `wake`, which is shortly before its next poll is `due`.
+    Asleep { wake: Instant, due: Timestamp },
     /// Nobody reads standard output any more.
     ClosedPipe,
 }
@@ -105,16 +106,16 @@ impl TaskSet {
         let mut earlier_polls = 0;
         for (id, unit) in missing {
             if polls <= MAX_FEW_SOURCES || !id.is_poll() {
-                self.start(id, unit, Stagger::default());
+                self.start(id, unit, Start::ByState);
                 continue;
             }
-            let stagger = Stagger {
+            let start = Start::Staggered {
                 fraction: earlier_polls as f64 / polls as f64,
                 is_start_up: !self.has_started_polls,
             };
             unit.schedule();
             let unit = unit.clone();
-            self.sleepers.add(Instant::now(), Sleeper { unit, stagger });
+            self.sleepers.add(Instant::now(), Sleeper { unit, start });
             earlier_polls += 1;
         }
         self.has_started_polls |= polls > 0;
@@ -128,19 +129,19 @@ impl TaskSet {
     }
 
     fn wake(&mut self, sleepers: Vec<Sleeper>) {
-        for Sleeper { unit, stagger } in sleepers {
-            self.start(&unit.id(), &unit, stagger);
+        for Sleeper { unit, start } in sleepers {
+            self.start(&unit.id(), &unit, start);
         }
     }
 
     /// Starts the task of a unit, unless it is a source that has finished.
-    pub fn start(&mut self, id: &WorkId, unit: &Arc<Unit>, stagger: Stagger) {
+    pub fn start(&mut self, id: &WorkId, unit: &Arc<Unit>, start: Start) {
         if self.finished.contains_key(id) {
             return;
         }
         unit.schedule();
         let (stop, stop_receiver) = watch::channel(None);
-        let work = run_unit(unit.clone(), self.shared.clone(), stagger, stop_receiver);
+        let work = run_unit(unit.clone(), self.shared.clone(), start, stop_receiver);
         let abort_handle = self.tasks.spawn(work);
         self.work_ids.insert(abort_handle.id(), id.clone());
         let task = RunningTask {
@@ -202,7 +203,7 @@ impl TaskSet {
                 biased;
                 sleepers = self.sleepers.wake_next(self.shared.polls_in_progress()) => self.wake(sleepers),
                 Some(ended) = self.tasks.join_next_with_id() => match self.remove(ended) {
-                    (_, TaskEnd::Asleep(_)) => {}
+                    (_, TaskEnd::Asleep { .. }) => {}
                     ended => return ended,
                 },
             }
@@ -228,11 +229,14 @@ impl TaskSet {
             TaskEnd::Finished if !task.is_stopping() => {
                 self.finished.insert(id.clone(), task.unit);
             }
-            TaskEnd::Asleep(wake) if !task.is_stopping() && !task.unit.has_command() => {
-                let (unit, stagger) = (task.unit, Stagger::default());
-                self.sleepers.add(wake, Sleeper { unit, stagger });
+            TaskEnd::Asleep { wake, due } if !task.is_stopping() && !task.unit.has_command() => {
+                let sleeper = Sleeper {
+                    unit: task.unit,
+                    start: Start::At(due),
+                };
+                self.sleepers.add(wake, sleeper);
             }
-            TaskEnd::Asleep(_) => {
+            TaskEnd::Asleep { .. } => {
                 task.unit.unschedule();
                 return (id, TaskEnd::Stopped);
             }
@@ -269,16 +273,11 @@ impl TaskSet {
 }
 
 /// Does one piece of work until it is finished or told to stop.
-pub async fn run_unit(
-    unit: Arc<Unit>,
-    shared: Arc<Shared>,
-    stagger: Stagger,
-    stop: Stop,
-) -> TaskEnd {
+pub async fn run_unit(unit: Arc<Unit>, shared: Arc<Shared>, start: Start, stop: Stop) -> TaskEnd {
     // The consumers' futures are boxed, or each of thousands of sleeping sources would
     // hold the memory for one.
     let end = match &unit.work {
-        Work::Poll(runner) => source::run(runner, stagger, stop).await,
+        Work::Poll(runner) => source::run(runner, start, stop).await,
         Work::Chain(runner) => Box::pin(run_chain(runner, stop)).await,
         Work::Sink(spec, client) => Box::pin(run_sink(spec, client.clone(), &shared, stop)).await,
     };

@@ -129,9 +129,14 @@ impl Machine {
         }
     }
 
-    /// Ends an outage of the file sink.
-    pub fn mount(&mut self) {
+    /// Ends an outage of the file sink. Windows do not get far ahead of our clock, so for those it
+    /// also puts a clock right that is behind.
+    pub fn repair(&mut self) {
         self.set_mounted(true);
+        let world = self.world.lock();
+        if world.scenario.window.is_some() {
+            set_our_time(clock::now().max(world.now()));
+        }
     }
 
     /// Describes a row that a sink has not got yet, if there is one.

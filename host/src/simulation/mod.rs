@@ -97,7 +97,7 @@ async fn simulate(keeps_log: bool) -> Outcome {
     }
 
     world.lock().stop_faults();
-    machine.mount();
+    machine.repair();
     while began.elapsed() < STORM + RECOVERY && machine.missing().is_some() {
         machine.run_for(EVERY / 2).await;
     }

@@ -124,7 +124,10 @@ impl Overview {
                     windows.get_or_insert_default().add_backfill(request)
                 }
                 StateChange::CancelBackfills => windows.get_or_insert_default().backfills.clear(),
-                StateChange::SetWatermark(_) | StateChange::Reset | StateChange::Resync(_) => {}
+                StateChange::SetWatermark(_)
+                | StateChange::Reset
+                | StateChange::Resync(_)
+                | StateChange::BackfillChain(_) => {}
             }
             stored.set_state(&state);
         }

@@ -92,27 +92,31 @@ fn apply(database: &dyn Database, source: &str, change: &StateChange) -> Result<
             }
             revisits::make_all_due(database, source)
         }
-        StateChange::Backfill(request) => {
-            change_windows(database, source, |windows| windows.add_backfill(*request))?;
+        StateChange::Backfill(request) => change_windows(database, [own_scope], |windows| {
+            windows.add_backfill(*request)
+        }),
+        StateChange::BackfillChain(request) => {
+            let all_scopes = scopes::of_source(database, source)?;
+            let of_parents = all_scopes
+                .into_iter()
+                .filter(|scope| scope.as_str() != source);
+            change_windows(database, of_parents, |windows| {
+                windows.add_backfill(*request)
+            })?;
             revisits::make_all_due(database, source)
         }
         StateChange::CancelBackfills => {
-            change_windows(database, source, |windows| windows.backfills.clear())
+            let all_scopes = scopes::of_source(database, source)?;
+            change_windows(database, all_scopes, |windows| windows.backfills.clear())
         }
     }
 }
 
-/// Changes the windows of each scope that the source has. If it has none, the change goes to its
-/// own scope, where its first poll finds it.
 fn change_windows(
     database: &dyn Database,
-    source: &str,
+    all_scopes: impl IntoIterator<Item = StoredScope>,
     change: impl Fn(&mut WindowState),
 ) -> Result<()> {
-    let mut all_scopes = scopes::of_source(database, source)?;
-    if all_scopes.is_empty() {
-        all_scopes.push(StoredId::of(&Scope::of_source(source)));
-    }
     for scope in all_scopes {
         let mut state = scopes::read_state(database, &scope)?;
         change(state.windows.get_or_insert_default());

@@ -40,7 +40,7 @@ const MIN_PATH_TOKEN_LENGTH: usize = 20;
 const MAX_PARTS: usize = 32;
 
 /// The secrets of one source, longest first. They can be searched for, but not printed.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub struct Secrets(Arc<Vec<Secret>>);
 
 impl Secrets {

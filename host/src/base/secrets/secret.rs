@@ -12,7 +12,7 @@ pub(super) const MIN_DISTINCTIVE_LENGTH: usize = 8;
 const PARAMETER_ENDS: [char; 11] = ['&', '#', '"', '\'', '<', '>', '\\', ' ', '\n', '\r', ','];
 
 /// One value to hide.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Hash)]
 pub(super) struct Secret {
     /// The name in its placeholder, such as `API_TOKEN` in `${API_TOKEN}`.
     pub name: String,
@@ -23,7 +23,7 @@ pub(super) struct Secret {
 }
 
 /// Where a secret is hidden. Each variant includes the ones before it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum HiddenIn {
     /// It is hidden in messages and recordings. This is all that an ordinary variable gets.
     Messages,

@@ -35,6 +35,11 @@ pub fn between(earlier: Timestamp, later: Timestamp) -> Duration {
     (later - earlier).to_std().unwrap_or_default()
 }
 
+/// Formats a time for a message, such as `2026-03-01T08:10:00Z`.
+pub fn format_whole_seconds(time: Timestamp) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
 /// Formats a time as hooks, templates and events see it, such as `2026-03-01T08:10:00.000Z`.
 pub fn format_time(time: Timestamp) -> String {
     time.to_rfc3339_opts(SecondsFormat::Millis, true)

@@ -40,7 +40,7 @@ impl ConnectionKeys<'_> {
         };
         secrets.shrink_to_fit();
         let auth_digest = auth.as_ref().map(|auth| &auth.digest);
-        let digest = digest((self.digest, &self.tls, auth_digest));
+        let config_digest = digest((self.digest, &self.tls, auth_digest));
 
         let bases = self.base_urls()?;
         let sample_url = sample.map(|sample| &sample.url);
@@ -52,6 +52,11 @@ impl ConnectionKeys<'_> {
             Some(true) | None => Redirects::All,
         };
         let default_pause = self.retry_policy().delay_after(1, 1.0);
+        let quota_account = if self.is_shared {
+            0
+        } else {
+            digest(secrets.clone().credentials())
+        };
         let limits = request_limits::with_implicit(self.limits, self.quota_owner);
         let pool = PoolConfig {
             connect_timeout: resolve_timeout(self.connect_timeout, DEFAULT_CONNECT_TIMEOUT),
@@ -62,7 +67,7 @@ impl ConnectionKeys<'_> {
             dns: self.dns,
         };
         Ok(HttpConfig {
-            digest,
+            digest: config_digest,
             bases,
             origins: Origins::new(own_origins, self.allow_origins.unwrap_or_default()).into(),
             secrets,
@@ -72,6 +77,7 @@ impl ConnectionKeys<'_> {
             redirects,
             pool: pool.into(),
             limits: limits.into(),
+            quota_account,
             default_pause,
             timeout: resolve_timeout(self.timeout, DEFAULT_REQUEST_TIMEOUT),
             max_body: self.max_body.unwrap_or(DEFAULT_MAX_BODY),

@@ -17,7 +17,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 
 use super::digest;
-use super::entries::EACH;
+use super::entries::{self, EACH, Entry};
 use super::headers::{Headers, read_headers};
 use super::kinds::KindFamily;
 use super::shape::{ConfigKey, Shape};
@@ -133,6 +133,18 @@ impl<'a> Connections<'a> {
         Ok(connections)
     }
 
+    /// Checks the keys and the list of entries of each table for whose `each` `is_checked` holds.
+    pub(super) fn check_copied(&self, is_checked: impl Fn(&ConfigValue) -> bool) -> Result<()> {
+        for table in self.copied.values() {
+            if let Some(each) = table.peek(EACH).filter(&is_checked) {
+                entries::list(&each)?;
+                let files = Default::default();
+                ConnectionKeys::read_table(table.for_entry(Entry::made_up(true, &files)))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns the `each` of the connection with this name, if it has one.
     pub(super) fn each_of(&self, name: &str) -> Option<ConfigValue<'a>> {
         self.copied.get(name)?.peek(EACH)
@@ -174,6 +186,8 @@ pub struct ConnectionKeys<'a> {
     limits: Vec<Limit>,
     /// The table whose users all wait when the API says that its quota is spent.
     quota_owner: Option<String>,
+    /// Whether these keys are merged over those of a `[connections.NAME]`.
+    is_shared: bool,
     retry: RetryKeys,
     /// A hash of the tables that the keys come from.
     digest: u64,
@@ -241,6 +255,7 @@ impl<'a> ConnectionKeys<'a> {
             max_body: table.read("max_body", ConfigValue::size)?,
             limits: request_limits::read(table)?,
             quota_owner: Some(table.limit_owner()),
+            is_shared: false,
             retry: table.read("retry", RetryKeys::read)?.unwrap_or_default(),
         })
     }
@@ -278,6 +293,7 @@ impl<'a> ConnectionKeys<'a> {
             timeout: self.timeout.or(shared.timeout),
             max_body: self.max_body.or(shared.max_body),
             limits: [self.limits, shared.limits].concat(),
+            is_shared: shared.quota_owner.is_some(),
             quota_owner: shared.quota_owner.or(self.quota_owner),
             retry: self.retry.merge_over(shared.retry),
         }

@@ -51,6 +51,7 @@ pub fn read(table: &mut ConfigTable, wait: &WaitSpec) -> Result<ChangesSpec> {
         max_deletes: max_deletes.unwrap_or(DEFAULT_MAX_DELETES),
         resync: table.read("resync", ConfigValue::duration)?,
         skip_existing: table.read("skip_existing", read_switch)?,
+        parent_skips_existing: false,
     })
 }
 

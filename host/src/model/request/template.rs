@@ -184,6 +184,7 @@ fn check_variables(jinja: &Environment, source: &str, known: &[&str]) -> Result<
     if let Some(unknown) = first_unknown {
         let hint = match unknown.as_str() {
             WINDOW_VARIABLE => "; it needs the key `window`, like `window = \"7d\"`".into(),
+            "each" => "; an entry's values are written like `${each.name}`".into(),
             _ => suggestion(&unknown, known.iter().copied()),
         };
         bail!("unknown variable `{unknown}`{hint}");

@@ -26,6 +26,8 @@ pub enum MarkSet {
     /// An item of the key was skipped for the sake of a later window, which has yet to be read again.
     /// If that no longer has the key, the item has moved back in time.
     Superseded,
+    /// The window with this number has delivered the key again, and then failed.
+    Resent,
 }
 
 /// The sets that are not empty.
@@ -83,6 +85,14 @@ impl DedupeIndex {
         let in_this_poll = self.current.iter().map(|record| record.key);
         let mut keys: Vec<_> = in_this_poll.filter(|key| is_item_key(*key)).collect();
         keys.extend(self.keys_not_in_this_poll());
+        for key in keys {
+            self.mark(set, key, number);
+        }
+    }
+
+    /// Marks all that the poll in progress has had.
+    pub(in crate::poll) fn mark_keys_of_this_poll(&mut self, set: MarkSet, number: u64) {
+        let keys: Vec<_> = self.current.iter().map(|record| record.key).collect();
         for key in keys {
             self.mark(set, key, number);
         }

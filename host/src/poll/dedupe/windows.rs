@@ -4,6 +4,10 @@
 //! Windows are not always read in the order of their times. The record tells an older version of a
 //! key from a newer one, and an item without a key from its twin at another time.
 
+use std::ops::Range;
+
+use foldhash::HashMap;
+
 use super::DedupeIndex;
 use super::log::Entry;
 use super::table::Table;
@@ -17,6 +21,8 @@ pub(super) struct KeyWindows {
     /// Each key is tagged with an index into `windows`.
     keys: Table,
     windows: Vec<Stretch>,
+    /// For an item without a key, these are the other windows that have had its twins, in order.
+    twins: HashMap<KeyDigest, Vec<Stretch>>,
 }
 
 impl KeyWindows {
@@ -27,6 +33,14 @@ impl KeyWindows {
 
     /// Records that the key was last read in this window.
     pub fn set(&mut self, key: KeyDigest, window: Stretch) {
+        if key.namespace() != KeyNamespace::Key
+            && let Some(last) = self.of(key)
+            && !last.overlaps(window)
+        {
+            let others = self.twins.entry(key).or_default();
+            others.splice(overlapping(others, last), [last]);
+            others.drain(overlapping(others, window));
+        }
         if self.windows.last() != Some(&window) {
             self.windows.push(window);
         }
@@ -48,23 +62,29 @@ impl KeyWindows {
         }
     }
 
-    /// Returns whether this stands for a whole item, whose twin was read at another time.
+    /// Returns whether this stands for a whole item, that has only been read at other times.
     pub fn is_twin(&self, key: KeyDigest) -> bool {
+        let has_been_here = |others: &Vec<_>| !overlapping(others, self.current).is_empty();
         key.namespace() != KeyNamespace::Key
             && self
                 .of(key)
                 .is_some_and(|last| !last.overlaps(self.current))
+            && !self.twins.get(&key).is_some_and(has_been_here)
     }
 
-    /// Yields each key with its window.
+    /// Yields each key with its window, after the windows of its twins.
     pub fn iter(&self) -> impl Iterator<Item = (KeyDigest, Stretch)> {
         let records = self.keys.iter();
-        records.map(|record| (record.key, self.windows[record.tag as usize]))
+        records.flat_map(|record| {
+            let (key, last) = (record.key, self.windows[record.tag as usize]);
+            let others = self.twins.get(&key).into_iter().flatten().copied();
+            others.chain([last]).map(move |window| (key, window))
+        })
     }
 
-    /// Returns the number of keys.
+    /// Returns how many entries [`Self::iter`] yields.
     pub fn len(&self) -> usize {
-        self.keys.len()
+        self.keys.len() + self.twins.values().map(Vec::len).sum::<usize>()
     }
 
     /// Returns a copy with only the keys for which `is_kept` holds, and only their windows.
@@ -81,8 +101,15 @@ impl KeyWindows {
             current,
             keys: Table::default(),
             windows: Vec::new(),
+            twins: HashMap::default(),
         })
     }
+}
+
+/// Returns the places of those `windows` that overlap a `stretch`. They are in order, and apart.
+fn overlapping(windows: &[Stretch], stretch: Stretch) -> Range<usize> {
+    let first = windows.partition_point(|window| window.end <= stretch.start);
+    first..windows.partition_point(|window| window.start < stretch.end)
 }
 
 impl DedupeIndex {

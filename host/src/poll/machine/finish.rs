@@ -8,6 +8,7 @@ use crate::base::time::{Timestamp, after};
 use crate::model::commit::{Commit, SliceChange};
 use crate::model::page::WaitProgress;
 use crate::model::state::WaitStatus;
+use crate::model::window::ScanId;
 
 impl Poll<'_> {
     /// Ends the poll in success, with `commit` as its last. `progress` is what `until` has said.
@@ -94,10 +95,15 @@ impl Poll<'_> {
 
     /// Returns the number of the current page, and its window if it has one, for a message.
     pub(super) fn describe_place(&self) -> String {
-        match self.window() {
-            Some(window) => format!("window {}, page {}", window.bounds, self.page()),
-            None => format!("page {}", self.page()),
-        }
+        let Some(window) = self.window() else {
+            return format!("page {}", self.page());
+        };
+        let of_what = match window.scan {
+            ScanId::Regular => "",
+            ScanId::Resync => " of a resync",
+            ScanId::Backfill(_) => " of a backfill",
+        };
+        format!("window {}{of_what}, page {}", window.bounds, self.page())
     }
 
     /// Returns the poll's last commit. A wait that has gone on too long fails here.

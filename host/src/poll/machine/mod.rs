@@ -46,6 +46,7 @@ mod slices;
 mod start;
 mod trail;
 mod window_listing;
+mod window_resends;
 mod windows;
 
 use std::time::Duration;

@@ -5,6 +5,7 @@ use http::{Method, StatusCode};
 use tracing::{debug, warn};
 
 use super::{Poll, Step};
+use crate::base::text::format_rough_seconds;
 use crate::base::time::Timestamp;
 use crate::model::commit::Commit;
 use crate::model::connection::FetchError;
@@ -83,8 +84,13 @@ impl Poll<'_> {
         self.pass.bookmark.server_started = self.server_start_time(response, now);
         if let Some(windows) = &mut self.loaded.state.windows
             && self.rules.status_meaning(response.status) != StatusMeaning::Refusal
+            && let Some(lead) = windows.note_server_time(response.time("date"), now)
         {
-            windows.note_server_time(response.time("date"), now);
+            warn!(
+                source = self.rules.source.name,
+                "the server's clock is {} ahead of this machine's; the watermark follows the earlier one",
+                format_rough_seconds(lead.as_secs())
+            );
         }
     }
 

@@ -1,6 +1,7 @@
 //! The poll of a source with `window` makes one [`Pass`] for each window of its [`WindowQueue`].
 //! This file goes from one to the next, whether a window is done or has failed.
 
+use std::mem;
 use std::time::Duration;
 
 use tracing::warn;
@@ -36,6 +37,8 @@ pub(super) struct Windows<'a> {
     /// How many windows this poll leaves unread, and why the first of them has failed.
     failures: u64,
     first_failure: Option<(FailureKind, String)>,
+    /// How long the server has asked to wait before the next window.
+    pause: Duration,
     /// Whether a window that fails ends the poll.
     pub stops_at_failure: bool,
 }
@@ -78,6 +81,7 @@ impl Poll<'_> {
             failures_in_a_row: Vec::new(),
             failures: 0,
             first_failure: None,
+            pause: Duration::ZERO,
             stops_at_failure: false,
         }));
         self.update_progress(now);
@@ -132,6 +136,7 @@ impl Poll<'_> {
     pub(super) fn begin_next_window(&mut self, now: Timestamp) -> Step {
         let windows = self.windows.as_mut().expect("the source has windows");
         let bookmark = windows.next.take().expect("one has been chosen");
+        let pause = mem::take(&mut windows.pause);
         let window = bookmark.window.as_ref().expect("it is a window's");
         if let Some(until) = self.window_state().existing_until {
             let is_backfill = matches!(window.scan, ScanId::Backfill(_));
@@ -139,7 +144,7 @@ impl Poll<'_> {
         }
         self.restarts = 0;
         self.begin_pass(bookmark);
-        self.fetch(Duration::ZERO, now)
+        self.fetch(pause, now)
     }
 
     /// Ends a window, or its first reading. `commit` has its last items.
@@ -169,7 +174,9 @@ impl Poll<'_> {
             return self.go_on_with(next, commit);
         }
         self.loaded.state.bookmark = None;
-        if windows.failures > 0 {
+        let has_failures = windows.failures > 0;
+        self.forget_resent_keys_if_unneeded();
+        if has_failures {
             self.report_window_failures();
             return self.finish_in_failure(commit, now);
         }
@@ -211,6 +218,16 @@ impl Poll<'_> {
             if let Some(scan) = stored.scan_mut(id) {
                 scan.tried_until = scan.tried_until.max(Some(end));
             }
+        }
+        // What the newest stretch has from now on has not existed at the start.
+        if windows
+            .queue
+            .round
+            .as_ref()
+            .is_some_and(|round| round.left.is_empty())
+            && let Some(until) = &mut stored.existing_until
+        {
+            *until = windows.queue.newest_from.min(*until);
         }
         // Fresh items flow, so the source is not stale, however long its history takes.
         if windows.queue.round.is_some() && windows.failures == 0 {
@@ -259,11 +276,15 @@ impl Poll<'_> {
         now: Timestamp,
     ) -> Option<Step> {
         let has_failed_before = self.has_window_failed_before();
+        self.mark_resent_keys();
         let windows = self.windows.as_mut()?;
         let window = self.pass.bookmark.window.as_ref()?;
         let state = &self.loaded.state;
         let purpose = windows.queue.round.as_ref().map(|round| round.purpose);
-        let must_pause = state.not_before.is_some_and(|end| end > now);
+        windows.pause = state
+            .not_before
+            .map_or(Duration::ZERO, |end| between(now, end));
+        let must_pause = windows.pause > self.retry_policy.max_delay;
         if windows.stops_at_failure || must_pause || purpose == Some(RoundPurpose::Probe) {
             return None;
         }

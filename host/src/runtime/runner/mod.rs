@@ -137,7 +137,9 @@ impl Runner {
                 StateChange::SetWatermark(_) => "an operator has set the watermark",
                 StateChange::Reset => "an operator has reset the state",
                 StateChange::Resync(_) => "an operator has asked for a resync",
-                StateChange::Backfill(_) => "an operator has asked for a backfill",
+                StateChange::Backfill(_) | StateChange::BackfillChain(_) => {
+                    "an operator has asked for a backfill"
+                }
                 StateChange::CancelBackfills => "an operator has cancelled the backfills",
             };
             info!(source = self.name(), "{message}");

@@ -57,7 +57,8 @@ impl PollSummary<'_> {
             && self.state.status == WaitStatus::Active
             && bookmark.page > 1
         {
-            message += &format!(" The pages before {} are stored.", bookmark.page);
+            message.push(if self.has_watermark_moved { '\n' } else { ' ' });
+            message += &format!("The pages before {} are stored.", bookmark.page);
         }
         message
     }

@@ -17,7 +17,7 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep};
 use tracing::{error, info};
 
-pub use schedule::Stagger;
+pub use schedule::Start;
 
 use super::STORE_RETRY_DELAY;
 use super::control::{ControlState, SourceControl};
@@ -48,13 +48,13 @@ impl Drop for UnscheduleOnDrop<'_> {
 }
 
 /// Polls a source on its schedule, until it has no more polls to come or is told to stop.
-pub async fn run(runner: &Runner, stagger: Stagger, mut stop: Stop) -> TaskEnd {
+pub async fn run(runner: &Runner, mut start: Start, mut stop: Stop) -> TaskEnd {
     let target = Arc::new(runner.rules.source.target());
     let unschedule = UnscheduleOnDrop(&runner.control);
     // A poll that ends midway leaves the loaded state ahead of the store, so each round loads it.
     while stop.borrow().is_none() {
-        match load_and_poll(runner, &target, stagger, &mut stop).await {
-            Ok(Next::End(asleep @ TaskEnd::Asleep(_))) => {
+        match load_and_poll(runner, &target, mem::take(&mut start), &mut stop).await {
+            Ok(Next::End(asleep @ TaskEnd::Asleep { .. })) => {
                 mem::forget(unschedule);
                 runner.release_api();
                 return asleep;
@@ -83,11 +83,13 @@ pub async fn run(runner: &Runner, stagger: Stagger, mut stop: Stop) -> TaskEnd {
 async fn load_and_poll(
     runner: &Runner,
     target: &Arc<CommitTarget>,
-    stagger: Stagger,
+    mut start: Start,
     stop: &mut Stop,
 ) -> Result<Next> {
     let Runner { rules, control, .. } = runner;
-    runner.apply_state_changes().await?;
+    if !runner.apply_state_changes().await?.is_empty() && matches!(start, Start::At(_)) {
+        start = Start::ByState;
+    }
     let mut loaded = load_state(&runner.shared.store, &target.scope).await?;
     if rules.waiting.is_some() {
         Box::pin(wait::restart_if_subject_changed(
@@ -101,7 +103,7 @@ async fn load_and_poll(
         runner,
         target,
         &mut loaded.state,
-        stagger,
+        start,
     ))
     .await?;
     let owes_poll = control.take_owed_poll();
@@ -111,7 +113,7 @@ async fn load_and_poll(
     while let Some(time) = due {
         control.lock().next_poll = due;
         if let Some(wake) = schedule::end_of_sleep(runner, &loaded, time) {
-            return Ok(Next::End(TaskEnd::Asleep(wake)));
+            return Ok(Next::End(TaskEnd::Asleep { wake, due: time }));
         }
         tokio::select! {
             biased;

@@ -1,4 +1,4 @@
-//! When a scheduled source polls: at its due time, which a [`Stagger`] may put off at first, or
+//! When a scheduled source polls: at its due time, which its [`Start`] may put off at first, or
 //! when an operator asks.
 
 use std::pin::pin;
@@ -23,13 +23,21 @@ const WAKE_MARGIN: Duration = Duration::from_secs(2);
 /// A source with more keys than this keeps them in memory, since they take long to load.
 const MAX_KEYS_OF_SLEEPER: usize = 10_000;
 
-/// Spreads the first polls of many sources over their interval. The default delays nothing.
+/// Says when the first poll of a task is due.
 #[derive(Default, Clone, Copy)]
-pub struct Stagger {
-    /// The fraction of `every` by which a first poll that is already due is put off.
-    pub fraction: f64,
-    /// Whether the run is starting. Later, only a source that has never been polled is put off.
-    pub is_start_up: bool,
+pub enum Start {
+    /// The stored state decides.
+    #[default]
+    ByState,
+    /// The same holds, but the first polls of many sources are spread over their interval.
+    Staggered {
+        /// The fraction of `every` by which a first poll that is already due is put off.
+        fraction: f64,
+        /// Whether the run is starting. Later, only a source that has never been polled is put off.
+        is_start_up: bool,
+    },
+    /// The source has slept until shortly before this time.
+    At(Timestamp),
 }
 
 /// Returns when the task's first poll is due, or `None` if the source has no more polls to come.
@@ -37,7 +45,7 @@ pub async fn first_due(
     runner: &Runner,
     target: &Arc<CommitTarget>,
     state: &mut SourceState,
-    stagger: Stagger,
+    start: Start,
 ) -> Result<Option<Timestamp>> {
     let now = clock::now();
     if runner.shared.is_once() {
@@ -46,15 +54,20 @@ pub async fn first_due(
         }
         return Ok(Some(now));
     }
+    if let Start::At(due) = start {
+        return Ok(Some(due));
+    }
     let due = runner.rules.first_due(state, now);
     let is_new = state.scheduled_from.is_none();
     match runner.rules.source.schedule {
         Schedule::Every(every) if due.is_some_and(|due| due <= now) => {
             let is_asked_for = state.has_requested_work();
-            let fraction = if (stagger.is_start_up || is_new) && !is_asked_for {
-                stagger.fraction
-            } else {
-                0.0
+            let fraction = match start {
+                Start::Staggered {
+                    fraction,
+                    is_start_up,
+                } if (is_start_up || is_new) && !is_asked_for => fraction,
+                _ => 0.0,
             };
             Ok(Some(after(now, every.mul_f64(fraction))))
         }

@@ -22,7 +22,7 @@ use super::plan::Plan;
 use super::prepare::PreparedConfig;
 use super::reload::Reloader;
 use super::signals::StopSignals;
-use super::source::Stagger;
+use super::source::Start;
 use super::task_set::{TaskEnd, TaskSet};
 use super::{Run, background, completion, leftovers};
 use crate::base::memory::release_free_pages;
@@ -194,7 +194,7 @@ impl Supervisor {
             None => true,
         };
         if is_ours && let Some(unit) = self.plan().units.get(&id) {
-            self.task_set.start(&id, unit, Stagger::default());
+            self.task_set.start(&id, unit, Start::ByState);
         }
         self.finish_removal();
         self.drain_if_polls_finished();
