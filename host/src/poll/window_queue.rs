@@ -103,6 +103,11 @@ impl<'a> WindowQueue<'a> {
     /// Returns the first page of the next window, or `None` if the last round is over.
     pub fn next(&mut self, state: &SourceState, now: Timestamp) -> Option<Bookmark> {
         let windows = state.windows.as_deref().expect("the poll has set it up");
+        // Our clock may have turned out to be ahead of the server's.
+        if let Some(purpose) = self.round.as_ref().map(|round| round.purpose) {
+            let future = Stretch::from(self.end_of_round(purpose, windows, now));
+            self.round.as_mut()?.left.remove(future);
+        }
         if let Some(round) = self.round.take_if(|round| round.left.is_empty()) {
             if round.purpose == RoundPurpose::Last {
                 return None;
@@ -131,6 +136,21 @@ impl<'a> WindowQueue<'a> {
 
     /// Makes the next windows those of the newest stretch.
     pub fn begin_round(&mut self, purpose: RoundPurpose, windows: &WindowState, now: Timestamp) {
+        let newest = Stretch::new(self.newest_from, self.end_of_round(purpose, windows, now));
+        self.round = Some(Round {
+            purpose,
+            left: windows.regular.unread.within(newest),
+            began: now,
+        });
+    }
+
+    /// Returns how far a round reaches that begins at `now`.
+    fn end_of_round(
+        &self,
+        purpose: RoundPurpose,
+        windows: &WindowState,
+        now: Timestamp,
+    ) -> Timestamp {
         let mut present = windows.server_time(now, self.length);
         if purpose == RoundPurpose::Last && windows.listing.is_some() && self.source.changes.deletes
         {
@@ -138,12 +158,7 @@ impl<'a> WindowQueue<'a> {
         }
         // Even if our clock is far behind, there is a request, whose response tells the time.
         let latest = present.max(self.newest_from).max(windows.start_of_tail());
-        let newest = Stretch::new(self.newest_from, self.scale.next_after(latest));
-        self.round = Some(Round {
-            purpose,
-            left: windows.regular.unread.within(newest),
-            began: now,
-        });
+        self.scale.next_after(latest)
     }
 
     /// Fills `upcoming` with the windows that follow one of this `scan`.

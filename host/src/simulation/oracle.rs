@@ -260,7 +260,8 @@ impl Oracle {
         }
         mirror::judge_changes(&written, rows, scenario)?;
         self.judge_identities(&written, scenario)?;
-        if scenario.has_keys {
+        // With dedupe off, the manual says that windows deliver an older version after a newer one.
+        if scenario.has_keys && (scenario.has_dedupe() || scenario.window.is_none()) {
             judge_order("the file", &written)?;
             judge_order("the receiver", &self.received)?;
         }

@@ -299,6 +299,7 @@ impl Poll<'_> {
             }
         }
         let next = windows.queue.next(state, now)?;
+        self.loaded.state.not_before = None;
         // A later round reads the newest stretch again.
         if purpose != Some(RoundPurpose::Scheduled) {
             windows.note_failure(kind, message);
