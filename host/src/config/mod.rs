@@ -44,6 +44,7 @@ mod files;
 mod headers;
 mod kinds;
 mod limits;
+mod lookup;
 mod module;
 mod postgres;
 mod request;

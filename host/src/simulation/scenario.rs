@@ -149,9 +149,11 @@ impl Scenario {
             Since::Unused,
         ]);
         let window = (since == Since::From && fastrand::u8(..5) < 2).then(|| one_of(&[4, 15, 100]));
-        // Without a watermark, nothing shows that a row on a later page is the newer version.
+        // Without a watermark for each item, nothing shows that a row on a later page is the newer
+        // version.
+        let has_item_watermarks = since != Since::Unused && window.is_none();
         let can_reverse = order == Order::NewestFirst
-            && (since != Since::Unused || matches!(paging, Paging::Cursor(_)));
+            && (has_item_watermarks || matches!(paging, Paging::Cursor(_)));
         let reverse = can_reverse && fastrand::bool();
         let atomic = reverse || one_of(&[false, false, true]);
         let can_pause = !atomic && !matches!(paging, Paging::Cursor(Some(_)));

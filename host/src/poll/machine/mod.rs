@@ -45,6 +45,7 @@ mod retry;
 mod slices;
 mod start;
 mod trail;
+mod window_failures;
 mod window_listing;
 mod window_resends;
 mod windows;

@@ -36,12 +36,8 @@ impl Poll<'_> {
         listing.has_checked_windows = true;
         listing.is_resync = self.loaded.state.watermark.is_some();
 
-        let windows = self
-            .loaded
-            .state
-            .windows
-            .as_mut()
-            .expect("the poll has set it up");
+        let key_clock = index.clock();
+        let windows = self.window_state_mut();
         let mut end = windows.start_of_tail();
         if let Some(watermark) = windows.watermark
             && listing.is_resync
@@ -52,7 +48,7 @@ impl Poll<'_> {
         windows.listing = Some(Box::new(WindowListing {
             scan: Scan::of(Stretch::new(scale.origin, end)),
             began: now,
-            key_clock: index.clock(),
+            key_clock,
             without_content: Stretches::default(),
             listing,
         }));
@@ -88,12 +84,7 @@ impl Poll<'_> {
             .queue
             .scale
             .origin;
-        let windows = self
-            .loaded
-            .state
-            .windows
-            .as_mut()
-            .expect("the poll has set it up");
+        let windows = self.window_state_mut();
         let is_whole = |listing: &mut Box<WindowListing>| {
             listing.scan.unread.is_empty() && (reaches_present || !deletes)
         };
