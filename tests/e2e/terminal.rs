@@ -79,7 +79,7 @@ fn a_terminal_gets_the_share_of_the_history_that_is_done() {
         std::thread::sleep(Duration::from_millis(300));
         None
     });
-    let bench = timeline.source(&[]);
+    let bench = timeline.source(&[TO_FILE]);
     let command = format!(
         "TERM=xterm NO_PROXY=127.0.0.1 {} run --once",
         env!("CARGO_BIN_EXE_poller")

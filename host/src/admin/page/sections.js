@@ -1,7 +1,16 @@
 // What the views show alike of sources and sinks.
 
 import { h } from "./dom.js";
-import { address, copiesLink, duration, number, reader, relative, sourceLink, table } from "./parts.js";
+import {
+  address,
+  copiesLink,
+  duration,
+  number,
+  reader,
+  relative,
+  sourceLink,
+  table,
+} from "./parts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {(url: string) => Promise<any>} Ask */
@@ -54,7 +63,10 @@ export function sinks(/** @type {Sink[]} */ all) {
       [
         [
           "Sink",
-          (sink) => [sink.is_group ? copiesLink(sink.name.slice("source:".length)) : reader(sink.name), sink.error && h("span", { class: "note bad" }, sink.error)],
+          (sink) => [
+            sink.is_group ? copiesLink(sink.name.slice("source:".length)) : reader(sink.name),
+            sink.error && h("span", { class: "note bad" }, sink.error),
+          ],
         ],
         ["Kind", kind],
         ["Backlog", (sink) => number(sink.backlog)],
