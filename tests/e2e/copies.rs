@@ -407,3 +407,21 @@ fn a_definitions_name_covers_the_dead_letters_of_a_copy_that_is_gone() {
             .contains("s@b")
     );
 }
+
+#[test]
+fn a_source_that_sleeps_remembers_the_address_that_has_failed() {
+    let (bad, good) = (Server::always(Reply::empty(503)), Server::always(json!({})));
+    let bench = Bench::new(&format!(
+        "[sources.s]\nbase_url = ['{}', '{}']\nevery = '1h'\n{NO_RETRY}\n{ADMIN}
+        [sources.idle]\neach = {}\nurl = '{1}'\ncron = '0 0 29 2 *'",
+        bad.url,
+        good.url,
+        json!(Vec::from_iter(0..101))
+    ));
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    bench.wait_for_log("503");
+    admin.post("/api/sources/s/poll");
+    wait_for(|| good.count() == 1);
+    assert_eq!(bad.count(), 1);
+}

@@ -392,6 +392,9 @@ fn a_backfill_resends_each_item_once_however_often_its_window_fails() {
         json!([0, 1])
     );
     assert_eq!(bench.once_failing().pluck("id"), json!([]));
+    bench.poller(&["backfill", "s", "--cancel"], 0);
+    backfill(&bench, &timeline, [1, 2], &["--resend"]);
+    assert_eq!(bench.once_failing().pluck("id"), json!([0, 1]));
     is_broken.store(false, SeqCst);
     assert_eq!(bench.once().pluck("id"), json!([2]));
     backfill(&bench, &timeline, [1, 2], &["--resend"]);
@@ -452,4 +455,17 @@ fn skip_existing_delivers_what_arrives_while_the_history_is_read() {
     let bench = timeline.source(&[KEY, "skip_existing = true\nevery = '1h'"]);
     let _poller = bench.start(&[]);
     wait_for(|| bench.file("stdout").changes() == ["created 1"]);
+}
+
+#[test]
+fn identical_items_are_counted_for_each_window() {
+    let timeline = Timeline::new([6, 7, 7]);
+    let keys = timeline.keys().replace(SPLIT, "split = '.items[] | 1'");
+    let bench = Bench::source(&timeline.api.url, &[&keys, "lookback = '6d'"]);
+    assert_eq!(bench.polls(2), json!([[1, 1, 1], []]));
+    let second = timeline.rows()[0].clone();
+    timeline.rows().push(second);
+    assert_eq!(bench.polls(2), json!([[1], []]));
+    backfill(&bench, &timeline, [0, 9], &[]);
+    assert_eq!(bench.once().data(), json!([]));
 }

@@ -64,6 +64,11 @@ impl Client {
         Self { sender, session }
     }
 
+    /// Returns whether the client avoids an address at present, which a new client would not know.
+    pub fn avoids_an_address(&self) -> bool {
+        self.sender.endpoints.has_recent_failure()
+    }
+
     /// Sends the request to every address, for `check --connect`. Returns each redacted URL with
     /// its result.
     pub async fn probe(&self, request: Request) -> Vec<(String, Result<Response, FetchError>)> {

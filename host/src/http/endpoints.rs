@@ -117,6 +117,14 @@ impl Endpoints {
         });
     }
 
+    /// Returns whether an address is being tried last because it has failed.
+    pub fn has_recent_failure(&self) -> bool {
+        let failed_at = self.failed_at.lock().expect("no holder panics");
+        failed_at
+            .values()
+            .any(|time| time.elapsed() < FAILURE_COOLDOWN)
+    }
+
     fn note_failure(&self, base: Url) {
         let mut failed_at = self.failed_at.lock().expect("no holder panics");
         failed_at.insert(base, Instant::now());

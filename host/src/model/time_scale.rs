@@ -98,6 +98,13 @@ impl TimeScale {
             longest = longest.min(border);
         }
         let mut end = self.floor(longest.min(stretch.end));
+        if end <= stretch.start && stretch.end < longest {
+            // The scale has no time for the end, so the window goes past that.
+            let last_second = stretch.end - TimeDelta::seconds(1);
+            end = self
+                .next_after(last_second.max(stretch.start))
+                .min(self.floor(longest));
+        }
         if end <= stretch.start {
             end = self.next_after(stretch.start);
         }
@@ -164,6 +171,19 @@ mod tests {
         ] {
             assert_eq!(ends(initial, length), expected);
         }
+    }
+
+    #[test]
+    fn a_stretch_that_ends_in_the_repeated_hour_takes_few_windows() {
+        let times = TimeSettings {
+            zone: chrono_tz::Europe::Berlin,
+            per_second: None,
+        };
+        let scale = TimeScale::of(Json::of("2026-01-01 12:00:00"), times).unwrap();
+        let [start, end] =
+            ["00:50", "01:50"].map(|time| format!("2026-10-25T{time}:00Z").parse().unwrap());
+        let window = scale.first_window(Stretch::new(start, end), Duration::from_secs(86_400));
+        assert!(window.start == start && window.end >= end, "{window:?}");
     }
 
     #[test]

@@ -96,6 +96,8 @@ pub struct Scan {
     pub tried_until: Option<Timestamp>,
     /// Whether the regular scan has more to read than the next poll would have anyway.
     pub is_behind: bool,
+    /// Whether one of its windows has failed after it had delivered items again.
+    pub is_partly_resent: bool,
     /// The length of the windows that are done, and how long it took to read them.
     pub done: Duration,
     pub spent: Duration,
@@ -162,9 +164,11 @@ pub struct Window {
 }
 
 impl Window {
-    /// Returns a number that is the same for each try of the window.
+    /// Returns a number that is the same for each try of the window by its scan.
     pub fn mark(&self) -> u64 {
-        self.stretch.start.timestamp().cast_unsigned()
+        let identity = Json::of(&(self.scan, self.stretch.start));
+        let [a, b, c, d, e, f, g, h, ..] = identity.fingerprint().0;
+        u64::from_le_bytes([a, b, c, d, e, f, g, h])
     }
 }
 

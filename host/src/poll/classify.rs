@@ -195,8 +195,8 @@ impl Classifier<'_> {
         let pending = self.state.listings.pending;
         let is_asked_for = match &self.bookmark.window {
             Some(window) => {
-                window.resends
-                    && self.dedupe_index.mark_of(MarkSet::Resent, key) != Some(window.mark())
+                let mark = self.dedupe_index.mark_of(MarkSet::Resent, key);
+                window.resends && mark.is_none_or(|mark| mark != window.mark())
             }
             None => self.bookmark.is_resync() && pending.is_some_and(|resync| resync.resends),
         };

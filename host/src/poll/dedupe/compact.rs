@@ -3,6 +3,7 @@
 
 use super::DedupeIndex;
 use super::log::{Entry, Log};
+use super::windows::Reading;
 
 /// A log of up to this many entries is not worth compacting.
 const MIN_ENTRIES_TO_COMPACT: usize = 1000;
@@ -74,8 +75,12 @@ impl DedupeIndex {
         if let Some(windows) = &self.windows {
             let window = Some(windows.current);
             self.log.push(&Entry::WindowBegan { window });
-            for (key, window) in windows.iter() {
-                self.log.push(&Entry::InWindow { key, window });
+            for (key, Reading { window, copies }) in windows.iter() {
+                self.log.push(&Entry::InWindow {
+                    key,
+                    window,
+                    copies,
+                });
             }
         }
         for record in self.row_pages.iter() {

@@ -37,6 +37,7 @@ impl DedupeIndex {
                 continue;
             }
             let mut versions = record.versions;
+            let own_versions = self.windows.is_some().then(|| versions.clone());
             if let Some(earlier) = self.earlier_versions(record.key) {
                 let was_delivered = KeyState::unpack(record.tag).last_verdict == Verdict::New;
                 let last_delivered = if was_delivered {
@@ -47,8 +48,9 @@ impl DedupeIndex {
                 versions.merge(earlier);
                 versions.last = last_delivered;
             }
-            if let Some(windows) = &mut self.windows {
-                windows.note_read(record.key, versions.last);
+            if let Some((windows, own)) = self.windows.as_mut().zip(own_versions) {
+                let is_finished = false;
+                windows.note_read(record.key, own.as_ref(), is_finished);
             }
             self.unfinished.insert(record.key, versions, 0);
         }
@@ -105,8 +107,9 @@ impl DedupeIndex {
         self.remember(unfinished);
         let current = mem::take(&mut self.current);
         if let Some(windows) = &mut self.windows {
+            let is_finished = true;
             for record in current.iter() {
-                windows.note_read(record.key, record.versions.last);
+                windows.note_read(record.key, record.versions, is_finished);
             }
         }
         self.remember(current);

@@ -69,8 +69,12 @@ pub(super) enum Entry {
     Deleted { key: KeyDigest },
     /// The poll that has just begun reads this window, or none.
     WindowBegan { window: Option<Stretch> },
-    /// The key was last read in this window.
-    InWindow { key: KeyDigest, window: Stretch },
+    /// The key was last read in this window, which had this many copies of it.
+    InWindow {
+        key: KeyDigest,
+        window: Stretch,
+        copies: u64,
+    },
     /// The items whose window has none of this time were forgotten.
     ForgottenOutside { unread: Stretches },
 }

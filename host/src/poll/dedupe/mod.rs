@@ -196,7 +196,7 @@ impl DedupeIndex {
 
     /// Returns the versions that the items of `key` in the current poll are compared with.
     fn earlier_versions(&self, key: KeyDigest) -> Option<VersionsRef<'_>> {
-        if self.windows.as_ref().is_some_and(|all| all.is_twin(key)) {
+        if self.known_copies(key) == Some(0) {
             return None;
         }
         let (versions, _) = self

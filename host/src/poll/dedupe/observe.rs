@@ -137,7 +137,10 @@ impl DedupeIndex {
                 Verdict::NewIfLast
             }
             (Some(earlier), Rule::Changes | Rule::ChangesSinceDelivered | Rule::Copies)
-                if current.count(content) > earlier.count(content) =>
+                if current.count(content)
+                    > self
+                        .known_copies(key)
+                        .unwrap_or_else(|| earlier.count(content)) =>
             {
                 Verdict::New
             }

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::DedupeIndex;
 use super::log::Entry;
 use super::table::Table;
+use super::windows::Reading;
 use crate::model::digest::KeyDigest;
 
 impl DedupeIndex {
@@ -51,7 +52,11 @@ impl DedupeIndex {
             }
             Entry::Deleted { key } => self.delete_key(key),
             Entry::WindowBegan { window } => self.set_window(window),
-            Entry::InWindow { key, window } => self.move_key(key, window),
+            Entry::InWindow {
+                key,
+                window,
+                copies,
+            } => self.set_reading(key, Reading { window, copies }),
             Entry::ForgottenOutside { unread } => self.forget_outside(unread),
             Entry::Remembered {
                 key,

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::DedupeIndex;
 use super::log::Entry;
 use super::table::Table;
-use super::versions::Versions;
+use super::versions::{Versions, VersionsRef};
 use crate::base::time::{Stretch, Stretches};
 use crate::model::digest::{ContentDigest, KeyDigest, KeyNamespace};
 
@@ -21,8 +21,15 @@ pub(super) struct KeyWindows {
     /// Each key is tagged with an index into `windows`.
     keys: Table,
     windows: Vec<Stretch>,
-    /// For an item without a key, these are the other windows that have had its twins, in order.
-    twins: HashMap<KeyDigest, Vec<Stretch>>,
+    /// This has all the windows of an item without a key, in order, unless that has come only once.
+    twins: HashMap<KeyDigest, Vec<Reading>>,
+}
+
+/// A window that has had a key, and how often if the key stands for a whole item.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub window: Stretch,
+    pub copies: u64,
 }
 
 impl KeyWindows {
@@ -31,15 +38,17 @@ impl KeyWindows {
         Some(self.windows[index as usize])
     }
 
-    /// Records that the key was last read in this window.
-    pub fn set(&mut self, key: KeyDigest, window: Stretch) {
-        if key.namespace() != KeyNamespace::Key
-            && let Some(last) = self.of(key)
-            && !last.overlaps(window)
-        {
-            let others = self.twins.entry(key).or_default();
-            others.splice(overlapping(others, last), [last]);
-            others.drain(overlapping(others, window));
+    /// Records that the key was last read like this. That replaces what was known of the same time.
+    pub fn set(&mut self, key: KeyDigest, reading: Reading) {
+        let window = reading.window;
+        if key.namespace() != KeyNamespace::Key {
+            let last = self.of(key).map(Reading::once);
+            let known = self.twins.remove(&key);
+            let mut readings = known.unwrap_or_else(|| Vec::from_iter(last));
+            readings.splice(overlapping(&readings, window), [reading]);
+            if readings.len() > 1 || reading.copies > 1 {
+                self.twins.insert(key, readings);
+            }
         }
         if self.windows.last() != Some(&window) {
             self.windows.push(window);
@@ -49,49 +58,64 @@ impl KeyWindows {
             .insert(key, Versions::one(ContentDigest::NONE), index);
     }
 
-    /// Records that the current window has had a key whose `last` content is this, if that is an
-    /// item's key or stands for a whole item.
-    pub fn note_read(&mut self, key: KeyDigest, last: ContentDigest) {
-        let is_recorded = match key.namespace() {
-            KeyNamespace::Key => true,
-            KeyNamespace::Content | KeyNamespace::Compared => last == ContentDigest::NONE,
-            _ => false,
-        };
-        if is_recorded {
-            self.set(key, self.current);
+    /// Records that the current window has had these `versions` of a key, if that is an item's key or
+    /// stands for a whole item. A window that is not finished may have more.
+    pub fn note_read(&mut self, key: KeyDigest, versions: VersionsRef, is_finished: bool) {
+        let mut reading = Reading::once(self.current);
+        match key.namespace() {
+            KeyNamespace::Key => {}
+            KeyNamespace::Content | KeyNamespace::Compared
+                if versions.last == ContentDigest::NONE =>
+            {
+                reading.copies = versions.count(ContentDigest::NONE);
+                if !is_finished {
+                    reading.copies = reading.copies.max(self.known_copies(key).unwrap_or(0));
+                }
+            }
+            _ => return,
         }
+        self.set(key, reading);
     }
 
-    /// Returns whether this stands for a whole item, that has only been read at other times.
-    pub fn is_twin(&self, key: KeyDigest) -> bool {
-        let has_been_here = |others: &Vec<_>| !overlapping(others, self.current).is_empty();
-        key.namespace() != KeyNamespace::Key
-            && self
-                .of(key)
-                .is_some_and(|last| !last.overlaps(self.current))
-            && !self.twins.get(&key).is_some_and(has_been_here)
+    /// If the key stands for a whole item that some window has had, returns how many copies of that
+    /// are known from the current window's time.
+    pub fn known_copies(&self, key: KeyDigest) -> Option<u64> {
+        if key.namespace() == KeyNamespace::Key {
+            return None;
+        }
+        let Some(readings) = self.twins.get(&key) else {
+            return Some(u64::from(self.of(key)?.overlaps(self.current)));
+        };
+        let of_this_time = &readings[overlapping(readings, self.current)];
+        Some(of_this_time.iter().map(|reading| reading.copies).sum())
     }
 
-    /// Yields each key with its window, after the windows of its twins.
-    pub fn iter(&self) -> impl Iterator<Item = (KeyDigest, Stretch)> {
+    /// Yields each key with its last reading, or with all of them if it has twins.
+    pub fn iter(&self) -> impl Iterator<Item = (KeyDigest, Reading)> {
         let records = self.keys.iter();
-        records.flat_map(|record| {
-            let (key, last) = (record.key, self.windows[record.tag as usize]);
-            let others = self.twins.get(&key).into_iter().flatten().copied();
-            others.chain([last]).map(move |window| (key, window))
-        })
+        let single = records.filter(|record| !self.twins.contains_key(&record.key));
+        let single =
+            single.map(|record| (record.key, Reading::once(self.windows[record.tag as usize])));
+        let twins = self
+            .twins
+            .iter()
+            .flat_map(|(key, readings)| readings.iter().map(|reading| (*key, *reading)));
+        single.chain(twins)
     }
 
     /// Returns how many entries [`Self::iter`] yields.
     pub fn len(&self) -> usize {
-        self.keys.len() + self.twins.values().map(Vec::len).sum::<usize>()
+        self.keys.len() - self.twins.len() + self.twins.values().map(Vec::len).sum::<usize>()
     }
 
     /// Returns a copy with only the keys for which `is_kept` holds, and only their windows.
     pub fn filtered(&self, is_kept: impl Fn(KeyDigest, Stretch) -> bool) -> Box<Self> {
         let mut kept = Self::new(self.current);
-        for (key, window) in self.iter().filter(|(key, window)| is_kept(*key, *window)) {
-            kept.set(key, window);
+        for (key, reading) in self
+            .iter()
+            .filter(|(key, reading)| is_kept(*key, reading.window))
+        {
+            kept.set(key, reading);
         }
         kept
     }
@@ -106,10 +130,17 @@ impl KeyWindows {
     }
 }
 
-/// Returns the places of those `windows` that overlap a `stretch`. They are in order, and apart.
-fn overlapping(windows: &[Stretch], stretch: Stretch) -> Range<usize> {
-    let first = windows.partition_point(|window| window.end <= stretch.start);
-    first..windows.partition_point(|window| window.start < stretch.end)
+impl Reading {
+    /// Returns the reading of a window that has had a key once.
+    pub fn once(window: Stretch) -> Self {
+        Self { window, copies: 1 }
+    }
+}
+
+/// Returns the places of those `readings` that overlap a `stretch`. They are in order, and apart.
+fn overlapping(readings: &[Reading], stretch: Stretch) -> Range<usize> {
+    let first = readings.partition_point(|reading| reading.window.end <= stretch.start);
+    first..readings.partition_point(|reading| reading.window.start < stretch.end)
 }
 
 impl DedupeIndex {
@@ -122,6 +153,11 @@ impl DedupeIndex {
             (Some(window), None) => self.windows = Some(KeyWindows::new(window)),
         }
         self.log.push(&Entry::WindowBegan { window });
+    }
+
+    /// Returns what [`KeyWindows::known_copies`] does, if the source has `window`.
+    pub(super) fn known_copies(&self, key: KeyDigest) -> Option<u64> {
+        self.windows.as_ref()?.known_copies(key)
     }
 
     /// Returns the window in which a key was last read.
@@ -139,9 +175,18 @@ impl DedupeIndex {
 
     /// Replaces the window in which a key was last read.
     pub(in crate::poll) fn move_key(&mut self, key: KeyDigest, window: Stretch) {
-        self.log.push(&Entry::InWindow { key, window });
+        self.set_reading(key, Reading::once(window));
+    }
+
+    pub(super) fn set_reading(&mut self, key: KeyDigest, reading: Reading) {
+        let Reading { window, copies } = reading;
+        self.log.push(&Entry::InWindow {
+            key,
+            window,
+            copies,
+        });
         if let Some(windows) = &mut self.windows {
-            windows.set(key, window);
+            windows.set(key, reading);
         }
     }
 

@@ -13,16 +13,20 @@ impl Poll<'_> {
         {
             let index = &mut self.loaded.dedupe_index;
             index.mark_keys_of_this_poll(MarkSet::Resent, window.mark());
+            let windows = self.loaded.state.windows.as_mut();
+            if let Some(scan) = windows.and_then(|windows| windows.scan_mut(window.scan)) {
+                scan.is_partly_resent = true;
+            }
         }
     }
 
-    /// Removes those marks once nothing is left to resend.
+    /// Removes those marks once the scans that they were for are done, cancelled or asked for anew.
     pub(super) fn forget_resent_keys_if_unneeded(&mut self) {
-        let state = &self.loaded.state;
-        let mut backfills = state.windows.iter().flat_map(|windows| &windows.backfills);
-        let is_resending = backfills.any(|backfill| backfill.request.resends)
-            || state.listings.pending.is_some_and(|resync| resync.resends);
-        if !is_resending {
+        let is_needed = self
+            .window_state()
+            .scans()
+            .any(|(_, scan)| scan.is_partly_resent);
+        if !is_needed {
             self.loaded.dedupe_index.clear_marks(MarkSet::Resent);
         }
     }

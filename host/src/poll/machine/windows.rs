@@ -55,6 +55,8 @@ impl Poll<'_> {
             self.begin_window_listing(&scale, now);
         }
 
+        self.forget_resent_keys_if_unneeded();
+
         let source = &*self.rules.source;
         let state = &self.loaded.state;
         let resumed = self.pass.bookmark.window.as_deref();
@@ -168,9 +170,7 @@ impl Poll<'_> {
             return self.go_on_with(next, commit);
         }
         self.loaded.state.bookmark = None;
-        let has_failures = windows.failures > 0;
-        self.forget_resent_keys_if_unneeded();
-        if has_failures {
+        if windows.failures > 0 {
             self.report_window_failures();
             return self.finish_in_failure(commit, now);
         }

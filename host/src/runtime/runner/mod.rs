@@ -103,7 +103,9 @@ impl Runner {
     /// Frees the source's client until its next poll. Logins, limits and connections outlast that.
     pub(super) fn release_api(&self) {
         let mut state = self.api.lock().expect("no holder panics");
-        if let ApiState::Present(api) = &*state {
+        if let ApiState::Present(api) = &*state
+            && !api.client.avoids_an_address()
+        {
             let speed_class = *api.speed_class();
             *state = ApiState::Absent(speed_class);
         }
