@@ -59,6 +59,14 @@ impl Poll<'_> {
         self.begin_key_text_scan(Commit::default())
     }
 
+    /// If this is the run for a deleted parent and the state below it has to be swept, returns the
+    /// keys whose state stays.
+    pub fn keys_for_early_sweep(&self) -> Option<&DedupeIndex> {
+        let is_due =
+            self.report.is_sweep_due && self.parent.is_some_and(|parent| parent.is_deletion());
+        is_due.then_some(&self.loaded.dedupe_index)
+    }
+
     /// Returns whether the stored texts have doubled beyond what the known keys need.
     pub(super) fn has_stale_key_texts(&self) -> bool {
         self.loaded.state.listings.key_texts.is_some_and(|usage| {

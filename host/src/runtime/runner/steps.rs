@@ -22,7 +22,7 @@ use crate::model::hook::{HookInput, HookOutcome};
 use crate::model::request::Request;
 use crate::model::response::Response;
 use crate::model::slice::Slice;
-use crate::poll::{LoadedState, Poll, PollReport, Step};
+use crate::poll::{DedupeIndex, LoadedState, Poll, PollReport, Step};
 use crate::runtime::api::SourceApi;
 use crate::runtime::commit_pipeline::CommitPipeline;
 use crate::runtime::monitor::PollTrace;
@@ -80,13 +80,22 @@ pub async fn take_steps(
             Step::LoadSlice(number) => executor.load_slice(&mut poll, number).await?,
             Step::Unspool => executor.unspool(&mut poll).await?,
             Step::LoadKeyTexts(after) => executor.load_key_texts(&mut poll, after).await?,
-            Step::Commit(commit) => executor.commit(&mut poll, commit).await?,
+            Step::Commit(commit) => {
+                // The last commit settles a deletion's task. If the state below outlasted that, a crash
+                // would leave it for ever, and a revisit could renew it.
+                if commit.is_final_success
+                    && let Some(index) = poll.keys_for_early_sweep()
+                {
+                    sweep_descendants(runner, index, parent).await?;
+                }
+                executor.commit(&mut poll, commit).await?
+            }
             Step::Finish(report) => break report,
         };
     };
     loaded.backlog = executor.pipeline.backlog;
     if report.is_sweep_due {
-        sweep_descendants(runner, loaded, parent).await?;
+        sweep_descendants(runner, &loaded.dedupe_index, parent).await?;
     }
     Ok(report)
 }
@@ -266,14 +275,14 @@ impl StepExecutor<'_, '_> {
 /// Removes the state that the source's descendants keep for parent keys which it has forgotten.
 async fn sweep_descendants(
     runner: &Runner,
-    loaded: &LoadedState,
+    index: &DedupeIndex,
     parent: Option<&Parent>,
 ) -> Result<()> {
     let store = &runner.shared.store;
     let lineage = parent.map_or(&[][..], |parent| &parent.context.lineage);
     for child in &runner.rules.source.output.descendants {
         store
-            .sweep(child, lineage, |key| !loaded.dedupe_index.knows_parent(key))
+            .sweep(child, lineage, |key| !index.knows_parent(key))
             .await?;
     }
     Ok(())
