@@ -469,3 +469,13 @@ fn identical_items_are_counted_for_each_window() {
     backfill(&bench, &timeline, [0, 9], &[]);
     assert_eq!(bench.once().data(), json!([]));
 }
+
+#[test]
+fn the_default_lookback_across_a_border_takes_one_request() {
+    let timeline = Timeline::new([]);
+    let origin = (Utc::now().timestamp() - 3 * DAY).to_string();
+    let keys = timeline.keys().replace(&timeline.time(0), &origin);
+    let bench = Bench::source(&timeline.api.url, &[&keys]);
+    bench.polls(2);
+    assert_eq!(timeline.api.count(), 4 + 1);
+}

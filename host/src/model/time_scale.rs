@@ -14,6 +14,11 @@ use crate::base::time::{Stretch, TimeSettings, Timestamp};
 /// the hour that daylight saving adds.
 const STEPS: [i64; 6] = [1, 60, 3600, 2 * 3600, 24 * 3600, 25 * 3600];
 
+/// What fits into one window is not cut at a border that comes this soon after its start, so that the
+/// default `lookback` costs no request of its own. That holds for windows of at least an hour.
+const MAX_OVERHANG: TimeDelta = TimeDelta::seconds(90);
+const MIN_CROSSING_LENGTH: Duration = Duration::from_secs(3600);
+
 /// The times that can be written like an example, such as whole seconds or days.
 #[derive(Clone)]
 pub struct TimeScale {
@@ -92,8 +97,10 @@ impl TimeScale {
         let start = self.floor(stretch.start);
         let seconds = length.as_secs().try_into().unwrap_or(i64::MAX);
         let mut longest = self.add(start, seconds).unwrap_or(stretch.end);
+        let may_cross_border = length >= MIN_CROSSING_LENGTH && stretch.end <= longest;
         if let Some(border) = self.border(start, length, 1)
             && border > stretch.start
+            && !(may_cross_border && border - start <= MAX_OVERHANG)
         {
             longest = longest.min(border);
         }

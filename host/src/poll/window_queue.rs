@@ -67,8 +67,13 @@ impl<'a> WindowQueue<'a> {
         now: Timestamp,
     ) -> Self {
         let length = source.watermark.window.expect("it has windows").length;
-        let newest_border = scale.border_before(windows.server_time(now, length), length);
-        let newest_from = newest_border.max(windows.start_of_tail());
+        let present = windows.server_time(now, length);
+        let tail = Stretch::new(windows.start_of_tail(), scale.next_after(present));
+        let newest_from = if tail.is_empty() || scale.first_window(tail, length).end >= tail.end {
+            tail.start
+        } else {
+            scale.border_before(present, length).max(tail.start)
+        };
 
         let mut history = VecDeque::new();
         for (id, scan) in windows.scans() {
