@@ -1,10 +1,11 @@
-"""PostgreSQL and NATS on loopback, on their default, durable settings."""
+"""PostgreSQL, NATS, Kafka and SeaweedFS on loopback, on their default, durable settings."""
 
 import json
 import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import free_port, wait_for_port
+from harness import REPOSITORY, free_port, wait_for_port
 
 # Debian keeps them off the PATH.
 PROGRAMS = max(Path("/usr/lib/postgresql").glob("*/bin"), default=Path())
@@ -80,3 +81,32 @@ def nats(folder: Path) -> Iterator[Nats]:
             yield Nats(port)
         finally:
             server.terminate()
+
+
+@dataclass
+class Broker:
+    """A server that a script of tests/servers starts, and reads with a client of its own."""
+
+    script: str
+    folder: Path
+    port: int
+
+    def command(self, words: str) -> list[str]:
+        script = REPOSITORY / "tests/servers" / self.script
+        return [sys.executable, "-B", str(script), str(self.port), *words.split()]
+
+    def ask(self, words: str) -> str:
+        return subprocess.check_output(self.command(words), cwd=self.folder, text=True)
+
+
+@contextmanager
+def broker(script: str, parent: Path) -> Iterator[Broker]:
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        server = Broker(script, Path(folder), free_port())
+        command = server.command("serve")
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+            try:
+                wait_for_port(server.port)
+                yield server
+            finally:
+                process.kill()

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use crate::bench::repository;
 
 /// The top-level modules of `host/src`, from the lowest row up.
-const LAYERS: [&[&str]; 7] = [
+const LAYERS: [&[&str]; 8] = [
     &["base"],
     &["model"],
     &["config", "poll", "hooks", "http", "store"],
-    &["sinks", "auth"],
+    &["auth"],
+    &["sinks"],
     &["runtime"],
     &["admin", "simulation", "fuzzing"],
     &["cli"],

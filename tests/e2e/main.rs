@@ -1,6 +1,7 @@
 //! The binary, driven from outside against scripted servers on loopback.
 
 mod bench;
+mod brokers;
 mod client;
 mod databases;
 mod ledger;
@@ -23,6 +24,7 @@ mod copies;
 mod duplicates;
 mod events;
 mod faults;
+mod kafka;
 mod languages;
 mod large_bodies;
 mod layers;
@@ -41,9 +43,11 @@ mod reloads;
 mod requests;
 mod resyncs;
 mod revisits;
+mod s3;
 mod sandbox;
 mod schedules;
 mod secrets;
+mod signing;
 mod sinks;
 mod state;
 mod stream_sinks;

@@ -47,7 +47,8 @@ fn with_dummy_variables(mut bench: Bench, config: &str) -> Bench {
             let value = if name.ends_with("URL") {
                 "http://127.0.0.1:1"
             } else {
-                "dummy"
+                // This is Base64 too, as a webhook's secret must be.
+                "dummy000"
             };
             bench = bench.with_variable(name, value);
         }

@@ -7,20 +7,7 @@ use serde_json::json;
 use crate::bench::*;
 use crate::programs::*;
 
-const SELF_SIGNED: &str = "openssl req -x509 -newkey rsa:2048 -nodes -days 2";
 const ITEMS: &str = r#"default_type application/json; location / { return 200 '{"items": ["$server_protocol$ssl_client_s_dn"]}'; }"#;
-
-fn sign(bench: &Bench, name: &str, extension: &str, days: i32) {
-    let key = format!(
-        "openssl req -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -addext {extension} -keyout {name}.key"
-    );
-    shell(
-        bench,
-        &format!(
-            "{key} | openssl x509 -req -CA ca.pem -CAkey ca.key -copy_extensions copy -days {days} -out {name}.pem"
-        ),
-    );
-}
 
 fn with_tls(bench: &Bench, name: &str, more: &str) -> (Running, String) {
     let (nginx, url) = nginx(
@@ -35,10 +22,7 @@ fn with_tls(bench: &Bench, name: &str, more: &str) -> (Running, String) {
 #[ignore = "needs nginx and openssl"]
 fn a_private_authority_a_client_certificate_and_http2() {
     let bench = Bench::new("");
-    shell(
-        &bench,
-        &format!("{SELF_SIGNED} -subj /CN=authority -keyout ca.key -out ca.pem"),
-    );
+    make_authority(&bench);
     sign(&bench, "server", "subjectAltName=IP:127.0.0.1", 2);
     sign(&bench, "client", "extendedKeyUsage=clientAuth", 2);
     sign(&bench, "expired", "subjectAltName=IP:127.0.0.1", -1);

@@ -23,7 +23,12 @@ pub fn recipe(name: &str, api: &Server) -> Bench {
     let names: Vec<_> = config
         .split("${")
         .skip(1)
-        .map(|rest| rest.split([':', '}']).next().unwrap())
+        .map(|rest| {
+            rest.trim_start_matches("secret:")
+                .split([':', '}'])
+                .next()
+                .unwrap()
+        })
         .collect();
     names.iter().fold(Bench::new(&config), |bench, name| {
         let is_url = matches!(*name, "API" | "LOGIN") || name.ends_with("_URL");

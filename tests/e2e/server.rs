@@ -15,6 +15,7 @@ pub struct Request {
     pub target: String,
     pub headers: HashMap<String, String>,
     pub body: String,
+    pub bytes: Vec<u8>,
     pub at: Instant,
     /// From 1.
     pub number: usize,
@@ -257,12 +258,12 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<Option<Request>> {
             .map_or(0, |length| length.parse().unwrap())
     ];
     reader.read_exact(&mut body)?;
-    let body = String::from_utf8_lossy(&body).into_owned();
     Ok(Some(Request {
         method: method.into(),
         target: target.into(),
         headers,
-        body,
+        body: String::from_utf8_lossy(&body).into_owned(),
+        bytes: body,
         at: Instant::now(),
         number: 0,
         port: 0,

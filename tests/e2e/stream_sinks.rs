@@ -4,7 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::bench::*;
+use crate::brokers::Broker;
 use crate::databases::*;
+use crate::programs::make_certificates;
 use crate::server::*;
 
 /// Polls `items` into a sink whose login is in a variable.
@@ -205,4 +207,47 @@ fn a_dead_letter_that_is_retried_goes_before_the_newer_events_that_wait() {
         server.query("SELECT data->'version' FROM events ORDER BY position"),
         "1\n2"
     );
+}
+
+#[test]
+#[ignore = "needs nats-server and openssl"]
+fn nats_over_tls_with_a_client_certificate_and_a_creds_file() {
+    let home = Bench::new("");
+    make_certificates(&home);
+    let server = Broker::start("secure_nats.py", home);
+    server.ask("count");
+    let file = |name: &str| server.home.path(name).display().to_string();
+    let ca = format!("tls.ca = '{}'", file("ca.pem"));
+    let tls = format!(
+        "{ca}\ntls.cert = '{}'\ntls.key = '{}'",
+        file("client.pem"),
+        file("client.key")
+    );
+    let bench = |credentials: &str, tls: &str| {
+        let url = format!("tls://localhost:{}", server.port);
+        let sink = format!(
+            "kind = 'nats'\nurl = '{url}'\nsubject = 'shop.orders'\ncredentials = '{}'\n{tls}",
+            file(credentials)
+        );
+        bench_with(r#"{"id": 1}"#, &sink)
+    };
+    bench("user.creds", &tls).once();
+    let windows_text = server.home.file("user.creds").stdout.replace('\n', "\r\n");
+    server
+        .home
+        .write("windows.creds", format!("\u{FEFF}{windows_text}"));
+    bench("windows.creds", &tls).once();
+
+    for (credentials, cause) in [
+        ("stranger.creds", "authorization violation"),
+        ("ca.pem", "no .creds file"),
+    ] {
+        bench(credentials, &tls).poller(&["run"], 2).says(&[cause]);
+    }
+    for (tls, cause) in [("", "set `tls.ca`"), (&ca, "set `tls.cert`")] {
+        bench("user.creds", tls)
+            .poller(&["run", "--once", "--drain", "0s"], 1)
+            .says(&[cause, "1 undelivered"]);
+    }
+    assert_eq!(server.ask("count"), [2]);
 }

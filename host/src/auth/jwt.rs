@@ -18,10 +18,11 @@ use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use url::Url;
 
-use super::header::FixedHeader;
+use super::header::{FixedHeader, TokenHeader};
+use super::nonce::new_nonce;
 use super::token_endpoint::{Tokens, token_request};
 use crate::base::json::Json;
-use crate::base::time::clock;
+use crate::base::time::{Timestamp, clock};
 use crate::config::{AuthKind, AuthReader, ConfigKey, ConfigValue, Purpose, Shape};
 use crate::model::auth::{AuthScheme, Grant, Renewal, RenewalPolicy, renewal_time};
 use crate::model::connection::FetchError;
@@ -49,6 +50,11 @@ pub const KIND: AuthKind = AuthKind {
             Shape::Duration,
             "How long the JWT is valid (1h).",
         ),
+        ConfigKey(
+            "jti",
+            Shape::Boolean,
+            "Whether each JWT has a random id, and is sent only once (false).",
+        ),
     ]],
     read,
 };
@@ -62,6 +68,7 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
         .read("claims", read_claims)?
         .unwrap_or_default();
     let lifetime = reader.table.read("lifetime", ConfigValue::duration)?;
+    let has_id = reader.table.read("jti", ConfigValue::boolean)?;
     reader.finish()?;
 
     let key = reader.table.require("key", key)?;
@@ -86,6 +93,7 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
         key_id: key_id.or(file.private_key_id),
         claims,
         lifetime: lifetime.unwrap_or(DEFAULT_LIFETIME),
+        has_id: has_id.unwrap_or(false),
         token_url: token_url.or(file.token_uri),
     }))
 }
@@ -105,6 +113,8 @@ struct Jwt {
     /// The claims that are the same in every JWT.
     claims: IndexMap<String, Json>,
     lifetime: Duration,
+    /// Whether each JWT has a `jti` of its own, by which a server refuses a replay.
+    has_id: bool,
     token_url: Option<Url>,
 }
 
@@ -119,14 +129,18 @@ impl AuthScheme for Jwt {
             return Err(FetchError::Permanent("the JWT cannot be signed".into()));
         };
         let Some(url) = &self.token_url else {
-            let renew_at = renewal_time(self.time_left());
-            return Ok(Grant::bearer(&assertion, Some(renew_at)));
+            let renew_at = if self.has_id {
+                Timestamp::MIN_UTC
+            } else {
+                renewal_time(self.time_left())
+            };
+            return Ok(TokenHeader::bearer().grant(&assertion, Some(renew_at)));
         };
         let mut secrets = renewal.secrets.clone();
         secrets.add_credential("assertion", &assertion, None);
         let fields = [("grant_type", GRANT_TYPE), ("assertion", &assertion)];
         let response = renewal.server.send(token_request(url, &fields)).await?;
-        Ok(Tokens::from_response(&response, &secrets)?.to_grant())
+        Ok(Tokens::from_response(&response, &secrets)?.to_grant(&TokenHeader::bearer()))
     }
 }
 
@@ -166,6 +180,9 @@ impl Jwt {
         let mut claims = self.claims.clone();
         claims.insert("iat".into(), Json::of(&issued_at));
         claims.insert("exp".into(), Json::of(&expires_at));
+        if self.has_id {
+            claims.insert("jti".into(), Json::of(&new_nonce()));
+        }
         if let Some(url) = &self.token_url {
             claims.entry("aud".into()).or_insert_with(|| Json::of(url));
         }
@@ -246,6 +263,7 @@ fn a_jwt_is_renewed_before_it_expires_however_short_its_lifetime() {
             key_id: None,
             claims: IndexMap::new(),
             lifetime: Duration::from_secs(seconds),
+            has_id: false,
             token_url: None,
         };
         let renew_at = renewal_time(jwt.time_left());

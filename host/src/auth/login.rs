@@ -7,12 +7,14 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 use http::StatusCode;
-use http::header::{AUTHORIZATION, HeaderName, SET_COOKIE};
+use http::header::SET_COOKIE;
 use url::Url;
 
+use super::header::{TOKEN_HEADER, TokenHeader};
 use super::token_endpoint::refusal_error;
 use crate::config::{
-    AuthKind, AuthReader, ConfigKey, ConfigValue, REQUEST, RequestKeys, Shape, read_headers,
+    AuthKind, AuthReader, ConfigKey, ConfigValue, KindFamily, REQUEST, RequestKeys, Shape,
+    read_headers,
 };
 use crate::model::auth::{AuthScheme, Grant, Renewal, RenewalPolicy, renewal_time};
 use crate::model::connection::FetchError;
@@ -24,6 +26,7 @@ pub const KIND: AuthKind = AuthKind {
     name: "login",
     keys: &[
         REQUEST,
+        TOKEN_HEADER,
         &[
             ConfigKey(
                 "headers",
@@ -36,14 +39,9 @@ pub const KIND: AuthKind = AuthKind {
                 "A jq expression that finds the token in the answer.",
             ),
             ConfigKey(
-                "header",
-                Shape::Text,
-                "Where the token goes (Authorization).",
-            ),
-            ConfigKey(
-                "prefix",
-                Shape::Text,
-                "The text before the token in its header.",
+                "auth",
+                Shape::Kinds(KindFamily::LoginAuth),
+                "How the login request itself is authenticated.",
             ),
             ConfigKey("lifetime", Shape::Duration, "How long a login lasts."),
         ],
@@ -60,16 +58,22 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
     let token_expression = reader
         .table
         .read("token", |value| Ok(value.expanded()?.to_jq()))?;
-    let header = reader.header_name()?.unwrap_or(AUTHORIZATION);
-    let default_prefix = if header == AUTHORIZATION {
-        "Bearer "
-    } else {
-        ""
-    };
-    let prefix = reader.text("prefix")?.unwrap_or(default_prefix.into());
+    let header = TokenHeader::read(reader)?;
+    let request_auth = reader.inner_auth()?.map(|auth| auth.scheme);
     let lifetime = reader.table.read("lifetime", ConfigValue::duration)?;
     reader.finish()?;
     reader.table.require("url", keys.url.as_ref())?;
+    if let Some(scheme) = &request_auth
+        && !matches!(
+            scheme.renewal_policy(),
+            RenewalPolicy::Never | RenewalPolicy::Token
+        )
+    {
+        let span = reader.table.span_of("auth");
+        return Err(
+            span.error("a login request is sent only once, so it cannot wait for a challenge")
+        );
+    }
 
     let connection = reader.connection.for_login_request(headers);
     let (template, secrets) = keys.build(&connection, &reader.table.span, &[])?;
@@ -80,9 +84,9 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
     let request = render_request(&template, reader)?;
     Ok(Box::new(Login {
         request,
+        request_auth,
         token_expression,
         header,
-        prefix,
         lifetime,
     }))
 }
@@ -104,11 +108,11 @@ fn render_request(template: &RequestTemplate, reader: &mut AuthReader) -> Result
 /// Logs in with a fixed request, and then sends the token or the cookies that this has yielded.
 struct Login {
     request: Request,
+    /// What signs the login request, such as the JWT of a GitHub App.
+    request_auth: Option<Box<dyn AuthScheme>>,
     /// The jq code that finds the token in the response. Without it, only cookies are kept.
     token_expression: Option<String>,
-    /// The header that carries the token, after `prefix`.
-    header: HeaderName,
-    prefix: String,
+    header: TokenHeader,
     /// How long a login lasts. Without this, it is used until the server refuses it.
     lifetime: Option<Duration>,
 }
@@ -130,12 +134,29 @@ impl AuthScheme for Login {
         self.token_expression.as_deref()
     }
 
+    fn stores_tokens(&self) -> bool {
+        self.request_auth
+            .as_ref()
+            .is_some_and(|scheme| scheme.stores_tokens())
+    }
+
     async fn renew(&self, renewal: Renewal<'_>) -> Result<Grant, FetchError> {
-        let request = self.request.clone();
+        let mut request = self.request.clone();
+        let mut secrets = renewal.secrets.clone();
+        if let Some(scheme) = &self.request_auth {
+            let from_scratch = Renewal {
+                extractor: None,
+                previous: None,
+                ..renewal
+            };
+            let grant = scheme.renew(from_scratch).await?;
+            scheme.sign(&mut request, &grant)?;
+            secrets.extend(&grant.secrets);
+        }
         let response = renewal.server.send_with_failover(request).await?;
         // A form accepts a login with a redirect, and its cookie is all that we need of that.
         if !response.status.is_success() && !response.status.is_redirection() {
-            return Err(refusal_error(&response, renewal.secrets));
+            return Err(refusal_error(&response, &secrets));
         }
         let renew_at = self.lifetime.map(renewal_time);
         let mut grant = match renewal.extractor {
@@ -144,7 +165,7 @@ impl AuthScheme for Login {
                     let problem = "has no string where `token` looks";
                     return Err(no_credential_error(&response, problem));
                 };
-                Grant::with_token(self.header.clone(), &self.prefix, &token, renew_at)
+                self.header.grant(&token, renew_at)
             }
             None if response.headers.contains_key(SET_COOKIE) => Grant {
                 renew_at,

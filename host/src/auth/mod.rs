@@ -5,14 +5,20 @@
 //! [`AuthScheme`](crate::model::auth::AuthScheme). [`KINDS`] registers the `KIND`. `bearer.rs` is
 //! the shortest example, and `login.rs` is one that renews a token.
 //!
-//! `header.rs` and `token_endpoint.rs` hold what several kinds share.
+//! `header.rs`, `nonce.rs` and `token_endpoint.rs` hold what several kinds share.
 
 mod api_key;
+#[cfg(feature = "aws")]
+pub mod aws;
 mod basic;
 mod bearer;
+#[cfg(feature = "digest")]
+mod digest;
 mod header;
+mod hmac;
 mod jwt;
 mod login;
+mod nonce;
 mod oauth1;
 mod oauth2;
 mod token_endpoint;
@@ -28,4 +34,9 @@ pub const KINDS: &[AuthKind] = &[
     oauth2::KIND,
     jwt::KIND,
     login::KIND,
+    hmac::KIND,
+    #[cfg(feature = "aws")]
+    aws::KIND,
+    #[cfg(feature = "digest")]
+    digest::KIND,
 ];

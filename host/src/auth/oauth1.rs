@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::AUTHORIZATION;
 use url::form_urlencoded;
 
+use super::nonce::new_nonce;
 use crate::base::text::percent_encode;
 use crate::base::time::clock;
 use crate::config::{AuthKind, AuthReader, ConfigKey, Shape};
@@ -151,11 +152,6 @@ fn form_body(request: &Request) -> &[u8] {
         Some(body) if body.content_type.as_bytes().starts_with(FORM_TYPE) => &body.bytes,
         _ => &[],
     }
-}
-
-/// Returns 120 random bits as 30 hexadecimal digits.
-fn new_nonce() -> String {
-    format!("{:030x}", fastrand::u128(..) >> 8)
 }
 
 fn encode(text: &str) -> String {

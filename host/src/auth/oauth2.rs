@@ -11,6 +11,7 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use super::basic::encode_login;
+use super::header::{TOKEN_HEADER, TokenHeader};
 use super::token_endpoint::{Tokens, reports_error, token_request};
 use crate::base::json::Json;
 use crate::base::secrets::{Secrets, is_credential_name};
@@ -24,27 +25,30 @@ use crate::model::response::Response;
 /// Declares the `oauth2` kind and its config keys.
 pub const KIND: AuthKind = AuthKind {
     name: "oauth2",
-    keys: &[&[
-        ConfigKey("token_url", Shape::Text, "Where tokens come from."),
-        ConfigKey("client_id", Shape::Text, "The client's name."),
-        ConfigKey("client_secret", Shape::Text, "The client's secret."),
-        ConfigKey(
-            "refresh_token",
-            Shape::Text,
-            "A refresh token, in place of the client credentials grant.",
-        ),
-        ConfigKey(
-            "client_auth",
-            Shape::Choice(&["basic", "body"]),
-            "Where the secret goes (both are tried).",
-        ),
-        ConfigKey("scope", Shape::OneOrMany(&Shape::Text), "What to ask for."),
-        ConfigKey(
-            "params",
-            Shape::Map(&Shape::Text),
-            "More fields for the request.",
-        ),
-    ]],
+    keys: &[
+        TOKEN_HEADER,
+        &[
+            ConfigKey("token_url", Shape::Text, "Where tokens come from."),
+            ConfigKey("client_id", Shape::Text, "The client's name."),
+            ConfigKey("client_secret", Shape::Text, "The client's secret."),
+            ConfigKey(
+                "refresh_token",
+                Shape::Text,
+                "A refresh token, in place of the client credentials grant.",
+            ),
+            ConfigKey(
+                "client_auth",
+                Shape::Choice(&["basic", "body"]),
+                "Where the secret goes (both are tried).",
+            ),
+            ConfigKey("scope", Shape::OneOrMany(&Shape::Text), "What to ask for."),
+            ConfigKey(
+                "params",
+                Shape::Map(&Shape::Text),
+                "More fields for the request.",
+            ),
+        ],
+    ],
     read,
 };
 
@@ -57,6 +61,7 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
         value.one_of(&[("basic", ClientAuth::Basic), ("body", ClientAuth::Body)])
     })?;
     let parameters = read_parameters(reader)?;
+    let header = TokenHeader::read(reader)?;
     reader.finish()?;
     Ok(Box::new(OAuth2 {
         token_url: reader.table.require("token_url", token_url)?,
@@ -65,6 +70,7 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
         client_auth,
         refresh_token,
         parameters,
+        header,
         unsaved: Mutex::default(),
     }))
 }
@@ -95,7 +101,7 @@ fn read_scope(value: &ConfigValue) -> Result<String> {
     Ok(scopes?.join(" "))
 }
 
-/// Sends a bearer token from an OAuth 2 token endpoint.
+/// Sends a token from an OAuth 2 token endpoint.
 struct OAuth2 {
     token_url: Url,
     client_id: String,
@@ -106,6 +112,7 @@ struct OAuth2 {
     refresh_token: Option<String>,
     /// Further fields of the token request, such as `scope`.
     parameters: Vec<(String, String)>,
+    header: TokenHeader,
     /// The tokens that the store could not take yet.
     unsaved: Mutex<Option<Tokens>>,
 }
@@ -135,7 +142,7 @@ impl AuthScheme for OAuth2 {
             Some(configured) => self.renew_stored(renewal, configured, &mut unsaved).await?,
             None => self.request_tokens(renewal, None).await?,
         };
-        Ok(tokens.to_grant())
+        Ok(tokens.to_grant(&self.header))
     }
 }
 
@@ -189,7 +196,7 @@ impl OAuth2 {
     /// Returns whether the access token is for the configured parameters, is fresh, and is not that
     /// of the `previous` grant, which is being replaced.
     fn is_usable(&self, tokens: &Tokens, previous: Option<&Grant>) -> bool {
-        let grant = tokens.to_grant();
+        let grant = tokens.to_grant(&self.header);
         tokens.parameters == self.parameters
             && grant.is_fresh()
             && previous.is_none_or(|previous| previous.header != grant.header)

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
+use super::header::TokenHeader;
 use crate::base::secrets::Secrets;
 use crate::base::time::{Timestamp, clock};
 use crate::model::auth::{Grant, renewal_time};
@@ -48,8 +49,8 @@ impl Tokens {
     }
 
     /// Returns a grant that sends the access token, and has both tokens among its secrets.
-    pub fn to_grant(&self) -> Grant {
-        let mut grant = Grant::bearer(&self.access, self.renew_at);
+    pub fn to_grant(&self, header: &TokenHeader) -> Grant {
+        let mut grant = header.grant(&self.access, self.renew_at);
         let refresh = self.refresh.as_deref().unwrap_or_default();
         grant.secrets.add_credential("refresh_token", refresh, None);
         grant

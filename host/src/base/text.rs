@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// A known name is suggested for an unknown one only if their [`similarity`] is at least this.
@@ -99,4 +100,11 @@ pub fn percent_encode(text: &str) -> Cow<'_, str> {
         .remove(b'_')
         .remove(b'~');
     utf8_percent_encode(text, RESERVED).into()
+}
+
+/// Decodes Base64 as people paste it: with or without its padding, and with space around it.
+pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD_NO_PAD
+        .decode(text.trim().trim_end_matches('='))
+        .ok()
 }

@@ -3,6 +3,8 @@
 
 use std::path::Path;
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use http::{Method, StatusCode};
 use tokio::task::JoinSet;
@@ -12,6 +14,7 @@ use crate::base::text::count;
 use crate::config::Config;
 use crate::http::Client;
 use crate::http::transport::NetworkConnector;
+use crate::model::connection::HttpClient;
 use crate::model::request::Request;
 use crate::model::sink::SinkSpec;
 use crate::runtime::{self, PreparedConfig, http_clients};
@@ -68,7 +71,8 @@ async fn probe_all(config: &Config, prepared: &PreparedConfig) -> Result<bool> {
         }
     }
     for spec in &config.sinks {
-        probes.spawn(probe_sink(spec.clone()));
+        let client = clients.client_of_sink(spec, None)?;
+        probes.spawn(probe_sink(spec.clone(), client));
     }
     let successes = probes.join_all().await;
     Ok(!successes.contains(&false))
@@ -103,8 +107,8 @@ async fn probe_http(name: String, client: Client, request: Request) -> bool {
 }
 
 /// Lets a sink test its own connection, and reports the result. A sink without such a test passes.
-async fn probe_sink(spec: SinkSpec) -> bool {
-    match spec.sink.probe().await {
+async fn probe_sink(spec: SinkSpec, client: Option<Arc<dyn HttpClient>>) -> bool {
+    match spec.sink.probe(client).await {
         None => true,
         Some(Ok(())) => {
             log::say(&format!("sink {}: connected", spec.name));

@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::connection::ConnectionKeys;
+use super::shape::Shape;
 use super::table::ConfigTable;
 use super::urls::read_http_url;
 use super::value::ConfigValue;
@@ -26,8 +27,11 @@ pub fn read(
         first_missing_key: None,
         extra_digest_input: String::new(),
     };
-    let kinds = value.document.reading.kinds.auth;
-    let kind = reader.table.read_kind(kinds, |kind| kind.name)?;
+    let Shape::Kinds(family) = value.shape else {
+        unreachable!("`auth` is declared as a table with a kind");
+    };
+    let kinds: Vec<_> = value.document.reading.kinds.auth_kinds(family).collect();
+    let kind = reader.table.read_kind(&kinds, |kind| kind.name)?;
     let scheme = (kind.read)(&mut reader)?;
     reader.finish()?;
 
@@ -58,6 +62,16 @@ pub struct AuthReader<'a, 's> {
 }
 
 impl AuthReader<'_, '_> {
+    /// Reads the key `auth`, which says how the login request itself is authenticated.
+    pub fn inner_auth(&mut self) -> Result<Option<Auth>> {
+        let Some(value) = self.table.get("auth") else {
+            return Ok(None);
+        };
+        let auth = read(&value, self.connection, self.secrets)?;
+        self.add_to_digest(&auth.digest);
+        Ok(Some(auth))
+    }
+
     /// Notes something that the login depends on and the table does not hold, such as a file's
     /// contents. Two tables share a login only if this is the same too.
     pub fn add_to_digest(&mut self, text: &str) {
@@ -69,9 +83,7 @@ impl AuthReader<'_, '_> {
         let Some(value) = self.table.get(key) else {
             return Ok(None);
         };
-        value.check(value.node.is_str(), "expected a string")?;
-        value.expanded()?.add_secrets_to(self.secrets, None);
-        value.text().map(Some)
+        value.unquoted_text(self.secrets).map(Some)
     }
 
     /// Reads a name, such as a user's. It is redacted in messages, but the data may have it too.

@@ -46,6 +46,8 @@ pub struct AuthKind {
 pub enum KindFamily {
     Sink,
     Auth,
+    /// The `auth` inside an `auth`, which signs the login request.
+    LoginAuth,
 }
 
 impl Kinds {
@@ -57,11 +59,20 @@ impl Kinds {
                 .iter()
                 .map(|kind| (kind.name, kind.keys))
                 .collect(),
-            KindFamily::Auth => self
-                .auth
-                .iter()
+            KindFamily::Auth | KindFamily::LoginAuth => self
+                .auth_kinds(family)
                 .map(|kind| (kind.name, kind.keys))
                 .collect(),
         }
+    }
+
+    /// Returns the kinds of authentication in a family. One that has an `auth` of its own cannot be
+    /// inside another, so the nesting ends.
+    pub(super) fn auth_kinds(&self, family: KindFamily) -> impl Iterator<Item = &'static AuthKind> {
+        let is_inside = matches!(family, KindFamily::LoginAuth);
+        self.auth.iter().filter(move |kind| {
+            let mut keys = kind.keys.iter().copied().flatten();
+            !is_inside || keys.all(|key| key.name() != "auth")
+        })
     }
 }

@@ -80,17 +80,23 @@ pub use auth::AuthReader;
 pub use connection::{CONNECTION, ConnectionKeys};
 pub use files::InputFiles;
 pub use headers::read_headers;
-pub use kinds::{AuthKind, Kinds, SinkKind};
+pub use kinds::{AuthKind, KindFamily, Kinds, SinkKind};
 pub use postgres::{check_postgres_identifier, read_postgres_address};
-pub use request::{REQUEST, RequestKeys, sample_request};
+pub use request::{REQUEST, RequestKeys, TemplateCompiler, sample_request};
 pub use schema::json_schema;
 pub use sender::{SENDER, read_delivery_limits, read_statuses};
 pub use shape::{ConfigKey, Shape};
 pub use sink::SinkReader;
+#[cfg(any(feature = "aws", feature = "kafka"))]
+pub use table::ConfigTable;
 pub use tls::TLS;
-pub use value::ConfigValue;
+#[cfg(any(feature = "kafka", feature = "nats", feature = "s3"))]
+pub use tls::read_tls;
 #[cfg(feature = "nats")]
-pub use {tls::read_tls, urls::read_server_url};
+pub use urls::read_server_url;
+#[cfg(feature = "s3")]
+pub use urls::{parse_http_url, read_http_url};
+pub use value::ConfigValue;
 
 use crate::base::text::suggestion;
 use crate::model::connection::HttpConfig;

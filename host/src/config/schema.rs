@@ -35,6 +35,9 @@ fn shape_schema(shape: Shape, kinds: &Kinds) -> Value {
         Shape::TextOr(inner) => {
             json!({"anyOf": [shape_schema(Shape::Text, kinds), shape_schema(*inner, kinds)]})
         }
+        Shape::BooleanOr(inner) => {
+            json!({"anyOf": [shape_schema(Shape::Boolean, kinds), shape_schema(*inner, kinds)]})
+        }
         Shape::Map(inner) => {
             json!({"type": "object", "additionalProperties": shape_schema(*inner, kinds)})
         }

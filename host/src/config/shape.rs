@@ -39,6 +39,9 @@ pub enum Shape {
     OneOrMany(&'static Shape),
     /// A string, or a value of the inner shape.
     TextOr(&'static Shape),
+    /// A boolean, or a value of the inner shape.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    BooleanOr(&'static Shape),
     /// A table whose keys are the user's own, and whose values have the inner shape.
     Map(&'static Shape),
     /// A table with these keys.
@@ -55,7 +58,12 @@ impl Shape {
         kinds: &Kinds,
     ) -> impl Iterator<Item = &'static ConfigKey> + use<> {
         let groups = match (self, kind) {
-            (Self::Table(keys) | Self::TextOr(&Self::Table(keys)), _) => keys,
+            (
+                Self::Table(keys)
+                | Self::TextOr(&Self::Table(keys))
+                | Self::BooleanOr(&Self::Table(keys)),
+                _,
+            ) => keys,
             (Self::Kinds(family), Some(kind)) => {
                 let mut all = kinds.keys_by_kind(family).into_iter();
                 let found = all.find(|(name, _)| kind.eq_ignore_ascii_case(name));

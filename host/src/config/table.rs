@@ -58,8 +58,15 @@ impl<'a> ConfigTable<'a> {
     }
 
     /// Returns what the config is read for.
-    pub(super) fn purpose(&self) -> Purpose {
+    pub fn purpose(&self) -> Purpose {
         self.document.reading.purpose
+    }
+
+    /// Returns the value of an environment variable that stands in for a key, unless it is empty.
+    #[cfg(feature = "aws")]
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let value = (self.document.reading.environment)(name).ok()?;
+        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
     /// Fails with `message`, at this table's line, unless `is_valid`.

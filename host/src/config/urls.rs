@@ -54,7 +54,8 @@ fn expand_url(value: &ConfigValue) -> Result<String> {
     Ok(text.unwrap_or_default().trim().into())
 }
 
-fn parse_http_url(text: &str) -> Option<Url> {
+/// Parses a URL, if it starts with `http://` or `https://`.
+pub fn parse_http_url(text: &str) -> Option<Url> {
     Url::parse(text)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))

@@ -17,6 +17,7 @@ use super::table::{ConfigTable, NamedTables};
 use super::variables::Expanded;
 use super::{digest, limits};
 use crate::base::json::Json;
+use crate::base::secrets::Secrets;
 use crate::base::text::suggestion;
 use crate::model::span::Span;
 
@@ -152,6 +153,14 @@ impl<'a> ConfigValue<'a> {
     /// Reads a string, with its variables expanded.
     pub fn text(&self) -> Result<String> {
         Ok(self.expanded()?.to_text())
+    }
+
+    /// Reads a string that no message may quote, and adds the values of its variables to `secrets`.
+    pub fn unquoted_text(&self, secrets: &mut Secrets) -> Result<String> {
+        self.check(self.node.is_str(), "expected a string")?;
+        let expanded = self.expanded()?;
+        expanded.add_secrets_to(secrets, None);
+        Ok(expanded.to_text())
     }
 
     /// Reads a string like [`text`](Self::text), but returns `None` for a value of another type.

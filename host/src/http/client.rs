@@ -2,6 +2,7 @@
 //! [`AuthSession`] sign each hop that goes to a configured origin. Its [`Sender`] sends each hop.
 
 use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -15,7 +16,7 @@ use crate::base::time::Timestamp;
 use crate::model::auth::Grant;
 use crate::model::connection::{FetchError, HttpClient, HttpConfig, Redirects};
 use crate::model::cookies::CookieJar;
-use crate::model::request::{Request, without_login};
+use crate::model::request::{Request, describes_event, without_login};
 use crate::model::response::Response;
 
 const MAX_REDIRECTS: usize = 10;
@@ -98,7 +99,7 @@ impl Client {
             Some(session) if origins.is_home(&request.url) => session,
             _ => return self.follow_redirects(request, None).await,
         };
-        let grant = session.grant(&self.sender, None).await?;
+        let grant = session.grant(&self.sender).await?;
         let signer = Signer {
             session,
             grant: &grant,
@@ -109,13 +110,15 @@ impl Client {
             return Ok(response);
         }
 
-        let new_grant = session.grant(&self.sender, Some(&grant)).await?;
+        let new_grant = session.replace(&self.sender, &grant, &response).await?;
         let signer = Signer {
             session,
             grant: &new_grant,
         };
         let mut response = self.follow_redirects(request, Some(signer)).await?;
-        if response.status != StatusCode::UNAUTHORIZED && session.is_refusal(&response) {
+        if !session.is_refusal(&response) {
+            session.keep_for_later(new_grant).await;
+        } else if response.status != StatusCode::UNAUTHORIZED {
             return Err(FetchError::Permanent(
                 "the server sends a fresh login back to the login page".into(),
             ));
@@ -169,13 +172,18 @@ impl Client {
             self.strip_credentials(&mut request)?;
             signer = None;
         }
+        // A signature holds the time, so it is made only when nothing is left to wait for.
+        let permit = self.sender.limiter.acquire(&request.url).await?;
+        if let Some(event_signer) = &self.config().event_signer {
+            event_signer.sign(&mut request, &Grant::default())?;
+        }
         if let Some(signer) = signer {
             signer.session.sign(&mut request, signer.grant, used)?;
         }
         if let Some(jar) = jar {
             jar.add_to(&mut request, used);
         }
-        let response = self.sender.send(request).await?;
+        let response = self.sender.send(request, permit).await?;
         if let Some(signer) = signer {
             signer.grant.note_cookies(&response);
         }
@@ -198,7 +206,8 @@ impl Client {
         is_followed.then_some(location)
     }
 
-    /// Makes a request fit for a foreign origin. Fails if its body holds a secret.
+    /// Makes a request fit for a foreign origin, which gets no header but those of an event. Fails
+    /// if its body holds a secret.
     fn strip_credentials(&self, request: &mut Request) -> Result<(), FetchError> {
         let config = self.config();
         if request.body_holds_any(&config.secrets) {
@@ -207,7 +216,13 @@ impl Client {
                 "the body holds a secret, so it is not sent on to {origin}"
             )));
         }
-        request.headers.clear();
+        let credentials = config.secrets.clone().credentials();
+        for (name, value) in &mem::take(&mut request.headers) {
+            let text = String::from_utf8_lossy(value.as_bytes());
+            if describes_event(name.as_str()) && !credentials.occur_in(&text) {
+                request.headers.insert(name, value.clone());
+            }
+        }
         if let Some(auth) = &config.auth {
             auth.scheme.remove_from(&mut request.url);
         }

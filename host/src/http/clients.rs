@@ -19,7 +19,8 @@ use super::sender::Sender;
 use super::session::AuthSession;
 use super::transport::{Connector, Transport};
 use crate::model::auth::{Auth, RenewalPolicy, TokenExtractor, TokenStore};
-use crate::model::connection::{BaseUrls, HttpConfig, PoolConfig, SharedRateLimiter};
+use crate::model::connection::{BaseUrls, HttpClient, HttpConfig, PoolConfig, SharedRateLimiter};
+use crate::model::sink::SinkSpec;
 
 const WHOLE_BODY_ADVICE: &str = "\nIt has to be read whole. To be read record by record, it needs a \
     `split` like `PATH[]` and no other hook that reads that list, or one module with `list_path`; \
@@ -66,6 +67,18 @@ impl Clients {
         extractor: Option<TokenExtractor>,
     ) -> Result<Client> {
         self.make_client(config, extractor, BodyPolicy::in_memory(config.max_body))
+    }
+
+    /// Returns the client that a sink is opened with, if it has an HTTP endpoint.
+    pub fn client_of_sink(
+        &mut self,
+        spec: &SinkSpec,
+        extractor: Option<TokenExtractor>,
+    ) -> Result<Option<Arc<dyn HttpClient>>> {
+        match spec.sink.endpoint() {
+            Some(endpoint) => Ok(Some(Arc::new(self.client(&endpoint.http, extractor)?))),
+            None => Ok(None),
+        }
     }
 
     /// Returns a client that keeps large bodies on disk. They may be larger if they `can_be_sliced`.

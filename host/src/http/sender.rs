@@ -29,17 +29,17 @@ pub struct Sender {
 
 impl Sender {
     /// Sends the request to its own URL, and returns the response with its body decompressed. The
-    /// wait for the limits counts toward no timeout.
-    pub async fn send(&self, request: Request) -> Result<Response, FetchError> {
-        self.send_with(request, &self.body_policy).await
+    /// caller has waited for the `permit`, so that wait counts toward no timeout.
+    pub async fn send(&self, request: Request, permit: Permit) -> Result<Response, FetchError> {
+        self.send_with(request, permit, &self.body_policy).await
     }
 
     async fn send_with(
         &self,
         request: Request,
+        mut permit: Permit,
         policy: &BodyPolicy,
     ) -> Result<Response, FetchError> {
-        let mut permit = self.limiter.acquire(&request.url).await?;
         let response = self
             .send_within_timeout(request, policy, &mut permit)
             .await?;
@@ -83,7 +83,8 @@ impl Sender {
 impl TokenServer for Sender {
     async fn send(&self, request: Request) -> Result<Response, FetchError> {
         let policy = BodyPolicy::in_memory(self.config.max_body);
-        self.send_with(request, &policy).await
+        let permit = self.limiter.acquire(&request.url).await?;
+        self.send_with(request, permit, &policy).await
     }
 
     async fn send_with_failover(&self, request: Request) -> Result<Response, FetchError> {

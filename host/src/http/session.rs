@@ -66,16 +66,35 @@ impl AuthSession {
         }
     }
 
-    /// Returns a grant to sign with, other than the one that the server has `refused`.
-    pub async fn grant(
+    /// Returns the grant to sign a new request with.
+    pub async fn grant(self: &Arc<Self>, sender: &Sender) -> Result<Arc<Grant>, FetchError> {
+        match self.auth.scheme.renewal_policy() {
+            RenewalPolicy::OnChallenge | RenewalPolicy::Never => Ok(Arc::default()),
+            RenewalPolicy::FromChallenge => {
+                Ok(self.cache.lock().await.grant.clone().unwrap_or_default())
+            }
+            RenewalPolicy::Token => self.cached_or_renewed(sender, None).await,
+        }
+    }
+
+    /// Returns a grant in place of the one that the server has `refused` with this `response`.
+    pub async fn replace(
         self: &Arc<Self>,
         sender: &Sender,
-        refused: Option<&Arc<Grant>>,
+        refused: &Arc<Grant>,
+        response: &Response,
     ) -> Result<Arc<Grant>, FetchError> {
         match self.auth.scheme.renewal_policy() {
-            RenewalPolicy::OnChallenge if refused.is_some() => self.renew(sender, None).await,
-            RenewalPolicy::OnChallenge | RenewalPolicy::Never => Ok(Arc::default()),
-            RenewalPolicy::Token => self.cached_or_renewed(sender, refused).await,
+            RenewalPolicy::Token => self.cached_or_renewed(sender, Some(refused)).await,
+            _ => self.renew(sender, None, Some(response)).await,
+        }
+    }
+
+    /// Lets later requests use a grant from [`Self::replace`] that the server has accepted. They
+    /// must not have it sooner, since a challenge may be good for only one request.
+    pub async fn keep_for_later(&self, grant: Arc<Grant>) {
+        if self.auth.scheme.renewal_policy() == RenewalPolicy::FromChallenge {
+            self.cache.lock().await.grant = Some(grant);
         }
     }
 
@@ -97,10 +116,12 @@ impl AuthSession {
             return false;
         }
         // If there is no new grant to be had, the old one stays and may yet work.
-        let Ok(old_grant) = self.grant(sender, None).await else {
+        let Ok(old_grant) = self.grant(sender).await else {
             return false;
         };
-        self.grant(sender, Some(&old_grant)).await.is_ok()
+        self.cached_or_renewed(sender, Some(&old_grant))
+            .await
+            .is_ok()
     }
 
     /// Returns whether a new grant could change this response.
@@ -171,7 +192,7 @@ impl AuthSession {
         cache: &mut GrantCache,
     ) -> Result<Arc<Grant>, FetchError> {
         let previous = cache.grant.take();
-        let result = self.renew(sender, previous.as_deref()).await;
+        let result = self.renew(sender, previous.as_deref(), None).await;
         match &result {
             Ok(grant) => cache.grant = Some(grant.clone()),
             Err(error) => {
@@ -187,6 +208,7 @@ impl AuthSession {
         &self,
         sender: &Sender,
         previous: Option<&Grant>,
+        challenge: Option<&Response>,
     ) -> Result<Arc<Grant>, FetchError> {
         let renewal = Renewal {
             server: sender,
@@ -194,6 +216,7 @@ impl AuthSession {
             secrets: &sender.config.secrets,
             extractor: self.extractor.as_ref(),
             previous,
+            challenge,
         };
         let grant = self.auth.scheme.renew(renewal).await.map_err(login_error)?;
         Ok(Arc::new(grant))

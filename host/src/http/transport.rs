@@ -17,6 +17,7 @@ use reqwest::redirect;
 use super::body::{BodyBuffer, BodyPolicy};
 use super::decompress;
 use crate::base::text;
+use crate::base::tls::certificate_advice;
 use crate::model::connection::{FetchError, HttpConfig, PoolConfig};
 use crate::model::request::Request;
 use crate::model::response::Response;
@@ -171,20 +172,6 @@ fn format_root_cause(error: &reqwest::Error) -> String {
     match causes.last() {
         Some(root) => format!(": {root}"),
         None => String::new(),
-    }
-}
-
-/// Returns a message that says what to set, if the cause is a TLS error that the config can cure.
-fn certificate_advice(cause: &str) -> Option<&'static str> {
-    if cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") {
-        Some(
-            "the server's certificate is not from a trusted authority; for a private or \
-             self-signed one, set `tls.ca`",
-        )
-    } else if cause.contains("CertificateRequired") {
-        Some("the server asks for a client certificate; set `tls.cert` and `tls.key`")
-    } else {
-        None
     }
 }
 

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytesize::ByteSize;
 use url::Url;
 
-use super::auth::Auth;
+use super::auth::{Auth, AuthScheme};
 use super::request::{Origins, Request};
 use super::response::{Response, Statuses};
 use crate::base::secrets::Secrets;
@@ -30,6 +30,8 @@ pub struct HttpConfig {
     /// The values of the config that must not be shown.
     pub secrets: Secrets,
     pub auth: Option<Arc<Auth>>,
+    /// What signs a sink's events. A signature lets nobody in, so every allowed origin gets one.
+    pub event_signer: Option<Arc<dyn AuthScheme>>,
     /// The default value of the `Accept` header.
     pub accept: &'static str,
     /// The statuses that count as a success. A redirect among them is not followed.

@@ -18,6 +18,7 @@ pub mod initial_watermark;
 pub mod key_texts;
 pub mod listing;
 pub mod module;
+pub mod object;
 pub mod page;
 pub mod recheck;
 pub mod request;

@@ -15,6 +15,7 @@ use bytes::Bytes;
 use super::connection::{HttpClient, HttpConfig};
 use super::delivery::{DeliveryPolicy, Worker};
 use super::ids::ConsumerId;
+use super::object::{ObjectLimits, ObjectWriter};
 use super::request::Request;
 use super::span::Span;
 
@@ -49,7 +50,8 @@ pub trait Sink: Send + Sync {
     /// Connects to the sink's server and changes nothing there. It runs at start-up, on a reload
     /// and for `check --connect`. A [`LoginRefused`](crate::base::error::LoginRefused) stops
     /// poller from starting, and any other error is a warning. `None` means nothing to connect to.
-    async fn probe(&self) -> Option<Result<()>> {
+    /// `client` is as for [`Sink::open`].
+    async fn probe(&self, _client: Option<Arc<dyn HttpClient>>) -> Option<Result<()>> {
         None
     }
 
@@ -74,6 +76,12 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// Returns whether the sink takes [`Delivery::Objects`], so that the end of a run has to close
+    /// them.
+    fn collects_objects(&self) -> bool {
+        false
+    }
+
     /// Returns a hash of whatever the sink depends on besides its own table, such as the contents
     /// of a certificate. A reload restarts the sink if the table or this hash has changed.
     fn digest(&self) -> u64 {
@@ -89,12 +97,15 @@ pub struct Endpoint {
     pub sample: Option<Request>,
 }
 
-/// The two ways in which a sink can take its events.
+/// The ways in which a sink can take its events.
 pub enum Delivery {
     /// One batch at a time, in the order of the outbox. Most sinks work like this.
     InOrder(Batching, Box<dyn BatchWriter>),
     /// Many events at once, each with retries of its own, and in order only for each key.
     Concurrent(DeliveryPolicy, Arc<dyn Worker>),
+    /// Many events of one source at a time, which wait in the outbox until their object is closed.
+    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
+    Objects(ObjectLimits, Arc<dyn ObjectWriter>),
 }
 
 /// How the outbox cuts the batches for a [`BatchWriter`].

@@ -48,6 +48,13 @@ pub async fn drain(shared: Arc<Shared>, plan: Arc<Plan>) {
             shared.note_failure();
         }
     }
+    // Chains and replies may still add events, which would each be an object of their own.
+    let mut others = consumers.clone();
+    others.retain(|id| !plan.collects_objects(id));
+    if others.len() < consumers.len() {
+        wait_while(&shared, || shared.expects_progress(began, &others)).await;
+    }
+    let _ending = shared.consumer_states.end_run();
     wait_while(&shared, || shared.expects_progress(began, &consumers)).await;
 }
 

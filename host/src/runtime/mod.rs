@@ -114,7 +114,7 @@ impl Run {
         recorder: Option<Recorder>,
     ) -> Result<Self> {
         let store = Store::open(&config.state, Access::Poll)?;
-        probe_sinks(&config).await?;
+        probe_sinks(&config, &store).await?;
         let monitor = if config.admin.is_some() {
             Monitor::with_history()
         } else {
@@ -188,11 +188,13 @@ async fn wait_for_lease(store: &Store) {
 
 /// Tries to reach the server of each sink. One that refuses the login is a mistake in the config,
 /// and so an error. One that is down only gets a warning.
-async fn probe_sinks(config: &Config) -> Result<()> {
-    let probes = config
-        .sinks
-        .iter()
-        .map(async |spec| timeout(SINK_PROBE_TIMEOUT, spec.sink.probe()).await);
+async fn probe_sinks(config: &Config, store: &Store) -> Result<()> {
+    let mut clients = http_clients(NetworkConnector, store);
+    let mut probes = Vec::new();
+    for spec in &config.sinks {
+        let client = clients.client_of_sink(spec, None)?;
+        probes.push(timeout(SINK_PROBE_TIMEOUT, spec.sink.probe(client)));
+    }
     let results = join_all(probes).await;
     for (sink, result) in config.sinks.iter().zip(results) {
         match result {

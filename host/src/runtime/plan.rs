@@ -139,6 +139,15 @@ impl Plan {
         self.units.keys().filter_map(WorkId::consumer)
     }
 
+    /// Returns whether this is a sink whose events wait until their object is closed.
+    pub fn collects_objects(&self, consumer: &ConsumerId) -> bool {
+        let work = self
+            .units
+            .get(&WorkId::from(consumer))
+            .map(|unit| &unit.work);
+        matches!(work, Some(Work::Sink(spec, _)) if spec.sink.collects_objects())
+    }
+
     /// Returns whether this sink or chain is in the plan.
     pub fn has_consumer(&self, consumer: &ConsumerId) -> bool {
         self.units.contains_key(&WorkId::from(consumer))
@@ -262,12 +271,9 @@ impl Planner {
     }
 
     fn sink_work(&self, spec: &SinkSpec, prepared: &PreparedConfig) -> Result<Work> {
-        let Some(endpoint) = spec.sink.endpoint() else {
-            return Ok(Work::Sink(spec.clone(), None));
-        };
         let login = prepared.sink_logins.get(&spec.name).cloned();
-        let client = self.apis.clients().client(&endpoint.http, login)?;
-        Ok(Work::Sink(spec.clone(), Some(Arc::new(client))))
+        let client = self.apis.clients().client_of_sink(spec, login)?;
+        Ok(Work::Sink(spec.clone(), client))
     }
 }
 

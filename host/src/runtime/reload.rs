@@ -18,6 +18,7 @@ use super::prepare::{PreparedConfig, load_config_after, prepare_after};
 use super::{file_watch, probe_sinks};
 use crate::config::{Config, InputFiles, Purpose};
 use crate::model::storage::StoreLocation;
+use crate::store::Store;
 
 type Loaded = Result<(Config, PreparedConfig)>;
 
@@ -65,7 +66,7 @@ impl Reloader {
 
     /// Waits for the next signal or change, and returns the config as of then. It takes over what
     /// has not changed from the `plan`, and is cancel safe.
-    pub async fn next(&mut self, plan: Arc<Plan>) -> Loaded {
+    pub async fn next(&mut self, plan: Arc<Plan>, store: &Store) -> Loaded {
         if self.loading.is_none() {
             let change = OptionFuture::from(self.file_watch.as_mut().map(JoinSet::join_next));
             tokio::select! {
@@ -77,10 +78,11 @@ impl Reloader {
             let path = self.path.clone();
             let source_names = self.source_names.clone();
             let fixed = self.fixed.clone();
+            let store = store.clone();
             spawn_blocking(move || {
                 let files = InputFiles::default();
                 (
-                    load_and_check(&plan, &path, &source_names, fixed, &files),
+                    load_and_check(&plan, &path, &source_names, fixed, &files, &store),
                     files,
                 )
             })
@@ -124,6 +126,7 @@ fn load_and_check(
     source_names: &[String],
     fixed: Option<FixedSettings>,
     files: &InputFiles,
+    store: &Store,
 ) -> Loaded {
     let config = load_config_after(plan, path, Purpose::Polling, files)?;
     ensure!(
@@ -131,6 +134,6 @@ fn load_and_check(
         "`admin.listen` and, but for `max_outbox`, [state] change only with a restart"
     );
     let prepared = Handle::current().block_on(prepare_after(plan, &config, source_names))?;
-    Handle::current().block_on(probe_sinks(&config))?;
+    Handle::current().block_on(probe_sinks(&config, store))?;
     Ok((config, prepared))
 }

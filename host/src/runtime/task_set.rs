@@ -12,7 +12,7 @@ use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 use tokio::time::Instant;
 
 use super::chain::ChainWorker;
-use super::delivery::{deliver_concurrently, deliver_in_order};
+use super::delivery::{deliver_concurrently, deliver_in_order, deliver_objects};
 use super::plan::{Plan, Unit, Work};
 use super::revisits;
 use super::runner::Runner;
@@ -319,6 +319,10 @@ async fn run_sink(
         }
         Delivery::Concurrent(policy, worker) => {
             deliver_concurrently(consumer, policy, worker).await;
+            TaskEnd::Stopped
+        }
+        Delivery::Objects(limits, writer) => {
+            deliver_objects(consumer, limits, &*writer, &|| shared.max_outbox()).await;
             TaskEnd::Stopped
         }
     }

@@ -9,9 +9,13 @@
 
 mod file;
 mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "nats")]
 mod nats;
 mod postgres;
+#[cfg(feature = "s3")]
+mod s3;
 pub mod stdout;
 
 use crate::config::SinkKind;
@@ -24,4 +28,8 @@ pub const KINDS: &[SinkKind] = &[
     postgres::KIND,
     #[cfg(feature = "nats")]
     nats::KIND,
+    #[cfg(feature = "kafka")]
+    kafka::KIND,
+    #[cfg(feature = "s3")]
+    s3::KIND,
 ];

@@ -21,7 +21,7 @@ use url::Url;
 
 use super::stdout::offline_stand_in;
 use crate::base::error::LoginRefused;
-use crate::base::tls::Tls;
+use crate::base::tls::{Tls, certificate_advice};
 use crate::config::{
     self, ConfigKey, Purpose, Shape, SinkKind, SinkReader, TLS, read_server_url, read_tls,
 };
@@ -117,7 +117,7 @@ impl Sink for NatsSink {
         Delivery::InOrder(Batching::default(), Box::new(writer))
     }
 
-    async fn probe(&self) -> Option<Result<()>> {
+    async fn probe(&self, _: Option<Arc<dyn HttpClient>>) -> Option<Result<()>> {
         match self.connect().await {
             Ok(_connection) => Some(Ok(())),
             Err(error) => Some(Err(error.context(self.address()))),
@@ -344,7 +344,11 @@ async fn look_up_max_bytes(connection: &JetStream, subject: &str) -> Option<usiz
 }
 
 fn describe_connect_error(error: ConnectError) -> Error {
-    let message = format!("cannot connect: {error}");
+    let cause = error.to_string();
+    let message = format!(
+        "cannot connect: {}",
+        certificate_advice(&cause).unwrap_or(&cause)
+    );
     match error.kind() {
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
             LoginRefused(message).into()

@@ -3,22 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use bytes::Bytes;
 
-use super::checksum::{append_crc, strip_crc, verify_crc};
-use super::sql::{Database, Read, StoredConsumer, StoredId, Value, Write, values};
+use super::checksum::{append_crc, strip_crc};
+use super::sql::{Database, Read, StoredConsumer, StoredId, Write, values};
 use super::tasks::{self, Removal};
 use super::{Store, dead_letters, queue};
 use crate::model::ids::ConsumerId;
 use crate::model::sink::Batching;
 
-const SELECT_LINES: Read = Read(
-    "SELECT sealed
-     FROM queue JOIN batches ON batches.id = batch
-     WHERE queue.id IN LIST(?1)
-     ORDER BY queue.id",
-);
 const SELECT_CHECKPOINT: Read = Read("SELECT sealed FROM checkpoints WHERE reader = ?1");
 const SAVE_CHECKPOINT: Write = Write(
     "INSERT INTO checkpoints VALUES (?1, ?2)
@@ -182,17 +176,8 @@ fn batch_from_queue(
     if front.ids.is_empty() {
         return Ok(None);
     }
-    let mut lines = Vec::with_capacity(front.bytes as usize);
-    // The blobs are borrowed from the rows, so that the events are copied only once.
-    database.query(SELECT_LINES.into(), values![front.ids], &mut |row| {
-        let Value::Blob(blob) = row[0] else {
-            bail!("it is damaged: a batch is no blob")
-        };
-        lines.extend_from_slice(verify_crc(blob)?);
-        Ok(())
-    })?;
     Ok(Some(QueuedBatch {
-        lines,
+        lines: queue::read_lines(database, &front)?,
         events: front.events,
         ids: BatchIds {
             queue: front.ids,

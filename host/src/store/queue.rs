@@ -1,12 +1,13 @@
 //! The batches of the outbox, and each consumer's queue of them. A [`QueueWriter`] adds batches,
 //! [`peek`] finds a consumer's next ones as a [`QueueFront`], and [`dequeue`] removes them.
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::backlog;
-use super::checksum::append_crc;
+use super::checksum::{append_crc, verify_crc};
 use super::sql::{
-    Database, Read, StoredConsumer, StoredId, StoredScope, Write, impl_from_row, values,
+    Database, Read, StoredConsumer, StoredId, StoredScope, Value, Write, impl_from_row, values,
 };
 use crate::model::commit::EventLines;
 use crate::model::ids::ConsumerId;
@@ -46,6 +47,12 @@ const SELECT_NEXT_ENTRIES: Read = Read(
      WHERE reader = ?1
      ORDER BY queue.id
      LIMIT 1000",
+);
+const SELECT_LINES: Read = Read(
+    "SELECT sealed
+     FROM queue JOIN batches ON batches.id = batch
+     WHERE queue.id IN LIST(?1)
+     ORDER BY queue.id",
 );
 const DELETE_ENTRIES: Write = Write("DELETE FROM queue WHERE id IN LIST(?1) RETURNING batch");
 /// This is apart from [`DELETE_BATCHES`], because `RETURNING` would read each blob.
@@ -155,12 +162,22 @@ pub fn discard_held(database: &dyn Database, scope: &StoredScope) -> Result<()> 
     database.execute(DELETE_HELD, values![scope])
 }
 
-/// The first entries of a consumer's queue, and the totals of their batches.
-#[derive(Default)]
+/// The first entries of a consumer's queue, and the totals of their batches. As part of a closed
+/// object, this is a stored format.
+#[derive(Default, Clone, Serialize, Deserialize)]
 pub struct QueueFront {
     pub ids: Vec<i64>,
     pub bytes: u64,
     pub events: u64,
+}
+
+impl QueueFront {
+    /// Adds an entry.
+    pub(super) fn push(&mut self, id: i64, bytes: u64, events: u64) {
+        self.ids.push(id);
+        self.bytes += bytes;
+        self.events += events;
+    }
 }
 
 struct QueueEntry {
@@ -183,11 +200,29 @@ pub fn peek(
         if !wants_more(&front) {
             break;
         }
-        front.ids.push(entry.id);
-        front.bytes += entry.bytes;
-        front.events += entry.events;
+        front.push(entry.id, entry.bytes, entry.events);
     }
     Ok(front)
+}
+
+/// Returns the events of these entries, one a line. It fails if any has left the queue.
+pub fn read_lines(database: &dyn Database, entries: &QueueFront) -> Result<Vec<u8>> {
+    let mut lines = Vec::with_capacity(entries.bytes as usize);
+    let mut found = 0;
+    // The blobs are borrowed from the rows, so that the events are copied only once.
+    database.query(SELECT_LINES.into(), values![entries.ids], &mut |row| {
+        let Value::Blob(blob) = row[0] else {
+            bail!("it is damaged: a batch is no blob")
+        };
+        lines.extend_from_slice(verify_crc(blob)?);
+        found += 1;
+        Ok(())
+    })?;
+    ensure!(
+        found == entries.ids.len(),
+        "another node has delivered these events"
+    );
+    Ok(lines)
 }
 
 struct UnusedBatch {

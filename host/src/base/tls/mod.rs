@@ -68,6 +68,22 @@ impl Tls {
     }
 }
 
+/// Returns a message that says what to set, if the cause is a TLS error that the config can cure.
+pub fn certificate_advice(cause: &str) -> Option<&'static str> {
+    if cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") {
+        Some(
+            "the server's certificate is not from a trusted authority; for a private or \
+             self-signed one, set `tls.ca`",
+        )
+    } else if cause.contains("CertificateRequired") {
+        Some("the server asks for a client certificate; set `tls.cert` and `tls.key`")
+    } else if cause.contains("alert: BadCertificate") {
+        Some("the server wants a client certificate that it trusts; set `tls.cert` and `tls.key`")
+    } else {
+        None
+    }
+}
+
 fn parse_certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
     let certificates = parsed.unwrap_or_default();

@@ -72,6 +72,7 @@ impl ConnectionKeys<'_> {
             origins: Origins::new(own_origins, self.allow_origins.unwrap_or_default()).into(),
             secrets,
             auth: auth.map(Arc::new),
+            event_signer: None,
             accept: format.unwrap_or(BodyFormat::Json).accept(),
             success,
             redirects,

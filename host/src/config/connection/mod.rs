@@ -220,6 +220,19 @@ impl<'a> ConnectionKeys<'a> {
         }
     }
 
+    /// Returns the keys for a sink's uploads. A server is silent for as long as an upload takes, so
+    /// the sink sets its own time limit, by the size.
+    #[cfg(feature = "s3")]
+    pub fn for_uploads(tls: Option<Arc<Tls>>) -> Self {
+        Self {
+            tls,
+            follow_redirects: Some(false),
+            read_timeout: Some(Duration::ZERO),
+            timeout: Some(Duration::ZERO),
+            ..Self::default()
+        }
+    }
+
     /// Returns how a failed request is repeated, with defaults for what `retry` leaves out.
     pub fn retry_policy(&self) -> RetryPolicy {
         self.retry.to_policy()

@@ -21,9 +21,8 @@ use crate::base::json::Json;
 use crate::base::secrets::{Secrets, is_credential_name};
 use crate::model::request::{BodyTemplate, EncodeContext, RequestTemplate, Template};
 use crate::model::span::Span;
-use compile::TemplateCompiler;
 
-pub use compile::compile_template;
+pub use compile::{TemplateCompiler, compile_template};
 pub use sample::{first_request, sample_request};
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];

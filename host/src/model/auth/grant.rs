@@ -3,8 +3,9 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use http::header::{AUTHORIZATION, HeaderName};
+use http::HeaderName;
 
+use super::AuthScheme;
 use crate::base::secrets::Secrets;
 use crate::base::time::{Timestamp, after, clock};
 use crate::model::cookies::CookieJar;
@@ -18,6 +19,8 @@ const MAX_RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 pub struct Grant {
     /// The name and the value of the header to set on each request.
     pub header: Option<(HeaderName, String)>,
+    /// What signs each request, if one fixed header will not do.
+    pub signer: Option<Box<dyn AuthScheme>>,
     /// The session's cookies, if the scheme keeps any.
     pub cookies: Option<Mutex<CookieJar>>,
     /// The time at which to replace the grant. Without one, it lasts until it is refused.
@@ -27,28 +30,6 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// Returns a grant that sends `prefix` and then `token` in the header `name`.
-    pub fn with_token(
-        name: HeaderName,
-        prefix: &str,
-        token: &str,
-        renew_at: Option<Timestamp>,
-    ) -> Self {
-        let mut secrets = Secrets::default();
-        secrets.add_credential("token", token, None);
-        Self {
-            header: Some((name, format!("{prefix}{token}"))),
-            cookies: None,
-            renew_at,
-            secrets,
-        }
-    }
-
-    /// Returns a grant that sends `Authorization: Bearer` with the token.
-    pub fn bearer(token: &str, renew_at: Option<Timestamp>) -> Self {
-        Self::with_token(AUTHORIZATION, "Bearer ", token, renew_at)
-    }
-
     /// Returns whether the grant is not yet due for renewal.
     pub fn is_fresh(&self) -> bool {
         self.renew_at.is_none_or(|time| clock::now() < time)

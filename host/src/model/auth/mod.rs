@@ -35,6 +35,9 @@ pub enum RenewalPolicy {
     Never,
     /// Each request is first sent without a grant, and gets one only if the server refuses it.
     OnChallenge,
+    /// It runs for each request that the server refuses, with that refusal. Later requests start
+    /// with the last grant that the server has accepted.
+    FromChallenge,
     /// It runs before the first request, when the grant expires, and when the server refuses that.
     Token,
 }
@@ -43,9 +46,12 @@ pub enum RenewalPolicy {
 /// [`AuthScheme::sign`].
 #[async_trait]
 pub trait AuthScheme: Send + Sync {
-    /// Adds the credentials. It runs just before each request to the configured origin, so again
-    /// for each retry and redirect. By default it sets the grant's header.
+    /// Adds the credentials. It runs just before each request to the configured origin, after any
+    /// wait for a limit, and so again for each retry and redirect. By default the grant does this.
     fn sign(&self, request: &mut Request, grant: &Grant) -> Result<(), FetchError> {
+        if let Some(signer) = &grant.signer {
+            return signer.sign(request, &Grant::default());
+        }
         match &grant.header {
             Some((name, value)) => request.set_credential(name.clone(), value),
             None => Ok(()),
@@ -99,6 +105,9 @@ pub struct Renewal<'a> {
     pub extractor: Option<&'a TokenExtractor>,
     /// The grant that has expired or was refused, if there was one.
     pub previous: Option<&'a Grant>,
+    /// The response that asks for credentials, for a scheme that waits for one.
+    #[cfg_attr(not(feature = "digest"), expect(dead_code))]
+    pub challenge: Option<&'a Response>,
 }
 
 /// Runs the jq expression `token` on a response.

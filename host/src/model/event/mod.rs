@@ -7,7 +7,12 @@ pub mod attributes;
 mod context;
 mod envelope;
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use anyhow::{Context, Result};
+use memchr::memchr;
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -23,6 +28,8 @@ use attributes::{decode_source, decode_subject, encode_source, encode_subject};
 /// The text before an event's data, which is its last member. Inside a string these quotes would be
 /// escaped, so the first match in a line is the right one.
 const DATA_PREFIX: &str = r#","data":"#;
+/// The text before an event's time.
+const TIME_PREFIX: &str = r#","time":""#;
 /// The text before an event's subject.
 const SUBJECT_PREFIX: &str = r#","subject":"#;
 /// The store's indexes take only so much, so longer keys are replaced by their digest.
@@ -95,6 +102,13 @@ impl Event {
             .collect()
     }
 
+    /// Returns the attribute `time` of the first event in these lines, without parsing the rest.
+    pub fn time_of_first(lines: &[u8]) -> Option<&str> {
+        static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(TIME_PREFIX));
+        let rest = &lines[FINDER.find(lines)? + TIME_PREFIX.len()..];
+        str::from_utf8(&rest[..memchr(b'"', rest)?]).ok()
+    }
+
     /// Returns a copy of the event's data.
     pub fn data(&self) -> Json {
         Json::stored(self.data_text().into())
@@ -106,6 +120,24 @@ impl Event {
             .split_once(DATA_PREFIX)
             .and_then(|(_, rest)| rest.strip_suffix('}'))
             .unwrap_or("null")
+    }
+
+    /// Returns the name and the value of each attribute, for a binding that sends them apart from
+    /// the data.
+    pub fn attributes(&self) -> impl Iterator<Item = (&'static str, Cow<'_, str>)> {
+        let attributes = [
+            ("specversion", Some("1.0".into())),
+            ("id", Some(self.id.as_str().into())),
+            ("source", Some(encode_source(&self.source))),
+            ("type", Some(self.kind.as_str().into())),
+            ("time", Some(self.time.as_str().into())),
+            ("subject", self.subject.as_deref().map(encode_subject)),
+            ("change", self.change.map(|change| change.name().into())),
+            ("parent", self.parent.as_deref().map(Into::into)),
+        ];
+        attributes
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
     }
 
     /// Returns the event's ordering key for a consumer, or `None` if it has no subject. Events with

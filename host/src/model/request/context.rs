@@ -10,7 +10,7 @@ use super::filters::TIME_SETTINGS_VARIABLE;
 use super::kept::{KEPT_VALUES_VARIABLE, KeptValues};
 use super::value;
 use crate::base::json::Json;
-use crate::base::time::TimeSettings;
+use crate::base::time::{TimeSettings, Timestamp, format_time};
 use crate::model::window::WindowBounds;
 
 /// The templates of every source see these variables.
@@ -41,6 +41,12 @@ impl TemplateContext {
         Self(Value::from_pairs(visible.chain(hidden)))
     }
 
+    /// Returns a context with `now`, and with no watermark, cursor or item.
+    pub fn at(now: Timestamp) -> Self {
+        let page = 1;
+        Self::new(None, None, page, &format_time(now), TimeSettings::default())
+    }
+
     /// Returns a context in which every variable is undefined.
     pub fn empty() -> Self {
         Self(Value::UNDEFINED)
@@ -52,10 +58,17 @@ impl TemplateContext {
         self.merge(Value::from_pairs(variables))
     }
 
+    /// Adds variables that only one kind of template sees.
+    pub fn with_variables(self, variables: impl IntoIterator<Item = (&'static str, Json)>) -> Self {
+        let values = variables
+            .into_iter()
+            .map(|(name, json)| (name, value::from_json(&json)));
+        self.merge(Value::from_pairs(values))
+    }
+
     /// Adds the value of [`WINDOW_VARIABLE`].
     pub fn with_window(self, bounds: &WindowBounds) -> Self {
-        let variables = [(WINDOW_VARIABLE, value::from_json(&Json::of(bounds)))];
-        self.merge(Value::from_pairs(variables))
+        self.with_variables([(WINDOW_VARIABLE, Json::of(bounds))])
     }
 
     /// Adds the values that templates have kept from earlier polls.

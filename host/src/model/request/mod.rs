@@ -40,6 +40,9 @@ pub use template::Template;
 /// The name of the header by which a server recognises a request that is sent again.
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
+/// The name of the header that has the id of a signed webhook.
+pub const WEBHOOK_ID: &str = "webhook-id";
+
 const FORM_CONTENT_TYPE: &str = "application/x-www-form-urlencoded";
 
 /// An HTTP request with all of its templates rendered.
@@ -69,6 +72,17 @@ impl Body {
 }
 
 impl Request {
+    /// Returns a request with no headers and no body.
+    #[cfg(any(feature = "s3", test))]
+    pub fn without_body(method: Method, url: Url) -> Self {
+        Self {
+            method,
+            url,
+            headers: HeaderMap::new(),
+            body: None,
+        }
+    }
+
     /// Returns a POST of a form whose fields are already percent-encoded.
     pub fn form(url: Url, encoded: String) -> Self {
         Self {
@@ -77,6 +91,11 @@ impl Request {
             headers: HeaderMap::new(),
             body: Some(Body::from_text(FORM_CONTENT_TYPE, encoded)),
         }
+    }
+
+    /// Returns the bytes of the body, which are empty if there is none.
+    pub fn body_bytes(&self) -> &[u8] {
+        self.body.as_ref().map_or(&[], |body| &body.bytes)
     }
 
     /// Sets a header that holds a credential.
@@ -144,6 +163,11 @@ pub fn follow(from: &Url, link: &str) -> Result<Url> {
         let _ = url.set_password(from.password());
     }
     Ok(url)
+}
+
+/// Returns whether a receiver needs this header to know an event, or to recognise a repeat of it.
+pub fn describes_event(header: &str) -> bool {
+    header.starts_with("ce-") || header == IDEMPOTENCY_KEY || header == WEBHOOK_ID
 }
 
 /// Formats a URL without the user name and password that it may hold.

@@ -1,21 +1,16 @@
 //! Feeds a [`BatchWriter`] from the outbox, one batch at a time. A batch is acknowledged once it is
 //! written, and tried again with a backoff until then.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use bytes::Bytes;
 use tokio::time::{Instant, sleep};
-use tracing::{error, info};
+use tracing::error;
 
 use super::Consumer;
+use super::outage::Outage;
 use super::state::ConsumerState;
-use crate::base::schedule::Backoff;
 use crate::model::sink::{Batch, BatchWriter, Batching, SinkClosed, Written};
 use crate::store::{QueuedBatch, Receipt};
-
-const MIN_RETRY_DELAY: Duration = Duration::from_millis(100);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// What one read of the outbox has led to.
 enum Round {
@@ -33,8 +28,7 @@ pub async fn deliver_in_order(
     writer: &mut dyn BatchWriter,
 ) -> Result<(), SinkClosed> {
     let state = consumer.consumer_states.of(consumer.id);
-    let sink = consumer.id.sink();
-    let mut failures = 0;
+    let mut outage = Outage::default();
     let mut next = None;
     loop {
         // This is read before the outbox is, so that an empty outbox is empty for good.
@@ -43,7 +37,7 @@ pub async fn deliver_in_order(
             return Ok(());
         }
         // A next batch that cannot be read undoes the receipt, so that is not risked twice.
-        let read_ahead = (failures == 0).then_some(batching);
+        let read_ahead = (!outage.is_on()).then_some(batching);
         let round = match oldest_batch(&consumer, batching, next.take()).await {
             Ok(Some(batch)) => deliver(&consumer, &state, writer, batch, read_ahead)
                 .await
@@ -51,37 +45,24 @@ pub async fn deliver_in_order(
             Ok(None) => Ok(Round::Empty),
             Err(error) => Err(error),
         };
-        state.set_stuck(round.is_err());
         let retry_delay = match round {
             Ok(Round::Progress(batch)) => {
                 next = batch;
-                if failures > 0 {
-                    info!(sink, "delivering again");
-                }
-                failures = 0;
-                consumer.consumer_states.progress.notify_waiters();
+                outage.note_progress(&consumer);
                 continue;
             }
-            Ok(Round::Empty) => None,
-            Err(error) => {
-                let error = match error.downcast::<SinkClosed>() {
-                    Ok(closed) => {
-                        error!(sink, "{closed}; stopping");
-                        return Err(closed);
-                    }
-                    Err(error) => error,
-                };
-                failures += 1;
-                state.note_failure(format!("{error:#}"));
-                if failures == 1 {
-                    error!(
-                        sink,
-                        "{error:#}\nThe events stay stored, and delivery is tried again."
-                    );
-                }
-                let delay = Backoff::Exponential.delay(MIN_RETRY_DELAY, failures);
-                Some(delay.min(MAX_RETRY_DELAY))
+            Ok(Round::Empty) => {
+                state.set_stuck(false);
+                None
             }
+            Err(error) => match error.downcast::<SinkClosed>() {
+                Ok(closed) => {
+                    state.set_stuck(true);
+                    error!(sink = consumer.id.sink(), "{closed}; stopping");
+                    return Err(closed);
+                }
+                Err(error) => Some(outage.note_failure(&consumer, &error)),
+            },
         };
         if stop.is_some() {
             return Ok(());

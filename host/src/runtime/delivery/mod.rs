@@ -2,13 +2,17 @@
 //!
 //! A [`Consumer`] is a sink or a chain while its task runs. [`deliver_in_order`] feeds a sink that
 //! takes events in order. [`deliver_concurrently`] feeds one that takes them concurrently, or a
-//! chain. Each consumer reports through its entry in [`ConsumerStates`].
+//! chain. [`deliver_objects`] feeds one that collects them into objects. Each consumer reports
+//! through its entry in [`ConsumerStates`].
 
 mod attempts;
 mod batches;
 mod blame;
+mod closing;
 mod dispatcher;
 mod health;
+mod objects;
+mod outage;
 mod ready;
 mod settle;
 mod state;
@@ -18,6 +22,7 @@ use tokio::time::Instant;
 
 pub use batches::deliver_in_order;
 pub use dispatcher::deliver_concurrently;
+pub use objects::deliver_objects;
 pub use state::{ConsumerState, ConsumerStates};
 
 use crate::model::ids::ConsumerId;

@@ -25,6 +25,13 @@ pub struct ConsumerStates {
     by_consumer: Mutex<HashMap<ConsumerId, Arc<ConsumerState>>>,
     /// This is notified when the outbox may have shrunk.
     pub progress: Notify,
+    /// Each [`RunEnding`] holds a clone of this.
+    endings: Arc<()>,
+}
+
+/// While this exists, the run is about to end, and sinks close their objects without waiting.
+pub struct RunEnding {
+    _count: Arc<()>,
 }
 
 /// The live status of one sink or chain, and the way to wake its task.
@@ -68,6 +75,23 @@ impl ConsumerStates {
                 consumer_state.notify.notify_one();
             }
         }
+    }
+
+    /// Tells the consumers that no more events will come. A reload may take that back, by dropping
+    /// the result.
+    pub fn end_run(&self) -> RunEnding {
+        let ending = RunEnding {
+            _count: self.endings.clone(),
+        };
+        for consumer_state in self.all() {
+            consumer_state.notify.notify_one();
+        }
+        ending
+    }
+
+    /// Returns whether a [`RunEnding`] exists.
+    pub(super) fn is_run_ending(&self) -> bool {
+        Arc::strong_count(&self.endings) > 1
     }
 
     fn by_consumer(&self) -> MutexGuard<'_, HashMap<ConsumerId, Arc<ConsumerState>>> {

@@ -97,7 +97,11 @@ impl Supervisor {
             let deadline = self.leased_work.as_ref().and_then(LeasedWork::deadline);
             let lease_change = self.leased_work.as_mut().map(LeasedWork::next_change);
             let plan = self.run.plan.borrow().clone();
-            let reload = self.reloader.as_mut().map(|reloader| reloader.next(plan));
+            let store = &self.run.shared.store;
+            let reload = self
+                .reloader
+                .as_mut()
+                .map(|reloader| reloader.next(plan, store));
             tokio::select! {
                 biased;
                 signal = signals.next() => {

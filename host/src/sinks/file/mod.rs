@@ -38,7 +38,7 @@ fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
     if reader.has_shared_state() {
         return Err(reader.table.span_of("kind").error(
             "a `file` sink cannot have each event once when the state is shared, since any node \
-             may deliver; use a `postgres`, `nats` or `http` sink",
+             may deliver; use a sink of another kind, such as `s3` or `postgres`",
         ));
     }
     let path = reader.table.get("path");

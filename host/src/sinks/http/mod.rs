@@ -2,9 +2,11 @@
 //! mode, or several as a batch.
 //!
 //! [`HttpSink`] holds the settings, and [`request`] makes the requests from them. An [`HttpWorker`]
-//! sends those and classifies the responses.
+//! sends those and classifies the responses. With `sign`, the client has a [`WebhookSigner`] sign
+//! each of them at the last moment.
 
 mod request;
+mod signature;
 mod worker;
 
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use crate::model::delivery::DeliveryPolicy;
 use crate::model::ids::ConsumerId;
 use crate::model::request::{ITEM_VARIABLES, RequestTemplate};
 use crate::model::sink::{Delivery, Endpoint, Sink};
+use signature::{SIGN, WebhookSigner};
 use worker::HttpWorker;
 
 /// The declaration of `kind = "http"`.
@@ -51,6 +54,7 @@ pub const KIND: SinkKind = SinkKind {
                 "A sink that also gets each dead letter.",
             ),
             ConfigKey("responses", Shape::Text, "A sink that gets each reply."),
+            ConfigKey("sign", SIGN, "How each request is signed for its receiver."),
         ],
     ],
     read,
@@ -68,10 +72,11 @@ fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
     let exclude_headers = table.read("exclude_headers", read_patterns);
     let errors = table.read("errors", |value| read_follower(value, reader.sink_names));
     let responses = table.read("responses", |value| read_follower(value, reader.sink_names));
+    let sign = table.get("sign");
     table.finish()?;
 
     let visible_names = [&ITEM_VARIABLES[..], &["now"]].concat();
-    let (request, secrets) = request_keys.build(&connection, &table.span, &visible_names)?;
+    let (request, mut secrets) = request_keys.build(&connection, &table.span, &visible_names)?;
     let uses_item = ITEM_VARIABLES.iter().any(|name| request.mentions(name));
     let forward_headers = forward_headers?.unwrap_or_default();
     let needs_single_event = uses_item || request.body.is_some() || !forward_headers.is_empty();
@@ -82,6 +87,10 @@ fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
         ));
     }
 
+    let signer = match &sign {
+        Some(value) => Some(WebhookSigner::read(value, &mut secrets)?),
+        None => None,
+    };
     let sample = sample_request(&request, &secrets, table, None)?;
     let policy = DeliveryPolicy {
         concurrency: limits.concurrency,
@@ -92,6 +101,9 @@ fn read(reader: &mut SinkReader) -> Result<Arc<dyn Sink>> {
         responses: responses?,
     };
     let mut http = connection.into_http_config(sample.as_ref(), secrets, None, success)?;
+    if let Some(signer) = signer {
+        http.event_signer = Some(Arc::new(signer));
+    }
     // After a redirect that changes the request, the event would not have arrived.
     if http.redirects == Redirects::All {
         http.redirects = Redirects::SameRequest;

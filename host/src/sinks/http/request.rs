@@ -10,11 +10,12 @@ use wildmatch::WildMatch;
 
 use super::HttpSink;
 use crate::base::json::Json;
-use crate::base::time::{TimeSettings, clock, format_time};
+use crate::base::time::clock;
 use crate::model::delivery::Task;
-use crate::model::event::attributes::{encode_source, encode_subject};
-use crate::model::event::{Change, Event, EventContext, Parent};
-use crate::model::request::{Body, IDEMPOTENCY_KEY, Request, TemplateContext};
+use crate::model::event::{Event, EventContext, Parent};
+use crate::model::request::{
+    Body, IDEMPOTENCY_KEY, Request, TemplateContext, WEBHOOK_ID, describes_event,
+};
 
 /// The characters that the binding wants percent-encoded when an attribute goes into a header.
 const ENCODED_IN_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
@@ -52,7 +53,7 @@ impl HttpSink {
     /// Returns a request in binary mode, where the event's attributes are headers. Its data is the
     /// body, unless the config has a body template.
     fn single_request(&self, event: &Event, context: &EventContext) -> Result<Request> {
-        let mut template_context = context_with_current_time();
+        let mut template_context = TemplateContext::at(clock::now());
         if self.uses_item {
             template_context = Parent::of(event, context).add_to(template_context);
         }
@@ -61,22 +62,31 @@ impl HttpSink {
         if request.body.is_none() && !matches!(request.method, Method::GET | Method::HEAD) {
             set_body(&mut request, "application/json", event.data().to_string());
         }
-        add_attribute_headers(&mut request, event)?;
+        add_attribute_headers(&mut request, event);
+        self.add_id_headers(&mut request, encode_attribute(&event.id));
         Ok(request)
     }
 
     /// Returns a request whose body is a JSON list of whole events.
     fn batch_request(&self, tasks: &[Task]) -> Result<Request> {
-        let mut request = self.request.render(&context_with_current_time())?;
+        let mut request = self.request.render(&TemplateContext::at(clock::now()))?;
         let lines: Vec<_> = tasks.iter().map(|task| task.event.line.as_str()).collect();
         let body = format!("[{}]", lines.join(","));
         set_body(&mut request, "application/cloudevents-batch+json", body);
 
         let ids: Vec<_> = tasks.iter().map(|task| &task.event.id).collect();
         let digest = Sha256::digest(Json::of(&ids).text());
-        let key = hex::encode(&digest[..BATCH_KEY_BYTES]).parse()?;
-        request.headers.entry(IDEMPOTENCY_KEY).or_insert(key);
+        let id = hex::encode(&digest[..BATCH_KEY_BYTES]).parse()?;
+        self.add_id_headers(&mut request, id);
         Ok(request)
+    }
+
+    /// Adds the headers by which a receiver recognises a repeat, except those that the config sets.
+    fn add_id_headers(&self, request: &mut Request, id: HeaderValue) {
+        if self.endpoint.http.event_signer.is_some() {
+            request.headers.entry(WEBHOOK_ID).or_insert(id.clone());
+        }
+        request.headers.entry(IDEMPOTENCY_KEY).or_insert(id);
     }
 
     /// Copies headers from the polled response. A header that the config sets takes precedence.
@@ -100,8 +110,7 @@ impl HttpSink {
 
     /// Returns whether the polled header `name` is passed on.
     fn forwards(&self, name: &str) -> bool {
-        let is_reserved =
-            name.starts_with("ce-") || name == IDEMPOTENCY_KEY || NEVER_FORWARDED.contains(&name);
+        let is_reserved = describes_event(name) || NEVER_FORWARDED.contains(&name);
         !is_reserved
             && matches_any(&self.forward_headers, name)
             && !matches_any(&self.exclude_headers, name)
@@ -121,48 +130,20 @@ fn matches_any(patterns: &[String], name: &str) -> bool {
         .any(|pattern| WildMatch::new_case_insensitive(pattern).matches(name))
 }
 
-/// Returns a template context with `now`, and with no watermark, cursor or item.
-fn context_with_current_time() -> TemplateContext {
-    let now = format_time(clock::now());
-    let page = 1;
-    TemplateContext::new(None, None, page, &now, TimeSettings::default())
+/// Adds the `ce-` headers, except for those that the config sets.
+fn add_attribute_headers(request: &mut Request, event: &Event) {
+    for (name, value) in event.attributes() {
+        let name = HeaderName::try_from(format!("ce-{name}")).expect("the names are plain words");
+        request
+            .headers
+            .entry(name)
+            .or_insert(encode_attribute(&value));
+    }
 }
 
-/// Adds the `ce-` headers and `Idempotency-Key`, except for those that the config sets.
-fn add_attribute_headers(request: &mut Request, event: &Event) -> Result<()> {
-    let headers = &mut request.headers;
-    let source = encode_source(&event.source);
-    let attributes = [
-        ("ce-specversion", "1.0"),
-        ("ce-id", &event.id),
-        ("ce-source", &source),
-        ("ce-type", &event.kind),
-        ("ce-time", &event.time),
-    ];
-    for (name, value) in attributes {
-        headers.entry(name).or_insert(encode_attribute(value)?);
-    }
-    if let Some(key) = &event.subject {
-        let subject = encode_attribute(&encode_subject(key))?;
-        headers.entry("ce-subject").or_insert(subject);
-    }
-    let extensions = [
-        ("ce-change", event.change.map(Change::name)),
-        ("ce-parent", event.parent.as_deref()),
-    ];
-    for (name, value) in extensions {
-        if let Some(value) = value {
-            headers.entry(name).or_insert(encode_attribute(value)?);
-        }
-    }
-    let id = encode_attribute(&event.id)?;
-    headers.entry(IDEMPOTENCY_KEY).or_insert(id);
-    Ok(())
-}
-
-fn encode_attribute(value: &str) -> Result<HeaderValue> {
+fn encode_attribute(value: &str) -> HeaderValue {
     let encoded = utf8_percent_encode(value, ENCODED_IN_HEADER).to_string();
-    Ok(encoded.parse()?)
+    encoded.try_into().expect("only visible ASCII is left")
 }
 
 /// Sets the body. A `Content-Type` among the request's headers takes the place of `default_type`.

@@ -114,7 +114,7 @@ impl Sink for PostgresSink {
         Delivery::InOrder(Batching::default(), Box::new(writer))
     }
 
-    async fn probe(&self) -> Option<Result<()>> {
+    async fn probe(&self, _: Option<Arc<dyn HttpClient>>) -> Option<Result<()>> {
         match self.address.connect(APPLICATION_NAME).await {
             Ok(_client) => Some(Ok(())),
             Err(error) => Some(Err(error.context(self.address.to_string()))),

@@ -128,7 +128,8 @@ CREATE TABLE backlogs (
 ) STRICT;
 
 -- A row `NAME running` says that the HTTP sink NAME has started and has not stopped cleanly. A row
--- `NAME revisits` says how far the source NAME has come in its round of revisits.
+-- `NAME revisits` says how far the source NAME has come in its round of revisits. A row
+-- `NAME objects` has the objects that the sink NAME has closed last; see ../objects.rs.
 CREATE TABLE checkpoints (
     reader TEXT PRIMARY KEY,
     sealed BLOB NOT NULL                 -- the sink's own, as JSON

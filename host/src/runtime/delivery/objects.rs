@@ -1,0 +1,222 @@
+//! Feeds an [`ObjectWriter`] from the outbox. Each round closes the objects that are due, stores
+//! that, writes them, and only then removes their events. An object that was closed but not written
+//! goes before any new one.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Consumer;
+use super::closing::{Closing, ClosingRules};
+use super::outage::Outage;
+use crate::base::time::{Timestamp, between, clock};
+use crate::model::object::{Object, ObjectLimits, ObjectWriter};
+use crate::runtime::CLOCK_CHECK_INTERVAL;
+use crate::store::{ClosedObject, OpenObject};
+
+const MAX_CONCURRENT_WRITES: usize = 16;
+/// The store reads an object's next chunk while the writer has the last one.
+const CHUNKS_IN_MEMORY: usize = 2;
+/// A look at the outbox visits every waiting batch, and a retry packs its objects again. So either
+/// is followed by a pause of this many times its own duration.
+const PAUSE_FACTOR: u32 = 4;
+const MIN_PAUSE: Duration = Duration::from_millis(20);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+
+/// What one round has led to.
+enum Round {
+    /// Objects were written, and more may be due.
+    Progress,
+    /// No object is due. This holds the time at which the next one is, if any is open.
+    Idle(Option<Timestamp>),
+}
+
+/// The delivery of one sink's objects.
+struct ObjectDelivery<'a> {
+    consumer: Consumer<'a>,
+    limits: ObjectLimits,
+    writer: &'a dyn ObjectWriter,
+    max_outbox: &'a (dyn Fn() -> u64 + Sync),
+    /// The time of the first event of each open object, by its first entry.
+    opened_at: HashMap<i64, Timestamp>,
+    /// Whether the store may have closed objects that are not written yet.
+    may_have_unfinished: bool,
+    /// The outbox is not looked at again before this time, unless the run is ending.
+    next_look: Instant,
+}
+
+/// Delivers a sink's events until it is told to stop.
+pub async fn deliver_objects(
+    consumer: Consumer<'_>,
+    limits: ObjectLimits,
+    writer: &dyn ObjectWriter,
+    max_outbox: &(dyn Fn() -> u64 + Sync),
+) {
+    let delivery = ObjectDelivery {
+        consumer,
+        limits,
+        writer,
+        max_outbox,
+        opened_at: HashMap::new(),
+        may_have_unfinished: true,
+        next_look: Instant::now(),
+    };
+    delivery.run().await;
+}
+
+impl ObjectDelivery<'_> {
+    async fn run(mut self) {
+        let state = self.consumer.consumer_states.of(self.consumer.id);
+        let mut outage = Outage::default();
+        loop {
+            // These are read before the outbox is, so that an empty outbox is empty for good.
+            let stop = *self.consumer.stop.borrow_and_update();
+            let is_ending = stop.is_some() || self.consumer.consumer_states.is_run_ending();
+            if stop.is_some_and(|at| Instant::now() >= at) {
+                return;
+            }
+            let began = Instant::now();
+            match self.round(is_ending).await {
+                Ok(Round::Progress) => outage.note_progress(&self.consumer),
+                Ok(Round::Idle(next_due)) => {
+                    state.set_stuck(false);
+                    if stop.is_some() {
+                        return;
+                    }
+                    let until_due = next_due.map_or(Duration::MAX, |due| {
+                        between(clock::now(), due).min(CLOCK_CHECK_INTERVAL)
+                    });
+                    self.unless_stopped(timeout(until_due, state.notify.notified()))
+                        .await;
+                }
+                Err(error) => {
+                    let delay = outage.note_failure(&self.consumer, &error);
+                    if stop.is_some() {
+                        return;
+                    }
+                    self.unless_stopped(sleep(delay.max(pause_after(began))))
+                        .await;
+                }
+            }
+            if !self.consumer.consumer_states.is_run_ending() && stop.is_none() {
+                self.unless_stopped(sleep_until(self.next_look)).await;
+            }
+        }
+    }
+
+    /// Waits for the future, or until the sink is told to stop.
+    async fn unless_stopped(&mut self, future: impl Future) {
+        tokio::select! {
+            biased;
+            Ok(()) = self.consumer.stop.changed() => {}
+            _ = future => {}
+        }
+    }
+
+    async fn round(&mut self, is_ending: bool) -> Result<Round> {
+        let Consumer { id, store, .. } = self.consumer;
+        let mut objects = Vec::new();
+        if self.may_have_unfinished {
+            objects = store.unfinished_objects(id).await?;
+        }
+        if objects.is_empty() {
+            self.may_have_unfinished = false;
+            let Closing { sources, next_due } = self.look(is_ending).await?;
+            if sources.is_empty() {
+                return Ok(Round::Idle(next_due));
+            }
+            // A commit that seems to fail may have gone through all the same.
+            self.may_have_unfinished = true;
+            let max_size = self.limits.max_size;
+            objects = store
+                .close_objects(id, sources, new_name()?, max_size)
+                .await?;
+        }
+        let writes: Vec<_> = objects.iter().map(|object| self.write(object)).collect();
+        let writes = stream::iter(writes).buffer_unordered(MAX_CONCURRENT_WRITES);
+        let finished: Vec<bool> = writes.try_collect().await?;
+        self.may_have_unfinished = finished.contains(&false);
+        Ok(Round::Progress)
+    }
+
+    /// Looks at the open objects, and returns those to close.
+    async fn look(&mut self, is_ending: bool) -> Result<Closing> {
+        let began = Instant::now();
+        let objects = self.consumer.store.open_objects(self.consumer.id).await?;
+        self.next_look = Instant::now() + pause_after(began);
+        self.update_opening_times(&objects).await?;
+        let rules = ClosingRules {
+            limits: self.limits,
+            max_outbox: (self.max_outbox)(),
+            is_ending,
+            opened_at: &self.opened_at,
+            now: clock::now(),
+        };
+        Ok(rules.decide(objects))
+    }
+
+    /// Makes `opened_at` hold exactly these objects. It reads the time only of those that are new.
+    async fn update_opening_times(&mut self, objects: &[OpenObject]) -> Result<()> {
+        let entries = objects.iter().map(|object| object.first_entry);
+        let new: Vec<_> = entries
+            .clone()
+            .filter(|id| !self.opened_at.contains_key(id))
+            .collect();
+        if !new.is_empty() {
+            let times = self.consumer.store.first_event_times(new).await?;
+            self.opened_at.extend(times);
+        }
+        // An event from the future, after the clock was set back, must not wait for longer.
+        let now = clock::now();
+        let time_of = |id| self.opened_at.get(&id).map_or(now, |time| now.min(*time));
+        self.opened_at = entries.map(|id| (id, time_of(id))).collect();
+        Ok(())
+    }
+
+    /// Writes an object and removes its events. Returns `false` if it is too late to start.
+    async fn write(&self, closed: &ClosedObject) -> Result<bool> {
+        let Consumer { id, store, .. } = self.consumer;
+        if self
+            .consumer
+            .stop
+            .borrow()
+            .is_some_and(|at| Instant::now() >= at)
+        {
+            return Ok(false);
+        }
+        store.check_lease()?;
+        let reads: Vec<_> = closed
+            .chunks
+            .iter()
+            .map(|chunk| store.read_chunk(chunk))
+            .collect();
+        let object = Object {
+            source: &closed.source,
+            name: &closed.name,
+            max_size: closed.max_size,
+            chunks: stream::iter(reads).buffered(CHUNKS_IN_MEMORY).boxed(),
+        };
+        self.writer.write(object).await?;
+        store.finish_object(closed).await?;
+        self.consumer
+            .consumer_states
+            .of(id)
+            .note_delivered(closed.events());
+        self.consumer.consumer_states.progress.notify_waiters();
+        Ok(true)
+    }
+}
+
+fn pause_after(began: Instant) -> Duration {
+    (PAUSE_FACTOR * began.elapsed()).clamp(MIN_PAUSE, MAX_PAUSE)
+}
+
+/// Returns the time and 64 random bits. Pollers with different states may share a bucket, and one
+/// that is restored from a backup must not use a name again.
+fn new_name() -> Result<String> {
+    let time = clock::now().format("%Y%m%dT%H%M%S%3fZ");
+    Ok(format!("{time}-{:016x}", getrandom::u64()?))
+}
