@@ -28,6 +28,8 @@ pub struct Object<'a> {
     pub name: &'a str,
     /// The limit under which it was closed. It is larger only if one stored batch is.
     pub max_size: u64,
+    /// The size of its events.
+    pub bytes: u64,
     /// Its events, one on each line, in chunks of whole lines.
     pub chunks: BoxStream<'a, Result<Vec<u8>>>,
 }

@@ -18,14 +18,19 @@ use crate::model::ids::ConsumerId;
 /// An object is read in chunks of about this size, so that it is never in memory as a whole.
 const CHUNK_BYTES: u64 = 2 << 20;
 
+/// Without `MATERIALIZED`, SQLite would copy every blob to sort it, and take its length afterwards.
 const SELECT_OPEN_OBJECTS: Read = Read(
-    "SELECT source, first_entry, bytes,
+    "WITH entries AS MATERIALIZED (
+         SELECT source, queue.id, length(sealed) AS size
+         FROM queue JOIN batches ON batches.id = batch
+         WHERE reader = ?1
+     )
+     SELECT source, first_entry, bytes,
          (SELECT CAST(coalesce(sum(backlogs.bytes), 0) AS BIGINT)
           FROM backlogs WHERE backlogs.source = waiting.source)
      FROM (
-         SELECT source, min(queue.id) AS first_entry, CAST(sum(length(sealed)) AS BIGINT) AS bytes
-         FROM queue JOIN batches ON batches.id = batch
-         WHERE reader = ?1
+         SELECT source, min(id) AS first_entry, CAST(sum(size) AS BIGINT) AS bytes
+         FROM entries
          GROUP BY source
      ) AS waiting
      ORDER BY first_entry",
@@ -70,6 +75,11 @@ impl ClosedObject {
         self.chunks.iter().map(|chunk| chunk.events).sum()
     }
 
+    /// Returns the size of its batches.
+    pub fn bytes(&self) -> u64 {
+        self.chunks.iter().map(|chunk| chunk.bytes).sum()
+    }
+
     fn ids(&self) -> Vec<i64> {
         self.chunks
             .iter()
@@ -81,7 +91,7 @@ impl ClosedObject {
     /// Adds an entry, unless the object has some already and would grow too large. Returns whether
     /// it did.
     fn try_push(&mut self, entry: &Entry) -> bool {
-        let bytes: u64 = self.chunks.iter().map(|chunk| chunk.bytes).sum();
+        let bytes = self.bytes();
         if bytes > 0 && bytes + entry.bytes > self.max_size {
             return false;
         }

@@ -1,16 +1,17 @@
 //! Events, which are stored and delivered as CloudEvents, with one JSON object on each line.
 //!
-//! An [`Envelope`] writes the lines for a page's items, and an [`Event`] is one line read back. An
-//! [`EventContext`] is stored beside it, and a [`Parent`] offers both to templates.
+//! An [`Envelope`] writes the lines for a page's items, and an [`Event`] is one line read back, as
+//! is an [`EventLine`] without a copy. An [`EventContext`] is stored beside it, and a [`Parent`]
+//! offers both to templates.
 
 pub mod attributes;
 mod context;
 mod envelope;
+mod line;
 
-use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use memchr::memchr;
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ use sha2::{Digest, Sha256};
 
 pub use context::{EventContext, Parent};
 pub use envelope::Envelope;
+pub use line::EventLine;
 
 use super::commit::EventLines;
 use super::ids::ConsumerId;
@@ -45,6 +47,11 @@ pub enum Change {
 }
 
 impl Change {
+    fn from_name(name: &str) -> Option<Self> {
+        let all = [Self::Created, Self::Updated, Self::Deleted];
+        all.into_iter().find(|change| change.name() == name)
+    }
+
     /// Returns the word that events have.
     pub fn name(self) -> &'static str {
         match self {
@@ -56,13 +63,12 @@ impl Change {
 }
 
 /// A stored event, with its attributes parsed.
-#[derive(Clone, Deserialize)]
+#[derive(Clone)]
 pub struct Event {
     pub id: String,
     /// The source's name, as the config writes it.
     pub source: String,
     /// The attribute `type`, like `poller.item`.
-    #[serde(rename = "type")]
     pub kind: String,
     pub time: String,
     /// This is present if the source knows its items by their keys.
@@ -72,7 +78,6 @@ pub struct Event {
     /// The item's key, as the hook gave it.
     pub subject: Option<String>,
     /// The whole event, without its line break.
-    #[serde(skip)]
     pub line: String,
 }
 
@@ -81,16 +86,16 @@ impl Event {
     pub fn parse(line: Vec<u8>) -> Result<Self> {
         let mut line = String::from_utf8(line)?;
         line.truncate(line.trim_end().len());
-        // Only the start is parsed, since `data` comes last and may be large.
-        let (start, _) = line
-            .split_once(DATA_PREFIX)
-            .context("an event has no data")?;
-        let encoded: Self = serde_json::from_str(&format!("{start}}}"))?;
+        let parts = EventLine::parse(&line)?;
         Ok(Self {
-            source: decode_source(&encoded.source),
-            subject: encoded.subject.map(decode_subject),
+            id: parts.id.into(),
+            source: decode_source(&parts.source),
+            kind: parts.kind.into(),
+            time: parts.time.into(),
+            change: parts.change.as_deref().and_then(Change::from_name),
+            parent: parts.parent.map(Into::into),
+            subject: parts.subject.map(|subject| decode_subject(subject.into())),
             line,
-            ..encoded
         })
     }
 
@@ -120,24 +125,6 @@ impl Event {
             .split_once(DATA_PREFIX)
             .and_then(|(_, rest)| rest.strip_suffix('}'))
             .unwrap_or("null")
-    }
-
-    /// Returns the name and the value of each attribute, for a binding that sends them apart from
-    /// the data.
-    pub fn attributes(&self) -> impl Iterator<Item = (&'static str, Cow<'_, str>)> {
-        let attributes = [
-            ("specversion", Some("1.0".into())),
-            ("id", Some(self.id.as_str().into())),
-            ("source", Some(encode_source(&self.source))),
-            ("type", Some(self.kind.as_str().into())),
-            ("time", Some(self.time.as_str().into())),
-            ("subject", self.subject.as_deref().map(encode_subject)),
-            ("change", self.change.map(|change| change.name().into())),
-            ("parent", self.parent.as_deref().map(Into::into)),
-        ];
-        attributes
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)))
     }
 
     /// Returns the event's ordering key for a consumer, or `None` if it has no subject. Events with

@@ -83,6 +83,9 @@ impl TemplateContext {
     }
 
     fn merge(self, variables: Value) -> Self {
+        if self.0.is_undefined() {
+            return Self(variables);
+        }
         Self(merge_maps([self.0, variables]))
     }
 }

@@ -197,6 +197,7 @@ impl ObjectDelivery<'_> {
             source: &closed.source,
             name: &closed.name,
             max_size: closed.max_size,
+            bytes: closed.bytes(),
             chunks: stream::iter(reads).buffered(CHUNKS_IN_MEMORY).boxed(),
         };
         self.writer.write(object).await?;

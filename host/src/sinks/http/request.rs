@@ -12,7 +12,7 @@ use super::HttpSink;
 use crate::base::json::Json;
 use crate::base::time::clock;
 use crate::model::delivery::Task;
-use crate::model::event::{Event, EventContext, Parent};
+use crate::model::event::{Event, EventContext, EventLine, Parent};
 use crate::model::request::{
     Body, IDEMPOTENCY_KEY, Request, TemplateContext, WEBHOOK_ID, describes_event,
 };
@@ -62,7 +62,7 @@ impl HttpSink {
         if request.body.is_none() && !matches!(request.method, Method::GET | Method::HEAD) {
             set_body(&mut request, "application/json", event.data().to_string());
         }
-        add_attribute_headers(&mut request, event);
+        add_attribute_headers(&mut request, &EventLine::parse(&event.line)?);
         self.add_id_headers(&mut request, encode_attribute(&event.id));
         Ok(request)
     }
@@ -131,13 +131,13 @@ fn matches_any(patterns: &[String], name: &str) -> bool {
 }
 
 /// Adds the `ce-` headers, except for those that the config sets.
-fn add_attribute_headers(request: &mut Request, event: &Event) {
+fn add_attribute_headers(request: &mut Request, event: &EventLine) {
     for (name, value) in event.attributes() {
         let name = HeaderName::try_from(format!("ce-{name}")).expect("the names are plain words");
         request
             .headers
             .entry(name)
-            .or_insert(encode_attribute(&value));
+            .or_insert(encode_attribute(value));
     }
 }
 

@@ -139,6 +139,9 @@ impl Producer {
     /// Sends the queued records, and returns the outcome of each. After an error they are still on
     /// their way, and the next call goes on waiting for them.
     pub async fn flush(&mut self) -> Result<Vec<Outcome>> {
+        if self.unflushed == 0 {
+            return Ok(Vec::new());
+        }
         let began = Instant::now();
         while self.reports().outcomes.len() < self.unflushed {
             let timeout = match self.reports().connection_error {

@@ -6,20 +6,28 @@ use rdkafka::message::{Header, OwnedHeaders};
 
 use crate::base::json::Json;
 use crate::config::{ConfigValue, TemplateCompiler};
-use crate::model::event::{Change, Event};
+use crate::model::event::{Change, Event, EventLine};
 use crate::model::request::{EncodeContext, Template, TemplateContext};
 
 /// The template `key` sees these variables.
-const KEY_VARIABLES: [&str; 5] = ["item", "key", "change", "source", "parent"];
+const KEY_VARIABLES: [(&str, ValueOf); 5] = [
+    ("item", Event::data),
+    ("key", |event| Json::of(&event.subject)),
+    ("change", |event| Json::of(&event.change)),
+    ("source", |event| Json::of(&event.source)),
+    ("parent", |event| Json::of(&event.parent)),
+];
 const ATTRIBUTE_PREFIX: &str = "ce_";
 /// A record has a header for each attribute, and one for the type of its value.
 const MAX_HEADERS: usize = 9;
 
+type ValueOf = fn(&Event) -> Json;
+
 /// How a sink's records are made.
 pub struct RecordFormat {
     key: Option<Template>,
-    /// Whether `key` uses the event's data, which is parsed only then.
-    key_uses_item: bool,
+    /// The variables that `key` uses. Only those get a value, since that is work for each event.
+    key_variables: Vec<(&'static str, ValueOf)>,
     has_tombstones: bool,
 }
 
@@ -36,15 +44,18 @@ impl RecordFormat {
     pub fn read(key: Option<&ConfigValue>, has_tombstones: bool) -> Result<Self> {
         let mut format = Self {
             key: None,
-            key_uses_item: false,
+            key_variables: Vec::new(),
             has_tombstones,
         };
         if let Some(value) = key {
-            let template =
-                TemplateCompiler::new(&KEY_VARIABLES).text(value, EncodeContext::Plain)?;
-            format.key_uses_item = template.mentions("item");
+            let template = TemplateCompiler::new(&KEY_VARIABLES.map(|(name, _)| name))
+                .text(value, EncodeContext::Plain)?;
+            format.key_variables = KEY_VARIABLES.into();
+            format
+                .key_variables
+                .retain(|(name, _)| template.mentions(name));
             value.check(
-                !has_tombstones || !(format.key_uses_item || template.mentions("change")),
+                !has_tombstones || !(template.mentions("item") || template.mentions("change")),
                 "a tombstone needs the key of the record that it deletes, so with `tombstones` the \
                  key cannot use `item` or `change`",
             )?;
@@ -53,21 +64,26 @@ impl RecordFormat {
         Ok(format)
     }
 
-    /// Returns the record for an event. It fails if the template `key` gives it no key.
-    pub fn record<'a>(&self, event: &'a Event) -> Result<Record<'a>> {
-        let key = self.key_of(event)?;
+    /// Returns the record for an event's line. It fails if the template `key` gives it no key.
+    pub fn record<'a>(&self, line: &'a str) -> Result<Record<'a>> {
+        let event = EventLine::parse(line)?;
+        let key = match &self.key {
+            Some(template) => Some(self.render_key(template, &Event::parse(line.into())?)?),
+            None => default_key(&event),
+        };
         let mut headers = OwnedHeaders::new_with_capacity(MAX_HEADERS);
         let mut header_name = String::from(ATTRIBUTE_PREFIX);
         for (name, value) in event.attributes() {
             header_name.replace_range(ATTRIBUTE_PREFIX.len().., name);
-            headers = with_header(headers, &header_name, &value);
+            headers = with_header(headers, &header_name, value);
         }
-        let is_tombstone = self.has_tombstones && event.change == Some(Change::Deleted);
+        let is_tombstone =
+            self.has_tombstones && event.change.as_deref() == Some(Change::Deleted.name());
         let value = if is_tombstone {
             None
         } else {
             headers = with_header(headers, "content-type", "application/json");
-            Some(event.data_text())
+            Some(event.data)
         };
         Ok(Record {
             key,
@@ -76,29 +92,24 @@ impl RecordFormat {
         })
     }
 
-    fn key_of(&self, event: &Event) -> Result<Option<String>> {
-        let Some(template) = &self.key else {
-            // Events without a subject are not versions of one thing, so compaction must not take
-            // them for that.
-            let key = |subject| Json::of(&(&event.source, &event.parent, subject)).to_string();
-            return Ok(event.subject.as_ref().map(key));
-        };
-        let mut variables = vec![
-            ("key", Json::of(&event.subject)),
-            ("change", Json::of(&event.change)),
-            ("source", Json::of(&event.source)),
-            ("parent", Json::of(&event.parent)),
-        ];
-        if self.key_uses_item {
-            variables.push(("item", event.data()));
-        }
+    fn render_key(&self, template: &Template, event: &Event) -> Result<String> {
+        let variables = self
+            .key_variables
+            .iter()
+            .map(|(name, value_of)| (*name, value_of(event)));
         let context = TemplateContext::empty().with_variables(variables);
         let key = template
             .render(&context)
             .context("the template `key` fails for it")?;
-        let key = key.context("the template `key` gives it no value; add `| default(…)`")?;
-        Ok(Some(key))
+        key.context("the template `key` gives it no value; add `| default(…)`")
     }
+}
+
+/// Returns no key for an event without a subject. Such events are not versions of one thing, and
+/// compaction must not take them for that.
+fn default_key(event: &EventLine) -> Option<String> {
+    let parts = (&event.source, &event.parent, event.subject.as_ref()?);
+    Some(serde_json::to_string(&parts).expect("strings are JSON"))
 }
 
 fn with_header(headers: OwnedHeaders, key: &str, value: &str) -> OwnedHeaders {

@@ -5,17 +5,18 @@
 //! are sent again in smaller steps, until the record that is to blame is alone.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use foldhash::HashMap;
+use bytes::Bytes;
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::KafkaSink;
-use super::producer::{Producer, describe};
+use super::producer::{Outcome, Producer, describe};
+use super::record::{Record, RecordFormat};
 use crate::base::blocking;
-use crate::model::event::Event;
 use crate::model::sink::{Batch, BatchWriter, Written};
 
 /// A step has at most this many bytes, which is just under what a topic takes by default.
@@ -27,37 +28,33 @@ const GROWTH_PARTS: usize = 4;
 pub struct KafkaWriter {
     sink: Arc<KafkaSink>,
     producer: Option<Producer>,
-    /// The step that the producer has. It is kept across a failed write, since to send its records
-    /// anew could repeat them.
-    in_flight: Vec<SentRecord>,
+    /// This is kept across a failed write, so that the next does not repeat what has arrived.
+    progress: Progress,
     step_bytes: usize,
-    /// The events that need not be sent again, by their ids. One that is refused has the reason.
-    settled: HashMap<String, Option<String>>,
 }
 
-struct SentRecord {
-    event_id: String,
-    bytes: usize,
+/// How far the writer has got with one batch. Its events are known by their index.
+#[derive(Default)]
+struct Progress {
+    lines: Bytes,
+    /// Whether the brokers have taken or refused each event.
+    is_settled: Vec<bool>,
+    refusals: BTreeMap<usize, String>,
+    /// The index and the size of each event that the producer has.
+    in_flight: Vec<(usize, usize)>,
 }
+
+/// The index of each event in a step, with its record or the reason why it has none.
+type Step<'a> = Vec<(usize, Result<Record<'a>>)>;
 
 #[async_trait]
 impl BatchWriter for KafkaWriter {
     async fn write(&mut self, batch: Batch<'_>) -> Result<Written> {
-        let events = blocking::in_place(|| Event::parse_all(&batch.lines))?;
-        self.settle_all(&events, batch.check_lease)
+        self.settle_all(batch)
             .await
             .with_context(|| format!("cannot write to {}", self.sink.client.address()))?;
-        let mut refusals = BTreeMap::new();
-        for (index, event) in events.iter().enumerate() {
-            if let Some(Some(reason)) = self.settled.remove(&event.id) {
-                refusals.insert(index, reason);
-            }
-        }
-        // An event from another batch may be newer than the dead letters that have just been retried,
-        // so it has to be sent again after them.
-        self.settled.clear();
         Ok(Written {
-            refusals,
+            refusals: mem::take(&mut self.progress).refusals,
             ..Written::default()
         })
     }
@@ -69,95 +66,127 @@ impl KafkaWriter {
         Self {
             sink,
             producer: None,
-            in_flight: Vec::new(),
+            progress: Progress::default(),
             step_bytes: MAX_STEP_BYTES,
-            settled: HashMap::default(),
         }
     }
 
-    /// Sends steps until the brokers have taken or refused each of the events.
-    async fn settle_all(
-        &mut self,
-        mut events: &[Event],
-        check_lease: &(dyn Fn() -> Result<()> + Sync),
-    ) -> Result<()> {
+    /// Sends steps until the brokers have taken or refused each event of the batch.
+    async fn settle_all(&mut self, batch: Batch<'_>) -> Result<()> {
         if self.producer.is_none() {
             self.producer = Some(Producer::connect(self.sink.client.clone()).await?);
         }
-        loop {
-            self.finish_step().await?;
-            let is_open = |event: &Event| !self.settled.contains_key(&event.id);
-            let Some(first_open) = events.iter().position(is_open) else {
-                return Ok(());
-            };
-            events = &events[first_open..];
-            check_lease()?;
-            blocking::in_place(|| self.begin_step(events));
-        }
-    }
-
-    /// Hands the producer the first of these events that are not settled.
-    fn begin_step(&mut self, events: &[Event]) {
-        let producer = self.producer.as_mut().expect("the write has connected");
-        let mut total = 0;
-        for event in events {
-            if self.settled.contains_key(&event.id) {
-                continue;
-            }
-            let bytes = event.line.len();
-            total += bytes;
-            if total > self.step_bytes && !self.in_flight.is_empty() {
-                return;
-            }
-            let event_id = event.id.clone();
-            match self.sink.format.record(event) {
-                Ok(record) => {
-                    producer.push(record);
-                    self.in_flight.push(SentRecord { event_id, bytes });
-                }
-                Err(error) => {
-                    self.settled.insert(event_id, Some(format!("{error:#}")));
-                }
-            }
-        }
-    }
-
-    /// Waits for the outcome of the step in flight, and sets the size of the next one by it.
-    async fn finish_step(&mut self) -> Result<()> {
-        if self.in_flight.is_empty() {
-            return Ok(());
-        }
-        let producer = self.producer.as_mut().expect("the write has connected");
+        let producer = self.producer.as_mut().expect("it has just connected");
         let outcomes = producer.flush().await?;
-        let mut failed = Vec::new();
-        for (record, outcome) in self.in_flight.drain(..).zip(outcomes) {
-            match outcome {
-                Ok(()) => {
-                    self.settled.insert(record.event_id, None);
+        self.note_outcomes(outcomes)?;
+        // Another batch has retried dead letters, and the earlier one must follow those in full.
+        if !batch.lines.starts_with(&self.progress.lines) {
+            self.progress = Progress::default();
+        }
+        let lines: Vec<_> = str::from_utf8(&batch.lines)?
+            .split_terminator('\n')
+            .collect();
+        self.progress.lines = batch.lines.clone();
+        self.progress.is_settled.resize(lines.len(), false);
+
+        let sink = self.sink.clone();
+        let mut step = self
+            .progress
+            .make_step(&sink.format, &lines, 0, self.step_bytes);
+        while let Some(&(last, _)) = step.last() {
+            (batch.check_lease)()?;
+            let producer = self.producer.as_mut().expect("an error ends the write");
+            blocking::in_place(|| self.progress.hand_over(step, &lines, producer));
+            // The next step is made while the brokers work on this one.
+            let make_next = || {
+                self.progress
+                    .make_step(&sink.format, &lines, last + 1, self.step_bytes)
+            };
+            let (outcomes, next) = tokio::join!(biased; producer.flush(), async { make_next() });
+            step = match self.note_outcomes(outcomes?)? {
+                None => next,
+                Some(first) => {
+                    self.progress
+                        .make_step(&sink.format, &lines, first, self.step_bytes)
                 }
-                Err(code) => failed.push((record, code)),
+            };
+        }
+        Ok(())
+    }
+
+    /// Settles the step in flight, and sets the size of the next one by it. Returns the first event
+    /// that has to be sent again, if any has.
+    fn note_outcomes(&mut self, outcomes: Vec<Outcome>) -> Result<Option<usize>> {
+        let progress = &mut self.progress;
+        let mut failed = Vec::new();
+        for ((index, bytes), outcome) in progress.in_flight.drain(..).zip(outcomes) {
+            match outcome {
+                Ok(()) => progress.is_settled[index] = true,
+                Err(code) => failed.push((index, bytes, code)),
             }
         }
-        if let Some((_, code)) = failed.iter().find(|(_, code)| !is_about_record(*code)) {
+        if let Some((.., code)) = failed.iter().find(|(.., code)| !is_about_record(*code)) {
             // The client may be unusable, and a new one checks the login and the topic again.
             self.producer.take().expect("it has just flushed").close();
             return Err(describe(*code));
         }
-        match &failed[..] {
+        match failed[..] {
             [] => {
                 let grown = self.step_bytes + self.step_bytes.div_ceil(GROWTH_PARTS);
                 self.step_bytes = grown.min(MAX_STEP_BYTES);
+                Ok(None)
             }
-            [(record, code)] => {
-                let reason = refusal_reason(record, *code);
-                self.settled.insert(record.event_id.clone(), Some(reason));
+            [(index, bytes, code)] => {
+                progress.refuse(index, refusal_reason(bytes, code));
+                Ok(None)
             }
-            several => {
-                let bytes: usize = several.iter().map(|(record, _)| record.bytes).sum();
-                self.step_bytes = bytes / 2;
+            [(first, ..), ..] => {
+                self.step_bytes = failed.iter().map(|(_, bytes, _)| bytes).sum::<usize>() / 2;
+                Ok(Some(first))
             }
         }
-        Ok(())
+    }
+}
+
+impl Progress {
+    /// Makes the records of the unsettled events from the index `first` on, up to `max_bytes`. There
+    /// is at least one, unless all are settled.
+    fn make_step<'a>(
+        &self,
+        format: &RecordFormat,
+        lines: &[&'a str],
+        first: usize,
+        max_bytes: usize,
+    ) -> Step<'a> {
+        blocking::in_place(|| {
+            let mut step = Step::new();
+            let mut bytes = 0;
+            for index in (first..lines.len()).filter(|index| !self.is_settled[*index]) {
+                bytes += lines[index].len();
+                if bytes > max_bytes && !step.is_empty() {
+                    break;
+                }
+                step.push((index, format.record(lines[index])));
+            }
+            step
+        })
+    }
+
+    fn hand_over(&mut self, step: Step, lines: &[&str], producer: &mut Producer) {
+        for (index, record) in step {
+            match record {
+                Ok(record) => {
+                    producer.push(record);
+                    self.in_flight.push((index, lines[index].len()));
+                }
+                Err(error) => self.refuse(index, format!("{error:#}")),
+            }
+        }
+    }
+
+    fn refuse(&mut self, index: usize, reason: String) {
+        self.is_settled[index] = true;
+        self.refusals.insert(index, reason);
     }
 }
 
@@ -172,11 +201,10 @@ fn is_about_record(code: RDKafkaErrorCode) -> bool {
     )
 }
 
-fn refusal_reason(record: &SentRecord, code: RDKafkaErrorCode) -> String {
+fn refusal_reason(bytes: usize, code: RDKafkaErrorCode) -> String {
     match code {
         RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge => format!(
-            "it is too large for Kafka: about {} bytes; see the topic's `max.message.bytes`",
-            record.bytes
+            "it is too large for Kafka: about {bytes} bytes; see the topic's `max.message.bytes`"
         ),
         _ => format!("Kafka refuses it, as a compacted topic does a record without a key: {code}"),
     }

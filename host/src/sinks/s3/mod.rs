@@ -167,7 +167,7 @@ struct S3Writer(Bucket);
 #[async_trait]
 impl ObjectWriter for S3Writer {
     async fn write(&self, mut object: Object<'_>) -> Result<()> {
-        let mut packer = Packer::new(object.max_size);
+        let mut packer = Packer::new(object.max_size.min(object.bytes));
         while let Some(lines) = object.chunks.try_next().await? {
             let parts;
             (packer, parts) = blocking::spawn(move || {

@@ -10,7 +10,7 @@ use memchr::memchr_iter;
 
 use crate::model::event::Event;
 
-/// Higher levels take twice the time for a tenth fewer bytes.
+/// Compression is most of the sink's work, so this is one of the fastest levels.
 const COMPRESSION: Compression = Compression::new(2);
 /// The length of `2026-03-01`, with which an event's time starts.
 const DATE_LENGTH: usize = 10;
@@ -67,10 +67,13 @@ impl Packer {
                     self.compress(&lines[unwritten..start])?;
                     unwritten = start;
                     parts.extend(self.finish_part()?);
+                    // A buffer that grew step by step would leave its earlier sizes with the allocator.
+                    // Of this one, only the pages that are written take memory.
+                    let buffer = Vec::with_capacity(self.max_size as usize);
                     self.open = Some(OpenPart {
                         date: date.into(),
                         bytes: size,
-                        encoder: GzEncoder::new(Vec::new(), COMPRESSION),
+                        encoder: GzEncoder::new(buffer, COMPRESSION),
                     });
                 }
             }

@@ -21,13 +21,14 @@ const SELECT_ENTRIES_SHARING_A_BATCH: Read = Read(
      WHERE id NOT IN (SELECT min(id) FROM queue GROUP BY batch)",
 );
 const SET_BATCH_OF_ENTRY: Write = Write("UPDATE queue SET batch = ?2 WHERE id = ?1");
+/// Without `MATERIALIZED`, SQLite would copy every blob to sort it, and take its length afterwards.
 const SELECT_UNDELIVERED_BYTES: Read = Read(
-    "SELECT source, CAST(sum(length(sealed)) AS BIGINT)
-     FROM batches
-     WHERE id IN (SELECT batch FROM queue)
-     GROUP BY source
-     UNION ALL
-     SELECT source, CAST(sum(length(sealed)) AS BIGINT) FROM tasks GROUP BY source",
+    "WITH sizes AS MATERIALIZED (
+         SELECT source, length(sealed) AS size FROM batches WHERE id IN (SELECT batch FROM queue)
+         UNION ALL
+         SELECT source, length(sealed) FROM tasks
+     )
+     SELECT source, CAST(sum(size) AS BIGINT) FROM sizes GROUP BY source",
 );
 
 fn has_rows_sql(table: &str) -> String {
