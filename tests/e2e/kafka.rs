@@ -146,7 +146,7 @@ fn a_record_without_its_key_is_a_dead_letter(kafka: &Broker) {
 }
 
 #[test]
-#[ignore = "needs kafka and openssl"]
+#[ignore = "needs kafka, openssl and strace"]
 fn tls_and_sasl_work_and_their_errors_name_the_cause() {
     let home = Bench::new("");
     make_certificates(&home);
@@ -195,6 +195,20 @@ fn tls_and_sasl_work_and_their_errors_name_the_cause() {
                 .contains("not-the-password")
         );
     }
+    let with_system_roots = bench("SASL_SSL", &["tls = true", &sasl("PLAIN", "app")]);
+    let trace = "env -u SSL_CERT_FILE -u SSL_CERT_DIR strace -fo trace -e trace=file";
+    let words = [
+        trace.split(' ').collect(),
+        vec![env!("CARGO_BIN_EXE_poller"), "check", "--connect"],
+    ]
+    .concat();
+    with_system_roots.program(&words).output().unwrap();
+    // OpenSSL's own directory is tried only if none of the system's is found.
+    let paths = with_system_roots.file("trace").stdout;
+    assert!(paths.contains("/etc/ssl") && !paths.contains("/usr/local/ssl/cert.pem"));
+    with_system_roots
+        .with_variable("SSL_CERT_FILE", &file("ca.pem"))
+        .poller(&["check", "--connect"], 0);
     recipe("kafka-topic", &api)
         .with_variable("KAFKA_BROKERS", &format!("127.0.0.1:{}", ports["SASL_SSL"]))
         .with_variable("KAFKA_CA", &file("ca.pem"))

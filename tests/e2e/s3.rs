@@ -38,8 +38,9 @@ impl Bucket {
         let (stored, is_lost) = (objects.clone(), loses_answers.clone());
         let server = Server::new(move |request| {
             if request.method != "PUT" {
-                return Reply::empty(200);
+                return Reply::raw("application/xml", "<ListBucketResult/>");
             }
+            assert!(request.header("content-md5").is_some());
             let mut stored = stored.lock().unwrap();
             let reply = match request.header("if-none-match") {
                 Some(_) if !has_conditions => Reply::empty(501),
@@ -47,7 +48,7 @@ impl Bucket {
                 _ => {
                     let lines = read_to_string(GzDecoder::new(&request.bytes[..])).unwrap();
                     stored.insert(request.path().to_owned(), lines);
-                    Reply::empty(200)
+                    Reply::empty(200).header("ETag", "x")
                 }
             };
             let is_cut = is_lost.load(SeqCst) && !stored.is_empty();
@@ -200,8 +201,8 @@ fn a_refusal_names_its_cause_and_keeps_the_events() {
         ),
         (error(200, "InternalError"), "InternalError: No & no"),
         (
-            Reply::raw("text/html", "<html>Sign in</html>"),
-            "a web page",
+            Reply::json(r#"{"status": "ok"}"#),
+            "does not answer as S3 does",
         ),
         (
             Reply::raw("text/plain", "bad a-session-token").status(400),
@@ -227,6 +228,33 @@ fn a_refusal_names_its_cause_and_keeps_the_events() {
                 .contains("a-session-token")
         );
     }
+}
+
+#[test]
+fn a_silent_server_holds_up_neither_a_drain_nor_a_reload() {
+    let (bucket, ledger) = (Bucket::new(true), Ledger::new(5, 0));
+    let silent = Server::new(|request| {
+        Reply::json("{ }").fault((request.method == "PUT").then_some(Fault::Stall))
+    });
+    let config = bucket.config(&ledger.source("s", "sink = 'out'"), "max_wait = '0s'");
+    let bench = Bench::new(&config.replace(&bucket.server.url, &silent.url))
+        .with_variable("PASSWORD", PASSWORD);
+    let outcome = bench.poller(&["run", "--once", "--drain", "0s"], 1);
+    assert!(
+        !outcome
+            .says(&["15 undelivered"])
+            .stderr
+            .contains("timed out")
+    );
+
+    ledger.close();
+    let requests = silent.count();
+    let poller = bench.start(&[]);
+    wait_for(|| silent.count() > requests + 1);
+    bench.write("poller.toml", config);
+    bench.reload(&poller);
+    wait_for(|| bucket.events().len() == ledger.len());
+    assert!(!bench.log().contains("timed out"));
 }
 
 #[test]

@@ -345,7 +345,10 @@ fn a_github_app_logs_in_with_a_jwt_and_a_jti_is_never_used_twice() {
     );
     let key = home.path("app.pem").display().to_string();
     let (_server, url) = python(&home, "verifier.py", &[]);
-    let api = Server::in_turn([Reply::empty(503), json!({"items": []}).into()]);
+    let api = Server::in_turn([
+        Reply::empty(307).header("Location", "/moved"),
+        json!({"items": []}).into(),
+    ]);
     let bench = recipe("github-app", &api)
         .with_variable("API", &url)
         .with_variable("GITHUB_APP_KEY", &key);
@@ -360,7 +363,7 @@ fn a_github_app_logs_in_with_a_jwt_and_a_jti_is_never_used_twice() {
     );
 
     let auth = format!("auth = {{ kind = 'jwt', key = '{key}', jti = true }}");
-    Bench::source(&api.url, &[SPLIT, QUICK_RETRY, &auth]).once();
+    Bench::source(&api.url, &[SPLIT, &auth]).once();
     let id_of = |request: Request| {
         let claims = request.headers["authorization"].split('.').nth(1).unwrap();
         let claims: Value =

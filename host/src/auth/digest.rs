@@ -9,7 +9,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http_auth::digest::Qop;
-use http_auth::{DigestClient, PasswordParams, parse_challenges};
+use http_auth::{ChallengeRef, DigestClient, ParamValue, PasswordParams, parse_challenges};
 use url::Position;
 
 use crate::config::{AuthKind, AuthReader, ConfigKey, Shape};
@@ -17,6 +17,15 @@ use crate::model::auth::{AuthScheme, Grant, Renewal, RenewalPolicy};
 use crate::model::connection::FetchError;
 use crate::model::request::Request;
 use crate::model::response::Response;
+
+const ALGORITHMS: [&str; 6] = [
+    "MD5",
+    "MD5-sess",
+    "SHA-256",
+    "SHA-256-sess",
+    "SHA-512-256",
+    "SHA-512-256-sess",
+];
 
 /// Declares the `digest` kind and its config keys.
 pub const KIND: AuthKind = AuthKind {
@@ -74,11 +83,12 @@ fn first_usable_challenge(response: &Response) -> Result<DigestClient, String> {
                 continue;
             }
         };
-        for challenge in challenges {
+        for mut challenge in challenges {
             if !challenge.scheme.eq_ignore_ascii_case("digest") {
                 reason += &format!("; it offers {}", challenge.scheme);
                 continue;
             }
+            respell_algorithm(&mut challenge);
             match DigestClient::try_from(&challenge) {
                 Ok(client) => return Ok(client),
                 Err(error) => {
@@ -88,6 +98,19 @@ fn first_usable_challenge(response: &Response) -> Result<DigestClient, String> {
         }
     }
     Err(reason)
+}
+
+/// Gives the algorithm the letter case that the library wants. Servers may use any.
+fn respell_algorithm(challenge: &mut ChallengeRef) {
+    for (name, value) in &mut challenge.params {
+        let mut algorithms = ALGORITHMS.into_iter();
+        if name.eq_ignore_ascii_case("algorithm")
+            && let Some(known) =
+                algorithms.find(|known| known.eq_ignore_ascii_case(value.as_escaped()))
+        {
+            *value = ParamValue::try_from_escaped(known).expect("it has no escape");
+        }
+    }
 }
 
 /// Signs requests with the nonce of one challenge, and counts them.
@@ -170,7 +193,7 @@ mod tests {
         let sha256 = "753927fa0e85d155564e2e272a28d1802ca10daf4496794697cf8db5856cb6c1";
         let md5 = "8ca523f5e9506fed4657c9700eebdbec";
         assert!(answer(&["SHA-256", "MD5"]).contains(sha256));
-        assert!(answer(&["MD5"]).contains(md5));
+        assert!(answer(&["md5"]).contains(md5));
         assert!(answer(&["SHA-3", "MD5"]).contains(md5));
     }
 }

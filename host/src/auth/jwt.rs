@@ -22,10 +22,11 @@ use super::header::{FixedHeader, TokenHeader};
 use super::nonce::new_nonce;
 use super::token_endpoint::{Tokens, token_request};
 use crate::base::json::Json;
-use crate::base::time::{Timestamp, clock};
+use crate::base::time::clock;
 use crate::config::{AuthKind, AuthReader, ConfigKey, ConfigValue, Purpose, Shape};
 use crate::model::auth::{AuthScheme, Grant, Renewal, RenewalPolicy, renewal_time};
 use crate::model::connection::FetchError;
+use crate::model::request::Request;
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);
 /// A JWT is dated back by up to this much, since a server whose clock is a little behind refuses a
@@ -88,14 +89,19 @@ fn read(reader: &mut AuthReader) -> Result<Box<dyn AuthScheme>> {
     if let Some(email) = file.client_email {
         claims.entry("iss".into()).or_insert(Json::of(&email));
     }
-    Ok(Box::new(Jwt {
+    let jwt = Jwt {
         key: SigningKey::from_pem(&file.private_key).map_err(|error| key.span.error(error))?,
         key_id: key_id.or(file.private_key_id),
         claims,
         lifetime: lifetime.unwrap_or(DEFAULT_LIFETIME),
         has_id: has_id.unwrap_or(false),
         token_url: token_url.or(file.token_uri),
-    }))
+    };
+    if jwt.has_id && jwt.token_url.is_none() {
+        Ok(Box::new(SingleUseJwt(jwt)))
+    } else {
+        Ok(Box::new(jwt))
+    }
 }
 
 fn read_claims(claims: &ConfigValue) -> Result<IndexMap<String, Json>> {
@@ -125,15 +131,9 @@ impl AuthScheme for Jwt {
     }
 
     async fn renew(&self, renewal: Renewal<'_>) -> Result<Grant, FetchError> {
-        let Some(assertion) = self.new_assertion() else {
-            return Err(FetchError::Permanent("the JWT cannot be signed".into()));
-        };
+        let assertion = self.new_assertion()?;
         let Some(url) = &self.token_url else {
-            let renew_at = if self.has_id {
-                Timestamp::MIN_UTC
-            } else {
-                renewal_time(self.time_left())
-            };
+            let renew_at = renewal_time(self.time_left());
             return Ok(TokenHeader::bearer().grant(&assertion, Some(renew_at)));
         };
         let mut secrets = renewal.secrets.clone();
@@ -144,14 +144,31 @@ impl AuthScheme for Jwt {
     }
 }
 
+/// Sends a new JWT as the bearer token of each request.
+struct SingleUseJwt(Jwt);
+
+impl AuthScheme for SingleUseJwt {
+    fn sign(&self, request: &mut Request, _: &Grant) -> Result<(), FetchError> {
+        request.set_credential(
+            AUTHORIZATION,
+            &format!("Bearer {}", self.0.new_assertion()?),
+        )
+    }
+}
+
 impl Jwt {
-    /// Returns a JWT that is valid from now, or `None` if the key fails to sign it.
-    fn new_assertion(&self) -> Option<String> {
+    /// Returns a JWT that is valid from now.
+    fn new_assertion(&self) -> Result<String, FetchError> {
         let header = BASE64_URL_SAFE_NO_PAD.encode(self.header().text());
         let payload = BASE64_URL_SAFE_NO_PAD.encode(self.payload().text());
         let message = format!("{header}.{payload}");
-        let signature = BASE64_URL_SAFE_NO_PAD.encode(self.key.sign(message.as_bytes())?);
-        Some(format!("{message}.{signature}"))
+        let Some(signature) = self.key.sign(message.as_bytes()) else {
+            return Err(FetchError::Permanent("the JWT cannot be signed".into()));
+        };
+        Ok(format!(
+            "{message}.{}",
+            BASE64_URL_SAFE_NO_PAD.encode(signature)
+        ))
     }
 
     /// Returns by how much a new JWT is dated back, which is never most of a short lifetime.

@@ -16,7 +16,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 use std::{future, panic};
 
 use anyhow::Result;
@@ -24,9 +23,9 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{error, info, warn};
 
-use super::Consumer;
 use super::attempts::{AttemptTracker, FinishedCall};
 use super::state::ConsumerState;
+use super::{Consumer, STALL_TIMEOUT};
 use crate::base::text::count;
 use crate::base::time::{Timestamp, between, clock};
 use crate::model::delivery::{DeliveryPolicy, Worker};
@@ -34,8 +33,6 @@ use crate::model::ids::ConsumerId;
 use crate::runtime::{CLOCK_CHECK_INTERVAL, STORE_RETRY_DELAY};
 use crate::store::{Claim, ClaimRequest, Probe};
 
-/// A sink that gives no answer for this long counts as stuck, and `--drain` starts to count.
-const STALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// The claim window is sized for at most this many running tasks, whatever the config allows.
 const MAX_TASKS_IN_FLIGHT: usize = 5000;
 const MIN_WINDOW: usize = 512;

@@ -17,6 +17,8 @@ mod ready;
 mod settle;
 mod state;
 
+use std::time::Duration;
+
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -27,6 +29,9 @@ pub use state::{ConsumerState, ConsumerStates};
 
 use crate::model::ids::ConsumerId;
 use crate::store::Store;
+
+/// A sink that gives no answer for this long counts as stuck, and `--drain` starts to count.
+const STALL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the task of one sink or chain works with.
 pub struct Consumer<'a> {

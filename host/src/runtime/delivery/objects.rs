@@ -3,15 +3,17 @@
 //! goes before any new one.
 
 use std::collections::HashMap;
+use std::future;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Consumer;
 use super::closing::{Closing, ClosingRules};
 use super::outage::Outage;
+use super::{Consumer, STALL_TIMEOUT};
 use crate::base::time::{Timestamp, between, clock};
 use crate::model::object::{Object, ObjectLimits, ObjectWriter};
 use crate::runtime::CLOCK_CHECK_INTERVAL;
@@ -25,6 +27,9 @@ const CHUNKS_IN_MEMORY: usize = 2;
 const PAUSE_FACTOR: u32 = 4;
 const MIN_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// A sink that finishes no object for the stall timeout, and for the time that its objects take at
+/// this pace, counts as stuck.
+const MIN_BYTES_PER_SECOND: u64 = 2 << 20;
 
 /// What one round has led to.
 enum Round {
@@ -79,7 +84,14 @@ impl ObjectDelivery<'_> {
                 return;
             }
             let began = Instant::now();
-            match self.round(is_ending).await {
+            let stop_receiver = self.consumer.stop.clone();
+            let round = tokio::select! {
+                biased;
+                round = self.round(is_ending) => round,
+                // An upload can be dropped at any point, since the sink's next task repeats it.
+                () = wait_until_overdue(stop_receiver) => return,
+            };
+            match round {
                 Ok(Round::Progress) => outage.note_progress(&self.consumer),
                 Ok(Round::Idle(next_due)) => {
                     state.set_stuck(false);
@@ -135,10 +147,8 @@ impl ObjectDelivery<'_> {
                 .close_objects(id, sources, new_name()?, max_size)
                 .await?;
         }
-        let writes: Vec<_> = objects.iter().map(|object| self.write(object)).collect();
-        let writes = stream::iter(writes).buffer_unordered(MAX_CONCURRENT_WRITES);
-        let finished: Vec<bool> = writes.try_collect().await?;
-        self.may_have_unfinished = finished.contains(&false);
+        self.write_all(&objects).await?;
+        self.may_have_unfinished = false;
         Ok(Round::Progress)
     }
 
@@ -176,17 +186,27 @@ impl ObjectDelivery<'_> {
         Ok(())
     }
 
-    /// Writes an object and removes its events. Returns `false` if it is too late to start.
-    async fn write(&self, closed: &ClosedObject) -> Result<bool> {
-        let Consumer { id, store, .. } = self.consumer;
-        if self
-            .consumer
-            .stop
-            .borrow()
-            .is_some_and(|at| Instant::now() >= at)
-        {
-            return Ok(false);
+    /// Writes the objects, several at once. The sink counts as stuck while it finishes none for long.
+    async fn write_all(&self, objects: &[ClosedObject]) -> Result<()> {
+        let state = self.consumer.consumer_states.of(self.consumer.id);
+        let writes: Vec<_> = objects.iter().map(|object| self.write(object)).collect();
+        let mut writes = stream::iter(writes).buffer_unordered(MAX_CONCURRENT_WRITES);
+        let bytes: u64 = objects.iter().map(ClosedObject::bytes).sum();
+        let stall = STALL_TIMEOUT + Duration::from_secs(bytes / MIN_BYTES_PER_SECOND);
+        loop {
+            match timeout(stall, writes.try_next()).await {
+                Ok(written) => match written? {
+                    Some(()) => state.set_stuck(false),
+                    None => return Ok(()),
+                },
+                Err(_) => state.set_stuck(true),
+            }
         }
+    }
+
+    /// Writes an object and removes its events.
+    async fn write(&self, closed: &ClosedObject) -> Result<()> {
+        let Consumer { id, store, .. } = self.consumer;
         store.check_lease()?;
         let reads: Vec<_> = closed
             .chunks
@@ -207,8 +227,16 @@ impl ObjectDelivery<'_> {
             .of(id)
             .note_delivered(closed.events());
         self.consumer.consumer_states.progress.notify_waiters();
-        Ok(true)
+        Ok(())
     }
+}
+
+/// Waits until the sink has been told to stop, and its last writes have had their time too.
+async fn wait_until_overdue(mut stop: watch::Receiver<Option<Instant>>) {
+    let Ok(Some(deadline)) = stop.wait_for(Option::is_some).await.map(|stop| *stop) else {
+        return future::pending().await;
+    };
+    sleep_until(deadline + STALL_TIMEOUT).await;
 }
 
 fn pause_after(began: Instant) -> Duration {

@@ -1,9 +1,10 @@
 //! An [`Outage`] counts the failures in a row of a sink that takes whole batches or objects. It
-//! logs the first and the recovery, and says how long to wait before the next try.
+//! logs each new reason and the recovery, and says how long to wait before the next try.
 
 use std::time::Duration;
 
 use anyhow::Error;
+use tokio::time::Instant;
 use tracing::{error, info};
 
 use super::Consumer;
@@ -11,11 +12,15 @@ use crate::base::schedule::Backoff;
 
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(100);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
+/// A failure with another reason is logged too, but not more often than this.
+const MIN_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The failures of one sink since its last success.
 #[derive(Default)]
 pub struct Outage {
     failures: u64,
+    /// The last reason that was logged, and when.
+    logged: Option<(String, Instant)>,
 }
 
 impl Outage {
@@ -28,9 +33,14 @@ impl Outage {
     pub fn note_failure(&mut self, consumer: &Consumer, error: &Error) -> Duration {
         let state = consumer.consumer_states.of(consumer.id);
         state.set_stuck(true);
-        state.note_failure(format!("{error:#}"));
+        let reason = format!("{error:#}");
+        state.note_failure(reason.clone());
         self.failures += 1;
-        if self.failures == 1 {
+        let is_news = |(logged, at): &(String, Instant)| {
+            *logged != reason && at.elapsed() >= MIN_LOG_INTERVAL
+        };
+        if self.logged.as_ref().is_none_or(is_news) {
+            self.logged = Some((reason, Instant::now()));
             error!(
                 sink = consumer.id.sink(),
                 "{error:#}\nThe events stay stored, and delivery is tried again."
@@ -45,7 +55,7 @@ impl Outage {
         if self.is_on() {
             info!(sink = consumer.id.sink(), "delivering again");
         }
-        self.failures = 0;
+        *self = Self::default();
         consumer.consumer_states.of(consumer.id).set_stuck(false);
         consumer.consumer_states.progress.notify_waiters();
     }

@@ -47,9 +47,8 @@ const MIN_METADATA_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_METADATA_TIMEOUT: Duration = Duration::from_secs(5);
 /// A flush blocks a thread for this long at a time.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
-/// A flush fails after this long if a connection has, and otherwise after [`SILENCE_TIMEOUT`].
-const ERROR_TIMEOUT: Duration = Duration::from_secs(2);
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A flush that takes longer counts as a failure, though its records stay on their way.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 const HUNG_UP: &str = "the broker hangs up; check that `tls` and `sasl` match its listener";
 
 /// What the brokers have said of one record.
@@ -103,10 +102,11 @@ impl Producer {
     /// in short turns, and looks for errors between them.
     fn find_topic(&self) -> Result<()> {
         let mut limit = MIN_METADATA_TIMEOUT;
-        let metadata = loop {
-            let client = self.client.client();
-            if let Ok(metadata) = client.fetch_metadata(Some(&self.settings.topic), limit) {
-                break metadata;
+        loop {
+            match self.topic_error(limit) {
+                Some(Some(code)) => return Err(describe(code)),
+                Some(None) => return Ok(()),
+                None => {}
             }
             limit *= 2;
             // librdkafka reports no error of its own for a connection that is just closed.
@@ -116,10 +116,6 @@ impl Producer {
             if limit > MAX_METADATA_TIMEOUT {
                 return Err(self.connection_error("no broker answers"));
             }
-        };
-        match metadata.topics().first().and_then(|topic| topic.error()) {
-            Some(code) => Err(describe(code.into())),
-            None => Ok(()),
         }
     }
 
@@ -144,13 +140,8 @@ impl Producer {
         }
         let began = Instant::now();
         while self.reports().outcomes.len() < self.unflushed {
-            let timeout = match self.reports().connection_error {
-                Some(_) => ERROR_TIMEOUT,
-                None => SILENCE_TIMEOUT,
-            };
-            if began.elapsed() >= timeout {
-                let silence = format!("no acknowledgement within {}", text::duration(timeout));
-                return Err(self.connection_error(&silence));
+            if began.elapsed() >= FLUSH_TIMEOUT {
+                return Err(blocking::in_place(|| self.explain_silence()));
             }
             let client = self.client.clone();
             blocking::spawn(move || flush_for_a_while(&client)).await?;
@@ -159,6 +150,26 @@ impl Producer {
         let mut outcomes = mem::take(&mut *self.reports()).outcomes;
         outcomes.sort_unstable_by_key(|(index, _)| *index);
         Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
+    }
+
+    /// Returns why the brokers acknowledge nothing, as far as that can be told.
+    fn explain_silence(&self) -> Error {
+        if let Some(Some(code)) = self.topic_error(FLUSH_INTERVAL) {
+            return describe(code);
+        }
+        self.connection_error(&format!(
+            "no acknowledgement within {}",
+            text::duration(FLUSH_TIMEOUT)
+        ))
+    }
+
+    /// Asks what is wrong with the topic. The result is `None` if no broker answers in time.
+    fn topic_error(&self, timeout: Duration) -> Option<Option<RDKafkaErrorCode>> {
+        let client = self.client.client();
+        let metadata = client
+            .fetch_metadata(Some(&self.settings.topic), timeout)
+            .ok()?;
+        Some(metadata.topics().first()?.error().map(Into::into))
     }
 
     /// Drops the client on another thread, since that waits for the client's own threads.
@@ -175,6 +186,9 @@ impl Producer {
         // The rest is about librdkafka's own states.
         let reason = reason.split(" (after ").next().unwrap_or_default();
         match code {
+            _ if reason.contains("not valid in current SASL state") => {
+                LoginRefused("the broker's listener takes no `sasl`".into()).into()
+            }
             RDKafkaErrorCode::Authentication => {
                 LoginRefused(format!("the login is refused: {reason}")).into()
             }

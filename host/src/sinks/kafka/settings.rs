@@ -1,5 +1,7 @@
 //! Reads the keys that say how to reach the brokers, and turns them into librdkafka's properties.
 
+use std::env;
+
 use anyhow::Result;
 
 use crate::base::secrets::Secrets;
@@ -7,6 +9,8 @@ use crate::base::tls::Tls;
 use crate::config::{ConfigKey, ConfigTable, ConfigValue, Shape, TLS, read_tls};
 
 const MAX_TOPIC_LENGTH: usize = 249;
+/// OpenSSL takes the system's authorities from these variables, if one is set.
+const ROOT_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 const COMPRESSIONS: [&str; 5] = ["lz4", "zstd", "gzip", "snappy", "none"];
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
@@ -157,6 +161,12 @@ fn tls_properties(tls: &Tls) -> Vec<(&'static str, String)> {
     let mut properties = Vec::new();
     if let Some(ca) = &tls.ca {
         properties.push(("ssl.ca.pem", text(ca)));
+    } else if ROOT_VARIABLES
+        .iter()
+        .all(|name| env::var_os(name).is_none())
+    {
+        // The OpenSSL that is built in does not know where this system keeps its authorities.
+        properties.push(("ssl.ca.location", "probe".into()));
     }
     if let Some((certificate, key)) = &tls.identity {
         properties.push(("ssl.certificate.pem", text(certificate)));

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow};
-use http::header::{HeaderValue, IF_NONE_MATCH};
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{ETAG, HeaderValue, IF_NONE_MATCH};
 use http::{Method, StatusCode};
+use md5::{Digest, Md5};
 use tokio::time::timeout;
 
 use super::location::Location;
+use crate::base::blocking;
 use crate::base::error::LoginRefused;
 use crate::base::secrets::Secrets;
 use crate::base::text;
@@ -20,6 +23,8 @@ use crate::model::response::Response;
 const BASE_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_BYTES_PER_SECOND: u64 = 50_000;
 const MAX_MESSAGE_BYTES: usize = 200;
+/// Another server at a mistyped `endpoint` may answer 200 to anything.
+const NOT_S3: &str = "the server does not answer as S3 does; check `endpoint`";
 
 /// A client for the objects under one prefix.
 pub struct Bucket {
@@ -34,6 +39,9 @@ impl Bucket {
     /// there is from an earlier try, and its readers are spared a second notification.
     pub async fn put(&self, key_parts: &[&str], gzip: Vec<u8>) -> Result<()> {
         let mut request = Request::without_body(Method::PUT, self.location.object_url(key_parts));
+        // A bucket with Object Lock refuses an upload without this checksum.
+        let checksum = BASE64_STANDARD.encode(blocking::in_place(|| Md5::digest(&gzip)));
+        request.headers.insert("content-md5", checksum.parse()?);
         request.body = Some(Body {
             content_type: HeaderValue::from_static("application/gzip"),
             bytes: gzip.into(),
@@ -58,15 +66,7 @@ impl Bucket {
         if !response.status.is_success() || error_field(&response, "Code").is_some() {
             return Err(self.describe(&response));
         }
-        // A web server at a mistyped `endpoint` may answer 200 to anything.
-        let is_web_page = response
-            .content_type()
-            .is_some_and(|mime| mime.subtype() == mime::HTML);
-        if is_web_page && !response.body.is_empty() {
-            return Err(anyhow!(
-                "the server answered with a web page; check `endpoint`"
-            ));
-        }
+        ensure!(response.headers.contains_key(ETAG), NOT_S3);
         Ok(())
     }
 
@@ -76,11 +76,17 @@ impl Bucket {
         let result = self.send(request).await.and_then(|response| {
             let is_write_only =
                 error_field(&response, "Code").is_some_and(|code| code == "AccessDenied");
-            if response.status.is_success() || is_write_only {
-                Ok(())
-            } else {
-                Err(self.describe(&response))
+            if is_write_only {
+                return Ok(());
             }
+            if !response.status.is_success() {
+                return Err(self.describe(&response));
+            }
+            ensure!(
+                String::from_utf8_lossy(&response.body).contains("<ListBucketResult"),
+                NOT_S3
+            );
+            Ok(())
         });
         result.with_context(|| self.location.to_string())
     }
@@ -115,6 +121,9 @@ impl Bucket {
                 "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "InvalidToken" | "ExpiredToken",
                 _,
             ) => LoginRefused(format!("the credentials are refused ({detail})")).into(),
+            ("AccessDenied", _) => anyhow!(
+                "the login lacks `s3:PutObject` there, or the bucket's name is wrong ({detail})"
+            ),
             ("NoSuchBucket", _) => anyhow!("the bucket does not exist; create it ({detail})"),
             ("PermanentRedirect" | "AuthorizationHeaderMalformed", Some(region)) => {
                 anyhow!("the bucket is in another region; set `region = {region:?}`")
