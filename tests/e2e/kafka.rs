@@ -35,6 +35,29 @@ fn records_follow_the_binding_and_one_that_is_refused_is_a_dead_letter() {
     a_deletion_is_an_event_or_a_tombstone(&kafka);
     a_record_that_is_too_large_holds_up_no_other(&kafka);
     a_record_without_its_key_is_a_dead_letter(&kafka);
+    a_topic_that_is_made_again_has_each_key_in_its_new_partition(&kafka);
+}
+
+fn a_topic_that_is_made_again_has_each_key_in_its_new_partition(kafka: &Broker) {
+    kafka.ask("create again 2");
+    let item = |id, request: &Request| json!({"id": id, "version": request.number});
+    let api = Server::new(
+        move |request| json!({"items": Vec::from_iter((0..12).map(|id| item(id, request)))}),
+    );
+    let bench = bench_on(
+        &api,
+        "key = '.id'\nevery = '500ms'",
+        kafka.port,
+        "topic = 'again'",
+    );
+    let _poller = bench.start(&[]);
+    wait_for(|| kafka.ask("count again") != [0]);
+    kafka.ask("delete again");
+    bench.wait_for_log("the topic does not exist");
+    kafka.ask("create again 6");
+    bench.wait_for_log("delivering again");
+    // The reader checks each record's partition.
+    assert!(kafka.ask("read again").len() >= 12);
 }
 
 fn an_unknown_topic_keeps_the_events_until_it_is_made(kafka: &Broker) {

@@ -3,6 +3,7 @@
 PORT serve                       Becomes the broker. With a file `broker.pem` it also has listeners with
                                  TLS and SASL, on the ports in ports.json.
 PORT create TOPIC N [KEY=VALUE]  Makes a topic of N partitions.
+PORT delete TOPIC                Deletes a topic.
 PORT read TOPIC                  Prints each record as the CloudEvents SDK reads it.
 PORT count TOPIC                 Prints the number of records.
 """
@@ -95,6 +96,10 @@ def create(port, topic, partitions, *settings):
     )
 
 
+def delete(port, topic):
+    KafkaAdminClient(bootstrap_servers=f"127.0.0.1:{port}").delete_topics([topic])
+
+
 def open_topic(port, topic):
     consumer = KafkaConsumer(bootstrap_servers=f"127.0.0.1:{port}", auto_offset_reset="earliest")
     partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
@@ -130,6 +135,6 @@ def read(port, topic):
 
 
 if __name__ == "__main__":
-    {"serve": serve, "create": create, "read": read, "count": count}[sys.argv[2]](
+    {"serve": serve, "create": create, "delete": delete, "read": read, "count": count}[sys.argv[2]](
         sys.argv[1], *sys.argv[3:]
     )

@@ -134,6 +134,9 @@ impl Producer {
 
     /// Sends the queued records, and returns the outcome of each. After an error they are still on
     /// their way, and the next call goes on waiting for them.
+    ///
+    /// If the topic is gone, each record fails. They have their partitions already, and those would
+    /// be wrong in a new topic of that name.
     pub async fn flush(&mut self) -> Result<Vec<Outcome>> {
         if self.unflushed == 0 {
             return Ok(Vec::new());
@@ -141,7 +144,16 @@ impl Producer {
         let began = Instant::now();
         while self.reports().outcomes.len() < self.unflushed {
             if began.elapsed() >= FLUSH_TIMEOUT {
-                return Err(blocking::in_place(|| self.explain_silence()));
+                if let Some(Some(code)) = blocking::in_place(|| self.topic_error(FLUSH_INTERVAL))
+                    && is_unknown_topic(code)
+                {
+                    return Ok(vec![Err(code); self.unflushed]);
+                }
+                let silence = format!(
+                    "no acknowledgement within {}",
+                    text::duration(FLUSH_TIMEOUT)
+                );
+                return Err(self.connection_error(&silence));
             }
             let client = self.client.clone();
             blocking::spawn(move || flush_for_a_while(&client)).await?;
@@ -150,17 +162,6 @@ impl Producer {
         let mut outcomes = mem::take(&mut *self.reports()).outcomes;
         outcomes.sort_unstable_by_key(|(index, _)| *index);
         Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
-    }
-
-    /// Returns why the brokers acknowledge nothing, as far as that can be told.
-    fn explain_silence(&self) -> Error {
-        if let Some(Some(code)) = self.topic_error(FLUSH_INTERVAL) {
-            return describe(code);
-        }
-        self.connection_error(&format!(
-            "no acknowledgement within {}",
-            text::duration(FLUSH_TIMEOUT)
-        ))
     }
 
     /// Asks what is wrong with the topic. The result is `None` if no broker answers in time.
@@ -211,14 +212,22 @@ impl Producer {
 /// Returns the error for a code that is about the topic or the brokers, and not about a record.
 pub fn describe(code: RDKafkaErrorCode) -> Error {
     match code {
-        RDKafkaErrorCode::UnknownTopic | RDKafkaErrorCode::UnknownTopicOrPartition => {
-            anyhow!("the topic does not exist; create it")
+        _ if is_unknown_topic(code) => anyhow!("the topic does not exist; create it"),
+        RDKafkaErrorCode::UnknownPartition => {
+            anyhow!("the topic has been replaced by one with fewer partitions")
         }
         RDKafkaErrorCode::TopicAuthorizationFailed => {
             anyhow!("this user may not write to the topic")
         }
         _ => anyhow!("{code}"),
     }
+}
+
+fn is_unknown_topic(code: RDKafkaErrorCode) -> bool {
+    matches!(
+        code,
+        RDKafkaErrorCode::UnknownTopic | RDKafkaErrorCode::UnknownTopicOrPartition
+    )
 }
 
 /// Sends what is queued, and waits until that is acknowledged or [`FLUSH_INTERVAL`] has passed.
