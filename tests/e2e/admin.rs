@@ -296,3 +296,41 @@ fn a_poll_that_a_pause_cuts_short_on_its_first_page_is_taken_up_again() {
     admin.post("/api/sources/s/resume");
     wait_for(|| api.count() == 2);
 }
+
+#[test]
+fn a_scraper_and_a_probe_need_no_token_that_can_change_anything() {
+    let api = Server::always(json!({"items": [1]}));
+    let silent = Server::always(Reply::json("{ }").fault(Fault::Stall));
+    let sink = format!(
+        "sink = 'out'\n[sinks.out]\nkind = 'http'\nurl = '{}'",
+        silent.url
+    );
+    let bench = Bench::source(
+        &api.url,
+        &[
+            SPLIT,
+            &sink,
+            ADMIN,
+            "token = 'all'\nmetrics_token = 'metrics'",
+        ],
+    );
+    let poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    let scraper = ["Authorization: Bearer metrics"];
+    let (status, metrics) = admin.ask("GET", "/metrics", &scraper, "");
+    let build = format!(
+        "poller_build_info{{version=\"{}\"}} 1",
+        env!("CARGO_PKG_VERSION")
+    );
+    assert!(status == 200 && metrics.contains(&build), "{metrics}");
+    assert_eq!(admin.ask("GET", "/metrics", &[], "").0, 401);
+    for (method, path) in [("GET", "/api/overview"), ("POST", "/api/sources/s/pause")] {
+        assert_eq!(admin.ask(method, path, &scraper, "").0, 401);
+    }
+
+    assert_eq!(admin.ask("GET", "/readyz", &[], "").0, 200);
+    // The sink's request keeps poller from ending at once.
+    wait_for(|| silent.count() > 0);
+    poller.send(Signal::TERM);
+    wait_for(|| admin.ask("GET", "/readyz", &[], "").0 == 503);
+}

@@ -12,7 +12,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{AdminState, ApiError, HEALTH_PATH};
+use super::{AdminState, ApiError, HEALTH_PATH, METRICS_PATH, READINESS_PATH};
 use crate::config::AdminSpec;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -67,7 +67,13 @@ fn authorize(spec: &AdminSpec, headers: &HeaderMap, path: &str) -> Result<(), Ap
         ));
     }
     // A load balancer's probe has no token, and learns nothing.
-    if path == HEALTH_PATH {
+    if matches!(path, HEALTH_PATH | READINESS_PATH) {
+        return Ok(());
+    }
+    if let Some(token) = &spec.metrics_token
+        && path == METRICS_PATH
+        && has_token(headers, token)
+    {
         return Ok(());
     }
     if let Some(token) = &spec.token

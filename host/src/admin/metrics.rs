@@ -44,6 +44,7 @@ pub(super) async fn scrape(
     let consumers = grouping.consumers(ConsumerView::all(&plan, &admin.shared, &overview));
 
     let mut text = String::new();
+    encode(&[BUILD_INFO], &[Build], &mut text)?;
     encode(&process_metrics(), &[process], &mut text)?;
     encode(&live_source_metrics(), &sources, &mut text)?;
     if is_store_up {
@@ -130,6 +131,15 @@ impl Subject for ProcessView {
     }
 }
 
+/// The binary, whose labels are all that there is to know of it.
+struct Build;
+
+impl Subject for Build {
+    fn labels(&self) -> Vec<LabelPair> {
+        vec![label("version", env!("CARGO_PKG_VERSION").into())]
+    }
+}
+
 impl Subject for SourceView<'_> {
     fn labels(&self) -> Vec<LabelPair> {
         vec![label("source", self.name.into())]
@@ -152,6 +162,13 @@ fn label(name: &str, value: String) -> LabelPair {
 fn unix_seconds(time: Timestamp) -> f64 {
     time.timestamp_millis() as f64 / 1000.0
 }
+
+const BUILD_INFO: MetricSpec<Build> = MetricSpec {
+    name: "poller_build_info",
+    help: "Always 1, with poller's version as a label.",
+    kind: GAUGE,
+    value: |_| Some(1.0),
+};
 
 fn process_metrics() -> [MetricSpec<ProcessView>; 4] {
     [

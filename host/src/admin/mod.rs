@@ -1,4 +1,4 @@
-//! The admin port: a health check, metrics, a JSON API, and the web page that shows it.
+//! The admin port: health checks, metrics, a JSON API, and the web page that shows it.
 //!
 //! [`listen`] starts an [`AdminServer`] on a thread of its own. Each request passes [`guard`], and
 //! its handler gets the [`AdminState`]. The API and the metrics both report the views of [`view`].
@@ -33,6 +33,8 @@ use crate::runtime::{Plan, Shared};
 use crate::store::{Access, Overview, Store};
 
 const HEALTH_PATH: &str = "/healthz";
+const READINESS_PATH: &str = "/readyz";
+const METRICS_PATH: &str = "/metrics";
 const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// An overview is cached for this many times as long as it took to read.
 const OVERVIEW_TTL_FACTOR: u32 = 10;
@@ -72,7 +74,8 @@ pub async fn listen(
 fn router(admin: Arc<AdminState>) -> Router {
     let router = Router::new()
         .route(HEALTH_PATH, get(health))
-        .route("/metrics", get(metrics::scrape))
+        .route(READINESS_PATH, get(readiness))
+        .route(METRICS_PATH, get(metrics::scrape))
         .route("/api/overview", get(api::overview))
         .route("/api/sources/{source}", get(api::source))
         .route("/api/sources/{source}/key", get(api::look_up_key))
@@ -182,6 +185,20 @@ async fn health(State(admin): State<Arc<AdminState>>) -> (StatusCode, &'static s
             "the state cannot be reached\n",
         ),
     }
+}
+
+/// Answers `GET /readyz`, which says whether this process can take on work.
+async fn readiness(State(admin): State<Arc<AdminState>>) -> (StatusCode, &'static str) {
+    if admin.shared.is_stopping() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "poller is stopping\n");
+    }
+    if !admin.shared.store.holds_lease() {
+        return (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "this node is not in its cluster\n",
+        );
+    }
+    health(State(admin)).await
 }
 
 /// A request's failure. The client gets it as `{"error": message}`.

@@ -19,6 +19,11 @@ pub const ADMIN: Shape = Shape::Table(&[&[
         "What a client must send. Needed beyond loopback.",
     ),
     ConfigKey(
+        "metrics_token",
+        Shape::Text,
+        "A second token, which is good for /metrics only.",
+    ),
+    ConfigKey(
         "hosts",
         Shape::OneOrMany(&Shape::Text),
         "The names under which it is reached.",
@@ -36,6 +41,8 @@ pub struct AdminSpec {
     pub listen: SocketAddr,
     /// The token that a client must send. Only a loopback address may go without one.
     pub token: Option<String>,
+    /// A token that is good for `/metrics` only.
+    pub metrics_token: Option<String>,
     /// The host names under which the server is reached, in lower case.
     pub hosts: Vec<String>,
     /// The metrics sum up the copies of a source that has more than this many.
@@ -46,6 +53,7 @@ pub struct AdminSpec {
 pub fn read(mut table: ConfigTable) -> Result<Option<AdminSpec>> {
     let listen = table.read("listen", read_listen_address)?;
     let token = table.read("token", read_token)?;
+    let metrics_token = table.read("metrics_token", read_token)?;
     let hosts = table.read("hosts", |value| value.list_of(read_host))?;
     let max_copies = table.read("max_copies_in_metrics", ConfigValue::count)?;
     table.finish()?;
@@ -58,9 +66,14 @@ pub fn read(mut table: ConfigTable) -> Result<Option<AdminSpec>> {
             "others can reach {listen}, so it needs a `token`; or listen on 127.0.0.1"
         )));
     }
+    if metrics_token.is_some() && (token.is_none() || token == metrics_token) {
+        let message = "`metrics_token` limits nothing unless `token` is set to another value";
+        return Err(table.span_of("metrics_token").error(message));
+    }
     Ok(Some(AdminSpec {
         listen,
         token,
+        metrics_token,
         hosts: hosts.unwrap_or_default(),
         max_copies_in_metrics: max_copies.unwrap_or(DEFAULT_MAX_COPIES_IN_METRICS) as usize,
     }))

@@ -105,6 +105,11 @@ impl Shared {
         }
     }
 
+    /// Returns whether the whole process is stopping.
+    pub fn is_stopping(&self) -> bool {
+        *self.is_stopping.borrow()
+    }
+
     /// Returns whether this is a `--once` run.
     pub(super) fn is_once(&self) -> bool {
         matches!(self.mode, Mode::Once { .. })
