@@ -273,3 +273,55 @@ fn a_recording_keeps_what_the_hooks_need_but_no_credential() {
             .contains("item 1")
     );
 }
+
+#[test]
+fn a_hook_that_crashed_in_a_recording_never_replays_as_a_success() {
+    let api = Server::always(json!({"items": ["a"]}));
+    let bench = Bench::source(&api.url, &["split = '.items[] + 1'"]);
+    bench.poller(&["run", "--once", "--record", "taped"], 1);
+    for arguments in [&["replay", "taped"][..], &["replay", "taped", "--accept"]] {
+        let outcome = bench.poller(arguments, 1);
+        assert!(
+            outcome
+                .says(&["a hook fails on 1"])
+                .stdout
+                .contains("as it did in the recording")
+        );
+    }
+    bench.edit(&api.url, &[SPLIT]);
+    bench.poller(&["replay", "taped", "--accept"], 0);
+    bench.poller(&["replay", "taped"], 0);
+}
+
+#[test]
+fn a_module_that_is_older_than_its_source_is_pointed_out() {
+    let api = Server::always(json!({"orders": []}));
+    let bench = Bench::source(
+        &api.url,
+        &["module = 'm'\n[modules.m]\npath = 'my [logic]/module.wasm'"],
+    );
+    std::fs::create_dir(bench.path("my [logic]")).unwrap();
+    let wasm = std::fs::read(repository().join("examples/orders/module.wasm")).unwrap();
+    let write_at = |name: &str, content: &[u8], seconds| {
+        let name = format!("my [logic]/{name}");
+        bench.write(&name, content);
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+        std::fs::File::open(bench.path(&name))
+            .unwrap()
+            .set_modified(time)
+            .unwrap();
+    };
+    write_at("module.py", b"", 1);
+    write_at("module.wasm", &wasm, 2);
+    write_at("test_module.py", b"", 3);
+    bench.poller(&["run", "--once", "--record", "taped"], 0);
+    assert!(!bench.poller(&["check"], 0).stderr.contains("newer"));
+
+    write_at("helpers.py", b"def broken(", 3);
+    for arguments in [&["check"][..], &["try", "s"], &["replay", "taped"]] {
+        bench.poller(arguments, 0).says(&[
+            "helpers.py is newer than module.wasm",
+            "poller build ./my [logic]",
+        ]);
+    }
+}

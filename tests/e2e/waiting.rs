@@ -130,3 +130,107 @@ fn a_single_run_that_a_signal_cuts_short_is_no_success() {
         assert_eq!(poller.wait(), Some(status));
     }
 }
+
+const DONE: &str = r#".state == "done""#;
+
+fn wait(url: &str, options: &[&str], status: i32) -> Outcome {
+    let bench = Bench::new("this is no config");
+    let outcome = bench.poller(
+        &[&["wait", url, "--every", "20ms"], options].concat(),
+        status,
+    );
+    assert_eq!(std::fs::read_dir(bench.path("")).unwrap().count(), 1);
+    outcome
+}
+
+#[test]
+fn the_wait_command_outlasts_errors_and_prints_the_last_body_as_it_is() {
+    let body = "{ \"state\": \"done\", \"n\": 1.10 }";
+    let api = Server::in_turn([
+        Reply::empty(404),
+        Reply::empty(404),
+        Reply::empty(503),
+        Reply::raw("text/html", "<p>Starting</p>"),
+        Reply::json("{}").fault(Fault::Reset),
+        json!({"state": "busy"}).into(),
+        Reply::json(body),
+    ]);
+    let outcome = wait(&api.url, &["--until", DONE], 0);
+    assert_eq!((outcome.stdout.as_str(), api.count()), (body, 7));
+    assert_eq!(
+        outcome.stderr.matches("404 Not Found").count(),
+        1,
+        "{}",
+        outcome.stderr
+    );
+}
+
+#[test]
+fn the_wait_command_tells_a_failure_from_a_timeout() {
+    let options = [
+        "--until",
+        DONE,
+        "--fail-when",
+        r#".state == "failed""#,
+        "--timeout",
+    ];
+    let within = |timeout| [&options[..], &[timeout]].concat();
+    let failed = wait(&states(["busy", "failed"]).url, &within("2m"), 1);
+    assert_eq!(failed.events()[0]["state"], "failed");
+    wait(&Server::always(Reply::empty(401)).url, &within("2m"), 1).says(&["401"]);
+    let silent = Server::always(Reply::json("{ }").fault(Fault::Stall));
+    for url in [states(["busy"]).url, silent.url, refusing_url()] {
+        wait(&url, &within("200ms"), 124).says(&["not done after 200ms"]);
+    }
+}
+
+#[test]
+fn the_wait_commands_arguments_stay_text() {
+    let api = Server::always(json!({"state": "${HOME}"}));
+    let url = format!("{}/?q={{{{now}}}}${{HOME}}", api.url);
+    wait(
+        &url,
+        &[
+            "--until",
+            r#".state == "$" + "{HOME}" and .state == "${HOME}""#,
+            "-H",
+            "X-Own: {{ now }} ${HOME} \"'",
+        ],
+        0,
+    );
+    let request = &api.requests()[0];
+    assert_eq!(request.query("q").unwrap(), "{{now}}${HOME}");
+    assert_eq!(request.headers["x-own"], "{{ now }} ${HOME} \"'");
+
+    let echo = Server::new(|request| Reply::json(&request.headers["authorization"]).status(401));
+    let refused = wait(
+        &echo.url,
+        &["--until", DONE, "-H", "Authorization: Bearer hush-hush"],
+        1,
+    );
+    assert!(!refused.stderr.contains("hush-hush"));
+    for (url, options, cause) in [
+        (
+            &api.url[..],
+            &["--until", ".state =="][..],
+            "error: --until: ",
+        ),
+        (
+            &api.url,
+            &["--until", DONE, "-H", "Bearer hush-hush"],
+            "-H: expected a header",
+        ),
+        (
+            "shop.example/hush-hush",
+            &["--until", DONE],
+            "starts with http://",
+        ),
+    ] {
+        assert!(
+            !wait(url, options, 2)
+                .says(&[cause])
+                .stderr
+                .contains("hush-hush")
+        );
+    }
+}

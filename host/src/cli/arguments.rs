@@ -11,7 +11,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 
 use super::authoring::Language;
-use super::{backfill, dead, log, run, state, trial};
+use super::{backfill, dead, log, run, state, trial, wait};
 
 const DEFAULT_CONFIG: &str = "poller.toml";
 
@@ -50,6 +50,10 @@ pub(super) enum Command {
     Run(run::Options),
     /// Show one request and what each hook makes of the answer; moves and delivers nothing
     Try(trial::Options),
+    /// Poll a URL until a condition holds, and print the last body; needs no config
+    ///
+    /// The exit status is 0 when it is done, 1 if it has failed, and 124 if the time is up.
+    Wait(wait::Options),
     /// Run today's logic over a recording, offline, and show what differs
     Replay {
         #[arg(id = "folder", value_name = "DIR")]

@@ -2,13 +2,13 @@
 //! of each source and sink.
 
 use std::path::Path;
-
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use http::{Method, StatusCode};
 use tokio::task::JoinSet;
 
+use super::authoring::warn_of_stale_modules;
 use super::log;
 use crate::base::text::count;
 use crate::config::Config;
@@ -21,6 +21,7 @@ use crate::runtime::{self, PreparedConfig, http_clients};
 
 /// Checks the config that was loaded from `path`. Returns whether every probe has succeeded.
 pub(super) async fn execute(config: &Config, path: &Path, connect: bool) -> Result<bool> {
+    warn_of_stale_modules(config);
     let prepared = runtime::prepare(config, &[]).await?;
     if let Some((last, others)) = prepared.broken_entries.split_last() {
         for entry in others {

@@ -9,7 +9,9 @@ use clap_complete::Shell;
 
 use super::arguments::{Arguments, Command};
 use super::output::{OutputFormat, print};
-use super::{authoring, backfill, check, dead, demo, exit, replay, run, state, status, trial};
+use super::{
+    authoring, backfill, check, dead, demo, exit, replay, run, state, status, trial, wait,
+};
 use crate::config::{self, Purpose};
 use crate::http::finish_renewals;
 use crate::runtime::{KINDS, StopSignals, load_config};
@@ -24,6 +26,7 @@ pub(super) async fn execute(command: Command, config_path: &Path) -> Result<Exit
             let config = load_config(config_path, options.purpose())?;
             return until_stopped(trial::execute(config, options)).await;
         }
+        Command::Wait(options) => return wait::execute(options).await,
         Command::Replay { directory, accept } => {
             let config = load_config(config_path, Purpose::Offline)?;
             let is_success = replay::execute(config, &directory, accept).await?;

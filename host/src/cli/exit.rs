@@ -6,6 +6,8 @@ use super::authoring::BuildFailed;
 
 /// The status for wrong usage or config, or for state that cannot be used.
 const CANNOT_START: u8 = 2;
+/// The status for a wait that has run out of time, as `timeout` has it.
+pub(super) const OUT_OF_TIME: u8 = 124;
 /// A shell reports a process that a signal has ended as this plus the signal's number.
 const SIGNAL_BASE: u8 = 128;
 

@@ -18,6 +18,7 @@ mod run;
 mod state;
 mod status;
 mod trial;
+mod wait;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use tracing::warn;
 
+use super::authoring::warn_of_stale_modules;
 use super::log;
 use super::output::print;
 use crate::base::text::count;
@@ -19,7 +20,7 @@ use crate::runtime::recording::{self, Entry};
 const MAX_SHOWN_DIFFERENCES: usize = 20;
 
 /// Replays the recording in `directory`. With `accept`, it saves the new results in the recording.
-/// Returns whether nothing differs, or all that does was accepted.
+/// Returns whether no hook fails, and nothing differs or all that does was accepted.
 pub(super) async fn execute(mut config: Config, directory: &Path, accept: bool) -> Result<bool> {
     let mut files = recording::list(directory)?;
     ensure!(
@@ -39,6 +40,7 @@ pub(super) async fn execute(mut config: Config, directory: &Path, accept: bool) 
     let mut names: Vec<_> = files.iter().map(|file| file.source.clone()).collect();
     names.dedup();
     config.retain_sources(&names)?;
+    warn_of_stale_modules(&config);
     let prepared = runtime::prepare(&config, &[]).await?;
     if let Some(entry) = prepared.broken_entries.first() {
         bail!("{}", entry.error);
@@ -46,6 +48,7 @@ pub(super) async fn execute(mut config: Config, directory: &Path, accept: bool) 
     let sources = prepared.sources;
 
     let mut changed = 0;
+    let mut broken = 0;
     for file in &files {
         let source = sources
             .iter()
@@ -56,7 +59,18 @@ pub(super) async fn execute(mut config: Config, directory: &Path, accept: bool) 
             .replay(&source.rules, &source.hooks)
             .await
             .with_context(|| format!("cannot replay {}", file.path.display()))?;
-        let differences = recording::differences(&entry.results, &results);
+        let mut differences = recording::differences(&entry.results, &results);
+        // A crash is no result to expect, even if the recording has the same one.
+        if let Some(error) = results.hook_error() {
+            broken += 1;
+            if differences.is_empty() {
+                differences.push(format!(
+                    "  a hook fails, as it did in the recording: {error}"
+                ));
+            }
+            print_differences(&file.path, &entry, differences)?;
+            continue;
+        }
         if differences.is_empty() {
             continue;
         }
@@ -68,16 +82,22 @@ pub(super) async fn execute(mut config: Config, directory: &Path, accept: bool) 
         }
     }
 
-    let outcome = if changed == 0 {
-        "nothing differs".into()
-    } else if accept {
-        format!("the new results of {changed} are saved")
-    } else {
-        format!("{changed} with other results. If those are right, run again with --accept")
-    };
+    let mut outcomes = Vec::new();
+    if broken > 0 {
+        outcomes.push(format!("a hook fails on {broken}"));
+    }
+    match changed {
+        0 if broken > 0 => {}
+        0 => outcomes.push("nothing differs".into()),
+        _ if accept => outcomes.push(format!("the new results of {changed} are saved")),
+        _ => outcomes.push(format!(
+            "{changed} with other results. If those are right, run again with --accept"
+        )),
+    }
+    let outcome = outcomes.join("; ");
     let responses = count(files.len(), "response");
     log::say(&format!("{responses} replayed; {outcome}"));
-    Ok(changed == 0 || accept)
+    Ok(broken == 0 && (changed == 0 || accept))
 }
 
 fn print_differences(path: &Path, entry: &Entry, mut lines: Vec<String>) -> Result<()> {

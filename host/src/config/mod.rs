@@ -196,7 +196,8 @@ impl Config {
         Self::read(text, path, reading)
     }
 
-    fn read(text: &str, path: &Path, reading: Reading) -> Result<Self> {
+    /// Reads the text of a config that stands at `path`.
+    pub fn read(text: &str, path: &Path, reading: Reading) -> Result<Self> {
         root::read(&Document::parse(text, path, reading)?)
     }
 

@@ -12,6 +12,9 @@ use crate::base::json::Json;
 use crate::base::text;
 use crate::base::time::{Timestamp, clock};
 
+/// The verdict on a response for which a hook has itself failed.
+pub const BROKEN_VERDICT: &str = "error";
+
 /// The hooks as the config names them.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Hook {
@@ -207,7 +210,7 @@ impl HookOutcome {
             Self::Reset => "reset".into(),
             Self::Refused => "refused".into(),
             Self::Failed(_) => "fail".into(),
-            Self::Broken(_) => "error".into(),
+            Self::Broken(_) => BROKEN_VERDICT.into(),
             Self::Pending(delay) => format_pending(*delay),
             Self::Page(page) => match page.progress {
                 Some(WaitProgress::Pending(delay)) => format_pending(delay),

@@ -8,6 +8,7 @@ mod files;
 mod js;
 mod python;
 mod rust;
+mod stale;
 mod tool;
 mod world;
 
@@ -17,11 +18,15 @@ use std::{fs, io};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 
+pub(super) use stale::warn_of_stale_modules;
 pub(super) use tool::BuildFailed;
 
 use super::log;
 use crate::hooks::sandbox::Sandbox;
 use crate::model::module::ModuleLimits;
+
+/// The file that `poller build` writes into a module's directory.
+const OUTPUT_FILE: &str = "module.wasm";
 
 // A language that modules can be written in, and a value of `--lang`.
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -44,6 +49,16 @@ impl Language {
             Self::Python => "module.py",
             Self::Js => "module.js",
             Self::C => "module.c",
+        }
+    }
+
+    /// Returns the patterns, inside a module's directory, of the files that go into its build.
+    fn source_patterns(self) -> &'static [&'static str] {
+        match self {
+            Self::Rust => &["Cargo.toml", "src/**/*.rs"],
+            Self::Python => &["*.py"],
+            Self::Js => &["*.js", "*.mjs"],
+            Self::C => &["*.c", "*.h"],
         }
     }
 
@@ -99,7 +114,7 @@ pub(super) fn create(directory: &Path, language: Language) -> Result<()> {
 /// Runs `poller build`. It builds `module.wasm` and loads it, which also fills the compile cache.
 pub(super) fn build(directory: &Path) -> Result<()> {
     let language = Language::detect(directory)?;
-    let output = directory.join("module.wasm");
+    let output = directory.join(OUTPUT_FILE);
     let output_name = output.display().to_string();
     let directory = &directory.canonicalize()?;
     write_sdk_if_missing(directory, language)?;

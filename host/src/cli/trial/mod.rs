@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
+use super::authoring::warn_of_stale_modules;
 use super::log;
 use super::output::print;
 use crate::base::json::Json;
@@ -55,6 +56,7 @@ impl Options {
 /// poll would get past each of those pages.
 pub(super) async fn execute(mut config: Config, options: Options) -> Result<bool> {
     config.retain_sources(&[options.source])?;
+    warn_of_stale_modules(&config);
     let saved_response = options.response.as_deref();
     let store = match saved_response {
         Some(_) => Store::open(&config.state, Access::Read)?,

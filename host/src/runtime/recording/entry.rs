@@ -19,7 +19,7 @@ use crate::base::secrets::Redactor;
 use crate::base::time::Timestamp;
 use crate::hooks::Hooks;
 use crate::model::event::Parent;
-use crate::model::hook::{HookInput, HookOutcome, PollPosition, UntilMode};
+use crate::model::hook::{BROKEN_VERDICT, HookInput, HookOutcome, PollPosition, UntilMode};
 use crate::model::page::{Item, Labels, NextPage, RowCount};
 use crate::model::request::without_login;
 use crate::model::response::Response;
@@ -238,6 +238,15 @@ impl Entry {
 }
 
 impl Results {
+    /// Returns the error, if a hook has itself failed.
+    pub fn hook_error(&self) -> Option<&str> {
+        if self.verdict == BROKEN_VERDICT {
+            self.reason.as_deref()
+        } else {
+            None
+        }
+    }
+
     fn of(outcome: HookOutcome) -> Self {
         let mut results = Self {
             verdict: outcome.verdict(),
