@@ -18,6 +18,8 @@ mod next_page;
 mod normal_text;
 mod outline;
 mod page_path;
+#[path = "../../host/src/base/paging_names.rs"]
+mod paging_names;
 mod pipeline;
 mod plain_path;
 mod record_filter;

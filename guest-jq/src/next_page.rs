@@ -8,38 +8,13 @@ use poller_sdk::{Page, Result, bail};
 
 use crate::expression::Expression;
 use crate::page_path::{PagePath, Root, Step};
+use crate::paging_names::{
+    MISSED_PAGE, is_blank, is_has_more_flag, is_next_page_name, normalize_name,
+};
 use crate::{envelope, json};
 
 /// The longest path that is searched for hints. In XML, each level takes a name and an index.
 const MAX_STEPS: usize = 2 * envelope::MAX_DEPTH;
-/// The words that may follow `next` in the name of a link or token, in this order. A member like
-/// `next_run` is data.
-const NEXT_SUFFIXES: [&str; 13] = [
-    "page",
-    "records",
-    "continuation",
-    "url",
-    "uri",
-    "link",
-    "href",
-    "token",
-    "cursor",
-    "offset",
-    "marker",
-    "number",
-    "path",
-];
-/// The normalised names of members that say whether there is another page.
-const HAS_MORE_FLAGS: [&str; 8] = [
-    "hasmore",
-    "hasmorepages",
-    "hasmoreresults",
-    "hasnext",
-    "hasnextpage",
-    "more",
-    "morepages",
-    "istruncated",
-];
 
 /// Fails if the paging `hook` looks for a member that is absent, while the response offers a next
 /// page somewhere else.
@@ -75,9 +50,7 @@ pub fn ensure_not_missed(hook: &Expression, page: &Page, body: &Val) -> Result<(
         .links
         .retain(|link| !present.iter().any(|seen| seen.starts_with(link)));
     if let Some(hint) = hints.links.first().or(hints.flags.first()) {
-        bail!(
-            "found no `{absent}`, but `{hint}` says that there is a next page. Is the path right?"
-        );
+        bail!("found no `{absent}`, but `{hint}` {MISSED_PAGE}. Is the path right?");
     }
     Ok(())
 }
@@ -126,7 +99,7 @@ impl PagingHints {
     /// Records one member, if it is a hint.
     fn record(&mut self, name: &str, value: &Val, path: &PagePath) {
         let name = normalize_name(name);
-        if HAS_MORE_FLAGS.contains(&name.as_str()) {
+        if is_has_more_flag(&name) {
             match json::to_plain_text(value).as_deref() {
                 Ok("true") => self.flags.push(path.clone()),
                 Ok("false") => self.is_last_page = true,
@@ -138,31 +111,12 @@ impl PagingHints {
     }
 }
 
-/// Removes what naming conventions add, so that `X-Next-Page` and `nextPage` are both `nextpage`.
-fn normalize_name(name: &str) -> String {
-    let name = name.to_lowercase();
-    let name = name.trim_start_matches("@odata.").trim_start_matches("x-");
-    name.replace(['_', '-', '@'], "")
-}
-
 /// Returns whether a member with this normalised `name` holds a link or token for a next page.
 fn is_next_page_link(name: &str, value: &Val) -> bool {
     if matches!(name, "links" | "link") {
         return has_next_relation(value);
     }
-    let Some(mut rest) = name.strip_prefix("next") else {
-        return false;
-    };
-    for suffix in NEXT_SUFFIXES {
-        rest = rest.strip_prefix(suffix).unwrap_or(rest);
-    }
-    rest.is_empty() && !is_blank(value)
-}
-
-/// Returns whether a value is one of those by which APIs say that there is no link or token.
-fn is_blank(value: &Val) -> bool {
-    let text = json::to_plain_text(value).unwrap_or_default();
-    matches!(&*text, "" | "null" | "false" | "0" | "-1" | "{}" | "[]")
+    is_next_page_name(name) && !is_blank(&json::to_plain_text(value).unwrap_or_default())
 }
 
 /// Returns whether `links` is a list like `[{"rel": "next", "href": "…"}]`.

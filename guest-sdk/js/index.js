@@ -1,4 +1,5 @@
-// Write a poller module as plain functions that module.js exports. Define only those that you need.
+// Write a poller module as plain functions that module.js or module.ts exports. Define only those
+// that you need.
 //
 //   checkSettings(settings)    throws to refuse the source's settings
 //   listPath(settings, format) returns the names that lead to the list, to read it in slices
@@ -20,6 +21,13 @@
 import { parse } from "./json.js";
 
 export { LongDecimal, parse, stringify } from "./json.js";
+
+/** @typedef {{verdict: "retry", seconds: number}} Retry */
+/** @typedef {{verdict: "reset"}} Reset */
+/** @typedef {{verdict: "fail", reason: string}} Fail */
+/** @typedef {{verdict: "pending", seconds: number}} Pending */
+/** @typedef {Retry | Reset | Fail | null | undefined} Verdict The result of `checkResponse`. */
+/** @typedef {boolean | Pending | Fail} Progress The result of `until`. */
 
 /**
  * One response, and its position in the poll.
@@ -83,7 +91,10 @@ export class Page {
     return new TextDecoder("utf-8", { fatal: true }).decode(this.bytes());
   }
 
-  /** @returns {any} The body as JSON, parsed once for all hooks; see {@link parse}. */
+  /**
+   * @template [T=any] The type that the body is expected to have. It is not checked.
+   * @returns {T} The body as JSON, parsed once for all hooks; see {@link parse}.
+   */
   json() {
     this.#parsed ??= parse(this.text());
     return this.#parsed;
@@ -93,20 +104,26 @@ export class Page {
 /**
  * Tells poller to repeat the request under the source's `retry`, after at least this long.
  * @param {number} seconds
+ * @returns {Retry}
  */
 export const retry = (seconds = 0) => ({ verdict: "retry", seconds });
 
-/** Tells poller that the watermark has expired, so that it goes back to `initial_watermark`. */
+/**
+ * Tells poller that the watermark has expired, so that it goes back to `initial_watermark`.
+ * @returns {Reset}
+ */
 export const reset = () => ({ verdict: "reset" });
 
 /**
  * Tells poller to fail the poll, or the wait, for this reason.
  * @param {string} reason
+ * @returns {Fail}
  */
 export const fail = (reason) => ({ verdict: "fail", reason });
 
 /**
  * Tells poller that the wait is not over, and to poll again after this long.
  * @param {number} seconds
+ * @returns {Pending}
  */
 export const pending = (seconds) => ({ verdict: "pending", seconds });

@@ -5,6 +5,7 @@ pub mod error;
 pub mod file_stamp;
 pub mod json;
 pub mod memory;
+pub mod paging_names;
 pub mod postgres;
 pub mod schedule;
 pub mod secrets;

@@ -11,7 +11,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 
 use super::authoring::Language;
-use super::{backfill, dead, log, run, state, trial, wait};
+use super::{backfill, dead, init, log, run, state, trial, verify, wait};
 
 const DEFAULT_CONFIG: &str = "poller.toml";
 
@@ -45,6 +45,10 @@ pub(super) struct Arguments {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    /// Find out how an API lists and pages, and add a source for it to the config
+    Init(init::Options),
+    /// Test a source against the live API for mistakes that lose items; moves and delivers nothing
+    Verify(verify::Options),
     /// Poll on schedule until stopped, or until every source has finished; SIGHUP reloads the
     /// config
     Run(run::Options),

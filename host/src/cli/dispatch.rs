@@ -10,7 +10,8 @@ use clap_complete::Shell;
 use super::arguments::{Arguments, Command};
 use super::output::{OutputFormat, print};
 use super::{
-    authoring, backfill, check, dead, demo, exit, replay, run, state, status, trial, wait,
+    authoring, backfill, check, dead, demo, exit, init, replay, run, state, status, trial, verify,
+    wait,
 };
 use crate::config::{self, Purpose};
 use crate::http::finish_renewals;
@@ -26,6 +27,8 @@ pub(super) async fn execute(command: Command, config_path: &Path) -> Result<Exit
             let config = load_config(config_path, options.purpose())?;
             return until_stopped(trial::execute(config, options)).await;
         }
+        Command::Init(options) => return until_stopped(init::execute(config_path, options)).await,
+        Command::Verify(options) => return until_stopped(verify::execute(load()?, options)).await,
         Command::Wait(options) => return wait::execute(options).await,
         Command::Replay { directory, accept } => {
             let config = load_config(config_path, Purpose::Offline)?;

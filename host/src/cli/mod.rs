@@ -10,14 +10,18 @@ mod dead;
 mod demo;
 mod dispatch;
 mod exit;
+mod init;
 mod log;
+mod lone_source;
 mod output;
 mod progress;
 mod replay;
 mod run;
+mod sampling;
 mod state;
 mod status;
 mod trial;
+mod verify;
 mod wait;
 
 use std::process::ExitCode;

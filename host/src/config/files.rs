@@ -155,7 +155,7 @@ fn glob(pattern: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Returns the text of one of the config's TOML files.
-pub(super) fn read_toml(path: &Path) -> Result<String> {
+pub fn read_toml(path: &Path) -> Result<String> {
     let mut text = String::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_string(&mut text))

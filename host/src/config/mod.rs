@@ -78,7 +78,7 @@ use tracing::warn;
 pub use admin::AdminSpec;
 pub use auth::AuthReader;
 pub use connection::{CONNECTION, ConnectionKeys};
-pub use files::InputFiles;
+pub use files::{InputFiles, read_toml};
 pub use headers::read_headers;
 pub use kinds::{AuthKind, KindFamily, Kinds, SinkKind};
 pub use postgres::{check_postgres_identifier, read_postgres_address};

@@ -14,8 +14,6 @@ use crate::base::text::excerpt;
 use crate::model::hook::Hook;
 use crate::model::module::{JQ_MODULE, ModuleLimits, ModuleSpec};
 
-const JQ_WASM: &[u8] = include_bytes!("../../prebuilt/jq.wasm");
-
 /// The compiled modules of one config, from which each source gets its [`Hooks`].
 #[derive(Clone)]
 pub struct HookLoader {
@@ -39,7 +37,7 @@ impl HookLoader {
             modules.insert(spec.name.clone(), Arc::new(module));
         }
         if let Some(limits) = jq_limits {
-            let jq = sandbox.load("jq", JQ_WASM, None, limits)?;
+            let jq = sandbox.load_jq(limits)?;
             modules.insert(JQ_MODULE.into(), Arc::new(jq));
         }
         Ok(Self {

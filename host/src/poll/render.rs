@@ -204,7 +204,7 @@ impl PollRules {
     }
 
     /// Returns the watermark less `lookback`, if the source has that and the watermark is a time.
-    pub(super) fn set_back_by_lookback(&self, watermark: &Json) -> Option<Json> {
+    pub fn set_back_by_lookback(&self, watermark: &Json) -> Option<Json> {
         let seconds = self.source.watermark.lookback?.as_secs_f64().ceil() as i64;
         self.read_watermark(watermark).set_back(seconds)
     }

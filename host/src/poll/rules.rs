@@ -32,9 +32,9 @@ pub struct PollRules {
     /// Whether a template of the request has the variable `watermark` or `window`.
     pub(super) mentions_watermark: bool,
     /// Whether the request asks for the items from the watermark on.
-    pub(super) uses_watermark: bool,
+    pub uses_watermark: bool,
     /// Whether a poll that starts from the watermark may see only a part of the API's list.
-    pub(super) is_incremental: bool,
+    pub is_incremental: bool,
     pub(super) pagination: Pagination,
     /// The mode from the config, or else the default for the source's hooks.
     pub dedupe: DedupeMode,
@@ -242,7 +242,7 @@ impl PollRules {
     }
 
     /// Reads a watermark with the source's time zone and unit.
-    pub(super) fn read_watermark<'a>(&self, json: &'a Json) -> Watermark<'a> {
+    pub fn read_watermark<'a>(&self, json: &'a Json) -> Watermark<'a> {
         Watermark::read(json, self.source.times)
     }
 }

@@ -7,16 +7,12 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
-use wasi_preview1_component_adapter_provider::{
-    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
-};
 use wasmparser::{Parser, Payload};
-use wit_bindgen_core::wit_parser::{Resolve, WorldId};
-use wit_component::{ComponentEncoder, StringEncoding, embed_component_metadata};
 
+use super::component::{self, parse_wit};
 use super::files::WIT;
-use super::tool::{self, BuildFailed};
-use super::world::{self, FUNCTIONS, World};
+use super::tool;
+use super::world::{FUNCTIONS, World};
 use crate::hooks::sandbox::Interface;
 
 const INSTALL_HINT: &str = "apt install clang-19 lld-19 wasi-libc libclang-rt-19-dev-wasm32
@@ -40,14 +36,9 @@ pub(super) fn build(directory: &Path, scratch: &Path) -> Result<Vec<u8>> {
     write_bindings(scratch)?;
     compile(directory, scratch, &core_path)?;
 
-    let mut core = fs::read(core_path)?;
+    let core = fs::read(core_path)?;
     let world = detect_world(directory, &core)?.with(Interface::OwnItems);
-    let (resolve, world_id) = parse_wit(&world.to_wit(), world::NAME)?;
-    embed_component_metadata(&mut core, &resolve, world_id, StringEncoding::UTF8)?;
-    let component = encode_component(&core).map_err(|error| {
-        BuildFailed(format!("the result cannot be made a component: {error:#}"))
-    })?;
-    Ok(component)
+    component::from_core(core, &world)
 }
 
 /// Returns a command for clang that runs in `directory`, and links for WASI to `output`.
@@ -161,23 +152,4 @@ fn unknown_prefixed_names(source: &str) -> BTreeSet<&str> {
 /// Returns a hook's name in C.
 fn format_name(hook: &str) -> String {
     format!("{NAME_PREFIX}{hook}")
-}
-
-fn parse_wit(wit: &str, world_name: &str) -> Result<(Resolve, WorldId)> {
-    let mut resolve = Resolve::default();
-    let package = resolve.push_str("logic.wit", wit)?;
-    let world_id = resolve.select_world(&[package], Some(world_name))?;
-    Ok((resolve, world_id))
-}
-
-/// Wraps a core module as a component, with the adapter from WASI preview 1 to preview 2.
-fn encode_component(core: &[u8]) -> Result<Vec<u8>> {
-    ComponentEncoder::default()
-        .validate(true)
-        .module(core)?
-        .adapter(
-            WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME,
-            WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
-        )?
-        .encode()
 }

@@ -53,8 +53,11 @@ pub fn sdk(language: Language) -> Files {
         .concat(),
         Language::Python => embed!("sdk/python":
             "__init__.py", "_component.py", "_json.py", "py.typed"),
-        Language::Js => embed!("sdk/js":
+        Language::Js | Language::Ts => embed!("sdk/js":
             "index.js", "bundle.js", "component.js", "json.js", "package.json"),
+        Language::Go => embed!("sdk/go":
+            "go.mod", "poller.go", "page.go", "component/exports.go", "component/hooks.go",
+            "component/imports.go", "component/memory.go"),
         Language::C => embed!("sdk/c": "poller.h", "poller.c", "component.c"),
     };
     inside(sdk_directory(language), files)
@@ -82,7 +85,7 @@ struct Starter {
     test_command: &'static str,
     /// The file of the SDK that documents its API.
     reference_file: &'static str,
-    /// The line of `.gitignore` for what the language's tools leave behind.
+    /// The lines of `.gitignore` for what the language's tools leave behind.
     ignored: &'static str,
 }
 
@@ -112,6 +115,23 @@ impl Starter {
                 test_command: "npm test",
                 reference_file: "index.js",
                 ignored: "/node_modules",
+            },
+            Language::Ts => Self {
+                sources: embed!("starters/ts":
+                    "module.ts", "module.test.js", "package.json", "tsconfig.json"),
+                language_name: "TypeScript",
+                logic_file: "module.ts",
+                test_command: "npm install && npm test",
+                reference_file: "index.js",
+                ignored: "/node_modules\n/dist",
+            },
+            Language::Go => Self {
+                sources: embed!("starters/go": "go.mod", "module.go", "module_test.go"),
+                language_name: "Go",
+                logic_file: "module.go",
+                test_command: "go test",
+                reference_file: "poller.go",
+                ignored: "*.test",
             },
             Language::C => Self {
                 sources: embed!("starters/c": "module.c", "test.c", "Makefile"),

@@ -4,7 +4,9 @@
 //! help of [`tool`] and [`world`].
 
 mod c;
+mod component;
 mod files;
+mod go;
 mod js;
 mod python;
 mod rust;
@@ -36,11 +38,22 @@ pub(super) enum Language {
     Python,
     #[value(alias = "javascript")]
     Js,
+    #[value(alias = "typescript")]
+    Ts,
+    #[value(alias = "golang")]
+    Go,
     C,
 }
 
 impl Language {
-    const ALL: [Self; 4] = [Self::Rust, Self::Python, Self::Js, Self::C];
+    const ALL: [Self; 6] = [
+        Self::Rust,
+        Self::Python,
+        Self::Js,
+        Self::Ts,
+        Self::Go,
+        Self::C,
+    ];
 
     /// Returns the file that shows a directory to hold a module in this language.
     fn marker_file(self) -> &'static str {
@@ -48,6 +61,8 @@ impl Language {
             Self::Rust => "Cargo.toml",
             Self::Python => "module.py",
             Self::Js => "module.js",
+            Self::Ts => "module.ts",
+            Self::Go => "module.go",
             Self::C => "module.c",
         }
     }
@@ -58,6 +73,8 @@ impl Language {
             Self::Rust => &["Cargo.toml", "src/**/*.rs"],
             Self::Python => &["*.py"],
             Self::Js => &["*.js", "*.mjs"],
+            Self::Ts => &["*.ts", "*.js", "*.mjs"],
+            Self::Go => &["*.go", "go.mod"],
             Self::C => &["*.c", "*.h"],
         }
     }
@@ -123,6 +140,8 @@ pub(super) fn build(directory: &Path) -> Result<()> {
         Language::Rust => rust::build(directory)?,
         Language::Python => python::build(directory, scratch.path())?,
         Language::Js => js::build(directory, scratch.path())?,
+        Language::Ts => js::build_typescript(directory, scratch.path())?,
+        Language::Go => go::build(directory, scratch.path())?,
         Language::C => c::build(directory, scratch.path())?,
     };
     let module = Sandbox::new()?

@@ -1,8 +1,9 @@
 //! Builds a Rust module with cargo, which makes a component by itself. The [`Artifact`] messages
 //! that cargo prints say where that is.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -42,9 +43,42 @@ pub(super) fn build(directory: &Path) -> Result<Vec<u8>> {
     cargo
         .args(["build", "--release", "--lib", "--target", TARGET])
         .arg("--message-format=json-render-diagnostics");
+    add_rustc_flags(&mut cargo, &path_remappings(directory));
     let messages = tool::run(&mut cargo)?;
     let path = find_module(&messages, directory).with_context(|| BuildFailed(NO_MODULE.into()))?;
     Ok(fs::read(path)?)
+}
+
+/// Returns the flags that keep the builder's directories out of the locations of panics. Of two that
+/// match a path, the later one counts.
+fn path_remappings(directory: &Path) -> Vec<String> {
+    let directories = [
+        (env::home_dir(), "~"),
+        (env::var_os("RUSTUP_HOME").map(PathBuf::from), "rustup"),
+        (env::var_os("CARGO_HOME").map(PathBuf::from), "cargo"),
+        (Some(directory.into()), "."),
+    ];
+    directories
+        .into_iter()
+        .filter_map(|(path, name)| Some(format!("--remap-path-prefix={}={name}", path?.display())))
+        .collect()
+}
+
+/// Adds flags to those that the user has set. cargo takes them from only one place, and prefers the
+/// variable to its config.
+fn add_rustc_flags(cargo: &mut Command, flags: &[String]) {
+    match env::var("RUSTFLAGS") {
+        Ok(own) => {
+            let all = own
+                .split_whitespace()
+                .chain(flags.iter().map(String::as_str));
+            cargo.env("CARGO_ENCODED_RUSTFLAGS", Vec::from_iter(all).join("\x1f"));
+        }
+        Err(_) => {
+            let flags = toml::Value::from(flags.to_vec());
+            cargo.args(["--config", &format!("target.{TARGET}.rustflags={flags}")]);
+        }
+    }
 }
 
 fn check_target_is_installed(directory: &Path) -> Result<()> {

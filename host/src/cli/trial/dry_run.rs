@@ -103,7 +103,7 @@ async fn read_page(
         outcome,
         calls,
         hint,
-    } = reading::read(source, input).await;
+    } = reading::read_response(source, input).await;
     report.response = Some(ShownResponse::new(&input.response, spec.secrets()));
     report.hooks = calls;
     report.verdict = outcome.verdict();
@@ -154,6 +154,6 @@ fn record_failure(report: &mut TrialReport, error: Option<String>) {
 }
 
 /// Runs a step of the poll with the log turned off, since the poll logs as if it were real.
-fn without_log<T>(step: impl FnOnce() -> T) -> T {
+pub fn without_log<T>(step: impl FnOnce() -> T) -> T {
     subscriber::with_default(NoSubscriber::new(), step)
 }

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
 use crate::base::json::Json;
+use crate::cli::sampling::Offers;
 use crate::hooks::Hooks;
 use crate::model::hook::{Hook, HookInput};
 use crate::model::page::{Labels, NextPage, Page};
@@ -33,7 +34,7 @@ pub(super) fn for_page(
         watermark_hint(rules, input, &labels),
         compare_hint(&labels),
         unused_variable_hint(rules, hooks, page),
-        paging_hint(input, page, &members),
+        paging_hint(input, page, &body),
         child_hint(rules),
     ];
     hints.into_iter().flatten().collect()
@@ -169,30 +170,15 @@ fn unused_variable_hint(rules: &PollRules, hooks: &Hooks, page: &Page) -> Option
 }
 
 /// Notices a poll that ends though the response points to a further page.
-fn paging_hint(input: &HookInput, page: &Page, members: &Members) -> Option<String> {
+fn paging_hint(input: &HookInput, page: &Page, body: &str) -> Option<String> {
     if page.next.is_some() {
         return None;
     }
-    let sign = find_sign_of_more_pages(input, members)?;
+    let offers = Offers::of(&input.response, Json::parse(body).ok().as_ref());
+    let rows = input.position.total.most + page.rows.most;
+    let sign = &offers.sign_of_more(input.position.page, rows)?.expression;
     Some(format!(
         "The poll ends here, though `{sign}` suggests more pages. Check `next_url` or \
          `next_cursor`."
     ))
-}
-
-/// Returns the jq expression for a link or a member that suggests a further page.
-fn find_sign_of_more_pages(input: &HookInput, members: &Members) -> Option<String> {
-    let links = input.response.links();
-    if links.iter().any(|(relation, _)| relation == "next") {
-        return Some("$links.next".into());
-    }
-    for (name, value) in members {
-        let lowercase = name.to_lowercase();
-        let is_about_paging = lowercase.contains("next") || lowercase.contains("more");
-        let is_empty = matches!(value.get(), "null" | "false" | "\"\"" | "0" | "{}");
-        if is_about_paging && !is_empty {
-            return Some(format!(".{name}"));
-        }
-    }
-    None
 }

@@ -15,6 +15,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
+pub(super) use dry_run::without_log;
+pub(super) use reading::read_response;
+
 use super::authoring::warn_of_stale_modules;
 use super::log;
 use super::output::print;
@@ -83,7 +86,7 @@ pub(super) async fn execute(mut config: Config, options: Options) -> Result<bool
 
 /// Returns the parent event that `--item` stands for. A chained source needs one, and no other
 /// source takes one.
-fn parent_from_item(source: &SourceSpec, item: Option<&str>) -> Result<Option<Parent>> {
+pub(super) fn parent_from_item(source: &SourceSpec, item: Option<&str>) -> Result<Option<Parent>> {
     match (&source.chain, item) {
         (None, None) => Ok(None),
         (None, Some(_)) => bail!("--item is for a source with `for_each`"),

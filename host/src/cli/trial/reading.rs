@@ -8,7 +8,7 @@ use crate::model::page::{Item, RowCount};
 use crate::runtime::PreparedSource;
 
 /// What the hooks have made of a response.
-pub(super) struct TrialReading {
+pub struct TrialReading {
     pub outcome: HookOutcome,
     pub calls: Vec<HookCall>,
     /// Says that not all items are shown, if that is so.
@@ -27,7 +27,7 @@ struct Slices {
 }
 
 /// Returns what the hooks of the `source` make of a response.
-pub(super) async fn read(source: &PreparedSource, input: &HookInput) -> TrialReading {
+pub async fn read_response(source: &PreparedSource, input: &HookInput) -> TrialReading {
     let result = try_to_read(source, input).await;
     result.unwrap_or_else(|reason| TrialReading {
         outcome: HookOutcome::Broken(reason),

@@ -21,14 +21,12 @@ use super::{exit, log};
 use crate::base::text;
 use crate::base::time::{between, clock};
 use crate::http::Client;
-use crate::http::transport::NetworkConnector;
 use crate::model::connection::HttpClient;
 use crate::model::hook::HookOutcome;
 use crate::model::response::Response;
 use crate::model::state::WaitStatus;
 use crate::poll::{LoadedState, Poll, PollReport, Step};
-use crate::runtime::{self, PreparedSource, StopSignals};
-use crate::store::{Access, Store};
+use crate::runtime::{PreparedSource, StopSignals};
 
 /// The last request is sent when the time is up, and gets this long for its answer.
 const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
@@ -83,16 +81,7 @@ pub(super) async fn execute(options: Options) -> Result<ExitCode> {
 
 impl Waiter {
     async fn new(options: &Options) -> Result<Self> {
-        // A state that does not exist is read as an empty one in memory, so nothing is written here.
-        let directory = tempfile::tempdir()?;
-        let config = options.to_config(directory.path())?;
-        let store = Store::open(&config.state, Access::Read)?;
-        let prepared = runtime::prepare(&config, &[]).await;
-        let source = prepared
-            .map_err(options::name_the_option)?
-            .sources
-            .remove(0);
-        let mut clients = runtime::http_clients(NetworkConnector, &store);
+        let (source, mut clients) = options.to_source().await?;
         Ok(Self {
             client: clients.client(&source.rules.source.fetch.http, None)?,
             source,

@@ -1,17 +1,15 @@
 //! The arguments of `poller wait`, and the config of one source that they stand for.
 
 use std::env::VarError;
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Error, Result, anyhow};
 use clap::Args;
-use http::HeaderName;
 use toml::Table;
-use url::Url;
 
-use crate::config::{Config, InputFiles, Purpose, Reading};
-use crate::runtime::KINDS;
+use crate::cli::lone_source;
+use crate::http::Clients;
+use crate::runtime::PreparedSource;
 
 /// Errors name the keys of this source after this text.
 const KEY_PREFIX: &str = "sources.wait.";
@@ -43,18 +41,17 @@ pub(in crate::cli) struct Options {
 }
 
 impl Options {
-    /// Returns the config, as if it stood in the empty `directory`. No argument becomes a variable or
-    /// a template in it.
-    pub(super) fn to_config(&self, directory: &Path) -> Result<Config> {
-        let headers: Vec<_> = self
-            .headers
-            .iter()
-            .map(|header| split_header(header))
-            .collect::<Result<_>>()?;
+    /// Returns the source, and the maker of its client. No argument becomes a variable or a template
+    /// in its config.
+    pub(super) async fn to_source(&self) -> Result<(PreparedSource, Clients)> {
+        let headers = lone_source::parse_headers(&self.headers)?;
         let mut source = Table::new();
         let mut set =
             |key: &str, text: &str| source.insert(key.into(), text.replace("${", "$${").into());
-        set("url", &plain_url(&self.url)?);
+        set(
+            "url",
+            &lone_source::plain_url(&lone_source::parse_url(&self.url)?),
+        );
         set("until", &self.until);
         set("every", &humantime::format_duration(self.every).to_string());
         set("backoff", &self.backoff);
@@ -65,14 +62,10 @@ impl Options {
             set("deadline", &humantime::format_duration(timeout).to_string());
         }
         let mut variables = Table::new();
-        for (number, (name, _)) in headers.iter().enumerate() {
-            let earlier = variables.insert(
+        for (number, name) in headers.keys().enumerate() {
+            variables.insert(
                 name.to_string(),
                 format!("${{{HEADER_VARIABLE}{number}}}").into(),
-            );
-            ensure!(
-                earlier.is_none(),
-                "-H: `{name}` is given twice; put a comma between its values"
             );
         }
         source.insert("headers".into(), variables.into());
@@ -82,24 +75,19 @@ impl Options {
                 .strip_prefix(HEADER_VARIABLE)
                 .and_then(|number| number.parse::<usize>().ok());
             let (_, value) = number
-                .and_then(|number| headers.get(number))
+                .and_then(|number| headers.get_index(number))
                 .ok_or(VarError::NotPresent)?;
             Ok(value.to_string())
         };
-        let reading = Reading {
-            purpose: Purpose::Polling,
-            environment: &environment,
-            kinds: &KINDS,
-            files: &InputFiles::default(),
-            earlier: &|_| None,
-        };
         let text = format!("sources.wait = {}", toml::Value::from(source));
-        Config::read(&text, &directory.join("poller.toml"), reading).map_err(name_the_option)
+        lone_source::prepare(&text, &environment)
+            .await
+            .map_err(name_the_option)
     }
 }
 
 /// Makes an error about a key of the config one about the option that it came from.
-pub(super) fn name_the_option(error: Error) -> Error {
+fn name_the_option(error: Error) -> Error {
     let message = format!("{error:#}");
     let Some((key, reason)) = message
         .split_once(KEY_PREFIX)
@@ -113,21 +101,4 @@ pub(super) fn name_the_option(error: Error) -> Error {
         None if key == "deadline" => anyhow!("--timeout: {reason}"),
         None => anyhow!("--{}: {reason}", key.replace('_', "-")),
     }
-}
-
-/// Returns the URL with its braces encoded, so that they are no template. It may hold a credential,
-/// so the error does not quote it.
-fn plain_url(text: &str) -> Result<String> {
-    let url = Url::parse(text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.context("expected a URL that starts with http:// or https://")?;
-    Ok(url.as_str().replace('{', "%7B").replace('}', "%7D"))
-}
-
-fn split_header(header: &str) -> Result<(HeaderName, &str)> {
-    let parsed = header
-        .split_once(':')
-        .and_then(|(name, value)| Some((name.trim().parse().ok()?, value.trim())));
-    parsed.context("-H: expected a header like 'Name: value'")
 }

@@ -30,6 +30,7 @@ pub(super) fn shared() -> Result<Engine> {
 
 fn start() -> Result<Engine> {
     let mut config = Config::new();
+    // A setting that changes the compiled code must also be in `build.rs`.
     config
         .epoch_interruption(true)
         .max_wasm_stack(MAX_STACK_SIZE.as_u64() as usize);

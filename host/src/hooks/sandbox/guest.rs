@@ -24,6 +24,19 @@ use crate::base::json::{self, Json};
 use crate::base::time::{Timestamp, between};
 use crate::model::module::ModuleLimits;
 
+/// How the standard libraries of the languages word a file or a socket that is out of reach.
+const ACCESS_ERRORS: [&str; 9] = [
+    "os error",
+    "errno",
+    "no such file",
+    "bad file",
+    "permission denied",
+    "pre-opened",
+    "no module named",
+    "no time zone found",
+    "lookup",
+];
+
 /// One page as the modules see it, with its credentials redacted.
 pub struct PageInput {
     pub head: ResponseHead,
@@ -62,10 +75,13 @@ pub(super) enum DeniedAccess {
 impl DeniedAccess {
     /// Returns whether this is the likely cause of a hook's `error`.
     ///
-    /// A look at the environment is not enough: runtimes take one on their own, as Rust does for
-    /// every error's backtrace.
+    /// The access alone is not enough, since runtimes look around on their own: Rust reads a variable
+    /// for every error's backtrace, Python looks for the source of a traceback, and Go lists its
+    /// directories at its start.
     pub fn explains(self, error: &str) -> bool {
-        self == Self::FileOrNetwork || error.contains("environ")
+        let error = error.to_lowercase();
+        let is_about_access = ACCESS_ERRORS.iter().any(|text| error.contains(text));
+        error.contains("environ") || (self == Self::FileOrNetwork && is_about_access)
     }
 }
 
@@ -206,7 +222,8 @@ impl HostMonotonicClock for StoppedClock {
         1
     }
 
+    /// Go's runtime takes a reading of zero for a broken clock, and exits.
     fn now(&self) -> u64 {
-        0
+        1
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use wasmtime::Store;
 use wasmtime::component::Instance as ComponentInstance;
 
-use super::guest::{DeniedAccess, Guest, PageInput};
+use super::guest::{Guest, PageInput};
 use super::output::CapturedOutput;
 use super::pacing::{OvertimeQueue, SLICE_TICKS};
 use super::{Interface, Module, wit};
@@ -229,7 +229,8 @@ impl<'module> Instance<'module> {
             }
             Err(trap) => {
                 let mut reason = limits.crash_message(&trap);
-                if denied_access == Some(DeniedAccess::FileOrNetwork) {
+                // A module that has crashed has often printed why.
+                if denied_access.is_some_and(|access| access.explains(&self.output.peek())) {
                     reason.push_str(DENIED_ACCESS_NOTE);
                 }
                 Err(CallError::Crashed(reason))

@@ -15,11 +15,13 @@ use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
-use wasmtime::component::{InstancePre, Linker};
+use tracing::debug;
+use wasmtime::component::{Component, InstancePre, Linker};
 
 pub use engine::MAX_INSTANCES;
 pub(super) use guest::PageInput;
@@ -45,11 +47,15 @@ pub(super) mod wit {
 }
 
 const MAX_MODULE_SIZE: ByteSize = ByteSize::mib(128);
+static JQ_WASM: &[u8] = include_bytes!("../../../prebuilt/jq.wasm");
+/// The native code that the build script has made of the jq module.
+static JQ_COMPILED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/jq.compiled"));
 
 /// Compiles components, and links them to the host functions that a module may call.
 pub struct Sandbox {
     linker: Linker<Guest>,
-    cache: CompileCache,
+    /// This is opened on first use, since a config with only jq hooks needs no cache.
+    cache: LazyLock<CompileCache>,
 }
 
 /// A compiled component, ready to be instantiated for a page.
@@ -70,8 +76,20 @@ impl Sandbox {
         guest::add_to_linker(&mut linker)?;
         Ok(Self {
             linker,
-            cache: CompileCache::open(),
+            cache: LazyLock::new(CompileCache::open),
         })
+    }
+
+    /// Loads the bundled jq module.
+    pub(super) fn load_jq(&self, limits: ModuleLimits) -> Result<Module> {
+        // SAFETY: the build script has made these bytes with `Engine::precompile_component`.
+        match unsafe { Component::deserialize(self.linker.engine(), JQ_COMPILED) } {
+            Ok(compiled) => self.link(&compiled, JQ_WASM, sha256_of(JQ_WASM), limits),
+            Err(error) => {
+                debug!("the bundled native code of jq does not suit this machine: {error:#}");
+                self.load("jq", JQ_WASM, None, limits)
+            }
+        }
     }
 
     /// Reads a `.wasm` file, and does what [`Self::load`] does with it.
@@ -103,7 +121,7 @@ impl Sandbox {
         expected_sha256: Option<&str>,
         limits: ModuleLimits,
     ) -> Result<Module> {
-        let sha256 = hex::encode(Sha256::digest(wasm));
+        let sha256 = sha256_of(wasm);
         if let Some(expected) = expected_sha256 {
             ensure!(
                 expected.eq_ignore_ascii_case(&sha256),
@@ -115,9 +133,19 @@ impl Sandbox {
             .cache
             .get_or_compile(self.linker.engine(), name, wasm, &sha256)
             .context("is not a valid component; build or copy it again")?;
-        component::check_version(&compiled)?;
-        let exports = component::exported_interfaces(&compiled)?;
-        let instance_pre = component::link(&self.linker, &compiled, &exports)?;
+        self.link(&compiled, wasm, sha256, limits)
+    }
+
+    fn link(
+        &self,
+        compiled: &Component,
+        wasm: &[u8],
+        sha256: String,
+        limits: ModuleLimits,
+    ) -> Result<Module> {
+        component::check_version(compiled)?;
+        let exports = component::exported_interfaces(compiled)?;
+        let instance_pre = component::link(&self.linker, compiled, &exports)?;
         Ok(Module {
             instance_pre,
             exports,
@@ -126,6 +154,10 @@ impl Sandbox {
             sha256,
         })
     }
+}
+
+fn sha256_of(wasm: &[u8]) -> String {
+    hex::encode(Sha256::digest(wasm))
 }
 
 impl Module {

@@ -37,6 +37,11 @@ impl CapturedOutput {
         }
     }
 
+    /// Returns the end of what was printed, and keeps it.
+    pub fn peek(&self) -> String {
+        String::from_utf8_lossy(self.lock().bytes.make_contiguous()).into_owned()
+    }
+
     fn append(&self, bytes: &[u8]) {
         let mut tail = self.lock();
         tail.bytes.extend(bytes);

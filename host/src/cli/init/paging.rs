@@ -1,0 +1,217 @@
+//! Finds out how the API pages. Links and tokens (`tokens.rs`) come first, since they hold while the
+//! list changes, and then offsets and page numbers (`positions.rs`).
+
+use anyhow::{Result, bail, ensure};
+
+use super::draft::{Draft, Paging};
+use super::{Explorer, prepare};
+use crate::cli::sampling::{ENDLESS, End, Offer, Offers, Route, Sample, SampledPage, offers_in};
+use crate::model::response::BodyFormat;
+
+/// The parameters that set the size of a page, from the most common on.
+const SIZE_PARAMETERS: [&str; 14] = [
+    "limit",
+    "per_page",
+    "page_size",
+    "pageSize",
+    "size",
+    "count",
+    "$top",
+    "_size",
+    "_limit",
+    "_per_page",
+    "page[size]",
+    "max_results",
+    "maxResults",
+    "perPage",
+];
+/// If a server refuses them all together, this many of them are tried one by one.
+const MAX_SINGLE_SIZES: usize = 4;
+const BY_HAND: &str = "Write the source by hand: the manual's page on pagination has the lines for each way of paging.";
+
+/// The first page of a draft, and what it says about further ones.
+pub(super) struct FirstPage {
+    pub draft: Draft,
+    pub page: SampledPage,
+    pub offers: Offers,
+}
+
+impl Explorer {
+    /// Sets the draft's paging. It fails if there is a sign of more pages, and no way to get them.
+    pub(super) async fn find_paging(&mut self) -> Result<()> {
+        let Some(first) = self.first_page(self.draft.clone()).await? else {
+            bail!(
+                "the first page cannot be read with the key `{}`",
+                self.draft.key.as_deref().unwrap_or_default()
+            );
+        };
+        let response = &first.page.input.response;
+        let is_feed = self.draft.format.is_some() || response.format() == BodyFormat::Feed;
+        if is_feed && first.offers.next.is_empty() {
+            self.draft.notes.push(
+                "A feed has only its latest entries, so poll it before they are gone.".into(),
+            );
+            return Ok(());
+        }
+        let mut paging = self.follow_offers(&first).await?;
+        // A body that waits on disk is an export, and too large to be fetched again and again.
+        let is_export = response.file.is_some() && first.sign_of_more().is_none();
+        if paging.is_none() && !is_export {
+            paging = self.follow_offers_of_small_page(&first).await?;
+        }
+        if paging.is_none() && !is_export && first.offers.blank.is_empty() {
+            paging = self.find_position(&first).await?;
+        }
+        self.draft.paging = match paging {
+            Some(paging) => paging,
+            None => self.paging_of_single_page(&first)?,
+        };
+        Ok(())
+    }
+
+    /// Reads the first page of a draft without paging, or returns `None` if that fails.
+    pub(super) async fn first_page(&mut self, draft: Draft) -> Result<Option<FirstPage>> {
+        let (source, _) = prepare(&draft, &self.variables).await?;
+        let mut sample = self.sampler.sample(&source, Route::first(1)).await;
+        let Some(page) = sample.pages.pop() else {
+            return Ok(None);
+        };
+        let offers = offers_in(&page.input, &source.rules.source).await;
+        Ok(Some(FirstPage {
+            draft,
+            page,
+            offers,
+        }))
+    }
+
+    /// A list that fits one page today may not do so tomorrow. So this asks for smaller pages, to see how
+    /// the API will then offer the next.
+    async fn follow_offers_of_small_page(&mut self, first: &FirstPage) -> Result<Option<Paging>> {
+        if first.page.rows < 2 || first.sign_of_more().is_some() {
+            return Ok(None);
+        }
+        let size = (first.page.rows / 2).to_string();
+        let singles = SIZE_PARAMETERS[..MAX_SINGLE_SIZES].chunks(1);
+        for parameters in [&SIZE_PARAMETERS[..]].into_iter().chain(singles) {
+            match self
+                .first_page(self.draft.asking(parameters, &size))
+                .await?
+            {
+                Some(small) if small.page.rows >= first.page.rows && parameters.len() > 1 => break,
+                Some(small) if (1..first.page.rows).contains(&small.page.rows) => {
+                    return self.follow_offers(&small).await;
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns the paging for a list for which no second page was found.
+    fn paging_of_single_page(&mut self, first: &FirstPage) -> Result<Paging> {
+        let rows = first.page.rows;
+        if let Some(sign) = first.sign_of_more() {
+            bail!(
+                "the first page has {rows} rows, and `{}` says that there are more, but no request that was tried gave the next page\n{BY_HAND}",
+                sign.expression
+            );
+        }
+        let given = self.draft.given_parameters();
+        let is_page_size = |(name, value): &&(String, String)| {
+            SIZE_PARAMETERS.contains(&name.as_str()) && *value == rows.to_string()
+        };
+        if let Some((name, _)) = given.iter().find(is_page_size) {
+            bail!(
+                "the first page is as long as `{name}` allows, but no request that was tried gave the next page\n{BY_HAND}"
+            );
+        }
+        ensure!(
+            !self.sampler.is_spent(),
+            "no more requests could be sent, and the paging is still unknown\n{BY_HAND}"
+        );
+        let is_link = |offer: &&Offer| {
+            ["url", "link", "href"]
+                .iter()
+                .any(|word| offer.expression.to_lowercase().contains(word))
+        };
+        let has_only_next =
+            |offer: &&Offer| offer.name == "next" && first.offers.row_total.is_some();
+        if let Some(link) = first
+            .offers
+            .blank
+            .iter()
+            .find(|offer| is_link(offer) || has_only_next(offer))
+        {
+            self.draft
+                .notes
+                .push("The list had one page, so `next_url` is not tested.".into());
+            return Ok(Paging::Link(link.expression.clone()));
+        }
+        if rows.is_multiple_of(5) {
+            self.draft.notes.push(format!("The response had exactly {rows} rows, and no way to ask for more was found. Check that this is the whole list."));
+        }
+        Ok(Paging::Guard)
+    }
+
+    /// Fails if the `sample` of the draft shows that its polls would never end, or end too early.
+    pub(super) async fn check_paging(&mut self, sample: &Sample) -> Result<()> {
+        let (source, _) = prepare(&self.draft, &self.variables).await?;
+        ensure!(
+            !self.sampler.is_endless(&source, sample).await,
+            "{ENDLESS}: a page past any real end still has items and a next page, so a poll would never finish\n{BY_HAND}"
+        );
+        let last = sample.pages.last().expect("the first page has been read");
+        if sample.end == End::Cut && last.next.is_some() {
+            let note = format!(
+                "Only the first {} pages were read, so the end of the list is not tested.",
+                sample.pages.len()
+            );
+            self.draft.notes.push(note);
+        } else if offers_in(&last.input, &source.rules.source)
+            .await
+            .has_more()
+            == Some(true)
+        {
+            bail!(
+                "the paging that was found ends on a page that says that there is more\n{BY_HAND}"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl FirstPage {
+    /// Returns what shows that this page is not the last, even if it may mean something else.
+    pub fn sign_of_more(&self) -> Option<&Offer> {
+        let possible_total = self
+            .offers
+            .possible_row_total
+            .iter()
+            .find(|total| total.number() > Some(self.page.most_rows));
+        let is_last = self.offers.has_more() == Some(false) || !self.offers.blank.is_empty();
+        let sign = self
+            .offers
+            .sign_of_more(1, self.page.most_rows)
+            .or(possible_total);
+        if is_last && self.offers.next.is_empty() {
+            None
+        } else {
+            sign
+        }
+    }
+
+    /// Returns whether another page has items, and most of them are not on this one.
+    pub fn is_followed_by(&self, other: &SampledPage) -> bool {
+        other.rows > 0 && !other.is_mostly_among(&self.page.identities())
+    }
+
+    /// Returns whether another page has mostly the same items as this one, and starts with the same.
+    pub fn is_same_as(&self, other: &SampledPage) -> bool {
+        let start = |page: &SampledPage| {
+            page.items
+                .first()
+                .map(|item| (item.key.clone(), item.key.is_none().then_some(item.content)))
+        };
+        start(&self.page) == start(other) && other.is_mostly_among(&self.page.identities())
+    }
+}
