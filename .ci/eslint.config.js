@@ -1,5 +1,6 @@
 import js from "@eslint/js";
 import globals from "globals";
+import typescript from "typescript-eslint";
 
 export default [
   js.configs.recommended,
@@ -7,5 +8,6 @@ export default [
     languageOptions: { globals: globals.node },
     rules: { "no-unused-vars": ["error", { args: "none" }] },
   },
+  ...typescript.configs.recommended.map((config) => ({ ...config, files: ["**/*.ts"] })),
   { files: ["**/page/*.js"], languageOptions: { globals: globals.browser } },
 ];

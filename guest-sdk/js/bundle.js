@@ -38,6 +38,8 @@ function appendLocations(chunk) {
 
 export default {
   external: [/^poller:/],
+  // Otherwise a comment with its path, on the builder's machine, stands before each file's code.
+  experimental: { attachDebugInfo: "none" },
   output: { sourcemap: "inline" },
   plugins: [
     {

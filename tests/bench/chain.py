@@ -23,7 +23,6 @@ def run_chain(web: Site, first_page: str) -> Run:
         key = ".id"
         {TO_FILE}
     """)
-    timed([POLLER, "check"], folder)  # This fills the compile cache.
     run = timed([POLLER, "run", "--once"], folder)
     with (folder / "out.ndjson").open() as lines:
         ids = [json.loads(line)["data"]["id"] for line in lines]

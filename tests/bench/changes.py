@@ -35,7 +35,6 @@ def source(url: str, lines: str) -> str:
 def list_twice(web: Site, url: str, lines: str, second_runs: list[Run]) -> Run:
     """Returns the first listing, and adds the second, in which nothing has changed."""
     folder = web.fresh(source(url, lines + TO_FILE))
-    timed([POLLER, "check"], folder)  # This fills the compile cache.
     first = timed([POLLER, "run", "--once"], folder)
     second_runs.append(timed([POLLER, "run", "--once"], folder))
     assert f"{KEYS} new" in first.output and f"0 new, {KEYS} seen" in second_runs[-1].output

@@ -15,7 +15,6 @@ LEASE = 15
 
 def pace(web: Site, url: str, state: str, sink: str) -> str:
     folder = web.fresh(f'{state}[sources.s]\nurl = "{url}"\n{JQ}sink = "out"\n[sinks.out]\n{sink}')
-    timed([POLLER, "check"], folder)  # fills the compile cache
     return f"{round(ITEMS / timed([POLLER, 'run', '--once'], folder).seconds, -3):,.0f}"
 
 

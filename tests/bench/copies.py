@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from harness import POLLER, Daemon, Site, daemon, print_table, site, timed
+from harness import Daemon, Site, daemon, print_table, site
 from sources import LOCATION, take_polls
 
 COPIES = 100_000
@@ -53,7 +53,6 @@ def main() -> None:
         (folder / "accounts").mkdir()
         for number in range(COPIES):
             add_account(folder, f"a{number}")
-        timed([POLLER, "check"], folder)  # fills the compile cache
         with daemon(folder, options=["--watch"]) as poller:
             page = look_on(poller, 1.5 * EVERY)
             before, added_at = poller.megabytes("VmHWM"), time.time()

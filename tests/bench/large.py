@@ -61,7 +61,6 @@ def measure(web: Site, name: str, form: Format, size: int, sources: int, dedupe:
         f'key = ".id"\ndedupe = "{dedupe}"\nsink = "out"\n'
     )
     folder = web.fresh("".join(f"[sources.s{n}]\n{source}" for n in range(sources)) + SINK)
-    timed([POLLER, "check"], folder)  # This fills the compile cache.
     run = timed([POLLER, "run", "--once"], folder)
     with (folder / "out.ndjson").open("rb") as lines:
         assert sum(1 for _ in lines) == count

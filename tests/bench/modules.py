@@ -7,7 +7,14 @@ import statistics
 from harness import POLLER, TO_FILE, Site, check_events, items, print_table, site, timed
 
 ITEMS = 100_000
-LANGUAGES = {"rust": "Rust", "c": "C", "python": "Python", "js": "JavaScript"}
+LANGUAGES = {
+    "rust": "Rust",
+    "c": "C",
+    "go": "Go",
+    "js": "JavaScript",
+    "ts": "TypeScript",
+    "python": "Python",
+}
 
 
 def measure(web: Site, language: str, large: str, tiny: str) -> list[str]:

@@ -67,7 +67,6 @@ def run_poller(web: Site, api: str, work: str, parallel: int) -> Run:
         f'[sources.s]\nbase_url = "{api}"\n{SOURCES[work]}parallel = {parallel}\n'
         f'split = ".items[]"\nkey = ".id"\n{TO_FILE}'
     )
-    timed([POLLER, "check"], folder)  # fills the compile cache
     run = timed([POLLER, "run", "--once"], folder)
     with (folder / "out.ndjson").open() as lines:
         assert [json.loads(line)["data"] for line in lines] == ITEMS

@@ -5,7 +5,7 @@ import json
 import time
 from collections import defaultdict
 
-from harness import ADMIN, POLLER, Site, daemon, print_table, site, timed
+from harness import ADMIN, Site, daemon, print_table, site
 
 SECONDS = 35
 KNOWN = ",".join(f'{{"id":{n},"updated":{n},"status":"paid"}}' for n in range(9))
@@ -48,7 +48,6 @@ def take_polls(web: Site) -> dict[str, list[float]]:
 
 def measure(web: Site, count: int) -> list[str]:
     folder = web.fresh(config(web, count, "10s"))
-    timed([POLLER, "check"], folder)  # fills the compile cache
     with daemon(folder) as poller:
         # As with the page open, and Prometheus looking every 15 seconds.
         began, page = time.monotonic(), []

@@ -1,5 +1,6 @@
 //! Modules in each language, built by the real toolchains.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::process::Command;
 
@@ -60,6 +61,12 @@ fn starter_works(language: &str, checks: &[&str]) {
     bench
         .poller(&["build", "logic"], 0)
         .says(&["hooks   split, key, watermark, paging\n"]);
+    let module = fs::read(bench.path("logic/module.wasm")).unwrap();
+    let directory = bench.path("").file_name().unwrap().to_owned();
+    let home = std::env::home_dir().unwrap().join(".cargo");
+    let holds = |path: &OsStr| memchr::memmem::find(&module, path.as_encoded_bytes()).is_some();
+    // The interpreters are prebuilt, and hold the paths of their own makers.
+    assert!(!holds(&directory) && (language != "rust" || !holds(home.as_os_str())));
     let screen = bench
         .poller(
             &[
@@ -114,19 +121,38 @@ fn the_js_starter() {
 }
 
 #[test]
+#[ignore = "needs jco and tsc"]
+fn the_ts_starter() {
+    starter_works("ts", &["npm test"]);
+}
+
+#[test]
+#[ignore = "needs Go"]
+fn the_go_starter() {
+    starter_works("go", &["go test", "go vet ./..."]);
+}
+
+#[test]
 #[ignore = "needs clang for WebAssembly"]
 fn the_c_starter() {
     starter_works("c", &["make test"]);
 }
 
 #[test]
-#[ignore = "needs componentize-py, jco and clang for WebAssembly"]
+#[ignore = "needs componentize-py, jco, Go and clang for WebAssembly"]
 fn the_same_logic_gives_the_same_events_in_every_language() {
     let orders = [
         r#"{"id":18446744073709551615,"updated":"2026-03-01T08:00:00Z","sum":123456789012345678901234567890,"rate":0.1234567890123456789012}"#,
         r#"{"id":2,"updated":"2026-03-01T09:00:00Z","note":"é \"😀\"\n12345678901234567890","lines":[{"n":-1.5},null,true,[]]}"#,
     ];
-    for example in ["orders", "orders-python", "orders-js", "orders-c"] {
+    for example in [
+        "orders",
+        "orders-python",
+        "orders-js",
+        "orders-ts",
+        "orders-go",
+        "orders-c",
+    ] {
         let api = Server::in_turn([
             json!({"error": "throttled"}).into(),
             Reply::json(format!(
@@ -183,11 +209,12 @@ fn reads_a_large_body_in_slices(example: Bench) {
 }
 
 #[test]
-#[ignore = "needs componentize-py, jco and clang for WebAssembly"]
+#[ignore = "needs componentize-py, jco, Go and clang for WebAssembly"]
 fn every_hook_works_in_every_language_and_an_exception_has_its_place() {
     for (language, place) in [
         ("python", "KeyError: 'id' (module.py:28 in key)"),
         ("js", "is undefined (module.js:21 in key)"),
+        ("go", "nil pointer dereference (module.go:50 in Key)"),
         ("c", "no id (module.c:34)"),
     ] {
         let bench = built(&format!("tests/modules/every-hook-{language}"));
@@ -402,6 +429,98 @@ fn a_failed_build_keeps_the_old_module() {
     assert!(fs::read(bench.path("module.wasm")).unwrap() == module);
 }
 
+/// Builds a starter with another source, and returns the outcome.
+fn build_starter(bench: &Bench, file: &str, source: &str, status: i32) -> Outcome {
+    bench.write(&format!("logic/{file}"), source);
+    bench.poller(&["build", "logic"], status)
+}
+
+fn try_starter(bench: &Bench) -> Value {
+    let arguments = "try items --config logic/poller.toml --response logic/sample.json --json";
+    let output = bench
+        .command(&Vec::from_iter(arguments.split(' ')))
+        .output()
+        .unwrap();
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[test]
+#[ignore = "needs jco and tsc"]
+fn typescript_errors_name_their_line() {
+    let bench = Bench::new("");
+    bench.poller(&["new", "logic", "--lang", "ts"], 0);
+    let source = "interface Item {\n  id: string;\n}\nexport function split(): Item[] {\n  throw new Error('no luck');\n}\n";
+    build_starter(
+        &bench,
+        "module.ts",
+        &format!("{source}export const key = (item: Item) => item.ID;"),
+        1,
+    )
+    .says(&["module.ts(7,", "'ID'"]);
+    build_starter(&bench, "module.ts", source, 0);
+    let error = try_starter(&bench)["error"].to_string();
+    assert!(error.contains("no luck (module.ts:5 in split)"), "{error}");
+}
+
+#[test]
+#[ignore = "needs Go"]
+fn go_errors_name_their_cause() {
+    let bench = Bench::new("");
+    bench.poller(&["new", "logic", "--lang", "go"], 0);
+    for (source, cause) in [
+        (
+            "package logic\nfunc Key() int { return \"\" }",
+            "module.go:2",
+        ),
+        (
+            "package logic\nfunc Key() int { return 1 }",
+            "each hook's signature",
+        ),
+        ("package logic\nfunc NextUrl() {}", "did you mean `NextURL`"),
+        ("package logic\nfunc split() {}", "did you mean `Split`"),
+        ("package main\nfunc main() {}", "not `main`"),
+    ] {
+        build_starter(&bench, "module.go", source, 1).says(&[cause]);
+    }
+}
+
+#[test]
+#[ignore = "needs componentize-py"]
+fn python_errors_name_their_cause_and_place() {
+    let bench = Bench::new("");
+    bench.poller(&["new", "logic", "--lang", "python"], 0);
+    succeeds(
+        &bench,
+        "python3 -m venv --without-pip .venv && cd .venv/lib/*/site-packages && mkdir quick && echo 'from .core import *' >quick/__init__.py && touch quick/core.cpython-311-x86_64-linux-gnu.so",
+    );
+    build_starter(
+        &bench,
+        "module.py",
+        "\nimport quick\ndef split(page): return []",
+        1,
+    )
+    .says(&["module.py:2: `quick` needs native code"]);
+    let source = "import datetime
+def split(page): return [0, 1, 2]
+def key(item):
+    return [lambda: 'a', datetime.datetime.now, lambda: 1 + 'a'][item]()";
+    build_starter(&bench, "module.py", source, 0);
+    let items = try_starter(&bench)["items"].take();
+    let why = |index: usize| items[index]["why"].as_str().unwrap();
+    assert!(why(1).ends_with("a datetime cannot be written as JSON; use its .isoformat() (in the result of key, module.py:3)"), "{items}");
+    assert!(
+        why(2).ends_with("'int' and 'str' (module.py:4 in <lambda>)"),
+        "{items}"
+    );
+
+    build_starter(&bench, "module.py", "def split(page): return 1 + 'a'", 0);
+    let error = try_starter(&bench)["error"].to_string();
+    assert!(
+        error.contains("TypeError") && !error.contains("no files"),
+        "{error}"
+    );
+}
+
 #[test]
 fn new_never_overwrites() {
     let bench = Bench::new("mine");
@@ -425,6 +544,8 @@ fn build_says_what_to_install() {
         ("rust", "rustup"),
         ("python", "pip install"),
         ("js", "npm install"),
+        ("ts", "npm install"),
+        ("go", "install Go"),
         ("c", "apt install clang-19"),
     ] {
         bench.poller(&["new", language, "--lang", language], 0);

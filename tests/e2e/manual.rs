@@ -183,8 +183,6 @@ fn the_tutorial_does_what_it_shows() {
     let binaries = Path::new(env!("CARGO_BIN_EXE_poller")).parent().unwrap();
     let path = format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap());
     let bench = Bench::new("").with_variable("PATH", &path);
-    // The first use of jq compiles it, and meanwhile the sample shop would run ahead of the page.
-    Bench::source("http://127.0.0.1:1", &[SPLIT]).poller(&["check"], 0);
 
     let mut background = Vec::new();
     for (language, text) in code_blocks(&page) {

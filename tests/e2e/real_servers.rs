@@ -229,3 +229,91 @@ fn a_prometheus_alert_fires_once_and_resolves() {
     prometheus.send(Signal::HUP);
     assert_eq!(next_changes(), [r#"deleted {"alertname":"Late"}"#]);
 }
+
+/// Runs `init`, `verify` and `run --once`, and returns the config and the sorted values of `field`.
+fn first_five_minutes(url: &str, field: &str) -> (String, Vec<String>) {
+    let bench = Bench::new("");
+    let config = bench.poller(&["init", url, "--name", "s"], 0).stdout;
+    bench.poller(&["verify", "s"], 0);
+    let values = sorted(bench.once().data().as_array().unwrap(), field);
+    assert_eq!(bench.once().stdout, "", "{config}");
+    (config, values)
+}
+
+fn sorted(rows: &[Value], field: &str) -> Vec<String> {
+    let mut values = Vec::from_iter(
+        rows.iter()
+            .map(|row| row[field].as_str().unwrap().to_owned()),
+    );
+    values.sort();
+    values
+}
+
+#[test]
+#[ignore = "needs datasette, json-server, djangorestframework, nginx and iso-codes"]
+fn init_and_verify_get_every_row_of_four_servers() {
+    let bench = Bench::new("");
+    let regions = load_regions(&Connection::open(bench.path("world.db")).unwrap());
+    let codes = sorted(&regions, "code");
+    let check = |url: String, field, lines: &[&str]| {
+        let (config, values) = first_five_minutes(&url, field);
+        assert!(
+            values == codes && lines.iter().all(|line| config.contains(line)),
+            "{config}"
+        );
+    };
+
+    let (_datasette, url) = serve(|port| datasette(&bench, port));
+    check(
+        format!("{url}/world/regions.json"),
+        "code",
+        &["next_url = \".next_url\""],
+    );
+
+    let (_django, url) = python(&bench, "drf.py", &[]);
+    check(
+        format!("{url}/api/regions/"),
+        "code",
+        &["next_url = \".next\""],
+    );
+
+    let with_ids = regions
+        .iter()
+        .map(|region| json!({"id": region["code"], "updated": region["updated"]}));
+    bench.write(
+        "db.json",
+        json!({"regions": Vec::from_iter(with_ids)}).to_string(),
+    );
+    let (_json_server, url) = serve(|port| {
+        bench.program(&[
+            "json-server",
+            "--quiet",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            &port.to_string(),
+            "db.json",
+        ])
+    });
+    check(
+        format!("{url}/regions?_start=0&_limit=500"),
+        "id",
+        &["query._start = ", "query.updated_gte = "],
+    );
+    check(
+        format!("{url}/regions?_page=3&_limit=500"),
+        "id",
+        &["next_url = \"$links.next\""],
+    );
+
+    fs::create_dir(bench.path("files")).unwrap();
+    for code in &codes {
+        fs::write(bench.path(&format!("files/{code}")), "").unwrap();
+    }
+    let (_nginx, url) = nginx(
+        &bench,
+        "",
+        "location / { alias files/; autoindex on; autoindex_format json; }",
+    );
+    check(url, "name", &["key = \".name\""]);
+}

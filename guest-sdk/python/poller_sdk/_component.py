@@ -47,6 +47,7 @@ _ENCODINGS = [
     "utf_16_be",
     "utf_16_le",
 ]
+_HOOKS_OF_EXPORTS = {"check_progress": ["until"], "next_page": ["next_cursor", "next_url"]}
 _MAX_MILLISECONDS: int = 2**63
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
@@ -101,10 +102,16 @@ def _page() -> Page:
     )
 
 
-def _format_error(error: Exception) -> str:
-    """Return the exception's message, with its innermost location in the author's own files."""
+def _format_error(error: Exception, hook: object) -> str:
+    """Return the exception's message, with its innermost location in the author's own files.
+
+    An exception with no such location is about the result of the hook.
+    """
     directory = os.path.dirname(hooks.__file__) + "/"
     location = ""
+    if code := getattr(hook, "__code__", None):
+        path = code.co_filename.removeprefix(directory)
+        location = f" (in the result of {code.co_name}, {path}:{code.co_firstlineno})"
     for frame, line in traceback.walk_tb(error.__traceback__):
         path = frame.f_code.co_filename
         # The SDK is in the author's directory too.
@@ -121,7 +128,9 @@ def _export(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retu
         try:
             return function(*arguments, **named)
         except Exception as error:
-            raise Err(_format_error(error)) from error
+            names = _HOOKS_OF_EXPORTS.get(function.__name__, [function.__name__])
+            hook = next((getattr(hooks, name) for name in names if hasattr(hooks, name)), None)
+            raise Err(_format_error(error, hook)) from error
         finally:
             # The instance never exits, so nothing else would flush what the hook has printed.
             print(end="", flush=True)
@@ -150,7 +159,7 @@ def _run_on_items(
             values.append(dumps(hook(loads(item) if are_texts else item, *extra_arguments)))
         except Exception as error:  # noqa: BLE001 - it becomes that item's result
             values.append("null")
-            errors.append((index, _format_error(error)))
+            errors.append((index, _format_error(error, hook)))
     return values, errors
 
 

@@ -36,8 +36,15 @@ def _reject_constant(word: str) -> NoReturn:
     raise ValueError(f"{word} is not JSON")
 
 
+def _reject_object(value: object) -> NoReturn:
+    advice = "; use its .isoformat()" if hasattr(value, "isoformat") else ""
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON{advice}")
+
+
 _decoder = json.JSONDecoder(parse_float=_parse_float, parse_constant=_reject_constant)
-_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_encoder = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_reject_object
+)
 
 
 def loads(text: str) -> Any:

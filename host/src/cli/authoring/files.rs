@@ -121,7 +121,7 @@ impl Starter {
                     "module.ts", "module.test.js", "package.json", "tsconfig.json"),
                 language_name: "TypeScript",
                 logic_file: "module.ts",
-                test_command: "npm install && npm test",
+                test_command: "npm test",
                 reference_file: "index.js",
                 ignored: "/node_modules\n/dist",
             },

@@ -74,6 +74,10 @@ fn detect_world(mut lister: Command) -> Result<World> {
 /// Returns a command that bundles a script, and makes of it a component for this `world`.
 fn jco_command(directory: &Path, scratch: &Path, world: &World) -> Result<Command> {
     let mut jco = tool::find(directory, &["jco"], INSTALL_HINT)?;
+    // The component keeps the path of jco's temporary directory, which must not be a user's own.
+    if tempfile::tempdir_in("/tmp").is_ok() {
+        jco.env("TMPDIR", "/tmp");
+    }
     jco.args(["componentize", "--bundle"]);
     jco.args(["--disable", "http", "fetch-event"]);
     jco.args(["--world-name", world::NAME]);

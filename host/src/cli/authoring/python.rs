@@ -25,8 +25,7 @@ for node in ast.walk(ast.parse(source)):
             name what you import')
 print(*(name.get_name() for name in names if name.is_assigned() or name.is_imported()))";
 
-/// The component's main module. The SDK imports the author's module from there.
-const ENTRY_SCRIPT: &str = "from poller_sdk._component import *\n";
+const ENTRY_SCRIPT: &str = include_str!("poller_entry.py");
 
 /// Builds the module in `directory`, with temporary files in `scratch`, and returns the component.
 pub(super) fn build(directory: &Path, scratch: &Path) -> Result<Vec<u8>> {
@@ -41,6 +40,8 @@ pub(super) fn build(directory: &Path, scratch: &Path) -> Result<Vec<u8>> {
         componentize.env("VIRTUAL_ENV", virtual_environment);
     }
     let output = scratch.join("module.wasm");
+    // Its own backtrace would bury the module's error.
+    componentize.env("RUST_BACKTRACE", "0");
     componentize.args(["--quiet", "--world", world::NAME]);
     componentize.arg("--wit-path").arg(wit_path);
     componentize.args(["componentize", "poller_entry"]);
