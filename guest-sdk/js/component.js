@@ -40,8 +40,11 @@ import { stringifyPlainly } from "./json.js";
  */
 
 const MAX_MILLISECONDS = 2 ** 53;
-/** Matches a line of a stack trace, and captures the function's name and the line of the bundle. */
-const STACK_FRAME = /^(.*)@.*poller-entry\.js:(\d+):\d+$/gm;
+/**
+ * Matches a line of a stack trace, and captures the function's name and the line of the bundle.
+ * The bundler adds an ending like `$1` to a name that is taken.
+ */
+const STACK_FRAME = /^(.*?)(?:\$\d+)?@.*poller-entry\.js:(\d+):\d+$/gm;
 
 /** A hook's result that is JSON text already. */
 class Written {

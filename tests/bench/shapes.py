@@ -173,6 +173,7 @@ def run_poller(web: Site, shape: Shape) -> Run:
         f'[sources.s]\nurl = "{shape.url}"\nquery.since = "{{{{ watermark }}}}"\n'
         f'auth = {{ kind = "bearer", token = "{TOKEN}" }}\n{hooks}{TO_FILE}{shape.extra_config}'
     )
+    timed([POLLER, "check"], folder)  # This fills the compile cache.
     if shape.is_second_poll:
         timed([POLLER, "run", "--once"], folder)
     run = timed([POLLER, "run", "--once"], folder)

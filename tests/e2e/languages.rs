@@ -467,6 +467,7 @@ fn typescript_errors_name_their_line() {
 fn go_errors_name_their_cause() {
     let bench = Bench::new("");
     bench.poller(&["new", "logic", "--lang", "go"], 0);
+    fs::remove_file(bench.path("logic/module_test.go")).unwrap();
     for (source, cause) in [
         (
             "package logic\nfunc Key() int { return \"\" }",

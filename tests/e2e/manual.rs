@@ -177,6 +177,21 @@ fn run_command(bench: &Bench, command: &str, shown: &str) -> Option<Running> {
 #[ignore = "needs curl and Python"]
 fn the_tutorial_does_what_it_shows() {
     let page = fs::read_to_string(repository().join("docs/tutorial.md")).unwrap();
+    assert_eq!(
+        follow(&page),
+        3,
+        "the sample API, the receiver and poller are left running"
+    );
+}
+
+#[test]
+fn the_readmes_first_screen_does_what_it_shows() {
+    let page = fs::read_to_string(repository().join("README.md")).unwrap();
+    assert_eq!(follow(page.split("From a clone").next().unwrap()), 1);
+}
+
+/// Writes a page's files and runs its commands. Returns how many of those go on running.
+fn follow(page: &str) -> usize {
     let page = page
         .replace("8787", &free_port().to_string())
         .replace("8788", &free_port().to_string());
@@ -201,9 +216,5 @@ fn the_tutorial_does_what_it_shows() {
             fs::write(bench.path(name), text).unwrap();
         }
     }
-    assert_eq!(
-        background.len(),
-        3,
-        "the sample API, the receiver and poller are left running"
-    );
+    background.len()
 }

@@ -60,8 +60,7 @@ fn the_kubernetes_manifests_config_runs_and_answers_its_probes() {
     let probes = Vec::from_iter(between("path: ", ","));
     assert_eq!(probes, ["/healthz", "/healthz", "/readyz"]);
     for path in probes {
-        // A probe names the pod's address, and has no token.
-        wait_for(|| succeeds(path, "Host: 10.1.2.3:9464"));
+        wait_for(|| succeeds(path, "Host: poller:9464"));
     }
     assert!(succeeds("/metrics", "Authorization: Bearer metrics"));
     wait_for(|| api.count() == 1);

@@ -264,11 +264,7 @@ fn init_and_verify_get_every_row_of_four_servers() {
     };
 
     let (_datasette, url) = serve(|port| datasette(&bench, port));
-    check(
-        format!("{url}/world/regions.json"),
-        "code",
-        &["next_url = \".next_url\""],
-    );
+    check(format!("{url}/world/regions.json"), "code", &[".rows[]"]);
 
     let (_django, url) = python(&bench, "drf.py", &[]);
     check(
