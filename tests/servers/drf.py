@@ -1,5 +1,6 @@
 """Serves the regions in world.db with Django REST framework, by its cursor pagination."""
 
+import logging
 import sys
 
 import django
@@ -16,6 +17,7 @@ settings.configure(
     SECRET_KEY="test",
 )
 django.setup()
+logging.disable(logging.INFO)
 
 
 def regions_view():
