@@ -13,7 +13,8 @@ data:
 
     [admin]
     listen = "0.0.0.0:9464"
-    hosts = ["poller"]
+    # Add the names under which others reach it. A pod's own address needs no entry.
+    hosts = ["poller", "poller.default.svc", "poller.default.svc.cluster.local"]
     token = "${ADMIN_TOKEN}"
     metrics_token = "${METRICS_TOKEN}"
 
@@ -70,8 +71,9 @@ spec:
             httpGet: { path: /healthz, port: admin }
             periodSeconds: 2
             failureThreshold: 150
+          # /healthz also fails while a database is down, which a restart would not cure.
           livenessProbe:
-            httpGet: { path: /healthz, port: admin }
+            tcpSocket: { port: admin }
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:

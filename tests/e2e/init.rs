@@ -91,7 +91,8 @@ fn gets_everything<R: Into<Reply>>(
 
 #[test]
 fn links_are_followed_wherever_they_stand() {
-    let bodies: [fn(Vec<Value>, Option<String>) -> Reply; 6] = [
+    type Body = fn(Vec<Value>, Option<String>) -> Reply;
+    let bodies: [Body; 6] = [
         |rows, link| match link {
             Some(link) => {
                 Reply::json(json!(rows)).header("Link", &format!("<{link}>; rel=\"next\""))
@@ -215,6 +216,51 @@ fn numbered_pages_end_at_their_total_or_a_404() {
 }
 
 #[test]
+fn a_url_of_a_later_page_is_set_back_to_the_first() {
+    let from_zero = |request: &Request, table: &[Value]| json!({"content": page(table, number(request, "page", 0) * PAGE), "totalPages": table.len().div_ceil(PAGE)});
+    gets_everything(25, "/things?page=1", from_zero);
+    gets_everything(25, "/things?nextToken=c20", |request, table| {
+        let start = number(request, "nextToken", 0);
+        json!({"things": page(table, start), "nextToken": next(table, start).map(|next| format!("c{next}"))})
+    });
+    let config = gets_everything(3, "/things?from=1850", |_, table| json!(table));
+    assert!(
+        config.contains("?from=1850\"") && config.contains("`from` is kept"),
+        "{config}"
+    );
+}
+
+#[test]
+fn empty_pages_end_a_list_only_if_they_go_on() {
+    gets_everything(35, "/things", |request, table| {
+        // The third and the fourth page have only hidden rows.
+        let number = number(request, "cursor", 0);
+        let start = if number < 4 { number } else { number - 2 } * PAGE;
+        let is_hidden = matches!(number, 2 | 3);
+        let next = (is_hidden || next(table, start).is_some()).then(|| format!("c{}", number + 1));
+        json!({"things": if is_hidden { vec![] } else { page(table, start) }, "next_cursor": next})
+    });
+    gets_everything(85, "/things", |request, table| {
+        let start = number(request, "at", 0);
+        json!({"things": page(table, start), "next": format!("/things?at={}", start + PAGE)})
+    });
+}
+
+#[test]
+fn a_list_without_known_paging_fails_once_it_outgrows_its_page() {
+    let total = Arc::new(Mutex::new(3));
+    let served = total.clone();
+    let api = Server::new(move |_| json!({"things": things(3), "total": *served.lock().unwrap()}));
+    let bench = Bench::new("");
+    bench.poller(&["init", &api.url], 0);
+    assert_eq!(bench.once().data(), json!(things(3)));
+    *total.lock().unwrap() = 4;
+    bench
+        .once_failing()
+        .says(&["the list has outgrown one page"]);
+}
+
+#[test]
 fn csv_and_feeds_need_no_paging() {
     gets_everything(3, "/things.csv", |_, table| {
         let rows: String = table
@@ -257,12 +303,26 @@ fn a_watermark_is_written_only_if_the_api_honours_it() {
 #[test]
 fn what_cannot_be_polled_safely_gets_a_message_and_no_config() {
     type Script = fn(&Request) -> Reply;
-    let cases: [(Script, &str); 10] = [
+    let cases: [(Script, &str); 12] = [
+        (
+            |_| json!({"orders": [], "currencies": things(2)}).into(),
+            "2 lists",
+        ),
+        (
+            |request| {
+                Reply::json(json!(things(4))).status(if request.query("offset").is_some() {
+                    403
+                } else {
+                    200
+                })
+            },
+            "the paging is unknown",
+        ),
         (
             |_| Reply::raw("text/html", "<!DOCTYPE html><title>Sign in</title>"),
             "a login page",
         ),
-        (|_| Reply::empty(401), "-H 'Authorization"),
+        (|_| Reply::empty(401), "give it with -H"),
         (
             |_| json!({"state": "up", "tags": ["a"]}).into(),
             "the body has no list",

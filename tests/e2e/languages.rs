@@ -473,16 +473,15 @@ fn go_errors_name_their_cause() {
             "package logic\nfunc Key() int { return \"\" }",
             "module.go:2",
         ),
-        (
-            "package logic\nfunc Key() int { return 1 }",
-            "each hook's signature",
-        ),
+        ("package logic\nfunc Key() int { return 1 }", "hook Key"),
         ("package logic\nfunc NextUrl() {}", "did you mean `NextURL`"),
         ("package logic\nfunc split() {}", "did you mean `Split`"),
         ("package main\nfunc main() {}", "not `main`"),
     ] {
         build_starter(&bench, "module.go", source, 1).says(&[cause]);
     }
+    let grouped = "package logic\nimport \"poller\"\nvar (\n  name = \"next\"\n  other, NextURL = 1, func(*poller.Page) (string, error) { return name, nil }\n)";
+    build_starter(&bench, "module.go", grouped, 0).says(&["hooks   paging\n"]);
 }
 
 #[test]
@@ -501,6 +500,22 @@ fn python_errors_name_their_cause_and_place() {
         1,
     )
     .says(&["module.py:2: `quick` needs native code"]);
+    succeeds(
+        &bench,
+        "echo >.venv/lib/$(ls .venv/lib)/site-packages/quick/__init__.py",
+    );
+    let misspelt = build_starter(
+        &bench,
+        "module.py",
+        "from quick import cor\ndef split(page): return []",
+        1,
+    );
+    assert!(
+        !misspelt
+            .says(&["cannot import name 'cor'"])
+            .stderr
+            .contains("native")
+    );
     let source = "import datetime
 def split(page): return [0, 1, 2]
 def key(item):

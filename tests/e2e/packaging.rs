@@ -58,7 +58,7 @@ fn the_kubernetes_manifests_config_runs_and_answers_its_probes() {
         curl.unwrap().status.success()
     };
     let probes = Vec::from_iter(between("path: ", ","));
-    assert_eq!(probes, ["/healthz", "/healthz", "/readyz"]);
+    assert_eq!(probes, ["/healthz", "/readyz"]);
     for path in probes {
         wait_for(|| succeeds(path, "Host: poller:9464"));
     }

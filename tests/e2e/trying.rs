@@ -276,8 +276,21 @@ fn a_recording_keeps_what_the_hooks_need_but_no_credential() {
 
 #[test]
 fn a_hook_that_crashed_in_a_recording_never_replays_as_a_success() {
-    let api = Server::always(json!({"items": ["a"]}));
-    let bench = Bench::source(&api.url, &["split = '.items[] + 1'"]);
+    for hooks in [
+        "split = '.items[] + 1'",
+        "split = '.items[]'\nkey = '. + 1'",
+    ] {
+        fails_in_every_replay(hooks);
+    }
+    let api = Server::always(json!({"items": [{"id": 1}, {}]}));
+    let bench = Bench::source(&api.url, &[SPLIT, "key = '.id'"]);
+    bench.poller(&["run", "--once", "--record", "taped"], 1);
+    bench.poller(&["replay", "taped"], 0);
+}
+
+fn fails_in_every_replay(hooks: &str) {
+    let api = Server::always(json!({"items": [1, "a"]}));
+    let bench = Bench::source(&api.url, &[hooks]);
     bench.poller(&["run", "--once", "--record", "taped"], 1);
     for arguments in [&["replay", "taped"][..], &["replay", "taped", "--accept"]] {
         let outcome = bench.poller(arguments, 1);
@@ -317,11 +330,12 @@ fn a_module_that_is_older_than_its_source_is_pointed_out() {
     bench.poller(&["run", "--once", "--record", "taped"], 0);
     assert!(!bench.poller(&["check"], 0).stderr.contains("newer"));
 
-    write_at("helpers.py", b"def broken(", 3);
+    std::fs::create_dir(bench.path("my [logic]/parts")).unwrap();
+    write_at("parts/helpers.py", b"def broken(", 3);
     for arguments in [&["check"][..], &["try", "s"], &["replay", "taped"]] {
         bench.poller(arguments, 0).says(&[
             "helpers.py is newer than module.wasm",
-            "poller build ./my [logic]",
+            "poller build './my [logic]'",
         ]);
     }
 }

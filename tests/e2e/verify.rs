@@ -171,6 +171,18 @@ fn pages_that_are_not_read() {
 }
 
 #[test]
+fn a_total_that_the_poll_does_not_reach() {
+    // The server caps the size of a page, and counts its pages from zero.
+    let api = Server::new(
+        |request| json!({"items": Vec::from_iter(things(35).into_iter().skip(request.count("page") * 10).take(10)), "total_count": 35}),
+    );
+    let fix = "next_cursor = \"select($count > 0) | $page\"\nquery.page = \"{{ cursor }}\"";
+    for hook in ["", "next_cursor = 'select($count == 100) | $page'"] {
+        is_found_and_mended(&api, &[SPLIT, "key = '.id'", hook], "unread_pages", fix);
+    }
+}
+
+#[test]
 fn a_sound_source_has_no_finding_while_its_data_changes() {
     let table = Mutex::new(things(40));
     let api = Server::new(move |request| {

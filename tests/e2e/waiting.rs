@@ -234,3 +234,30 @@ fn the_wait_commands_arguments_stay_text() {
         );
     }
 }
+
+#[test]
+fn wait_asks_about_an_error_only_an_expression_that_reads_the_status() {
+    let bench = Bench::new("");
+    let wait = |api: &Server, options: &[&str], status| {
+        let command = ["wait", &api.url, "--every", "10ms", "--timeout", "2s"];
+        bench.poller(&[&command, options].concat(), status);
+    };
+    let gone = Reply::raw("text/html", "<h1>Not found</h1>").status(404);
+    wait(
+        &Server::in_turn([json!({}).into(), gone]),
+        &["--until", "$status == 404"],
+        0,
+    );
+    let crashed = Server::always(Reply::json(json!({"error": "crashed"})).status(500));
+    let until = ["--until", ".state != \"busy\""];
+    wait(
+        &crashed,
+        &[&until[..], &["--fail-when", "$status >= 500"]].concat(),
+        1,
+    );
+    wait(
+        &crashed,
+        &[&until[..], &["--fail-when", "$status == 410"]].concat(),
+        124,
+    );
+}

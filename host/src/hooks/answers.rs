@@ -9,6 +9,7 @@ use super::sandbox::wit::paging;
 use super::sandbox::{Labeling, Texts};
 use crate::base::json::Json;
 use crate::base::secrets::Redactor;
+use crate::model::hook::NULL_KEY;
 use crate::model::page::NextPage;
 use crate::model::request::follow;
 
@@ -77,7 +78,7 @@ pub(super) fn parse_labeling(labeling: Labeling, count: usize) -> Result<Vec<Res
 /// Parses an item's key. A key that is not a string becomes its canonical JSON.
 pub(super) fn parse_key(key: Json) -> Result<Option<String>> {
     check_length(key.text())?;
-    ensure!(!key.is_null(), "the key is null");
+    ensure!(!key.is_null(), NULL_KEY);
     let key = match key.into_string() {
         Ok(string) => string,
         Err(other) => String::from_utf8(other.canonical())?,

@@ -14,6 +14,8 @@ use crate::base::time::{Timestamp, clock};
 
 /// The verdict on a response for which a hook has itself failed.
 pub const BROKEN_VERDICT: &str = "error";
+/// The end of the error for an item that has no key, although the hook has worked.
+pub const NULL_KEY: &str = "the key is null";
 
 /// The hooks as the config names them.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -30,7 +30,7 @@ pub(super) fn build(directory: &Path, scratch: &Path) -> Result<Vec<u8>> {
             .arg(scratch.join("package")),
     )?;
     let package = import_path(directory)?;
-    let documentation = tool::run(go(directory)?.args(["doc", "-u", "-short"]))?;
+    let documentation = tool::run(go(directory)?.args(["doc", "-u", "-all", "-src"]))?;
     let names = function_names(&documentation);
     let world = World::from_names(&names, format_name)?.with(Interface::OwnItems);
 
@@ -64,6 +64,8 @@ pub(super) fn build(directory: &Path, scratch: &Path) -> Result<Vec<u8>> {
 fn go(directory: &Path) -> Result<Command> {
     let mut go = tool::find(directory, &["go"], INSTALL_HINT)?;
     go.env("GOOS", "wasip1").env("GOARCH", "wasm");
+    // A workspace around the module does not know its SDK.
+    go.env("GOWORK", "off");
     Ok(go)
 }
 
@@ -79,25 +81,45 @@ fn import_path(directory: &Path) -> Result<String> {
     Ok(path.into())
 }
 
-/// Returns the names of the functions and variables that `go doc` has listed. Methods are left out.
-fn function_names(documentation: &str) -> Vec<&str> {
-    documentation
-        .lines()
-        .map(str::trim_start)
-        .filter_map(|line| line.strip_prefix("func ").or(line.strip_prefix("var ")))
-        .filter_map(|rest| rest.split(['(', '[', ' ']).next())
-        .filter(|name| !name.is_empty())
-        .collect()
+/// Returns the names of the functions and variables in the declarations that `go doc` has printed. It
+/// formats them as gofmt does, so only their own first lines start in the first column.
+fn function_names(declarations: &str) -> Vec<&str> {
+    let mut names = Vec::new();
+    let mut is_in_group = false;
+    for line in declarations.lines() {
+        let declared = match line.split_once(' ') {
+            _ if line == "var (" || line == ")" => {
+                is_in_group = line != ")";
+                None
+            }
+            Some(("func" | "var", rest)) => Some(rest),
+            _ if is_in_group => line.strip_prefix('\t'),
+            _ => None,
+        };
+        // One line may declare several variables, with commas between them. A method has no name here.
+        for part in declared.unwrap_or_default().split(", ") {
+            let rest = part.trim_start_matches(|character: char| {
+                character.is_alphanumeric() || character == '_'
+            });
+            names.push(&part[..part.len() - rest.len()]);
+            if !rest.is_empty() {
+                break;
+            }
+        }
+    }
+    names.retain(|name| !name.is_empty());
+    names
 }
 
-/// Returns the source of a main package that hands each hook among the `names` to the SDK.
+/// Returns the source of a main package that hands each hook among the `names` to the SDK. Its
+/// `line` comments make the compiler name the hook whose signature is wrong.
 fn main_package(package: &str, names: &[&str]) -> String {
     let package = Json::of(&package);
     let registrations: String = FUNCTIONS
         .iter()
         .map(|(hook, _)| format_name(hook))
         .filter(|hook| names.contains(&hook.as_str()))
-        .map(|hook| format!("component.{hook}(hooks.{hook})\n"))
+        .map(|hook| format!("\n//line /hook {hook}:1\ncomponent.{hook}(hooks.{hook})"))
         .collect();
     format!(
         r#"package main

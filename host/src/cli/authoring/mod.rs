@@ -67,15 +67,15 @@ impl Language {
         }
     }
 
-    /// Returns the patterns, inside a module's directory, of the files that go into its build.
-    fn source_patterns(self) -> &'static [&'static str] {
+    /// Returns the extensions of the files that go into a module's build.
+    fn source_extensions(self) -> &'static [&'static str] {
         match self {
-            Self::Rust => &["Cargo.toml", "src/**/*.rs"],
-            Self::Python => &["*.py"],
-            Self::Js => &["*.js", "*.mjs"],
-            Self::Ts => &["*.ts", "*.js", "*.mjs"],
-            Self::Go => &["*.go", "go.mod"],
-            Self::C => &["*.c", "*.h"],
+            Self::Rust => &["rs"],
+            Self::Python => &["py"],
+            Self::Js => &["js", "mjs"],
+            Self::Ts => &["ts", "js", "mjs"],
+            Self::Go => &["go", "mod"],
+            Self::C => &["c", "h"],
         }
     }
 

@@ -11,20 +11,32 @@ sys.dont_write_bytecode = True
 sys.pycache_prefix = "/none"
 
 
-def _has_native_code(package: str) -> bool:
-    """Return whether an installed package is, or contains, a compiled library."""
-    for directory in filter(os.path.isdir, sys.path):
-        names = [name for name in os.listdir(directory) if name.startswith(f"{package}.")]
-        for _, _, files in os.walk(os.path.join(directory, package)):
-            names += files
-        if any(name.endswith(".so") for name in names):
-            return True
-    return False
+def _is_native(module: str) -> bool:
+    """Return whether a module is installed as a compiled library, or is one of Python's own."""
+    package, _, name = module.rpartition(".")
+    directories = [os.path.join(root, *package.split(".")) for root in sys.path]
+    files = [file for path in filter(os.path.isdir, directories) for file in os.listdir(path)]
+    is_compiled = any(file.startswith(f"{name}.") and file.endswith(".so") for file in files)
+    return is_compiled or module in sys.stdlib_module_names
+
+
+def _missing_modules(error: BaseException | None) -> list[str]:
+    """Return the modules that an error, or an error behind it, says are missing."""
+    if error is None:
+        return []
+    own = []
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        own = [error.name]
+    elif isinstance(error, ImportError) and (name := getattr(error, "name_from", None)):
+        own = [f"{error.name}.{name}"]
+    return own + _missing_modules(error.__cause__ or error.__context__)
 
 
 def _explain(error: ImportError) -> str | None:
     """Return the message for an import that has failed for lack of native code."""
-    missing = (error.name or "").partition(".")[0]
+    missing = next(filter(_is_native, _missing_modules(error)), None)
+    if missing is None:
+        return None
     frames = [
         (frame.f_globals["__name__"].partition(".")[0], frame.f_code.co_filename, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -33,9 +45,6 @@ def _explain(error: ImportError) -> str | None:
     own = [index for index, (_, path, _) in enumerate(frames) if path.startswith("/0/")]
     _, path, line = frames[own[-1]]
     packages = [package for package, _, _ in frames[own[-1] + 1 :]] + [missing]
-    is_standard_library = missing in sys.stdlib_module_names
-    if not is_standard_library and not any(map(_has_native_code, filter(None, packages))):
-        return None
     return (
         f"{path.removeprefix('/0/')}:{line}: `{packages[0]}` needs native code, which a module "
         "cannot load; use a package that is pure Python"

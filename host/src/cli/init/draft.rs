@@ -5,6 +5,8 @@ use std::fmt;
 
 use indexmap::IndexMap;
 
+use crate::base::text::percent_encode;
+
 const COMMENT_WIDTH: usize = 100;
 
 /// One source. Every text in it is a value of the config, with its variables and templates.
@@ -35,8 +37,9 @@ pub(super) struct Draft {
 pub(super) enum Paging {
     #[default]
     None,
-    /// No paging was found, and the hook is there to notice a page that appears later.
-    Guard,
+    /// No paging was found, and the hook is there to notice a page that appears later. It also fails the
+    /// poll if this condition on the response's totals comes true.
+    Guard(Option<String>),
     /// This expression gives the next page's URL.
     Link(String),
     /// The `hook` gives the value of the `parameter`.
@@ -60,6 +63,14 @@ pub(super) struct Watermark {
 }
 
 impl Paging {
+    /// Returns this paging, but ending at the first page without rows.
+    pub fn until_empty(mut self) -> Self {
+        if let Self::Link(hook) | Self::Cursor { hook, .. } = &mut self {
+            *hook = format!("select($count > 0) | {hook}");
+        }
+        self
+    }
+
     /// Returns paging by a cursor that the `hook` gives.
     pub fn cursor(parameter: &str, hook: String) -> Self {
         Self::Cursor {
@@ -90,10 +101,15 @@ impl Draft {
 
     /// Gives a parameter a value, in place of any that the URL has.
     pub fn set(&mut self, parameter: &str, value: String) {
+        self.remove(parameter);
+        self.query.insert(parameter.into(), value);
+    }
+
+    /// Removes a parameter from the URL.
+    pub fn remove(&mut self, parameter: &str) {
         self.fixed_query
             .retain(|pair| parameter_name(pair) != parameter);
         self.start.shift_remove(parameter);
-        self.query.insert(parameter.into(), value);
     }
 
     /// Returns the names and values of the parameters that the user's URL has.
@@ -104,20 +120,18 @@ impl Draft {
     }
 
     fn url(&self) -> String {
-        let mut pairs = self.fixed_query.clone();
         let paging_parameter = match &self.paging {
             Paging::Cursor { parameter, .. } => Some(parameter),
             _ => None,
         };
+        let mut pairs = self.fixed_query.clone();
+        pairs.retain(|pair| Some(&parameter_name(pair)) != paging_parameter);
         for (name, value) in self
             .start
             .iter()
             .filter(|(name, _)| Some(*name) != paging_parameter)
         {
-            pairs.push(format!(
-                "{}={value}",
-                crate::base::text::percent_encode(name)
-            ));
+            pairs.push(format!("{}={value}", percent_encode(name)));
         }
         match pairs.join("&").as_str() {
             "" => self.address.clone(),
@@ -128,12 +142,18 @@ impl Draft {
     fn write_paging(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match &self.paging {
             Paging::None => Ok(()),
-            Paging::Guard => {
+            Paging::Guard(condition) => {
                 comment(
                     out,
-                    "The list had one page. With this hook, poller follows a `Link` header if one appears, and fails the poll if the body offers a next page.",
+                    "With this hook, poller follows a `Link` header if one appears, and fails the poll if the body has a sign of a next page that it knows.",
                 )?;
-                line(out, "next_url", "$links.next")
+                let hook = match condition {
+                    Some(condition) => format!(
+                        "if {condition} then error(\"the list has outgrown one page\") else $links.next end"
+                    ),
+                    None => "$links.next".into(),
+                };
+                line(out, "next_url", &hook)
             }
             Paging::Link(expression) => {
                 comment(
@@ -158,8 +178,15 @@ impl Draft {
                     )?;
                 }
                 line(out, "next_cursor", hook)?;
-                let template = match self.start.get(parameter) {
-                    Some(first) => format!("{{{{ cursor | default({first}) }}}}"),
+                let given = self
+                    .given_parameters()
+                    .into_iter()
+                    .find(|(name, _)| name == parameter);
+                let template = match given {
+                    Some((_, first)) => format!(
+                        "{{{{ cursor | default('{}') }}}}",
+                        percent_encode(&first).replace("%2A", "*")
+                    ),
                     None => "{{ cursor }}".into(),
                 };
                 line(out, &query_key(parameter), &template)?;
@@ -277,7 +304,7 @@ pub(super) fn toml_key(name: &str) -> String {
 }
 
 /// Returns the decoded name in a `name=value` of a query.
-pub(super) fn parameter_name(pair: &str) -> String {
+fn parameter_name(pair: &str) -> String {
     let decoded = url::form_urlencoded::parse(pair.as_bytes()).next();
     decoded
         .map(|(name, _)| name.into_owned())

@@ -38,13 +38,14 @@ const SIDE_NAMES: [&str; 21] = [
     "notices",
 ];
 /// Under one of these names, a list of plain values is the items too.
-const LIST_NAMES: [&str; 7] = [
-    "data", "items", "results", "records", "rows", "value", "values",
+const LIST_NAMES: [&str; 8] = [
+    "result", "data", "items", "results", "records", "rows", "value", "values",
 ];
 const EMPTY_LIST: &str =
     "the list is empty, so it shows neither its key nor its paging; try again when it has items";
 const FEED_SPLIT: &str = ".entries[]";
-const LOGIN_ADVICE: &str = "If the API wants a login, give it as in -H 'Authorization: Bearer …'.";
+const LOGIN_ADVICE: &str =
+    "If the API wants a login, give it with -H, or check the one that you gave.";
 
 impl Explorer {
     /// Sets the draft's `split`, to the user's if there is one. Returns the first page as that reads it.
@@ -110,11 +111,20 @@ impl Explorer {
             ..ListSearch::default()
         };
         search.visit(&body, &Field::default());
+        // The list that the user means may be the empty one, unless the other's name speaks for it.
+        let is_named_well = |list: &Field| {
+            let name = normalize_name(list.name());
+            LIST_NAMES.contains(&name.as_str())
+                || normalize_name(&self.draft.address).contains(&name)
+        };
+        if search.lists.len() == 1 && !is_named_well(&search.lists[0]) {
+            search.lists.append(&mut search.empty_lists);
+        }
         // An XML document leaves an empty list out.
         let elements = |list: &Field| format!("{list}[]{}", if is_xml { "?" } else { "" });
         match &search.lists[..] {
             [list] => Ok(elements(list)),
-            [] if search.has_empty_list => bail!(EMPTY_LIST),
+            [] if !search.empty_lists.is_empty() => bail!(EMPTY_LIST),
             [] => bail!(
                 "the body has no list{}\nIf its items are somewhere in it, name them with --split. For a status that you wait for, see `poller wait`.",
                 input.response.quote(&self.secrets)
@@ -156,7 +166,7 @@ fn is_table(body: &Json) -> bool {
 struct ListSearch {
     is_xml: bool,
     lists: Vec<Field>,
-    has_empty_list: bool,
+    empty_lists: Vec<Field>,
 }
 
 impl ListSearch {
@@ -171,7 +181,7 @@ impl ListSearch {
         let may_hold_values = path.depth() == 0 || LIST_NAMES.contains(&name.as_str());
         match value.elements().as_deref() {
             None => {}
-            Some([]) => self.has_empty_list = true,
+            Some([]) => self.empty_lists.push(path.clone()),
             // In XML, an element around the list is a list of one as well.
             Some([only]) if self.is_xml && !is_record(only) => {
                 self.visit(only, &path.join(Step::Only))

@@ -9,6 +9,7 @@ mod list;
 mod paging;
 mod positions;
 mod request;
+mod rewind;
 mod tokens;
 mod watermark;
 
@@ -26,6 +27,7 @@ use super::{log, lone_source};
 use crate::base::secrets::Secrets;
 use crate::base::text::count;
 use crate::http::Clients;
+use crate::model::response::Response;
 use crate::runtime::PreparedSource;
 use config_file::ConfigFile;
 use draft::Draft;
@@ -60,6 +62,8 @@ struct Explorer {
     variables: Variables,
     sampler: Sampler,
     secrets: Secrets,
+    /// The error of a test request whose failure says nothing about its parameters, as a 503 does.
+    disturbance: Option<String>,
 }
 
 /// Explores the API, and appends the source to the config. Returns false, and leaves the config as
@@ -99,6 +103,7 @@ impl Explorer {
             sampler: Sampler::new(source.client(&mut clients, true)?, None, MAX_REQUESTS)
                 .with_cache(),
             secrets: source.rules.source.secrets().clone(),
+            disturbance: None,
             draft,
             variables,
         })
@@ -106,12 +111,13 @@ impl Explorer {
 
     /// Completes the draft, and returns what a first poll of it has read.
     async fn explore(&mut self, split: Option<&str>) -> Result<Sample> {
+        self.rewind_url();
         let first_page = self.find_list(split).await?;
         // A key lets the next steps recognise an item whose content differs in every response.
         self.draft.key = self.find_key(&first_page).map(|guess| guess.expression);
+        self.find_first_position().await?;
         self.find_paging().await?;
-        let sample = self.sample_or_fail(&self.draft.clone(), MAX_PAGES).await?;
-        self.check_paging(&sample).await?;
+        let sample = self.check_paging().await?;
         let key = self.find_key(&sample);
         let is_id = key.as_ref().is_some_and(|key| key.is_id);
         self.draft.key = key.map(|key| key.expression);
@@ -146,7 +152,16 @@ impl Explorer {
     /// Polls as the `draft` would.
     async fn sample(&mut self, draft: &Draft, route: Route) -> Result<Sample> {
         let (source, _) = prepare(draft, &self.variables).await?;
-        Ok(self.sampler.sample(&source, route).await)
+        let sample = self.sampler.sample(&source, route).await;
+        let is_turned_away = |response: &Response| {
+            response.is_retryable() || matches!(response.status.as_u16(), 401 | 403)
+        };
+        if let Some(error) = sample.error()
+            && sample.last_response().is_none_or(is_turned_away)
+        {
+            self.disturbance = Some(error.into());
+        }
+        Ok(sample)
     }
 
     async fn sample_or_fail(&mut self, draft: &Draft, max_pages: usize) -> Result<Sample> {

@@ -4,8 +4,11 @@
 use anyhow::{Result, bail, ensure};
 
 use super::draft::{Draft, Paging};
-use super::{Explorer, prepare};
-use crate::cli::sampling::{ENDLESS, End, Offer, Offers, Route, Sample, SampledPage, offers_in};
+use super::{Explorer, MAX_PAGES, prepare};
+use crate::base::text::count;
+use crate::cli::sampling::{
+    ENDLESS, MAX_EMPTY_PAGES, Offer, Offers, Outlook, Route, Sample, SampledPage, offers_in,
+};
 use crate::model::response::BodyFormat;
 
 /// The parameters that set the size of a page, from the most common on.
@@ -53,20 +56,30 @@ impl Explorer {
             );
             return Ok(());
         }
-        let mut paging = self.follow_offers(&first).await?;
         // A body that waits on disk is an export, and too large to be fetched again and again.
         let is_export = response.file.is_some() && first.sign_of_more().is_none();
-        if paging.is_none() && !is_export {
-            paging = self.follow_offers_of_small_page(&first).await?;
-        }
-        if paging.is_none() && !is_export && first.offers.blank.is_empty() {
-            paging = self.find_position(&first).await?;
+        let mut paging = None;
+        if !is_export {
+            paging = self.find_next_page(&first).await?;
         }
         self.draft.paging = match paging {
             Some(paging) => paging,
             None => self.paging_of_single_page(&first)?,
         };
         Ok(())
+    }
+
+    async fn find_next_page(&mut self, first: &FirstPage) -> Result<Option<Paging>> {
+        let small = self.small_page(first).await?;
+        let page = small.as_ref().unwrap_or(first);
+        let offered = self.follow_offers(page).await;
+        if matches!(offered, Ok(Some(_))) || page.blank_link().is_some() {
+            return offered;
+        }
+        match self.find_position(page).await? {
+            Some(paging) => Ok(Some(paging)),
+            None => offered,
+        }
     }
 
     /// Reads the first page of a draft without paging, or returns `None` if that fails.
@@ -84,13 +97,16 @@ impl Explorer {
         }))
     }
 
-    /// A list that fits one page today may not do so tomorrow. So this asks for smaller pages, to see how
-    /// the API will then offer the next.
-    async fn follow_offers_of_small_page(&mut self, first: &FirstPage) -> Result<Option<Paging>> {
-        if first.page.rows < 2 || first.sign_of_more().is_some() {
+    /// A list that fits one page today may not do so tomorrow. So this asks for a smaller page, which
+    /// shows how the API will then page.
+    async fn small_page(&mut self, first: &FirstPage) -> Result<Option<FirstPage>> {
+        if first.page.rows < 2
+            || first.sign_of_more().is_some()
+            || !first.offers.possible.is_empty()
+        {
             return Ok(None);
         }
-        let size = (first.page.rows / 2).to_string();
+        let size = first.page.rows.div_ceil(2).to_string();
         let singles = SIZE_PARAMETERS[..MAX_SINGLE_SIZES].chunks(1);
         for parameters in [&SIZE_PARAMETERS[..]].into_iter().chain(singles) {
             match self
@@ -99,7 +115,7 @@ impl Explorer {
             {
                 Some(small) if small.page.rows >= first.page.rows && parameters.len() > 1 => break,
                 Some(small) if (1..first.page.rows).contains(&small.page.rows) => {
-                    return self.follow_offers(&small).await;
+                    return Ok(Some(small));
                 }
                 _ => {}
             }
@@ -129,54 +145,91 @@ impl Explorer {
             !self.sampler.is_spent(),
             "no more requests could be sent, and the paging is still unknown\n{BY_HAND}"
         );
-        let is_link = |offer: &&Offer| {
-            ["url", "link", "href"]
-                .iter()
-                .any(|word| offer.expression.to_lowercase().contains(word))
-        };
-        let has_only_next =
-            |offer: &&Offer| offer.name == "next" && first.offers.row_total.is_some();
-        if let Some(link) = first
-            .offers
-            .blank
-            .iter()
-            .find(|offer| is_link(offer) || has_only_next(offer))
-        {
+        if let Some(link) = first.blank_link() {
             self.draft
                 .notes
                 .push("The list had one page, so `next_url` is not tested.".into());
             return Ok(Paging::Link(link.expression.clone()));
         }
-        if rows.is_multiple_of(5) {
-            self.draft.notes.push(format!("The response had exactly {rows} rows, and no way to ask for more was found. Check that this is the whole list."));
+        // A signed URL refuses every further parameter, and has no pages.
+        let is_signed = self
+            .variables
+            .keys()
+            .any(|name| name.ends_with("SIGNATURE") || name.ends_with("_SIG"));
+        if let Some(error) = &self.disturbance
+            && !is_signed
+        {
+            bail!(
+                "a request that looked for a second page has failed, so the paging is unknown: {error}"
+            );
         }
-        Ok(Paging::Guard)
+        self.draft.notes.push(format!(
+            "The response had {}, and no way to ask for more was found. Check that this is the whole list, and run `poller verify` when it has grown.",
+            count(rows, "row")
+        ));
+        let offers = &first.offers;
+        let row_total = offers
+            .row_total
+            .iter()
+            .chain(&offers.possible_row_total)
+            .find(|total| total.number() == Some(rows));
+        let condition = match (&offers.page_total, row_total) {
+            (Some(total), _) => Some(format!("{} > 1", total.number_expression())),
+            (None, Some(total)) => Some(format!("{} > $count", total.number_expression())),
+            (None, None) => None,
+        };
+        Ok(Paging::Guard(condition))
     }
 
-    /// Fails if the `sample` of the draft shows that its polls would never end, or end too early.
-    pub(super) async fn check_paging(&mut self, sample: &Sample) -> Result<()> {
-        let (source, _) = prepare(&self.draft, &self.variables).await?;
-        ensure!(
-            !self.sampler.is_endless(&source, sample).await,
-            "{ENDLESS}: a page past any real end still has items and a next page, so a poll would never finish\n{BY_HAND}"
-        );
+    /// Polls with the draft's paging, and makes that end if it would go on over empty pages. It fails if
+    /// the polls would never end, or end too early.
+    pub(super) async fn check_paging(&mut self) -> Result<Sample> {
+        let (mut source, _) = prepare(&self.draft, &self.variables).await?;
+        let mut sample = self.sampler.sample(&source, Route::first(MAX_PAGES)).await;
+        if sample.empty_pages_at_end() > 0 {
+            sample = self
+                .sampler
+                .sample(&source, Route::first(MAX_PAGES + MAX_EMPTY_PAGES))
+                .await;
+        }
+        match self.sampler.outlook(&source, &sample).await {
+            Outlook::Ends => {}
+            Outlook::EndlessItems => bail!(
+                "{ENDLESS}: a page past any real end still has items and a next page, so a poll would never finish\n{BY_HAND}"
+            ),
+            Outlook::EndlessEmptyPages => {
+                self.draft.paging = self.draft.paging.clone().until_empty();
+                (source, _) = prepare(&self.draft, &self.variables).await?;
+                sample = self.sampler.sample(&source, Route::first(MAX_PAGES)).await;
+            }
+        }
+        if let Some(error) = sample.error() {
+            bail!("{error}");
+        }
         let last = sample.pages.last().expect("the first page has been read");
-        if sample.end == End::Cut && last.next.is_some() {
+        if last.next.is_some() {
             let note = format!(
                 "Only the first {} pages were read, so the end of the list is not tested.",
                 sample.pages.len()
             );
             self.draft.notes.push(note);
-        } else if offers_in(&last.input, &source.rules.source)
-            .await
-            .has_more()
-            == Some(true)
+            return Ok(sample);
+        }
+        // The API's own word for the end counts more than a total, which may include hidden rows.
+        let mut offers = offers_in(&last.input, &source.rules.source).await;
+        offers.next.clear();
+        let is_counted =
+            matches!(&self.draft.paging, Paging::Cursor { hook, .. } if hook.contains("$count"));
+        let rows = last.input.position.total.most + last.most_rows;
+        if let Some(sign) = offers.sign_of_more(sample.pages.len() as u64, rows)
+            && (is_counted || offers.has_more() == Some(true))
         {
             bail!(
-                "the paging that was found ends on a page that says that there is more\n{BY_HAND}"
+                "the paging that was found ends after {rows} rows, though `{}` says that there are more\n{BY_HAND}",
+                sign.expression
             );
         }
-        Ok(())
+        Ok(sample)
     }
 }
 
@@ -198,6 +251,23 @@ impl FirstPage {
         } else {
             sign
         }
+    }
+
+    /// Returns the member that will hold the link to a next page, and is empty now.
+    fn blank_link(&self) -> Option<&Offer> {
+        self.offers.blank.iter().find(|offer| {
+            let expression = offer.expression.to_lowercase();
+            let is_beside_count = offer.name == "next"
+                && self
+                    .offers
+                    .row_total
+                    .as_ref()
+                    .is_some_and(|total| total.name == "count");
+            is_beside_count
+                || ["url", "link", "href"]
+                    .iter()
+                    .any(|word| expression.contains(word))
+        })
     }
 
     /// Returns whether another page has items, and most of them are not on this one.

@@ -6,10 +6,9 @@ use anyhow::Result;
 use super::Explorer;
 use super::draft::Paging;
 use super::paging::FirstPage;
-use crate::cli::sampling::{Route, SampledPage};
-use http::StatusCode;
+use crate::cli::sampling::{Route, Sample, SampledPage};
 
-pub(super) const OFFSET_PARAMETERS: [&str; 9] = [
+pub(super) const OFFSET_PARAMETERS: [&str; 10] = [
     "offset",
     "skip",
     "start",
@@ -19,16 +18,26 @@ pub(super) const OFFSET_PARAMETERS: [&str; 9] = [
     "page[offset]",
     "from",
     "startIndex",
+    "$offset",
 ];
-pub(super) const PAGE_PARAMETERS: [&str; 6] = [
+pub(super) const PAGE_PARAMETERS: [&str; 7] = [
     "page",
     "_page",
     "page[number]",
     "page_number",
     "pageNumber",
+    "pageNo",
     "p",
 ];
-const LAST_ID_PARAMETERS: [&str; 5] = ["starting_after", "after", "after_id", "since_id", "marker"];
+const LAST_ID_PARAMETERS: [&str; 6] = [
+    "starting_after",
+    "after",
+    "after_id",
+    "since_id",
+    "marker",
+    "before",
+];
+const FAR_PAGE: &str = "1000000";
 
 impl Explorer {
     /// Returns the paging by the first parameter that moves through the list as it should.
@@ -65,7 +74,7 @@ impl Explorer {
         let mut parameters: Vec<_> = parameters.iter().copied().filter(is_free).collect();
         parameters.sort_by_key(|name| !first.draft.start.contains_key(*name));
         let answer = self.ask(&parameters, value, first).await?;
-        if answer.is_some_and(|page| first.is_same_as(&page)) {
+        if answer.is_some_and(|page| first.is_same_as(&page) && page.rows == first.page.rows) {
             parameters.clear();
         }
         Ok(parameters)
@@ -82,20 +91,23 @@ impl Explorer {
         Ok(self.sample(&draft, Route::first(1)).await?.pages.pop())
     }
 
-    /// An offset into the middle of the first page must give a page that starts there. If the API counts
-    /// from 1, it starts a row earlier, which repeats a row and loses none.
+    /// An offset into the middle of the first page must give a page that starts there. It starts earlier if
+    /// the API counts from 1, or if rows have been added meanwhile, and that loses no row.
     async fn find_offset(&mut self, first: &FirstPage) -> Result<Option<Paging>> {
-        let middle = first.page.items.len().div_ceil(2);
+        let middle = (first.page.items.len() * 2)
+            .div_ceil(3)
+            .min(first.page.items.len() - 1)
+            .max(1);
         let value = middle.to_string();
         for parameter in self.worth_trying(&OFFSET_PARAMETERS, &value, first).await? {
             let Some(page) = self.ask(&[parameter], &value, first).await? else {
                 continue;
             };
             let is_proved = match first.position_of(&page) {
-                Some(position) => position > 0 && (position == middle || position + 1 == middle),
-                // A page of one row has no middle, so only the plainest name is trusted.
+                Some(position) => (1..=middle).contains(&position),
+                // A page of one row has no middle, so no name that may be a filter is trusted.
                 None if first.page.rows == 1 => {
-                    parameter == "offset"
+                    !matches!(parameter, "from" | "start")
                         && page.rows <= 1
                         && self.gives_first_page(parameter, "0", first).await?
                 }
@@ -118,67 +130,85 @@ impl Explorer {
         first: &FirstPage,
     ) -> Result<bool> {
         let page = self.ask(&[parameter], value, first).await?;
-        Ok(page.is_some_and(|page| first.is_same_as(&page) && page.rows == first.page.rows))
+        Ok(page.is_some_and(|page| page.is_mostly_among(&first.page.identities())))
     }
 
-    /// One number must give the first page, and the next must give other items or none.
+    /// One number must give the first page, and the next must give other items, none, or an error.
     async fn find_page_number(&mut self, first: &FirstPage) -> Result<Option<Paging>> {
         for parameter in self.worth_trying(&PAGE_PARAMETERS, "2", first).await? {
             let second = self
                 .sample(&first.draft.asking(&[parameter], "2"), Route::first(1))
                 .await?;
-            let ends_in_404 = second
-                .last_response()
-                .is_some_and(|response| response.status == StatusCode::NOT_FOUND);
             let is_other_page = second
                 .pages
                 .first()
                 .is_some_and(|page| page.rows == 0 || first.is_followed_by(page));
-            if !is_other_page && !ends_in_404 {
+            if !is_other_page && !matches!(status_of(&second), Some(400 | 404 | 416 | 422)) {
                 continue;
             }
-            let first_number = if self.gives_first_page(parameter, "1", first).await? {
-                1
-            } else if self.gives_first_page(parameter, "0", first).await? {
-                0
-            } else {
-                continue;
-            };
-            let next = if first_number == 1 {
-                "$page + 1"
-            } else {
-                "$page"
-            };
-            let condition = match &first.offers.page_total {
-                Some(total) => format!(
-                    "$count > 0 and ($cursor // {first_number}) < ({} | tonumber)",
-                    total.expression
-                ),
-                None => "$count > 0".into(),
-            };
-            let ends_in_404 = ends_in_404
-                || (first.offers.page_total.is_none()
-                    && self.is_404_past_end(parameter, first).await?);
-            let hook = format!("select({condition}) | {next}");
-            return Ok(Some(Paging::Cursor {
-                parameter: parameter.into(),
-                hook,
-                ends_in_404,
-            }));
+            for number in [1, 0] {
+                if self
+                    .gives_first_page(parameter, &number.to_string(), first)
+                    .await?
+                {
+                    return self
+                        .paging_by_number(parameter, number, first)
+                        .await
+                        .map(Some);
+                }
+            }
         }
         Ok(None)
     }
 
-    async fn is_404_past_end(&mut self, parameter: &str, first: &FirstPage) -> Result<bool> {
-        let far = self
-            .sample(
-                &first.draft.asking(&[parameter], "1000000"),
-                Route::first(1),
-            )
-            .await?;
-        Ok(far
-            .last_response()
-            .is_some_and(|response| response.status == StatusCode::NOT_FOUND))
+    /// Returns the paging by a page number that starts at `first_number`.
+    async fn paging_by_number(
+        &mut self,
+        parameter: &str,
+        first_number: u8,
+        first: &FirstPage,
+    ) -> Result<Paging> {
+        let offers = &first.offers;
+        let mut ends_in_404 = false;
+        let condition = if let Some(total) = &offers.page_total {
+            format!("$page < {}", total.number_expression())
+        } else if let Some(flag) = offers
+            .flag
+            .as_ref()
+            .filter(|flag| flag.value.string().is_none())
+        {
+            flag.expression.clone()
+        } else {
+            let far = self
+                .sample(&first.draft.asking(&[parameter], FAR_PAGE), Route::first(1))
+                .await?;
+            let is_empty = far.pages.first().is_some_and(|page| page.rows == 0);
+            ends_in_404 = status_of(&far) == Some(404);
+            // A total may be an estimate, so it counts only where no page past the end is empty.
+            match offers
+                .row_total
+                .as_ref()
+                .or(offers.possible_row_total.as_ref())
+            {
+                Some(total) if !is_empty && !ends_in_404 && total.name != "count" => {
+                    format!(
+                        "$count > 0 and $total + $count < {}",
+                        total.number_expression()
+                    )
+                }
+                _ => "$count > 0".into(),
+            }
+        };
+        let next = if first_number == 1 {
+            "$page + 1"
+        } else {
+            "$page"
+        };
+        Ok(Paging::Cursor {
+            parameter: parameter.into(),
+            hook: format!("select({condition}) | {next}"),
+            ends_in_404,
+        })
     }
 
     /// The id of an item in the middle of the first page must give a page that starts right after it.
@@ -197,6 +227,10 @@ impl Explorer {
         }
         Ok(None)
     }
+}
+
+fn status_of(sample: &Sample) -> Option<u16> {
+    Some(sample.last_response()?.status.as_u16())
 }
 
 impl FirstPage {

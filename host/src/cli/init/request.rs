@@ -7,25 +7,16 @@ use http::header::{ACCEPT, ACCEPT_LANGUAGE, CONTENT_TYPE, USER_AGENT};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::draft::{Draft, parameter_name, toml_key};
-use super::positions::{OFFSET_PARAMETERS, PAGE_PARAMETERS};
+use super::draft::{Draft, toml_key};
 use super::{Options, Variables};
+use crate::base::paging_names::normalize_name;
 use crate::base::secrets::is_credential_name;
 use crate::cli::lone_source;
 
-/// With one of these, a URL starts in the middle of its list.
-const CURSOR_PARAMETERS: [&str; 8] = [
-    "cursor",
-    "page_token",
-    "pageToken",
-    "starting_after",
-    "_next",
-    "$skiptoken",
-    "page[cursor]",
-    "page[after]",
-];
-/// A `start` or `from` that is larger than this is a year or a time.
-const MAX_OFFSET: u64 = 1900;
+/// These are credentials in some APIs, and their names do not say so.
+const UNMARKED_CREDENTIALS: [&str; 6] = ["jwt", "pass", "appid", "session", "sessionid", "sid"];
+/// A `code` that is at least this long is a credential.
+const MIN_SECRET_CODE_LENGTH: usize = 16;
 const DEFAULT_NAME: &str = "items";
 
 /// The draft so far, and the values of its variables.
@@ -89,9 +80,11 @@ fn name_from(url: &Url) -> String {
     names.next().unwrap_or(DEFAULT_NAME).into()
 }
 
-fn is_offset(parameter: &str, number: u64) -> bool {
-    let may_be_time = matches!(parameter, "start" | "from") && number > MAX_OFFSET;
-    OFFSET_PARAMETERS.contains(&parameter) && !may_be_time
+fn is_credential(name: &str, value: &str) -> bool {
+    let normalized = normalize_name(name);
+    let is_secret_code = normalized == "code" && value.len() >= MIN_SECRET_CODE_LENGTH;
+    let is_marked = is_credential_name(name) || UNMARKED_CREDENTIALS.contains(&normalized.as_str());
+    !value.is_empty() && (is_marked || is_secret_code)
 }
 
 fn is_in_name(character: char) -> bool {
@@ -146,36 +139,16 @@ impl Builder {
         Ok(())
     }
 
-    /// Takes one `name=value` of the URL's query. One that names a later page is set back to the first.
+    /// Takes one `name=value` of the URL's query.
     fn take_parameter(&mut self, pair: &str) {
-        let name = parameter_name(pair);
-        let (_, value) = url::form_urlencoded::parse(pair.as_bytes())
+        let (name, value) = url::form_urlencoded::parse(pair.as_bytes())
             .next()
             .unwrap_or_default();
-        let first = match value.parse::<u64>() {
-            Ok(number) if PAGE_PARAMETERS.contains(&name.as_str()) => Some(number.min(1)),
-            Ok(number) if is_offset(&name, number) => Some(0),
-            _ => None,
-        };
-        if let Some(first) = first {
-            if value != first.to_string() {
-                self.note_reset(&name);
-            }
-            self.draft.start.insert(name, first.to_string());
-        } else if CURSOR_PARAMETERS.contains(&name.as_str()) && value != "*" {
-            self.note_reset(&name);
-        } else if is_credential_name(&name) && !value.is_empty() {
+        if is_credential(&name, &value) {
             self.take_credential(&name, &value);
         } else {
             self.draft.fixed_query.push(pair.into());
         }
-    }
-
-    fn note_reset(&mut self, parameter: &str) {
-        let note = format!(
-            "The URL's `{parameter}` named a later page, and the source starts at the first."
-        );
-        self.draft.notes.push(note);
     }
 
     /// Makes the first credential the source's `auth`, which also goes with the link to a next page.

@@ -1,14 +1,13 @@
 //! Tests the links and tokens with which a page offers the next.
 
 use anyhow::{Result, bail};
-use heck::{ToLowerCamelCase, ToSnakeCase};
 use indexmap::IndexSet;
 
 use super::Explorer;
 use super::draft::Paging;
 use super::paging::FirstPage;
 use super::positions::{OFFSET_PARAMETERS, PAGE_PARAMETERS};
-use crate::cli::sampling::{Offer, Route, Sample};
+use crate::cli::sampling::{Offer, Route};
 
 /// The usual names of the parameter that takes a token, apart from those that follow from its own name.
 const TOKEN_PARAMETERS: [&str; 12] = [
@@ -28,7 +27,7 @@ const TOKEN_PARAMETERS: [&str; 12] = [
 /// No API has this parameter, so it shows what one does with a parameter that it does not know.
 const UNKNOWN_PARAMETER: &str = "poller_probe";
 const MAX_OFFERS: usize = 3;
-/// The third page shows whether an API goes on offering pages after the last.
+/// The third page shows whether a token leads on, if the second is empty.
 const MAX_PAGES: usize = 3;
 
 impl Explorer {
@@ -41,11 +40,11 @@ impl Explorer {
         for link in links.iter().take(MAX_OFFERS) {
             let paging = Paging::Link(link.expression.clone());
             let sample = self
-                .sample(&first.draft.with_paging(paging), Route::first(MAX_PAGES))
+                .sample(&first.draft.with_paging(paging), Route::first(2))
                 .await?;
             match sample.pages.get(1) {
                 Some(second) if second.rows == 0 || first.is_followed_by(second) => {
-                    return Ok(Some(Paging::Link(ending(link, first, &sample))));
+                    return Ok(Some(Paging::Link(hook_for(link, first))));
                 }
                 Some(_) => {
                     link_error = Some(format!(
@@ -92,7 +91,7 @@ impl Explorer {
                 continue;
             }
             let sample = self.sample(&draft, Route::first(MAX_PAGES)).await?;
-            let paging = Paging::cursor(&parameter, ending(token, first, &sample));
+            let paging = Paging::cursor(&parameter, hook_for(token, first));
             if sample.rows() > first.page.rows {
                 return Ok(Some(paging));
             }
@@ -118,21 +117,10 @@ impl Explorer {
 /// Returns the names that the token's parameter may have, from the likeliest on. A number is never
 /// tried under a name for which it would skip rows.
 fn parameters_for(token: &Offer, first: &FirstPage) -> IndexSet<String> {
-    let own = token.name.to_snake_case();
-    let stem = own.strip_prefix("next_").unwrap_or(&own);
-    let mut names = IndexSet::from([
-        stem.to_owned(),
-        stem.to_lower_camel_case(),
-        token.name.clone(),
-    ]);
-    names.retain(|name| {
-        !name.is_empty()
-            && name
-                .chars()
-                .all(|character| character.is_ascii_alphanumeric() || "_-".contains(character))
-    });
+    let mut names = token.parameter_names();
+    let is_page = token.name.to_lowercase().contains("page");
     let usual: &[&str] = match token.number() {
-        Some(number) if number == first.page.rows && !stem.contains("page") => {
+        Some(number) if number == first.page.rows && !is_page => {
             &[&OFFSET_PARAMETERS[..], &TOKEN_PARAMETERS].concat()
         }
         Some(1 | 2) => &[&PAGE_PARAMETERS[..], &TOKEN_PARAMETERS].concat(),
@@ -144,18 +132,13 @@ fn parameters_for(token: &Offer, first: &FirstPage) -> IndexSet<String> {
     names
 }
 
-/// Returns the hook for an offer, with a condition if the API would offer pages for ever.
-fn ending(offer: &Offer, first: &FirstPage, sample: &Sample) -> String {
+/// Returns the hook for an offer. An API with a flag like `has_more` may send a token on its last page too.
+fn hook_for(offer: &Offer, first: &FirstPage) -> String {
     let expression = &offer.expression;
-    let goes_on_without_rows = sample
-        .pages
-        .last()
-        .is_some_and(|last| last.rows == 0 && last.next.is_some());
     match &first.offers.flag {
         Some(flag) if flag.value.text() == "true" => {
             format!("select({} != false) | {expression}", flag.expression)
         }
-        _ if goes_on_without_rows => format!("select($count > 0) | {expression}"),
         _ => expression.clone(),
     }
 }

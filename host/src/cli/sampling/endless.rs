@@ -1,7 +1,7 @@
 //! Tells a list that never ends from one that is only long, by asking for a page that is further on
 //! than any real list reaches.
 
-use super::{Route, Sample, Sampler};
+use super::{Route, Sample, Sampler, offers_in};
 use crate::base::json::Json;
 use crate::model::page::NextPage;
 use crate::runtime::PreparedSource;
@@ -11,28 +11,54 @@ pub const ENDLESS: &str = "the list does not end";
 const FAR_POSITION: u128 = 1_000_000_000;
 /// A position that is an id or a time is large already, so it is multiplied by this.
 const FAR_FACTOR: u128 = 1000;
+/// A list may have a few empty pages in its middle, but this many in a row are taken for its end.
+pub const MAX_EMPTY_PAGES: usize = 4;
+
+/// What a poll would come to, if it went on.
+#[derive(PartialEq)]
+pub enum Outlook {
+    /// It ends, or nothing shows that it does not. An opaque cursor leaves that open.
+    Ends,
+    EndlessItems,
+    /// The items end, and the API goes on offering empty pages.
+    EndlessEmptyPages,
+}
 
 impl Sampler {
-    /// Returns whether a poll that has begun like the `sample` would go on for ever. An opaque cursor
-    /// leaves that open, and gives false.
-    pub async fn is_endless(&mut self, source: &PreparedSource, sample: &Sample) -> bool {
+    /// Returns what a poll that has begun like the `sample` would come to.
+    pub async fn outlook(&mut self, source: &PreparedSource, sample: &Sample) -> Outlook {
         let [.., earlier, last] = &sample.pages[..] else {
-            return false;
+            return Outlook::Ends;
         };
         let (Some(earlier_next), Some(last_next)) = (&earlier.next, &last.next) else {
-            return false;
+            return Outlook::Ends;
         };
         if !last.items.is_empty() && last.identities() == earlier.identities() {
-            return true;
+            return Outlook::EndlessItems;
+        }
+        if last.rows == 0
+            && (earlier_next == last_next || sample.empty_pages_at_end() >= MAX_EMPTY_PAGES)
+        {
+            return Outlook::EndlessEmptyPages;
         }
         let Some(far_page) = far_page(earlier_next, last_next) else {
-            return false;
+            return Outlook::Ends;
         };
         let far = self.sample(source, Route::to(far_page)).await;
+        let Some(page) = far.pages.get(1).filter(|page| page.next.is_some()) else {
+            return Outlook::Ends;
+        };
+        // A hook that counts the rows up to a total cannot tell that this page is a far one.
+        let offers = offers_in(&page.input, &source.rules.source).await;
+        let has_total = offers.row_total.is_some() || offers.page_total.is_some();
         // A server that cannot read the position answers with its first page.
-        far.pages.get(1).is_some_and(|page| {
-            page.next.is_some() && page.rows > 0 && !page.is_mostly_among(&sample.identities())
-        })
+        if has_total || page.is_mostly_among(&sample.identities()) {
+            Outlook::Ends
+        } else if page.rows == 0 {
+            Outlook::EndlessEmptyPages
+        } else {
+            Outlook::EndlessItems
+        }
     }
 }
 

@@ -26,7 +26,7 @@ use anyhow::{Result, anyhow};
 use tokio::time::sleep;
 use url::Url;
 
-pub use endless::ENDLESS;
+pub use endless::{ENDLESS, MAX_EMPTY_PAGES, Outlook};
 pub use keys::{KeyGuess, guess_key};
 pub use offers::{Offer, Offers};
 pub use sample::{End, Sample, SampledItem, SampledPage};

@@ -1,5 +1,8 @@
 //! [`Offers`] are all that a response says about further pages, in its headers and its body.
 
+use heck::{ToLowerCamelCase, ToSnakeCase};
+use indexmap::IndexSet;
+
 use super::field::{Field, Step, is_object, members};
 use crate::base::json::Json;
 use crate::base::paging_names::{is_blank, is_has_more_flag, is_next_page_name, normalize_name};
@@ -21,7 +24,8 @@ const POSSIBLE_TOKENS: [&str; 12] = [
     "offset",
     "token",
 ];
-const ROW_TOTALS: [&str; 10] = [
+const ROW_TOTALS: [&str; 11] = [
+    "recordcount",
     "totalcount",
     "totalresults",
     "totalitems",
@@ -44,8 +48,13 @@ const PAGE_TOTALS: [&str; 7] = [
     "nbpages",
     "wptotalpages",
 ];
-/// Beside one of these, a `total` counts rows.
-const POSITIONS: [&str; 9] = [
+/// These flags say the opposite of `has_more`.
+const LAST_PAGE_FLAGS: [&str; 4] = ["last", "islast", "lastpage", "islastpage"];
+/// Beside one of these, a `total` counts rows, and `pages` counts those of the list.
+const POSITIONS: [&str; 12] = [
+    "currentpage",
+    "next",
+    "prev",
     "offset",
     "limit",
     "skip",
@@ -90,6 +99,30 @@ impl Offer {
         };
         self.expression.starts_with("$links")
             || self.value.string().is_some_and(|text| is_url(&text))
+    }
+
+    /// Returns the names that the parameter for this token may have after its own, such as
+    /// `page_token` for `next_page_token`.
+    pub fn parameter_names(&self) -> IndexSet<String> {
+        let own = self.name.to_snake_case();
+        let stem = own.strip_prefix("next_").unwrap_or(&own);
+        let is_plain =
+            |character: char| character.is_ascii_alphanumeric() || "_-".contains(character);
+        let mut names = IndexSet::from([
+            stem.to_owned(),
+            stem.to_lower_camel_case(),
+            self.name.clone(),
+        ]);
+        names.retain(|name| !name.is_empty() && name.chars().all(is_plain));
+        names
+    }
+
+    /// Returns the expression that gives the value as a number. A header or an XML element has text.
+    pub fn number_expression(&self) -> String {
+        match self.value.string() {
+            Some(_) => format!("({} | tonumber)", self.expression),
+            None => self.expression.clone(),
+        }
     }
 
     /// Returns the value as a count, if it is one.
@@ -201,11 +234,19 @@ impl Offers {
         let is_count = offer.number().is_some();
         if is_has_more_flag(name) && matches!(&*text, "true" | "false") {
             self.flag = Some(offer);
+        } else if LAST_PAGE_FLAGS.contains(&name) && matches!(offer.value.text(), "true" | "false")
+        {
+            self.flag = Some(Offer {
+                expression: format!("({} | not)", offer.expression),
+                value: Json::of(&(text == "false")),
+                name: offer.name.clone(),
+            });
         } else if is_next_page_name(name) && is_blank(&text) {
             self.blank.push(offer);
         } else if is_next_page_name(name) {
             self.next.push(offer);
-        } else if is_count && PAGE_TOTALS.contains(&name) {
+        } else if is_count && PAGE_TOTALS.contains(&name) && (is_among_positions || name != "pages")
+        {
             self.page_total = Some(offer);
         } else if is_count && POSSIBLE_ROW_TOTALS.contains(&name) && !is_among_positions {
             self.possible_row_total = Some(offer);

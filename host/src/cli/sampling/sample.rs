@@ -70,7 +70,8 @@ impl SampledItem {
 }
 
 impl SampledPage {
-    pub(super) fn new(input: HookInput, page: &Page) -> Self {
+    /// Returns what the hooks have made of the `input`.
+    pub fn new(input: HookInput, page: &Page) -> Self {
         let sampled = |item: &Item| {
             let labels = item
                 .labels
@@ -128,6 +129,15 @@ impl Sample {
     /// Returns the number of rows on all pages.
     pub fn rows(&self) -> u64 {
         self.pages.iter().map(|page| page.rows).sum()
+    }
+
+    /// Returns how many of the last pages have no rows.
+    pub fn empty_pages_at_end(&self) -> usize {
+        self.pages
+            .iter()
+            .rev()
+            .take_while(|page| page.rows == 0)
+            .count()
     }
 
     /// Returns the poll's error, if it has failed.

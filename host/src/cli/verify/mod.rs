@@ -4,6 +4,7 @@
 //! the other files turn that into a [`Report`]. Data may change meanwhile, so each check reports only
 //! what it has seen twice.
 
+mod continuations;
 mod keys;
 mod pages;
 mod report;
@@ -21,7 +22,7 @@ use tokio::time::{Instant, sleep_until};
 use super::authoring::warn_of_stale_modules;
 use super::log;
 use super::output::OutputFormat;
-use super::sampling::{self, ENDLESS, End, Route, Sample, Sampler};
+use super::sampling::{self, ENDLESS, End, Outlook, Route, Sample, Sampler};
 use super::trial::parent_from_item;
 use crate::base::blocking;
 use crate::base::paging_names::MISSED_PAGE;
@@ -129,7 +130,7 @@ impl Verifier {
             bail!("{error}");
         }
         self.describe(&first);
-        if self.sampler.is_endless(&self.source, &first).await {
+        if self.sampler.outlook(&self.source, &first).await == Outlook::EndlessItems {
             bail!(
                 "{ENDLESS}: a page far past any real end still has items and a next page. Make the paging hook stop"
             );

@@ -1,159 +1,160 @@
 //! Finds a next page that the last response offers, and that the config does not follow.
 
-use super::Verifier;
-use super::report::{Kind, config_line, evidence};
-use crate::cli::sampling::{End, Offer, Offers, Route, Sample, offers_in};
+use super::continuations::{self, Continuation};
+use super::report::{Kind, evidence};
+use super::{MAX_PAGES, Verifier};
+use crate::base::text::count;
+use crate::cli::sampling::{Offer, Offers, Route, Sample, SampledPage, offers_in};
 use crate::model::hook::Hook;
-use crate::model::page::NextPage;
-use crate::model::request::follow;
-use crate::model::response::Response;
+use crate::model::page::Page;
 
 const PAGING_HOOKS: [Hook; 2] = [Hook::NextUrl, Hook::NextCursor];
+
+/// The last page of a poll, and the sign in it that more may follow.
+struct OpenEnd<'a> {
+    page: &'a SampledPage,
+    offers: Offers,
+    sign: Offer,
+    /// Whether the sign is enough for a finding, even if no request gives the next page.
+    is_certain: bool,
+}
 
 impl Verifier {
     /// Checks the ends of both readings. A list that has grown may offer a page in only one.
     pub(super) async fn check_pages(&mut self, first: &Sample, second: &Sample) {
-        if self.unread_page(first).await.is_none() {
+        if self.open_end(first).await.is_none() {
             return;
         }
-        let Some((sign, offers)) = self.unread_page(second).await else {
+        let Some(end) = self.open_end(second).await else {
             return;
         };
-        let has_hook = PAGING_HOOKS
-            .into_iter()
-            .any(|hook| self.source.hooks.has(hook));
-        // A hook may rightly stop at a token that the API always sends, for later changes.
-        let is_certain = !has_hook || offers.has_more() == Some(true);
-        if is_certain
-            || self
-                .leads_to_unread_items(&sign, &offers, [first, second])
-                .await
-        {
-            self.report_unread(&sign, &offers, second.rows());
+        let source = self.source.rules.source.clone();
+        let guesses = continuations::guess(end.page, &end.offers, &source);
+        match self.find_unread_items(&guesses, [first, second]).await {
+            Some(proved) => self.report_unread(&end.sign, second.pages.len(), proved.fix(&source, true)),
+            None if end.is_certain => self.report_unread(&end.sign, second.pages.len(), guesses[0].fix(&source, false)),
+            None if end.offers.next.is_empty() && end.sign.number().is_some() => self.report.note(format!(
+                "The poll ends after {} rows, though `{}` is {}. No request for the rest was found.",
+                second.rows(), end.sign.expression, end.sign.value
+            )),
+            None => {}
         }
     }
 
     /// Reports the page that has made the jq module fail the poll.
     pub(super) async fn report_missed_page(&mut self, sample: &Sample) {
-        let input = sample.last_input.as_ref().expect("a hook has read it");
-        let offers = offers_in(input, &self.source.rules.source).await;
-        match offers.sign_of_more(1, 0).cloned() {
-            Some(sign) => self.report_unread(&sign, &offers, sample.rows()),
-            None => self.report.error = sample.error().map(String::from),
-        }
+        let input = sample.last_input.clone().expect("a hook has read it");
+        let source = self.source.rules.source.clone();
+        let offers = offers_in(&input, &source).await;
+        let Some(sign) = offers.sign_of_more(1, 0) else {
+            self.report.error = sample.error().map(String::from);
+            return;
+        };
+        let guesses =
+            continuations::guess(&SampledPage::new(input, &Page::default()), &offers, &source);
+        self.report_unread(sign, sample.pages.len() + 1, guesses[0].fix(&source, false));
     }
 
-    /// Returns the sign that more follows the last page of a poll that has ended.
-    async fn unread_page(&self, sample: &Sample) -> Option<(Offer, Offers)> {
+    /// Returns the end of a poll, if that has a sign of more.
+    async fn open_end<'a>(&self, sample: &'a Sample) -> Option<OpenEnd<'a>> {
         let source = &self.source.rules.source;
         // A source with windows has a last page for each, and some of those may be empty.
         let last_pages = sample.pages.iter().filter(|page| page.next.is_none());
         let page = last_pages.max_by_key(|page| page.rows)?;
-        let stops_at_watermark = PAGING_HOOKS
+        let position = &page.input.position;
+        let mut expressions = PAGING_HOOKS
             .into_iter()
-            .filter_map(|hook| source.hooks.jq_code(hook))
-            .any(|code| code.contains("$watermark"));
-        if stops_at_watermark && page.input.position.watermark.is_some() {
+            .filter_map(|hook| source.hooks.jq_code(hook));
+        if position.watermark.is_some() && expressions.any(|code| code.contains("$watermark")) {
             return None;
         }
-        let mut offers = offers_in(&page.input, source).await;
+        let offers = offers_in(&page.input, source).await;
         // The next poll follows a link or token that has become the watermark.
-        if let Some(watermark) = &page.response_watermark {
-            let watermark = watermark.plain_text();
-            if offers
-                .next
-                .iter()
-                .chain(&offers.possible)
-                .any(|offer| offer.value.plain_text() == watermark)
-            {
-                return None;
-            }
-        }
-        offers.next.sort_by_key(|offer| !offer.is_link());
-        let position = &page.input.position;
-        let sign = offers
-            .sign_of_more(position.page, position.total.most + page.most_rows)?
-            .clone();
-        Some((sign, offers))
-    }
-
-    /// Follows an offer, and returns whether its page has items that neither reading has.
-    async fn leads_to_unread_items(
-        &mut self,
-        sign: &Offer,
-        offers: &Offers,
-        readings: [&Sample; 2],
-    ) -> bool {
-        let Some(response) = readings[1].last_response() else {
-            return false;
-        };
-        if offers.next.is_empty() {
-            // The totals cannot be followed. An API may count rows that it does not show.
-            return offers
-                .page_total
+        let is_watermark = |offer: &Offer| {
+            page.response_watermark
                 .as_ref()
-                .is_some_and(|total| total.expression == sign.expression)
-                && readings[1].pages.last().is_some_and(|page| page.rows > 0);
+                .is_some_and(|watermark| watermark.plain_text() == offer.value.plain_text())
+        };
+        if offers.next.iter().chain(&offers.possible).any(is_watermark) {
+            return None;
         }
-        let Some(next) = to_next_page(sign, response) else {
-            return false;
+        let rows = position.total.most + page.most_rows;
+        let clear_sign = offers.sign_of_more(position.page, rows);
+        let is_ended = offers.has_more() == Some(false)
+            || (offers.next.is_empty() && !offers.blank.is_empty());
+        if is_ended && offers.has_more() != Some(true) {
+            return None;
+        }
+        let possible_total = offers
+            .possible_row_total
+            .iter()
+            .find(|total| total.number() > Some(rows));
+        let sign = clear_sign
+            .or(possible_total)
+            .or(offers.possible.first())?
+            .clone();
+        // A hook may rightly stop at a token that the API always sends, or at an empty page where the
+        // total counts hidden rows. A module's filter makes the count of rows too small.
+        let has_hook = PAGING_HOOKS
+            .into_iter()
+            .any(|hook| self.source.hooks.has(hook));
+        let is_short_of_total =
+            offers.next.is_empty() && page.rows > 0 && !source.hooks.uses_module();
+        // A token that the request did not send is no echo of it.
+        let is_new_token = sign.number().is_none()
+            && sign.name != "token"
+            && !page
+                .input
+                .response
+                .url
+                .query_pairs()
+                .any(|(_, value)| value == sign.value.plain_text());
+        let is_certain = match clear_sign {
+            Some(_) => !has_hook || offers.has_more() == Some(true) || is_short_of_total,
+            None => !has_hook && is_new_token && page.response_watermark.is_none() && page.rows > 0,
         };
-        let beyond = self.sampler.sample(&self.source, Route::to(next)).await;
-        let Some(page) = beyond.pages.get(1) else {
-            return false;
-        };
-        // Items that are new since the readings would be in another one.
-        let third = self.read_list(super::MAX_PAGES).await;
-        let known: Vec<_> = [readings[0], readings[1], &third]
-            .map(Sample::identities)
-            .into();
-        third.end == End::Complete
-            && page.items.iter().any(|item| {
-                known
-                    .iter()
-                    .all(|reading| !reading.contains(&item.identity()))
-            })
+        Some(OpenEnd {
+            page,
+            offers,
+            sign,
+            is_certain,
+        })
     }
 
-    fn report_unread(&mut self, sign: &Offer, offers: &Offers, rows: u64) {
-        let source = &self.source.rules.source;
-        let message = format!(
-            "The poll ends after {rows} rows, though the last response offers more: `{}` is {}.",
-            sign.expression,
-            evidence(sign.value.text(), source.secrets())
-        );
-        let uses = |variable| source.fetch.request.mentions(variable);
-        let token = offers.next.iter().chain(&offers.possible).next();
-        let (parameter, hook) = match token {
-            Some(link) if link.is_link() => {
-                return self.report.add(
-                    Kind::UnreadPages,
-                    message,
-                    config_line("next_url", &link.expression),
-                );
+    /// Returns the first of the `guesses` whose page has items that no reading has.
+    async fn find_unread_items<'a>(
+        &mut self,
+        guesses: &'a [Continuation],
+        readings: [&Sample; 2],
+    ) -> Option<&'a Continuation> {
+        let known = readings.map(Sample::identities);
+        for guess in guesses {
+            let Some(next) = guess.page.clone() else {
+                continue;
+            };
+            let beyond = self.sampler.sample(&self.source, Route::to(next)).await;
+            let Some(page) = beyond.pages.get(1) else {
+                continue;
+            };
+            if page.items.is_empty() || known.iter().any(|reading| page.is_mostly_among(reading)) {
+                continue;
             }
-            Some(token) => ("query.cursor = \"{{ cursor }}\"", token.expression.as_str()),
-            None if uses("page") || offers.page_total.is_some() => {
-                ("query.page = \"{{ page }}\"", "select($count > 0) | $page")
+            // Items that are new since the readings are in a later one.
+            let later = self.read_list(MAX_PAGES).await;
+            if later.error().is_none() && !page.is_mostly_among(&later.identities()) {
+                return Some(guess);
             }
-            None => (
-                "query.offset = \"{{ cursor }}\"",
-                "select($count > 0) | $total + $count",
-            ),
-        };
-        let mut fix = config_line("next_cursor", hook);
-        if !uses("cursor") && !uses("page") {
-            fix += &format!("\n{parameter}  # or what the API calls this parameter");
         }
+        None
+    }
+
+    fn report_unread(&mut self, sign: &Offer, pages: usize, fix: String) {
+        let message = format!(
+            "The paging ends after {}, though the last response offers more: `{}` is {}.",
+            count(pages, "page"),
+            sign.expression,
+            evidence(sign.value.text(), self.source.rules.source.secrets())
+        );
         self.report.add(Kind::UnreadPages, message, fix);
     }
-}
-
-fn to_next_page(offer: &Offer, response: &Response) -> Option<NextPage> {
-    if !offer.is_link() {
-        return Some(NextPage::Cursor(offer.value.clone()));
-    }
-    follow(&response.url, &offer.value.plain_text())
-        .ok()
-        .map(NextPage::Url)
 }

@@ -2,6 +2,7 @@
 //! their items.
 
 use std::collections::HashMap;
+use std::ptr;
 
 use chrono::TimeDelta;
 use indexmap::IndexMap;
@@ -21,6 +22,8 @@ const MAX_ITEMS: usize = 200;
 /// An edit gives a new watermark to an item whose watermark is older than this, even if that is only
 /// a date.
 const SETTLED_AGE: TimeDelta = TimeDelta::days(2);
+/// Edits hardly change one field of this many items twice in as many seconds.
+const MIN_CHANGED_TWICE: usize = 3;
 
 /// One item in two readings, in which it has the same watermark.
 type Pair<'a> = [&'a SampledItem; 2];
@@ -31,6 +34,8 @@ struct Behaviour<'a> {
     /// The number of items in which it has a value that has stayed.
     unchanged: usize,
     changed: Vec<Pair<'a>>,
+    /// Whether it has changed in most items, or in one whose watermark would have shown an edit.
+    is_unlike_edits: bool,
 }
 
 impl Verifier {
@@ -42,7 +47,18 @@ impl Verifier {
         }
         let third = self.read_list(second.pages.len()).await;
         let again = self.changing_fields(second, &third);
-        suspects.retain(|field, _| again.contains_key(field));
+        suspects.retain(|field, before| {
+            again.get(field).is_some_and(|after| {
+                let changed_twice = after.changed.iter().filter(|pair| {
+                    before
+                        .changed
+                        .iter()
+                        .any(|earlier| ptr::eq(earlier[1], pair[0]))
+                });
+                (before.is_unlike_edits && after.is_unlike_edits)
+                    || changed_twice.count() >= MIN_CHANGED_TWICE
+            })
+        });
         let fields: Vec<_> = suspects.keys().cloned().collect();
         if let Some((field, behaviour)) = suspects.first() {
             self.report_volatile(field, behaviour.changed[0], &fields, first);
@@ -50,8 +66,7 @@ impl Verifier {
         fields
     }
 
-    /// Returns the fields whose changes between two readings do not look like edits. Those are the
-    /// fields that have changed in most items, or in one whose watermark would have shown an edit.
+    /// Returns the fields whose changes between two readings may not be edits.
     fn changing_fields<'a>(
         &self,
         earlier: &'a Sample,
@@ -80,10 +95,11 @@ impl Verifier {
                 }
             }
         }
-        fields.retain(|_, Behaviour { unchanged, changed }| {
-            has_changes
-                && (changed.len() > *unchanged
-                    || changed.iter().any(|[item, _]| self.is_settled(item)))
+        fields.retain(|_, behaviour| {
+            let changed = &behaviour.changed;
+            behaviour.is_unlike_edits = changed.len() > behaviour.unchanged
+                || changed.iter().any(|[item, _]| self.is_settled(item));
+            has_changes && (behaviour.is_unlike_edits || changed.len() >= MIN_CHANGED_TWICE)
         });
         fields
     }
@@ -112,9 +128,16 @@ impl Verifier {
                 secrets,
             )
         });
+        // The part that differs may be a credential, and is then hidden.
+        let change = if before == after {
+            "another one".into()
+        } else {
+            after
+        };
         let message = format!(
             "`{field}` differs in every response, so every poll repeats its item. In {} it was \
-             {before}, and a second later {after}.",
+             {before}, and a second later {change}. The fix hides its changes, so pass over this if \
+             you want them.",
             name_item(pair[0], secrets)
         );
         let paths: Vec<_> = fields.iter().map(Field::to_string).collect();

@@ -31,6 +31,14 @@ impl Verifier {
             self.report
                 .note("`watermark` is null for every item, so every poll reads the whole list.");
         }
+        let without = items.iter().filter(|item| item.watermark.is_none()).count();
+        if rules.has_item_watermarks && rules.is_incremental && (1..items.len()).contains(&without)
+        {
+            self.report.note(format!(
+                "`watermark` is null for {}. If the API leaves such items out when it filters, only `resync` finds new ones.",
+                count(without, "item")
+            ));
+        }
         if !rules.is_incremental || rules.source.has_windows() {
             return Ok(Vec::new());
         }

@@ -13,6 +13,8 @@ use crate::runtime::PreparedSource;
 
 /// Errors name the keys of this source after this text.
 const KEY_PREFIX: &str = "sources.wait.";
+/// These are all statuses but the redirects, a refused login, and a request to slow down.
+const READ_STATUSES: &str = "200..299,400,402..428,430..599";
 /// A header's value goes into the config as a variable of this name and its number.
 const HEADER_VARIABLE: &str = "HEADER_";
 
@@ -52,11 +54,28 @@ impl Options {
             "url",
             &lone_source::plain_url(&lone_source::parse_url(&self.url)?),
         );
-        set("until", &self.until);
+        // Only an expression that asks for the status is meant for an error's body.
+        let asks_for_status = |expression: &str| expression.contains("$status");
+        let reads_errors = self
+            .fail_when
+            .iter()
+            .chain([&self.until])
+            .any(|expression| asks_for_status(expression));
+        let guarded = |expression: &str| {
+            if reads_errors && !asks_for_status(expression) {
+                format!("select($status < 300) | ({expression}\n)")
+            } else {
+                expression.into()
+            }
+        };
+        if reads_errors {
+            set("success", READ_STATUSES);
+        }
+        set("until", &guarded(&self.until));
         set("every", &humantime::format_duration(self.every).to_string());
         set("backoff", &self.backoff);
         if let Some(expression) = &self.fail_when {
-            set("fail_when", expression);
+            set("fail_when", &guarded(expression));
         }
         if let Some(timeout) = self.timeout {
             set("deadline", &humantime::format_duration(timeout).to_string());

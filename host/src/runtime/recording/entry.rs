@@ -19,7 +19,9 @@ use crate::base::secrets::Redactor;
 use crate::base::time::Timestamp;
 use crate::hooks::Hooks;
 use crate::model::event::Parent;
-use crate::model::hook::{BROKEN_VERDICT, HookInput, HookOutcome, PollPosition, UntilMode};
+use crate::model::hook::{
+    BROKEN_VERDICT, HookInput, HookOutcome, NULL_KEY, PollPosition, UntilMode,
+};
 use crate::model::page::{Item, Labels, NextPage, RowCount};
 use crate::model::request::without_login;
 use crate::model::response::Response;
@@ -238,13 +240,16 @@ impl Entry {
 }
 
 impl Results {
-    /// Returns the error, if a hook has itself failed.
+    /// Returns the error, if a hook has itself failed, on the response or on one of its items.
     pub fn hook_error(&self) -> Option<&str> {
         if self.verdict == BROKEN_VERDICT {
-            self.reason.as_deref()
-        } else {
-            None
+            return self.reason.as_deref();
         }
+        let mut item_errors = self
+            .items
+            .iter()
+            .filter_map(|item| item.set_aside.as_deref());
+        item_errors.find(|error| !error.ends_with(NULL_KEY))
     }
 
     fn of(outcome: HookOutcome) -> Self {
