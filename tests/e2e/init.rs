@@ -282,6 +282,27 @@ fn csv_and_feeds_need_no_paging() {
 }
 
 #[test]
+fn a_feed_with_a_next_page_is_followed() {
+    let config = gets_everything(25, "/things", |request, table| {
+        let start = number(request, "at", 0);
+        let entries: String = page(table, start)
+            .iter()
+            .map(|row| format!("<entry><id>{}</id></entry>", row["id"]))
+            .collect();
+        let link = next(table, start)
+            .map(|next| format!("<link rel='next' href='/things?at={next}'/>"))
+            .unwrap_or_default();
+        Reply::raw(
+            "application/atom+xml",
+            format!(
+                "<feed xmlns='http://www.w3.org/2005/Atom'><author><name>x</name></author>{link}{entries}</feed>"
+            ),
+        )
+    });
+    assert!(config.contains("format = \"xml\""), "{config}");
+}
+
+#[test]
 fn a_watermark_is_written_only_if_the_api_honours_it() {
     let with_filter = |field: &'static str| {
         gets_everything(25, "/things", move |request, table| {

@@ -214,6 +214,32 @@ fn a_sound_source_has_no_finding_while_its_data_changes() {
 }
 
 #[test]
+fn rows_that_are_replaced_or_differ_by_window_are_no_finding() {
+    let count = AtomicUsize::new(0);
+    let log = Server::new(move |_| {
+        json!([(); 3].map(
+            |()| json!({"id": count.fetch_add(1, Ordering::Relaxed), "level": "info", "host": "a"})
+        ))
+    });
+    assert_eq!(
+        findings(&Bench::source(&log.url, &SOUND[..2]), 0),
+        [] as [Value; 0]
+    );
+    let report = Server::new(|request| {
+        json!([1, 2].map(|id| json!({"id": id, "day": request.query("from")})))
+    });
+    let window =
+        "window = '1d'\ninitial_watermark = '2026-01-01'\nquery.from = '{{ window.start }}'";
+    assert_eq!(
+        findings(
+            &Bench::source(&report.url, &[SOUND[0], SOUND[1], window]),
+            0
+        ),
+        [] as [Value; 0]
+    );
+}
+
+#[test]
 fn a_token_for_the_next_poll_is_no_unread_page() {
     let api = Server::new(
         |request| json!({"items": if request.query("after").is_some() { vec![] } else { things(5) }, "next": "t5"}),

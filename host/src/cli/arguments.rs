@@ -13,7 +13,7 @@ use clap::{Parser, Subcommand};
 use super::authoring::Language;
 use super::{backfill, dead, init, log, run, state, trial, verify, wait};
 
-const DEFAULT_CONFIG: &str = "poller.toml";
+pub(super) const DEFAULT_CONFIG: &str = "poller.toml";
 
 /// Turns any HTTP API into a dependable stream of events.
 ///

@@ -20,6 +20,12 @@ pub(super) struct ConfigFile<'a> {
 
 impl<'a> ConfigFile<'a> {
     pub fn read(path: &'a Path) -> Result<Self> {
+        let directory = Path::new(".").join(path).with_file_name("");
+        ensure!(
+            directory.is_dir(),
+            "the directory of {} does not exist",
+            path.display()
+        );
         let text = match fs::exists(path) {
             Ok(false) => String::new(),
             _ => config::read_toml(path)?,

@@ -1,13 +1,13 @@
 //! Finds the list in the first response, and the `split` for it.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use http::StatusCode;
 
 use super::Explorer;
 use crate::base::json::Json;
 use crate::base::paging_names::normalize_name;
 use crate::cli::sampling::field::{Field, Step, is_object, members};
-use crate::cli::sampling::{Route, Sample, read_body};
+use crate::cli::sampling::{Offers, Route, Sample, read_body, underlying_format};
 use crate::model::hook::HookInput;
 use crate::model::response::{BodyFormat, Response};
 
@@ -76,9 +76,33 @@ impl Explorer {
             Some(given) => given.replace("${", "$${"),
             None => found?,
         };
-        let sample = self.sample_or_fail(&self.draft.clone(), 1).await?;
+        let sample = self
+            .sample_or_fail(&self.draft.clone(), 1)
+            .await
+            .map_err(with_format_advice)?;
         ensure!(sample.items().next().is_some(), EMPTY_LIST);
         Ok(sample)
+    }
+
+    /// Returns the `split` for a feed. One with a link to a next page is read as plain XML or JSON.
+    async fn split_of_feed(&mut self, input: &HookInput) -> String {
+        let format = underlying_format(&input.response);
+        let body = read_body(input, format).await.unwrap_or_default();
+        let offers = Offers::of(&input.response, body.as_ref());
+        let Some(link) = offers
+            .next
+            .first()
+            .filter(|link| link.expression.starts_with('.'))
+        else {
+            return FEED_SPLIT.into();
+        };
+        self.draft.format = Some(format.name());
+        let split = match format {
+            BodyFormat::Json => ".items[]",
+            _ if link.expression.starts_with(".rss") => ".rss.channel[0].item[]?",
+            _ => ".feed.entry[]?",
+        };
+        split.into()
     }
 
     /// Returns the `split` for a response. It also sets the format, if the response does not tell it.
@@ -86,13 +110,14 @@ impl Explorer {
         let format = input.response.format();
         match format {
             BodyFormat::Csv | BodyFormat::Ndjson => return Ok(".[]".into()),
-            BodyFormat::Feed => return Ok(FEED_SPLIT.into()),
+            BodyFormat::Feed => return Ok(self.split_of_feed(input).await),
             BodyFormat::Text => bail!(
                 "the body is plain text, and has no list. If it is CSV or NDJSON, write the source by hand, with `format`"
             ),
             BodyFormat::Json | BodyFormat::Xml => {}
         }
-        let body = read_body(input, format).await?.unwrap_or(Json::of(&()));
+        let body = read_body(input, format).await.map_err(with_format_advice)?;
+        let body = body.unwrap_or(Json::of(&()));
         let root_members = members(&body);
         let is_xml = format == BodyFormat::Xml;
         if is_xml
@@ -101,7 +126,7 @@ impl Explorer {
                 .any(|root| root_members.contains_key(*root))
         {
             self.draft.format = Some("feed");
-            return Ok(FEED_SPLIT.into());
+            return Ok(self.split_of_feed(input).await);
         }
         if is_table(&body) {
             return Ok(".columns as $names | .rows[] | [$names, .] | transpose | map({(.[0]): .[1]}) | add".into());
@@ -140,6 +165,12 @@ impl Explorer {
             }
         }
     }
+}
+
+fn with_format_advice(error: Error) -> Error {
+    anyhow!(
+        "{error:#}\nIf the body is not what its Content-Type says, write the source by hand, with `format`, `charset` or `csv`."
+    )
 }
 
 fn is_html(response: &Response) -> bool {

@@ -21,6 +21,7 @@ use anyhow::{Result, anyhow};
 use clap::Args;
 use indexmap::IndexMap;
 
+use super::arguments::DEFAULT_CONFIG;
 use super::output::print;
 use super::sampling::{self, End, KeyGuess, Route, Sample, Sampler, guess_key};
 use super::{log, lone_source};
@@ -192,8 +193,12 @@ impl Explorer {
                 .keys()
                 .map(|variable| format!("export {variable}=…")),
         );
-        lines.push(format!("poller verify {name}"));
-        lines.push("poller run".into());
+        let mut option = String::new();
+        if config_path != Path::new(DEFAULT_CONFIG) {
+            option = format!(" --config '{}'", config_path.display());
+        }
+        lines.push(format!("poller verify {name}{option}"));
+        lines.push(format!("poller run{option}"));
         lines.join("\n")
     }
 }

@@ -49,15 +49,16 @@ impl Explorer {
             );
         };
         let response = &first.page.input.response;
-        let is_feed = self.draft.format.is_some() || response.format() == BodyFormat::Feed;
+        let is_feed = self.draft.format == Some("feed") || response.format() == BodyFormat::Feed;
         if is_feed && first.offers.next.is_empty() {
             self.draft.notes.push(
                 "A feed has only its latest entries, so poll it before they are gone.".into(),
             );
             return Ok(());
         }
-        // A body that waits on disk is an export, and too large to be fetched again and again.
-        let is_export = response.file.is_some() && first.sign_of_more().is_none();
+        // A body that waits on disk is too large to be fetched again and again, unless it may be a page.
+        let may_be_page = first.sign_of_more().is_some() || first.page.rows.is_multiple_of(100);
+        let is_export = response.file.is_some() && !may_be_page;
         let mut paging = None;
         if !is_export {
             paging = self.find_next_page(&first).await?;
@@ -164,7 +165,7 @@ impl Explorer {
             );
         }
         self.draft.notes.push(format!(
-            "The response had {}, and no way to ask for more was found. Check that this is the whole list, and run `poller verify` when it has grown.",
+            "The response had {}, and no sign of more. Check that this is the whole list, and run `poller verify` when it has grown.",
             count(rows, "row")
         ));
         let offers = &first.offers;

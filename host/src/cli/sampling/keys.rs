@@ -26,7 +26,8 @@ pub fn guess_key(items: &[&Json]) -> Option<KeyGuess> {
     let mut candidates: Vec<_> = leaves(items.first()?)
         .into_keys()
         .filter(|field| field.depth() == 1)
-        .filter_map(|field| Some((rank(field.name())?, field)))
+        .enumerate()
+        .filter_map(|(position, field)| Some((rank(field.name(), position)?, field)))
         .collect();
     candidates.sort_by_key(|(rank, _)| *rank);
     for (rank, field) in candidates {
@@ -44,8 +45,8 @@ pub fn guess_key(items: &[&Json]) -> Option<KeyGuess> {
     None
 }
 
-/// Returns how likely a field of this name is the key, where lower is better.
-fn rank(name: &str) -> Option<usize> {
+/// Returns how likely a field of this name and `position` is the key, where lower is better.
+fn rank(name: &str, position: usize) -> Option<usize> {
     // XML has the text of an element with attributes under this name.
     let normalized = if name == "#text" {
         "name".into()
@@ -55,6 +56,10 @@ fn rank(name: &str) -> Option<usize> {
     let ends_in_id = ["_id", "Id", "ID", " id"]
         .iter()
         .any(|end| name.ends_with(end));
+    // A table starts with its own id, and those of other tables come later.
+    if ends_in_id && position == 0 && !ID_NAMES.contains(&normalized.as_str()) {
+        return Some(ID_NAMES.len());
+    }
     let mut names = ID_NAMES.iter().chain(&LIKELY_NAMES);
     let position = names.position(|known| *known == normalized);
     position.or(ends_in_id.then_some(ID_NAMES.len() + LIKELY_NAMES.len()))

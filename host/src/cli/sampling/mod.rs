@@ -236,12 +236,23 @@ pub async fn read_body(input: &HookInput, format: BodyFormat) -> Result<Option<J
     }
 }
 
+/// Returns the format that a feed is written in. Only in that does a hook see its link to a next page.
+pub fn underlying_format(feed: &Response) -> BodyFormat {
+    match feed.body.iter().find(|byte| b"<{".contains(byte)) {
+        Some(b'{') => BodyFormat::Json,
+        _ => BodyFormat::Xml,
+    }
+}
+
 /// Returns what a response of the `source` says about further pages.
 pub async fn offers_in(input: &HookInput, source: &SourceSpec) -> Offers {
-    let format = source
+    let mut format = source
         .hooks
         .format
         .unwrap_or_else(|| input.response.format());
+    if format == BodyFormat::Feed {
+        format = underlying_format(&input.response);
+    }
     // A module may read a body that is in none of the formats. Its headers still count.
     let body = read_body(input, format).await.unwrap_or_default();
     Offers::of(&input.response, body.as_ref())

@@ -147,7 +147,7 @@ impl Offers {
             });
         }
         if let Some(body) = body {
-            let is_xml = response.format() == BodyFormat::Xml;
+            let is_xml = matches!(response.format(), BodyFormat::Xml | BodyFormat::Feed);
             offers.search(body, &Field::default(), is_xml);
         }
         for name in response.headers.keys().map(|name| name.as_str()) {
@@ -204,7 +204,10 @@ impl Offers {
             if is_object(&value) {
                 self.search(&value, &path, is_xml);
             } else if let Some(elements) = value.elements() {
-                if matches!(normalize_name(&name).as_str(), "link" | "links") {
+                if matches!(
+                    normalize_name(&name).as_str(),
+                    "link" | "links" | "atom:link"
+                ) {
                     self.next
                         .extend(elements.iter().find_map(|link| next_relation(link, &path)));
                 } else if let ([only], true) = (&elements[..], is_xml) {

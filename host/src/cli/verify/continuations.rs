@@ -122,6 +122,17 @@ impl Continuation {
         {
             fix += &format!("  # in place of `{}`", other.key());
         }
+        let has_entries = source
+            .hooks
+            .jq_code(Hook::Split)
+            .is_some_and(|split| split.starts_with(".entries"));
+        if has_entries
+            && [".feed", ".rss"]
+                .iter()
+                .any(|root| self.expression.starts_with(root))
+        {
+            fix += "\nformat = \"xml\"  # this needs another `split` and `key`, which `poller init` finds";
+        }
         let uses = |variable| source.fetch.request.mentions(variable);
         if let Some(parameter) = &self.parameter
             && !uses("cursor")
@@ -131,7 +142,9 @@ impl Continuation {
                 "\n{}",
                 config_line(&format!("query.{parameter}"), "{{ cursor }}")
             );
-            if !is_proved {
+            if source.fetch.request.method != Method::GET {
+                fix += "  # a guess; the API may want it in the request's body";
+            } else if !is_proved {
                 fix += "  # a guess; see how the API's manual asks for the next page";
             }
         }

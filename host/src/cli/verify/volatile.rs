@@ -1,7 +1,7 @@
 //! Finds fields that differ in every response, such as a signed link, and so make every poll repeat
 //! their items.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ptr;
 
 use chrono::TimeDelta;
@@ -166,8 +166,10 @@ fn pairs<'a>(earlier: &'a Sample, later: &'a Sample) -> Vec<Pair<'a>> {
     let mut pairs: Vec<_> = earlier.items().filter_map(partner).collect();
     if pairs.is_empty() {
         pairs = earlier.items().zip(later.items()).map(Pair::from).collect();
-        // If rows have shifted, most fields differ.
-        if !pairs.iter().take(MAX_ITEMS).all(is_mostly_alike) || earlier.rows() != later.rows() {
+        // Rows that have shifted or been replaced have only such fields in common as all rows have.
+        let mut seen = HashSet::new();
+        let is_same_row = |pair| common_part(pair).is_some_and(|part| seen.insert(part));
+        if !pairs.iter().take(MAX_ITEMS).all(is_same_row) || earlier.rows() != later.rows() {
             return Vec::new();
         }
     }
@@ -189,10 +191,10 @@ fn by_key(sample: &Sample) -> HashMap<&str, Option<&SampledItem>> {
     items
 }
 
-fn is_mostly_alike([one, other]: &Pair) -> bool {
-    let (one, other) = (leaves(&one.data), leaves(&other.data));
-    let alike = one
-        .iter()
-        .filter(|(field, values)| other.get(*field) == Some(values));
-    alike.count() * 2 >= one.len()
+/// Returns the values that two items share, if those are at least half of their fields.
+fn common_part([one, other]: &Pair) -> Option<Vec<Vec<Json>>> {
+    let (mut one, other) = (leaves(&one.data), leaves(&other.data));
+    let fields = one.len();
+    one.retain(|field, values| other.get(field) == Some(values));
+    (one.len() * 2 >= fields).then(|| one.into_values().collect())
 }

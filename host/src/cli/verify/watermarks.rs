@@ -10,7 +10,7 @@ use crate::base::json::Json;
 use crate::base::text::count;
 use crate::cli::sampling::field::{Field, leaves};
 use crate::cli::sampling::probes::{self, Probe, version};
-use crate::cli::sampling::{End, Route, Sample, SampledItem};
+use crate::cli::sampling::{End, Route, Sample, SampledItem, SampledPage};
 
 /// A `lookback` of this many seconds makes up for any zone, and for a filter that goes by whole days.
 const DAY: i64 = 86_400;
@@ -302,21 +302,26 @@ impl Verifier {
         );
     }
 
-    /// Reports windows that are far apart, and yet have the same first page.
+    /// Reports windows whose items all come again for a window that does not even touch them.
     fn check_windows(&mut self, first: &Sample) {
-        let first_pages: Vec<_> = first
+        self.report.note("Items have no watermark in a source with `window`, so missed items were not looked for.");
+        let mut first_pages: Vec<_> = first
             .pages
             .iter()
             .filter(|page| page.input.position.page == 1)
             .collect();
-        let [one, _, .., other] = first_pages[..] else {
+        first_pages.retain(|page| !page.items.is_empty());
+        let [one, _, other, ..] = first_pages[..] else {
             return self
                 .report
-                .note("Too few windows were read to test their parameters.");
+                .note("Too few windows had items to test their parameters.");
         };
-        self.report.note("Items have no watermark in a source with `window`, so missed items were not looked for.");
-        let known = one.identities();
-        if !first_pages.iter().all(|page| page.is_mostly_among(&known)) {
+        let is_repeated = |pages: &[&SampledPage]| {
+            let [earlier, later] = [pages[0], pages[2]]
+                .map(|page| HashSet::<_>::from_iter(page.items.iter().map(|item| item.content)));
+            earlier.intersection(&later).count() * 2 > earlier.len().min(later.len())
+        };
+        if !first_pages.windows(3).all(is_repeated) {
             return;
         }
         let [one, other] = [one, other].map(|page| {
@@ -327,7 +332,7 @@ impl Verifier {
                 .expect("the source has windows")
         });
         let message = format!(
-            "The API takes no notice of the window. It sent the same items for {one} and for {other}."
+            "The API takes no notice of the window, or of one of its ends. It sent the same items for {one} and for {other}."
         );
         self.report.add(
             Kind::WatermarkIgnored,
