@@ -263,15 +263,11 @@ fn no_output_holds_a_secret() {
     let mut outcomes = vec![
         bench.poller(&["run", "--once", "-v", "--record", "taped"], 1),
         bench.poller(&["check", "--connect", "-v"], 1),
+        bench.poller(&["replay", "taped", "-v"], 1),
     ];
     outcomes.extend(
-        [
-            &["state", "--json"][..],
-            &["state"],
-            &["dead", "list"],
-            &["replay", "taped", "-v"],
-        ]
-        .map(|command| bench.poller(command, 0)),
+        [&["state", "--json"][..], &["state"], &["dead", "list"]]
+            .map(|command| bench.poller(command, 0)),
     );
     outcomes.extend(
         (0..auths.len())
