@@ -42,6 +42,7 @@ type Page struct {
 	// Text returns the body decoded from its charset, as UTF-8.
 	Text func() ([]byte, error)
 
+	body    JSON
 	members map[string]JSON
 }
 
@@ -73,36 +74,45 @@ func (page *Page) Get(target any, path ...string) error {
 // List returns the elements of the list that the names lead to. A missing list is an error, so that
 // an unexpected body is never taken for one without items.
 func (page *Page) List(path ...string) ([]JSON, error) {
-	var list []JSON
-	if err := page.Get(&list, path...); err != nil {
+	value, err := page.find(path)
+	if err != nil {
 		return nil, err
 	}
-	if list == nil {
+	if !bytes.HasPrefix(value, []byte("[")) {
 		return nil, fmt.Errorf("the body has no list at .%s", strings.Join(path, "."))
 	}
-	return list, nil
+	return split(value), nil
 }
 
+// find returns the part of the body that the names lead to, or nil if that is absent.
 func (page *Page) find(path []string) (JSON, error) {
-	if len(path) == 0 {
-		return page.Text()
-	}
-	// Several hooks read the body, so its members are found only once.
-	if page.members == nil {
-		if err := page.Get(&page.members); err != nil {
+	// Several hooks read the body, so it is checked, and its members are found, only once.
+	if page.body == nil {
+		text, err := page.Text()
+		if err != nil {
 			return nil, err
 		}
+		if !json.Valid(text) {
+			return nil, fmt.Errorf("cannot decode the JSON: %w", json.Unmarshal(text, new(JSON)))
+		}
+		page.body = bytes.TrimSpace(text)
 	}
-	value := page.members[path[0]]
-	for _, name := range path[1:] {
-		if value == nil {
-			break
+	value := page.body
+	for depth, name := range path {
+		if value == nil || string(value) == "null" {
+			return nil, nil
 		}
-		var members map[string]JSON
-		if err := Decode(value, &members); err != nil {
-			return nil, err
+		if value[0] != '{' {
+			return nil, fmt.Errorf("the body has no object at .%s", strings.Join(path[:depth], "."))
 		}
-		value = members[name]
+		if depth > 0 {
+			value = members(value)[name]
+			continue
+		}
+		if page.members == nil {
+			page.members = members(value)
+		}
+		value = page.members[name]
 	}
 	return value, nil
 }

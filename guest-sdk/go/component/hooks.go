@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"poller"
@@ -41,6 +42,11 @@ var (
 
 // Package is the import path of the module's own package.
 var Package string
+
+// An instance lives for one page, so it collects its garbage less often than a server would.
+func init() {
+	debug.SetGCPercent(300)
+}
 
 func CheckSettings[S any](hook func(S) error) {
 	checkSettings = func() error {
@@ -110,11 +116,24 @@ func encode[R any](value R, err error) (poller.JSON, error) {
 	if raw, isRaw := any(value).(poller.JSON); isRaw && raw != nil {
 		return raw, nil
 	}
+	if plain, isText := any(value).(string); isText && isPlainText(plain) {
+		return poller.JSON(`"` + plain + `"`), nil
+	}
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	err = encoder.Encode(value)
 	return bytes.TrimSpace(text.Bytes()), err
+}
+
+// isPlainText returns whether a text needs no escapes in JSON, as most keys and watermarks do not.
+func isPlainText(text string) bool {
+	for index := range len(text) {
+		if character := text[index]; character < ' ' || character > '~' || character == '"' || character == '\\' {
+			return false
+		}
+	}
+	return true
 }
 
 // recovering runs a hook, and turns a panic into an error.

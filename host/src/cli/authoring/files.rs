@@ -56,7 +56,7 @@ pub fn sdk(language: Language) -> Files {
         Language::Js | Language::Ts => embed!("sdk/js":
             "index.js", "bundle.js", "component.js", "json.js", "package.json"),
         Language::Go => embed!("sdk/go":
-            "go.mod", "poller.go", "page.go", "component/exports.go", "component/hooks.go",
+            "go.mod", "poller.go", "page.go", "split.go", "component/exports.go", "component/hooks.go",
             "component/imports.go", "component/memory.go"),
         Language::C => embed!("sdk/c": "poller.h", "poller.c", "component.c"),
     };
