@@ -293,10 +293,14 @@ fn query_key(parameter: &str) -> String {
     format!("query.{}", toml_key(parameter))
 }
 
+/// Returns whether a name may have this character without quotes.
+pub(super) fn is_in_name(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_".contains(character)
+}
+
 /// Returns a name as a key of TOML, in quotes if it needs them.
 pub(super) fn toml_key(name: &str) -> String {
-    let is_bare = |character: char| character.is_ascii_alphanumeric() || "-_".contains(character);
-    if name.chars().all(is_bare) {
+    if name.chars().all(is_in_name) {
         name.into()
     } else {
         toml::Value::from(name).to_string()

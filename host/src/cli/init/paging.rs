@@ -237,11 +237,7 @@ impl Explorer {
 impl FirstPage {
     /// Returns what shows that this page is not the last, even if it may mean something else.
     pub fn sign_of_more(&self) -> Option<&Offer> {
-        let possible_total = self
-            .offers
-            .possible_row_total
-            .iter()
-            .find(|total| total.number() > Some(self.page.most_rows));
+        let possible_total = self.offers.possible_total_above(self.page.most_rows);
         let is_last = self.offers.has_more() == Some(false) || !self.offers.blank.is_empty();
         let sign = self
             .offers
@@ -278,11 +274,6 @@ impl FirstPage {
 
     /// Returns whether another page has mostly the same items as this one, and starts with the same.
     pub fn is_same_as(&self, other: &SampledPage) -> bool {
-        let start = |page: &SampledPage| {
-            page.items
-                .first()
-                .map(|item| (item.key.clone(), item.key.is_none().then_some(item.content)))
-        };
-        start(&self.page) == start(other) && other.is_mostly_among(&self.page.identities())
+        self.position_of(other) == Some(0) && other.is_mostly_among(&self.page.identities())
     }
 }

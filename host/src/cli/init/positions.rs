@@ -6,7 +6,7 @@ use anyhow::Result;
 use super::Explorer;
 use super::draft::Paging;
 use super::paging::FirstPage;
-use crate::cli::sampling::{Route, Sample, SampledPage};
+use crate::cli::sampling::{OFFSET_HOOK, Route, Sample, SampledPage};
 
 pub(super) const OFFSET_PARAMETERS: [&str; 10] = [
     "offset",
@@ -52,7 +52,7 @@ impl Explorer {
         if let Some(paging) = self.find_offset(first).await? {
             return Ok(Some(paging));
         }
-        if let Some(paging) = self.find_page_number(first).await? {
+        if !has_page_number && let Some(paging) = self.find_page_number(first).await? {
             return Ok(Some(paging));
         }
         self.find_last_id(first).await
@@ -114,10 +114,7 @@ impl Explorer {
                 None => false,
             };
             if is_proved {
-                return Ok(Some(Paging::cursor(
-                    parameter,
-                    "select($count > 0) | $total + $count".into(),
-                )));
+                return Ok(Some(Paging::cursor(parameter, OFFSET_HOOK.into())));
             }
         }
         Ok(None)
@@ -235,7 +232,7 @@ fn status_of(sample: &Sample) -> Option<u16> {
 
 impl FirstPage {
     /// Returns where on this page the first item of another page is.
-    fn position_of(&self, other: &SampledPage) -> Option<usize> {
+    pub(super) fn position_of(&self, other: &SampledPage) -> Option<usize> {
         let start = other.items.first()?.identity();
         self.page
             .items

@@ -7,7 +7,7 @@ use http::header::{ACCEPT, ACCEPT_LANGUAGE, CONTENT_TYPE, USER_AGENT};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::draft::{Draft, toml_key};
+use super::draft::{Draft, is_in_name, toml_key};
 use super::{Options, Variables};
 use crate::base::paging_names::normalize_name;
 use crate::base::secrets::is_credential_name;
@@ -85,10 +85,6 @@ fn is_credential(name: &str, value: &str) -> bool {
     let is_secret_code = normalized == "code" && value.len() >= MIN_SECRET_CODE_LENGTH;
     let is_marked = is_credential_name(name) || UNMARKED_CREDENTIALS.contains(&normalized.as_str());
     !value.is_empty() && (is_marked || is_secret_code)
-}
-
-fn is_in_name(character: char) -> bool {
-    character.is_ascii_alphanumeric() || "-_".contains(character)
 }
 
 impl Builder {

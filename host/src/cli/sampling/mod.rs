@@ -47,6 +47,8 @@ use crate::model::source::SourceSpec;
 use crate::poll::{LoadedState, Poll, PollRules, Step};
 use crate::runtime::PreparedSource;
 
+/// The `next_cursor` of a source that pages by an offset.
+pub const OFFSET_HOOK: &str = "select($count > 0) | $total + $count";
 /// Someone waits for the answer, so a request is retried less than a poll would.
 const MAX_RETRIES: u64 = 2;
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);

@@ -187,6 +187,13 @@ impl Offers {
             .or(more_rows)
     }
 
+    /// Returns the plain `total` or `count` that is greater than so many `rows`, if there is one.
+    pub fn possible_total_above(&self, rows: u64) -> Option<&Offer> {
+        self.possible_row_total
+            .iter()
+            .find(|total| total.number() > Some(rows))
+    }
+
     /// Records the offers in the object at `path`. Lists hold items and are skipped, except for a list
     /// of links, and the list of one that stands for a single XML element.
     fn search(&mut self, object: &Json, path: &Field, is_xml: bool) {

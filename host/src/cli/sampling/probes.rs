@@ -80,29 +80,33 @@ impl Probe {
     /// Returns whether the probe's first page has far fewer items from before its watermark than that
     /// of the `first` poll, which shows that the API filters.
     pub fn has_dropped_older(&self, first: &Sample, rules: &PollRules) -> bool {
+        let sent = as_sent(&self.watermark, rules);
         let count_older = |sample: &Sample| {
             let items = sample.pages.iter().take(1).flat_map(|page| &page.items);
-            items.filter(|item| self.is_before(item, rules)).count()
+            items.filter(|item| is_before(item, &sent, rules)).count()
         };
         count_older(&self.sample) * 2 < count_older(first)
     }
 
-    fn is_before(&self, item: &SampledItem, rules: &PollRules) -> bool {
-        let sent = rules
-            .set_back_by_lookback(&self.watermark)
-            .unwrap_or(self.watermark.clone());
-        item.watermark
-            .as_ref()
-            .is_some_and(|own| compare(own, &sent, rules).is_lt())
-    }
-
     /// Returns the items that have come although they are before the watermark that was sent.
     pub fn older(&self, rules: &PollRules) -> Vec<&SampledItem> {
+        let sent = as_sent(&self.watermark, rules);
         self.sample
             .items()
-            .filter(|item| self.is_before(item, rules))
+            .filter(|item| is_before(item, &sent, rules))
             .collect()
     }
+}
+
+/// Returns the watermark that a request has, if this one is stored.
+fn as_sent(stored: &Json, rules: &PollRules) -> Json {
+    rules.set_back_by_lookback(stored).unwrap_or(stored.clone())
+}
+
+fn is_before(item: &SampledItem, watermark: &Json, rules: &PollRules) -> bool {
+    item.watermark
+        .as_ref()
+        .is_some_and(|own| compare(own, watermark, rules).is_lt())
 }
 
 /// Compares two watermarks as the source's polls do.
@@ -150,9 +154,7 @@ pub fn latest_edit<'a>(items: &'a [SampledItem], rules: &PollRules) -> Option<&'
     let fields = time_fields(items, rules);
     let edit = |item: &'a SampledItem| {
         let watermark = item.watermark.as_ref()?;
-        let sent = rules
-            .set_back_by_lookback(watermark)
-            .unwrap_or(watermark.clone());
+        let sent = as_sent(watermark, rules);
         let sent = rules.read_watermark(&sent).set_back(1)?;
         let earlier = fields.iter().filter_map(|field| field.get(&item.data));
         let count = earlier

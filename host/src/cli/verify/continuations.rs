@@ -5,13 +5,11 @@ use http::Method;
 use url::Url;
 
 use super::report::config_line;
-use crate::cli::sampling::{Offer, Offers, SampledPage};
+use crate::cli::sampling::{OFFSET_HOOK, Offer, Offers, SampledPage};
 use crate::model::hook::Hook;
 use crate::model::page::NextPage;
 use crate::model::request::follow;
 use crate::model::source::SourceSpec;
-
-const OFFSET_HOOK: &str = "select($count > 0) | $total + $count";
 
 /// One guess at the page after the last.
 pub(super) struct Continuation {

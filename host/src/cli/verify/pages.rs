@@ -80,15 +80,14 @@ impl Verifier {
         }
         let rows = position.total.most + page.most_rows;
         let clear_sign = offers.sign_of_more(position.page, rows);
-        let is_ended = offers.has_more() == Some(false)
-            || (offers.next.is_empty() && !offers.blank.is_empty());
-        if is_ended && offers.has_more() != Some(true) {
+        let is_ended = match offers.has_more() {
+            Some(has_more) => !has_more,
+            None => offers.next.is_empty() && !offers.blank.is_empty(),
+        };
+        if is_ended {
             return None;
         }
-        let possible_total = offers
-            .possible_row_total
-            .iter()
-            .find(|total| total.number() > Some(rows));
+        let possible_total = offers.possible_total_above(rows);
         let sign = clear_sign
             .or(possible_total)
             .or(offers.possible.first())?
