@@ -3,6 +3,42 @@
 groups:
   - name: poller
     rules:
+      - alert: PollerDown
+        # This finds the jobs that have had a poller within a day, whatever they are named.
+        expr: up == 0 and on (job, instance) last_over_time(poller_start_time_seconds[1d])
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+      - alert: PollerFrozen
+        expr: max by (job) (poller_frozen_processes) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A poller is frozen or cannot write its state; `poller state` names it"
+      - alert: PollerSourceUnhealthy
+        # A source that fails between its retries may look well for a moment.
+        expr: min by (job, source) (avg_over_time(poller_source_healthy[10m])) < 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.source }} is not keeping up; `poller state` says why"
+      - alert: PollerSinkStuck
+        expr: min by (job, sink) (avg_over_time(poller_sink_healthy[10m])) < 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.sink }} is failing; `poller state` says why"
+      - alert: PollerNewDeadLetters
+        expr: max by (job, source) (poller_dead_letters - min_over_time(poller_dead_letters[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.source }} has {{ $value }} new dead letters"
       - alert: PollerSourceStale
         # A source that has never succeeded counts from the start of the process.
         expr: |
@@ -32,21 +68,12 @@ groups:
         expr: |
           max by (job, sink) (deriv(poller_backlog_events[15m])) > 0
           and max by (job, sink) (min_over_time(poller_backlog_events[15m])) > 100
+          unless max by (job, sink) (poller_sink_collects_objects) == 1
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: "The backlog of {{ $labels.sink }} keeps growing"
-      - alert: PollerSinkStuck
-        expr: |
-          max by (job, sink) (min_over_time(poller_backlog_events[15m])) > 0
-          and sum by (job, sink) (increase(poller_delivery_failures_total[15m])) > 0
-          and sum by (job, sink) (increase(poller_delivered_events_total[15m])) == 0
-        for: 5m
-        labels:
-          severity: warning
-        annotations:
-          summary: "{{ $labels.sink }} has taken no event for 15 minutes"
       - alert: PollerStateAway
         expr: poller_state_up == 0
         for: 2m

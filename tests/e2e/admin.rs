@@ -253,6 +253,115 @@ fn a_key_is_traced_to_its_dead_letter_which_can_be_retried() {
 }
 
 #[test]
+fn histograms_count_each_request_poll_and_delivery() {
+    let api = Server::in_turn([Reply::empty(503), json!({"items": [1, 2, 3]}).into()]);
+    let receiver = Server::always(Reply::empty(204));
+    let sink = format!("[sinks.hook]\nkind = 'http'\nurl = '{}'", receiver.url);
+    let lines = [
+        SPLIT,
+        QUICK_RETRY,
+        "every = '1h'\nsink = ['hook', 'stdout']",
+        &sink,
+        ADMIN,
+    ];
+    let bench = Bench::source(&api.url, &lines);
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    for (name, label, count) in [
+        ("request", "source=\"s\"", 2.0),
+        ("poll", "source=\"s\"", 1.0),
+        ("delivery", "sink=\"hook\"", 3.0),
+        ("delivery", "sink=\"stdout\"", 1.0),
+    ] {
+        let metric = |part| admin.metric(&format!("poller_{name}_duration_seconds_{part}"));
+        wait_for(|| metric(format!("count{{{label}}}")) == Some(count));
+        assert_eq!(metric(format!("bucket{{{label},le=\"300\"}}")), Some(count));
+        assert!(metric(format!("sum{{{label}}}")) > Some(0.0));
+    }
+}
+
+#[test]
+fn a_single_run_does_without_a_port_that_is_in_use() {
+    let api = Server::always(json!({"items": [1]}));
+    let admin = format!(
+        "[admin]\nlisten = '{}'",
+        api.url.trim_start_matches("http://")
+    );
+    let bench = Bench::source(&api.url, &[SPLIT, &admin]);
+    assert_eq!(
+        bench.once().says(&["this run has no web page"]).data(),
+        json!([1])
+    );
+    bench.poller(&["run"], 2).says(&["cannot listen on"]);
+}
+
+#[test]
+fn a_sink_that_was_down_is_failing_until_a_later_run_gets_through() {
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let mended = is_mended.clone();
+    let receiver = Server::new(move |_| Reply::empty(if mended.load(SeqCst) { 204 } else { 503 }));
+    let sink = format!(
+        "sink = 'hook'\n[sinks.hook]\nkind = 'http'\nurl = '{}'",
+        receiver.url
+    );
+    let bench = Bench::source(&Server::always(json!({})).url, &[&sink]);
+    bench.poller(&["run", "--once", "--drain", "0s"], 1);
+    let state = bench.state();
+    assert_eq!(
+        json!([state["status"], state["health"]]),
+        json!(["active", "stalled"])
+    );
+    let text = bench.poller(&["state"], 0).stdout;
+    assert!(
+        text.contains("sink hook: the server answered 503"),
+        "{text}"
+    );
+    assert!(text.contains("No poller is running."), "{text}");
+    is_mended.store(true, SeqCst);
+    bench.once();
+    assert_eq!(bench.state()["health"], "active");
+}
+
+#[test]
+fn a_poll_that_is_asked_for_comes_when_the_servers_pause_is_over() {
+    let api = Server::in_turn([
+        Reply::empty(503).header("Retry-After", "2"),
+        Reply::json("{}"),
+    ]);
+    let bench = Bench::source(&api.url, &[NO_RETRY, "every = '1h'", ADMIN]);
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    wait_for(|| admin.get("/api/sources/s")["source"]["failures"] == 1);
+    admin.post("/api/sources/s/poll");
+    wait_for(|| api.count() == 2);
+    assert!(api.gaps()[0] >= 2000);
+}
+
+#[test]
+fn a_child_reports_the_deletions_that_it_holds_back() {
+    let is_emptied = Arc::new(AtomicBool::new(false));
+    let emptied = is_emptied.clone();
+    let api = Server::new(move |request| match request.path() {
+        "/parents" => json!({"items": [1, 2]}),
+        _ => json!({"items": Vec::from_iter(0..if emptied.load(SeqCst) { 10 } else { 200 })}),
+    });
+    let parent = format!(
+        "[sources.p]\nurl = '{}/parents'\n{SPLIT}\nkey = '.'",
+        api.url
+    );
+    let child = "for_each = 'p'\nrevisit = '1h'\nkey = '.'\ndeletes = true";
+    let bench = Bench::source(&api.url, &[SPLIT, child, &parent]);
+    let held = || json!([bench.state()["health"], bench.state()["deletions_held"]]);
+    bench.once();
+    is_emptied.store(true, SeqCst);
+    bench.once_failing();
+    assert_eq!(held(), json!(["failing", 380]));
+    bench.poller(&["resync", "s", "--allow-deletes"], 0);
+    bench.once();
+    assert_eq!(held(), json!(["active", 0]));
+}
+
+#[test]
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_metrics_and_the_rules_use_no_others() {
     let bench = Bench::source(

@@ -2,6 +2,7 @@
 
 mod bench;
 mod brokers;
+mod chromium;
 mod client;
 mod databases;
 mod ledger;

@@ -66,7 +66,6 @@ impl<'a> Grouping<'a> {
         for mut view in views {
             if let ConsumerId::Chain(name) = &mut view.name {
                 let length = self.name_for(name).len();
-                view.is_group = length < name.len();
                 name.truncate(length);
             }
             match grouped.entry(view.name.clone()) {
@@ -81,20 +80,21 @@ impl<'a> Grouping<'a> {
 impl<'a> SourceView<'a> {
     /// Turns the view of a copy into that of a group which has only this copy.
     fn stand_for_group(&mut self, name: &'a str) {
-        self.error = self
-            .error
-            .take()
-            .map(|error| format!("{}: {error}", self.name));
+        let health = &mut self.health;
+        let error = health.error.take();
+        health.error = error.map(|error| format!("{}: {error}", self.name));
+        health.hold = None;
+        health.running_page = None;
         self.name = name;
         self.for_each = self.for_each.map(definition_of);
-        self.copies = Some(BTreeMap::from([(self.status, 1)]));
+        self.copies = Some(BTreeMap::from([(health.status, 1)]));
         self.watermark = None;
-        self.running_page = None;
+        self.resync = None;
         self.node = None;
         self.progress.clear();
         // A copy that is paused or finished must not make the group look stale.
-        if self.interval_seconds.is_none() {
-            self.last_success = None;
+        if self.interval_seconds.is_none() && self.for_each.is_none() {
+            health.last_success = None;
             self.lag_seconds = None;
         }
     }
@@ -104,30 +104,23 @@ impl<'a> SourceView<'a> {
         *self
             .copies
             .get_or_insert_default()
-            .entry(other.status)
+            .entry(other.health.status)
             .or_default() += 1;
-        self.status = self.status.min(other.status);
         self.paused &= other.paused;
         self.lag_seconds = greater(self.lag_seconds, other.lag_seconds);
-        self.last_poll = self.last_poll.max(other.last_poll);
         // One that has never succeeded is the worst, and then the group has no last success.
-        self.last_success = match (self.interval_seconds, other.interval_seconds) {
-            (Some(_), Some(_)) => self.last_success.min(other.last_success),
-            _ => self.last_success.or(other.last_success),
+        let last_success = &mut self.health.last_success;
+        *last_success = match (self.interval_seconds, other.interval_seconds) {
+            (Some(_), Some(_)) => other.health.last_success.min(*last_success),
+            _ => other.health.last_success.max(*last_success),
         };
+        self.health.add(other.health);
         self.interval_seconds = greater(self.interval_seconds, other.interval_seconds);
         let resyncs = self.last_resync.into_iter().chain(other.last_resync);
         self.last_resync = resyncs.min_by_key(|resync| resync.ended);
-        self.deletions_held = self
-            .deletions_held
-            .into_iter()
-            .chain(other.deletions_held)
-            .reduce(u64::saturating_add);
         self.next_poll = self.next_poll.into_iter().chain(other.next_poll).min();
         self.failures += other.failures;
-        self.error = self.error.take().or(other.error);
         self.undelivered += other.undelivered;
-        self.dead_letters += other.dead_letters;
         self.live.totals.add(&other.live.totals);
         self.live.delay = greater(self.live.delay, other.live.delay);
     }
@@ -139,7 +132,7 @@ impl ConsumerView<'_> {
         self.dead_letters += other.dead_letters;
         self.delivered += other.delivered;
         self.failures += other.failures;
-        self.error = self.error.take().or(other.error);
+        self.health.error = self.health.error.take().or(other.health.error);
         self.node = None;
     }
 }

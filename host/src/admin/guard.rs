@@ -12,7 +12,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{AdminState, ApiError, HEALTH_PATH, METRICS_PATH, READINESS_PATH};
+use super::{AdminState, ApiError, HEALTH_PATH, METRICS_PATH, READINESS_PATH, page};
 use crate::config::AdminSpec;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -33,6 +33,7 @@ pub(super) async fn check(
         .expect("a reload cannot take the port away");
     let mut response = match authorize(spec, request.headers(), request.uri().path()) {
         Ok(()) => next.run(request).await,
+        Err(refusal) if wants_page(request.headers()) => page::of_refusal(&refusal),
         Err(refusal) => refusal.into_response(),
     };
     set_header(
@@ -46,6 +47,11 @@ pub(super) async fn check(
         set_header(&mut response, header::WWW_AUTHENTICATE, BASIC_CHALLENGE);
     }
     response
+}
+
+/// Returns whether a browser is going to show the response as it is.
+fn wants_page(headers: &HeaderMap) -> bool {
+    header_text(headers, header::ACCEPT).is_some_and(|accept| accept.contains("text/html"))
 }
 
 /// Checks a request's host, origin and token, in that order.
@@ -66,8 +72,8 @@ fn authorize(spec: &AdminSpec, headers: &HeaderMap, path: &str) -> Result<(), Ap
             "a page of another origin may not ask",
         ));
     }
-    // A load balancer's probe has no token, and learns nothing.
-    if matches!(path, HEALTH_PATH | READINESS_PATH) {
+    // A load balancer's probe has no token, and neither has the page that asks for one.
+    if matches!(path, HEALTH_PATH | READINESS_PATH | page::STYLE_PATH) {
         return Ok(());
     }
     if let Some(token) = &spec.metrics_token

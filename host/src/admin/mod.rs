@@ -19,13 +19,13 @@ use anyhow::{Context, Result};
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::get;
 use axum::{Json, Router, middleware};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::{Instant, timeout};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::base::time::{Timestamp, clock};
 use crate::model::storage::StoreLocation;
@@ -47,7 +47,8 @@ pub struct AdminServer {
     thread: Option<JoinHandle<io::Result<()>>>,
 }
 
-/// Starts to serve the admin port, if the config has one.
+/// Starts to serve the admin port, if the config has one. `--once` does without a port that is in
+/// use, since a poller with the same config may well be running.
 pub async fn listen(
     shared: Arc<Shared>,
     plan: watch::Receiver<Arc<Plan>>,
@@ -56,9 +57,13 @@ pub async fn listen(
     let Some(address) = plan.borrow().admin.as_ref().map(|admin| admin.listen) else {
         return Ok(None);
     };
-    let listener = TcpListener::bind(address)
-        .await
-        .with_context(|| format!("admin: cannot listen on {address}"))?;
+    let listener = match TcpListener::bind(address).await {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse && shared.is_once() => {
+            warn!("admin: {address} is in use, so this run has no web page");
+            return Ok(None);
+        }
+        bound => bound.with_context(|| format!("admin: cannot listen on {address}"))?,
+    };
     let router = router(Arc::new(AdminState {
         shared,
         plan,
@@ -72,16 +77,10 @@ pub async fn listen(
 }
 
 fn router(admin: Arc<AdminState>) -> Router {
-    let router = Router::new()
+    let router = api::routes()
         .route(HEALTH_PATH, get(health))
         .route(READINESS_PATH, get(readiness))
-        .route(METRICS_PATH, get(metrics::scrape))
-        .route("/api/overview", get(api::overview))
-        .route("/api/sources/{source}", get(api::source))
-        .route("/api/sources/{source}/key", get(api::look_up_key))
-        .route("/api/sources/{source}/{action}", post(api::control_source))
-        .route("/api/dead", get(api::list_dead_letters))
-        .route("/api/dead/retry", post(api::retry_dead_letters));
+        .route(METRICS_PATH, get(metrics::scrape));
     page::add_routes(router)
         .layer(middleware::from_fn_with_state(admin.clone(), guard::check))
         .with_state(admin)

@@ -1,10 +1,10 @@
-//! Sources and consumers as an operator sees them. A [`SourceView`] or a [`ConsumerView`] joins the
-//! store's [`Overview`] with what only this node knows. The API sends them as JSON.
+//! Sources and consumers as an operator sees them. A [`SourceView`] or a [`ConsumerView`] joins its
+//! health and the store's [`Overview`] with what only this node knows. The API sends them as JSON.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::base::schedule::Schedule;
 use crate::base::text::excerpt;
@@ -12,40 +12,35 @@ use crate::base::time::{Timestamp, between};
 use crate::model::ids::{ConsumerId, WorkId};
 use crate::model::listing::FinishedResync;
 use crate::model::source::SourceSpec;
-use crate::model::state::{SourceState, WaitStatus};
+use crate::model::state::{Bookmark, SourceState, WaitStatus};
 use crate::model::window::Progress;
 use crate::poll::{PollRules, Watermark};
+use crate::runtime::health::{Condition, ConsumerHealth, SourceHealth};
 use crate::runtime::monitor::LiveStatus;
 use crate::runtime::runner::Runner;
 use crate::runtime::{Plan, Shared, Work};
-use crate::store::{Overview, SourceOverview};
+use crate::store::Overview;
 
 /// How many characters of a watermark are shown.
 const MAX_WATERMARK_LENGTH: usize = 200;
+/// The kind of a consumer that only the store knows.
+const REMOVED: &str = "removed";
 
-/// A source's status in one word. Those that most need an operator's attention sort first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// How far a resync has come that is not finished.
+#[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Condition {
-    /// Its wait has failed, and no poll is to come.
-    Failed,
-    /// It has an error, and will try again.
-    Failing,
-    /// Its undelivered events fill `max_outbox`.
-    Blocked,
-    /// It holds its events back until a signal releases them.
-    Waiting,
-    Paused,
-    Active,
-    /// Its wait has succeeded, and no poll is to come.
-    Done,
+pub(super) enum ResyncStage {
+    Requested,
+    /// It has begun, and polls go on with it until one has read the whole list.
+    Begun,
 }
 
 /// One source, as the API and the metrics report it.
 #[derive(Serialize)]
 pub(super) struct SourceView<'a> {
     pub name: &'a str,
-    pub status: Condition,
+    #[serde(flatten)]
+    pub health: SourceHealth,
     pub paused: bool,
     /// If this view sums up the copies of a definition, this says how many have each status.
     pub copies: Option<BTreeMap<Condition, usize>>,
@@ -57,20 +52,17 @@ pub(super) struct SourceView<'a> {
     pub watermark: Option<String>,
     /// The age of the watermark, if that is a time.
     pub lag_seconds: Option<f64>,
-    pub last_poll: Option<Timestamp>,
-    pub last_success: Option<Timestamp>,
+    pub resync: Option<ResyncStage>,
     pub last_resync: Option<FinishedResync>,
-    /// How many deletions `max_deletes` holds back, if the source is a scheduled one with `deletes`.
-    pub deletions_held: Option<u64>,
+    /// Whether the source finds deletions in whole listings.
+    pub deletes: bool,
+    /// Whether the source's wait ends by holding its events until it is completed.
+    pub awaits_signal: bool,
     pub next_poll: Option<Timestamp>,
-    /// The page that a poll on this node is at.
-    pub running_page: Option<u64>,
     /// How far its history, resync and backfills have come, if it reads those in windows.
     pub progress: Vec<Progress>,
     pub failures: u64,
-    pub error: Option<String>,
     pub undelivered: u64,
-    pub dead_letters: u64,
     /// The node that holds the source's lease, if the state is shared.
     pub node: Option<&'a str>,
     /// The time from the last success to the poll after that.
@@ -95,26 +87,11 @@ impl<'a> SourceView<'a> {
     pub fn new(runner: &'a Runner, overview: &'a Overview, now: Timestamp) -> Self {
         let rules = &runner.rules;
         let source = &*rules.source;
-        let live = runner.status.lock().clone();
-        let control = runner.control.lock().clone();
-        let nothing_stored = SourceOverview::default();
-        let stored = overview.sources.get(&source.name);
-        let stored = stored.unwrap_or(&nothing_stored);
+        let stored = overview.source(&source.name);
         let state = &stored.state();
-
-        let error = current_error(runner, &live, state);
-        let status = match source.status(state) {
-            WaitStatus::Waiting => Condition::Waiting,
-            WaitStatus::Failed if rules.is_finished(state) => Condition::Failed,
-            WaitStatus::Done if rules.is_finished(state) => Condition::Done,
-            _ if stored.is_paused => Condition::Paused,
-            _ if control.is_outbox_full => Condition::Blocked,
-            _ if error.is_some() => Condition::Failing,
-            _ => Condition::Active,
-        };
         let mut view = Self {
             name: &source.name,
-            status,
+            health: SourceHealth::of(source, state, rules.waiting.is_some(), overview, now),
             paused: stored.is_paused,
             copies: None,
             progress: source.progress(state, now),
@@ -122,28 +99,23 @@ impl<'a> SourceView<'a> {
             consumers: &source.output.consumers,
             watermark: None,
             lag_seconds: None,
-            last_poll: state.last_success.max(state.last_failure),
-            last_success: state.last_success,
+            resync: resync_stage(state),
             last_resync: state.listings.last_resync,
-            deletions_held: None,
+            deletes: source.changes.deletes,
+            awaits_signal: source.wait.await_signal || state.status == WaitStatus::Waiting,
             next_poll: None,
-            running_page: live.running.as_ref().map(|running| running.pages + 1),
             failures: state.failures,
-            error,
             undelivered: stored.undelivered,
-            dead_letters: stored.dead_letters,
             node: overview.holders.get(&source.work_id()).map(String::as_str),
             interval_seconds: None,
-            live,
+            live: runner.status.lock().clone(),
         };
         // A chained source has no schedule, and a watermark for each parent key.
         if source.chain.is_none() {
             view.set_watermark(source, state, now);
-            if source.changes.deletes {
-                view.deletions_held = Some(state.listings.held_deletions());
-            }
             if !stored.is_paused && !rules.is_finished(state) {
-                view.next_poll = control.next_poll.or_else(|| rules.next_due(state, now));
+                let scheduled = runner.control.lock().next_poll;
+                view.next_poll = scheduled.or_else(|| rules.next_due(state, now));
                 view.interval_seconds = interval_seconds(rules, state, now);
             }
         }
@@ -161,16 +133,12 @@ impl<'a> SourceView<'a> {
     }
 }
 
-/// Returns why the running poll is retrying a page, or else why the last poll failed.
-fn current_error(runner: &Runner, live: &LiveStatus, state: &SourceState) -> Option<String> {
-    if let Some(running) = &live.running
-        && let Some(reason) = &running.trouble
-    {
-        return Some(reason.clone());
-    }
-    match runner.rules.source.work_id().consumer() {
-        Some(chain) => runner.shared.consumer_states.of(chain).error(),
-        None => state.last_error.clone(),
+fn resync_stage(state: &SourceState) -> Option<ResyncStage> {
+    let bookmark = state.bookmark.as_deref();
+    if state.listings.pending.is_some() || bookmark.is_some_and(Bookmark::is_resync) {
+        Some(ResyncStage::Begun)
+    } else {
+        state.listings.requested.map(|_| ResyncStage::Requested)
     }
 }
 
@@ -194,8 +162,6 @@ pub(super) struct ConsumerView<'a> {
     pub name: ConsumerId,
     /// The kind of sink, or `chain`, or `removed` if only the store knows the consumer.
     pub kind: &'static str,
-    /// Whether this view sums up the copies of a chain.
-    pub is_group: bool,
     /// How many events the consumer has yet to take.
     pub backlog: u64,
     pub dead_letters: u64,
@@ -203,8 +169,10 @@ pub(super) struct ConsumerView<'a> {
     pub delivered: u64,
     /// How many of this node's attempts have failed since it started.
     pub failures: u64,
-    /// This node's latest error, as long as there is a backlog.
-    pub error: Option<String>,
+    #[serde(flatten)]
+    pub health: ConsumerHealth,
+    /// Whether its events wait in the backlog until their object is closed.
+    pub collects_objects: bool,
     /// The node that holds the consumer's lease, if the state is shared.
     pub node: Option<&'a str>,
 }
@@ -231,26 +199,21 @@ impl<'a> ConsumerView<'a> {
     fn new(name: &'a ConsumerId, plan: &Plan, shared: &Shared, overview: &'a Overview) -> Self {
         let work_id = WorkId::from(name);
         let live = shared.consumer_states.of(name);
-        let backlog = overview.consumers.get(name).copied().unwrap_or_default();
+        let backlog = overview.backlog_of(name);
         let kind = match plan.units.get(&work_id).map(|unit| &unit.work) {
-            None => "removed",
+            None => REMOVED,
             Some(Work::Sink(spec, _)) => spec.kind,
             Some(_) => "chain",
-        };
-        let error = if backlog.events > 0 {
-            live.error()
-        } else {
-            None
         };
         Self {
             name: name.clone(),
             kind,
-            is_group: false,
             backlog: backlog.events,
             dead_letters: backlog.dead_letters,
             delivered: live.delivered.load(Relaxed),
             failures: live.failures.load(Relaxed),
-            error,
+            health: ConsumerHealth::of(name, kind != REMOVED, overview),
+            collects_objects: plan.collects_objects(name),
             node: overview.holders.get(&work_id).map(String::as_str),
         }
     }

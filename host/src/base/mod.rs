@@ -3,6 +3,7 @@
 pub mod blocking;
 pub mod error;
 pub mod file_stamp;
+pub mod histogram;
 pub mod json;
 pub mod memory;
 pub mod paging_names;

@@ -72,7 +72,7 @@ async fn probe_all(config: &Config, prepared: &PreparedConfig) -> Result<bool> {
         }
     }
     for spec in &config.sinks {
-        let client = clients.client_of_sink(spec, None)?;
+        let client = clients.client_of_sink(spec, None, Arc::default())?;
         probes.spawn(probe_sink(spec.clone(), client));
     }
     let successes = probes.join_all().await;

@@ -177,8 +177,7 @@ impl Selection {
             .chain(stored.keys().map(String::as_str));
         for name in &self.names {
             let single = filter_for(known.clone(), name);
-            let first_match = store.dead_letters(&single, 0, 1).await?;
-            if first_match.is_empty() {
+            if store.dead_letter_ids(&single).await?.is_empty() {
                 ensure!(single.ids.is_empty(), "there is no dead letter {name}");
                 config.check_name(name)?;
             }

@@ -1,33 +1,23 @@
 //! The progress line that `poller run` keeps below the log on a terminal. It shows the
-//! [`SlowPoll`] that has been running for longest.
+//! poll that has been running for longest.
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::log;
 use crate::base::text::{count, format_rough_seconds};
 use crate::config::Config;
 use crate::model::sink::SinkSpec;
 use crate::runtime::Shared;
+use crate::runtime::monitor::Running;
 use crate::sinks::stdout;
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 /// A poll is shown only once it has run for longer than this.
 const MIN_SHOWN_DURATION: Duration = Duration::from_secs(1);
-
-/// A poll that is under way. The one that started first sorts first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct SlowPoll {
-    started: Instant,
-    source: String,
-    finished_pages: u64,
-    items: u64,
-    /// How far its windows have come, if it has many to read.
-    progress: Option<String>,
-}
 
 /// Returns whether there is a terminal for the line, and no events are printed to one. Events
 /// would run into the line, and show progress well enough by themselves.
@@ -56,39 +46,27 @@ pub(super) async fn show(shared: Arc<Shared>) {
     }
 }
 
-fn slow_polls(shared: &Shared) -> Vec<SlowPoll> {
-    let mut polls = Vec::new();
-    for (name, status) in shared.monitor.sources().iter() {
-        if let Some(running) = &status.lock().running
-            && running.since.elapsed() > MIN_SHOWN_DURATION
-        {
-            polls.push(SlowPoll {
-                started: running.since,
-                source: name.clone(),
-                finished_pages: running.pages,
-                items: running.items,
-                progress: running
-                    .progress
-                    .as_ref()
-                    .map(|progress| progress.describe()),
-            });
-        }
-    }
+/// Returns the scheduled polls that are slow, with the one that began first at the start.
+fn slow_polls(shared: &Shared) -> Vec<Running> {
+    let mut polls = shared.monitor.running.all();
+    polls.retain(|poll| !poll.is_chain_run && poll.since.elapsed() > MIN_SHOWN_DURATION);
     polls
 }
 
 /// Returns a line like "orders: page 3, 200 items in 5s, and 2 more". Without polls it is empty.
-fn format_line(polls: &[SlowPoll]) -> String {
-    let Some(oldest) = polls.iter().min() else {
+fn format_line(polls: &[Running]) -> String {
+    let Some(oldest) = polls.first() else {
         return String::new();
     };
-    let page = format!("page {}", oldest.finished_pages + 1);
+    let place = match &oldest.progress {
+        Some(progress) => progress.describe(),
+        None => format!("page {}", oldest.pages + 1),
+    };
     let mut line = format!(
-        "{}: {}, {} in {}",
+        "{}: {place}, {} in {}",
         oldest.source,
-        oldest.progress.as_ref().unwrap_or(&page),
         count(oldest.items, "item"),
-        format_rough_seconds(oldest.started.elapsed().as_secs())
+        format_rough_seconds(oldest.since.elapsed().as_secs())
     );
     if polls.len() > 1 {
         line.push_str(&format!(", and {} more", polls.len() - 1));

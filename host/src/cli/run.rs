@@ -118,11 +118,13 @@ fn format_summary(shared: &Shared, plan: &Plan, undelivered: u64, elapsed: Durat
         dead_letters += state.dead.load(Relaxed);
     }
 
-    let mut parts = vec![
-        format!("{} new", sum(|totals| totals.items)),
-        format!("{} skipped", sum(|totals| totals.skipped)),
-        format!("{delivered} delivered"),
-    ];
+    let deletions = sum(|totals| totals.deletions);
+    let mut parts = vec![format!("{} new", sum(|totals| totals.items) - deletions)];
+    if deletions > 0 {
+        parts.push(format!("{deletions} deleted"));
+    }
+    parts.push(format!("{} skipped", sum(|totals| totals.skipped)));
+    parts.push(format!("{delivered} delivered"));
     if undelivered > 0 {
         parts.push(format!("{undelivered} undelivered"));
     }

@@ -10,7 +10,7 @@ use super::sandbox::{Labeling, Texts};
 use crate::base::json::Json;
 use crate::base::secrets::Redactor;
 use crate::model::hook::NULL_KEY;
-use crate::model::page::NextPage;
+use crate::model::page::{NextPage, key_text};
 use crate::model::request::follow;
 
 /// Keys, watermarks and cursors are stored and sent on, so they cannot be whole documents.
@@ -75,15 +75,11 @@ pub(super) fn parse_labeling(labeling: Labeling, count: usize) -> Result<Vec<Res
     Ok(answers)
 }
 
-/// Parses an item's key. A key that is not a string becomes its canonical JSON.
+/// Parses an item's key.
 pub(super) fn parse_key(key: Json) -> Result<Option<String>> {
     check_length(key.text())?;
     ensure!(!key.is_null(), NULL_KEY);
-    let key = match key.into_string() {
-        Ok(string) => string,
-        Err(other) => String::from_utf8(other.canonical())?,
-    };
-    Ok(Some(key))
+    key_text(key).map(Some)
 }
 
 /// Parses an item's watermark. Returns `None` if the item has none.

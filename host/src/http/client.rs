@@ -18,6 +18,7 @@ use crate::model::connection::{FetchError, HttpClient, HttpConfig, Redirects};
 use crate::model::cookies::CookieJar;
 use crate::model::request::{Request, describes_event, without_login};
 use crate::model::response::Response;
+use crate::model::traffic::Traffic;
 
 const MAX_REDIRECTS: usize = 10;
 
@@ -63,6 +64,17 @@ impl Client {
     /// Returns a client that sends through `sender`, and signs with `session` if there is one.
     pub(super) fn new(sender: Sender, session: Option<Arc<AuthSession>>) -> Self {
         Self { sender, session }
+    }
+
+    /// Returns the client with its requests counted in `traffic`.
+    pub fn watched_by(mut self, traffic: Arc<Traffic>) -> Self {
+        self.sender.traffic = traffic;
+        self
+    }
+
+    /// Returns the traffic in which the client's requests are counted.
+    pub fn traffic(&self) -> &Arc<Traffic> {
+        &self.sender.traffic
     }
 
     /// Returns whether the client avoids an address at present, which a new client would not know.
@@ -173,7 +185,7 @@ impl Client {
             signer = None;
         }
         // A signature holds the time, so it is made only when nothing is left to wait for.
-        let permit = self.sender.limiter.acquire(&request.url).await?;
+        let permit = self.sender.acquire(&request.url).await?;
         if let Some(event_signer) = &self.config().event_signer {
             event_signer.sign(&mut request, &Grant::default())?;
         }

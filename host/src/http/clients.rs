@@ -21,6 +21,7 @@ use super::transport::{Connector, Transport};
 use crate::model::auth::{Auth, RenewalPolicy, TokenExtractor, TokenStore};
 use crate::model::connection::{BaseUrls, HttpClient, HttpConfig, PoolConfig, SharedRateLimiter};
 use crate::model::sink::SinkSpec;
+use crate::model::traffic::Traffic;
 
 const WHOLE_BODY_ADVICE: &str = "\nIt has to be read whole. To be read record by record, it needs a \
     `split` like `PATH[]` and no other hook that reads that list, or one module with `list_path`; \
@@ -74,11 +75,13 @@ impl Clients {
         &mut self,
         spec: &SinkSpec,
         extractor: Option<TokenExtractor>,
+        traffic: Arc<Traffic>,
     ) -> Result<Option<Arc<dyn HttpClient>>> {
-        match spec.sink.endpoint() {
-            Some(endpoint) => Ok(Some(Arc::new(self.client(&endpoint.http, extractor)?))),
-            None => Ok(None),
-        }
+        let Some(endpoint) = spec.sink.endpoint() else {
+            return Ok(None);
+        };
+        let client = self.client(&endpoint.http, extractor)?;
+        Ok(Some(Arc::new(client.watched_by(traffic))))
     }
 
     /// Returns a client that keeps large bodies on disk. They may be larger if they `can_be_sliced`.
@@ -120,6 +123,7 @@ impl Clients {
                 .with_limits(&config.limits, config.quota_account),
             config: config.clone(),
             body_policy,
+            traffic: Arc::default(),
             endpoints: Arc::new(Endpoints::new(config.clone(), resolver)),
         };
         Ok(Client::new(sender, session))

@@ -14,6 +14,7 @@ use url::{Origin, Url};
 
 use crate::base::text;
 use crate::model::connection::{FetchError, Limit, LimitKind, SharedRateLimiter};
+use crate::model::traffic::Traffic;
 
 /// A request that has no response after this long has surely reached the server.
 const MAX_TRANSIT_TIME: Duration = Duration::from_secs(1);
@@ -94,11 +95,12 @@ impl Limiter {
         }
     }
 
-    /// Waits until every limit allows a request to `url`.
-    pub async fn acquire(&self, url: &Url) -> Result<Permit, FetchError> {
+    /// Waits until every limit allows a request to `url`. The `traffic` is told of a wait for a quota.
+    pub async fn acquire(&self, url: &Url, traffic: &Traffic) -> Result<Permit, FetchError> {
         loop {
             // No permit is held during this wait, since other connections share some of the limits.
             while let Some(reset) = self.pending_quota_reset(url) {
+                traffic.note_quota_wait(reset);
                 tokio::time::sleep_until(reset).await;
             }
             let permit = self.acquire_semaphores(url).await?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use http::StatusCode;
+use url::Url;
 
 use super::body::BodyPolicy;
 use super::decompress;
@@ -16,6 +17,7 @@ use crate::model::auth::TokenServer;
 use crate::model::connection::{FetchError, HttpConfig};
 use crate::model::request::Request;
 use crate::model::response::Response;
+use crate::model::traffic::Traffic;
 
 /// Sends the requests of one source or sink as they are: it signs nothing and follows no redirect.
 #[derive(Clone)]
@@ -25,9 +27,15 @@ pub struct Sender {
     pub config: Arc<HttpConfig>,
     pub endpoints: Arc<Endpoints>,
     pub body_policy: BodyPolicy,
+    pub traffic: Arc<Traffic>,
 }
 
 impl Sender {
+    /// Waits until the connection's limits allow a request to `url`.
+    pub async fn acquire(&self, url: &Url) -> Result<Permit, FetchError> {
+        self.limiter.acquire(url, &self.traffic).await
+    }
+
     /// Sends the request to its own URL, and returns the response with its body decompressed. The
     /// caller has waited for the `permit`, so that wait counts toward no timeout.
     pub async fn send(&self, request: Request, permit: Permit) -> Result<Response, FetchError> {
@@ -62,10 +70,14 @@ impl Sender {
         policy: &BodyPolicy,
         permit: &mut Permit,
     ) -> Result<Response, FetchError> {
-        let mut on_head = || permit.note_arrival();
+        let mut watched = self.traffic.begin();
+        let mut on_data = || {
+            permit.note_arrival();
+            watched.note_data();
+        };
         let exchange = self
             .transport
-            .send(request, &self.config, policy, &mut on_head);
+            .send(request, &self.config, policy, &mut on_data);
         let Some(timeout) = self.config.timeout else {
             return exchange.await;
         };
@@ -83,7 +95,7 @@ impl Sender {
 impl TokenServer for Sender {
     async fn send(&self, request: Request) -> Result<Response, FetchError> {
         let policy = BodyPolicy::in_memory(self.config.max_body);
-        let permit = self.limiter.acquire(&request.url).await?;
+        let permit = self.acquire(&request.url).await?;
         self.send_with(request, permit, &policy).await
     }
 

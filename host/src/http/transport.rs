@@ -25,14 +25,14 @@ use crate::model::response::Response;
 /// Carries requests to servers. It follows no redirect, repeats nothing and decodes nothing.
 #[async_trait]
 pub trait Transport: Send + Sync {
-    /// Runs for each request, and returns its whole response or an error. It calls `on_head` as
-    /// soon as the response's head has come, since the server has then counted the request.
+    /// Runs for each request, and returns its whole response or an error. It calls `on_data` when
+    /// the response's head has come, and again for each part of the body.
     async fn send(
         &self,
         request: Request,
         config: &HttpConfig,
         body_policy: &BodyPolicy,
-        on_head: &mut (dyn FnMut() + Send),
+        on_data: &mut (dyn FnMut() + Send),
     ) -> Result<Response, FetchError>;
 }
 
@@ -88,16 +88,16 @@ impl Transport for NetworkTransport {
         request: Request,
         config: &HttpConfig,
         body_policy: &BodyPolicy,
-        on_head: &mut (dyn FnMut() + Send),
+        on_data: &mut (dyn FnMut() + Send),
     ) -> Result<Response, FetchError> {
         let url = request.url.clone();
         let started = Instant::now();
         let sent = self.build_request(request, config).send().await;
-        on_head();
         let mut head =
             sent.map_err(|error| classify_error(&error, &config.pool, "the connection failed"))?;
+        on_data();
         let latency = started.elapsed();
-        let body = read_body(&mut head, config, body_policy).await?;
+        let body = read_body(&mut head, config, body_policy, on_data).await?;
         let headers = mem::take(head.headers_mut());
         let mut response = Response::new(url, head.status(), headers, Bytes::new());
         response.latency = latency;
@@ -134,10 +134,12 @@ async fn read_body<'a>(
     response: &mut reqwest::Response,
     config: &HttpConfig,
     policy: &'a BodyPolicy,
+    on_data: &mut (dyn FnMut() + Send),
 ) -> Result<BodyBuffer<'a>, FetchError> {
     let mut body = BodyBuffer::new(policy, response.content_length().unwrap_or_default())?;
     let cut_off = |error| classify_error(&error, &config.pool, "the body was cut off");
     while let Some(chunk) = response.chunk().await.map_err(cut_off)? {
+        on_data();
         body.push(&chunk)?;
     }
     Ok(body)

@@ -145,6 +145,8 @@ pub struct EventLines {
 pub struct SetAsideItem {
     pub event: EventLines,
     pub reason: String,
+    /// The item's key, unless it is the `key` hook that has failed. The event does not have it.
+    pub key: Option<String>,
 }
 
 /// The changes to a scope's dedupe keys since the last commit.

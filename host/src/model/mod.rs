@@ -29,6 +29,8 @@ pub mod slice;
 pub mod source;
 pub mod span;
 pub mod state;
+pub mod status;
 pub mod storage;
 pub mod time_scale;
+pub mod traffic;
 pub mod window;

@@ -76,6 +76,25 @@ impl Item {
     }
 }
 
+/// Returns the keys that someone may mean by `typed`, likeliest first. A key that is not a string is
+/// its canonical JSON, which people type with spaces, and a string may be pasted with its quotes.
+pub fn key_spellings(typed: &str) -> Vec<String> {
+    let mut keys = vec![typed.to_owned(), typed.trim().to_owned()];
+    if let Ok(json) = Json::parse(typed) {
+        keys.extend(key_text(json));
+    }
+    keys.dedup();
+    keys
+}
+
+/// Returns the text of a key. One that is not a string becomes its canonical JSON.
+pub fn key_text(key: Json) -> anyhow::Result<String> {
+    match key.into_string() {
+        Ok(string) => Ok(string),
+        Err(other) => Ok(String::from_utf8(other.canonical())?),
+    }
+}
+
 fn stored_fingerprint<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<OnceLock<Fingerprint>, D::Error> {

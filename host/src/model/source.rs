@@ -102,6 +102,11 @@ impl HooksSpec {
         }
     }
 
+    /// Returns whether the source may have a hook. What its `module` exports is not known here.
+    pub fn may_have(&self, hook: Hook) -> bool {
+        self.module.is_some() || self.choice(hook).is_some()
+    }
+
     /// Returns whether any hook comes from one of the user's modules.
     pub fn uses_module(&self) -> bool {
         let is_module = |choice: &HookChoice| matches!(choice.kind, HookKind::Module(_));
@@ -221,7 +226,8 @@ pub enum HookKind {
 }
 
 /// The value of `dedupe`, which says when an item is skipped.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum DedupeMode {
     /// An item is skipped if it is unchanged since it was last seen.
     Changes,

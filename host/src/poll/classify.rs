@@ -296,8 +296,11 @@ impl Classifier<'_> {
                 (Disposition::SetAside, Err(reason)) => {
                     let mut event = EventLines::default();
                     envelope.write(&mut event, bookmark, None, None, &item.data);
-                    let reason = reason.clone();
-                    commit.dead_letters.push(SetAsideItem { event, reason });
+                    commit.dead_letters.push(SetAsideItem {
+                        event,
+                        reason: reason.clone(),
+                        key: item.key().map(String::from),
+                    });
                 }
                 _ => {}
             }

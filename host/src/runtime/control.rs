@@ -45,11 +45,6 @@ impl SourceControl {
         self.state.lock().expect("no holder panics")
     }
 
-    /// Returns whether an operator has asked for a poll, and clears the request.
-    pub(super) fn take_poll_request(&self) -> bool {
-        mem::take(&mut self.lock().wants_poll)
-    }
-
     /// Returns whether a poll was cut short and is owed, and clears that.
     pub(super) fn take_owed_poll(&self) -> bool {
         mem::take(&mut self.lock().owes_poll)

@@ -18,36 +18,28 @@ const PAGE_SIZE: usize = 500;
 /// that dies again must not be picked again.
 pub struct DeadLetterPages<'a> {
     store: &'a Store,
-    selection: &'a DeadLetterFilter,
-    /// The id of the last letter that was returned.
-    after: i64,
-    /// The id of the newest letter at the start.
-    last: i64,
+    ids: Vec<i64>,
+    /// How many of the `ids` have been read.
+    done: usize,
 }
 
 impl<'a> DeadLetterPages<'a> {
     /// Starts before the oldest letter of the `selection`.
-    pub async fn of(store: &'a Store, selection: &'a DeadLetterFilter) -> Result<Self> {
+    pub async fn of(store: &'a Store, selection: &DeadLetterFilter) -> Result<Self> {
         Ok(Self {
             store,
-            selection,
-            after: 0,
-            last: store.last_dead_letter_id().await?,
+            ids: store.dead_letter_ids(selection).await?,
+            done: 0,
         })
     }
 
     /// Returns the next page of letters, oldest first, or `None` after the last.
     pub async fn next_page(&mut self) -> Result<Option<Vec<DeadLetter>>> {
-        let mut letters = self
-            .store
-            .dead_letters(self.selection, self.after, PAGE_SIZE)
-            .await?;
-        letters.retain(|letter| letter.id <= self.last);
-        let Some(newest) = letters.last() else {
+        let Some(ids) = self.ids[self.done..].chunks(PAGE_SIZE).next() else {
             return Ok(None);
         };
-        self.after = newest.id;
-        Ok(Some(letters))
+        self.done += ids.len();
+        Ok(Some(self.store.dead_letters(ids).await?))
     }
 }
 

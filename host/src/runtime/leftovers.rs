@@ -41,16 +41,14 @@ async fn report_removed_sources(shared: &Shared, plan: &Plan, old_plan: &Plan) -
     if removed.is_empty() {
         return Ok(());
     }
-    let overviews = shared.store.overview().await?.sources;
+    let overview = shared.store.overview().await?;
     for source in removed {
-        let stored = overviews.get(source);
-        let events = stored.map_or(0, |stored| stored.undelivered);
-        let dead_letters = stored.map_or(0, |stored| stored.dead_letters);
+        let stored = overview.source(source);
         warn!(
             source,
             "no longer in the config; its state is kept, with {} for its sinks and {}",
-            count(events, "stored event"),
-            count(dead_letters, "dead letter")
+            count(stored.undelivered, "stored event"),
+            count(stored.dead_letters, "dead letter")
         );
     }
     Ok(())

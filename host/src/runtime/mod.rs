@@ -8,6 +8,7 @@
 //!   changes of this node's leases. It also decides when the run ends.
 //! - A [`Runner`] carries out the polls of one source, and commits their events to the outbox in
 //!   the store. The tasks of sinks and chains take them from there, in `delivery`.
+//! - `heartbeat` stores how all that is going, and [`health`] judges it for every process.
 //! - [`Shared`] is what all of these have in common: the store, and the means to wake each other.
 //!
 //! [`Unit`]: plan::Unit
@@ -24,6 +25,8 @@ mod control;
 pub mod dead_letters;
 mod delivery;
 mod file_watch;
+pub mod health;
+mod heartbeat;
 pub mod hook_pool;
 mod key_checks;
 pub mod keys;
@@ -160,14 +163,20 @@ impl Run {
         drop(plan);
         let supervisor = Supervisor::start(self, reloader);
         wait_for_lease(&shared.store).await;
+        background_tasks.spawn(heartbeat::beat(shared.clone()));
         if !shared.is_once() {
             info!("polling {}", count(sources, "source"));
+        }
+        let ending = supervisor.run(signals).await;
+        background_tasks.shutdown().await;
+        // A node's heartbeat has gone with its membership of the cluster.
+        if shared.store.cluster().is_none() {
+            let _ = shared.store.remove_heartbeat().await;
         }
         let Ending {
             signal,
             undelivered,
-        } = supervisor.run(signals).await?;
-        background_tasks.shutdown().await;
+        } = ending?;
         Ok(RunOutcome {
             is_success: signal.is_some() || (undelivered == Some(0) && !shared.has_failed()),
             signal,
@@ -192,7 +201,7 @@ async fn probe_sinks(config: &Config, store: &Store) -> Result<()> {
     let mut clients = http_clients(NetworkConnector, store);
     let mut probes = Vec::new();
     for spec in &config.sinks {
-        let client = clients.client_of_sink(spec, None)?;
+        let client = clients.client_of_sink(spec, None, Arc::default())?;
         probes.push(timeout(SINK_PROBE_TIMEOUT, spec.sink.probe(client)));
     }
     let results = join_all(probes).await;

@@ -272,7 +272,8 @@ impl Planner {
 
     fn sink_work(&self, spec: &SinkSpec, prepared: &PreparedConfig) -> Result<Work> {
         let login = prepared.sink_logins.get(&spec.name).cloned();
-        let client = self.apis.clients().client_of_sink(spec, login)?;
+        let traffic = self.shared.monitor.traffic_of_sink(&spec.name);
+        let client = self.apis.clients().client_of_sink(spec, login, traffic)?;
         Ok(Work::Sink(spec.clone(), client))
     }
 }

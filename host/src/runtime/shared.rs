@@ -95,8 +95,9 @@ impl Shared {
         })
     }
 
-    /// Returns what the task of one sink or chain works with.
+    /// Returns what the task of one sink or chain works with, as it starts.
     pub(super) fn consumer<'a>(&'a self, id: &'a ConsumerId, stop: Stop) -> Consumer<'a> {
+        self.consumer_states.of(id).forget_outcome();
         Consumer {
             id,
             store: &self.store,
@@ -111,7 +112,7 @@ impl Shared {
     }
 
     /// Returns whether this is a `--once` run.
-    pub(super) fn is_once(&self) -> bool {
+    pub fn is_once(&self) -> bool {
         matches!(self.mode, Mode::Once { .. })
     }
 

@@ -4,8 +4,8 @@
 //! [`WorkId`]. Each task is a call of [`run_unit`], and ends with a [`TaskEnd`].
 
 use std::collections::{HashMap, HashSet};
-use std::panic;
 use std::sync::Arc;
+use std::{panic, slice};
 
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::chain::ChainWorker;
 use super::delivery::{deliver_concurrently, deliver_in_order, deliver_objects};
+use super::heartbeat::save_outcomes;
 use super::plan::{Plan, Unit, Work};
 use super::revisits;
 use super::runner::Runner;
@@ -282,6 +283,9 @@ pub async fn run_unit(unit: Arc<Unit>, shared: Arc<Shared>, start: Start, stop: 
         Work::Sink(spec, client) => Box::pin(run_sink(spec, client.clone(), &shared, stop)).await,
     };
     // Whoever has this work next must find all that was stored of it.
+    if let Some(consumer) = unit.id().consumer() {
+        Box::pin(save_outcomes(&shared, slice::from_ref(consumer))).await;
+    }
     shared.store.flush().await;
     end
 }
@@ -312,7 +316,8 @@ async fn run_sink(
     let consumer = shared.consumer(&id, stop);
     match spec.sink.clone().open(client) {
         Delivery::InOrder(batching, mut writer) => {
-            match deliver_in_order(consumer, batching, &mut *writer).await {
+            let traffic = shared.monitor.traffic_of_sink(&spec.name);
+            match deliver_in_order(consumer, batching, &mut *writer, &traffic).await {
                 Ok(()) => TaskEnd::Stopped,
                 Err(SinkClosed(_)) => TaskEnd::ClosedPipe,
             }

@@ -28,13 +28,13 @@ impl Transport for Handle {
         request: Request,
         _: &HttpConfig,
         _: &BodyPolicy,
-        on_head: &mut (dyn FnMut() + Send),
+        on_data: &mut (dyn FnMut() + Send),
     ) -> Result<Response, FetchError> {
         let answer = match request.url.host_str() {
             Some(RECEIVER_HOST) => self.receive(request).await,
             _ => self.serve_api(request).await,
         };
-        on_head();
+        on_data();
         answer
     }
 }

@@ -9,7 +9,9 @@ use anyhow::Result;
 use super::queue::QueueWriter;
 use super::sql::{Database, StoredId, StoredScope};
 use super::tasks::{self, Removal};
-use super::{Store, backlog, dead_letters, key_texts, keys, revisits, scopes, slices, spool};
+use super::{
+    Store, backlog, dead_letters, held_deletions, key_texts, keys, revisits, scopes, slices, spool,
+};
 use crate::model::commit::{Commit, CommitTarget};
 use crate::model::ids::ConsumerId;
 use crate::model::state::WaitStatus;
@@ -117,6 +119,10 @@ fn apply(
     keys::save(database, scope, commit.keys)?;
     key_texts::change(database, scope, commit.key_texts, commit.hold)?;
     scopes::save_state(database, scope, &commit.state)?;
+    let listings = &commit.state.listings;
+    if target.run.is_some() && commit.is_final_success && listings.key_texts.is_some() {
+        held_deletions::save(database, source, scope, listings.held_deletions())?;
+    }
 
     if commit.is_final_success
         && let Some(run) = &target.run

@@ -1,17 +1,16 @@
-//! A [`DeadLetter`] is an event that was refused or has expired, an item that a hook failed on, or
-//! a failed run of a chain. An operator lists them by a [`DeadLetterFilter`], and then requeues or
-//! drops them.
+//! A dead letter is an event that was refused or has expired, an item that a hook failed on, or
+//! a failed run of a chain. This file adds, requeues and drops them, and `letter_search` finds
+//! them.
 
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
-use serde::Serialize;
 
 use super::checksum::{append_crc, strip_crc};
 use super::queue::QueueWriter;
 use super::sql::{Database, Read, StoredConsumer, StoredId, Value, Write, impl_from_row, values};
 use super::tasks::{self, NewTask};
-use super::{Store, backlog, children};
+use super::{Store, backlog, children, past_letters};
 use crate::base::json::Json;
 use crate::base::time::clock;
 use crate::model::commit::{EventLines, SetAsideItem};
@@ -27,6 +26,9 @@ macro_rules! letter_bytes {
     };
 }
 
+/// A longer key of an item that a hook failed on is not kept, since an index covers its column.
+const MAX_SET_ASIDE_KEY_BYTES: usize = 1000;
+
 const INSERT_FROM_TASK: Write = Write(concat!(
     "INSERT INTO dead_letters (source, reader, lane, position, time, reason, reply, context, sealed)
      SELECT source, reader, lane, coalesce(position, tasks.id), ?2, ?3, ?4, json, sealed
@@ -36,8 +38,8 @@ const INSERT_FROM_TASK: Write = Write(concat!(
     letter_bytes!()
 ));
 const INSERT_REJECTED_ITEM: Write = Write(concat!(
-    "INSERT INTO dead_letters (source, time, reason, context, sealed)
-     VALUES (?1, ?2, ?3, ?4, ?5)
+    "INSERT INTO dead_letters (source, lane, time, reason, context, sealed)
+     VALUES (?1, ?2, ?3, ?4, ?5, ?6)
      RETURNING source, ",
     letter_bytes!()
 ));
@@ -50,7 +52,7 @@ const INSERT_REFUSAL: Write = Write(concat!(
 const DELETE_LETTER: Write = Write(concat!(
     "DELETE FROM dead_letters
      WHERE id = ?1
-     RETURNING source, reader, lane, position, context, sealed, ",
+     RETURNING source, reader, lane, position, reason, context, sealed, ",
     letter_bytes!()
 ));
 const MARK_STALE: Write = Write(
@@ -58,22 +60,8 @@ const MARK_STALE: Write = Write(
      WHERE reader = ?1 AND lane IN LIST(?2) AND is_stale = 0",
 );
 
-/// A letter is also stale if a later event with its ordering key is still a task.
-const SELECT_LETTERS: Read = Read(
-    "SELECT id, time, source, reader, reason, reply, sealed,
-         is_stale = 1 OR EXISTS (
-             SELECT 1 FROM tasks
-             WHERE tasks.reader = dead.reader
-                 AND tasks.lane = dead.lane
-                 AND coalesce(tasks.position, tasks.id) > dead.position)
-     FROM dead_letters AS dead
-     WHERE id > ?1 AND (?2 = 1 OR id IN LIST(?3) OR source IN LIST(?4) OR reader IN LIST(?5))
-     ORDER BY id
-     LIMIT ?6",
-);
 const SELECT_IDS_OF_EVENT: Read =
     Read("SELECT id FROM dead_letters WHERE reader = ?1 AND lane = ?2 AND sealed = ?3");
-const SELECT_LAST_ID: Read = Read("SELECT coalesce(max(id), 0) FROM dead_letters");
 const SELECT_CONSUMERS: Read = Read(
     "SELECT DISTINCT reader
      FROM dead_letters
@@ -89,89 +77,7 @@ pub const SELECT_SIZES: Read = Read(concat!(
     " FROM dead_letters"
 ));
 
-/// Selects the letters that have one of these ids or sources, or all letters if both are empty.
-#[derive(Default, Clone)]
-pub struct DeadLetterFilter {
-    pub ids: Vec<i64>,
-    /// A source with `for_each` also matches its failed runs, whose events are its parent's.
-    pub sources: Vec<String>,
-}
-
-/// A dead letter as the commands and the admin API show it.
-#[derive(Serialize)]
-pub struct DeadLetter {
-    pub id: i64,
-    /// The event became a dead letter at this time.
-    pub time: String,
-    /// The event comes from this source.
-    pub source: String,
-    /// The event was for this sink or chain. An item that a hook failed on has none.
-    pub target: Option<ConsumerId>,
-    pub reason: String,
-    /// The endpoint's reply to the last try, if there was one.
-    pub reply: Option<Json>,
-    /// Whether sending it now would put it after a newer event with its ordering key.
-    pub is_stale: bool,
-    pub event: Json,
-}
-
-/// A row of [`SELECT_LETTERS`].
-struct LetterRow {
-    id: i64,
-    time: String,
-    source: String,
-    consumer: Option<ConsumerId>,
-    reason: String,
-    reply: Option<String>,
-    blob: Vec<u8>,
-    is_stale: bool,
-}
-impl_from_row!(LetterRow: id, time, source, consumer, reason, reply, blob, is_stale);
-
-impl LetterRow {
-    fn into_letter(self) -> Result<DeadLetter> {
-        let event = String::from_utf8(strip_crc(self.blob)?)?;
-        Ok(DeadLetter {
-            id: self.id,
-            time: self.time,
-            source: self.source,
-            target: self.consumer,
-            reason: self.reason,
-            reply: self.reply.map(Json::stored),
-            is_stale: self.is_stale,
-            event: Json::stored(event),
-        })
-    }
-}
-
 impl Store {
-    /// Returns up to `count` letters that match `filter` and follow the id `after`, oldest first.
-    pub async fn dead_letters(
-        &self,
-        filter: &DeadLetterFilter,
-        after: i64,
-        count: usize,
-    ) -> Result<Vec<DeadLetter>> {
-        let DeadLetterFilter { ids, sources } = filter.clone();
-        let matches_all = ids.is_empty() && sources.is_empty();
-        let chains: Vec<_> = sources.iter().cloned().map(ConsumerId::Chain).collect();
-        let chains = StoredId::list(&chains);
-        self.transact(move |database| {
-            let rows: Vec<LetterRow> = database.all(
-                SELECT_LETTERS,
-                values![after, matches_all, ids, sources, chains, count],
-            )?;
-            rows.into_iter().map(LetterRow::into_letter).collect()
-        })
-        .await
-    }
-
-    /// Returns the id of the newest letter, or 0 if there is none.
-    pub async fn last_dead_letter_id(&self) -> Result<i64> {
-        self.transact(|database| database.one(SELECT_LAST_ID, &[]))
-            .await
-    }
-
     /// Puts letters back into the outbox, each for the consumer that it failed at. An item that a
     /// hook failed on goes to all consumers of its source.
     pub async fn requeue(
@@ -186,10 +92,11 @@ impl Store {
             }
             for id in ids {
                 if let Some(letter) = remove(database, id)? {
+                    past_letters::note_retry(database, &letter)?;
                     requeue_letter(database, letter, &consumers_by_source)?;
                 }
             }
-            Ok(())
+            past_letters::trim(database)
         })
         .await
     }
@@ -201,6 +108,7 @@ impl Store {
                 let Some(letter) = remove(database, id)? else {
                     continue;
                 };
+                past_letters::note_drop(database, &letter)?;
                 if let Some(ConsumerId::Chain(child)) =
                     letter.consumer.as_ref().map(StoredId::to_id)
                 {
@@ -209,24 +117,25 @@ impl Store {
                     children::drop_run(database, &child, &event, &context)?;
                 }
             }
-            Ok(())
+            past_letters::trim(database)
         })
         .await
     }
 }
 
 /// A row of [`DELETE_LETTER`].
-struct RemovedLetter {
-    source: String,
-    consumer: Option<StoredConsumer>,
-    ordering_key: Option<String>,
+pub(super) struct RemovedLetter {
+    pub source: String,
+    pub consumer: Option<StoredConsumer>,
+    pub ordering_key: Option<String>,
     position: Option<i64>,
+    pub reason: String,
     context: Option<String>,
     /// The event, from which [`remove`] strips the CRC.
-    line: Vec<u8>,
+    pub line: Vec<u8>,
     bytes: i64,
 }
-impl_from_row!(RemovedLetter: source, consumer, ordering_key, position, context, line, bytes);
+impl_from_row!(RemovedLetter: source, consumer, ordering_key, position, reason, context, line, bytes);
 
 /// Deletes a letter and returns it, unless another command has been quicker.
 fn remove(database: &dyn Database, id: i64) -> Result<Option<RemovedLetter>> {
@@ -313,11 +222,28 @@ pub fn add_rejected_item(
     item: SetAsideItem,
 ) -> Result<()> {
     let blob = append_crc(item.event.text);
+    let key = item.key.map(|key| Json::of(&key));
+    let key = key.as_ref().map(Json::text);
+    let indexed_key = key.filter(|key| key.len() <= MAX_SET_ASIDE_KEY_BYTES);
     add(
         database,
         INSERT_REJECTED_ITEM,
-        values![source, format_now(), item.reason, context, blob],
+        values![
+            source,
+            indexed_key,
+            format_now(),
+            item.reason,
+            context,
+            blob
+        ],
     )
+}
+
+/// Returns the key of a letter's `event`. An item that a hook failed on has it beside the event, in
+/// place of an `ordering_key`.
+pub fn key_of(event: &Event, ordering_key: Option<&str>) -> Option<String> {
+    let of_set_aside_item = || serde_json::from_str(ordering_key?).ok();
+    event.subject.clone().or_else(of_set_aside_item)
 }
 
 /// Runs one of the `INSERT_*` statements, and adds the letter to its source's backlog.

@@ -28,17 +28,21 @@ const DELETE_POLLS_OF_OTHERS: Write = Write("DELETE FROM polls WHERE NOT source 
 const SELECT_POLLS: Read = Read("SELECT json FROM polls WHERE source = ?1 ORDER BY id DESC");
 
 const ADD_ACTIVITY: Write = Write(
-    "INSERT INTO activity VALUES (?1, ?2, ?3, ?4)
-     ON CONFLICT (source, minute)
-     DO UPDATE SET items = activity.items + ?3, errors = activity.errors + ?4",
+    "INSERT INTO activity VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+     ON CONFLICT (source, minute) DO UPDATE SET
+         items = activity.items + ?3,
+         errors = activity.errors + ?4,
+         updates = activity.updates + ?5,
+         deletions = activity.deletions + ?6",
 );
 const TRIM_ACTIVITY: Write = Write("DELETE FROM activity WHERE source = ?1 AND minute <= ?2");
 const DELETE_OLD_ACTIVITY: Write = Write("DELETE FROM activity WHERE minute <= ?1");
 /// The second half finds each node's totals, which are stored under `/NODE`.
 const SELECT_ACTIVITY: Read = Read(
-    "SELECT source, minute, items, errors FROM activity WHERE source IN LIST(?1)
+    "SELECT source, minute, items, errors, updates, deletions FROM activity WHERE source IN LIST(?1)
      UNION ALL
-     SELECT '', minute, items, errors FROM activity WHERE source > '/' AND source < '0'",
+     SELECT '', minute, items, errors, updates, deletions FROM activity
+     WHERE source > '/' AND source < '0'",
 );
 
 /// Returns how many polls of one kind are kept for each source. Quiet polls, which brought nothing,
@@ -56,22 +60,46 @@ pub fn max_polls_kept(is_quiet: bool) -> usize {
 pub struct History {
     /// Each poll comes with whether it was quiet.
     pub polls: Vec<(bool, Json)>,
+    pub counts: Counts,
+}
+
+/// What one source, or all of them, have done in a stretch of time.
+#[derive(Default, Clone, Copy)]
+pub struct Counts {
+    /// The items that became events, of which `updates` and `deletions` are a part.
     pub items: u64,
+    pub updates: u64,
+    pub deletions: u64,
+    /// The polls that failed.
     pub errors: u64,
 }
 
-/// The counts for each minute of the last hour, with the present minute last.
+impl Counts {
+    fn add(&mut self, other: Self) {
+        self.items += other.items;
+        self.updates += other.updates;
+        self.deletions += other.deletions;
+        self.errors += other.errors;
+    }
+}
+
+/// The [`Counts`] for each minute of the last hour, with the present minute last.
 #[derive(Serialize)]
 pub struct Activity {
     items: Vec<u64>,
+    updates: Vec<u64>,
+    deletions: Vec<u64>,
     errors: Vec<u64>,
 }
 
 impl Activity {
     fn zero() -> Self {
+        let zeros = || vec![0; MINUTES_KEPT as usize];
         Self {
-            items: vec![0; MINUTES_KEPT as usize],
-            errors: vec![0; MINUTES_KEPT as usize],
+            items: zeros(),
+            updates: zeros(),
+            deletions: zeros(),
+            errors: zeros(),
         }
     }
 }
@@ -82,8 +110,10 @@ struct ActivityRow {
     minute: i64,
     items: u64,
     errors: u64,
+    updates: u64,
+    deletions: u64,
 }
-impl_from_row!(ActivityRow: source, minute, items, errors);
+impl_from_row!(ActivityRow: source, minute, items, errors, updates, deletions);
 
 impl Store {
     /// Adds each source's history, and deletes what that pushes out.
@@ -94,15 +124,14 @@ impl Store {
     ) -> Result<()> {
         let minute = minute_of(now);
         self.transact(move |database| {
-            let mut total = History::default();
+            let mut total = Counts::default();
             for (source, history) in &histories {
-                add_activity(database, source, minute, history)?;
+                add_activity(database, source, minute, history.counts)?;
                 add_polls(database, source, history)?;
-                total.items += history.items;
-                total.errors += history.errors;
+                total.add(history.counts);
             }
             let node = format!("/{}", database.writer_id());
-            add_activity(database, &node, minute, &total)
+            add_activity(database, &node, minute, total)
         })
         .await
     }
@@ -145,6 +174,8 @@ impl Store {
                 {
                     let index = (row.minute - first_minute) as usize;
                     activity.items[index] += row.items;
+                    activity.updates[index] += row.updates;
+                    activity.deletions[index] += row.deletions;
                     activity.errors[index] += row.errors;
                 }
             }
@@ -159,18 +190,19 @@ fn minute_of(time: Timestamp) -> i64 {
     time.timestamp() / 60
 }
 
-fn add_activity(
-    database: &dyn Database,
-    source: &str,
-    minute: i64,
-    history: &History,
-) -> Result<()> {
-    if history.items + history.errors == 0 {
+fn add_activity(database: &dyn Database, source: &str, minute: i64, counts: Counts) -> Result<()> {
+    let Counts {
+        items,
+        updates,
+        deletions,
+        errors,
+    } = counts;
+    if items + errors == 0 {
         return Ok(());
     }
     database.execute(
         ADD_ACTIVITY,
-        values![source, minute, history.items, history.errors],
+        values![source, minute, items, errors, updates, deletions],
     )?;
     database.execute(TRIM_ACTIVITY, values![source, minute - MINUTES_KEPT])
 }

@@ -1,16 +1,19 @@
 //! Finds the stored events that have one key, as a [`KeyLookup`]. No index helps with that, so it
-//! reads all of the source's events.
+//! reads all of the source's events. This file also reads a source's [`HeldEvents`].
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::Store;
 use super::checksum::strip_crc;
+use super::dead_letters::key_of;
 use super::scopes::is_scope_of_source;
 use super::spool;
-use super::sql::{Database, Read, impl_from_row, values};
+use super::sql::{Database, Read, StoredId, impl_from_row, values};
 use crate::base::json::Json;
+use crate::model::digest::KeyDigest;
 use crate::model::event::Event;
+use crate::model::ids::{ConsumerId, Scope};
 
 const MAX_EVENTS: usize = 20;
 
@@ -18,18 +21,37 @@ const SELECT_SPOOLED_PAGES: Read = Read(concat!(
     "SELECT sealed FROM spool WHERE ",
     is_scope_of_source!()
 ));
+/// `?2` is the source as a consumer, whose events are those of its parent.
 const SELECT_EVENTS: Read = Read(
-    "SELECT CASE WHEN reader IS NULL THEN 'set_aside' ELSE 'dead' END, reader, 0, reason, sealed
+    "SELECT CASE WHEN reader IS NULL THEN 'set_aside' ELSE 'dead' END,
+         id, reader, lane, 0, reason, sealed
      FROM dead_letters
-     WHERE source = ?1
+     WHERE source = ?1 OR reader = ?2
      UNION ALL
-     SELECT 'queued', reader, failures, NULL, sealed
+     SELECT 'queued', NULL, reader, NULL, failures, NULL, sealed
      FROM tasks
-     WHERE source = ?1
+     WHERE source = ?1 OR reader = ?2
      UNION ALL
-     SELECT CASE WHEN reader IS NULL THEN 'held' ELSE 'queued' END, reader, 0, NULL, sealed
+     SELECT CASE WHEN reader IS NULL THEN 'held' ELSE 'queued' END,
+         NULL, reader, NULL, 0, NULL, sealed
      FROM batches LEFT JOIN queue ON batch = batches.id
-     WHERE source = ?1",
+     WHERE source = ?1 OR reader = ?2",
+);
+const SELECT_PAST_LETTERS: Read = Read(
+    "SELECT event, read_at, CASE WHEN is_dropped = 1 THEN 'dropped' ELSE 'retried' END,
+         CAST(NULL AS BIGINT), reader, CAST(0 AS BIGINT), reason, CAST(0 AS BIGINT)
+     FROM past_letters
+     WHERE (source = ?1 OR reader = ?2) AND key = ?3
+     ORDER BY id DESC
+     LIMIT ?4",
+);
+const COUNT_HELD: Read = Read(
+    "SELECT CAST(coalesce(sum(events), 0) AS BIGINT)
+     FROM held JOIN batches ON id = batch
+     WHERE scope = ?1",
+);
+const SELECT_FIRST_HELD: Read = Read(
+    "SELECT sealed FROM held JOIN batches ON id = batch WHERE scope = ?1 ORDER BY batch LIMIT ?2",
 );
 
 /// Where the events of one key are in the store.
@@ -40,31 +62,53 @@ pub struct KeyLookup {
     is_spooled: bool,
 }
 
+impl KeyLookup {
+    /// Returns whether the store has no trace of the key.
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty() && !self.is_spooled
+    }
+}
+
+/// The events that a source holds back until its poll or wait ends.
+pub struct HeldEvents {
+    pub count: u64,
+    /// The first few of them.
+    pub first: Vec<Event>,
+}
+
 #[derive(Serialize)]
 struct StoredEvent {
     id: String,
     time: String,
-    /// This is `queued`, `held` or `dead`. It is `set_aside` for an item that a hook failed on,
-    /// which has no key, but has the key's value somewhere in its data.
+    /// This is `queued`, `held` or `dead`, or `set_aside` for an item that a hook failed on. It is
+    /// `dropped` or `retried` for a dead letter that is gone.
     place: String,
+    /// The id of the dead letter, if the event is one.
+    letter: Option<i64>,
     #[serde(rename = "reader")]
     consumer: Option<String>,
     failures: u64,
     reason: Option<String>,
+    /// Whether the item has no key, and only has the key's value somewhere in its data.
+    is_keyless: bool,
 }
+impl_from_row!(StoredEvent: id, time, place, letter, consumer, failures, reason, is_keyless);
 
 /// A row of [`SELECT_EVENTS`]: a dead letter, a task or a batch.
 struct EventsRow {
     place: String,
+    letter: Option<i64>,
     consumer: Option<String>,
+    ordering_key: Option<String>,
     failures: u64,
     reason: Option<String>,
     blob: Vec<u8>,
 }
-impl_from_row!(EventsRow: place, consumer, failures, reason, blob);
+impl_from_row!(EventsRow: place, letter, consumer, ordering_key, failures, reason, blob);
 
 impl Store {
-    /// Returns the first few of a source's stored events that have `key`.
+    /// Returns the first few of a source's stored events that have `key`. For a chain, these include
+    /// the events of its parent that it has yet to run for.
     pub async fn look_up(&self, source: &str, key: &str) -> Result<KeyLookup> {
         let source = source.to_owned();
         let key = key.to_owned();
@@ -75,14 +119,31 @@ impl Store {
         })
         .await
     }
+
+    /// Returns how many events a scope holds back, and up to `limit` of them.
+    pub async fn held_events(&self, scope: &Scope, limit: usize) -> Result<HeldEvents> {
+        let scope = StoredId::of(scope);
+        self.transact(move |database| {
+            let mut first = Vec::new();
+            database.each(SELECT_FIRST_HELD, values![scope, limit], |blob| {
+                let lines = String::from_utf8(strip_crc(blob)?)?;
+                for line in lines.lines().take(limit - first.len()) {
+                    first.push(Event::parse(line.into())?);
+                }
+                Ok(())
+            })?;
+            let count = database.one(COUNT_HELD, values![scope])?;
+            Ok(HeldEvents { count, first })
+        })
+        .await
+    }
 }
 
 fn is_spooled(database: &dyn Database, source: &str, key: &str) -> Result<bool> {
     let mut is_found = false;
     database.each(SELECT_SPOOLED_PAGES, values![source], |blob| {
         let page = spool::parse_page(blob)?;
-        let mut labels = page.items.iter().flat_map(|item| &item.labels);
-        is_found |= labels.any(|labels| labels.key.as_deref() == Some(key));
+        is_found |= page.items.iter().any(|item| item.key() == Some(key));
         Ok(())
     })?;
     Ok(is_found)
@@ -90,36 +151,42 @@ fn is_spooled(database: &dyn Database, source: &str, key: &str) -> Result<bool> 
 
 fn find_events(database: &dyn Database, source: &str, key: &str) -> Result<Vec<StoredEvent>> {
     let subject_search_text = Event::subject_search_text(key);
+    let chain = StoredId::of(&ConsumerId::Chain(source.into()));
     let mut events = Vec::new();
-    database.each(SELECT_EVENTS, values![source], |row: EventsRow| {
+    database.each(SELECT_EVENTS, values![source, chain], |row: EventsRow| {
         let lines = String::from_utf8(strip_crc(row.blob)?)?;
-        let is_keyless = row.place == "set_aside";
+        let is_set_aside = row.place == "set_aside";
         // Searching the text first spares parsing most lines.
-        let needle = if is_keyless {
-            key
-        } else {
-            &subject_search_text
-        };
-        for line in lines.lines().filter(|line| line.contains(needle)) {
+        let may_match = |line: &&str| is_set_aside || line.contains(&subject_search_text);
+        for line in lines.lines().filter(may_match) {
             let event = Event::parse(line.into())?;
-            let is_match = if is_keyless {
-                mentions(event.data_text(), key)
-            } else {
-                event.subject.as_deref() == Some(key)
+            let own_key = key_of(&event, row.ordering_key.as_deref());
+            let is_match = match &own_key {
+                Some(own_key) => own_key == key,
+                // The `key` hook has failed on the item, so any of its values may be meant.
+                None => is_set_aside && mentions(event.data_text(), key),
             };
             if is_match && events.len() < MAX_EVENTS {
                 events.push(StoredEvent {
                     id: event.id,
                     time: event.time,
                     place: row.place.clone(),
+                    letter: row.letter,
                     consumer: row.consumer.clone(),
                     failures: row.failures,
                     reason: row.reason.clone(),
+                    is_keyless: own_key.is_none(),
                 });
             }
         }
         Ok(())
     })?;
+    let digest = KeyDigest::of_key(key).to_bytes();
+    let past: Vec<StoredEvent> = database.all(
+        SELECT_PAST_LETTERS,
+        values![source, chain, digest, MAX_EVENTS],
+    )?;
+    events.extend(past);
     Ok(events)
 }
 

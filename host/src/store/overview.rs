@@ -6,11 +6,13 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 
 use super::scopes::parse_state;
-use super::sql::{Database, Read, impl_from_row};
-use super::{Store, outbox, state_changes};
+use super::sql::{Database, Read, impl_from_row, values};
+use super::status::{self, StoredHeartbeat};
+use super::{Store, held_deletions, outbox, state_changes};
 use crate::base::json::Json;
 use crate::model::ids::{ConsumerId, WorkId};
 use crate::model::state::{SourceState, StateChange};
+use crate::model::status::LastOutcome;
 
 /// This leaves out the scopes that a chain has for each parent.
 const SELECT_SOURCE_STATES: Read =
@@ -22,6 +24,12 @@ const COUNT_UNDELIVERED_BY_SOURCE: Read = Read(
      GROUP BY source
      UNION ALL
      SELECT source, count(*) FROM tasks GROUP BY source",
+);
+const SELECT_AWAITED_SINKS: Read = Read(
+    "SELECT source, reader FROM queue JOIN batches ON batches.id = batch WHERE reader IN LIST(?1)
+     UNION
+     SELECT source, reader FROM tasks WHERE reader IN LIST(?1)
+     ORDER BY reader",
 );
 const COUNT_DEAD_LETTERS: Read =
     Read("SELECT source, reader, count(*) FROM dead_letters GROUP BY source, reader");
@@ -45,6 +53,13 @@ pub struct Overview {
     pub holders: HashMap<WorkId, String>,
     /// In a cluster, this names every live node.
     pub nodes: Vec<String>,
+    /// This has every process that is running, or has not stopped cleanly.
+    pub heartbeats: Vec<StoredHeartbeat>,
+    pub outcomes: HashMap<ConsumerId, LastOutcome>,
+    /// By source, this has the sinks that its events wait for. Sinks that are fine are left out.
+    pub awaited_sinks: HashMap<String, Vec<ConsumerId>>,
+    /// This has every chain in which `max_deletes` holds deletions back, and their number.
+    pub held_deletions: HashMap<String, u64>,
 }
 
 /// A summary of what is stored for one source.
@@ -93,13 +108,29 @@ impl Store {
 }
 
 impl Overview {
+    /// Returns what is stored for a source, which may be nothing.
+    pub fn source(&self, name: &str) -> &SourceOverview {
+        static NOTHING: SourceOverview = SourceOverview {
+            state: None,
+            undelivered: 0,
+            dead_letters: 0,
+            is_paused: false,
+        };
+        self.sources.get(name).unwrap_or(&NOTHING)
+    }
+
+    /// Returns what is stored for a consumer, which may be nothing.
+    pub fn backlog_of(&self, consumer: &ConsumerId) -> ConsumerBacklog {
+        self.consumers.get(consumer).copied().unwrap_or_default()
+    }
+
     fn read(database: &dyn Database) -> Result<Self> {
         let mut overview = Self::default();
         database.each(SELECT_SOURCE_STATES, &[], |(source, blob)| {
             overview.source_entry(source).set_state(&parse_state(blob)?);
             Ok(())
         })?;
-        overview.add_pending_backfills(database)?;
+        overview.add_pending_requests(database)?;
         overview.count_undelivered(database)?;
         overview.count_dead_letters(database)?;
         for source in database.all(SELECT_PAUSED, &[])? {
@@ -110,11 +141,33 @@ impl Overview {
             overview.holders.extend(holders);
             overview.nodes = database.all(SELECT_LIVE_NODES, &[])?;
         }
+        // Format 1 lacks these tables, and a command that only reads does not migrate.
+        if database.has_table("heartbeats")? {
+            overview.heartbeats = status::read_heartbeats(database)?;
+            overview.outcomes = status::read_outcomes(database)?;
+            overview.held_deletions = held_deletions::by_source(database)?;
+            overview.find_awaited_sinks(database)?;
+        }
         Ok(overview)
     }
 
-    /// Shows a backfill from the moment that it is asked for, even if no poller is running.
-    fn add_pending_backfills(&mut self, database: &dyn Database) -> Result<()> {
+    fn find_awaited_sinks(&mut self, database: &dyn Database) -> Result<()> {
+        let with_failure = self.outcomes.keys().filter_map(ConsumerId::sink);
+        let mut sinks: Vec<_> = with_failure.map(String::from).collect();
+        for stored in &self.heartbeats {
+            sinks.extend(stored.heartbeat.sinks.keys().cloned());
+        }
+        if sinks.is_empty() {
+            return Ok(());
+        }
+        database.each(SELECT_AWAITED_SINKS, values![sinks], |(source, sink)| {
+            self.awaited_sinks.entry(source).or_default().push(sink);
+            Ok(())
+        })
+    }
+
+    /// Shows a backfill or a resync from the moment that it is asked for, even if no poller is running.
+    fn add_pending_requests(&mut self, database: &dyn Database) -> Result<()> {
         for (source, change) in state_changes::pending(database)? {
             let stored = self.source_entry(source);
             let mut state = stored.state();
@@ -124,9 +177,9 @@ impl Overview {
                     windows.get_or_insert_default().add_backfill(request)
                 }
                 StateChange::CancelBackfills => windows.get_or_insert_default().backfills.clear(),
+                StateChange::Resync(request) => state.listings.request_resync(request),
                 StateChange::SetWatermark(_)
                 | StateChange::Reset
-                | StateChange::Resync(_)
                 | StateChange::BackfillChain(_) => {}
             }
             stored.set_state(&state);

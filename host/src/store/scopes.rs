@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::checksum::{append_crc, strip_crc};
 use super::keys::{self, KeyBlocks};
 use super::sql::{Database, Read, StoredId, StoredScope, Write, values};
-use super::{Store, backlog, key_texts, queue, slices, spool};
+use super::{Store, backlog, held_deletions, key_texts, queue, slices, spool};
 use crate::model::commit::SliceChange;
 use crate::model::ids::Scope;
 use crate::model::state::SourceState;
@@ -135,5 +135,6 @@ pub fn forget(database: &dyn Database, scope: &StoredScope) -> Result<()> {
     slices::change(database, scope, SliceChange::RemoveAll)?;
     keys::delete_all(database, scope)?;
     key_texts::delete_all(database, scope)?;
+    held_deletions::remove(database, scope)?;
     database.execute(DELETE_STATE, values![scope])
 }

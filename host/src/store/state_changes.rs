@@ -18,9 +18,6 @@ const SELECT_SOURCES: Read = Read("SELECT DISTINCT source FROM state_changes");
 const SELECT_OF_SOURCE: Read =
     Read("SELECT id, json FROM state_changes WHERE source = ?1 ORDER BY id");
 const SELECT_ALL: Read = Read("SELECT source, json FROM state_changes ORDER BY id");
-const HAS_TABLE_IN_SQLITE: Read =
-    Read("SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'state_changes')");
-const HAS_TABLE_IN_POSTGRES: Read = Read("SELECT to_regclass('state_changes') IS NOT NULL");
 const IS_STORED: Read = Read("SELECT EXISTS (SELECT 1 FROM state_changes WHERE id = ?1)");
 const DELETE: Write = Write("DELETE FROM state_changes WHERE id = ?1");
 
@@ -67,13 +64,7 @@ impl Store {
 /// Returns each change that has yet to be applied, after the name of its source.
 pub(super) fn pending(database: &dyn Database) -> Result<Vec<(String, StateChange)>> {
     // Format 1 lacks the table, and a command that only reads does not migrate.
-    let query = if database.is_shared() {
-        HAS_TABLE_IN_POSTGRES
-    } else {
-        HAS_TABLE_IN_SQLITE
-    };
-    let has_table: bool = database.one(query, &[])?;
-    if !has_table {
+    if !database.has_table("state_changes")? {
         return Ok(Vec::new());
     }
     let rows: Vec<(String, String)> = database.all(SELECT_ALL, &[])?;

@@ -3,7 +3,8 @@
 import { h } from "./dom.js";
 
 /** @typedef {import("./dom.js").Child} Child */
-/** @typedef {{items: number[], errors: number[]}} Activity */
+/** @typedef {{items: number[], updates: number[], deletions: number[], errors: number[]}} Activity */
+/** @typedef {{kind: string, reason: string, until: string?}} Hold */
 
 export const number = (/** @type {number} */ value) => value.toLocaleString("en");
 
@@ -36,6 +37,18 @@ export function relative(time, now) {
   );
 }
 
+/** Says when a hold ends, as the end of a sentence like "It waits …". */
+export function untilWhen(/** @type {Hold} */ { kind, until }) {
+  if (until) return `until ${new Date(until).toLocaleTimeString()}`;
+  return kind === "full_outbox"
+    ? "until its events are delivered or its dead letters dropped"
+    : "until the answer comes or times out";
+}
+
+/** Shows what a text has between backticks as code. */
+export const prose = (/** @type {string} */ text) =>
+  text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+
 /**
  * @param {string} path
  * @param {Record<string, string | number | boolean | null | undefined>} query
@@ -50,13 +63,11 @@ export function address(path, query = {}) {
 export const sourceLink = (/** @type {string} */ name) =>
   h("a", { href: `#/sources/${encodeURIComponent(name)}` }, name);
 
-/** A link to the list of a definition's copies. */
-export const copiesLink = (/** @type {string} */ name) =>
-  h("a", { href: address("#/", { q: `${name}@` }) }, name);
-
-/** A sink's name, or for a chain a link to its source. */
-export const reader = (/** @type {string} */ name) =>
-  name.startsWith("source:") ? sourceLink(name.slice("source:".length)) : name;
+/** A link to a sink's row and its sources, or for a chain to its source. */
+export const reader = (/** @type {string} */ name, to = "sinks") =>
+  name.startsWith("source:")
+    ? sourceLink(name.slice("source:".length))
+    : h("a", { href: address("#/", { sink: name }), "data-to": to }, name);
 
 export const status = (/** @type {string} */ name) => h("span", { class: `status ${name}` }, name);
 
@@ -64,12 +75,55 @@ export const firstLine = (/** @type {string | null} */ error) =>
   error && h("span", { class: "note bad" }, error.split("\n")[0].slice(0, 200));
 
 /**
+ * A button keeps its place and its focus while it is of no use, so that no other takes either.
  * @param {string} label
  * @param {string} url
- * @param {string} done What to say once it is.
+ * @param {{done?: string, isUsable?: boolean}} options `done` is what to say once it is.
  */
-export const button = (label, url, done = "") =>
-  h("button", { type: "button", "data-post": url, "data-done": done }, label);
+export const button = (label, url, { done = "", isUsable = true } = {}) =>
+  h(
+    "button",
+    {
+      type: "button",
+      "data-key": label,
+      "data-post": url,
+      "data-done": done,
+      "aria-disabled": String(!isUsable),
+    },
+    label,
+  );
+
+/** A box whose text goes into the address under `name`. */
+export const box = (/** @type {Record<string, string>} */ { label, ...attributes }) =>
+  h("input", { placeholder: label, "aria-label": label, ...attributes });
+
+/**
+ * Returns `offset`, or that of the last page if the list has become too short for it.
+ * @param {number} offset
+ * @param {number} total
+ * @param {number} size
+ */
+export const withinList = (offset, total, size) =>
+  offset < total ? offset : Math.max(0, Math.ceil(total / size) - 1) * size;
+
+/**
+ * Says which part of a list is shown, and links to the parts before and after it.
+ * @param {{offset: number, total: number, size: number, to: string}} list `to` is its section.
+ * @param {(offset: number) => string} addressAt
+ */
+export function pager({ offset, total, size, to }, addressAt) {
+  /** @type {(label: string, offset: number) => Element} */
+  const turn = (label, offset) =>
+    h("a", { "data-key": label, "data-to": to, href: addressAt(offset) }, label);
+  const end = Math.min(total, offset + size);
+  return h(
+    "p",
+    { class: "row quiet" },
+    `${number(offset + 1)} to ${number(end)} of ${number(total)}`,
+    offset > 0 && turn("Previous", Math.max(0, offset - size)),
+    end < total && turn("Next", end),
+  );
+}
 
 /**
  * @template Row
@@ -110,24 +164,16 @@ export const facts = (/** @type {(false | [string, Child])[]} */ all) =>
 
 const sum = (/** @type {number[]} */ values) => values.reduce((a, b) => a + b, 0);
 
-/** Items rise from the bottom and errors hang from the top, each to its own scale. */
-export function bars(/** @type {Activity} */ { items, errors }) {
-  /** @type {(values: number[], kind: string, room: number) => Element[]} */
-  const draw = (values, kind, room) =>
-    values.flatMap((value, minute) => {
-      const height = Math.max(4, (room * value) / Math.max(...values));
-      return value
-        ? [
-            h("rect", {
-              class: kind,
-              x: minute,
-              y: kind === "items" ? 100 - height : 0,
-              width: 0.8,
-              height,
-            }),
-          ]
-        : [];
+/** Items rise from the bottom, by kind, and errors hang from the top, each to its own scale. */
+export function bars(/** @type {Activity} */ { items, updates, deletions, errors }) {
+  /** @type {(kind: string, values: number[], scale: number[], room: number) => Element[]} */
+  const draw = (kind, values, scale, room) =>
+    values.flatMap((value, x) => {
+      const height = Math.max(4, (room * value) / Math.max(...scale));
+      const y = kind === "errors" ? 0 : 100 - height;
+      return value ? [h("rect", { class: kind, x, y, width: 0.8, height })] : [];
     });
+  const changes = updates.map((updated, minute) => updated + deletions[minute]);
   const label = `${count(sum(items), "item")} and ${count(sum(errors), "failed poll")} in the last hour`;
   return h(
     "svg",
@@ -137,15 +183,25 @@ export function bars(/** @type {Activity} */ { items, errors }) {
       role: "img",
       "aria-label": label,
     },
-    draw(items, "items", 72),
-    draw(errors, "errors", 22),
+    draw("items", items, items, 72),
+    draw("updates", changes, items, 72),
+    draw("deletions", deletions, items, 72),
+    draw("errors", errors, errors, 22),
   );
 }
 
 export function chart(/** @type {Activity} */ activity) {
   const { items, errors } = activity;
+  const updated = sum(activity.updates);
+  const deleted = sum(activity.deletions);
+  /** @type {(kind: string, many: number, word: string) => Element} */
+  const legend = (kind, many, word) =>
+    h("span", { class: `legend ${kind}` }, `${number(many)} ${word}`);
   const totals = [
-    `${count(sum(items), "item")}, at most ${number(Math.max(...items))} a minute; `,
+    `${count(sum(items), "item")}, at most ${number(Math.max(...items))} a minute:`,
+    legend("items", sum(items) - updated - deleted, "new,"),
+    legend("updates", updated, "updated,"),
+    legend("deletions", deleted, "deleted; "),
     h("span", { class: sum(errors) > 0 && "bad" }, count(sum(errors), "failed poll")),
   ];
   return h(

@@ -23,7 +23,7 @@ impl<'a> Group<'a> {
         let mut shown = sources.to_vec();
         if !lists_all && sources.len() > MAX_SHOWN_COPIES {
             shown.retain(|(_, summary)| summary.stands_out());
-            shown.sort_by_key(|(_, summary)| summary.last_error.is_none());
+            shown.sort_by_key(|(_, summary)| (summary.reason.is_none(), summary.health));
             shown.truncate(MAX_SHOWN_COPIES);
         }
         Self { sources, shown }

@@ -16,9 +16,10 @@ use crate::base::text::count;
 use crate::config::Config;
 use crate::model::ids::{WorkId, definition_of};
 use crate::model::window::Progress;
+use crate::runtime::health::{ConsumerHealth, frozen_processes};
 use crate::store::{Access, Overview, Store};
 use group::{Group, NamedSummary};
-use summary::SourceSummary;
+use summary::{SourceSummary, describe_hold};
 
 /// The summary of each source by its name, in the order of the config.
 type Summaries<'a> = IndexMap<&'a str, SourceSummary>;
@@ -67,7 +68,12 @@ pub(super) async fn show(config: &Config, format: OutputFormat, lists_all: bool)
         .flat_map(|group| &group.shown)
         .flat_map(notes_on)
         .collect();
+    notes.extend(sink_notes(config, &overview));
     notes.extend(removal_notes(config, &overview));
+    notes.extend(frozen_processes(&overview));
+    if overview.heartbeats.is_empty() && overview.nodes.is_empty() {
+        notes.push("No poller is running.".into());
+    }
     for note in notes {
         lines.push(format!("\n{}", log::printable(&note)));
     }
@@ -100,7 +106,7 @@ fn sink_table(config: &Config, overview: &Overview, node_heading: &str) -> Vec<S
         .iter()
         .flat_map(|source| &source.output.consumers)
         .collect();
-    let mut rows = vec![["SINK", "BACKLOG", "DEAD", node_heading].map(String::from)];
+    let mut rows = vec![["SINK", "BACKLOG", "DEAD", "STATUS", node_heading].map(String::from)];
     for sink in &config.sinks {
         let id = sink.id();
         let backlog = overview.consumers.get(&id).copied();
@@ -108,22 +114,44 @@ fn sink_table(config: &Config, overview: &Overview, node_heading: &str) -> Vec<S
             continue;
         }
         let backlog = backlog.unwrap_or_default();
+        let status = match ConsumerHealth::of(&id, true, overview).error {
+            Some(_) => "failing",
+            None => "ok",
+        };
         let node = overview.holders.get(&WorkId::Consume(id));
         rows.push([
             sink.name.clone(),
             backlog.events.to_string(),
             backlog.dead_letters.to_string(),
+            status.into(),
             node.map(|node| log::printable(node)).unwrap_or_default(),
         ]);
     }
     format_table(&rows)
 }
 
-/// Returns the notes on a source: how far its windows have come, and why its last poll failed.
+/// Returns the notes on a source: how far its windows have come, why it is in trouble, and what
+/// it waits for.
 fn notes_on((name, summary): &NamedSummary) -> Vec<String> {
     let progress = summary.progress.iter().map(Progress::describe_with_place);
-    let notes = progress.chain(summary.last_error.clone());
+    let hold = summary.hold.as_ref().and_then(describe_hold);
+    let notes = progress.chain(summary.reason.clone()).chain(hold);
     notes.map(|note| format!("{name}: {note}")).collect()
+}
+
+/// Returns a note for each sink that is failing or has to wait.
+fn sink_notes(config: &Config, overview: &Overview) -> Vec<String> {
+    let mut notes = Vec::new();
+    for sink in &config.sinks {
+        let ConsumerHealth { error, hold } = ConsumerHealth::of(&sink.id(), true, overview);
+        for note in error
+            .into_iter()
+            .chain(hold.as_ref().and_then(describe_hold))
+        {
+            notes.push(format!("sink {}: {note}", sink.name));
+        }
+    }
+    notes
 }
 
 /// Returns a note for each source and consumer that has left the config, but still has events or

@@ -5,14 +5,17 @@ use serde::Serialize;
 
 use crate::base::json::Json;
 use crate::base::text::{excerpt, format_rough_seconds};
-use crate::base::time::format_time;
+use crate::base::time::{format_time, format_whole_seconds};
 use crate::cli::log;
+use crate::model::hook::Hook;
 use crate::model::listing::FinishedResync;
 use crate::model::source::SourceSpec;
 use crate::model::state::WaitStatus;
+use crate::model::status::Hold;
 use crate::model::window::Progress;
 use crate::poll::Watermark;
-use crate::store::{Overview, SourceOverview};
+use crate::runtime::health::{Condition, SourceHealth};
+use crate::store::Overview;
 
 /// How many characters of a watermark the table shows.
 const MAX_WATERMARK_LENGTH: usize = 60;
@@ -23,6 +26,12 @@ pub type Row = [String; 8];
 #[derive(Default, Serialize)]
 pub struct SourceSummary {
     pub status: WaitStatus,
+    /// The status that the web page shows.
+    pub health: Condition,
+    /// Why the source is in trouble, or else why its last poll failed.
+    pub reason: Option<String>,
+    /// What keeps its poll, or its next one, from going on.
+    pub hold: Option<Hold>,
     pub paused: bool,
     pub watermark: Option<Json>,
     /// How old the watermark is, if it is a time.
@@ -30,8 +39,8 @@ pub struct SourceSummary {
     pub last_success: Option<String>,
     pub last_error: Option<String>,
     pub last_resync: Option<FinishedResync>,
-    /// How many deletions `max_deletes` holds back. For a child, only the log has that.
-    pub deletions_held: Option<u64>,
+    /// How many deletions `max_deletes` holds back.
+    pub deletions_held: u64,
     /// The page at which an unfinished poll goes on.
     pub next_page: Option<u64>,
     /// How far its history, resync and backfills have come, if it reads those in windows.
@@ -44,15 +53,16 @@ pub struct SourceSummary {
 
 impl SourceSummary {
     pub fn new(source: &SourceSpec, overview: &Overview) -> Self {
-        let nothing_stored = SourceOverview::default();
-        let stored = overview.sources.get(&source.name);
-        let stored = stored.unwrap_or(&nothing_stored);
+        let stored = overview.source(&source.name);
         let state = &stored.state();
+        let has_until = source.hooks.may_have(Hook::Until);
+        let health = SourceHealth::of(source, state, has_until, overview, Utc::now());
         let lag = source
             .watermark(state, Utc::now())
             .and_then(|json| Watermark::read(&json, source.times).lag(Utc::now()));
         Self {
             status: source.status(state),
+            health: health.status,
             paused: stored.is_paused,
             watermark: source.redacted_watermark(state, Utc::now()),
             // A chained source has a watermark for each parent key.
@@ -60,25 +70,26 @@ impl SourceSummary {
                 Some(_) => None,
                 None => lag.map(|lag| lag.as_secs()),
             },
-            last_success: state.last_success.map(format_time),
-            last_error: state.last_error.clone(),
+            last_success: health.last_success.map(format_time),
+            last_error: match source.chain {
+                Some(_) => health.error.clone(),
+                None => state.last_error.clone(),
+            },
+            reason: health.error,
+            hold: health.hold,
             last_resync: state.listings.last_resync,
-            deletions_held: source
-                .chain
-                .is_none()
-                .then(|| state.listings.held_deletions()),
+            deletions_held: health.deletions_held,
             next_page: state.bookmark.as_ref().map(|bookmark| bookmark.page),
             progress: source.progress(state, Utc::now()),
             undelivered: stored.undelivered,
-            dead_letters: stored.dead_letters,
+            dead_letters: health.dead_letters,
             node: overview.holders.get(&source.work_id()).cloned(),
         }
     }
 
     /// Returns the summary of a copy whose entry has this `error`.
     pub fn of_broken(name: &str, error: &str, overview: &Overview) -> Self {
-        let nothing_stored = SourceOverview::default();
-        let stored = overview.sources.get(name).unwrap_or(&nothing_stored);
+        let stored = overview.source(name);
         let mut state = stored.state();
         // Without the entry, the secrets in a watermark cannot be hidden.
         if !state.secrets_in_watermark.is_empty() {
@@ -86,6 +97,8 @@ impl SourceSummary {
         }
         Self {
             status: state.status,
+            health: Condition::Failing,
+            reason: Some(error.into()),
             paused: stored.is_paused,
             watermark: state.watermark,
             last_success: state.last_success.map(format_time),
@@ -97,19 +110,12 @@ impl SourceSummary {
     }
 
     pub fn status_word(&self) -> String {
-        match self.status {
-            WaitStatus::Active if self.paused => "paused".into(),
-            WaitStatus::Active if self.last_error.is_some() => "failing".into(),
-            status => Json::of(&status).plain_text().into(),
-        }
+        Json::of(&self.health).plain_text().into()
     }
 
     /// Returns whether an operator would want to see this one among many copies.
     pub fn stands_out(&self) -> bool {
-        self.last_error.is_some()
-            || self.dead_letters > 0
-            || self.paused
-            || !self.progress.is_empty()
+        self.reason.is_some() || self.dead_letters > 0 || self.paused || !self.progress.is_empty()
     }
 
     pub fn row(&self, name: &str) -> Row {
@@ -128,4 +134,11 @@ impl SourceSummary {
             log::printable(self.node.as_deref().unwrap_or_default()),
         ]
     }
+}
+
+/// Returns the note on a hold that has a known end.
+pub fn describe_hold(hold: &Hold) -> Option<String> {
+    let until = format_whole_seconds(hold.until?);
+    let cause = hold.reason.lines().next()?;
+    Some(format!("it waits until {until}: {cause}"))
 }

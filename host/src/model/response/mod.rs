@@ -94,7 +94,7 @@ impl Response {
 
     /// Returns whether the body has nothing but white space and a byte order mark.
     pub fn is_empty(&self) -> bool {
-        self.file.is_none() && self.body_without_bom().trim_ascii().is_empty()
+        self.file.is_none() && self.body_without_bom().trim_ascii_start().is_empty()
     }
 
     /// Returns the media type. If there are several, the last one counts, as in a browser.

@@ -118,6 +118,8 @@ pub struct Poll<'a> {
     has_reset: bool,
     /// How often a response that may have been lost has made the poll start again.
     restarts: u64,
+    /// Why the last try has failed, until the caller has taken that for the [`Step::Fetch`] after it.
+    retry_reason: Option<String>,
     /// Why the poll cannot go on to the next page, once it has taken the slices that it resumes.
     reason_to_restart: Option<&'static str>,
     /// The context of the current page's events as JSON, until the next commit takes it.
@@ -208,6 +210,11 @@ impl Poll<'_> {
     pub fn describe_request(&self) -> (&str, bool) {
         let is_retry = self.page_request.failed_tries > 0;
         (&self.page_request.description, is_retry)
+    }
+
+    /// Returns the failure that has led to the current [`Step::Fetch`], if one has.
+    pub fn take_retry_reason(&mut self) -> Option<String> {
+        self.retry_reason.take()
     }
 
     /// Returns the number of the current page, counted from 1 in each pass.

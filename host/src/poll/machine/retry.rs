@@ -100,6 +100,7 @@ impl Poll<'_> {
             return self.fail(FailureKind::Transient, reason, now);
         }
 
+        self.retry_reason = Some(self.format_failure(&reason));
         let place = self.describe_place();
         let wait = text::duration(delay);
         if must_restart {

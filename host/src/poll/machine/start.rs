@@ -60,6 +60,7 @@ impl<'a> Poll<'a> {
             },
             has_reset: false,
             restarts: 0,
+            retry_reason: None,
             reason_to_restart: None,
             event_context: None,
             staging: Staging::default(),

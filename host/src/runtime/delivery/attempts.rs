@@ -4,7 +4,7 @@
 //! The [`AttemptTracker`] has a task from its claim to its settlement:
 //!
 //! 1. The task waits in the [`ReadyQueue`].
-//! 2. It starts in a [`Call`] of the worker. While [`Health`] says that the endpoint is down, tasks
+//! 2. It starts in a [`Call`] of the worker. While [`EndpointHealth`] says that the endpoint is down, tasks
 //!    are only tried as probes: one at a time, and with a backoff.
 //! 3. The worker answers with an [`Attempt`], which the [`Settler`] turns into a settlement. A task
 //!    that has succeeded is done, one that has failed is postponed, and an invalid one is dead.
@@ -26,7 +26,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::blame::Blame;
-use super::health::Health;
+use super::endpoint::EndpointHealth;
 use super::ready::ReadyQueue;
 use super::settle::Settler;
 use super::state::ConsumerState;
@@ -106,7 +106,7 @@ pub struct AttemptTracker {
     policy: DeliveryPolicy,
     worker: Arc<dyn Worker>,
     consumer_state: Arc<ConsumerState>,
-    pub health: Health,
+    pub health: EndpointHealth,
     pub ready: ReadyQueue,
     pub running: JoinSet<FinishedCall>,
     pub settler: Settler,
@@ -134,7 +134,7 @@ impl AttemptTracker {
             policy,
             worker,
             consumer_state,
-            health: Health::default(),
+            health: EndpointHealth::default(),
             ready: ReadyQueue::default(),
             running: JoinSet::new(),
             blame: Blame::default(),
@@ -257,6 +257,7 @@ impl AttemptTracker {
                 }
                 Attempt::Continues(due) => {
                     self.note_success(&call);
+                    self.consumer_state.note_success();
                     self.settler.postpone(&task, due, due, Tries::default());
                 }
                 Attempt::Interrupted => {
@@ -270,7 +271,7 @@ impl AttemptTracker {
                     }
                     self.settler.retry_or_expire(&task, failure, call.started);
                 }
-                Attempt::Invalid(refusal) => self.settler.reject(&task, refusal),
+                Attempt::Invalid(refusal) => self.give_up(&task, refusal),
                 Attempt::Refused(refusal) => self.handle_refusal(&call, task, refusal),
             }
         }
@@ -280,7 +281,7 @@ impl AttemptTracker {
     fn note_success(&mut self, call: &Call) {
         self.blame.note_success(call.number);
         self.successes += 1;
-        self.health = Health::after_success(clock::now());
+        self.health = EndpointHealth::after_success(clock::now());
         for mut refused in mem::take(&mut self.provisional) {
             if self.blame.has_success_since_refusal(&refused.task) {
                 self.try_once_more(refused.task);
@@ -303,8 +304,12 @@ impl AttemptTracker {
 
     /// Makes the task a dead letter if the refusal is final, and otherwise keeps it as provisional.
     fn handle_refusal(&mut self, call: &Call, task: Task, refusal: Refusal) {
-        if call.last_tries.contains(&task.id) || self.is_refused_for_too_long(&task, &refusal) {
+        if call.last_tries.contains(&task.id) {
             self.settler.reject(&task, refusal);
+            return;
+        }
+        if self.is_refused_for_too_long(&task, &refusal) {
+            self.give_up(&task, refusal);
             return;
         }
         self.blame.note_refusal(&task, call.number);
@@ -355,9 +360,16 @@ impl AttemptTracker {
         for refused in mem::take(&mut self.provisional) {
             match refused.evidence {
                 Evidence::OverlappingSuccess => self.try_once_more(refused.task),
-                Evidence::NoSuccess => self.settler.reject(&refused.task, refused.refusal),
+                Evidence::NoSuccess => self.give_up(&refused.task, refused.refusal),
             }
         }
+    }
+
+    /// Makes a task a dead letter although nothing shows that the endpoint takes other tasks, so
+    /// the consumer counts as failing.
+    fn give_up(&mut self, task: &Task, refusal: Refusal) {
+        self.consumer_state.note_final_failure(&refusal.reason);
+        self.settler.reject(task, refusal);
     }
 
     fn try_once_more(&mut self, mut task: Task) {
@@ -368,6 +380,6 @@ impl AttemptTracker {
     /// Shows a failure in the debug log, the metrics and the web page.
     fn report_failure(&self, reason: &str) {
         debug!(source = self.id.source(), sink = self.id.sink(), "{reason}");
-        self.consumer_state.note_failure(reason.into());
+        self.consumer_state.note_failure(reason);
     }
 }

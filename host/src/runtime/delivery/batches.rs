@@ -10,6 +10,7 @@ use super::Consumer;
 use super::outage::Outage;
 use super::state::ConsumerState;
 use crate::model::sink::{Batch, BatchWriter, Batching, SinkClosed, Written};
+use crate::model::traffic::Traffic;
 use crate::store::{QueuedBatch, Receipt};
 
 /// What one read of the outbox has led to.
@@ -26,6 +27,7 @@ pub async fn deliver_in_order(
     mut consumer: Consumer<'_>,
     batching: Batching,
     writer: &mut dyn BatchWriter,
+    traffic: &Traffic,
 ) -> Result<(), SinkClosed> {
     let state = consumer.consumer_states.of(consumer.id);
     let mut outage = Outage::default();
@@ -39,7 +41,7 @@ pub async fn deliver_in_order(
         // A next batch that cannot be read undoes the receipt, so that is not risked twice.
         let read_ahead = (!outage.is_on()).then_some(batching);
         let round = match oldest_batch(&consumer, batching, next.take()).await {
-            Ok(Some(batch)) => deliver(&consumer, &state, writer, batch, read_ahead)
+            Ok(Some(batch)) => deliver(&consumer, &state, writer, traffic, batch, read_ahead)
                 .await
                 .map(Round::Progress),
             Ok(None) => Ok(Round::Empty),
@@ -93,6 +95,7 @@ async fn deliver(
     consumer: &Consumer<'_>,
     state: &ConsumerState,
     writer: &mut dyn BatchWriter,
+    traffic: &Traffic,
     queued: QueuedBatch,
     read_ahead: Option<Batching>,
 ) -> Result<Option<QueuedBatch>> {
@@ -104,11 +107,14 @@ async fn deliver(
         checkpoint: queued.checkpoint,
         check_lease: &|| store.check_lease(),
     };
+    let mut exchange = traffic.begin();
     let Written {
         refusals,
         checkpoint,
         wants_batch_again,
     } = writer.write(batch).await?;
+    exchange.note_data();
+    drop(exchange);
     if wants_batch_again {
         let receipt = Receipt {
             checkpoint,
@@ -124,7 +130,10 @@ async fn deliver(
         refusals: Some((lines, refusals)),
     };
     let next = store.acknowledge(id, receipt, read_ahead).await?;
-    state.note_delivered(queued.events - reasons.len() as u64);
+    match (queued.events - reasons.len() as u64, reasons.last()) {
+        (0, Some(reason)) => state.note_final_failure(reason),
+        (delivered, _) => state.note_delivered(delivered),
+    }
     for reason in &reasons {
         state.note_dead(id, reason);
     }

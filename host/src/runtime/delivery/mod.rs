@@ -10,7 +10,7 @@ mod batches;
 mod blame;
 mod closing;
 mod dispatcher;
-mod health;
+mod endpoint;
 mod objects;
 mod outage;
 mod ready;

@@ -34,7 +34,7 @@ impl Outage {
         let state = consumer.consumer_states.of(consumer.id);
         state.set_stuck(true);
         let reason = format!("{error:#}");
-        state.note_failure(reason.clone());
+        state.note_failure(&reason);
         self.failures += 1;
         let is_news = |(logged, at): &(String, Instant)| {
             *logged != reason && at.elapsed() >= MIN_LOG_INTERVAL

@@ -95,6 +95,7 @@ impl Settler {
                 "still failing after `expire` ({expire}): {}",
                 failure.reason
             );
+            self.consumer_state.note_final_failure(&reason);
             self.make_dead_letter(task, reason, failure.reply, None);
             return;
         }

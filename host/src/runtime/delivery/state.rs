@@ -1,7 +1,7 @@
 //! What consumers share with the rest of the run.
 //!
 //! [`ConsumerStates`] has a [`ConsumerState`] for each sink and chain. Polls wake a consumer
-//! through it, and the web page and `--drain` read from it how the consumer is doing.
+//! through it, and the heartbeat, the metrics and `--drain` read from it how the consumer is doing.
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,9 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::error;
 
+use crate::base::time::clock;
 use crate::model::ids::ConsumerId;
+use crate::model::status::{LastFailure, LastOutcome};
 
 /// Each of a consumer's first dead letters is logged, up to this many.
 const MAX_LOGGED_DEAD_LETTERS: u64 = 10;
@@ -47,8 +49,11 @@ pub struct ConsumerState {
     pub dead: AtomicU64,
     /// How many of its tries have failed since the process started.
     pub failures: AtomicU64,
-    /// The latest failure, which is kept until an event gets through.
-    error: Mutex<Option<String>>,
+    is_chain: bool,
+    /// This is `None` until a try of the consumer's current task has ended.
+    outcome: Mutex<Option<Box<LastOutcome>>>,
+    /// Whether the store has yet to get the `outcome`.
+    is_unsaved: AtomicBool,
     /// Since when the consumer has had events and got none of them through.
     stuck_since: Mutex<Option<Instant>>,
 }
@@ -56,10 +61,25 @@ pub struct ConsumerState {
 impl ConsumerStates {
     /// Returns a consumer's state, which is made on first use.
     pub fn of(&self, consumer: &ConsumerId) -> Arc<ConsumerState> {
+        let make = || {
+            Arc::new(ConsumerState {
+                is_chain: consumer.is_chain(),
+                ..ConsumerState::default()
+            })
+        };
         self.by_consumer()
             .entry(consumer.clone())
-            .or_default()
+            .or_insert_with(make)
             .clone()
+    }
+
+    /// Returns the consumers whose last outcome the store has yet to get.
+    pub fn with_unsaved_outcome(&self) -> Vec<ConsumerId> {
+        let states = self.by_consumer();
+        let unsaved = states
+            .iter()
+            .filter(|(_, state)| state.is_unsaved.load(Relaxed));
+        unsaved.map(|(id, _)| id.clone()).collect()
     }
 
     /// Returns the state of every consumer that this process has known.
@@ -101,20 +121,74 @@ impl ConsumerStates {
 
 impl ConsumerState {
     /// Returns the latest failure, unless an event has got through since.
-    pub fn error(&self) -> Option<String> {
-        self.error.lock().expect("no holder panics").clone()
+    pub(super) fn error(&self) -> Option<String> {
+        let outcome = self.outcome();
+        Some(outcome.as_ref()?.failure.as_ref()?.reason.clone())
     }
 
-    /// Counts delivered events, and clears the latest failure.
+    /// Returns the last outcome if the store has yet to get it, and counts it as saved.
+    pub fn take_unsaved_outcome(&self) -> Option<LastOutcome> {
+        let is_unsaved = self.is_unsaved.swap(false, Relaxed);
+        if is_unsaved {
+            self.outcome().as_deref().cloned()
+        } else {
+            None
+        }
+    }
+
+    /// Notes that the store has failed to take the last outcome.
+    pub fn mark_outcome_unsaved(&self) {
+        self.is_unsaved.store(true, Relaxed);
+    }
+
+    /// Forgets the last outcome, since another node may have stored a later one.
+    pub fn forget_outcome(&self) {
+        *self.outcome() = None;
+    }
+
+    /// Counts events that have been delivered.
     pub(super) fn note_delivered(&self, events: u64) {
         self.delivered.fetch_add(events, Relaxed);
-        *self.error.lock().expect("no holder panics") = None;
+        self.note_success();
     }
 
-    /// Counts a failed try, and keeps its error.
-    pub(super) fn note_failure(&self, error: String) {
+    /// Notes a try that has gone well, which clears the latest failure.
+    pub(super) fn note_success(&self) {
+        let mut outcome = self.outcome();
+        let was_fine = outcome.as_ref().is_some_and(|last| last.failure.is_none());
+        // A sink that is fine has nothing new to store.
+        if was_fine && !self.is_chain {
+            return;
+        }
+        **outcome.get_or_insert_default() = LastOutcome {
+            success: self.is_chain.then(clock::now),
+            failure: None,
+        };
+        self.mark_outcome_unsaved();
+    }
+
+    /// Counts a failed try that will be repeated, and keeps its reason.
+    pub(super) fn note_failure(&self, reason: &str) {
         self.failures.fetch_add(1, Relaxed);
-        *self.error.lock().expect("no holder panics") = Some(error);
+        self.set_failure(reason, false);
+    }
+
+    /// Keeps the reason for a dead letter that may be the endpoint's fault.
+    pub(super) fn note_final_failure(&self, reason: &str) {
+        self.set_failure(reason, true);
+    }
+
+    fn set_failure(&self, reason: &str, is_final: bool) {
+        self.outcome().get_or_insert_default().failure = Some(LastFailure {
+            time: clock::now(),
+            reason: reason.into(),
+            is_final,
+        });
+        self.mark_outcome_unsaved();
+    }
+
+    fn outcome(&self) -> MutexGuard<'_, Option<Box<LastOutcome>>> {
+        self.outcome.lock().expect("no holder panics")
     }
 
     /// Counts a dead letter. Only some are logged, since a sink that refuses everything would

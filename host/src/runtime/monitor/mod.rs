@@ -1,26 +1,34 @@
 //! What this process's sources are doing and have done, for the web page, metrics and the terminal.
 //!
 //! The [`Monitor`] has a [`SourceStatus`] for each source. Each poll updates it through a
-//! [`PollTrace`], which also adds the poll to the history that is saved for the web page.
+//! [`PollTrace`], which also keeps the poll among the [`RunningPolls`], and adds it to the history
+//! that is saved for the web page.
 
+mod running;
 mod trace;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use tokio::time::Instant;
-
+pub use running::{Running, RunningPolls};
 pub(super) use trace::PollTrace;
 
+use crate::base::histogram::Histogram;
 use crate::base::json::Json;
-use crate::model::window::Progress;
+use crate::model::ids::definition_of;
+use crate::model::traffic::{ResponseTimes, Traffic};
 use crate::store::{History, max_polls_kept};
 
 /// The live status of all sources. The default keeps no history.
 #[derive(Default)]
 pub struct Monitor {
     sources: Mutex<HashMap<String, Arc<SourceStatus>>>,
+    pub running: RunningPolls,
+    /// The key is the name of a definition.
+    timings: Mutex<HashMap<String, Arc<Timings>>>,
+    /// The key is the name of a sink.
+    sink_traffic: Mutex<BTreeMap<String, Arc<Traffic>>>,
     /// The history that the store has yet to get. It is `None` if there is no web page to show it.
     unsaved: Option<Mutex<HashMap<String, History>>>,
     reload_error: Mutex<Option<String>>,
@@ -38,20 +46,13 @@ pub struct LiveStatus {
     pub totals: Totals,
     /// By how many seconds the last poll started late.
     pub delay: Option<f64>,
-    /// The scheduled poll that is in progress, if there is one.
-    pub running: Option<Box<Running>>,
 }
 
-/// How far a poll in progress has come.
-#[derive(Clone)]
-pub struct Running {
-    pub since: Instant,
-    pub pages: u64,
-    pub items: u64,
-    /// Why the poll is trying a page again, if it is.
-    pub trouble: Option<String>,
-    /// How far the history, resync or backfill has come that it reads in windows.
-    pub progress: Option<Progress>,
+/// How long the polls and requests of a source have taken. All copies of a definition share these.
+#[derive(Default)]
+pub struct Timings {
+    pub polls: Histogram,
+    pub requests: Arc<ResponseTimes>,
 }
 
 /// The counters of one source, since the process started.
@@ -65,9 +66,11 @@ pub struct Totals {
     pub retries: u64,
     /// How many items were new.
     pub items: u64,
-    /// How many of those were deletions.
+    /// How many of those were changes to an item that was known.
+    pub updates: u64,
+    /// How many of the `items` were deletions.
     pub deletions: u64,
-    /// How many of those a resync has found, after other polls had missed them.
+    /// How many of the `items` a resync has found, after other polls had missed them.
     pub missed: u64,
     /// How many items were seen before.
     pub skipped: u64,
@@ -87,6 +90,7 @@ impl Totals {
         self.requests += other.requests;
         self.retries += other.retries;
         self.items += other.items;
+        self.updates += other.updates;
         self.deletions += other.deletions;
         self.missed += other.missed;
         self.skipped += other.skipped;
@@ -107,12 +111,25 @@ impl Monitor {
 
     /// Returns a source's status, which is made on first use.
     pub fn of(&self, source: &str) -> Arc<SourceStatus> {
-        self.sources().entry(source.into()).or_default().clone()
+        let mut sources = self.sources.lock().expect("no holder panics");
+        sources.entry(source.into()).or_default().clone()
     }
 
-    /// Locks and returns the status of every source, by name.
-    pub fn sources(&self) -> MutexGuard<'_, HashMap<String, Arc<SourceStatus>>> {
-        self.sources.lock().expect("no holder panics")
+    /// Returns the timings of a source's definition, which are made on first use.
+    pub fn timings_of(&self, source: &str) -> Arc<Timings> {
+        let mut timings = self.timings.lock().expect("no holder panics");
+        let definition = definition_of(source).into();
+        timings.entry(definition).or_default().clone()
+    }
+
+    /// Returns a sink's traffic, which is made on first use.
+    pub fn traffic_of_sink(&self, sink: &str) -> Arc<Traffic> {
+        self.sink_traffic().entry(sink.into()).or_default().clone()
+    }
+
+    /// Locks and returns the traffic of every sink, by name.
+    pub(super) fn sink_traffic(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Traffic>>> {
+        self.sink_traffic.lock().expect("no holder panics")
     }
 
     /// Returns why the last reload failed, if it did.

@@ -4,13 +4,15 @@
 //! [`PollRecord`] for the web page. The record has a bounded size however long the poll is, and is
 //! stored as JSON.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::{Monitor, Running, SourceStatus};
+use super::running::RunningGuard;
+use super::{Monitor, SourceStatus};
 use crate::base::json::Json;
 use crate::base::text::excerpt;
 use crate::base::time::{Timestamp, after, clock, format_time};
@@ -18,6 +20,8 @@ use crate::model::connection::FetchError;
 use crate::model::event::Parent;
 use crate::model::hook::HookCall;
 use crate::model::response::Response;
+use crate::model::status::{Hold, HoldKind};
+use crate::model::traffic::Traffic;
 use crate::poll::{Disposition, PollReport};
 
 /// A record keeps this many requests: half from the start of the poll, and half from later.
@@ -36,6 +40,7 @@ const MAX_WATERMARK_LENGTH: usize = 200;
 pub struct PollTrace<'a> {
     monitor: &'a Monitor,
     status: &'a SourceStatus,
+    running: RunningGuard<'a>,
     source: &'a str,
     started_at: Timestamp,
     /// The start on the monotonic clock, for the duration.
@@ -55,7 +60,9 @@ struct PollRecord {
     new: u64,
     skipped: u64,
     set_aside: u64,
-    /// How many of the `new` events are deletions.
+    /// How many of the `new` events are changes to an item that was known.
+    updated: u64,
+    /// How many of them are deletions.
     deleted: u64,
     /// How many of them other polls had missed, if this is a resync.
     missed: Option<u64>,
@@ -111,20 +118,11 @@ impl<'a> PollTrace<'a> {
         source: &'a str,
         parent: Option<&Parent>,
     ) -> Self {
-        // A chain has many runs at once, so none of them is shown as the running poll.
-        if parent.is_none() {
-            status.lock().running = Some(Box::new(Running {
-                since: Instant::now(),
-                pages: 0,
-                items: 0,
-                trouble: None,
-                progress: None,
-            }));
-        }
         let parent_key = parent.and_then(|parent| parent.key.as_ref());
         Self {
             monitor,
             status,
+            running: monitor.running.add(source, parent.is_some()),
             source,
             started_at: clock::now(),
             started: Instant::now(),
@@ -162,20 +160,18 @@ impl<'a> PollTrace<'a> {
         });
     }
 
-    /// Notes that a request will be sent after `delay`. For a retry, the live status says why.
-    pub fn note_next_try(&self, is_retry: bool, delay: Duration) {
-        let mut live = self.status.lock();
-        let Some(running) = &mut live.running else {
-            return;
-        };
-        let at = after(clock::now(), delay).format("%TZ");
-        running.trouble = match self.record.requests.last() {
-            Some(last) if is_retry => Some(format!(
-                "page {}: {}; trying again at {at}\n{}",
-                last.page, last.outcome, last.request
-            )),
-            _ => None,
-        };
+    /// Notes where the poll's requests are counted.
+    pub fn note_traffic(&self, traffic: &Arc<Traffic>) {
+        self.running.lock().traffic = Some(traffic.clone());
+    }
+
+    /// Notes that a request will be sent after `delay`, and why if that is a retry.
+    pub fn note_next_try(&self, retry_reason: Option<String>, delay: Duration) {
+        self.running.lock().retry = retry_reason.map(|reason| Hold {
+            kind: HoldKind::Retry,
+            reason,
+            until: Some(after(clock::now(), delay)),
+        });
     }
 
     /// Notes the cost and the output of the hook calls for one page.
@@ -191,28 +187,34 @@ impl<'a> PollTrace<'a> {
     /// Notes the poll's counts so far, and adds what is new in them to the source's totals.
     pub fn note_progress(&mut self, report: &PollReport) {
         let record = &mut self.record;
-        let added_items = report.new - record.new;
+        let updated = report.count_of(Disposition::Changed);
+        let deleted = report.count_of(Disposition::Deleted);
+        self.monitor.update_history(self.source, |history| {
+            history.counts.items += report.new - record.new;
+            history.counts.updates += updated - record.updated;
+            history.counts.deletions += deleted - record.deleted;
+        });
         let mut live = self.status.lock();
-        live.totals.items += added_items;
+        live.totals.items += report.new - record.new;
         live.totals.skipped += report.repeated - record.skipped;
         live.totals.set_aside += report.dead - record.set_aside;
-        let deleted = report.count_of(Disposition::Deleted);
+        live.totals.updates += updated - record.updated;
         live.totals.deletions += deleted - record.deleted;
         live.totals.missed += report.missed.unwrap_or(0) - record.missed.unwrap_or(0);
-        if let Some(running) = &mut live.running {
-            running.pages = report.pages;
-            running.progress = report.progress.clone();
-            running.items = report.new + report.repeated + report.dead;
-        }
         drop(live);
         record.pages = report.pages;
         record.new = report.new;
         record.skipped = report.repeated;
         record.set_aside = report.dead;
+        record.updated = updated;
         record.deleted = deleted;
         record.missed = report.missed;
-        self.monitor
-            .update_history(self.source, |history| history.items += added_items);
+
+        let mut running = self.running.lock();
+        running.pages = report.pages;
+        running.progress = report.progress.clone();
+        running.items = report.new + report.repeated + report.dead;
+        running.retry = None;
     }
 
     /// Notes how the poll has ended. `watermark` is the new one, if it has moved.
@@ -228,8 +230,10 @@ impl<'a> PollTrace<'a> {
             Err(error) => record.error = Some(format!("{error:#}")),
         }
         let has_failed = record.error.is_some();
+        let timings = self.monitor.timings_of(self.source);
+        timings.polls.observe(self.started.elapsed());
         self.monitor.update_history(self.source, |history| {
-            history.errors += u64::from(has_failed);
+            history.counts.errors += u64::from(has_failed);
         });
         if has_failed {
             self.status.lock().totals.failures += 1;
@@ -242,7 +246,6 @@ impl<'a> PollTrace<'a> {
 impl Drop for PollTrace<'_> {
     /// Adds the poll to the history, whether it was closed or cut short.
     fn drop(&mut self) {
-        self.status.lock().running = None;
         let record = &mut self.record;
         self.monitor.add_poll(self.source, record.is_quiet(), || {
             record.started = format_time(self.started_at);

@@ -29,6 +29,7 @@ use crate::model::auth::TokenExtractor;
 use crate::model::commit::CommitTarget;
 use crate::model::event::Parent;
 use crate::model::state::StateChange;
+use crate::model::traffic::Traffic;
 use crate::poll::{LoadedState, PollReport, PollRules};
 
 /// Classifying a page of more bytes than this takes long enough to make other sources late, and to
@@ -93,7 +94,11 @@ impl Runner {
         let api = match &*state {
             ApiState::Present(api) => return Ok(api.clone()),
             ApiState::Absent(speed_class) => {
-                Arc::new(self.apis.make(&self.prepared(), *speed_class)?)
+                let mut api = self.apis.make(&self.prepared(), *speed_class)?;
+                let timings = self.shared.monitor.timings_of(self.name());
+                let traffic = Traffic::new(timings.requests.clone());
+                api.client = api.client.watched_by(traffic.into());
+                Arc::new(api)
             }
         };
         *state = ApiState::Present(api.clone());

@@ -41,6 +41,7 @@ pub async fn take_steps(
 ) -> Result<PollReport> {
     let backlog = runner.wait_for_room(loaded.backlog).await?;
     let api = runner.api()?;
+    trace.note_traffic(api.client.traffic());
     let mut executor = StepExecutor {
         runner,
         api: &api,
@@ -133,7 +134,7 @@ impl StepExecutor<'_, '_> {
         self.reservation = None;
         let (_, is_retry) = poll.describe_request();
         let delay = delay.saturating_sub(mem::take(&mut self.head_start));
-        self.trace.note_next_try(is_retry, delay);
+        self.trace.note_next_try(poll.take_retry_reason(), delay);
         // The runs of a chain share one control, and none of them retries for long.
         self.runner.control.lock().is_retrying = is_retry && self.parent.is_none();
         self.read_ahead.follow_windows(poll);

@@ -25,8 +25,9 @@ use super::keys::load_state;
 use super::runner::Runner;
 use super::shared::Stop;
 use super::task_set::TaskEnd;
-use crate::base::time::clock;
+use crate::base::time::{after, clock};
 use crate::model::commit::CommitTarget;
+use crate::model::status::{Hold, HoldKind};
 use crate::poll::{LoadedState, PollReport};
 
 /// What the task does when it stops polling with the state that it has loaded.
@@ -72,11 +73,22 @@ pub async fn run(runner: &Runner, mut start: Start, mut stop: Stop) -> TaskEnd {
                     runner.shared.note_failure();
                     return TaskEnd::Finished;
                 }
-                sleep(STORE_RETRY_DELAY).await;
+                wait_after_error(runner, &error).await;
             }
         }
     }
     TaskEnd::Stopped
+}
+
+/// Waits before the next try. The state could not take the `error`, so the monitor shows it.
+async fn wait_after_error(runner: &Runner, error: &anyhow::Error) {
+    let running = runner.shared.monitor.running.add(runner.name(), false);
+    running.lock().retry = Some(Hold {
+        kind: HoldKind::Retry,
+        reason: format!("{error:#}"),
+        until: Some(after(clock::now(), STORE_RETRY_DELAY)),
+    });
+    sleep(STORE_RETRY_DELAY).await;
 }
 
 /// Loads the source's state, and polls for as long as that stays in step with the store.
@@ -115,10 +127,11 @@ async fn load_and_poll(
         if let Some(wake) = schedule::end_of_sleep(runner, &loaded, time) {
             return Ok(Next::End(TaskEnd::Asleep { wake, due: time }));
         }
+        let end_of_pause = loaded.state.end_of_pause(clock::now());
         tokio::select! {
             biased;
             _ = stop.wait_for(Option::is_some) => return Ok(Next::End(TaskEnd::Stopped)),
-            () = schedule::wait_until_due(runner, time) => {}
+            () = schedule::wait_until_due(runner, time, end_of_pause) => {}
         }
         if control.lock().has_state_changes {
             return Ok(Next::LoadAgain);

@@ -14,6 +14,7 @@ use crate::model::commit::{Commit, CommitTarget};
 use crate::model::state::SourceState;
 use crate::poll::LoadedState;
 use crate::runtime::CLOCK_CHECK_INTERVAL;
+use crate::runtime::control::ControlState;
 use crate::runtime::runner::{Runner, sleep_unless_zero};
 
 /// A source sleeps only if its next poll is at least this far off.
@@ -100,19 +101,28 @@ pub fn end_of_sleep(runner: &Runner, loaded: &LoadedState, due: Timestamp) -> Op
 }
 
 /// Waits until `due` has come and the source is not paused, or until an operator asks for a poll or
-/// changes the source's state.
-pub async fn wait_until_due(runner: &Runner, due: Timestamp) {
+/// changes the source's state. Not even an operator's poll comes before the `end_of_pause` that the
+/// server has asked for.
+pub async fn wait_until_due(runner: &Runner, due: Timestamp, end_of_pause: Option<Timestamp>) {
     let control = &runner.control;
     let mut timer = pin!(sleep_until(&runner.rules.source.schedule, due));
     let mut was_paused = false;
     let earliest = due.max(clock::now());
-    let has_state_changes = || control.lock().has_state_changes;
-    while !has_state_changes() && !control.take_poll_request() {
-        let is_paused = control.lock().is_paused;
+    let rest_of_pause = || end_of_pause.map_or(Duration::ZERO, |end| between(clock::now(), end));
+    while !control.lock().has_state_changes {
+        let ControlState {
+            is_paused,
+            wants_poll,
+            ..
+        } = *control.lock();
         was_paused |= is_paused;
         tokio::select! {
             biased;
             () = control.changed.notified() => {}
+            () = sleep_unless_zero(rest_of_pause()), if wants_poll => {
+                control.lock().wants_poll = false;
+                return;
+            }
             () = &mut timer, if !is_paused => {
                 // A poll that a pause has held back is not late.
                 let delay = if was_paused {

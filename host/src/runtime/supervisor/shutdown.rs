@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::Supervisor;
 use crate::http::finish_renewals;
 use crate::runtime::signals::StopSignals;
-use crate::runtime::{background, leftovers};
+use crate::runtime::{background, heartbeat, leftovers};
 
 /// Sinks get this long to take what is stored, and as long again to finish a write.
 const STOP_GRACE: Duration = Duration::from_secs(4);
@@ -75,6 +75,7 @@ impl Supervisor {
         let shared = &self.run.shared;
         let report = async {
             background::save_history(shared).await;
+            heartbeat::save_all_outcomes(shared).await;
             match outcome {
                 Ok(_) => leftovers::report_undelivered(shared).await,
                 Err(_) => None,

@@ -7,7 +7,7 @@ use std::io::BufRead;
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Cell, Line, TABLES, UNEXPORTED_TABLES, tables_with_ids};
+use super::{Cell, Line, STATUS_TABLES, TABLES, UNEXPORTED_TABLES, tables_with_ids};
 use crate::store::migrations::check_format;
 use crate::store::sql::{Database, Read, Value, Write, values};
 use crate::store::{Store, backlog, dead_letters, queue};
@@ -55,6 +55,9 @@ impl Store {
                     replaces || !has_rows,
                     "it is not empty; to throw away all that it holds, say --replace"
                 );
+                database.execute(Write(&delete_all_sql(table)), &[])?;
+            }
+            for table in STATUS_TABLES {
                 database.execute(Write(&delete_all_sql(table)), &[])?;
             }
             let rows = import_lines(database, input).context("nothing is imported")?;

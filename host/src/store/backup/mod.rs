@@ -42,10 +42,17 @@ const TABLES: &[Table] = &[
     ),
     Table::new("tokens", "name, sealed"),
     Table::new("controls", "source, is_paused, wants_poll"),
+    Table::new("held_deletions", "scope, source, keys"),
+    Table::new(
+        "past_letters",
+        "id, source, reader, key, event, read_at, is_dropped, reason",
+    ),
 ];
 
 /// An import works out the backlogs anew, and the web page's history starts empty.
 const UNEXPORTED_TABLES: [&str; 3] = ["backlogs", "polls", "activity"];
+/// These only tell how the last run has gone, so a state that has nothing else is empty.
+const STATUS_TABLES: [&str; 2] = ["heartbeats", "outcomes"];
 
 impl Table {
     const fn new(name: &'static str, columns: &'static str) -> Self {

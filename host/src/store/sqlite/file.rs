@@ -120,7 +120,7 @@ pub(super) fn open_to_read(path: &Path) -> Result<Connection> {
 /// Returns a database in memory, with empty tables.
 pub fn in_memory() -> Result<Connection> {
     let connection = Connection::open_in_memory()?;
-    connection.set_prepared_statement_cache_capacity(MAX_CACHED_STATEMENTS);
+    keep_statements_prepared(&connection)?;
     connection.execute_batch(&create_tables_sql())?;
     Ok(connection)
 }
@@ -172,10 +172,15 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
     let path = path::absolute(path)?;
     let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
+    keep_statements_prepared(&connection)?;
+    Ok(connection)
+}
+
+fn keep_statements_prepared(connection: &Connection) -> Result<()> {
     // Otherwise SQLite plans a statement anew each time that its `LIMIT` is bound.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.set_prepared_statement_cache_capacity(MAX_CACHED_STATEMENTS);
-    Ok(connection)
+    Ok(())
 }
 
 /// Gives the space of a backlog that is gone back to the file system.

@@ -139,7 +139,7 @@ CREATE TABLE dead_letters (
     id       INTEGER PRIMARY KEY AUTOINCREMENT,
     source   TEXT NOT NULL,
     reader   TEXT,                       -- NULL for an item that a hook failed on
-    lane     TEXT,
+    lane     TEXT,                       -- for such an item, its key as a JSON string
     position INTEGER,
     is_stale INTEGER NOT NULL DEFAULT 0, -- a later task of its lane has been done
     time     TEXT NOT NULL,
@@ -172,9 +172,46 @@ CREATE TABLE polls (
 CREATE INDEX polls_by_source ON polls (source, is_quiet, id);
 
 CREATE TABLE activity (
-    source TEXT NOT NULL,                -- or `/NODE`, for all that a node has polled
-    minute INTEGER NOT NULL,             -- since 1970
-    items  INTEGER NOT NULL,
-    errors INTEGER NOT NULL,
+    source    TEXT NOT NULL,             -- or `/NODE`, for all that a node has polled
+    minute    INTEGER NOT NULL,          -- since 1970
+    items     INTEGER NOT NULL,
+    errors    INTEGER NOT NULL,
+    updates   INTEGER NOT NULL DEFAULT 0,
+    deletions INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (source, minute)
+) STRICT;
+
+-- How the last tries of each consumer have gone.
+CREATE TABLE outcomes (
+    reader       TEXT PRIMARY KEY,
+    succeeded_at INTEGER,                -- Unix milliseconds; only for a chain
+    failed_at    INTEGER,                -- NULL if an event has got through since
+    reason       TEXT,
+    is_final     INTEGER NOT NULL        -- the event became a dead letter
+) STRICT;
+
+-- The scopes of chains in which `max_deletes` holds deletions back. This spares reading them all.
+CREATE TABLE held_deletions (
+    scope  TEXT PRIMARY KEY,
+    source TEXT NOT NULL,
+    keys   INTEGER NOT NULL
+) STRICT;
+
+-- Dead letters that have left no other trace of their key; see ../past_letters.rs.
+CREATE TABLE past_letters (
+    id         INTEGER PRIMARY KEY,
+    source     TEXT NOT NULL,
+    reader     TEXT,
+    key        BLOB NOT NULL,            -- a KeyDigest
+    event      TEXT NOT NULL,            -- its id
+    read_at    TEXT NOT NULL,
+    is_dropped INTEGER NOT NULL,         -- otherwise it was retried
+    reason     TEXT NOT NULL
+) STRICT;
+
+-- What the running process has last said of its work. It removes its row as it stops.
+CREATE TABLE heartbeats (
+    node INTEGER PRIMARY KEY,            -- always 0
+    time INTEGER NOT NULL,               -- Unix milliseconds, by the database's clock
+    json TEXT NOT NULL                   -- a Heartbeat
 ) STRICT;

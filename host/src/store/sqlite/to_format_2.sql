@@ -32,6 +32,39 @@ CREATE TABLE slices (
     PRIMARY KEY (scope, number)
 ) STRICT;
 
+CREATE TABLE outcomes (
+    reader       TEXT PRIMARY KEY,
+    succeeded_at INTEGER,
+    failed_at    INTEGER,
+    reason       TEXT,
+    is_final     INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE held_deletions (
+    scope  TEXT PRIMARY KEY,
+    source TEXT NOT NULL,
+    keys   INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE past_letters (
+    id         INTEGER PRIMARY KEY,
+    source     TEXT NOT NULL,
+    reader     TEXT,
+    key        BLOB NOT NULL,
+    event      TEXT NOT NULL,
+    read_at    TEXT NOT NULL,
+    is_dropped INTEGER NOT NULL,
+    reason     TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE heartbeats (
+    node INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL,
+    json TEXT NOT NULL
+) STRICT;
+
+ALTER TABLE activity ADD COLUMN updates INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE activity ADD COLUMN deletions INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN is_refused INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN unanswered_at INTEGER;
 

@@ -1,176 +1,23 @@
-//! `/metrics`, in Prometheus's text format. A [`MetricSpec`] describes one metric, and has a sample
-//! for each [`Subject`] of its kind: the process, each source or each consumer.
-//!
-//! There is no registry. The values are counted elsewhere and a reload may remove a source, so
-//! each scrape builds its samples from the views.
+//! The name, help text and value of every counter and gauge.
 
-use std::sync::Arc;
+use prometheus::proto::MetricType::{COUNTER, GAUGE};
 
-use axum::extract::State;
-use axum::http::header;
-use axum::response::IntoResponse;
-use prometheus::TextEncoder;
-use prometheus::proto::MetricType::{self, COUNTER, GAUGE};
-use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily};
-
-use super::groups::Grouping;
-use super::view::{ConsumerView, SourceView};
-use super::{AdminState, ApiError};
-use crate::base::time::{Timestamp, clock};
-
-const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-
-/// Answers `GET /metrics`.
-pub(super) async fn scrape(
-    State(admin): State<Arc<AdminState>>,
-) -> Result<impl IntoResponse, ApiError> {
-    let plan = admin.plan();
-    // While the store is down, what this process has counted is still worth having.
-    let overview = admin.overview().await.ok();
-    let is_store_up = overview.is_some();
-    let overview = overview.unwrap_or_default();
-    let process = ProcessView {
-        started: admin.started,
-        is_store_up,
-        is_reload_successful: admin.shared.monitor.reload_error().is_none(),
-        broken_entries: plan.broken_entries.len(),
-    };
-    let max_copies = plan
-        .admin
-        .as_ref()
-        .map_or(0, |admin| admin.max_copies_in_metrics);
-    let grouping = Grouping::new(&plan, max_copies);
-    let sources = grouping.sources(SourceView::all(&plan, &overview, clock::now()));
-    let consumers = grouping.consumers(ConsumerView::all(&plan, &admin.shared, &overview));
-
-    let mut text = String::new();
-    encode(&[BUILD_INFO], &[Build], &mut text)?;
-    encode(&process_metrics(), &[process], &mut text)?;
-    encode(&live_source_metrics(), &sources, &mut text)?;
-    if is_store_up {
-        encode(&stored_source_metrics(), &sources, &mut text)?;
-    }
-    encode(&live_consumer_metrics(), &consumers, &mut text)?;
-    if is_store_up {
-        encode(&stored_consumer_metrics(), &consumers, &mut text)?;
-    }
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
-}
-
-/// Appends the metrics of all `subjects` to `text`. It encodes one metric at a time, so that a
-/// scrape of thousands of sources never holds all of its samples.
-fn encode<S: Subject>(
-    metrics: &[MetricSpec<S>],
-    subjects: &[S],
-    text: &mut String,
-) -> anyhow::Result<()> {
-    for metric in metrics {
-        let family = metric.family(subjects);
-        // The encoder refuses a metric that has no samples.
-        if !family.get_metric().is_empty() {
-            TextEncoder::new().encode_utf8(&[family], text)?;
-        }
-    }
-    Ok(())
-}
-
-/// The definition of one metric of the subjects `S`.
-struct MetricSpec<S> {
-    name: &'static str,
-    help: &'static str,
-    /// This is `COUNTER` or `GAUGE`.
-    kind: MetricType,
-    /// This returns a subject's value, or `None` if the subject has no sample.
-    value: fn(&S) -> Option<f64>,
-}
-
-impl<S: Subject> MetricSpec<S> {
-    fn family(&self, subjects: &[S]) -> MetricFamily {
-        let samples = subjects.iter().filter_map(|subject| self.sample(subject));
-        let mut family = MetricFamily::default();
-        family.set_name(self.name.into());
-        family.set_help(self.help.into());
-        family.set_field_type(self.kind);
-        family.set_metric(samples.collect());
-        family
-    }
-
-    fn sample(&self, subject: &S) -> Option<Metric> {
-        let value = (self.value)(subject)?;
-        let mut sample = Metric::from_label(subject.labels());
-        if self.kind == COUNTER {
-            let mut counter = Counter::default();
-            counter.set_value(value);
-            sample.set_counter(counter);
-        } else {
-            let mut gauge = Gauge::default();
-            gauge.set_value(value);
-            sample.set_gauge(gauge);
-        }
-        Some(sample)
-    }
-}
-
-/// Something that metrics are about.
-trait Subject {
-    /// Returns the labels that tell the subject from others of its kind. It runs for each sample.
-    fn labels(&self) -> Vec<LabelPair>;
-}
-
-/// The process as a whole.
-struct ProcessView {
-    started: Timestamp,
-    is_store_up: bool,
-    is_reload_successful: bool,
-    broken_entries: usize,
-}
-
-impl Subject for ProcessView {
-    fn labels(&self) -> Vec<LabelPair> {
-        Vec::new()
-    }
-}
-
-/// The binary, whose labels are all that there is to know of it.
-struct Build;
-
-impl Subject for Build {
-    fn labels(&self) -> Vec<LabelPair> {
-        vec![label("version", env!("CARGO_PKG_VERSION").into())]
-    }
-}
-
-impl Subject for SourceView<'_> {
-    fn labels(&self) -> Vec<LabelPair> {
-        vec![label("source", self.name.into())]
-    }
-}
-
-impl Subject for ConsumerView<'_> {
-    fn labels(&self) -> Vec<LabelPair> {
-        vec![label("sink", self.name.to_string())]
-    }
-}
-
-fn label(name: &str, value: String) -> LabelPair {
-    let mut label = LabelPair::default();
-    label.set_name(name.into());
-    label.set_value(value);
-    label
-}
+use super::{Build, MetricSpec, ProcessView};
+use crate::admin::view::{ConsumerView, SourceView};
+use crate::base::time::Timestamp;
 
 fn unix_seconds(time: Timestamp) -> f64 {
     time.timestamp_millis() as f64 / 1000.0
 }
 
-const BUILD_INFO: MetricSpec<Build> = MetricSpec {
+pub(super) const BUILD_INFO: MetricSpec<Build> = MetricSpec {
     name: "poller_build_info",
     help: "Always 1, with poller's version as a label.",
     kind: GAUGE,
     value: |_| Some(1.0),
 };
 
-fn process_metrics() -> [MetricSpec<ProcessView>; 4] {
+pub(super) fn process_metrics() -> [MetricSpec<ProcessView>; 5] {
     [
         MetricSpec {
             name: "poller_start_time_seconds",
@@ -183,6 +30,12 @@ fn process_metrics() -> [MetricSpec<ProcessView>; 4] {
             help: "1 if the state can be read.",
             kind: GAUGE,
             value: |process| Some(f64::from(process.is_store_up)),
+        },
+        MetricSpec {
+            name: "poller_frozen_processes",
+            help: "Processes on this state that show no sign of life.",
+            kind: GAUGE,
+            value: |process| Some(process.frozen_processes as f64),
         },
         MetricSpec {
             name: "poller_config_last_reload_successful",
@@ -200,7 +53,7 @@ fn process_metrics() -> [MetricSpec<ProcessView>; 4] {
 }
 
 /// Returns the metrics of a source that this process measures itself.
-fn live_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 12] {
+pub(super) fn live_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 13] {
     [
         MetricSpec {
             name: "poller_polls_total",
@@ -234,6 +87,12 @@ fn live_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 12] {
             help: "Items that became events.",
             kind: COUNTER,
             value: |source| Some(source.live.totals.items as f64),
+        },
+        MetricSpec {
+            name: "poller_updates_total",
+            help: "Events that were changes to a known item.",
+            kind: COUNTER,
+            value: |source| Some(source.live.totals.updates as f64),
         },
         MetricSpec {
             name: "poller_deletions_total",
@@ -281,13 +140,19 @@ fn live_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 12] {
 }
 
 /// Returns the metrics of a source that come from the store.
-fn stored_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 8] {
+pub(super) fn stored_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 9] {
     [
+        MetricSpec {
+            name: "poller_source_healthy",
+            help: "0 if the source is failed, failing, blocked or stalled.",
+            kind: GAUGE,
+            value: |source| Some(f64::from(!source.health.status.is_trouble())),
+        },
         MetricSpec {
             name: "poller_last_success_timestamp_seconds",
             help: "When the last successful poll ended.",
             kind: GAUGE,
-            value: |source| source.last_success.map(unix_seconds),
+            value: |source| source.health.last_success.map(unix_seconds),
         },
         MetricSpec {
             name: "poller_interval_seconds",
@@ -311,7 +176,11 @@ fn stored_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 8] {
             name: "poller_deletions_held",
             help: "Deletions that max_deletes holds back.",
             kind: GAUGE,
-            value: |source| source.deletions_held.map(|keys| keys as f64),
+            value: |source| {
+                source
+                    .deletes
+                    .then_some(source.health.deletions_held as f64)
+            },
         },
         MetricSpec {
             name: "poller_paused",
@@ -329,13 +198,13 @@ fn stored_source_metrics<'a>() -> [MetricSpec<SourceView<'a>>; 8] {
             name: "poller_dead_letters",
             help: "Dead letters of the source.",
             kind: GAUGE,
-            value: |source| Some(source.dead_letters as f64),
+            value: |source| Some(source.health.dead_letters as f64),
         },
     ]
 }
 
 /// Returns the metrics of a consumer that this process measures itself.
-fn live_consumer_metrics<'a>() -> [MetricSpec<ConsumerView<'a>>; 2] {
+pub(super) fn live_consumer_metrics<'a>() -> [MetricSpec<ConsumerView<'a>>; 2] {
     [
         MetricSpec {
             name: "poller_delivered_events_total",
@@ -353,8 +222,24 @@ fn live_consumer_metrics<'a>() -> [MetricSpec<ConsumerView<'a>>; 2] {
 }
 
 /// Returns the metrics of a consumer that come from the store.
-fn stored_consumer_metrics<'a>() -> [MetricSpec<ConsumerView<'a>>; 2] {
+pub(super) fn stored_consumer_metrics<'a>() -> [MetricSpec<ConsumerView<'a>>; 4] {
     [
+        MetricSpec {
+            name: "poller_sink_healthy",
+            help: "0 if the sink is failing.",
+            kind: GAUGE,
+            // A chain's health is that of its source.
+            value: |consumer| {
+                let is_healthy = consumer.health.error.is_none();
+                consumer.name.sink().map(|_| f64::from(is_healthy))
+            },
+        },
+        MetricSpec {
+            name: "poller_sink_collects_objects",
+            help: "1 if events wait in the backlog until their object is closed.",
+            kind: GAUGE,
+            value: |consumer| Some(f64::from(consumer.collects_objects)),
+        },
         MetricSpec {
             name: "poller_backlog_events",
             help: "Events that the sink has yet to take.",

@@ -1,6 +1,6 @@
 //! Tells an endpoint that is down from one that only fails on a few events.
 //!
-//! [`Health`] counts the failures and refusals since the last success. Enough of them are an
+//! [`EndpointHealth`] counts the failures and refusals since the last success. Enough of them are an
 //! outage, during which it schedules the probes.
 
 use std::time::Duration;
@@ -16,7 +16,7 @@ const FAILURE_STREAK: u64 = 3;
 
 /// What has happened since the endpoint last accepted a task.
 #[derive(Default)]
-pub struct Health {
+pub struct EndpointHealth {
     /// This is `None` if the endpoint has accepted nothing since the consumer started.
     last_success: Option<Timestamp>,
     failures: u64,
@@ -27,7 +27,7 @@ pub struct Health {
     next_probe: Option<Instant>,
 }
 
-impl Health {
+impl EndpointHealth {
     /// Returns the health of an endpoint that has just accepted a task.
     pub fn after_success(now: Timestamp) -> Self {
         Self {

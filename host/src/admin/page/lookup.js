@@ -1,0 +1,133 @@
+// Why did this item not arrive?
+
+import { h } from "./dom.js";
+import { address, box, button, count, duration, prose, reader, relative, table } from "./parts.js";
+import { section } from "./sections.js";
+
+/** @typedef {import("./sections.js").Source} Source */
+/** @typedef {import("./polls.js").Poll} Poll */
+/** @typedef {{id: string, time: string, place: string, letter: number?, reader: string?, failures: number, reason: string?, is_keyless: boolean}} StoredEvent */
+/** @typedef {{is_in_unfinished_poll: boolean, is_deleted: boolean, is_lacking: boolean, seconds_ago: number?}} Remembered */
+/** @typedef {{key: string, keeps_keys: boolean, dedupe: string, skips_existing: boolean, is_spooled: boolean, remembered: Remembered?, events: StoredEvent[]}} Traces */
+
+/** What it means for an item that its event is in each place. */
+const OF_ITEM = /** @type {Record<string, string>} */ ({
+  queued: "It has been read, and awaits delivery.",
+  held: "It has been read, and is held until its poll or wait ends.",
+  dead: "It is in a dead letter.",
+  set_aside: "A hook failed on it, so it was set aside as a dead letter.",
+  dropped: "Its dead letter was dropped, so that event never arrived.",
+  retried: "A hook failed on it. Its dead letter was retried, as an event without a key.",
+});
+/** The same, for an event that a chain runs for. */
+const OF_RUN = /** @type {Record<string, string>} */ ({
+  queued: "has not succeeded yet.",
+  dead: "has failed, and is a dead letter.",
+  dropped: "has failed, and its dead letter was dropped.",
+});
+
+function ofEvent(/** @type {StoredEvent} */ { place, reader, is_keyless }) {
+  if (is_keyless) return "The `key` hook failed on an item with this value, now a dead letter.";
+  if (!reader?.startsWith("source:")) return OF_ITEM[place];
+  return `The run of \`${reader.slice("source:".length)}\` for this key ${OF_RUN[place]}`;
+}
+
+/** What may be said of a key that has left no trace. */
+function ofUnknownKey(/** @type {Traces} */ { keeps_keys }, /** @type {Source} */ source) {
+  const isReading = ["active", "stalled"].includes(source.status);
+  return [
+    keeps_keys
+      ? "No poll has returned it, within `remember`. Look at the requests below: the watermark may be past it, or `split` may leave it out."
+      : "No event of it is waiting. This source remembers no keys, so nothing more is known.",
+    !isReading && `The source is ${source.status}, so it may not have read that far.`,
+    source.for_each &&
+      `No run for such a key of \`${source.for_each}\` is waiting or dead. Look up the key of the item's parent too.`,
+  ];
+}
+
+/** What may be said of a key that dedupe knows. */
+function ofKnownKey(/** @type {Traces} */ traces, /** @type {Remembered} */ remembered) {
+  const { is_deleted, is_lacking, is_in_unfinished_poll, seconds_ago } = remembered;
+  const isSettled = traces.events.every(({ reader }) => reader?.startsWith("source:"));
+  if (is_deleted) return ["Its last event is a deletion."];
+  if (is_lacking)
+    return ["The last whole listing lacked it, or a hook failed on it. It is not deleted yet."];
+  const what = traces.dedupe === "key" ? "Its first version" : "It";
+  const unless = ", unless it was there at the first poll, which `skip_existing` leaves out";
+  return [
+    is_in_unfinished_poll || !seconds_ago
+      ? "The latest poll returned it."
+      : `A poll last returned it ${duration(seconds_ago)} before the latest.`,
+    isSettled && `${what} has been delivered${traces.skips_existing ? unless : ""}.`,
+    traces.dedupe === "key"
+      ? 'With `dedupe = "key"`, every later item with this key is skipped, even if it has changed.'
+      : "It is skipped for as long as it does not change.",
+  ];
+}
+
+/** Returns the sentences that tell what has become of a key. */
+function story(/** @type {Traces} */ traces, /** @type {Source} */ source) {
+  const ofEvents = [...new Set(traces.events.map(ofEvent))];
+  if (traces.is_spooled) return [OF_ITEM.held, ...ofEvents];
+  if (traces.remembered) return [...ofEvents, ...ofKnownKey(traces, traces.remembered)];
+  return ofEvents.length ? ofEvents : ofUnknownKey(traces, source);
+}
+
+/** Says what the latest poll that names the key did with it. A poll names only a few. */
+function lastMention(/** @type {string} */ key, /** @type {Poll[]} */ polls, now = "") {
+  for (const { started, items } of polls) {
+    const own = items.find(({ keys }) => keys.includes(key));
+    if (own)
+      return h("p", {}, "The poll ", relative(started, now), prose(`: ${own.action}, ${own.why}.`));
+  }
+  return null;
+}
+
+/**
+ * @param {string} typed
+ * @param {Traces?} traces
+ * @param {{source: Source, polls: Poll[], now: string}} view
+ */
+export function lookup(typed, traces, { source, polls, now }) {
+  const place = (/** @type {StoredEvent} */ { place, letter: id }) =>
+    id ? h("a", { href: address("#/dead", { id }) }, `dead letter ${id}`) : place;
+  const retry = (/** @type {StoredEvent} */ { letter: id }) =>
+    id && button("Retry", address("api/dead/retry", { id }));
+  const answer = (/** @type {Traces} */ traces) => [
+    h(
+      "p",
+      { role: "status" },
+      h("code", {}, traces.key),
+      prose(`: ${story(traces, source).filter(Boolean).join(" ")}`),
+    ),
+    lastMention(traces.key, polls, now),
+    traces.events.length > 0 &&
+      table(
+        traces.events,
+        [
+          ["Event", (event) => h("code", {}, event.id)],
+          ["Read", (event) => relative(event.time, now)],
+          ["Is", place],
+          ["For", (event) => (event.reader ? reader(event.reader) : "–")],
+          [
+            "Why",
+            ({ reason, failures }) =>
+              reason ?? (failures ? `tried ${count(failures, "time")}` : "–"),
+          ],
+          traces.events.some(({ letter }) => letter) && ["Action", retry],
+        ],
+        (event) => `${event.id} ${event.reader} ${event.letter}`,
+      ),
+  ];
+  return section(
+    "key",
+    h(
+      "form",
+      { class: "row" },
+      h("h2", {}, "Where is an item?"),
+      box({ name: "key", value: typed, label: "An item's key" }),
+      h("button", {}, "Look up"),
+    ),
+    traces && answer(traces),
+  );
+}

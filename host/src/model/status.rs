@@ -1,0 +1,78 @@
+//! What a running poller stores about its work, so that other processes can tell how that is going.
+//!
+//! A [`Heartbeat`] has what is true only while the process runs, such as a [`Hold`] on a poll. A
+//! [`LastOutcome`] has how a consumer's last tries went, and outlasts the process.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::time::Timestamp;
+
+/// The polls and deliveries of one process that are slow or held up. This is a stored format.
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Heartbeat {
+    pub sources: BTreeMap<String, PollStatus>,
+    pub sinks: BTreeMap<String, Hold>,
+}
+
+/// How a source's poll, or the worst of a chain's runs, is going.
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PollStatus {
+    /// The page that the poll is at. A chain has many runs at once, and so no page.
+    pub page: Option<u64>,
+    pub hold: Option<Hold>,
+}
+
+/// Why a poll or a delivery is not moving.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub kind: HoldKind,
+    pub reason: String,
+    /// When the work goes on, if that is known.
+    pub until: Option<Timestamp>,
+}
+
+/// The causes of a [`Hold`], from the least serious to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HoldKind {
+    /// The API's quota is spent, which is no fault.
+    Quota,
+    /// The source's undelivered events and dead letters fill `max_outbox`.
+    FullOutbox,
+    /// The last try has failed, and another follows.
+    Retry,
+    /// The server has been silent for much longer than it usually is.
+    Silence,
+}
+
+impl Hold {
+    /// Returns the reason if the hold is due to a fault.
+    pub fn fault(&self) -> Option<&str> {
+        match self.kind {
+            HoldKind::Quota => None,
+            HoldKind::FullOutbox | HoldKind::Retry | HoldKind::Silence => Some(&self.reason),
+        }
+    }
+}
+
+/// How the last tries of a sink or a chain have gone.
+#[derive(Default, Clone)]
+pub struct LastOutcome {
+    /// When a run of a chain last succeeded. It is not kept for a sink.
+    pub success: Option<Timestamp>,
+    /// The latest failure, unless an event has got through since.
+    pub failure: Option<LastFailure>,
+}
+
+/// A try of a sink or a chain that has failed.
+#[derive(Clone)]
+pub struct LastFailure {
+    pub time: Timestamp,
+    pub reason: String,
+    /// Whether its event has become a dead letter. Otherwise the event is tried again.
+    pub is_final: bool,
+}
