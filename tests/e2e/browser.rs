@@ -67,6 +67,22 @@ impl Site {
         self.admin.post(&format!("/api/sources/{source}/poll"));
     }
 
+    /// A browser shows this page once its prompt is cancelled, which a driver cannot do.
+    fn look_at_refusal(&self) {
+        let headers = ["Accept: text/html", "Authorization: Bearer wrong"];
+        let (status, page) = self.admin.ask("GET", "/", &headers, "");
+        assert_eq!(status, 401);
+        let stranger = Browser::open();
+        stranger.go(&format!("{}/style.css", self.admin.url));
+        stranger.evaluate(&format!(
+            "document.write({}), document.close()",
+            json!(page)
+        ));
+        stranger.wait_for("the token is missing or wrong");
+        stranger.wait_until("document.readyState === 'complete'");
+        stranger.look("refused");
+    }
+
     /// Types the key into the source's lookup, and waits for this part of the answer.
     #[track_caller]
     fn look_up(&self, source: &str, key: &str, expected: &str) -> String {
@@ -202,10 +218,7 @@ fn an_operator_finds_a_lost_item_and_mends_it_by_keyboard() {
         browser.send("se/log", json!({"type": "browser"})),
         json!([])
     );
-    let stranger = Browser::open();
-    stranger.go(&site.admin.url.replace("//", "//me:wrong@"));
-    stranger.wait_for("the token is missing or wrong");
-    stranger.look("refused");
+    site.look_at_refusal();
     site.nodes.clear();
     site.browser.wait_for("poller does not answer");
 }
@@ -221,7 +234,7 @@ fn copies_are_one_row_that_leads_to_each_with_its_progress() {
     let bench = Bench::source(&url, &[&timeline.keys(), each, ADMIN]);
     let site = Site::of(bench, "");
     let browser = &site.browser;
-    browser.wait_for("Copies: 1 failing, 1 active");
+    browser.wait_for("Copies: 1 active, 1 failing");
     browser.wait_for("One entry is wrong");
     browser.look("groups");
     browser.click(SOURCES, "s");

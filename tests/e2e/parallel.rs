@@ -54,8 +54,12 @@ fn peak_of(lines: &[&str]) -> usize {
     let load = Arc::new(Load::default());
     let counted = load.clone();
     let api = Server::new(move |request| {
-        counted.serve(request);
-        numbers(request)
+        let page = numbers(request);
+        // A guess past the last page may be cancelled, which this server would not notice.
+        if page["items"] != json!([]) {
+            counted.serve(request);
+        }
+        page
     });
     let bench = Bench::source(&api.url, &[&[SPLIT, "parallel = 6"], lines].concat());
     assert_eq!(bench.once().data(), all_numbers(), "{lines:?}");

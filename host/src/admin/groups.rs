@@ -121,6 +121,7 @@ impl<'a> SourceView<'a> {
         self.next_poll = self.next_poll.into_iter().chain(other.next_poll).min();
         self.failures += other.failures;
         self.undelivered += other.undelivered;
+        self.waiting_runs += other.waiting_runs;
         self.live.totals.add(&other.live.totals);
         self.live.delay = greater(self.live.delay, other.live.delay);
     }

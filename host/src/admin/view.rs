@@ -63,6 +63,8 @@ pub(super) struct SourceView<'a> {
     pub progress: Vec<Progress>,
     pub failures: u64,
     pub undelivered: u64,
+    /// How many events of its parent a chained source has yet to run for.
+    pub waiting_runs: u64,
     /// The node that holds the source's lease, if the state is shared.
     pub node: Option<&'a str>,
     /// The time from the last success to the poll after that.
@@ -89,6 +91,7 @@ impl<'a> SourceView<'a> {
         let source = &*rules.source;
         let stored = overview.source(&source.name);
         let state = &stored.state();
+        let work_id = source.work_id();
         let mut view = Self {
             name: &source.name,
             health: SourceHealth::of(source, state, rules.waiting.is_some(), overview, now),
@@ -106,7 +109,10 @@ impl<'a> SourceView<'a> {
             next_poll: None,
             failures: state.failures,
             undelivered: stored.undelivered,
-            node: overview.holders.get(&source.work_id()).map(String::as_str),
+            waiting_runs: work_id
+                .consumer()
+                .map_or(0, |chain| overview.backlog_of(chain).events),
+            node: overview.holders.get(&work_id).map(String::as_str),
             interval_seconds: None,
             live: runner.status.lock().clone(),
         };

@@ -19,7 +19,7 @@ import {
 /** @typedef {import("./parts.js").Hold} Hold */
 /** @typedef {(url: string) => Promise<any>} Ask */
 /** @typedef {{kind: string, at: string?, from: string?, to: string?, done: number, seconds_left: number?}} Progress */
-/** @typedef {{name: string, status: string, paused: boolean, copies: Record<string, number>?, progress: Progress[], for_each: string?, watermark: string?, lag_seconds: number?, last_poll: string?, last_success: string?, resync: string?, last_resync: {ended: string, missed: number}?, deletions_held: number, awaits_signal: boolean, next_poll: string?, running_page: number?, error: string?, hold: Hold?, failing_sinks: string[], undelivered: number, dead_letters: number, node: string?}} Source */
+/** @typedef {{name: string, status: string, paused: boolean, copies: Record<string, number>?, progress: Progress[], for_each: string?, watermark: string?, lag_seconds: number?, last_poll: string?, last_success: string?, resync: string?, last_resync: {ended: string, missed: number}?, deletions_held: number, awaits_signal: boolean, next_poll: string?, running_page: number?, error: string?, hold: Hold?, failing_sinks: string[], undelivered: number, waiting_runs: number, dead_letters: number, node: string?}} Source */
 /** @typedef {{name: string, kind: string, backlog: number, dead_letters: number, delivered: number, error: string?, hold: Hold?, collects_objects: boolean, node: string?}} Sink */
 
 const SINKS_AT_A_TIME = 10;
@@ -57,6 +57,7 @@ export const notes = (/** @type {Source} */ source) => [
   holdNote(source),
   ...source.failing_sinks.map((sink) => note("Waits for the sink ", reader(sink))),
   source.copies && note("Copies: ", copyCounts(source.name, source.copies)),
+  source.waiting_runs > 0 && note(`Runs to come: ${number(source.waiting_runs)}`),
   source.deletions_held > 0 && note(`Deletions held back: ${number(source.deletions_held)}`),
   source.resync && note(`A resync ${source.resync === "begun" ? "has begun" : "is requested"}.`),
   ...source.progress.map(({ kind, from, to, done, seconds_left }) =>
