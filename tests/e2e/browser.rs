@@ -339,7 +339,7 @@ fn among_thousands_the_source_whose_sink_is_down_comes_first_and_places_are_kept
     browser.wait_in(&format!("{SINKS} tbody tr"), "down\ncannot connect");
     browser.look("thousands");
     browser.click(SINKS, "Next");
-    browser.wait_in(SINKS, "11 to 13 of 13");
+    browser.wait_in(SINKS, "6 to 10 of 13");
     browser.click(SOURCES, "down");
     wait_for(|| !browser.text(SINKS).contains("app"));
     browser.wait_in(SINKS, "cannot connect");

@@ -32,7 +32,7 @@ function letter({ id, time, source, target, key, reason, is_stale, reply, event 
       "summary",
       {},
       relative(time, now),
-      key !== null && h("code", {}, key.slice(0, 120)),
+      key !== null && h("span", {}, "key ", h("code", {}, key.slice(0, 120))),
       h("strong", {}, source, target && ` → ${target}`),
       h("span", { class: "bad" }, reason.split("\n")[0].slice(0, 160)),
     ),

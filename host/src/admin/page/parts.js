@@ -198,10 +198,13 @@ export function chart(/** @type {Activity} */ activity) {
   const legend = (kind, many, word) =>
     h("span", { class: `legend ${kind}` }, `${number(many)} ${word}`);
   const totals = [
-    `${count(sum(items), "item")}, at most ${number(Math.max(...items))} a minute:`,
-    legend("items", sum(items) - updated - deleted, "new,"),
-    legend("updates", updated, "updated,"),
-    legend("deletions", deleted, "deleted; "),
+    `${count(sum(items), "item")}, at most ${number(Math.max(...items))} a minute: `,
+    legend("items", sum(items) - updated - deleted, "new"),
+    ", ",
+    legend("updates", updated, "updated"),
+    ", ",
+    legend("deletions", deleted, "deleted"),
+    "; ",
     h("span", { class: sum(errors) > 0 && "bad" }, count(sum(errors), "failed poll")),
   ];
   return h(

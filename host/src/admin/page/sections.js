@@ -22,7 +22,7 @@ import {
 /** @typedef {{name: string, status: string, paused: boolean, copies: Record<string, number>?, progress: Progress[], for_each: string?, watermark: string?, lag_seconds: number?, last_poll: string?, last_success: string?, resync: string?, last_resync: {ended: string, missed: number}?, deletions_held: number, awaits_signal: boolean, next_poll: string?, running_page: number?, error: string?, hold: Hold?, failing_sinks: string[], undelivered: number, waiting_runs: number, dead_letters: number, node: string?}} Source */
 /** @typedef {{name: string, kind: string, backlog: number, dead_letters: number, delivered: number, error: string?, hold: Hold?, collects_objects: boolean, node: string?}} Sink */
 
-const SINKS_AT_A_TIME = 10;
+const SINKS_AT_A_TIME = 5;
 
 export const section = (/** @type {string} */ key, /** @type {Child[]} */ ...children) =>
   h("section", { "data-key": key, tabindex: -1 }, ...children);
