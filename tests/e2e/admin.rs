@@ -338,6 +338,63 @@ fn a_poll_that_is_asked_for_comes_when_the_servers_pause_is_over() {
 }
 
 #[test]
+fn a_pause_takes_back_a_poll_that_still_waits_for_the_server() {
+    let api = Server::always(Reply::empty(503).header("Retry-After", "600"));
+    let bench = Bench::source(&api.url, &[NO_RETRY, "every = '1h'", ADMIN]);
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    let source = || admin.get("/api/sources/s")["source"].take();
+    wait_for(|| source()["failures"] == 1);
+    let scheduled = source()["next_poll"].take();
+    admin.post("/api/sources/s/poll");
+    wait_for(|| source()["next_poll"] == source()["hold"]["until"]);
+    admin.post("/api/sources/s/pause");
+    bench.wait_for_log("s: paused");
+    admin.post("/api/sources/s/resume");
+    wait_for(|| source()["next_poll"] == scheduled);
+}
+
+#[test]
+fn a_sink_is_failing_only_for_a_dead_letter_that_no_success_came_with() {
+    let api = Server::in_turn([
+        json!({"items": ["a", "b", "bad"]}),
+        json!({"items": ["bad too"]}),
+    ]);
+    let receiver = Server::new(|request| {
+        Reply::empty(if request.body.contains("bad") {
+            422
+        } else {
+            204
+        })
+    });
+    let sink = format!(
+        "sink = 'hook'\n[sinks.hook]\nkind = 'http'\nurl = '{}'\nconcurrency = 1",
+        receiver.url
+    );
+    let bench = Bench::source(&api.url, &[SPLIT, &sink]);
+    let is_failing = || bench.poller(&["state"], 0).stdout.contains("failing");
+    bench.once_failing();
+    assert!(!is_failing());
+    // The times of dead letters have whole seconds.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    bench.once_failing();
+    assert!(is_failing());
+    bench.poller(&["dead", "drop", "2"], 0);
+    assert!(!is_failing());
+}
+
+#[test]
+fn every_one_of_thousands_of_retrying_copies_is_failing() {
+    let api = Server::always(Reply::empty(503).header("Retry-After", "600"));
+    let entries = Vec::from_iter((0..2100).map(|number| number.to_string()));
+    let each = format!("each = {}\nevery = '1s'", json!(entries));
+    let bench = Bench::source(&api.url, &[&each, ADMIN]);
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    wait_for(|| admin.get("/api/overview")["statuses"] == json!({"failing": 2100}));
+}
+
+#[test]
 fn a_child_reports_the_deletions_that_it_holds_back() {
     let is_emptied = Arc::new(AtomicBool::new(false));
     let emptied = is_emptied.clone();

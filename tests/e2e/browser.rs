@@ -498,7 +498,7 @@ fn a_lookup_follows_its_item_and_tells_each_true_story() {
         "odd: A hook failed on it, so it was set aside",
     );
     browser.click("main", "Retry");
-    browser.wait_in(STORY, "Its dead letter was retried");
+    browser.wait_in(STORY, "That dead letter was retried");
     site.poll("once");
     site.look_up(
         "once",
@@ -509,9 +509,9 @@ fn a_lookup_follows_its_item_and_tells_each_true_story() {
 
     site.bench.poller(&["dead", "drop", "--all"], 0);
     for (source, key) in [("refused", "same"), ("orders", "odder")] {
-        let story = site.look_up(source, key, "Its dead letter was dropped");
+        let story = site.look_up(source, key, "its dead letter was dropped");
         assert!(
-            !story.contains("delivered") && !story.contains("No poll"),
+            !story.contains("It has been delivered") && !story.contains("No poll"),
             "{story}"
         );
     }
@@ -531,7 +531,7 @@ fn one_of_hundreds_of_dead_letters_is_found_and_retried() {
     browser.wait_in("summary code", "21");
     browser.look("letters");
     browser.at("Find a key or a text", "27");
-    browser.wait_for("1 to 1 of 1");
+    browser.wait_for("1 to 13 of 13");
     assert_eq!(browser.text("summary code"), "27");
 
     site.open("dead?q=town+99");
@@ -566,6 +566,9 @@ fn a_button_keeps_its_meaning_and_an_open_poll_stays() {
     browser.wait_in(".status", "paused");
     // This is the second click of a double click, as late as it can come.
     browser.click_at(&pause);
+    browser.wait_until("document.querySelector('[data-key=Resume]').ariaDisabled === 'false'");
+    // Nor does a second click count if the page has moved another button under it.
+    browser.evaluate("document.querySelector('[data-key=Resume]').dispatchEvent(new MouseEvent('click', {detail: 2, bubbles: true}))");
 
     browser.click("[data-key=polls]", "");
     let opened = browser.evaluate("document.querySelector('details[open]').dataset.key");

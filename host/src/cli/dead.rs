@@ -146,11 +146,12 @@ async fn retry(
         ConsumerId::Chain(name) => find_source(name).is_some_and(|source| source.chain.is_some()),
         ConsumerId::Sink(name) => config.sinks.iter().any(|sink| sink.name == *name),
     };
+    let pages = DeadLetterPages::of(store, filter).await?;
     let RetryCounts {
         queued,
         stale,
         orphans,
-    } = dead_letters::retry(store, filter, force, consumers_of, has_consumer).await?;
+    } = dead_letters::retry(store, pages, force, consumers_of, has_consumer).await?;
     log::say(&format!("{} queued again", count(queued, "dead letter")));
     if stale > 0 {
         log::say(&format!(
@@ -177,9 +178,13 @@ impl Selection {
             .chain(stored.keys().map(String::as_str));
         for name in &self.names {
             let single = filter_for(known.clone(), name);
-            if store.dead_letter_ids(&single).await?.is_empty() {
-                ensure!(single.ids.is_empty(), "there is no dead letter {name}");
-                config.check_name(name)?;
+            if !single.ids.is_empty() {
+                let letters = store.dead_letters(&single.ids).await?;
+                ensure!(!letters.is_empty(), "there is no dead letter {name}");
+            } else if let Err(unknown) = config.check_name(name)
+                && store.dead_letter_ids(&single).await?.is_empty()
+            {
+                return Err(unknown);
             }
             filter.ids.extend(single.ids);
             filter.sources.extend(single.sources);

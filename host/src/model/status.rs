@@ -14,7 +14,22 @@ use crate::base::time::Timestamp;
 #[serde(default)]
 pub struct Heartbeat {
     pub sources: BTreeMap<String, PollStatus>,
+    /// If very many polls are held up, this has the rest of their sources, without the details.
+    pub more_sources: BTreeMap<String, HoldKind>,
     pub sinks: BTreeMap<String, Hold>,
+}
+
+impl Heartbeat {
+    /// Returns how a source's poll is going, if that is slow or held up.
+    pub fn poll_of(&self, source: &str) -> Option<PollStatus> {
+        let without_details = || {
+            Some(PollStatus {
+                page: None,
+                hold: Some(Hold::of_kind(*self.more_sources.get(source)?)),
+            })
+        };
+        self.sources.get(source).cloned().or_else(without_details)
+    }
 }
 
 /// How a source's poll, or the worst of a chain's runs, is going.
@@ -50,6 +65,21 @@ pub enum HoldKind {
 }
 
 impl Hold {
+    /// Returns a hold of which only the kind is known.
+    pub fn of_kind(kind: HoldKind) -> Self {
+        let reason = match kind {
+            HoldKind::Quota => "the API's quota is spent",
+            HoldKind::FullOutbox => "its undelivered events and dead letters fill `max_outbox`",
+            HoldKind::Retry => "a request has failed, and is tried again",
+            HoldKind::Silence => "no answer has come",
+        };
+        Self {
+            kind,
+            reason: reason.into(),
+            until: None,
+        }
+    }
+
     /// Returns the reason if the hold is due to a fault.
     pub fn fault(&self) -> Option<&str> {
         match self.kind {

@@ -3,7 +3,6 @@
 //! Each source and sink has a [`Traffic`], which counts an [`Exchange`] for as long as that waits
 //! for the server. [`ResponseTimes`] remember how long such waits usually are.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -18,15 +17,23 @@ use crate::base::time::{Timestamp, after, clock};
 const MIN_SILENCE_LIMIT: Duration = Duration::from_secs(5);
 /// Beyond that, it may be silent for this many times as long as before its slowest recent answer.
 const SILENCE_FACTOR: u32 = 2;
-/// Each answer makes the slowest one count for less, by one part in this many.
-const DECAY: u64 = 50;
+/// An answer is recent for at least this long, and until the next such period with answers ends.
+const PERIOD: Duration = Duration::from_secs(3600);
 
 /// How long one server's answers have taken. All copies of a source share these.
 #[derive(Default)]
 pub struct ResponseTimes {
     /// The whole duration of each exchange, whether it has succeeded or not.
     pub histogram: Histogram,
-    longest_silence_millis: AtomicU64,
+    silences: Mutex<LongestSilences>,
+}
+
+/// The longest silence before an answer, in this [`PERIOD`] and in the last one that had any.
+#[derive(Default)]
+struct LongestSilences {
+    period_began: Option<Instant>,
+    current: Duration,
+    previous: Duration,
 }
 
 /// The exchanges of one source or sink that are under way.
@@ -98,9 +105,8 @@ impl Traffic {
         }
         let (reset, time) = state.quota_reset?;
         (reset > Instant::now()).then(|| Hold {
-            kind: HoldKind::Quota,
-            reason: "the API's quota is spent".into(),
             until: Some(time),
+            ..Hold::of_kind(HoldKind::Quota)
         })
     }
 
@@ -111,16 +117,21 @@ impl Traffic {
 
 impl ResponseTimes {
     fn silence_limit(&self) -> Duration {
-        let longest = Duration::from_millis(self.longest_silence_millis.load(Relaxed));
-        MIN_SILENCE_LIMIT.max(SILENCE_FACTOR * longest)
+        let silences = self.silences.lock().expect("no holder panics");
+        MIN_SILENCE_LIMIT.max(SILENCE_FACTOR * silences.current.max(silences.previous))
     }
 
     fn note_silence(&self, silence: Duration) {
-        let millis = silence.as_millis() as u64;
-        self.longest_silence_millis
-            .update(Relaxed, Relaxed, |longest| {
-                millis.max(longest - longest / DECAY)
-            });
+        let mut silences = self.silences.lock().expect("no holder panics");
+        if silences
+            .period_began
+            .is_none_or(|began| began.elapsed() >= PERIOD)
+        {
+            silences.period_began = Some(Instant::now());
+            silences.previous = silences.current;
+            silences.current = Duration::ZERO;
+        }
+        silences.current = silences.current.max(silence);
     }
 }
 
@@ -174,9 +185,14 @@ mod tests {
         assert!(traffic.hold().is_none());
         assert!(is_reported(&traffic, 30, true).await);
         assert!(!is_reported(&traffic, 50, false).await);
-        for _ in 0..200 {
-            is_reported(&traffic, 0, true).await;
+        for _ in 0..2 {
+            for _ in 0..200 {
+                is_reported(&traffic, 0, true).await;
+            }
+            assert!(!is_reported(&traffic, 50, false).await);
+            sleep(24 * PERIOD).await;
         }
+        is_reported(&traffic, 0, true).await;
         assert!(is_reported(&traffic, 6, false).await);
     }
 }

@@ -93,6 +93,10 @@ fn set_paused(shared: &Shared, source: &str, is_paused: bool) {
     let chain_state = shared.consumer_states.of(&ConsumerId::Chain(source.into()));
     info!(source, "{}", if is_paused { "paused" } else { "resumed" });
     control.lock().is_paused = is_paused;
+    if is_paused {
+        // A poll that was asked for before the pause may still be waiting for the server.
+        control.lock().wants_poll = false;
+    }
     chain_state.is_paused.store(is_paused, Relaxed);
     control.changed.notify_one();
     chain_state.notify.notify_one();

@@ -54,16 +54,15 @@ pub struct RetryCounts {
     pub orphans: usize,
 }
 
-/// Puts the selected letters back in the outbox, and with `force` also the stale ones.
+/// Puts the letters of the `pages` back in the outbox, and with `force` also the stale ones.
 /// `consumers_of` returns a source's consumers, and `has_consumer` whether one is in the config.
 pub async fn retry(
     store: &Store,
-    selection: &DeadLetterFilter,
+    mut pages: DeadLetterPages<'_>,
     force: bool,
     consumers_of: impl Fn(&str) -> Option<Vec<ConsumerId>>,
     has_consumer: impl Fn(&ConsumerId) -> bool,
 ) -> Result<RetryCounts> {
-    let mut pages = DeadLetterPages::of(store, selection).await?;
     let mut retried = RetryCounts::default();
     while let Some(letters) = pages.next_page().await? {
         let mut ids = Vec::new();

@@ -78,7 +78,8 @@ impl SourceHealth {
         now: Timestamp,
     ) -> Self {
         let stored = overview.source(&source.name);
-        let poll = live_heartbeats(overview).find_map(|beat| beat.sources.get(&source.name));
+        let poll = live_heartbeats(overview).find_map(|beat| beat.poll_of(&source.name));
+        let poll = poll.as_ref();
         let mut health = Self {
             status: Condition::Active,
             error: state.last_error.clone(),
@@ -227,7 +228,11 @@ fn last_failure(consumer: &ConsumerId, overview: &Overview) -> Option<String> {
     }
     let subject = if consumer.is_chain() { "run" } else { "event" };
     let reason = &failure.reason;
-    (backlog.dead_letters > 0).then(|| format!("its last {subject} is a dead letter: {reason}"))
+    // A letter's time has whole seconds, and an older letter is not the one that has failed.
+    let is_still_dead = backlog
+        .newest_letter
+        .is_some_and(|time| time.timestamp() >= failure.time.timestamp());
+    is_still_dead.then(|| format!("its last {subject} is a dead letter: {reason}"))
 }
 
 /// Describes each process that should be running, and shows no sign of life.

@@ -20,8 +20,10 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const REPEAT_INTERVAL: Duration = Duration::from_secs(3);
 /// A poll that nothing holds up is reported only once it has run for this long.
 const MIN_REPORTED_DURATION: Duration = Duration::from_secs(1);
-/// A heartbeat has no more polls than this, and prefers those with the most serious holds.
-const MAX_REPORTED_POLLS: usize = 10_000;
+/// A heartbeat has the details of no more polls than this, and prefers the most serious holds.
+const MAX_DETAILED_POLLS: usize = 2000;
+/// After a large heartbeat, the next check waits this many times as long as that took to store.
+const PAUSE_FACTOR: u32 = 10;
 /// One transaction saves this many outcomes, so that no commit waits long behind it.
 const MAX_OUTCOMES_PER_WRITE: usize = 200;
 
@@ -34,6 +36,7 @@ pub async fn beat(shared: Arc<Shared>) -> Infallible {
     let mut stored: Option<(Heartbeat, Instant)> = None;
     loop {
         save_all_outcomes(&shared).await;
+        let began = Instant::now();
         let heartbeat = current_heartbeat(&shared);
         let is_up_to_date = stored
             .as_ref()
@@ -41,7 +44,7 @@ pub async fn beat(shared: Arc<Shared>) -> Infallible {
         if !is_up_to_date && shared.store.save_heartbeat(&heartbeat).await.is_ok() {
             stored = Some((heartbeat, Instant::now()));
         }
-        sleep(CHECK_INTERVAL).await;
+        sleep((PAUSE_FACTOR * began.elapsed()).clamp(CHECK_INTERVAL, REPEAT_INTERVAL)).await;
     }
 }
 
@@ -84,8 +87,12 @@ fn current_heartbeat(shared: &Shared) -> Heartbeat {
     polls.sort_by_key(|(_, poll)| Reverse(poll.hold.as_ref().map(|hold| hold.kind)));
 
     let mut heartbeat = Heartbeat::default();
-    for (source, poll) in polls.into_iter().take(MAX_REPORTED_POLLS) {
-        heartbeat.sources.entry(source).or_insert(poll);
+    for (source, poll) in polls {
+        if heartbeat.sources.len() < MAX_DETAILED_POLLS {
+            heartbeat.sources.entry(source).or_insert(poll);
+        } else if let Some(hold) = poll.hold {
+            heartbeat.more_sources.entry(source).or_insert(hold.kind);
+        }
     }
     for (sink, traffic) in shared.monitor.sink_traffic().iter() {
         if let Some(hold) = traffic.hold() {
@@ -98,11 +105,7 @@ fn current_heartbeat(shared: &Shared) -> Heartbeat {
 /// Returns what holds a poll up, if anything does.
 fn hold_on(poll: &Running, shared: &Shared) -> Option<Hold> {
     if shared.controls.of(&poll.source).lock().is_outbox_full {
-        return Some(Hold {
-            kind: HoldKind::FullOutbox,
-            reason: "its undelivered events and dead letters fill `max_outbox`".into(),
-            until: None,
-        });
+        return Some(Hold::of_kind(HoldKind::FullOutbox));
     }
     let of_traffic = poll.traffic.as_ref().and_then(|traffic| traffic.hold());
     match (poll.retry.clone(), of_traffic) {

@@ -50,8 +50,8 @@ pub struct DeadLetterFilter {
     pub sources: Vec<String>,
     /// Unless this is empty, it names the sink that the events were for.
     pub sink: String,
-    /// This selects the letters with this key. If there are none, it selects those that have the
-    /// text in their key, data or reason, in any case.
+    /// This selects the letters with this key, and after them those that have the text in their key,
+    /// data or reason, in any case.
     pub search: String,
 }
 
@@ -116,7 +116,7 @@ impl LetterRow {
 }
 
 impl Store {
-    /// Returns the ids of the letters that match `filter`, oldest first.
+    /// Returns the ids of the letters that match `filter`, oldest first unless it has a search.
     pub async fn dead_letter_ids(&self, filter: &DeadLetterFilter) -> Result<Vec<i64>> {
         let DeadLetterFilter {
             ids,
@@ -162,14 +162,11 @@ fn search_texts(database: &dyn Database, selection: &[Value], search: &str) -> R
         let has_text = |text: &str| text.to_lowercase().contains(&lowercase);
         if key.as_ref().is_some_and(|key| keys.contains(key)) {
             with_key.push(row.id);
-        } else if with_key.is_empty() && texts.into_iter().any(has_text) {
+        } else if texts.into_iter().any(has_text) {
             with_text.push(row.id);
         }
         Ok(())
     })?;
-    Ok(if with_key.is_empty() {
-        with_text
-    } else {
-        with_key
-    })
+    with_key.extend(with_text);
+    Ok(with_key)
 }

@@ -10,6 +10,7 @@ use super::sql::{Database, Read, impl_from_row, values};
 use super::status::{self, StoredHeartbeat};
 use super::{Store, held_deletions, outbox, state_changes};
 use crate::base::json::Json;
+use crate::base::time::Timestamp;
 use crate::model::ids::{ConsumerId, WorkId};
 use crate::model::state::{SourceState, StateChange};
 use crate::model::status::LastOutcome;
@@ -32,7 +33,7 @@ const SELECT_AWAITED_SINKS: Read = Read(
      ORDER BY reader",
 );
 const COUNT_DEAD_LETTERS: Read =
-    Read("SELECT source, reader, count(*) FROM dead_letters GROUP BY source, reader");
+    Read("SELECT source, reader, count(*), max(time) FROM dead_letters GROUP BY source, reader");
 const SELECT_PAUSED: Read = Read("SELECT source FROM controls WHERE is_paused = 1");
 const SELECT_LEASE_HOLDERS: Read = Read(
     "SELECT work, name
@@ -55,6 +56,8 @@ pub struct Overview {
     pub nodes: Vec<String>,
     /// This has every process that is running, or has not stopped cleanly.
     pub heartbeats: Vec<StoredHeartbeat>,
+    /// Whether the state is in format 1, whose processes store no heartbeat.
+    pub lacks_heartbeats: bool,
     pub outcomes: HashMap<ConsumerId, LastOutcome>,
     /// By source, this has the sinks that its events wait for. Sinks that are fine are left out.
     pub awaited_sinks: HashMap<String, Vec<ConsumerId>>,
@@ -90,6 +93,8 @@ impl SourceOverview {
 pub struct ConsumerBacklog {
     pub events: u64,
     pub dead_letters: u64,
+    /// When the newest of the dead letters was made.
+    pub newest_letter: Option<Timestamp>,
 }
 
 /// A row of [`COUNT_DEAD_LETTERS`].
@@ -97,8 +102,9 @@ struct LetterCount {
     source: String,
     consumer: Option<ConsumerId>,
     letters: u64,
+    newest: String,
 }
-impl_from_row!(LetterCount: source, consumer, letters);
+impl_from_row!(LetterCount: source, consumer, letters, newest);
 
 impl Store {
     /// Returns a summary of the whole store.
@@ -142,7 +148,8 @@ impl Overview {
             overview.nodes = database.all(SELECT_LIVE_NODES, &[])?;
         }
         // Format 1 lacks these tables, and a command that only reads does not migrate.
-        if database.has_table("heartbeats")? {
+        overview.lacks_heartbeats = !database.has_table("heartbeats")?;
+        if !overview.lacks_heartbeats {
             overview.heartbeats = status::read_heartbeats(database)?;
             overview.outcomes = status::read_outcomes(database)?;
             overview.held_deletions = held_deletions::by_source(database)?;
@@ -203,7 +210,9 @@ impl Overview {
         for count in counts {
             self.source_entry(count.source).dead_letters += count.letters;
             if let Some(consumer) = count.consumer {
-                self.consumers.entry(consumer).or_default().dead_letters += count.letters;
+                let backlog = self.consumers.entry(consumer).or_default();
+                backlog.dead_letters += count.letters;
+                backlog.newest_letter = backlog.newest_letter.max(count.newest.parse().ok());
             }
         }
         Ok(())

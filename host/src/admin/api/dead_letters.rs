@@ -11,8 +11,9 @@ use super::{ApiResult, preview};
 use crate::admin::AdminState;
 use crate::base::time::clock;
 use crate::model::ids::definition_of;
+use crate::runtime::Plan;
+use crate::runtime::dead_letters::{self, DeadLetterPages};
 use crate::runtime::runner::Runner;
-use crate::runtime::{Plan, dead_letters};
 use crate::store::{DeadLetter, DeadLetterFilter};
 
 const MAX_LETTERS_PER_PAGE: usize = 20;
@@ -26,7 +27,7 @@ pub(super) struct DeadLetterQuery {
     /// Only the letters for this sink are selected.
     #[serde(default)]
     sink: String,
-    /// Only the letters with this key, or else with this text, are selected.
+    /// Only the letters with this key or text are selected.
     #[serde(default, rename = "q")]
     search: String,
     /// A list skips this many letters.
@@ -66,20 +67,18 @@ pub(super) async fn list(
     Query(query): Query<DeadLetterQuery>,
 ) -> ApiResult {
     let store = &admin.read_store;
-    let ids = store.dead_letter_ids(&query.filter(&admin.plan())).await?;
-    let start = ids.partition_point(|id| *id <= query.after);
-    let rest = ids[start..].get(query.offset..).unwrap_or_default();
+    let mut ids = store.dead_letter_ids(&query.filter(&admin.plan())).await?;
+    let matches = ids.len();
+    ids.retain(|id| *id > query.after);
+    let rest = ids.get(query.offset..).unwrap_or_default();
     let page = &rest[..rest.len().min(MAX_LETTERS_PER_PAGE)];
-    let letters: Vec<_> = store
-        .dead_letters(page)
-        .await?
-        .iter()
-        .map(describe)
-        .collect();
+    let mut letters = store.dead_letters(page).await?;
+    letters.sort_by_key(|letter| page.iter().position(|id| *id == letter.id));
+    let letters: Vec<_> = letters.iter().map(describe).collect();
     Ok(Json(json!({
         "now": clock::now(),
         "letters": letters,
-        "matches": ids.len(),
+        "matches": matches,
         "has_more": rest.len() > page.len(),
     })))
 }
@@ -110,7 +109,7 @@ pub(super) async fn retry(
     };
     let retried = dead_letters::retry(
         &admin.shared.store,
-        &query.filter(&plan),
+        DeadLetterPages::of(&admin.read_store, &query.filter(&plan)).await?,
         query.force,
         consumers_of,
         |consumer| plan.has_consumer(consumer),

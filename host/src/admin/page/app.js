@@ -21,6 +21,7 @@ let turn = 0;
 let refreshTimer = 0;
 let noticeTimer = 0;
 let placeTimer = 0;
+let searchTimer = 0;
 /** Whether the address has changed, and its view has yet to be drawn. */
 let isArriving = true;
 /** The section that the last link leads to. */
@@ -137,7 +138,10 @@ main.addEventListener("submit", (event) => {
   if (input) follow(input);
 });
 main.addEventListener("input", ({ target }) => {
-  if (target instanceof HTMLInputElement && target.type === "search") follow(target);
+  if (!(target instanceof HTMLInputElement && target.type === "search")) return;
+  // A search may read every dead letter, so it waits for a break in the typing.
+  clearTimeout(searchTimer);
+  searchTimer = window.setTimeout(() => follow(target), 200);
 });
 // Browsers limit how often the history may be written, so a burst of these is saved once.
 for (const kind of ["scroll", "focusin", "toggle"]) {
@@ -150,6 +154,7 @@ for (const kind of ["scroll", "focusin", "toggle"]) {
 window.addEventListener("beforeunload", keepPlace);
 window.addEventListener("popstate", () => {
   isArriving = true;
+  clearTimeout(searchTimer);
   show();
 });
 document.addEventListener("visibilitychange", () => document.hidden || show());

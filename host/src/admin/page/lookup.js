@@ -16,8 +16,8 @@ const OF_ITEM = /** @type {Record<string, string>} */ ({
   held: "It has been read, and is held until its poll or wait ends.",
   dead: "It is in a dead letter.",
   set_aside: "A hook failed on it, so it was set aside as a dead letter.",
-  dropped: "Its dead letter was dropped, so that event never arrived.",
-  retried: "A hook failed on it. Its dead letter was retried, as an event without a key.",
+  dropped: "An event of it never arrived, because its dead letter was dropped.",
+  retried: "A hook failed on it once. That dead letter was retried, as an event without a key.",
 });
 /** The same, for an event that a chain runs for. */
 const OF_RUN = /** @type {Record<string, string>} */ ({
@@ -48,11 +48,13 @@ function ofUnknownKey(/** @type {Traces} */ { keeps_keys }, /** @type {Source} *
 /** What may be said of a key that dedupe knows. */
 function ofKnownKey(/** @type {Traces} */ traces, /** @type {Remembered} */ remembered) {
   const { is_deleted, is_lacking, is_in_unfinished_poll, seconds_ago } = remembered;
-  const isSettled = traces.events.every(({ reader }) => reader?.startsWith("source:"));
+  const forSinks = traces.events.filter(({ reader }) => !reader?.startsWith("source:"));
+  const isSettled = forSinks.every(({ place }) => ["dropped", "retried"].includes(place));
   if (is_deleted) return ["Its last event is a deletion."];
   if (is_lacking)
     return ["The last whole listing lacked it, or a hook failed on it. It is not deleted yet."];
-  const what = traces.dedupe === "key" ? "Its first version" : "It";
+  const first = traces.dedupe === "key" ? "Its first version" : "It";
+  const what = forSinks.length ? "Any other event of it, such as for a later change," : first;
   const unless = ", unless it was there at the first poll, which `skip_existing` leaves out";
   return [
     is_in_unfinished_poll || !seconds_ago

@@ -71,7 +71,7 @@ pub(super) async fn show(config: &Config, format: OutputFormat, lists_all: bool)
     notes.extend(sink_notes(config, &overview));
     notes.extend(removal_notes(config, &overview));
     notes.extend(frozen_processes(&overview));
-    if overview.heartbeats.is_empty() && overview.nodes.is_empty() {
+    if overview.heartbeats.is_empty() && overview.nodes.is_empty() && !overview.lacks_heartbeats {
         notes.push("No poller is running.".into());
     }
     for note in notes {

@@ -114,6 +114,8 @@ pub struct AttemptTracker {
     provisional: Vec<ProvisionalRefusal>,
     /// How many attempts have succeeded.
     successes: u64,
+    /// How many had succeeded when there was last nothing left to try.
+    successes_when_idle: u64,
     probe_state: ProbeState,
     probe_supply: ProbeSupply,
     /// When a call last ended, or started while none was running.
@@ -140,6 +142,7 @@ impl AttemptTracker {
             blame: Blame::default(),
             provisional: Vec::new(),
             successes: 0,
+            successes_when_idle: 0,
             probe_state: ProbeState::Idle,
             probe_supply: ProbeSupply::ReadyQueue,
             last_activity: Instant::now(),
@@ -309,7 +312,8 @@ impl AttemptTracker {
             return;
         }
         if self.is_refused_for_too_long(&task, &refusal) {
-            self.give_up(&task, refusal);
+            self.consumer_state.note_final_failure(&refusal.reason);
+            self.settler.reject(&task, refusal);
             return;
         }
         self.blame.note_refusal(&task, call.number);
@@ -363,12 +367,14 @@ impl AttemptTracker {
                 Evidence::NoSuccess => self.give_up(&refused.task, refused.refusal),
             }
         }
+        self.successes_when_idle = self.successes;
     }
 
-    /// Makes a task a dead letter although nothing shows that the endpoint takes other tasks, so
-    /// the consumer counts as failing.
+    /// Makes a task a dead letter. The consumer counts as failing, unless others have just succeeded.
     fn give_up(&mut self, task: &Task, refusal: Refusal) {
-        self.consumer_state.note_final_failure(&refusal.reason);
+        if self.successes == self.successes_when_idle {
+            self.consumer_state.note_final_failure(&refusal.reason);
+        }
         self.settler.reject(task, refusal);
     }
 

@@ -124,15 +124,18 @@ async fn deliver(
     }
 
     let reasons: Vec<_> = refusals.values().cloned().collect();
+    let delivered = queued.events - reasons.len() as u64;
+    if let (0, Some(reason)) = (delivered, reasons.last()) {
+        state.note_final_failure(reason);
+    }
     let receipt = Receipt {
         ids: queued.ids,
         checkpoint,
         refusals: Some((lines, refusals)),
     };
     let next = store.acknowledge(id, receipt, read_ahead).await?;
-    match (queued.events - reasons.len() as u64, reasons.last()) {
-        (0, Some(reason)) => state.note_final_failure(reason),
-        (delivered, _) => state.note_delivered(delivered),
+    if delivered > 0 {
+        state.note_delivered(delivered);
     }
     for reason in &reasons {
         state.note_dead(id, reason);

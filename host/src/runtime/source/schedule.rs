@@ -116,6 +116,10 @@ pub async fn wait_until_due(runner: &Runner, due: Timestamp, end_of_pause: Optio
             ..
         } = *control.lock();
         was_paused |= is_paused;
+        control.lock().next_poll = match end_of_pause {
+            Some(end) if wants_poll => Some(end.min(due)),
+            _ => Some(due),
+        };
         tokio::select! {
             biased;
             () = control.changed.notified() => {}
