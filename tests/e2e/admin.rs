@@ -384,6 +384,50 @@ fn a_sink_is_failing_only_for_a_dead_letter_that_no_success_came_with() {
 }
 
 #[test]
+fn a_source_is_failing_while_a_hook_fails_on_all_its_new_items() {
+    let item = |id, at| json!({"items": [{"id": id, "at": at}]});
+    let api = Server::in_turn([
+        item(1, json!(1)),
+        item(2, json!({})),
+        item(2, json!({})),
+        item(3, json!(3)),
+    ]);
+    let bench = Bench::source(&api.url, &[SPLIT, "key = '.id'\nwatermark = '.at'"]);
+    for (status, health) in [(0, "active"), (1, "failing"), (0, "failing"), (0, "active")] {
+        bench.poller(&["run", "--once"], status);
+        assert_eq!(bench.state()["health"], health);
+    }
+}
+
+#[test]
+fn an_event_that_keeps_failing_stalls_its_source_however_busy_the_sink_is() {
+    let receiver = Server::new(|request| match request.header("ce-source") {
+        Some("s") => {
+            Reply::empty(503).header("Retry-After", if request.number > 50 { "600" } else { "0" })
+        }
+        _ => Reply::empty(204),
+    });
+    let api = Server::always(json!({}));
+    let rest = format!(
+        "every = '1h'\nsink = 'hook'
+        [sources.busy]\nurl = '{}'\nevery = '50ms'\nsink = 'hook'
+        [sinks.hook]\nkind = 'http'\nurl = '{}'\nretry = {{ delay = '10ms', max_delay = '10ms' }}",
+        api.url, receiver.url
+    );
+    let bench = Bench::source(&api.url, &[&rest, ADMIN]);
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    let sink = || admin.get("/api/sources/s")["sinks"][0].take();
+    let is_of_one_event = |error: &str| error.starts_with("an event of s keeps failing");
+    wait_for(|| {
+        let sink = sink();
+        sink["hold"]["until"].is_string() && sink["error"].as_str().is_some_and(is_of_one_event)
+    });
+    assert_eq!(bench.state()["health"], "stalled");
+    assert_eq!(admin.get("/api/sources/busy")["source"]["status"], "active");
+}
+
+#[test]
 fn every_one_of_thousands_of_retrying_copies_is_failing() {
     let api = Server::always(Reply::empty(503).header("Retry-After", "600"));
     let entries = Vec::from_iter((0..2100).map(|number| number.to_string()));

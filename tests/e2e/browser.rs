@@ -189,7 +189,7 @@ fn an_operator_finds_a_lost_item_and_mends_it_by_keyboard() {
     // It comes with no key pressed.
     browser.wait_for("0 new, 2 skipped");
     browser.at("An item's key", &format!("{MARKUP}{ENTER}"));
-    browser.wait_for("It is in a dead letter.");
+    browser.wait_for("It is in a dead letter for billing.");
     browser.at("2 new", ENTER);
     browser.wait_for("Module log");
     browser.look("source");
@@ -433,11 +433,8 @@ fn the_status_of_a_chain_follows_its_runs() {
         json!(["failing", 1, last_success])
     );
     for source in ["orders", "lines"] {
-        site.look_up(
-            source,
-            "1",
-            "The run of lines for this key has failed, and is a dead letter.",
-        );
+        let expected = "The run of lines for this key has failed, and is a dead letter.";
+        assert!(!site.look_up(source, "1", expected).contains("delivered"));
     }
     browser.look("chain");
 
@@ -480,17 +477,17 @@ fn a_lookup_follows_its_item_and_tells_each_true_story() {
     site.look_up("orders", "late", "No poll has returned it");
     stage.store(1, SeqCst);
     site.poll("orders");
-    browser.wait_in(STORY, "It has been delivered.");
+    browser.wait_in(STORY, "It has been delivered to the sinks");
 
     assert!(
         !site
-            .look_up("orders", "good", "It has been delivered.")
+            .look_up("orders", "good", "It has been delivered to the sinks")
             .contains("failed")
     );
     site.look_up(
         "orders",
         "[\"eu\", 42]",
-        "[\"eu\",42]: The latest poll returned it. It has been delivered.",
+        "[\"eu\",42]: The last successful poll returned it. It has been delivered",
     );
     site.look_up(
         "orders",

@@ -104,6 +104,28 @@ fn a_row_that_slips_through_two_listings_is_not_deleted() {
 }
 
 #[test]
+fn a_row_that_slips_through_one_listing_and_is_edited_during_the_next_is_not_deleted() {
+    // The deletion of a makes g slip. Then an edit moves g to the front, after that has been read.
+    let listings = [
+        "abc def ghi j",
+        "abc def hij",
+        "cde efh ij",
+        "gcd efh ij",
+        "gcd efh ij",
+    ];
+    let api = Server::in_turn(listings.into_iter().flat_map(|listing| {
+        listing.split(' ').enumerate().map(|(index, page)| {
+            let next = (!page.ends_with('j')).then(|| format!("?offset={}", 3 * index + 3));
+            json!({"items": rows(page.chars().map(String::from)), "next": next})
+        })
+    }));
+    let bench = Bench::source(&api.url, &[KEYED, "next_url = '.next'\ndeletes = true"]);
+    bench.once();
+    let changes = Vec::from_iter((0..4).flat_map(|_| bench.once().changes()));
+    assert_eq!(changes, ["deleted a", "deleted b"]);
+}
+
+#[test]
 fn a_key_that_a_failed_poll_has_returned_is_not_lacking() {
     let first = json!({"items": rows([1]), "next": "?2"});
     let last = json!({"items": rows([3])});

@@ -23,6 +23,8 @@ use crate::store::Overview;
 
 /// How many characters of a watermark are shown.
 const MAX_WATERMARK_LENGTH: usize = 200;
+/// The kind of a consumer that is a source with `for_each`.
+pub(super) const CHAIN: &str = "chain";
 /// The kind of a consumer that only the store knows.
 const REMOVED: &str = "removed";
 
@@ -209,7 +211,7 @@ impl<'a> ConsumerView<'a> {
         let kind = match plan.units.get(&work_id).map(|unit| &unit.work) {
             None => REMOVED,
             Some(Work::Sink(spec, _)) => spec.kind,
-            Some(_) => "chain",
+            Some(_) => CHAIN,
         };
         Self {
             name: name.clone(),

@@ -22,11 +22,14 @@ use crate::model::connection::{FetchError, HttpConfig, PoolConfig};
 use crate::model::request::Request;
 use crate::model::response::Response;
 
+/// Fewer bytes than this are no progress, since a server that hangs may still send a space now and then.
+const MIN_PROGRESS_BYTES: usize = 512;
+
 /// Carries requests to servers. It follows no redirect, repeats nothing and decodes nothing.
 #[async_trait]
 pub trait Transport: Send + Sync {
     /// Runs for each request, and returns its whole response or an error. It calls `on_data` when
-    /// the response's head has come, and again for each part of the body.
+    /// the response's head has come, and again whenever the body has got noticeably further.
     async fn send(
         &self,
         request: Request,
@@ -138,10 +141,16 @@ async fn read_body<'a>(
 ) -> Result<BodyBuffer<'a>, FetchError> {
     let mut body = BodyBuffer::new(policy, response.content_length().unwrap_or_default())?;
     let cut_off = |error| classify_error(&error, &config.pool, "the body was cut off");
+    let mut unreported_bytes = 0;
     while let Some(chunk) = response.chunk().await.map_err(cut_off)? {
-        on_data();
         body.push(&chunk)?;
+        unreported_bytes += chunk.len();
+        if unreported_bytes >= MIN_PROGRESS_BYTES {
+            unreported_bytes = 0;
+            on_data();
+        }
     }
+    on_data();
     Ok(body)
 }
 

@@ -35,6 +35,8 @@ pub struct ListingHistory {
     pub keyless_items: u64,
     /// The [`Gaps::last_page`] of the last whole listing.
     pub last_page: u64,
+    /// Whether the last whole listing had rows that can go without a key being missed.
+    pub had_untracked_rows: bool,
     /// Which of the index's two sets of page edges is that of the last whole listing.
     pub has_odd_edges: bool,
 }
@@ -170,6 +172,10 @@ pub struct Gaps {
     pub is_short: bool,
     /// The last page of this listing before which a row may have slipped through.
     pub last_page: u64,
+    /// Whether each page so far has had the same keys as in the earlier listing.
+    pub is_unchanged: bool,
+    /// The rows so far, less the items whose key a later listing could lack.
+    pub untracked_rows: i64,
 }
 
 /// How far a poll has come through the stored texts of its keys, after its last page.

@@ -46,6 +46,9 @@ pub struct SourceState {
     pub last_error: Option<String>,
     /// The number of failed polls since the last success.
     pub failures: u64,
+    /// When a poll began whose new items all became dead letters, if no item has got through since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub all_set_aside_at: Option<Timestamp>,
     /// Whether any item has ever passed the `key` and `watermark` hooks. Until one has, their
     /// errors are blamed on the hooks and not on the items.
     pub has_passed_an_item: bool,

@@ -15,7 +15,8 @@ use crate::base::time::{Timestamp, after, clock};
 
 /// A server may always be silent for this long.
 const MIN_SILENCE_LIMIT: Duration = Duration::from_secs(5);
-/// Beyond that, it may be silent for this many times as long as before its slowest recent answer.
+/// Beyond that, it may be silent for this many times as long as before two recent answers. One
+/// slow answer is a mishap, and must not hide the next hang.
 const SILENCE_FACTOR: u32 = 2;
 /// An answer is recent for at least this long, and until the next such period with answers ends.
 const PERIOD: Duration = Duration::from_secs(3600);
@@ -28,12 +29,13 @@ pub struct ResponseTimes {
     silences: Mutex<LongestSilences>,
 }
 
-/// The longest silence before an answer, in this [`PERIOD`] and in the last one that had any.
+/// The two longest silences before an answer, in this [`PERIOD`] and in the last one that had any.
 #[derive(Default)]
 struct LongestSilences {
     period_began: Option<Instant>,
-    current: Duration,
-    previous: Duration,
+    /// The shorter of each pair comes first.
+    current: [Duration; 2],
+    previous: [Duration; 2],
 }
 
 /// The exchanges of one source or sink that are under way.
@@ -118,7 +120,9 @@ impl Traffic {
 impl ResponseTimes {
     fn silence_limit(&self) -> Duration {
         let silences = self.silences.lock().expect("no holder panics");
-        MIN_SILENCE_LIMIT.max(SILENCE_FACTOR * silences.current.max(silences.previous))
+        let mut all = [silences.current, silences.previous].concat();
+        all.sort();
+        MIN_SILENCE_LIMIT.max(SILENCE_FACTOR * all[all.len() - 2])
     }
 
     fn note_silence(&self, silence: Duration) {
@@ -129,9 +133,10 @@ impl ResponseTimes {
         {
             silences.period_began = Some(Instant::now());
             silences.previous = silences.current;
-            silences.current = Duration::ZERO;
+            silences.current = Default::default();
         }
-        silences.current = silences.current.max(silence);
+        silences.current[0] = silences.current[0].max(silence);
+        silences.current.sort();
     }
 }
 
@@ -183,7 +188,9 @@ mod tests {
         assert!(!is_reported(&traffic, 4, true).await);
         assert!(is_reported(&traffic, 60, false).await);
         assert!(traffic.hold().is_none());
-        assert!(is_reported(&traffic, 30, true).await);
+        for _ in 0..2 {
+            assert!(is_reported(&traffic, 30, true).await);
+        }
         assert!(!is_reported(&traffic, 50, false).await);
         for _ in 0..2 {
             for _ in 0..200 {

@@ -30,6 +30,8 @@ pub(super) struct Absence {
     is_allowed: bool,
     /// Whether the key is to be deleted now.
     is_confirmed: bool,
+    /// Whether the last listing to lack the key closed the gaps of one before it that lacked it too.
+    is_past_gaps: bool,
 }
 
 impl Absence {
@@ -39,9 +41,10 @@ impl Absence {
             self.may_be_set_aside,
             self.is_allowed,
             self.is_confirmed,
+            self.is_past_gaps,
         ];
-        let [a, b, c, d] = flags.map(u8::from);
-        u16::from_le_bytes([self.listings, a | b << 1 | c << 2 | d << 3]).into()
+        let [a, b, c, d, e] = flags.map(u8::from);
+        u16::from_le_bytes([self.listings, a | b << 1 | c << 2 | d << 3 | e << 4]).into()
     }
 
     fn unpack(number: u64) -> Self {
@@ -52,6 +55,7 @@ impl Absence {
             may_be_set_aside: flags & 2 != 0,
             is_allowed: flags & 4 != 0,
             is_confirmed: flags & 8 != 0,
+            is_past_gaps: flags & 16 != 0,
         }
     }
 }
@@ -181,14 +185,20 @@ pub(super) fn judge(
         held: find_excess(&absences, listing, history, max_deletes),
         ..Judgement::default()
     };
-    let needed_listings = match listing.pages {
-        1 => 1,
-        _ if listing.has_checked_windows => 2,
-        // No row slips between pages that go by the watermark.
-        _ if listing.continuation.is_some() || listing.gaps.are_closed(history) => 2,
-        _ => MAX_LISTINGS_IN_DOUBT,
-    };
+    let are_gaps_closed = listing.gaps.are_closed(history);
+    let lacks_new_keys = absences.iter().any(|(_, absence)| absence.listings == 1);
+    let may_follow_a_slip = listing.gaps.may_follow_a_slip(history, lacks_new_keys);
     for (key, mut absence) in absences {
+        let needed_listings = match listing.pages {
+            1 => 1,
+            // No row slips between pages that go by the watermark.
+            _ if listing.has_checked_windows || listing.continuation.is_some() => 2,
+            // A row that has slipped through one listing can dodge the next by an edit that moves it
+            // to the first page. The listing after that finds it there.
+            _ if are_gaps_closed && (absence.is_past_gaps || !may_follow_a_slip) => 2,
+            _ => MAX_LISTINGS_IN_DOUBT,
+        };
+        absence.is_past_gaps = are_gaps_closed && absence.listings >= 2;
         absence.is_confirmed = judgement.held.is_none() && absence.listings >= needed_listings;
         if absence.is_confirmed {
             judgement.confirmed += 1;

@@ -76,6 +76,7 @@ impl Gaps {
     /// Begins the `page` of this number, which has so many of the API's `rows`.
     pub(super) fn begin_page(&mut self, page: u64, rows: u64) {
         self.span = None;
+        self.untracked_rows = self.untracked_rows.saturating_add_unsigned(rows);
         self.is_short = rows < self.largest_page;
         self.largest_page = self.largest_page.max(rows);
         // No row can have slipped past a page that had room for it.
@@ -98,6 +99,8 @@ impl Gaps {
             checksum.update(b"\n");
         }
         self.keys_so_far = checksum.finalize();
+        let is_tracked = |item: &&Item| item.labels.as_ref().is_ok_and(|labels| !labels.is_deleted);
+        self.untracked_rows -= items.iter().filter(is_tracked).count() as i64;
 
         if index.has_marks(sets.earlier) {
             let earlier_page = |item| index.mark_of(sets.earlier, unedited_identity(item));
@@ -133,6 +136,7 @@ impl Gaps {
             is_in_order,
         };
         self.closed_up_to = overlap.close_gaps(page, self.closed_up_to);
+        self.is_unchanged = overlap.is_same_so_far && (page == 1 || self.is_unchanged);
         if page == 1 {
             self.has_same_start = self.span.is_some_and(|(least, _)| least == 1);
         }
@@ -141,12 +145,19 @@ impl Gaps {
         }
     }
 
-    /// Returns whether a row that the last whole listing has missed would be in this one.
+    /// Returns whether a row that the last whole listing has missed would be in this one, unless it
+    /// was edited while this one was read.
     ///
     /// Where the newest row comes first, an edit moves a row to before the first page. So this
     /// listing's first page must reach down to where the earlier one began.
     pub(super) fn are_closed(&self, history: &ListingHistory) -> bool {
         self.has_same_start && self.closed_up_to >= history.last_page
+    }
+
+    /// Returns whether a row may have left the list while the last whole listing was read, and so
+    /// have made another slip. `lacks_new_keys` says whether this listing lacks a key of that one.
+    pub(super) fn may_follow_a_slip(&self, history: &ListingHistory, lacks_new_keys: bool) -> bool {
+        lacks_new_keys || (history.had_untracked_rows && !self.is_unchanged)
     }
 }
 

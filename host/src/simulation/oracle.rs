@@ -317,8 +317,10 @@ impl Oracle {
         scenario: &Scenario,
     ) -> Result<(), String> {
         require!(left.waiting == 0, "events or pages are left in the store");
-        // An entry has about 25 bytes, and a log is rewritten at twice its keys and 1,000 more.
-        let key_log = 30 * (1000 + 8 * self.read.len());
+        // An entry has about 25 bytes, or 50 if it names a window. A log is rewritten at twice its
+        // keys and 1,000 more.
+        let entry_bytes = if scenario.window.is_some() { 60 } else { 30 };
+        let key_log = entry_bytes * (1000 + 8 * self.read.len());
         require!(
             left.key_log <= key_log,
             "a log of keys has grown to {} bytes",

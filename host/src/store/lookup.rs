@@ -24,22 +24,22 @@ const SELECT_SPOOLED_PAGES: Read = Read(concat!(
 /// `?2` is the source as a consumer, whose events are those of its parent.
 const SELECT_EVENTS: Read = Read(
     "SELECT CASE WHEN reader IS NULL THEN 'set_aside' ELSE 'dead' END,
-         id, reader, lane, 0, reason, sealed
+         id, reader, lane, 0, reason, is_stale, sealed
      FROM dead_letters
      WHERE source = ?1 OR reader = ?2
      UNION ALL
-     SELECT 'queued', NULL, reader, NULL, failures, NULL, sealed
+     SELECT 'queued', NULL, reader, NULL, failures, error, 0, sealed
      FROM tasks
      WHERE source = ?1 OR reader = ?2
      UNION ALL
      SELECT CASE WHEN reader IS NULL THEN 'held' ELSE 'queued' END,
-         NULL, reader, NULL, 0, NULL, sealed
+         NULL, reader, NULL, 0, NULL, 0, sealed
      FROM batches LEFT JOIN queue ON batch = batches.id
      WHERE source = ?1 OR reader = ?2",
 );
 const SELECT_PAST_LETTERS: Read = Read(
     "SELECT event, read_at, CASE WHEN is_dropped = 1 THEN 'dropped' ELSE 'retried' END,
-         CAST(NULL AS BIGINT), reader, CAST(0 AS BIGINT), reason, CAST(0 AS BIGINT)
+         CAST(NULL AS BIGINT), reader, CAST(0 AS BIGINT), reason, CAST(0 AS BIGINT), CAST(0 AS BIGINT)
      FROM past_letters
      WHERE (source = ?1 OR reader = ?2) AND key = ?3
      ORDER BY id DESC
@@ -91,8 +91,10 @@ struct StoredEvent {
     reason: Option<String>,
     /// Whether the item has no key, and only has the key's value somewhere in its data.
     is_keyless: bool,
+    /// Whether it is a dead letter, and a newer event of the key has been delivered.
+    is_stale: bool,
 }
-impl_from_row!(StoredEvent: id, time, place, letter, consumer, failures, reason, is_keyless);
+impl_from_row!(StoredEvent: id, time, place, letter, consumer, failures, reason, is_keyless, is_stale);
 
 /// A row of [`SELECT_EVENTS`]: a dead letter, a task or a batch.
 struct EventsRow {
@@ -102,9 +104,10 @@ struct EventsRow {
     ordering_key: Option<String>,
     failures: u64,
     reason: Option<String>,
+    is_stale: bool,
     blob: Vec<u8>,
 }
-impl_from_row!(EventsRow: place, letter, consumer, ordering_key, failures, reason, blob);
+impl_from_row!(EventsRow: place, letter, consumer, ordering_key, failures, reason, is_stale, blob);
 
 impl Store {
     /// Returns the first few of a source's stored events that have `key`. For a chain, these include
@@ -176,6 +179,7 @@ fn find_events(database: &dyn Database, source: &str, key: &str) -> Result<Vec<S
                     failures: row.failures,
                     reason: row.reason.clone(),
                     is_keyless: own_key.is_none(),
+                    is_stale: row.is_stale,
                 });
             }
         }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::scopes::parse_state;
 use super::sql::{Database, Read, impl_from_row, values};
-use super::status::{self, StoredHeartbeat};
+use super::status::{self, Retries, StoredHeartbeat};
 use super::{Store, held_deletions, outbox, state_changes};
 use crate::base::json::Json;
 use crate::base::time::Timestamp;
@@ -59,6 +59,9 @@ pub struct Overview {
     /// Whether the state is in format 1, whose processes store no heartbeat.
     pub lacks_heartbeats: bool,
     pub outcomes: HashMap<ConsumerId, LastOutcome>,
+    pub retries: HashMap<ConsumerId, Retries>,
+    /// By source, this has when the newest of its items that a hook failed on was set aside.
+    pub newest_set_aside: HashMap<String, Timestamp>,
     /// By source, this has the sinks that its events wait for. Sinks that are fine are left out.
     pub awaited_sinks: HashMap<String, Vec<ConsumerId>>,
     /// This has every chain in which `max_deletes` holds deletions back, and their number.
@@ -152,6 +155,7 @@ impl Overview {
         if !overview.lacks_heartbeats {
             overview.heartbeats = status::read_heartbeats(database)?;
             overview.outcomes = status::read_outcomes(database)?;
+            overview.retries = status::read_retries(database)?;
             overview.held_deletions = held_deletions::by_source(database)?;
             overview.find_awaited_sinks(database)?;
         }
@@ -208,12 +212,15 @@ impl Overview {
     fn count_dead_letters(&mut self, database: &dyn Database) -> Result<()> {
         let counts: Vec<LetterCount> = database.all(COUNT_DEAD_LETTERS, &[])?;
         for count in counts {
-            self.source_entry(count.source).dead_letters += count.letters;
+            let newest = count.newest.parse().ok();
             if let Some(consumer) = count.consumer {
                 let backlog = self.consumers.entry(consumer).or_default();
                 backlog.dead_letters += count.letters;
-                backlog.newest_letter = backlog.newest_letter.max(count.newest.parse().ok());
+                backlog.newest_letter = backlog.newest_letter.max(newest);
+            } else if let Some(newest) = newest {
+                self.newest_set_aside.insert(count.source.clone(), newest);
             }
+            self.source_entry(count.source).dead_letters += count.letters;
         }
         Ok(())
     }

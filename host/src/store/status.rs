@@ -1,7 +1,7 @@
 //! Stores each running process's [`Heartbeat`] and each consumer's [`LastOutcome`], and reads them
-//! back for an overview.
+//! back for an overview, along with the [`Retries`] that are to come.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -37,6 +37,32 @@ const SAVE_OUTCOME: Write = Write(
 const DELETE_OUTCOME: Write = Write("DELETE FROM outcomes WHERE reader = ?1");
 const SELECT_OUTCOMES: Read =
     Read("SELECT reader, succeeded_at, failed_at, reason, is_final FROM outcomes");
+
+/// An event keeps failing once it has failed this often.
+const MIN_REPEATED_FAILURES: u64 = 3;
+const SELECT_RETRIES: Read = Read(
+    "SELECT reader, source, min(due), max(CASE WHEN failures >= ?1 THEN error END)
+     FROM tasks
+     WHERE failures > 0
+     GROUP BY reader, source",
+);
+
+/// The events of one consumer that have failed, and wait for another try.
+#[derive(Default)]
+pub struct Retries {
+    /// When the first of them is due.
+    pub next: Option<Timestamp>,
+    /// For each source with an event that keeps failing, this has the error of one such event.
+    pub repeated_errors: BTreeMap<String, String>,
+}
+
+struct RetriesRow {
+    consumer: ConsumerId,
+    source: String,
+    due: Option<i64>,
+    error: Option<String>,
+}
+impl_from_row!(RetriesRow: consumer, source, due, error);
 
 /// The last heartbeat of a process that has not stopped cleanly since.
 pub struct StoredHeartbeat {
@@ -152,6 +178,25 @@ pub fn read_outcomes(database: &dyn Database) -> Result<HashMap<ConsumerId, Last
         Ok(())
     })?;
     Ok(outcomes)
+}
+
+/// Returns the retries of each consumer that has any.
+pub fn read_retries(database: &dyn Database) -> Result<HashMap<ConsumerId, Retries>> {
+    let mut by_consumer = HashMap::<_, Retries>::new();
+    database.each(
+        SELECT_RETRIES,
+        values![MIN_REPEATED_FAILURES],
+        |row: RetriesRow| {
+            let retries = by_consumer.entry(row.consumer).or_default();
+            let due = row.due.and_then(Timestamp::from_timestamp_millis);
+            retries.next = retries.next.into_iter().chain(due).min();
+            if let Some(error) = row.error {
+                retries.repeated_errors.insert(row.source, error);
+            }
+            Ok(())
+        },
+    )?;
+    Ok(by_consumer)
 }
 
 fn now_millis(database: &dyn Database) -> Result<i64> {

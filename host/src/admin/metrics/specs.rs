@@ -3,7 +3,7 @@
 use prometheus::proto::MetricType::{COUNTER, GAUGE};
 
 use super::{Build, MetricSpec, ProcessView};
-use crate::admin::view::{ConsumerView, SourceView};
+use crate::admin::view::{CHAIN, ConsumerView, SourceView};
 use crate::base::time::Timestamp;
 
 fn unix_seconds(time: Timestamp) -> f64 {
@@ -231,7 +231,7 @@ pub(super) fn stored_consumer_metrics<'a>() -> [MetricSpec<ConsumerView<'a>>; 4]
             // A chain's health is that of its source.
             value: |consumer| {
                 let is_healthy = consumer.health.error.is_none();
-                consumer.name.sink().map(|_| f64::from(is_healthy))
+                (consumer.kind != CHAIN).then_some(f64::from(is_healthy))
             },
         },
         MetricSpec {

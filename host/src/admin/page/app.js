@@ -155,6 +155,7 @@ window.addEventListener("beforeunload", keepPlace);
 window.addEventListener("popstate", () => {
   isArriving = true;
   clearTimeout(searchTimer);
+  say("");
   show();
 });
 document.addEventListener("visibilitychange", () => document.hidden || show());

@@ -63,11 +63,15 @@ export function address(path, query = {}) {
 export const sourceLink = (/** @type {string} */ name) =>
   h("a", { href: `#/sources/${encodeURIComponent(name)}` }, name);
 
+/** Returns the source that a sink's name stands for, if that is a chain. */
+export const chainOf = (/** @type {string} */ name) => name.match(/^source:(.*)/)?.[1];
+
 /** A link to a sink's row and its sources, or for a chain to its source. */
-export const reader = (/** @type {string} */ name, to = "sinks") =>
-  name.startsWith("source:")
-    ? sourceLink(name.slice("source:".length))
-    : h("a", { href: address("#/", { sink: name }), "data-to": to }, name);
+export function reader(/** @type {string} */ name, to = "sinks") {
+  const chain = chainOf(name);
+  if (chain) return sourceLink(chain);
+  return h("a", { href: address("#/", { sink: name }), "data-to": to }, name);
+}
 
 export const status = (/** @type {string} */ name) => h("span", { class: `status ${name}` }, name);
 

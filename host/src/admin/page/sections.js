@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import {
   address,
+  chainOf,
   duration,
   number,
   pager,
@@ -19,7 +20,7 @@ import {
 /** @typedef {import("./parts.js").Hold} Hold */
 /** @typedef {(url: string) => Promise<any>} Ask */
 /** @typedef {{kind: string, at: string?, from: string?, to: string?, done: number, seconds_left: number?}} Progress */
-/** @typedef {{name: string, status: string, paused: boolean, copies: Record<string, number>?, progress: Progress[], for_each: string?, watermark: string?, lag_seconds: number?, last_poll: string?, last_success: string?, resync: string?, last_resync: {ended: string, missed: number}?, deletions_held: number, awaits_signal: boolean, next_poll: string?, running_page: number?, error: string?, hold: Hold?, failing_sinks: string[], undelivered: number, waiting_runs: number, dead_letters: number, node: string?}} Source */
+/** @typedef {{name: string, status: string, paused: boolean, readers: string[], copies: Record<string, number>?, progress: Progress[], for_each: string?, watermark: string?, lag_seconds: number?, last_poll: string?, last_success: string?, resync: string?, last_resync: {ended: string, missed: number}?, deletions_held: number, awaits_signal: boolean, next_poll: string?, running_page: number?, error: string?, hold: Hold?, failing_sinks: string[], undelivered: number, waiting_runs: number, dead_letters: number, node: string?}} Source */
 /** @typedef {{name: string, kind: string, backlog: number, dead_letters: number, delivered: number, error: string?, hold: Hold?, collects_objects: boolean, node: string?}} Sink */
 
 const SINKS_AT_A_TIME = 5;
@@ -97,7 +98,7 @@ export function sinks(all, path, query) {
       ? h("span", { class: "removed" }, "no longer in the config")
       : sink.kind;
   const ofSink = (/** @type {Sink} */ { name }) =>
-    name.startsWith("source:") ? { source: name.slice("source:".length) } : { sink: name };
+    chainOf(name) ? { source: chainOf(name) } : { sink: name };
   return section(
     "sinks",
     h("h2", {}, "Sinks"),

@@ -15,11 +15,12 @@ use crate::base::json::Json;
 use crate::base::text::count;
 use crate::config::Config;
 use crate::model::ids::{WorkId, definition_of};
+use crate::model::sink::SinkSpec;
 use crate::model::window::Progress;
 use crate::runtime::health::{ConsumerHealth, frozen_processes};
 use crate::store::{Access, Overview, Store};
 use group::{Group, NamedSummary};
-use summary::{SourceSummary, describe_hold};
+use summary::{SourceSummary, describe_trouble};
 
 /// The summary of each source by its name, in the order of the config.
 type Summaries<'a> = IndexMap<&'a str, SourceSummary>;
@@ -107,20 +108,24 @@ fn sink_table(config: &Config, overview: &Overview, node_heading: &str) -> Vec<S
         .flat_map(|source| &source.output.consumers)
         .collect();
     let mut rows = vec![["SINK", "BACKLOG", "DEAD", "STATUS", node_heading].map(String::from)];
-    for sink in &config.sinks {
-        let id = sink.id();
-        let backlog = overview.consumers.get(&id).copied();
-        if sink.name == "stdout" && backlog.is_none() && !used.contains(&id) {
+    let configured: IndexSet<_> = config.sinks.iter().map(SinkSpec::id).collect();
+    let stored = overview.consumers.keys().filter(|id| !id.is_chain());
+    for id in configured
+        .iter()
+        .chain(stored.filter(|id| !configured.contains(*id)))
+    {
+        if id.sink() == Some("stdout") && !overview.consumers.contains_key(id) && !used.contains(id)
+        {
             continue;
         }
-        let backlog = backlog.unwrap_or_default();
-        let status = match ConsumerHealth::of(&id, true, overview).error {
+        let backlog = overview.backlog_of(id);
+        let status = match ConsumerHealth::of(id, configured.contains(id), overview).error {
             Some(_) => "failing",
             None => "ok",
         };
-        let node = overview.holders.get(&WorkId::Consume(id));
+        let node = overview.holders.get(&WorkId::from(id));
         rows.push([
-            sink.name.clone(),
+            id.to_string(),
             backlog.events.to_string(),
             backlog.dead_letters.to_string(),
             status.into(),
@@ -134,8 +139,7 @@ fn sink_table(config: &Config, overview: &Overview, node_heading: &str) -> Vec<S
 /// it waits for.
 fn notes_on((name, summary): &NamedSummary) -> Vec<String> {
     let progress = summary.progress.iter().map(Progress::describe_with_place);
-    let hold = summary.hold.as_ref().and_then(describe_hold);
-    let notes = progress.chain(summary.reason.clone()).chain(hold);
+    let notes = progress.chain(describe_trouble(&summary.reason, &summary.hold));
     notes.map(|note| format!("{name}: {note}")).collect()
 }
 
@@ -144,10 +148,7 @@ fn sink_notes(config: &Config, overview: &Overview) -> Vec<String> {
     let mut notes = Vec::new();
     for sink in &config.sinks {
         let ConsumerHealth { error, hold } = ConsumerHealth::of(&sink.id(), true, overview);
-        for note in error
-            .into_iter()
-            .chain(hold.as_ref().and_then(describe_hold))
-        {
+        for note in describe_trouble(&error, &hold) {
             notes.push(format!("sink {}: {note}", sink.name));
         }
     }

@@ -136,9 +136,17 @@ impl SourceSummary {
     }
 }
 
-/// Returns the note on a hold that has a known end.
-pub fn describe_hold(hold: &Hold) -> Option<String> {
-    let until = format_whole_seconds(hold.until?);
-    let cause = hold.reason.lines().next()?;
-    Some(format!("it waits until {until}: {cause}"))
+/// Returns the notes on an error, and on a hold that has a known end.
+pub fn describe_trouble(error: &Option<String>, hold: &Option<Hold>) -> Vec<String> {
+    let mut notes = Vec::from_iter(error.clone());
+    if let Some(hold) = hold
+        && let Some(until) = hold.until.map(format_whole_seconds)
+    {
+        notes.push(if notes.contains(&hold.reason) {
+            format!("it waits until {until}")
+        } else {
+            format!("it waits until {until}: {}", hold.reason)
+        });
+    }
+    notes
 }

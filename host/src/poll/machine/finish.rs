@@ -123,6 +123,11 @@ impl Poll<'_> {
             self.report.cause = FailureKind::Permanent;
         }
         state.last_error = self.report.failure.clone();
+        if self.report.new > 0 {
+            state.all_set_aside_at = None;
+        } else if self.report.dead > 0 {
+            state.all_set_aside_at = state.scheduled_from;
+        }
         // The commit depends on the phase that the poll was in.
         let step = self.commit(commit);
         self.phase = Phase::Finished;

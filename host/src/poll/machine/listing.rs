@@ -358,6 +358,7 @@ impl Poll<'_> {
         }
         history.has_odd_edges = !history.has_odd_edges;
         history.last_page = listing.gaps.last_page;
+        history.had_untracked_rows = listing.gaps.untracked_rows != 0;
         history.keyless_items = listing.keyless_items;
         history.held = judgement.held;
         self.explain_kept_keys(&judgement);

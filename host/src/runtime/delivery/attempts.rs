@@ -261,11 +261,10 @@ impl AttemptTracker {
                 Attempt::Continues(due) => {
                     self.note_success(&call);
                     self.consumer_state.note_success();
-                    self.settler.postpone(&task, due, due, Tries::default());
+                    self.settler.postpone(&task, due, Tries::default());
                 }
                 Attempt::Interrupted => {
-                    let now = clock::now();
-                    self.settler.postpone(&task, now, now, task.tries);
+                    self.settler.postpone(&task, clock::now(), task.tries);
                 }
                 Attempt::Failed(failure) => {
                     if !has_counted_failure {

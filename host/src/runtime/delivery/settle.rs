@@ -13,6 +13,9 @@ use crate::model::delivery::{DeliveryPolicy, Failure, Refusal, Task, Tries};
 use crate::model::ids::ConsumerId;
 use crate::store::{Settlement, TaskOutcome};
 
+/// How much of its last error a waiting task keeps.
+const MAX_ERROR_LENGTH: usize = 300;
+
 /// An event that comes of a task, and the sink that gets it.
 type FollowUp = (ConsumerId, EventLines);
 
@@ -61,25 +64,26 @@ impl Settler {
     pub fn complete(&mut self, task: &Task, reply: Option<Json>) {
         self.consumer_state.note_delivered(1);
         let follow_ups = self.response_event(task, reply).into_iter().collect();
-        self.settlements.push(Settlement {
-            task: task.id,
-            outcome: TaskOutcome::Done,
-            follow_ups,
-        });
+        self.settle(task, TaskOutcome::Done, follow_ups);
     }
 
-    /// Settles a task as `due` later. `not_before` holds even if the backoff is reset.
-    pub fn postpone(&mut self, task: &Task, due: Timestamp, not_before: Timestamp, tries: Tries) {
+    /// Settles a task that has not failed as `due` later.
+    pub fn postpone(&mut self, task: &Task, due: Timestamp, tries: Tries) {
         let outcome = TaskOutcome::Later {
             now: clock::now(),
             due,
-            not_before,
+            not_before: due,
             tries,
+            error: None,
         };
+        self.settle(task, outcome, Vec::new());
+    }
+
+    fn settle(&mut self, task: &Task, outcome: TaskOutcome, follow_ups: Vec<FollowUp>) {
         self.settlements.push(Settlement {
             task: task.id,
             outcome,
-            follow_ups: Vec::new(),
+            follow_ups,
         });
     }
 
@@ -113,7 +117,14 @@ impl Settler {
             .delay_after(tries.failures, fastrand::f64());
         let not_before = after(now, failure.pause);
         let due = after(now, backoff).min(expiry).max(not_before);
-        self.postpone(task, due, not_before, tries);
+        let outcome = TaskOutcome::Later {
+            now,
+            due,
+            not_before,
+            tries,
+            error: Some(text::excerpt(&failure.reason, MAX_ERROR_LENGTH)),
+        };
+        self.settle(task, outcome, Vec::new());
     }
 
     /// Makes a task whose refusal is final a dead letter.
@@ -133,12 +144,7 @@ impl Settler {
         self.consumer_state.note_dead(&self.consumer, &reason);
         let letter = self.dead_letter_event(task, &reason, reply.as_ref());
         let follow_ups = response.into_iter().chain(letter).collect();
-        let outcome = TaskOutcome::Dead { reason, reply };
-        self.settlements.push(Settlement {
-            task: task.id,
-            outcome,
-            follow_ups,
-        });
+        self.settle(task, TaskOutcome::Dead { reason, reply }, follow_ups);
     }
 
     /// Returns the event for the `errors` sink, if there is such a sink.

@@ -17,7 +17,7 @@ struct Table {
 }
 
 /// The exported tables. The columns that format 1 lacks are left out, since they only spare an
-/// event a try.
+/// event a try, or tell of its last.
 const TABLES: &[Table] = &[
     Table::new("scopes", "scope, sealed"),
     Table::new("key_blocks", "id, scope, sealed"),

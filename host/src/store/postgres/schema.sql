@@ -93,7 +93,8 @@ CREATE TABLE tasks (
     context       BIGINT,
     sealed        BYTEA NOT NULL,
     is_refused    BIGINT NOT NULL DEFAULT 0,
-    unanswered_at BIGINT
+    unanswered_at BIGINT,
+    error         TEXT COLLATE "C"
 );
 CREATE INDEX tasks_by_due ON tasks (reader, due, id, failures);
 CREATE INDEX tasks_by_lane ON tasks (reader, lane, id) WHERE lane IS NOT NULL;

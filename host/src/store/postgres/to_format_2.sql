@@ -67,6 +67,7 @@ ALTER TABLE activity ADD COLUMN updates BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE activity ADD COLUMN deletions BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN is_refused BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN unanswered_at BIGINT;
+ALTER TABLE tasks ADD COLUMN error TEXT COLLATE "C";
 
 -- Dead letters count toward their source's backlog.
 INSERT INTO backlogs

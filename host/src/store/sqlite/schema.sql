@@ -105,7 +105,8 @@ CREATE TABLE tasks (
     context   INTEGER,
     sealed    BLOB NOT NULL,             -- the event
     is_refused INTEGER NOT NULL DEFAULT 0, -- while its endpoint refused everything
-    unanswered_at INTEGER                -- when a try last got no answer
+    unanswered_at INTEGER,               -- when a try last got no answer
+    error     TEXT                       -- why a try last failed
 ) STRICT;
 CREATE INDEX tasks_by_due ON tasks (reader, due, id, failures);
 CREATE INDEX tasks_by_lane ON tasks (reader, lane, id) WHERE lane IS NOT NULL;

@@ -67,6 +67,7 @@ ALTER TABLE activity ADD COLUMN updates INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE activity ADD COLUMN deletions INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN is_refused INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN unanswered_at INTEGER;
+ALTER TABLE tasks ADD COLUMN error TEXT;
 
 -- Dead letters count toward their source's backlog.
 INSERT INTO backlogs

@@ -20,7 +20,7 @@ const SELECT_SOURCE_AND_CONTEXT: Read = Read(
 const POSTPONE_TASK: Write = Write(
     "UPDATE tasks
      SET due = ?2, not_before = ?3, failures = ?4, first_try = ?5, put_off = ?6,
-         is_refused = ?7, unanswered_at = ?8
+         is_refused = ?7, unanswered_at = ?8, error = coalesce(?9, error)
      WHERE id = ?1",
 );
 const DELETE_TASKS: Write = Write(
@@ -60,6 +60,8 @@ pub enum TaskOutcome {
         /// The server asked for no try before this, which holds even if the backoff is cut short.
         not_before: Timestamp,
         tries: Tries,
+        /// Why the try has failed, if it has.
+        error: Option<String>,
     },
     /// The task has failed for good, and becomes a dead letter.
     Dead { reason: String, reply: Option<Json> },
@@ -90,6 +92,7 @@ pub fn settle(database: &dyn Database, settlements: Vec<Settlement>) -> Result<(
                 due,
                 not_before,
                 tries,
+                error,
             } => {
                 let first_try = tries.first.map(|time| time.timestamp_millis());
                 let unanswered_at = tries.unanswered_at.map(|time| time.timestamp_millis());
@@ -104,6 +107,7 @@ pub fn settle(database: &dyn Database, settlements: Vec<Settlement>) -> Result<(
                         now.timestamp_millis(),
                         tries.is_refused,
                         unanswered_at,
+                        error,
                     ],
                 )?;
             }

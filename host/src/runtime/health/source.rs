@@ -1,24 +1,20 @@
-//! Decides whether sources, sinks and poller itself are in trouble, and why. The web page,
-//! `poller state` and the metrics all report what is decided here.
-//!
-//! A [`SourceHealth`] or a [`ConsumerHealth`] follows from the config and the store's [`Overview`]
-//! alone, so every process and every node comes to the same answer.
+//! A [`SourceHealth`] gives a source its [`Condition`], by its own polls, its sinks and its process.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::consumer::{ConsumerHealth, outage};
+use super::has_letter_since;
+use super::process::{frozen_holder, live_heartbeats};
 use crate::base::schedule::Schedule;
-use crate::base::text::{count, format_rough_seconds};
+use crate::base::text::count;
 use crate::base::time::Timestamp;
-use crate::model::ids::{ConsumerId, WorkId};
+use crate::model::ids::ConsumerId;
 use crate::model::source::SourceSpec;
 use crate::model::state::{SourceState, WaitStatus};
-use crate::model::status::{Heartbeat, Hold, HoldKind};
-use crate::store::{Overview, StoredHeartbeat};
-
-/// A process counts as frozen when it has stored no heartbeat for this long.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::model::status::{Hold, HoldKind};
+use crate::store::Overview;
 
 /// A source's status in one word. Those that most need an operator's attention sort first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -82,7 +78,7 @@ impl SourceHealth {
         let poll = poll.as_ref();
         let mut health = Self {
             status: Condition::Active,
-            error: state.last_error.clone(),
+            error: last_error(source, state, overview),
             hold: match poll {
                 Some(poll) => poll.hold.clone(),
                 None => pause_after_failure(source, state, now),
@@ -146,7 +142,9 @@ impl SourceHealth {
             self.last_poll = outcome.success.max(last_failure);
         }
         self.dead_letters += overview.backlog_of(chain).dead_letters;
-        self.error = last_failure(chain, overview);
+        let runs = ConsumerHealth::of(chain, true, overview);
+        self.error = runs.error;
+        self.hold = self.hold.take().or(runs.hold);
         if source.changes.deletes
             && let Some(&held) = overview.held_deletions.get(&source.name)
         {
@@ -165,16 +163,42 @@ impl SourceHealth {
     /// Lists the failing sinks that the source's events wait for, and describes the first.
     fn add_failing_sinks(&mut self, source: &SourceSpec, overview: &Overview) -> Option<String> {
         let mut description = None;
-        for sink in overview.awaited_sinks.get(&source.name)? {
-            if source.output.consumers.contains(sink)
-                && let Some(error) = ConsumerHealth::of(sink, true, overview).error
-            {
+        let awaited = overview.awaited_sinks.get(&source.name);
+        for sink in source.output.consumers.iter().filter(|id| !id.is_chain()) {
+            let own_error = || {
+                overview
+                    .retries
+                    .get(sink)?
+                    .repeated_errors
+                    .get(&source.name)
+                    .cloned()
+            };
+            let error = if awaited.is_some_and(|awaited| awaited.contains(sink)) {
+                outage(sink, overview).or_else(own_error)
+            } else {
+                own_error()
+            };
+            if let Some(error) = error {
                 description.get_or_insert(format!("its events wait for the sink {sink}: {error}"));
                 self.failing_sinks.push(sink.clone());
             }
         }
         description
     }
+}
+
+/// Returns why the last poll has failed, or that it could use none of its new items.
+fn last_error(source: &SourceSpec, state: &SourceState, overview: &Overview) -> Option<String> {
+    let all_set_aside = || {
+        let newest = overview.newest_set_aside.get(&source.name).copied();
+        has_letter_since(state.all_set_aside_at?, newest).then(|| {
+            format!(
+                "a hook has failed on all of its latest items; see `poller dead list {}`",
+                source.name
+            )
+        })
+    };
+    state.last_error.clone().or_else(all_set_aside)
 }
 
 /// Returns the hold that a failed poll has put on the next one, if that still lasts.
@@ -189,91 +213,4 @@ fn pause_after_failure(source: &SourceSpec, state: &SourceState, now: Timestamp)
         reason: reason.into(),
         until: Some(end),
     })
-}
-
-/// How a sink, or a chain as the consumer of its parent's events, is doing.
-#[derive(Serialize)]
-pub struct ConsumerHealth {
-    /// Why the consumer is failing, if it is.
-    pub error: Option<String>,
-    /// What keeps a sink's deliveries from going on.
-    pub hold: Option<Hold>,
-}
-
-impl ConsumerHealth {
-    /// Judges a consumer. `is_configured` says whether the config still has it.
-    pub fn of(consumer: &ConsumerId, is_configured: bool, overview: &Overview) -> Self {
-        if !is_configured {
-            let has_events = overview.backlog_of(consumer).events > 0;
-            return Self {
-                error: has_events.then(|| "its events wait until it is in the config again".into()),
-                hold: None,
-            };
-        }
-        let hold = live_heartbeats(overview).find_map(|beat| beat.sinks.get(consumer.sink()?));
-        let fault = hold.and_then(Hold::fault).map(String::from);
-        Self {
-            error: fault.or_else(|| last_failure(consumer, overview)),
-            hold: hold.cloned(),
-        }
-    }
-}
-
-/// Returns why a consumer's last try has failed, unless an operator has dealt with its events.
-fn last_failure(consumer: &ConsumerId, overview: &Overview) -> Option<String> {
-    let failure = overview.outcomes.get(consumer)?.failure.as_ref()?;
-    let backlog = overview.backlog_of(consumer);
-    if !failure.is_final {
-        return (backlog.events > 0).then(|| failure.reason.clone());
-    }
-    let subject = if consumer.is_chain() { "run" } else { "event" };
-    let reason = &failure.reason;
-    // A letter's time has whole seconds, and an older letter is not the one that has failed.
-    let is_still_dead = backlog
-        .newest_letter
-        .is_some_and(|time| time.timestamp() >= failure.time.timestamp());
-    is_still_dead.then(|| format!("its last {subject} is a dead letter: {reason}"))
-}
-
-/// Describes each process that should be running, and shows no sign of life.
-pub fn frozen_processes(overview: &Overview) -> Vec<String> {
-    overview
-        .heartbeats
-        .iter()
-        .filter_map(describe_if_frozen)
-        .collect()
-}
-
-/// Describes the frozen process that a piece of work depends on, if there is one.
-fn frozen_holder(work: &WorkId, overview: &Overview) -> Option<String> {
-    let heartbeats = &overview.heartbeats;
-    let holder = match overview.holders.get(work) {
-        Some(name) => heartbeats
-            .iter()
-            .find(|beat| beat.node.as_ref() == Some(name)),
-        // Any process that is alive would take the work on.
-        None => heartbeats.iter().min_by_key(|beat| beat.age),
-    };
-    describe_if_frozen(holder?)
-}
-
-fn describe_if_frozen(stored: &StoredHeartbeat) -> Option<String> {
-    if stored.age < HEARTBEAT_TIMEOUT {
-        return None;
-    }
-    let process = match &stored.node {
-        Some(name) => format!("the node {name}"),
-        None => "poller".into(),
-    };
-    Some(format!(
-        "{process} has shown no sign of life for {}; it is frozen, was killed, or cannot write \
-         its state",
-        format_rough_seconds(stored.age.as_secs())
-    ))
-}
-
-fn live_heartbeats(overview: &Overview) -> impl Iterator<Item = &Heartbeat> {
-    let heartbeats = overview.heartbeats.iter();
-    let live = heartbeats.filter(|stored| stored.age < HEARTBEAT_TIMEOUT);
-    live.map(|stored| &stored.heartbeat)
 }
