@@ -98,7 +98,11 @@ async fn simulate(keeps_log: bool) -> Outcome {
 
     world.lock().stop_faults();
     machine.repair();
-    while began.elapsed() < STORM + RECOVERY && machine.missing().is_some() {
+    // The sinks may match the API by chance, while an older answer or event is still on its way.
+    machine.run_for(EVERY / 5).await;
+    while began.elapsed() < STORM + RECOVERY
+        && (machine.missing().is_some() || machine.leftovers().waiting > 0)
+    {
         machine.run_for(EVERY / 2).await;
     }
     // One more poll follows, which must bring nothing twice.
