@@ -359,6 +359,7 @@ fn a_sink_is_failing_only_for_a_dead_letter_that_no_success_came_with() {
     let api = Server::in_turn([
         json!({"items": ["a", "b", "bad"]}),
         json!({"items": ["bad too"]}),
+        json!({"items": ["c", "bad", "bad"]}),
     ]);
     let receiver = Server::new(|request| {
         Reply::empty(if request.body.contains("bad") {
@@ -381,22 +382,62 @@ fn a_sink_is_failing_only_for_a_dead_letter_that_no_success_came_with() {
     assert!(is_failing());
     bench.poller(&["dead", "drop", "2"], 0);
     assert!(!is_failing());
+    bench.once_failing();
+    assert!(is_failing());
 }
 
 #[test]
 fn a_source_is_failing_while_a_hook_fails_on_all_its_new_items() {
-    let item = |id, at| json!({"items": [{"id": id, "at": at}]});
-    let api = Server::in_turn([
-        item(1, json!(1)),
-        item(2, json!({})),
-        item(2, json!({})),
-        item(3, json!(3)),
-    ]);
-    let bench = Bench::source(&api.url, &[SPLIT, "key = '.id'\nwatermark = '.at'"]);
-    for (status, health) in [(0, "active"), (1, "failing"), (0, "failing"), (0, "active")] {
-        bench.poller(&["run", "--once"], status);
-        assert_eq!(bench.state()["health"], health);
+    let parents = Server::new(|request| json!({"changed": request.number}));
+    let parent = format!(
+        "for_each = 'p'\n[sources.p]\nurl = '{}'\nsplit = '.'\nkey = '1'",
+        parents.url
+    );
+    for (place, after_mended_item) in [("", "active"), (&parent, "failing")] {
+        let polls = [
+            (1, json!(1), 0, "active"),
+            (2, json!({}), 1, "failing"),
+            (2, json!({}), 0, "failing"),
+            (1, json!(1), 0, after_mended_item),
+            (3, json!(3), 0, "active"),
+        ];
+        let api = Server::in_turn(
+            polls
+                .iter()
+                .map(|(id, at, ..)| json!({"items": [{"id": id, "at": at}]})),
+        );
+        let bench = Bench::source(&api.url, &[SPLIT, "key = '.id'\nwatermark = '.at'", place]);
+        for (number, (.., status, health)) in polls.into_iter().enumerate() {
+            bench.poller(&["run", "--once"], status);
+            assert_eq!(bench.state()["health"], health, "poll {number} {place}");
+            if number == 0 {
+                // The times of dead letters have whole seconds.
+                std::thread::sleep(std::time::Duration::from_secs(1));
+            }
+        }
     }
+}
+
+#[test]
+fn a_lookup_follows_an_item_that_was_retried_without_its_key() {
+    let api = Server::always(json!({"items": [{"id": "a", "at": 1}, {"id": "odd", "at": {}}]}));
+    let sink = format!(
+        "sink = 'down'\n[sinks.down]\nkind = 'http'\nurl = '{}'",
+        refusing_url()
+    );
+    let bench = Bench::source(
+        &api.url,
+        &[SPLIT, "key = '.id'\nwatermark = '.at'", &sink, ADMIN],
+    );
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    wait_for(|| admin.post("/api/dead/retry")["queued"] == 1);
+    let events = admin.get("/api/sources/s/key?key=odd")["events"].take();
+    assert_eq!(
+        json!([events[0]["place"], events[1]["place"]]),
+        json!(["queued", "retried"])
+    );
+    assert_eq!(admin.ask("GET", "/api/dead?q=odd&after=1", &[], "").0, 400);
 }
 
 #[test]

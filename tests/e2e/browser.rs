@@ -508,7 +508,7 @@ fn a_lookup_follows_its_item_and_tells_each_true_story() {
     for (source, key) in [("refused", "same"), ("orders", "odder")] {
         let story = site.look_up(source, key, "its dead letter was dropped");
         assert!(
-            !story.contains("It has been delivered") && !story.contains("No poll"),
+            !story.contains("delivered") && !story.contains("No poll"),
             "{story}"
         );
     }

@@ -46,7 +46,7 @@ pub struct SourceState {
     pub last_error: Option<String>,
     /// The number of failed polls since the last success.
     pub failures: u64,
-    /// When a poll began whose new items all became dead letters, if no item has got through since.
+    /// When a poll began whose new items all became dead letters, if the hooks have not recovered since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub all_set_aside_at: Option<Timestamp>,
     /// Whether any item has ever passed the `key` and `watermark` hooks. Until one has, their

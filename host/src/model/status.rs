@@ -94,6 +94,8 @@ impl Hold {
 pub struct LastOutcome {
     /// When a run of a chain last succeeded. It is not kept for a sink.
     pub success: Option<Timestamp>,
+    /// When a run of a chain last gave an event.
+    pub new_item: Option<Timestamp>,
     /// The latest failure, unless an event has got through since.
     pub failure: Option<LastFailure>,
 }

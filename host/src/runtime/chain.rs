@@ -23,6 +23,7 @@ use crate::base::time::{between, clock};
 use crate::model::commit::{ChainRun, CommitTarget, Revisit};
 use crate::model::delivery::{Attempt, DeliveryPolicy, Failure, Refusal, Task, Worker};
 use crate::model::event::Parent;
+use crate::model::ids::ConsumerId;
 use crate::model::state::SourceState;
 use crate::poll::{Disposition, FailureKind, PollReport};
 
@@ -82,6 +83,10 @@ impl ChainWorker {
         match report.count_of(Disposition::Deleted) {
             0 => debug!(source, "{key}: {} new", report.new),
             deleted => info!(source, "for the parent key {key}: {deleted} deleted"),
+        }
+        if report.new > 0 {
+            let id = ConsumerId::Chain(source.into());
+            shared.consumer_states.of(&id).note_new_item();
         }
         if report.dead > 0 {
             shared.note_failure();

@@ -155,19 +155,32 @@ fn is_spooled(database: &dyn Database, source: &str, key: &str) -> Result<bool> 
 fn find_events(database: &dyn Database, source: &str, key: &str) -> Result<Vec<StoredEvent>> {
     let subject_search_text = Event::subject_search_text(key);
     let chain = StoredId::of(&ConsumerId::Chain(source.into()));
+    let digest = KeyDigest::of_key(key).to_bytes();
+    let past: Vec<StoredEvent> = database.all(
+        SELECT_PAST_LETTERS,
+        values![source, chain, digest, MAX_EVENTS],
+    )?;
+    // An item that was retried after a hook failed on it has no key, but has kept its id.
+    let retried = past.iter().filter(|letter| letter.place == "retried");
+    let retried_ids: Vec<_> = retried.map(|letter| letter.id.as_str()).collect();
     let mut events = Vec::new();
     database.each(SELECT_EVENTS, values![source, chain], |row: EventsRow| {
         let lines = String::from_utf8(strip_crc(row.blob)?)?;
         let is_set_aside = row.place == "set_aside";
         // Searching the text first spares parsing most lines.
-        let may_match = |line: &&str| is_set_aside || line.contains(&subject_search_text);
+        let may_match = |line: &&str| {
+            is_set_aside
+                || line.contains(&subject_search_text)
+                || retried_ids.iter().any(|id| line.contains(id))
+        };
         for line in lines.lines().filter(may_match) {
             let event = Event::parse(line.into())?;
             let own_key = key_of(&event, row.ordering_key.as_deref());
             let is_match = match &own_key {
                 Some(own_key) => own_key == key,
                 // The `key` hook has failed on the item, so any of its values may be meant.
-                None => is_set_aside && mentions(event.data_text(), key),
+                None if is_set_aside => mentions(event.data_text(), key),
+                None => retried_ids.contains(&event.id.as_str()),
             };
             if is_match && events.len() < MAX_EVENTS {
                 events.push(StoredEvent {
@@ -178,18 +191,13 @@ fn find_events(database: &dyn Database, source: &str, key: &str) -> Result<Vec<S
                     consumer: row.consumer.clone(),
                     failures: row.failures,
                     reason: row.reason.clone(),
-                    is_keyless: own_key.is_none(),
+                    is_keyless: is_set_aside && own_key.is_none(),
                     is_stale: row.is_stale,
                 });
             }
         }
         Ok(())
     })?;
-    let digest = KeyDigest::of_key(key).to_bytes();
-    let past: Vec<StoredEvent> = database.all(
-        SELECT_PAST_LETTERS,
-        values![source, chain, digest, MAX_EVENTS],
-    )?;
     events.extend(past);
     Ok(events)
 }

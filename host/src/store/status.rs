@@ -29,14 +29,15 @@ const SELECT_ONLY_HEARTBEAT: Read = Read("SELECT NULL, time, json FROM heartbeat
 
 /// A process knows nothing of the successes before it started, so it leaves those in place.
 const SAVE_OUTCOME: Write = Write(
-    "INSERT INTO outcomes VALUES (?1, ?2, ?3, ?4, ?5)
+    "INSERT INTO outcomes VALUES (?1, ?2, ?3, ?4, ?5, ?6)
      ON CONFLICT (reader) DO UPDATE SET
          succeeded_at = coalesce(?2, outcomes.succeeded_at),
-         failed_at = ?3, reason = ?4, is_final = ?5",
+         new_item_at = coalesce(?3, outcomes.new_item_at),
+         failed_at = ?4, reason = ?5, is_final = ?6",
 );
 const DELETE_OUTCOME: Write = Write("DELETE FROM outcomes WHERE reader = ?1");
 const SELECT_OUTCOMES: Read =
-    Read("SELECT reader, succeeded_at, failed_at, reason, is_final FROM outcomes");
+    Read("SELECT reader, succeeded_at, new_item_at, failed_at, reason, is_final FROM outcomes");
 
 /// An event keeps failing once it has failed this often.
 const MIN_REPEATED_FAILURES: u64 = 3;
@@ -82,11 +83,12 @@ impl_from_row!(HeartbeatRow: node, time, json);
 struct OutcomeRow {
     consumer: ConsumerId,
     succeeded_at: Option<i64>,
+    new_item_at: Option<i64>,
     failed_at: Option<i64>,
     reason: Option<String>,
     is_final: bool,
 }
-impl_from_row!(OutcomeRow: consumer, succeeded_at, failed_at, reason, is_final);
+impl_from_row!(OutcomeRow: consumer, succeeded_at, new_item_at, failed_at, reason, is_final);
 
 impl Store {
     /// Replaces this process's heartbeat.
@@ -125,19 +127,28 @@ fn save_outcome(
     consumer: &ConsumerId,
     outcome: LastOutcome,
 ) -> Result<()> {
+    let is_sink = !consumer.is_chain();
     let consumer = StoredId::of(consumer);
     // A sink that is fine has no row, so a run without trouble costs no further sync.
-    if outcome.success.is_none() && outcome.failure.is_none() {
+    if is_sink && outcome.failure.is_none() {
         return database.execute(DELETE_OUTCOME, values![consumer]);
     }
     let failure = outcome.failure.as_ref();
     let succeeded_at = outcome.success.map(|time| time.timestamp_millis());
+    let new_item_at = outcome.new_item.map(|time| time.timestamp_millis());
     let failed_at = failure.map(|failure| failure.time.timestamp_millis());
     let reason = failure.map(|failure| &failure.reason);
     let is_final = failure.is_some_and(|failure| failure.is_final);
     database.execute(
         SAVE_OUTCOME,
-        values![consumer, succeeded_at, failed_at, reason, is_final],
+        values![
+            consumer,
+            succeeded_at,
+            new_item_at,
+            failed_at,
+            reason,
+            is_final
+        ],
     )
 }
 
@@ -168,6 +179,7 @@ pub fn read_outcomes(database: &dyn Database) -> Result<HashMap<ConsumerId, Last
         let failed_at = row.failed_at.and_then(Timestamp::from_timestamp_millis);
         let outcome = LastOutcome {
             success: row.succeeded_at.and_then(Timestamp::from_timestamp_millis),
+            new_item: row.new_item_at.and_then(Timestamp::from_timestamp_millis),
             failure: failed_at.map(|time| LastFailure {
                 time,
                 reason: row.reason.unwrap_or_default(),

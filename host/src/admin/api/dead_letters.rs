@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Query, State};
+use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{ApiResult, preview};
-use crate::admin::AdminState;
+use crate::admin::{AdminState, ApiError};
 use crate::base::time::clock;
 use crate::model::ids::definition_of;
 use crate::runtime::Plan;
@@ -66,6 +67,10 @@ pub(super) async fn list(
     State(admin): State<Arc<AdminState>>,
     Query(query): Query<DeadLetterQuery>,
 ) -> ApiResult {
+    if query.after > 0 && !query.search.is_empty() {
+        let message = "a search is not in the order of ids, so page through it with `offset`";
+        return Err(ApiError::new(StatusCode::BAD_REQUEST, message));
+    }
     let store = &admin.read_store;
     let mut ids = store.dead_letter_ids(&query.filter(&admin.plan())).await?;
     let matches = ids.len();

@@ -72,13 +72,16 @@ function whereTo(/** @type {Traces} */ traces, /** @type {Source} */ { readers }
   const forSinks = traces.events.filter(({ reader }) => !reader || !chainOf(reader));
   const isSettled = forSinks.every(({ place }) => ["dropped", "retried"].includes(place));
   const chains = readers.map(chainOf).filter(Boolean);
-  const first = traces.dedupe === "key" ? "Its first version" : "It";
-  const what = forSinks.length ? "Any other event of it, such as for a later change," : first;
+  const what = traces.dedupe === "key" ? "Its first version" : "It";
   const unless = ", unless it was there at the first poll, which `skip_existing` leaves out";
   return [
-    isSettled &&
+    forSinks.length === 0 &&
       chains.length < readers.length &&
       `${what} has been delivered to the sinks that the source then had${traces.skips_existing ? unless : ""}.`,
+    forSinks.length > 0 &&
+      isSettled &&
+      traces.dedupe !== "key" &&
+      "poller does not record whether it has changed since. If it has, that change has gone out as usual.",
     chains.length > 0 &&
       `It starts runs of \`${chains.join("`, `")}\`; look their items up on that source's page.`,
   ];

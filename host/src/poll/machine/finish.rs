@@ -123,7 +123,7 @@ impl Poll<'_> {
             self.report.cause = FailureKind::Permanent;
         }
         state.last_error = self.report.failure.clone();
-        if self.report.new > 0 {
+        if self.report.shows_working_hooks() {
             state.all_set_aside_at = None;
         } else if self.report.dead > 0 {
             state.all_set_aside_at = state.scheduled_from;

@@ -61,6 +61,12 @@ impl PollReport {
         self.dispositions.get(&disposition).copied().unwrap_or(0)
     }
 
+    /// Returns whether the poll has given an event, or has had items of which none failed a hook.
+    pub(super) fn shows_working_hooks(&self) -> bool {
+        let failed_items = self.dead + self.count_of(Disposition::SetAsideBefore);
+        self.new > 0 || (self.repeated > 0 && failed_items == 0)
+    }
+
     /// Adds one item to the counts, and perhaps to the samples.
     pub(super) fn count(&mut self, key: Option<&str>, disposition: Disposition) {
         let count = self.dispositions.entry(disposition).or_default();

@@ -114,8 +114,9 @@ pub struct AttemptTracker {
     provisional: Vec<ProvisionalRefusal>,
     /// How many attempts have succeeded.
     successes: u64,
-    /// How many had succeeded when there was last nothing left to try.
-    successes_when_idle: u64,
+    /// Whether an attempt has succeeded since the last dead letter, and since there was last nothing
+    /// left to try. One more dead letter then says little about the endpoint.
+    has_fresh_success: bool,
     probe_state: ProbeState,
     probe_supply: ProbeSupply,
     /// When a call last ended, or started while none was running.
@@ -142,7 +143,7 @@ impl AttemptTracker {
             blame: Blame::default(),
             provisional: Vec::new(),
             successes: 0,
-            successes_when_idle: 0,
+            has_fresh_success: false,
             probe_state: ProbeState::Idle,
             probe_supply: ProbeSupply::ReadyQueue,
             last_activity: Instant::now(),
@@ -283,6 +284,7 @@ impl AttemptTracker {
     fn note_success(&mut self, call: &Call) {
         self.blame.note_success(call.number);
         self.successes += 1;
+        self.has_fresh_success = true;
         self.health = EndpointHealth::after_success(clock::now());
         for mut refused in mem::take(&mut self.provisional) {
             if self.blame.has_success_since_refusal(&refused.task) {
@@ -366,14 +368,15 @@ impl AttemptTracker {
                 Evidence::NoSuccess => self.give_up(&refused.task, refused.refusal),
             }
         }
-        self.successes_when_idle = self.successes;
+        self.has_fresh_success = false;
     }
 
-    /// Makes a task a dead letter. The consumer counts as failing, unless others have just succeeded.
+    /// Makes a task a dead letter. The consumer counts as failing, unless another has just succeeded.
     fn give_up(&mut self, task: &Task, refusal: Refusal) {
-        if self.successes == self.successes_when_idle {
+        if !self.has_fresh_success {
             self.consumer_state.note_final_failure(&refusal.reason);
         }
+        self.has_fresh_success = false;
         self.settler.reject(task, refusal);
     }
 

@@ -160,11 +160,15 @@ impl ConsumerState {
         if was_fine && !self.is_chain {
             return;
         }
-        **outcome.get_or_insert_default() = LastOutcome {
-            success: self.is_chain.then(clock::now),
-            failure: None,
-        };
+        let outcome = outcome.get_or_insert_default();
+        outcome.success = self.is_chain.then(clock::now);
+        outcome.failure = None;
         self.mark_outcome_unsaved();
+    }
+
+    /// Notes that a run of a chain has given an event. The end of its try has that saved.
+    pub fn note_new_item(&self) {
+        self.outcome().get_or_insert_default().new_item = Some(clock::now());
     }
 
     /// Counts a failed try that will be repeated, and keeps its reason.

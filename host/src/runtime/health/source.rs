@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::consumer::{ConsumerHealth, outage};
@@ -136,14 +137,18 @@ impl SourceHealth {
 
     /// Takes over how the runs of a chain have gone. Such a source has no state of its own.
     fn add_runs(&mut self, source: &SourceSpec, chain: &ConsumerId, overview: &Overview) {
-        if let Some(outcome) = overview.outcomes.get(chain) {
+        let outcome = overview.outcomes.get(chain);
+        if let Some(outcome) = outcome {
             let last_failure = outcome.failure.as_ref().map(|failure| failure.time);
             self.last_success = outcome.success;
             self.last_poll = outcome.success.max(last_failure);
         }
         self.dead_letters += overview.backlog_of(chain).dead_letters;
         let runs = ConsumerHealth::of(chain, true, overview);
-        self.error = runs.error;
+        // A run that has given an event may have set other items aside in the same second.
+        let after_last_event = || Some(outcome?.new_item? + TimeDelta::seconds(1));
+        let set_aside = || all_set_aside(source, after_last_event()?, overview);
+        self.error = runs.error.or_else(set_aside);
         self.hold = self.hold.take().or(runs.hold);
         if source.changes.deletes
             && let Some(&held) = overview.held_deletions.get(&source.name)
@@ -189,16 +194,16 @@ impl SourceHealth {
 
 /// Returns why the last poll has failed, or that it could use none of its new items.
 fn last_error(source: &SourceSpec, state: &SourceState, overview: &Overview) -> Option<String> {
-    let all_set_aside = || {
-        let newest = overview.newest_set_aside.get(&source.name).copied();
-        has_letter_since(state.all_set_aside_at?, newest).then(|| {
-            format!(
-                "a hook has failed on all of its latest items; see `poller dead list {}`",
-                source.name
-            )
-        })
-    };
-    state.last_error.clone().or_else(all_set_aside)
+    let set_aside = || all_set_aside(source, state.all_set_aside_at?, overview);
+    state.last_error.clone().or_else(set_aside)
+}
+
+/// Describes a source that has given no event `since` a time, if it has set items aside meanwhile.
+fn all_set_aside(source: &SourceSpec, since: Timestamp, overview: &Overview) -> Option<String> {
+    let name = &source.name;
+    has_letter_since(since, overview.newest_set_aside.get(name).copied()).then(|| {
+        format!("a hook has failed on all of its latest new items; see `poller dead list {name}`")
+    })
 }
 
 /// Returns the hold that a failed poll has put on the next one, if that still lasts.

@@ -165,6 +165,7 @@ CREATE TABLE activity (
 CREATE TABLE outcomes (
     reader       TEXT COLLATE "C" PRIMARY KEY,
     succeeded_at BIGINT,
+    new_item_at  BIGINT,
     failed_at    BIGINT,
     reason       TEXT COLLATE "C",
     is_final     BIGINT NOT NULL

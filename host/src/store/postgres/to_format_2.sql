@@ -35,6 +35,7 @@ CREATE TABLE slices (
 CREATE TABLE outcomes (
     reader       TEXT COLLATE "C" PRIMARY KEY,
     succeeded_at BIGINT,
+    new_item_at  BIGINT,
     failed_at    BIGINT,
     reason       TEXT COLLATE "C",
     is_final     BIGINT NOT NULL

@@ -186,6 +186,7 @@ CREATE TABLE activity (
 CREATE TABLE outcomes (
     reader       TEXT PRIMARY KEY,
     succeeded_at INTEGER,                -- Unix milliseconds; only for a chain
+    new_item_at  INTEGER,                -- likewise, when a run last gave an event
     failed_at    INTEGER,                -- NULL if an event has got through since
     reason       TEXT,
     is_final     INTEGER NOT NULL        -- the event became a dead letter

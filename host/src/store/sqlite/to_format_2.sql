@@ -35,6 +35,7 @@ CREATE TABLE slices (
 CREATE TABLE outcomes (
     reader       TEXT PRIMARY KEY,
     succeeded_at INTEGER,
+    new_item_at  INTEGER,
     failed_at    INTEGER,
     reason       TEXT,
     is_final     INTEGER NOT NULL
