@@ -532,7 +532,7 @@ fn one_of_hundreds_of_dead_letters_is_found_and_retried() {
     assert_eq!(browser.text("summary code"), "27");
 
     site.open("dead?q=town+99");
-    browser.wait_in("h1", "3 dead letters");
+    browser.wait_for("1 to 3 of 3");
     browser.click("main", "Retry these");
     browser.wait_for("3 dead letters queued again.");
     site.look_up("s", "271", "set aside");
