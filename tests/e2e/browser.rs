@@ -175,7 +175,8 @@ fn an_operator_finds_a_lost_item_and_mends_it_by_keyboard() {
     );
     let mut site = Site::of(Bench::new(&config), "me:open-sesame@");
     let Site { browser, bench, .. } = &site;
-    browser.wait_for("1 source is not keeping up");
+    // The sink is failing too if a hand-over comes between its two events.
+    browser.wait_in("h1", "1 source ");
     browser.wait_for(MARKUP);
     browser.wait_for("3 items");
     browser.look("overview");
