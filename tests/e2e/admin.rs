@@ -387,6 +387,30 @@ fn a_sink_is_failing_only_for_a_dead_letter_that_no_success_came_with() {
 }
 
 #[test]
+fn a_sink_is_fine_if_it_refuses_one_of_the_events_that_it_gets_at_once() {
+    let receiver = Server::new(|request| {
+        // This makes the requests overlap.
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        Reply::empty(if request.body.contains("bad") {
+            422
+        } else {
+            204
+        })
+    });
+    let sink = format!(
+        "sink = 'hook'\n[sinks.hook]\nkind = 'http'\nurl = '{}'",
+        receiver.url
+    );
+    let bench = Bench::source(
+        &Server::always(json!({"items": ["a", "bad"]})).url,
+        &[SPLIT, &sink],
+    );
+    bench.once_failing();
+    let text = bench.poller(&["state"], 0).stdout;
+    assert!(text.contains("hook  0        1     ok"), "{text}");
+}
+
+#[test]
 fn a_source_is_failing_while_a_hook_fails_on_all_its_new_items() {
     let parents = Server::new(|request| json!({"changed": request.number}));
     let parent = format!(

@@ -175,7 +175,8 @@ fn an_operator_finds_a_lost_item_and_mends_it_by_keyboard() {
     );
     let mut site = Site::of(Bench::new(&config), "me:open-sesame@");
     let Site { browser, bench, .. } = &site;
-    // The sink is failing too if a hand-over comes between its two events.
+    browser.wait_in(SUMMARY, "Dead letters\n1");
+    // The sink is failing too if a hand-over between two nodes comes between its two events.
     browser.wait_in("h1", "1 source ");
     browser.wait_for(MARKUP);
     browser.wait_for("3 items");
@@ -243,7 +244,8 @@ fn copies_are_one_row_that_leads_to_each_with_its_progress() {
     browser.look("group");
     browser.click(SUMMARY, "1 failing");
     browser.wait_in(SOURCES, "1 to 1 of 1");
-    browser.wait_for("history 49% done, about");
+    browser.wait_for("history 49% done");
+    assert!(!browser.text(SOURCES).contains("left"));
     browser.look("copies");
 }
 

@@ -84,6 +84,7 @@ impl<'a> SourceView<'a> {
         let error = health.error.take();
         health.error = error.map(|error| format!("{}: {error}", self.name));
         health.hold = None;
+        health.progress.clear();
         health.running_page = None;
         self.name = name;
         self.for_each = self.for_each.map(definition_of);
@@ -91,7 +92,6 @@ impl<'a> SourceView<'a> {
         self.watermark = None;
         self.resync = None;
         self.node = None;
-        self.progress.clear();
         // A copy that is paused or finished must not make the group look stale.
         if self.interval_seconds.is_none() && self.for_each.is_none() {
             health.last_success = None;

@@ -13,7 +13,6 @@ use crate::model::ids::{ConsumerId, WorkId};
 use crate::model::listing::FinishedResync;
 use crate::model::source::SourceSpec;
 use crate::model::state::{Bookmark, SourceState, WaitStatus};
-use crate::model::window::Progress;
 use crate::poll::{PollRules, Watermark};
 use crate::runtime::health::{Condition, ConsumerHealth, SourceHealth};
 use crate::runtime::monitor::LiveStatus;
@@ -61,8 +60,6 @@ pub(super) struct SourceView<'a> {
     /// Whether the source's wait ends by holding its events until it is completed.
     pub awaits_signal: bool,
     pub next_poll: Option<Timestamp>,
-    /// How far its history, resync and backfills have come, if it reads those in windows.
-    pub progress: Vec<Progress>,
     pub failures: u64,
     pub undelivered: u64,
     /// How many events of its parent a chained source has yet to run for.
@@ -99,7 +96,6 @@ impl<'a> SourceView<'a> {
             health: SourceHealth::of(source, state, rules.waiting.is_some(), overview, now),
             paused: stored.is_paused,
             copies: None,
-            progress: source.progress(state, now),
             for_each: source.chain.as_ref().map(|chain| &*chain.parent),
             consumers: &source.output.consumers,
             watermark: None,

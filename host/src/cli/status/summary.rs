@@ -80,7 +80,7 @@ impl SourceSummary {
             last_resync: state.listings.last_resync,
             deletions_held: health.deletions_held,
             next_page: state.bookmark.as_ref().map(|bookmark| bookmark.page),
-            progress: source.progress(state, Utc::now()),
+            progress: health.progress,
             undelivered: stored.undelivered,
             dead_letters: health.dead_letters,
             node: overview.holders.get(&source.work_id()).cloned(),

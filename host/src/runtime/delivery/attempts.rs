@@ -368,7 +368,10 @@ impl AttemptTracker {
                 Evidence::NoSuccess => self.give_up(&refused.task, refused.refusal),
             }
         }
-        self.has_fresh_success = false;
+        // A task that is tried once more belongs with the successes that it overlapped.
+        if self.ready.is_empty() {
+            self.has_fresh_success = false;
+        }
     }
 
     /// Makes a task a dead letter. The consumer counts as failing, unless another has just succeeded.

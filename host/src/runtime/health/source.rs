@@ -15,6 +15,7 @@ use crate::model::ids::ConsumerId;
 use crate::model::source::SourceSpec;
 use crate::model::state::{SourceState, WaitStatus};
 use crate::model::status::{Hold, HoldKind};
+use crate::model::window::Progress;
 use crate::store::Overview;
 
 /// A source's status in one word. Those that most need an operator's attention sort first.
@@ -55,6 +56,8 @@ pub struct SourceHealth {
     pub hold: Option<Hold>,
     /// The page that its poll is at, if that takes a while.
     pub running_page: Option<u64>,
+    /// How far its history, resync and backfills have come, if it reads those in windows.
+    pub progress: Vec<Progress>,
     /// The failing sinks that its events wait for.
     pub failing_sinks: Vec<ConsumerId>,
     pub last_poll: Option<Timestamp>,
@@ -85,6 +88,7 @@ impl SourceHealth {
                 None => pause_after_failure(source, state, now),
             },
             running_page: poll.and_then(|poll| poll.page),
+            progress: source.progress(state, now),
             failing_sinks: Vec::new(),
             last_poll: state.last_success.max(state.last_failure),
             last_success: state.last_success,
@@ -114,6 +118,12 @@ impl SourceHealth {
         };
         if health.status == Condition::Stalled {
             health.error = stall;
+        }
+        // The pace so far says nothing about a source that is not moving.
+        if health.status != Condition::Active {
+            for progress in &mut health.progress {
+                progress.seconds_left = None;
+            }
         }
         health
     }
