@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{ApiResult, preview};
 use crate::admin::{AdminState, ApiError};
 use crate::base::time::clock;
-use crate::model::ids::definition_of;
+use crate::model::ids::is_selected_by;
 use crate::runtime::Plan;
 use crate::runtime::dead_letters::{self, DeadLetterPages};
 use crate::runtime::runner::Runner;
@@ -53,7 +53,7 @@ impl DeadLetterQuery {
             filter.ids.push(id);
         } else if let Some(source) = &self.source {
             let names = plan.sources().map(Runner::name);
-            let copies = names.filter(|name| name != source && definition_of(name) == source);
+            let copies = names.filter(|name| name != source && is_selected_by(name, source));
             filter
                 .sources
                 .extend(copies.chain([source.as_str()]).map(String::from));

@@ -16,7 +16,7 @@ use crate::admin::groups::Grouping;
 use crate::admin::view::{ConsumerView, SourceView};
 use crate::admin::{AdminState, ApiError};
 use crate::base::time::clock;
-use crate::model::ids::{Scope, definition_of};
+use crate::model::ids::{Scope, is_selected_by};
 use crate::model::state::WaitStatus;
 use crate::runtime::Plan;
 use crate::runtime::health::{Condition, frozen_processes};
@@ -43,14 +43,15 @@ pub(super) async fn show(
         .collect();
     let consumers = ConsumerView::all(&plan, &admin.shared, &stored)
         .filter(|consumer| own_consumers.contains(&consumer.name));
-    let (source, consumers) = if runners[0].name() == name {
+    let is_one_source = runners[0].name() == name;
+    let (source, consumers) = if is_one_source {
         (views.next(), consumers.collect())
     } else {
         let grouping = Grouping::new(&plan, 0);
         (grouping.sources(views).pop(), grouping.consumers(consumers))
     };
     let is_waiting = |source: &SourceView| source.health.status == Condition::Waiting;
-    let held = if source.as_ref().is_some_and(is_waiting) && runners[0].name() == name {
+    let held = if is_one_source && source.as_ref().is_some_and(is_waiting) {
         Some(held_events(&admin, &name).await?)
     } else {
         None
@@ -86,7 +87,7 @@ fn select<'a>(plan: &'a Plan, name: &str) -> Result<Vec<&'a Runner>, ApiError> {
     if let Some(runner) = plan.source(name) {
         return Ok(vec![runner]);
     }
-    let is_copy = |runner: &&Runner| definition_of(runner.name()) == name;
+    let is_copy = |runner: &&Runner| is_selected_by(runner.name(), name);
     let copies: Vec<_> = plan.sources().filter(is_copy).collect();
     if copies.is_empty() {
         return Err(no_such_source(name));
