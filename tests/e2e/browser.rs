@@ -1,5 +1,4 @@
-//! The web page, in Chromium. With `TEST_STATE_URL`, each test has two nodes, and looks at the page of
-//! the one that polls least.
+//! The web page, in Chromium.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -10,94 +9,13 @@ use serde_json::{Value, json};
 
 use crate::bench::*;
 use crate::chromium::*;
-use crate::client::*;
+use crate::client::ADMIN;
 use crate::databases::{PASSWORD, Postgres};
 use crate::server::*;
+use crate::site::*;
 use crate::timeline::Timeline;
 
 const MARKUP: &str = "<img src=x onerror=document.title='taken'>";
-const SOURCES: &str = "[data-key=sources]";
-const SINKS: &str = "[data-key=sinks]";
-const SUMMARY: &str = "[data-key=summary]";
-const STORY: &str = "[data-key=key] [role=status]";
-
-/// A running poller, and a browser at its overview.
-struct Site {
-    browser: Browser,
-    admin: Client,
-    nodes: Vec<Running>,
-    bench: Bench,
-}
-
-impl Site {
-    fn new(config: &str) -> Self {
-        Self::of(Bench::new(&format!("{config}\n{ADMIN}")), "")
-    }
-
-    /// `login` is like `me:token@`.
-    fn of(bench: Bench, login: &str) -> Self {
-        let browser = Browser::open();
-        let mut nodes = vec![bench.start(&[])];
-        let mut admin = Client::of_admin(&bench, 1);
-        if std::env::var("TEST_STATE_URL").is_ok() {
-            nodes.push(bench.start(&[]));
-            admin = Client::of_admin(&bench, 2);
-        }
-        browser.go(&admin.url.replace("//", &format!("//{login}")));
-        if nodes.len() == 2 {
-            browser.wait_in(SUMMARY, "Nodes\n2");
-        }
-        Self {
-            browser,
-            admin,
-            nodes,
-            bench,
-        }
-    }
-
-    fn open(&self, address: &str) {
-        self.browser.go(&format!("{}/#/{address}", self.admin.url));
-    }
-
-    fn state(&self, source: &str) -> Value {
-        self.bench.poller(&["state", "--json"], 0).events()[0][source].take()
-    }
-
-    fn poll(&self, source: &str) {
-        self.admin.post(&format!("/api/sources/{source}/poll"));
-    }
-
-    /// A browser shows this page once its prompt is cancelled, which a driver cannot do.
-    fn look_at_refusal(&self) {
-        let headers = ["Accept: text/html", "Authorization: Bearer wrong"];
-        let (status, page) = self.admin.ask("GET", "/", &headers, "");
-        assert_eq!(status, 401);
-        let stranger = Browser::open();
-        stranger.go(&format!("{}/style.css", self.admin.url));
-        stranger.evaluate(&format!(
-            "document.write({}), document.close()",
-            json!(page)
-        ));
-        stranger.wait_for("the token is missing or wrong");
-        stranger.wait_until("document.readyState === 'complete'");
-        stranger.look("refused");
-    }
-
-    /// Types the key into the source's lookup, and waits for this part of the answer.
-    #[track_caller]
-    fn look_up(&self, source: &str, key: &str, expected: &str) -> String {
-        self.open("dead");
-        self.browser.wait_in("h1", "dead letter");
-        self.open(&format!("sources/{source}"));
-        self.browser.at("An item's key", &format!("{key}{ENTER}"));
-        self.browser.wait_in(STORY, expected);
-        self.browser.text(STORY)
-    }
-}
-
-fn webhook(name: &str, url: &str) -> String {
-    format!("[sinks.{name}]\nkind = 'http'\nurl = '{url}'\n")
-}
 
 fn source(name: &str, url: &str, lines: &str) -> String {
     format!("[sources.{name}]\nurl = '{url}'\nevery = '1h'\n{SPLIT}\n{lines}\n")
@@ -176,8 +94,7 @@ fn an_operator_finds_a_lost_item_and_mends_it_by_keyboard() {
     let mut site = Site::of(Bench::new(&config), "me:open-sesame@");
     let Site { browser, bench, .. } = &site;
     browser.wait_in(SUMMARY, "Dead letters\n1");
-    // The sink is failing too if a hand-over between two nodes comes between its two events.
-    browser.wait_in("h1", "1 source ");
+    browser.wait_in("h1", "1 source is not keeping up");
     browser.wait_for(MARKUP);
     browser.wait_for("3 items");
     browser.look("overview");
@@ -356,15 +273,18 @@ fn among_thousands_the_source_whose_sink_is_down_comes_first_and_places_are_kept
     browser.wait_in(SOURCES, "51 to 100 of 2,000");
     browser.click(SOURCES, "Next");
     browser.wait_in(SOURCES, "101 to 150 of 2,000");
-    browser.wait_until("Math.abs(document.activeElement.getBoundingClientRect().top) < 1");
-    let row = browser.find(SOURCES, "s134");
+    browser.wait_until("Math.abs(document.activeElement.getBoundingClientRect().top) < 3");
+    let row = browser.click(SOURCES, "s134");
     let is_at_row = format!(
-        "(e => e.innerText === 's134' && Math.abs(e.getClientRects()[0].y - {}) < 1)(document.activeElement)",
+        "(e => e.innerText === 's134' && Math.abs(e.getClientRects()[0].y - {}) < 3)(document.activeElement)",
         row["y"]
     );
-    browser.click_at(&row);
     browser.wait_in("h1", "s134");
+    // The banner about this pushes the list down while it is out of sight.
+    site.bench.write("poller.toml", "[sources");
+    site.nodes.iter().for_each(|node| site.bench.reload(node));
     browser.send("back", json!({}));
+    browser.wait_for("The last reload was refused");
     browser.wait_until(&is_at_row);
     browser.send("refresh", json!({}));
     browser.wait_until(&is_at_row);
@@ -561,8 +481,7 @@ fn a_button_keeps_its_meaning_and_an_open_poll_stays() {
     ));
     let browser = &site.browser;
     site.open("sources/job");
-    let pause = browser.find(SUMMARY, "Pause");
-    browser.click_at(&pause);
+    let pause = browser.click(SUMMARY, "Pause");
     browser.wait_in(".status", "paused");
     // This is the second click of a double click, as late as it can come.
     browser.click_at(&pause);

@@ -95,20 +95,25 @@ impl Browser {
         wait_for(|| self.evaluate(expression) == true);
     }
 
-    /// Scrolls to the first control that starts with this text, and returns where it is then.
+    /// Scrolls to the first control that starts with this text, and returns where it is then. The
+    /// page keeps the control as `found`.
     #[track_caller]
-    pub fn find(&self, within: &str, text: &str) -> Value {
+    fn find(&self, within: &str, text: &str) -> Value {
         let script = format!(
-            "(e => e && (e.scrollIntoView({{block: 'center'}}), e.getClientRects()[0].toJSON()))(
-                [...document.querySelectorAll({})].find(e => e.innerText.startsWith({})))",
+            "window.found = [...document.querySelectorAll({})].find(e => e.innerText.startsWith({})),
+            found?.scrollIntoView({{block: 'center'}}), found?.getClientRects()[0].toJSON()",
             json!(format!("{within} :is(a, button, summary)")),
             json!(text)
         );
-        wait_for(|| self.evaluate(&script).is_object());
-        self.evaluate(&script)
+        let mut place = Value::Null;
+        wait_for(|| {
+            place = self.evaluate(&script);
+            place.is_object()
+        });
+        place
     }
 
-    /// With the mouse, at a place that `find` has returned.
+    /// With the mouse, at a place that `click` has returned.
     pub fn click_at(&self, place: &Value) {
         let [x, y] = ["x", "y"].map(|axis| place[axis].as_f64().unwrap() as i64 + 5);
         let actions = json!([
@@ -122,9 +127,21 @@ impl Browser {
         );
     }
 
+    /// Clicks the first control that starts with this text, and returns where that was. A refresh
+    /// may move it before the click lands, so a click that misses has no effect and is tried again.
     #[track_caller]
-    pub fn click(&self, within: &str, text: &str) {
-        self.click_at(&self.find(within, text));
+    pub fn click(&self, within: &str, text: &str) -> Value {
+        const WATCH_CLICK: &str = "window.hit = null, addEventListener('click', event => {
+            if (found.contains(event.target)) hit = found.getClientRects()[0].toJSON();
+            else event.preventDefault(), event.stopPropagation();
+        }, {capture: true, once: true})";
+        wait_for(|| {
+            let place = self.find(within, text);
+            self.evaluate(WATCH_CLICK);
+            self.click_at(&place);
+            self.evaluate("hit").is_object()
+        });
+        self.evaluate("hit")
     }
 
     pub fn resize(&self, width: u64, height: u64) {

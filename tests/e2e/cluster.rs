@@ -43,7 +43,7 @@ fn the_other_tests_pass_with_their_state_in_postgres() {
     let url = server
         .url()
         .replace("${PASSWORD}", &PASSWORD.replace('@', "%40"));
-    let areas = "admin:: backups:: chains:: changes:: resyncs:: revisits:: duplicates:: logins:: paging:: reloads:: schedules:: waiting:: watermarks:: webhooks:: copies:: windows:: parallel:: watching:: s3::";
+    let areas = "admin:: health:: backups:: chains:: changes:: resyncs:: revisits:: duplicates:: logins:: paging:: reloads:: schedules:: waiting:: watermarks:: webhooks:: copies:: windows:: parallel:: watching:: s3::";
     let output = Command::new(std::env::current_exe().unwrap())
         .args(areas.split(' '))
         // These two need a file.

@@ -8,6 +8,7 @@ mod databases;
 mod ledger;
 mod programs;
 mod server;
+mod site;
 mod table;
 mod timeline;
 
@@ -25,6 +26,7 @@ mod copies;
 mod duplicates;
 mod events;
 mod faults;
+mod health;
 mod init;
 mod kafka;
 mod languages;

@@ -179,6 +179,16 @@ impl Server {
     }
 }
 
+/// Returns the config of an `http` sink.
+pub fn webhook(name: &str, url: &str) -> String {
+    format!("[sinks.{name}]\nkind = 'http'\nurl = '{url}'\n")
+}
+
+/// Returns the last lines of a source that sends to one `http` sink, with that sink's config.
+pub fn only_webhook(name: &str, url: &str) -> String {
+    format!("sink = '{name}'\n{}", webhook(name, url))
+}
+
 /// A port that stays ours, and refuses connections.
 pub fn refusing_url() -> String {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();

@@ -1,6 +1,6 @@
 // Keeps the reader's place with each entry of the browser's history, for Back and for a reload.
 
-/** @typedef {{scroll: number, focus: string, open: string[]}} Place */
+/** @typedef {{scroll: number, focus: string, focusTop: number, open: string[]}} Place */
 
 const CONTROLS = "a, button, input, summary, section";
 
@@ -19,6 +19,7 @@ export function savePlace() {
   const place = {
     scroll: window.scrollY,
     focus: nameOf(document.activeElement),
+    focusTop: document.activeElement?.getBoundingClientRect().top ?? 0,
     open: [...document.querySelectorAll("details[open]")].map(nameOf),
   };
   history.replaceState(place, "");
@@ -29,13 +30,15 @@ export function savePlace() {
  * @param {HTMLElement} main
  * @param {Place} place
  */
-export function restorePlace(main, { scroll, focus, open }) {
+export function restorePlace(main, { scroll, focus, focusTop, open }) {
   for (const details of main.querySelectorAll("details")) {
     details.open = open.includes(nameOf(details));
   }
   const control = [...main.querySelectorAll(CONTROLS)].find((each) => nameOf(each) === focus);
   (control instanceof HTMLElement ? control : main).focus({ preventScroll: true });
   window.scrollTo(0, scroll);
+  // Notes and banners above the control may have come or gone meanwhile.
+  if (control && scroll > 0) window.scrollBy(0, control.getBoundingClientRect().top - focusTop);
 }
 
 /**
