@@ -343,6 +343,39 @@ fn a_lookup_follows_an_item_that_was_retried_without_its_key() {
 }
 
 #[test]
+fn a_lookup_tells_of_the_drop_of_an_item_that_was_retried_without_its_key() {
+    let api = Server::always(json!({"items": [{"id": "a", "at": 1}, {"id": "odd", "at": {}}]}));
+    let receiver = Server::new(|request| {
+        Reply::empty(if request.body.contains("odd") {
+            422
+        } else {
+            204
+        })
+    });
+    let sink = only_webhook("hook", &receiver.url);
+    let bench = Bench::source(
+        &api.url,
+        &[SPLIT, "key = '.id'\nwatermark = '.at'", &sink, ADMIN],
+    );
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    let events = |key| admin.get(&format!("/api/sources/s/key?key={key}"))["events"].take();
+    wait_for(|| admin.post("/api/dead/retry")["queued"] == 1);
+    wait_for(|| events("odd")[0]["place"] == "dead");
+    bench.poller(&["dead", "drop", "--all"], 0);
+    let odd = events("odd");
+    assert_eq!(
+        json!([
+            odd[0]["place"],
+            odd[0]["reader"],
+            odd[1]["place"],
+            events("a")
+        ]),
+        json!(["dropped", "hook", "retried", []])
+    );
+}
+
+#[test]
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_metrics_and_the_rules_use_no_others() {
     let bench = Bench::source(

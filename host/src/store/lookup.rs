@@ -37,11 +37,14 @@ const SELECT_EVENTS: Read = Read(
      FROM batches LEFT JOIN queue ON batch = batches.id
      WHERE source = ?1 OR reader = ?2",
 );
+/// An item that was retried after a hook failed on it has no key from then on, but keeps its id.
 const SELECT_PAST_LETTERS: Read = Read(
     "SELECT event, read_at, CASE WHEN is_dropped = 1 THEN 'dropped' ELSE 'retried' END,
          CAST(NULL AS BIGINT), reader, CAST(0 AS BIGINT), reason, CAST(0 AS BIGINT), CAST(0 AS BIGINT)
      FROM past_letters
-     WHERE (source = ?1 OR reader = ?2) AND key = ?3
+     WHERE (source = ?1 OR reader = ?2)
+         AND (key = ?3
+             OR event IN (SELECT event FROM past_letters WHERE key = ?3 AND is_dropped = 0))
      ORDER BY id DESC
      LIMIT ?4",
 );
@@ -160,7 +163,6 @@ fn find_events(database: &dyn Database, source: &str, key: &str) -> Result<Vec<S
         SELECT_PAST_LETTERS,
         values![source, chain, digest, MAX_EVENTS],
     )?;
-    // An item that was retried after a hook failed on it has no key, but has kept its id.
     let retried = past.iter().filter(|letter| letter.place == "retried");
     let retried_ids: Vec<_> = retried.map(|letter| letter.id.as_str()).collect();
     let mut events = Vec::new();

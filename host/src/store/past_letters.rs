@@ -39,10 +39,12 @@ pub fn trim(database: &dyn Database) -> Result<()> {
 
 fn insert(database: &dyn Database, letter: &RemovedLetter, is_dropped: bool) -> Result<()> {
     let event = Event::parse(letter.line.clone())?;
-    let Some(key) = key_of(&event, letter.ordering_key.as_deref()) else {
-        return Ok(());
+    let key = match key_of(&event, letter.ordering_key.as_deref()) {
+        Some(key) => KeyDigest::of_key(&key).to_bytes().to_vec(),
+        // It may be an item that was retried without its key, which a lookup finds by its id.
+        None if letter.consumer.is_some() => Vec::new(),
+        None => return Ok(()),
     };
-    let key = KeyDigest::of_key(&key).to_bytes();
     let reason = excerpt(&letter.reason, MAX_REASON_LENGTH);
     let RemovedLetter {
         source, consumer, ..
