@@ -116,6 +116,30 @@ fn a_source_is_failing_while_a_hook_fails_on_all_its_new_items() {
 }
 
 #[test]
+fn a_child_that_has_never_given_an_event_is_failing_once_a_hook_fails_on_its_new_items() {
+    let parents = Server::new(|request| json!({"changed": request.number}));
+    let parent = format!(
+        "[sources.p]\nurl = '{}'\nsplit = '.'\nkey = '1'",
+        parents.url
+    );
+    let api = Server::new(
+        |request| json!({"items": [{"id": request.number, "at": {}}, {"id": "old", "at": 1}]}),
+    );
+    let child = "for_each = 'p'\nkey = '.id'\nwatermark = '.at'";
+    let bench = Bench::source(&api.url, &[SPLIT, child, &parent]);
+    let health_after_run = || {
+        bench.once_failing();
+        bench.state()["health"].take()
+    };
+    assert_eq!(health_after_run(), "active");
+    // An export leaves out how the runs have gone, and so that there was an event.
+    bench.poller(&["state", "export", "backup"], 0);
+    bench.poller(&["state", "import", "--replace", "backup"], 0);
+    assert_eq!(bench.state()["health"], "active");
+    assert_eq!(health_after_run(), "failing");
+}
+
+#[test]
 fn an_event_that_keeps_failing_stalls_its_source_however_busy_the_sink_is() {
     let receiver = Server::new(|request| match request.header("ce-source") {
         Some("s") => {

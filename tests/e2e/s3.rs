@@ -231,6 +231,39 @@ fn a_refusal_names_its_cause_and_keeps_the_events() {
 }
 
 #[test]
+fn a_server_that_is_down_or_silent_is_trouble_before_the_first_object_is_due() {
+    for (fault, reason) in [
+        (Reply::empty(503), "503 Service Unavailable"),
+        (Reply::json("{ }").fault(Fault::Stall), "no answer has come"),
+    ] {
+        let is_mended = Arc::new(AtomicBool::new(false));
+        let mended = is_mended.clone();
+        let server = Server::new(move |_| match mended.load(SeqCst) {
+            true => Reply::raw("application/xml", "<ListBucketResult/>"),
+            false => fault.clone(),
+        });
+        let sink = sink_keys(&server.url, "s3://lake", "app");
+        let api = Server::always(json!({"items": [1]}));
+        let bench = Bench::source(&api.url, &[SPLIT, "sink = 'out'\n[sinks.out]", &sink])
+            .with_variable("PASSWORD", PASSWORD);
+        let _poller = bench.start(&[]);
+        wait_for(|| bench.poller(&["state"], 0).stdout.contains(reason));
+        assert_eq!(bench.state()["health"], "stalled");
+        // A silent server is asked again only after the request's timeout.
+        if reason.starts_with("503") {
+            is_mended.store(true, SeqCst);
+            wait_for(|| bench.state()["health"] == "active");
+        }
+        assert!(
+            server
+                .requests()
+                .iter()
+                .all(|request| request.method == "GET")
+        );
+    }
+}
+
+#[test]
 fn a_silent_server_holds_up_neither_a_drain_nor_a_reload() {
     let (bucket, ledger) = (Bucket::new(true), Ledger::new(5, 0));
     let silent = Server::new(|request| {

@@ -39,4 +39,7 @@ pub struct Object<'a> {
 pub trait ObjectWriter: Send + Sync {
     /// Writes an object, and returns once that is durable. To write it again must change nothing.
     async fn write(&self, object: Object<'_>) -> Result<()>;
+
+    /// Tests whether the server answers and takes the login, without writing anything.
+    async fn probe(&self) -> Result<()>;
 }

@@ -96,8 +96,18 @@ pub struct LastOutcome {
     pub success: Option<Timestamp>,
     /// When a run of a chain last gave an event.
     pub new_item: Option<Timestamp>,
+    /// When the last run of a chain began that has set items aside, and given no event.
+    pub set_aside: Option<Timestamp>,
     /// The latest failure, unless an event has got through since.
     pub failure: Option<LastFailure>,
+}
+
+impl LastOutcome {
+    /// Returns the start of the last run that has only set items aside, unless a run has given an
+    /// event since.
+    pub fn all_set_aside_at(&self) -> Option<Timestamp> {
+        self.set_aside.filter(|began| Some(*began) > self.new_item)
+    }
 }
 
 /// A try of a sink or a chain that has failed.

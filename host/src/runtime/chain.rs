@@ -62,6 +62,7 @@ impl ChainWorker {
     /// Polls once for the task's event. A run that has begun earlier goes on from its stored state.
     async fn run(&self, task: &Task) -> Result<Attempt> {
         let Runner { rules, shared, .. } = &*self.runner;
+        let began = clock::now();
         let parent = Parent::of(&task.event, &task.context);
         let run = self.chain_run(task, &parent);
         let target = Arc::new(CommitTarget {
@@ -84,9 +85,11 @@ impl ChainWorker {
             0 => debug!(source, "{key}: {} new", report.new),
             deleted => info!(source, "for the parent key {key}: {deleted} deleted"),
         }
+        let consumer_state = || shared.consumer_states.of(&ConsumerId::Chain(source.into()));
         if report.new > 0 {
-            let id = ConsumerId::Chain(source.into());
-            shared.consumer_states.of(&id).note_new_item();
+            consumer_state().note_new_item();
+        } else if report.dead > 0 {
+            consumer_state().note_all_set_aside(began);
         }
         if report.dead > 0 {
             shared.note_failure();

@@ -3,17 +3,18 @@
 //! goes before any new one.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::future;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::closing::{Closing, ClosingRules};
 use super::outage::Outage;
-use super::{Consumer, STALL_TIMEOUT};
+use super::{Consumer, ConsumerState, STALL_TIMEOUT};
 use crate::base::time::{Timestamp, between, clock};
 use crate::model::object::{Object, ObjectLimits, ObjectWriter};
 use crate::runtime::CLOCK_CHECK_INTERVAL;
@@ -30,6 +31,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// A sink that finishes no object for the stall timeout, and for the time that its objects take at
 /// this pace, counts as stuck.
 const MIN_BYTES_PER_SECOND: u64 = 2 << 20;
+/// A probe that has failed is repeated after this long.
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What one round has led to.
 enum Round {
@@ -76,6 +79,7 @@ impl ObjectDelivery<'_> {
     async fn run(mut self) {
         let state = self.consumer.consumer_states.of(self.consumer.id);
         let mut outage = Outage::default();
+        let mut probing = probe_until_reachable(self.writer, &state).boxed();
         loop {
             // These are read before the outbox is, so that an empty outbox is empty for good.
             let stop = *self.consumer.stop.borrow_and_update();
@@ -91,6 +95,10 @@ impl ObjectDelivery<'_> {
                 // An upload can be dropped at any point, since the sink's next task repeats it.
                 () = wait_until_overdue(stop_receiver) => return,
             };
+            // A write says more about the server than a probe does.
+            if !matches!(round, Ok(Round::Idle(_))) {
+                probing = future::pending().boxed();
+            }
             match round {
                 Ok(Round::Progress) => outage.note_progress(&self.consumer),
                 Ok(Round::Idle(next_due)) => {
@@ -101,8 +109,11 @@ impl ObjectDelivery<'_> {
                     let until_due = next_due.map_or(Duration::MAX, |due| {
                         between(clock::now(), due).min(CLOCK_CHECK_INTERVAL)
                     });
-                    self.unless_stopped(timeout(until_due, state.notify.notified()))
-                        .await;
+                    tokio::select! {
+                        biased;
+                        never = &mut probing, if next_due.is_some() => match never {},
+                        () = self.unless_stopped(timeout(until_due, state.notify.notified())) => {}
+                    }
                 }
                 Err(error) => {
                     let delay = outage.note_failure(&self.consumer, &error);
@@ -229,6 +240,17 @@ impl ObjectDelivery<'_> {
         self.consumer.consumer_states.progress.notify_waiters();
         Ok(())
     }
+}
+
+/// Probes the server until it passes. Otherwise an address that is wrong would look fine for as
+/// long as the first object stays open.
+async fn probe_until_reachable(writer: &dyn ObjectWriter, state: &ConsumerState) -> Infallible {
+    while let Err(error) = writer.probe().await {
+        state.note_failed_probe(&format!("{error:#}"));
+        sleep(PROBE_INTERVAL).await;
+    }
+    state.note_success();
+    future::pending().await
 }
 
 /// Waits until the sink has been told to stop, and its last writes have had their time too.

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::error;
 
-use crate::base::time::clock;
+use crate::base::time::{Timestamp, clock};
 use crate::model::ids::ConsumerId;
 use crate::model::status::{LastFailure, LastOutcome};
 
@@ -169,6 +169,17 @@ impl ConsumerState {
     /// Notes that a run of a chain has given an event. The end of its try has that saved.
     pub fn note_new_item(&self) {
         self.outcome().get_or_insert_default().new_item = Some(clock::now());
+    }
+
+    /// Notes that a run of a chain has set items aside, and given no event. The end of its try has
+    /// that saved.
+    pub fn note_all_set_aside(&self, began: Timestamp) {
+        self.outcome().get_or_insert_default().set_aside = Some(began);
+    }
+
+    /// Keeps the reason why the sink's server has failed a probe, which was no try of an event.
+    pub(super) fn note_failed_probe(&self, reason: &str) {
+        self.set_failure(reason, false);
     }
 
     /// Counts a failed try that will be repeated, and keeps its reason.

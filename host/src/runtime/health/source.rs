@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::consumer::{ConsumerHealth, outage};
@@ -95,7 +94,8 @@ impl SourceHealth {
             dead_letters: stored.dead_letters,
             deletions_held: state.listings.held_deletions(),
         };
-        if let Some(chain) = source.work_id().consumer() {
+        let work = source.work_id();
+        if let Some(chain) = work.consumer() {
             health.add_runs(source, chain, overview);
         }
         let poll_hold = poll.and_then(|poll| poll.hold.as_ref());
@@ -103,7 +103,7 @@ impl SourceHealth {
             health.error = Some(fault.into());
         }
         let sink_trouble = health.add_failing_sinks(source, overview);
-        let stall = frozen_holder(&source.work_id(), overview).or(sink_trouble);
+        let stall = frozen_holder(&work, overview).or(sink_trouble);
 
         let is_blocked = poll_hold.is_some_and(|hold| hold.kind == HoldKind::FullOutbox);
         health.status = match source.status(state) {
@@ -155,9 +155,7 @@ impl SourceHealth {
         }
         self.dead_letters += overview.backlog_of(chain).dead_letters;
         let runs = ConsumerHealth::of(chain, true, overview);
-        // A run that has given an event may have set other items aside in the same second.
-        let after_last_event = || Some(outcome?.new_item? + TimeDelta::seconds(1));
-        let set_aside = || all_set_aside(source, after_last_event()?, overview);
+        let set_aside = || all_set_aside(source, outcome?.all_set_aside_at()?, overview);
         self.error = runs.error.or_else(set_aside);
         self.hold = self.hold.take().or(runs.hold);
         if source.changes.deletes

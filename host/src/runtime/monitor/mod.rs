@@ -35,9 +35,9 @@ pub struct Monitor {
 }
 
 /// Live status of one source. It is kept across config reloads.
-#[derive(Default)]
 pub struct SourceStatus {
     live: Mutex<LiveStatus>,
+    pub timings: Arc<Timings>,
 }
 
 /// The contents of a [`SourceStatus`] at one moment.
@@ -112,7 +112,13 @@ impl Monitor {
     /// Returns a source's status, which is made on first use.
     pub fn of(&self, source: &str) -> Arc<SourceStatus> {
         let mut sources = self.sources.lock().expect("no holder panics");
-        sources.entry(source.into()).or_default().clone()
+        let make = || {
+            Arc::new(SourceStatus {
+                live: Mutex::default(),
+                timings: self.timings_of(source),
+            })
+        };
+        sources.entry(source.into()).or_insert_with(make).clone()
     }
 
     /// Returns the timings of a source's definition, which are made on first use.

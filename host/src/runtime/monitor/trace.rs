@@ -230,8 +230,7 @@ impl<'a> PollTrace<'a> {
             Err(error) => record.error = Some(format!("{error:#}")),
         }
         let has_failed = record.error.is_some();
-        let timings = self.monitor.timings_of(self.source);
-        timings.polls.observe(self.started.elapsed());
+        self.status.timings.polls.observe(self.started.elapsed());
         self.monitor.update_history(self.source, |history| {
             history.counts.errors += u64::from(has_failed);
         });

@@ -95,8 +95,7 @@ impl Runner {
             ApiState::Present(api) => return Ok(api.clone()),
             ApiState::Absent(speed_class) => {
                 let mut api = self.apis.make(&self.prepared(), *speed_class)?;
-                let timings = self.shared.monitor.timings_of(self.name());
-                let traffic = Traffic::new(timings.requests.clone());
+                let traffic = Traffic::new(self.status.timings.requests.clone());
                 api.client = api.client.watched_by(traffic.into());
                 Arc::new(api)
             }

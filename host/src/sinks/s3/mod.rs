@@ -184,6 +184,10 @@ impl ObjectWriter for S3Writer {
         }
         Ok(())
     }
+
+    async fn probe(&self) -> Result<()> {
+        self.0.probe().await
+    }
 }
 
 impl S3Writer {

@@ -187,6 +187,7 @@ CREATE TABLE outcomes (
     reader       TEXT PRIMARY KEY,
     succeeded_at INTEGER,                -- Unix milliseconds; only for a chain
     new_item_at  INTEGER,                -- likewise, when a run last gave an event
+    set_aside_at INTEGER,                -- likewise, when the last run began that only set items aside
     failed_at    INTEGER,                -- NULL if an event has got through since
     reason       TEXT,
     is_final     INTEGER NOT NULL        -- the event became a dead letter
@@ -199,12 +200,12 @@ CREATE TABLE held_deletions (
     keys   INTEGER NOT NULL
 ) STRICT;
 
--- Dead letters that have left no other trace of their key; see ../past_letters.rs.
+-- Dead letters that have left no other trace; see ../past_letters.rs.
 CREATE TABLE past_letters (
     id         INTEGER PRIMARY KEY,
     source     TEXT NOT NULL,
     reader     TEXT,
-    key        BLOB NOT NULL,            -- a KeyDigest
+    key        BLOB NOT NULL,            -- a KeyDigest; empty if the event has no key
     event      TEXT NOT NULL,            -- its id
     read_at    TEXT NOT NULL,
     is_dropped INTEGER NOT NULL,         -- otherwise it was retried
