@@ -140,6 +140,29 @@ fn a_child_that_has_never_given_an_event_is_failing_once_a_hook_fails_on_its_new
 }
 
 #[test]
+fn a_child_is_failing_if_a_slow_run_sets_its_items_aside_after_the_last_event() {
+    let parents = Server::in_turn([1, 2].map(
+        |round| json!({"items": [{"id": "slow", "round": round}, {"id": "quick", "round": round}]}),
+    ));
+    let api = Server::new(|request| {
+        if request.path() != "/slow/2" {
+            return json!({"items": [{"id": request.path(), "at": 1}]});
+        }
+        // The times of dead letters have whole seconds.
+        std::thread::sleep(std::time::Duration::from_secs(4));
+        json!({"items": [{"id": "odd", "at": {}}]})
+    });
+    let parent = format!("[sources.p]\nurl = '{}'\n{SPLIT}\nkey = '.id'", parents.url);
+    let child = "for_each = 'p'\nkey = '.id'\nwatermark = '.at'";
+    let url = api.url.clone() + "/{{ item.id }}/{{ item.round }}";
+    let bench = Bench::source(&url, &[SPLIT, child, &parent]);
+    bench.once();
+    bench.once_failing();
+    let reason = bench.state()["reason"].to_string();
+    assert!(reason.contains("all of its latest new items"), "{reason}");
+}
+
+#[test]
 fn an_event_that_keeps_failing_stalls_its_source_however_busy_the_sink_is() {
     let receiver = Server::new(|request| match request.header("ce-source") {
         Some("s") => {

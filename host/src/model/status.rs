@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Timestamp;
@@ -96,17 +97,19 @@ pub struct LastOutcome {
     pub success: Option<Timestamp>,
     /// When a run of a chain last gave an event.
     pub new_item: Option<Timestamp>,
-    /// When the last run of a chain began that has set items aside, and given no event.
-    pub set_aside: Option<Timestamp>,
+    /// When the first run of a chain began, as far as the state knows. An upgrade or an import
+    /// leaves no record of earlier runs.
+    pub first_run: Option<Timestamp>,
     /// The latest failure, unless an event has got through since.
     pub failure: Option<LastFailure>,
 }
 
 impl LastOutcome {
-    /// Returns the start of the last run that has only set items aside, unless a run has given an
-    /// event since.
-    pub fn all_set_aside_at(&self) -> Option<Timestamp> {
-        self.set_aside.filter(|began| Some(*began) > self.new_item)
+    /// Returns since when a chain is known to have given no event.
+    pub fn without_event_since(&self) -> Option<Timestamp> {
+        // A run that has given an event may have set other items aside in the same second.
+        let after_last_event = self.new_item.map(|time| time + TimeDelta::seconds(1));
+        after_last_event.or(self.first_run)
     }
 }
 

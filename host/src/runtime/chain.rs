@@ -62,11 +62,13 @@ impl ChainWorker {
     /// Polls once for the task's event. A run that has begun earlier goes on from its stored state.
     async fn run(&self, task: &Task) -> Result<Attempt> {
         let Runner { rules, shared, .. } = &*self.runner;
-        let began = clock::now();
+        let source = self.runner.name();
+        let consumer_state = shared.consumer_states.of(&ConsumerId::Chain(source.into()));
+        consumer_state.note_run();
         let parent = Parent::of(&task.event, &task.context);
         let run = self.chain_run(task, &parent);
         let target = Arc::new(CommitTarget {
-            scope: parent.scope(self.runner.name(), &task.event.id),
+            scope: parent.scope(source, &task.event.id),
             run: Some(run),
             ..rules.source.target()
         });
@@ -79,17 +81,13 @@ impl ChainWorker {
             .runner
             .poll(&mut loaded, &target, Some(&parent))
             .await?;
-        let source = self.runner.name();
         let key = parent.key.as_ref().unwrap_or(&task.event.id);
         match report.count_of(Disposition::Deleted) {
             0 => debug!(source, "{key}: {} new", report.new),
             deleted => info!(source, "for the parent key {key}: {deleted} deleted"),
         }
-        let consumer_state = || shared.consumer_states.of(&ConsumerId::Chain(source.into()));
         if report.new > 0 {
-            consumer_state().note_new_item();
-        } else if report.dead > 0 {
-            consumer_state().note_all_set_aside(began);
+            consumer_state.note_new_item();
         }
         if report.dead > 0 {
             shared.note_failure();

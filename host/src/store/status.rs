@@ -33,12 +33,12 @@ const SAVE_OUTCOME: Write = Write(
      ON CONFLICT (reader) DO UPDATE SET
          succeeded_at = coalesce(?2, outcomes.succeeded_at),
          new_item_at = coalesce(?3, outcomes.new_item_at),
-         set_aside_at = coalesce(?4, outcomes.set_aside_at),
+         first_run_at = coalesce(outcomes.first_run_at, ?4),
          failed_at = ?5, reason = ?6, is_final = ?7",
 );
 const DELETE_OUTCOME: Write = Write("DELETE FROM outcomes WHERE reader = ?1");
 const SELECT_OUTCOMES: Read = Read(
-    "SELECT reader, succeeded_at, new_item_at, set_aside_at, failed_at, reason, is_final
+    "SELECT reader, succeeded_at, new_item_at, first_run_at, failed_at, reason, is_final
      FROM outcomes",
 );
 
@@ -87,13 +87,13 @@ struct OutcomeRow {
     consumer: ConsumerId,
     succeeded_at: Option<i64>,
     new_item_at: Option<i64>,
-    set_aside_at: Option<i64>,
+    first_run_at: Option<i64>,
     failed_at: Option<i64>,
     reason: Option<String>,
     is_final: bool,
 }
 impl_from_row!(
-    OutcomeRow: consumer, succeeded_at, new_item_at, set_aside_at, failed_at, reason, is_final
+    OutcomeRow: consumer, succeeded_at, new_item_at, first_run_at, failed_at, reason, is_final
 );
 
 impl Store {
@@ -142,7 +142,7 @@ fn save_outcome(
     let failure = outcome.failure.as_ref();
     let succeeded_at = outcome.success.map(|time| time.timestamp_millis());
     let new_item_at = outcome.new_item.map(|time| time.timestamp_millis());
-    let set_aside_at = outcome.set_aside.map(|time| time.timestamp_millis());
+    let first_run_at = outcome.first_run.map(|time| time.timestamp_millis());
     let failed_at = failure.map(|failure| failure.time.timestamp_millis());
     let reason = failure.map(|failure| &failure.reason);
     let is_final = failure.is_some_and(|failure| failure.is_final);
@@ -152,7 +152,7 @@ fn save_outcome(
             consumer,
             succeeded_at,
             new_item_at,
-            set_aside_at,
+            first_run_at,
             failed_at,
             reason,
             is_final
@@ -188,7 +188,7 @@ pub fn read_outcomes(database: &dyn Database) -> Result<HashMap<ConsumerId, Last
         let outcome = LastOutcome {
             success: row.succeeded_at.and_then(Timestamp::from_timestamp_millis),
             new_item: row.new_item_at.and_then(Timestamp::from_timestamp_millis),
-            set_aside: row.set_aside_at.and_then(Timestamp::from_timestamp_millis),
+            first_run: row.first_run_at.and_then(Timestamp::from_timestamp_millis),
             failure: failed_at.map(|time| LastFailure {
                 time,
                 reason: row.reason.unwrap_or_default(),

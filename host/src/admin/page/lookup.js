@@ -51,7 +51,7 @@ function ofUnknownKey(/** @type {Traces} */ { keeps_keys }, /** @type {Source} *
   const isReading = ["active", "stalled"].includes(source.status);
   return [
     keeps_keys
-      ? "No poll has returned it, or none within `remember`. Look at the requests below: the watermark may be past it, or `split` may leave it out."
+      ? "No poll has returned it, or none within `remember`. Look at the requests below: the watermark may be past it, `split` may leave it out, or `key` may have failed on it."
       : "No event of it is waiting. This source remembers no keys, so nothing more is known.",
     !isReading && `The source is ${source.status}, so it may not have read that far.`,
     source.for_each &&

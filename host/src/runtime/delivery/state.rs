@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::error;
 
-use crate::base::time::{Timestamp, clock};
+use crate::base::time::clock;
 use crate::model::ids::ConsumerId;
 use crate::model::status::{LastFailure, LastOutcome};
 
@@ -50,7 +50,7 @@ pub struct ConsumerState {
     /// How many of its tries have failed since the process started.
     pub failures: AtomicU64,
     is_chain: bool,
-    /// This is `None` until a try of the consumer's current task has ended.
+    /// This is `None` until the consumer's current task has something to note.
     outcome: Mutex<Option<Box<LastOutcome>>>,
     /// Whether the store has yet to get the `outcome`.
     is_unsaved: AtomicBool,
@@ -171,10 +171,11 @@ impl ConsumerState {
         self.outcome().get_or_insert_default().new_item = Some(clock::now());
     }
 
-    /// Notes that a run of a chain has set items aside, and given no event. The end of its try has
-    /// that saved.
-    pub fn note_all_set_aside(&self, began: Timestamp) {
-        self.outcome().get_or_insert_default().set_aside = Some(began);
+    /// Notes that a run of a chain begins. The end of its try has that saved.
+    pub fn note_run(&self) {
+        let mut outcome = self.outcome();
+        let first_run = &mut outcome.get_or_insert_default().first_run;
+        first_run.get_or_insert_with(clock::now);
     }
 
     /// Keeps the reason why the sink's server has failed a probe, which was no try of an event.

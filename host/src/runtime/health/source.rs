@@ -155,7 +155,7 @@ impl SourceHealth {
         }
         self.dead_letters += overview.backlog_of(chain).dead_letters;
         let runs = ConsumerHealth::of(chain, true, overview);
-        let set_aside = || all_set_aside(source, outcome?.all_set_aside_at()?, overview);
+        let set_aside = || all_set_aside(source, outcome?.without_event_since()?, overview);
         self.error = runs.error.or_else(set_aside);
         self.hold = self.hold.take().or(runs.hold);
         if source.changes.deletes

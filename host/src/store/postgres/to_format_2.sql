@@ -36,7 +36,7 @@ CREATE TABLE outcomes (
     reader       TEXT COLLATE "C" PRIMARY KEY,
     succeeded_at BIGINT,
     new_item_at  BIGINT,
-    set_aside_at BIGINT,
+    first_run_at BIGINT,
     failed_at    BIGINT,
     reason       TEXT COLLATE "C",
     is_final     BIGINT NOT NULL

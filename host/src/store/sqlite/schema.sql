@@ -187,7 +187,7 @@ CREATE TABLE outcomes (
     reader       TEXT PRIMARY KEY,
     succeeded_at INTEGER,                -- Unix milliseconds; only for a chain
     new_item_at  INTEGER,                -- likewise, when a run last gave an event
-    set_aside_at INTEGER,                -- likewise, when the last run began that only set items aside
+    first_run_at INTEGER,                -- likewise, when the first run on record began
     failed_at    INTEGER,                -- NULL if an event has got through since
     reason       TEXT,
     is_final     INTEGER NOT NULL        -- the event became a dead letter

@@ -36,7 +36,7 @@ CREATE TABLE outcomes (
     reader       TEXT PRIMARY KEY,
     succeeded_at INTEGER,
     new_item_at  INTEGER,
-    set_aside_at INTEGER,
+    first_run_at INTEGER,
     failed_at    INTEGER,
     reason       TEXT,
     is_final     INTEGER NOT NULL
