@@ -343,3 +343,26 @@ fn a_large_ancestor_is_not_stored_again_for_each_event() {
         .says(&["300 events not delivered"]);
     assert!(std::fs::metadata(bench.path("poller.db")).unwrap().len() < 3 << 20);
 }
+
+#[test]
+fn a_single_run_fails_if_its_last_chain_run_only_sets_an_item_aside() {
+    let api = Server::new(|request| match request.path() {
+        "/parents" => json!({"items": [1]}),
+        _ => json!({"items": [{"id": "odd", "at": {}}, {"id": "old", "at": 1}]}),
+    });
+    let parent = format!(
+        "[sources.p]\nurl = '{}/parents'\n{SPLIT}\nkey = '.'",
+        api.url
+    );
+    let child = "for_each = 'p'\nkey = '.id'\nwatermark = '.at'\nskip_existing = true";
+    let run = || {
+        let bench = Bench::source(&api.url, &[SPLIT, child, &parent]);
+        bench.once_failing().says(&["1 dead letter"]);
+    };
+    // The end of the run races with the chain's report, so this takes many tries on a busy machine.
+    std::thread::scope(|scope| {
+        for _ in 0..6 {
+            scope.spawn(|| (0..5).for_each(|_| run()));
+        }
+    });
+}

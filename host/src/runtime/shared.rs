@@ -162,7 +162,18 @@ impl Shared {
         awaited.retain(|consumer| !self.has_given_up_on(began, consumer));
         // A store that fails gets as long as a consumer that is stuck.
         let has_work = self.store.has_work(&awaited).await;
-        has_work.unwrap_or(!self.is_drain_over(began))
+        // A run's last commit removes its task. If the drain ended on that alone, it could cut the
+        // run short before it has reported its dead letters.
+        has_work.unwrap_or(!self.is_drain_over(began)) || self.has_run_in_progress(&awaited)
+    }
+
+    /// Returns whether one of the `consumers` is a chain with a run that has not returned yet.
+    fn has_run_in_progress(&self, consumers: &[ConsumerId]) -> bool {
+        let chains: HashSet<_> = consumers.iter().filter_map(ConsumerId::source).collect();
+        let polls = self.monitor.running.all();
+        polls
+            .iter()
+            .any(|poll| chains.contains(poll.source.as_str()))
     }
 
     /// Returns whether the consumer has been stuck for all of `--drain` since `began`.
