@@ -111,10 +111,11 @@ async fn simulate(keeps_log: bool) -> Outcome {
         machine.run_for(LONG_RUN).await;
     }
     // A poll may be under way, so the state is judged at the next moment of rest.
-    let rest_by = Instant::now() + RECOVERY;
-    while Instant::now() < rest_by && machine.leftovers().waiting > 0 {
-        machine.run_for(Duration::from_millis(700)).await;
-    }
+    run_until_rest(&mut machine).await;
+    // A long poll may always begin before the last one's events are delivered. With quick servers,
+    // only what is stuck is still in the store between two polls.
+    world.lock().is_quick = true;
+    run_until_rest(&mut machine).await;
 
     let verdict = machine.verdict();
     let mut world = world.lock();
@@ -122,6 +123,14 @@ async fn simulate(keeps_log: bool) -> Outcome {
         verdict,
         faults: std::mem::take(&mut world.faults),
         story: world.story.take().unwrap_or_default(),
+    }
+}
+
+/// Lets the time pass until nothing waits in the store, but for no longer than a recovery takes.
+async fn run_until_rest(machine: &mut Machine) {
+    let rest_by = Instant::now() + RECOVERY;
+    while Instant::now() < rest_by && machine.leftovers().waiting > 0 {
+        machine.run_for(Duration::from_millis(700)).await;
     }
 }
 

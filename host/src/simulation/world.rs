@@ -47,6 +47,8 @@ pub struct World {
     pub oracle: Oracle,
     /// Whether the faults have stopped.
     pub is_calm: bool,
+    /// Whether each step takes only a millisecond.
+    pub is_quick: bool,
     pub is_receiver_down: bool,
     /// The tasks of the running poller. There are none from a crash to the restart.
     pub tasks: Vec<AbortHandle>,
@@ -73,6 +75,7 @@ impl Handle {
             shop: Shop::new(now.timestamp() - scenario.skew, &scenario),
             oracle: Oracle::default(),
             is_calm: false,
+            is_quick: false,
             is_receiver_down: false,
             tasks: Vec::new(),
             crashed: Arc::default(),
@@ -92,7 +95,8 @@ impl Handle {
     /// Takes some time, at whose start or end the poller may crash.
     pub async fn step(&self, max_milliseconds: u64) {
         self.survive().await;
-        super::pause(max_milliseconds).await;
+        let is_quick = self.lock().is_quick;
+        super::pause(if is_quick { 1 } else { max_milliseconds }).await;
         self.survive().await;
     }
 
