@@ -1,7 +1,7 @@
 //! Sources with `window`, and `poller backfill`.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
@@ -345,6 +345,35 @@ fn a_lookback_of_several_windows_delivers_no_version_twice() {
         sleep(Duration::from_secs(1));
         assert_eq!(bench.once().changes(), NOTHING);
     }
+}
+
+#[test]
+fn a_row_that_appears_while_a_busy_window_is_read_again_is_not_passed() {
+    let late_time = OnceLock::new();
+    let readings = AtomicUsize::new(0);
+    let api = Server::new(move |request| {
+        let window = window_of(request);
+        let late_time = *late_time.get_or_init(|| window.end - 1);
+        if request.count("offset") > 0 {
+            return json!({"items": [{"id": "c"}, {"id": "d"}]});
+        }
+        let reading = readings.fetch_add(1, SeqCst);
+        if reading == 2 {
+            sleep(Duration::from_secs(3));
+        }
+        match reading {
+            // The first page keeps changing, and a row can hide behind it in each reading.
+            0..6 => json!({"items": [{"id": reading}, {"id": "b"}], "next": 2}),
+            _ if window.contains(&late_time) => json!({"items": [{"id": "late"}]}),
+            _ => json!({"items": []}),
+        }
+    });
+    let mut timeline = Timeline::new([]);
+    timeline.origin = Utc::now().timestamp() - HOUR;
+    let bench = Bench::source(&api.url, &[&timeline.keys(), KEY, "lookback = '2s'"]);
+    bench.once();
+    assert_eq!(api.count(), 12);
+    assert_eq!(bench.once().changes(), ["created late"]);
 }
 
 #[test]

@@ -161,6 +161,8 @@ pub struct Window {
     pub resends: bool,
     /// How often two readings of its pages have left room for a row that both have missed.
     pub doubts: u64,
+    /// When the first of those readings began, by the server's clock if that is known.
+    pub first_read_at: Option<Timestamp>,
 }
 
 impl Window {

@@ -155,15 +155,20 @@ impl Poll<'_> {
         }
 
         let mut window = self.pass.bookmark.window.clone().expect("it is a window's");
-        window.doubts += u64::from(confirmation == Confirmation::Doubtful);
-        if confirmation == Confirmation::Doubtful && window.doubts < MAX_STALLED_POLLS {
-            window.resends = false;
-            let again = Bookmark::of_new_pass(Some(window), &mut self.rng, now);
-            return self.go_on_with(again, commit);
-        }
         let read_at = self.pass.bookmark.first_start_time();
+        let mut done_as_of = read_at;
+        if confirmation == Confirmation::Doubtful {
+            // A row that has appeared since the first reading has not had all its chances.
+            done_as_of = read_at.min(*window.first_read_at.get_or_insert(read_at));
+            window.doubts += 1;
+            if window.doubts < MAX_STALLED_POLLS {
+                window.resends = false;
+                let again = Bookmark::of_new_pass(Some(window), &mut self.rng, now);
+                return self.go_on_with(again, commit);
+            }
+        }
         self.note_window_in_listing(&window, end, &confirmation);
-        self.record_done(&window, read_at, now);
+        self.record_done(&window, done_as_of, now);
 
         let windows = self.windows.as_mut().expect("the source has windows");
         if let Some(next) = windows.queue.next(&self.loaded.state, now) {
