@@ -112,12 +112,16 @@ async fn simulate(keeps_log: bool) -> Outcome {
     }
     // A poll may be under way, so the state is judged at the next moment of rest.
     run_until_rest(&mut machine).await;
-    // A long poll may always begin before the last one's events are delivered. With quick servers,
-    // only what is stuck is still in the store between two polls.
-    world.lock().is_quick = true;
-    run_until_rest(&mut machine).await;
+    let mut late_row = None;
+    if machine.leftovers().waiting > 0 {
+        // A long poll may always begin before the last one's events are delivered. The rows must
+        // have come all the same. With quick steps, only what is stuck then stays in the store.
+        late_row = machine.missing();
+        world.lock().is_quick = true;
+        run_until_rest(&mut machine).await;
+    }
 
-    let verdict = machine.verdict();
+    let verdict = machine.verdict().and(late_row.map_or(Ok(()), Err));
     let mut world = world.lock();
     Outcome {
         verdict,
