@@ -422,6 +422,34 @@ fn a_first_page_of_one_date_and_changing_rows_is_repeated_once_and_stalls_nothin
 }
 
 #[test]
+fn a_busy_list_moves_the_watermark_after_three_polls_that_ask_for_the_same() {
+    let api = Server::new(|request| {
+        let ids = match request.count("offset") {
+            0 => vec![100 + request.number, 1],
+            2 => vec![2, 3],
+            _ => vec![],
+        };
+        let row = |id| json!({"id": id, "at": "2020-01-01T00:00:00Z"});
+        json!({"items": Vec::from_iter(ids.into_iter().map(row))})
+    });
+    let keys = [SPLIT, KEY, SINCE, BY_TIME, BY_OFFSET];
+    let initial = "initial_watermark = \"{{ now | shift('-9000d') }}\"";
+    for edit in [
+        [initial, "query.status = 'all'"],
+        ["initial_watermark = '1999-01-01T00:00:00Z'", ""],
+    ] {
+        let bench = Bench::source(&api.url, &[&keys[..], &[initial]].concat());
+        ids_of_polls(&bench, 2);
+        bench.edit(&api.url, &[&keys[..], &edit].concat());
+        let has_moved = [(); 3].map(|()| {
+            bench.once();
+            bench.state()["watermark"] == "2020-01-01T00:00:00Z"
+        });
+        assert_eq!(has_moved, [false, false, true]);
+    }
+}
+
+#[test]
 fn a_missed_row_arrives_though_it_has_no_key_a_tied_date_and_a_field_that_always_differs() {
     let api = Server::new(|request| {
         // Row 2 leaves the first page after that has been read, so row 3 moves up onto it.

@@ -374,6 +374,8 @@ fn a_row_that_appears_while_a_busy_window_is_read_again_is_not_passed() {
     bench.once();
     assert_eq!(api.count(), 12);
     assert_eq!(bench.once().changes(), ["created late"]);
+    let [first, next] = [0, 12].map(|index| window_of(&api.requests()[index]));
+    assert_eq!(next.start, first.end - 3);
 }
 
 #[test]
@@ -428,6 +430,50 @@ fn a_backfill_resends_each_item_once_however_often_its_window_fails() {
     assert_eq!(bench.once().pluck("id"), json!([2]));
     backfill(&bench, &timeline, [1, 2], &["--resend"]);
     assert_eq!(bench.once().pluck("id"), json!([0, 1, 2]));
+}
+
+#[test]
+fn a_backfill_resends_nothing_twice_if_its_second_reading_fails() {
+    for atomic in ["atomic = false", "atomic = true"] {
+        let readings = AtomicUsize::new(0);
+        let timeline = Timeline::with_fault([1, 1, 1], move |request, day| {
+            let is_start = day == 1 && request.count("offset") == 0;
+            (is_start && readings.fetch_add(1, SeqCst) == 3).then(|| Reply::empty(400))
+        });
+        for (number, row) in timeline.rows().iter_mut().enumerate() {
+            row["id"] = number.into();
+        }
+        let bench = timeline.source(&[KEY, atomic]);
+        bench.once();
+        backfill(&bench, &timeline, [1, 2], &["--resend"]);
+        assert_eq!(bench.once_failing().pluck("id"), json!([0, 1, 2]));
+        assert_eq!(bench.once().pluck("id"), json!([]));
+        backfill(&bench, &timeline, [1, 2], &["--resend"]);
+        assert_eq!(bench.once().pluck("id"), json!([0, 1, 2]));
+    }
+}
+
+#[test]
+fn each_resync_resends_all_while_a_backfill_is_unfinished() {
+    // Only the backfill asks for less than a day that is long past.
+    let timeline = Timeline::with_fault([1, 1, 1], |request, day| {
+        let is_backfill = day == 5 && window_of(request).count() < DAY as usize;
+        is_backfill.then(|| Reply::empty(400))
+    });
+    for (number, row) in timeline.rows().iter_mut().enumerate() {
+        row["id"] = number.into();
+    }
+    let bench = timeline.source(&[KEY]);
+    bench.once();
+    let [from, to] = [0, HOUR].map(|time| (timeline.origin + 5 * DAY + time).to_string());
+    bench.poller(
+        &["backfill", "s", "--from", &from, "--to", &to, "--resend"],
+        0,
+    );
+    for _ in 0..2 {
+        bench.poller(&["resync", "s", "--resend"], 0);
+        assert_eq!(bench.once_failing().pluck("id"), json!([0, 1, 2]));
+    }
 }
 
 #[test]

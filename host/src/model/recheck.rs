@@ -54,4 +54,7 @@ pub struct Stall {
     pub goal: Json,
     /// The number of these polls.
     pub polls: u64,
+    /// A digest of what these polls have asked for, and from which watermark.
+    #[serde(default)]
+    pub subject: String,
 }

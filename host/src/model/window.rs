@@ -161,14 +161,19 @@ pub struct Window {
     pub resends: bool,
     /// How often two readings of its pages have left room for a row that both have missed.
     pub doubts: u64,
-    /// When the first of those readings began, by the server's clock if that is known.
-    pub first_read_at: Option<Timestamp>,
+    /// When the first of those tries began, by the earlier of our clock and the server's.
+    pub first_try_at: Option<Timestamp>,
 }
 
 impl Window {
     /// Returns a number that is the same for each try of the window by its scan.
-    pub fn mark(&self) -> u64 {
-        let identity = Json::of(&(self.scan, self.stretch.start));
+    pub fn mark(&self, state: &WindowState) -> u64 {
+        // All resyncs have the same id, so their start tells them apart.
+        let resync_began = match (self.scan, &state.listing) {
+            (ScanId::Resync, Some(listing)) => Some(listing.began),
+            _ => None,
+        };
+        let identity = Json::of(&(self.scan, resync_began, self.stretch.start));
         let [a, b, c, d, e, f, g, h, ..] = identity.fingerprint().0;
         u64::from_le_bytes([a, b, c, d, e, f, g, h])
     }

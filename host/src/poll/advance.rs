@@ -280,7 +280,9 @@ impl PollRules {
             Confirmation::UpTo(_) | Confirmation::Doubtful
         );
         if reached.is_none() && is_held_by_second_reading {
-            reached = Stall::count_poll(&mut state.stall, target);
+            let start = self.source.watermark(state, started);
+            let subject = Json::of(&(&self.source.fetch.subject, start)).fingerprint();
+            reached = Stall::count_poll(&mut state.stall, hex::encode(subject.0), target);
         }
         if reached.is_some() {
             state.watermark = reached;
@@ -345,11 +347,14 @@ impl PollRules {
 impl Stall {
     /// Counts one more poll that could not move the watermark to its `target`. If that makes enough
     /// of them, it ends the stall and returns the target of the first.
-    fn count_poll(stall: &mut Option<Box<Self>>, target: Json) -> Option<Json> {
+    fn count_poll(stall: &mut Option<Box<Self>>, subject: String, target: Json) -> Option<Json> {
+        // An edited request may include rows that the earlier polls had no chance to read.
+        stall.take_if(|earlier| earlier.subject != subject);
         let ongoing = stall.get_or_insert_with(|| {
             Box::new(Self {
                 goal: target,
                 polls: 0,
+                subject,
             })
         });
         ongoing.polls += 1;

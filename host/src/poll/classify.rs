@@ -196,7 +196,8 @@ impl Classifier<'_> {
         let is_asked_for = match &self.bookmark.window {
             Some(window) => {
                 let mark = self.dedupe_index.mark_of(MarkSet::Resent, key);
-                window.resends && mark.is_none_or(|mark| mark != window.mark())
+                let marked = mark.zip(self.state.windows.as_deref());
+                window.resends && marked.is_none_or(|(mark, windows)| mark != window.mark(windows))
             }
             None => self.bookmark.is_resync() && pending.is_some_and(|resync| resync.resends),
         };

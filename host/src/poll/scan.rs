@@ -18,7 +18,7 @@ const MAX_QUIET_CLOCK_LEAD_SECONDS: i64 = 60;
 /// A window whose last page is in.
 pub(super) struct DoneWindow<'a> {
     pub window: &'a Window,
-    /// The server's time when it answered the first request.
+    /// When the server answered the first request, by [`WindowState::by_earlier_clock`].
     pub read_at: Timestamp,
     /// How long the poll has spent on it.
     pub spent: Duration,
@@ -59,10 +59,8 @@ impl WindowState {
         let Window {
             scan: id, stretch, ..
         } = *done.window;
-        // Either clock may be wrong, so the earlier one counts. Many APIs keep whole seconds, whatever
-        // they write.
-        let read_at = done.read_at - TimeDelta::seconds(self.clock_lead.max(0));
-        let read_at = read_at.trunc_subsecs(0);
+        // Many APIs keep whole seconds, whatever they write.
+        let read_at = done.read_at.trunc_subsecs(0);
         let mut settled = stretch;
         if id == ScanId::Regular {
             settled.end = settled.end.min(scale.floor(before(read_at, self.lookback)));
@@ -114,6 +112,11 @@ impl WindowState {
     /// of our clock is read again by each poll, so that is at most one window of this `length`.
     pub(super) fn server_time(&self, now: Timestamp, length: Duration) -> Timestamp {
         (now + TimeDelta::seconds(self.clock_lead)).min(after(now, length))
+    }
+
+    /// Returns what the earlier of the two clocks shows at `server_time`, since either may be wrong.
+    pub(super) fn by_earlier_clock(&self, server_time: Timestamp) -> Timestamp {
+        server_time - TimeDelta::seconds(self.clock_lead.max(0))
     }
 
     /// Learns the lead of the server's clock from the `date` of a response that has come at `now`.

@@ -253,7 +253,7 @@ impl<'a> WindowQueue<'a> {
             bounds: self.scale.write_bounds(stretch),
             resends,
             doubts: 0,
-            first_read_at: None,
+            first_try_at: None,
         };
         Bookmark::of_new_pass(Some(window.into()), &mut self.rng, now)
     }

@@ -26,7 +26,8 @@ pub enum MarkSet {
     /// An item of the key was skipped for the sake of a later window, which has yet to be read again.
     /// If that no longer has the key, the item has moved back in time.
     Superseded,
-    /// The window with this number has delivered the key again, and then failed.
+    /// The window with this number has delivered the key again, in a pass that has not finished the
+    /// window.
     Resent,
 }
 

@@ -26,7 +26,9 @@ impl Poll<'_> {
         now: Timestamp,
     ) -> Option<Step> {
         let has_failed_before = self.has_window_failed_before();
-        self.mark_resent_keys();
+        if !self.rules.holds_events() {
+            self.mark_resent_keys();
+        }
         let windows = self.windows.as_mut()?;
         let window = self.pass.bookmark.window.as_ref()?;
         let state = &self.loaded.state;

@@ -5,14 +5,14 @@ use super::Poll;
 use crate::poll::dedupe::MarkSet;
 
 impl Poll<'_> {
-    /// Marks the keys that the current window has delivered before it failed, if it resends.
+    /// Marks the keys that the current pass has delivered, if its window resends.
     pub(super) fn mark_resent_keys(&mut self) {
         if let Some(window) = &self.pass.bookmark.window
             && window.resends
-            && !self.rules.holds_events()
         {
+            let mark = window.mark(self.window_state());
             let index = &mut self.loaded.dedupe_index;
-            index.mark_keys_of_this_poll(MarkSet::Resent, window.mark());
+            index.mark_keys_of_this_poll(MarkSet::Resent, mark);
             let windows = self.loaded.state.windows.as_mut();
             if let Some(scan) = windows.and_then(|windows| windows.scan_mut(window.scan)) {
                 scan.is_partly_resent = true;

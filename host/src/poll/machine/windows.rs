@@ -149,6 +149,10 @@ impl Poll<'_> {
         let recheck = self.pass.bookmark.recheck.as_ref();
         let confirmation =
             recheck.map_or(Confirmation::NotNeeded, |recheck| recheck.confirmation());
+        if matches!(confirmation, Confirmation::Due | Confirmation::Doubtful) {
+            // The window may still fail in a later reading.
+            self.mark_resent_keys();
+        }
         self.finish_window_keys(&confirmation, now);
         if confirmation == Confirmation::Due {
             return self.begin_second_reading(commit);
@@ -156,10 +160,10 @@ impl Poll<'_> {
 
         let mut window = self.pass.bookmark.window.clone().expect("it is a window's");
         let read_at = self.pass.bookmark.first_start_time();
-        let mut done_as_of = read_at;
+        let mut done_as_of = self.window_state().by_earlier_clock(read_at);
         if confirmation == Confirmation::Doubtful {
-            // A row that has appeared since the first reading has not had all its chances.
-            done_as_of = read_at.min(*window.first_read_at.get_or_insert(read_at));
+            // A row that has appeared since the first try has had fewer readings than the others.
+            done_as_of = done_as_of.min(*window.first_try_at.get_or_insert(done_as_of));
             window.doubts += 1;
             if window.doubts < MAX_STALLED_POLLS {
                 window.resends = false;
