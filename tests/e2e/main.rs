@@ -1,5 +1,6 @@
 //! The binary, driven from outside against scripted servers on loopback.
 
+mod backfills;
 mod bench;
 mod brokers;
 mod chromium;

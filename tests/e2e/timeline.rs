@@ -69,6 +69,13 @@ impl Timeline {
         self.rows.lock().unwrap()
     }
 
+    /// Gives each row its place in the list as its id, so that rows of one day differ.
+    pub fn number_rows(&self) {
+        for (number, row) in self.rows().iter_mut().enumerate() {
+            row["id"] = number.into();
+        }
+    }
+
     /// Returns the start of a day, as `poller backfill` takes it.
     pub fn time(&self, day: i64) -> String {
         (self.origin + day * DAY).to_string()
@@ -83,4 +90,14 @@ impl Timeline {
 
 pub fn window_of(request: &Request) -> Range<i64> {
     request.count("from") as i64..request.count("to") as i64
+}
+
+pub fn watermark(bench: &Bench) -> i64 {
+    bench.state()["watermark"].as_i64().unwrap()
+}
+
+pub fn backfill(bench: &Bench, timeline: &Timeline, days: [i64; 2], options: &[&str]) {
+    let [from, to] = days.map(|day| timeline.time(day));
+    let command = ["backfill", "s", "--from", &from, "--to", &to];
+    bench.poller(&[&command, options].concat(), 0);
 }
