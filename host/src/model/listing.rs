@@ -159,7 +159,7 @@ pub struct Continuation {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gaps {
-    /// A checksum of this listing's keys so far, in their order.
+    /// A checksum of this listing's keys so far, in their order, and of the rows that `split` has dropped.
     pub keys_so_far: u32,
     /// The gaps of the earlier listing are closed up to this page of it.
     pub closed_up_to: u64,
@@ -172,7 +172,7 @@ pub struct Gaps {
     pub is_short: bool,
     /// The last page of this listing before which a row may have slipped through.
     pub last_page: u64,
-    /// Whether each page so far has had the same keys as in the earlier listing.
+    /// Whether each page so far has had the same rows as in the earlier listing.
     pub is_unchanged: bool,
     /// The rows so far, less the items whose key a later listing could lack.
     pub untracked_rows: i64,

@@ -54,14 +54,17 @@ pub(super) enum Confirmation {
     Doubtful,
 }
 
+impl Confirmation {
+    /// Returns whether a row may have slipped through every reading so far.
+    pub fn needs_another_reading(&self) -> bool {
+        matches!(self, Self::Due | Self::Doubtful)
+    }
+}
+
 impl Coverage {
     /// Returns whether the evidence is enough for the watermark to move at all.
     pub fn lets_watermark_move(&self) -> bool {
-        let is_unconfirmed = matches!(
-            self.confirmation,
-            Confirmation::Due | Confirmation::Doubtful
-        );
-        self.end != End::MissingBody && !is_unconfirmed
+        self.end != End::MissingBody && !self.confirmation.needs_another_reading()
     }
 
     /// Returns whether a key that the pass lacks has grown older. An outage or a 304 forgets

@@ -73,8 +73,12 @@ impl EdgeSets {
 }
 
 impl Gaps {
-    /// Begins the `page` of this number, which has so many of the API's `rows`.
-    pub(super) fn begin_page(&mut self, page: u64, rows: u64) {
+    /// Begins the `page` of this number, which has so many of the API's `rows`. `raw_rows` is its
+    /// [`raw_rows::digest`](super::raw_rows::digest).
+    pub(super) fn begin_page(&mut self, page: u64, rows: u64, raw_rows: u64) {
+        let mut checksum = crc32fast::Hasher::new_with_initial(self.keys_so_far);
+        checksum.update(&raw_rows.to_le_bytes());
+        self.keys_so_far = checksum.finalize();
         self.span = None;
         self.untracked_rows = self.untracked_rows.saturating_add_unsigned(rows);
         self.is_short = rows < self.largest_page;

@@ -28,6 +28,8 @@ pub(super) struct PageRows<'a> {
     pub number: u64,
     /// The number of the API's rows on the page, which may differ from that of `items`.
     pub rows: u64,
+    /// The page's [`raw_rows::digest`](super::raw_rows::digest).
+    pub raw_rows: u64,
     pub items: &'a [Item],
     pub is_last: bool,
     /// The value of [`Overlap::is_in_order`].
@@ -40,7 +42,7 @@ struct PageDigests {
     identities: Vec<KeyDigest>,
     /// The [`watermark_identity`] of each item that has one.
     watermarks: Vec<KeyDigest>,
-    /// A digest of each [`row_identity`] of the reading, up to and including this page.
+    /// A digest of each [`row_identity`] and of the raw rows, up to and including this page.
     identities_so_far: KeyDigest,
     /// A digest of the reading's `watermarks` so far, if every item of this page has one.
     watermarks_so_far: Option<KeyDigest>,
@@ -147,7 +149,8 @@ impl Recheck {
     fn digest_page(&mut self, page: &PageRows) -> PageDigests {
         let mut identities: Vec<_> = page.items.iter().map(row_identity).collect();
         let watermarks: Vec<_> = page.items.iter().filter_map(watermark_identity).collect();
-        let identities_so_far = extend_digest(&mut self.pages, page.rows, &identities);
+        let rows = page.rows.wrapping_add(page.raw_rows);
+        let identities_so_far = extend_digest(&mut self.pages, rows, &identities);
         // Only its content shows whether a row without a watermark has been edited.
         for (identity, item) in identities.iter_mut().zip(page.items) {
             if !item.has_watermark() {
@@ -286,7 +289,7 @@ fn watermark_identity(item: &Item) -> Option<KeyDigest> {
     Some(KeyDigest::new(KeyNamespace::Key, watermark.as_bytes()))
 }
 
-/// Adds a page's number of `rows` and its `identities` to a running digest, and returns the result.
+/// Adds a number for a page's `rows`, and its `identities`, to a running digest. Returns the result.
 fn extend_digest(digest: &mut Option<KeyDigest>, rows: u64, identities: &[KeyDigest]) -> KeyDigest {
     let mut input = Vec::from(rows.to_le_bytes());
     for part in digest.iter().chain(identities) {

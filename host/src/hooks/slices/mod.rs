@@ -54,6 +54,7 @@ pub enum Reading {
 /// A body, and the places at which it is cut.
 pub struct SlicedBody {
     input: HookInput,
+    format: BodyFormat,
     layout: Layout,
 }
 
@@ -122,7 +123,11 @@ impl Hooks {
         };
         let response = &input.response;
         let layout = cutter.cut(path, response.body_length(), || response.body_reader())?;
-        Ok(SlicedBody { input, layout })
+        Ok(SlicedBody {
+            input,
+            format,
+            layout,
+        })
     }
 }
 
@@ -180,6 +185,11 @@ impl Cutter<'_> {
 }
 
 impl SlicedBody {
+    /// Returns the format of each slice.
+    pub fn format(&self) -> BodyFormat {
+        self.format
+    }
+
     /// Returns the number of slices, which is at least one.
     pub fn count(&self) -> usize {
         self.layout.count()

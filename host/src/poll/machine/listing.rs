@@ -155,12 +155,12 @@ impl Poll<'_> {
     }
 
     /// Returns whether the pass is the first reading of a listing that looks for deletions.
-    fn follows_gaps(&self) -> bool {
+    pub(super) fn follows_gaps(&self) -> bool {
         self.rules.source.changes.deletes && !self.pass.bookmark.is_second_reading()
     }
 
-    /// Notes that a page with this many of the API's rows has been accepted.
-    pub(super) fn begin_listed_page(&mut self, rows: u64) {
+    /// Notes that a page with this many of the API's `rows`, and this digest of them, has been accepted.
+    pub(super) fn begin_listed_page(&mut self, rows: u64, raw_rows: u64) {
         let follows_gaps = self.follows_gaps();
         let bookmark = &mut self.pass.bookmark;
         if follows_gaps && let Some(listing) = &mut bookmark.listing {
@@ -168,7 +168,7 @@ impl Poll<'_> {
             if listing.continuation.is_none() {
                 listing.pages = bookmark.page;
             }
-            listing.gaps.begin_page(bookmark.page, rows);
+            listing.gaps.begin_page(bookmark.page, rows, raw_rows);
         }
     }
 

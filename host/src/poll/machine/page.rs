@@ -22,7 +22,9 @@ use crate::model::slice::Sequel;
 use crate::poll::advance;
 use crate::poll::classify::{Classifier, PageOrder};
 use crate::poll::coverage::End;
+use crate::poll::raw_rows;
 use crate::poll::recheck::PageRows;
+use crate::poll::rules::Pagination;
 
 impl Poll<'_> {
     /// Returns the step after the hooks have found `page` in `response`.
@@ -55,13 +57,14 @@ impl Poll<'_> {
             server_time: response.time("date").unwrap_or(now),
             context: self.event_context_of(Some(response)),
         };
-        self.begin_listed_page(page.rows.least);
+        let raw_rows = self.digest_raw_rows(&page, response);
+        self.begin_listed_page(page.rows.least, raw_rows);
         if page.slices > 0 {
-            self.record_rows(&page);
+            self.record_rows(&page, raw_rows);
             return self.begin_slices(page.slices, sequel);
         }
         let item_times = self.record_items(&mut page.items, &sequel);
-        self.record_rows(&page);
+        self.record_rows(&page, raw_rows);
         self.commit_page_end(page.items, &item_times, sequel, response.status, now)
     }
 
@@ -191,13 +194,34 @@ impl Poll<'_> {
         item_times
     }
 
+    /// Returns the page's [`raw_rows::digest`], or 0 if no other reading is compared with this one.
+    fn digest_raw_rows(&self, page: &Page, response: &Response) -> u64 {
+        let is_only_page = self.page() == 1 && page.next.is_none();
+        if is_only_page || !self.is_compared_with_another_reading() {
+            0
+        } else if page.slices > 0 {
+            self.staging.raw_rows
+        } else {
+            raw_rows::digest(page, &response.body, self.rules.format_of(response))
+        }
+    }
+
+    /// Returns whether the pages of this pass are compared with those of another, to find gaps.
+    pub(super) fn is_compared_with_another_reading(&self) -> bool {
+        let bookmark = &self.pass.bookmark;
+        let is_paged_listing =
+            bookmark.listing.is_some() && self.rules.pagination != Pagination::None;
+        bookmark.recheck.is_some() || (is_paged_listing && self.follows_gaps())
+    }
+
     /// Adds the page's rows, and whether it ends the wait, to the bookmark.
-    fn record_rows(&mut self, page: &Page) {
+    fn record_rows(&mut self, page: &Page, raw_rows: u64) {
         let bookmark = &mut self.pass.bookmark;
         if let Some(recheck) = &mut bookmark.recheck {
             let rows = PageRows {
                 number: bookmark.page,
                 rows: page.rows.least,
+                raw_rows,
                 items: &page.items,
                 is_last: page.next.is_none(),
                 is_in_order: self.rules.reads_in_order(bookmark.page),

@@ -25,9 +25,12 @@ pub(super) struct Staging {
     /// otherwise the first item and those of the first slice in which one has passed the hooks.
     outline: Vec<Item>,
     keeps_all_items: bool,
+    begins_recheck: bool,
     has_passed_an_item: bool,
     /// Whether the watermark may stay short of an item. It is known only with dedupe off.
     has_recent_item: bool,
+    /// The sum of each slice's [`raw_rows::digest`](crate::poll::raw_rows::digest).
+    pub raw_rows: u64,
 }
 
 impl Staging {
@@ -50,15 +53,22 @@ impl Poll<'_> {
             keeps_all_items: begins_recheck
                 || self.pass.bookmark.recheck.is_some()
                 || !self.rules.reads_in_order(self.page()),
+            begins_recheck,
             ..Staging::default()
         };
     }
 
+    /// Returns whether [`Self::stage`] needs the digest of the raw rows of those slices.
+    pub fn needs_raw_rows(&self) -> bool {
+        self.staging.begins_recheck || self.is_compared_with_another_reading()
+    }
+
     /// Returns the commit that stores one of those slices. `slice` holds the `items`, and `number`
     /// counts from 0. The caller stores the commit before any later one.
-    pub fn stage(&mut self, number: u64, items: Vec<Item>, slice: Slice) -> Commit {
+    pub fn stage(&mut self, number: u64, items: Vec<Item>, slice: Slice, raw_rows: u64) -> Commit {
         let rules = self.rules;
         let staging = &mut self.staging;
+        staging.raw_rows = staging.raw_rows.wrapping_add(raw_rows);
         if rules.dedupe == DedupeMode::Off && rules.uses_watermark {
             staging.has_recent_item |= advance::has_recent_item(rules, &self.pass.bookmark, &items);
         }

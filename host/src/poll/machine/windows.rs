@@ -149,7 +149,7 @@ impl Poll<'_> {
         let recheck = self.pass.bookmark.recheck.as_ref();
         let confirmation =
             recheck.map_or(Confirmation::NotNeeded, |recheck| recheck.confirmation());
-        if matches!(confirmation, Confirmation::Due | Confirmation::Doubtful) {
+        if confirmation.needs_another_reading() {
             // The window may still fail in a later reading.
             self.mark_resent_keys();
         }

@@ -16,7 +16,7 @@ use crate::hooks::slices::{Reading, SlicedBody, describe_disk_error};
 use crate::model::hook::{HookCall, HookInput, HookOutcome};
 use crate::model::page::{Page, RowCount};
 use crate::model::slice::Slice;
-use crate::poll::{Poll, Step};
+use crate::poll::{Poll, Step, raw_rows};
 use crate::runtime::api::SourceApi;
 
 /// No more slices of one page than this are read at a time, however many cores there are.
@@ -24,8 +24,14 @@ const MAX_PARALLEL_SLICES: usize = 8;
 /// This many slices are loaded from the store at once, since each load waits for a sync.
 const SLICES_PER_LOAD: u64 = 4;
 
-/// What the hooks have made of one slice: its page, with the items encoded, or their error.
-type SliceOutcome = Result<(Page, Slice), String>;
+/// What the hooks have made of one slice.
+struct ReadSlice {
+    page: Page,
+    /// The page's items, encoded for the store.
+    slice: Slice,
+    /// The slice's [`raw_rows::digest`], or 0 if the poll does not need it.
+    raw_rows: u64,
+}
 
 impl StepExecutor<'_, '_> {
     /// Runs the hooks on a large body, and returns the poll's next step.
@@ -90,8 +96,10 @@ impl StepExecutor<'_, '_> {
             let reservation = runner.shared.page_memory.reserve(body.size_of(index)).await;
             (index, reservation)
         };
+        let needs_raw_rows = poll.needs_raw_rows();
         let start_reading = |(index, reservation)| {
-            let reading = tokio::spawn(read_slice(api.clone(), body.clone(), index));
+            let reading = read_slice(api.clone(), body.clone(), index, needs_raw_rows);
+            let reading = tokio::spawn(reading);
             async move { (index, reading.await, reservation) }
         };
         let parallel = api.hook_pool.cores().min(MAX_PARALLEL_SLICES) + 1;
@@ -111,12 +119,12 @@ impl StepExecutor<'_, '_> {
             let (index, result, _reservation) = reading;
             let (outcome, calls) = result??;
             self.trace.note_calls(calls);
-            let (page, slice) = match outcome {
+            let read = match outcome {
                 Ok(read) => read,
                 Err(reason) => return Ok(Err(body.locate_error(index, &reason))),
             };
-            rows.add(page.rows);
-            let commit = poll.stage(index as u64, page.items, slice);
+            rows.add(read.page.rows);
+            let commit = poll.stage(index as u64, read.page.items, read.slice, read.raw_rows);
             self.pipeline.add(commit).await?;
         }
         Ok(Ok(rows))
@@ -154,11 +162,18 @@ async fn read_slice(
     api: Arc<SourceApi>,
     body: Arc<SlicedBody>,
     index: usize,
-) -> Result<(SliceOutcome, Vec<HookCall>)> {
-    let (outcome, calls) = read_part(&api, &body, index, Part::Slice).await?;
-    let outcome = outcome.into_slice().map(|page| {
-        let slice = Slice::of(&page.items);
-        (page, slice)
+    needs_raw_rows: bool,
+) -> Result<(Result<ReadSlice, String>, Vec<HookCall>)> {
+    let input = match blocking::in_place(|| body.load(index)) {
+        Ok(input) => input,
+        Err(error) => return Ok((Err(describe_disk_error(error)), Vec::new())),
+    };
+    let text = needs_raw_rows.then(|| input.response.body.clone());
+    let (outcome, calls) = api.read(input, Part::Slice).await?;
+    let outcome = outcome.into_slice().map(|page| ReadSlice {
+        slice: Slice::of(&page.items),
+        raw_rows: text.map_or(0, |text| raw_rows::digest(&page, &text, body.format())),
+        page,
     });
     Ok((outcome, calls))
 }
