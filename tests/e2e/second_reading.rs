@@ -102,6 +102,8 @@ fn a_busy_list_moves_the_watermark_after_three_polls_that_ask_for_the_same() {
     let initial = "initial_watermark = \"{{ now | shift('-9000d') }}\"";
     for edit in [
         [initial, "query.status = 'all'"],
+        [initial, "headers.Scope = 'all since {{ now }}'"],
+        [initial, "compare = '.at'"],
         ["initial_watermark = '1999-01-01T00:00:00Z'", ""],
     ] {
         let bench = Bench::source(&api.url, &[&keys[..], &[initial]].concat());
@@ -251,5 +253,40 @@ fn a_filtered_list_at_rest_moves_the_watermark_though_its_responses_differ() {
             (&bench.state()["watermark"], api.count()),
             (&json!(minute(9)), 4)
         );
+    }
+}
+
+#[test]
+fn a_row_without_items_cannot_hide_a_shift_wherever_it_is() {
+    // Each word is a row, with an item for each lower-case letter. The `_` stands for `X`, for `Y` and
+    // then for nothing, so that `k` slips through two readings.
+    for (list, count_rows) in [
+        ("A B C D E _ k l m n", "count_rows = '.items'"),
+        ("ab c _ k l m n", "count_rows = '.items'"),
+        ("a b c d e _ k l m n", ""),
+    ] {
+        let page = list.split(' ').position(|row| row == "k").unwrap() / 3;
+        let api = Server::new(move |request| {
+            let dropped = match request.number {
+                number if number <= page => "X",
+                number if number > page + 1 && number <= 2 * page + 1 => "Y",
+                _ => "",
+            };
+            let list = list.replace('_', dropped);
+            let row = |word: &str| {
+                let lines = word.chars().filter(char::is_ascii_lowercase);
+                let lines = Vec::from_iter(lines.map(|id| json!({"id": id, "at": minute(1)})));
+                json!({"name": word.to_uppercase(), "lines": lines})
+            };
+            let rows = Vec::from_iter(list.split_whitespace().map(row));
+            let offset = request.count("offset");
+            let next = (offset + 3 < rows.len()).then_some(offset + 3);
+            json!({"items": Vec::from_iter(rows.iter().skip(offset).take(3)), "next": next})
+        });
+        let split = "split = '.items[].lines[]'";
+        let bench = Bench::source(&api.url, &[split, count_rows, KEY, SINCE, BY_TIME, BY_NEXT]);
+        assert!(!bench.once().stdout.contains(r#""k""#), "{list}");
+        assert_eq!(bench.state()["watermark"], Value::Null, "{list}");
+        assert_eq!(bench.once().pluck("id"), json!(["k"]));
     }
 }

@@ -176,6 +176,8 @@ pub struct Gaps {
     pub is_unchanged: bool,
     /// The rows so far, less the items whose key a later listing could lack.
     pub untracked_rows: i64,
+    /// Whether `split` may have dropped a row, even if other rows have made up for it in that count.
+    pub has_dropped_rows: bool,
 }
 
 /// How far a poll has come through the stored texts of its keys, after its last page.

@@ -17,6 +17,9 @@ pub struct Recheck {
     pub pages: Option<KeyDigest>,
     /// A digest of the same pages, in which each row counts by its watermark alone.
     pub dates: Option<KeyDigest>,
+    /// The sum of those pages' digests of the rows that `split` has dropped.
+    #[serde(default)]
+    pub dropped_rows: u64,
     /// The most rows that a page of either pass has had.
     pub largest_page: u64,
     /// The page number and the row count of the first pass's last page that had any rows.
@@ -39,7 +42,10 @@ pub struct SecondReading {
     /// Whether the rows have no key, and a content that differs in every response. They are then
     /// identified by their watermarks.
     pub is_volatile: bool,
-    /// Whether the first page has had the first pass's watermarks, and none of its contents.
+    /// How many pages of this pass have had items.
+    #[serde(default)]
+    pub pages_with_items: u64,
+    /// Whether the first of those has had the first pass's watermarks, and none of its contents.
     #[serde(default)]
     pub may_be_volatile: bool,
     /// Whether the pages so far have had exactly the first pass's watermarks, in the same order.

@@ -280,9 +280,8 @@ impl PollRules {
             Confirmation::UpTo(_) | Confirmation::Doubtful
         );
         if reached.is_none() && is_held_by_second_reading {
-            let start = self.source.watermark(state, started);
-            let subject = Json::of(&(&self.source.fetch.subject, start)).fingerprint();
-            reached = Stall::count_poll(&mut state.stall, hex::encode(subject.0), target);
+            let subject = self.digest_subject(state, started);
+            reached = Stall::count_poll(&mut state.stall, subject, target);
         }
         if reached.is_some() {
             state.watermark = reached;

@@ -9,7 +9,7 @@ use super::dedupe::{DedupeIndex, MarkSet};
 use super::recheck::row_identity;
 use crate::model::digest::{KeyDigest, KeyNamespace};
 use crate::model::listing::{Gaps, ListingHistory};
-use crate::model::page::Item;
+use crate::model::page::{Item, RowCount};
 
 /// This many rows at each end of a page are remembered, since one may be edited meanwhile.
 const EDGE_ROWS: usize = 2;
@@ -73,18 +73,19 @@ impl EdgeSets {
 }
 
 impl Gaps {
-    /// Begins the `page` of this number, which has so many of the API's `rows`. `raw_rows` is its
-    /// [`raw_rows::digest`](super::raw_rows::digest).
-    pub(super) fn begin_page(&mut self, page: u64, rows: u64, raw_rows: u64) {
+    /// Begins the `page` of this number, which has so many of the API's `rows`. `dropped_rows` is its
+    /// [`dropped_rows::digest`](super::dropped_rows::digest).
+    pub(super) fn begin_page(&mut self, page: u64, rows: RowCount, dropped_rows: u64) {
         let mut checksum = crc32fast::Hasher::new_with_initial(self.keys_so_far);
-        checksum.update(&raw_rows.to_le_bytes());
+        checksum.update(&dropped_rows.to_le_bytes());
         self.keys_so_far = checksum.finalize();
         self.span = None;
-        self.untracked_rows = self.untracked_rows.saturating_add_unsigned(rows);
-        self.is_short = rows < self.largest_page;
-        self.largest_page = self.largest_page.max(rows);
+        self.untracked_rows = self.untracked_rows.saturating_add_unsigned(rows.least);
+        self.has_dropped_rows |= dropped_rows != 0;
+        self.is_short = rows.most < self.largest_page;
+        self.largest_page = self.largest_page.max(rows.least);
         // No row can have slipped past a page that had room for it.
-        if rows > 0 {
+        if rows.most > 0 {
             self.last_page = if self.is_short { page } else { page + 1 };
         }
     }

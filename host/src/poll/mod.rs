@@ -9,7 +9,7 @@
 //! | `rules`, `render`, `timing` | What does the config say, what is requested, and when? |
 //! | `classify`, `identity`, `disposition`, `dedupe` | Which of a page's items become events? |
 //! | `listing_rules`, `absence`, `gaps` | When is the whole list read, and which keys are gone? |
-//! | `position`, `recheck`, `raw_rows` | Can the pages shift, and has a row slipped between two of them? |
+//! | `position`, `recheck`, `dropped_rows` | Can the pages shift, and has a row slipped between two of them? |
 //! | `coverage` | What has a finished pass over the pages proved? |
 //! | `watermark`, `decimal`, `advance` | How do watermarks compare, and how far does one move? |
 //! | `window_queue`, `scan` | Which window is read next, and what is left to read after it? |
@@ -22,6 +22,7 @@ mod coverage;
 mod decimal;
 mod dedupe;
 mod disposition;
+pub mod dropped_rows;
 mod gaps;
 mod guess;
 mod identity;
@@ -29,7 +30,6 @@ mod listing_rules;
 mod listing_start;
 mod machine;
 mod position;
-pub mod raw_rows;
 mod recheck;
 mod render;
 mod rules;

@@ -19,7 +19,7 @@ use super::watermark::Watermark;
 use crate::base::json::Json;
 use crate::base::time::{TimeSettings, Timestamp};
 use crate::model::digest::{KeyDigest, KeyNamespace};
-use crate::model::page::{Item, Labels};
+use crate::model::page::{Item, Labels, RowCount};
 use crate::model::recheck::{Recheck, SecondReading};
 use crate::model::state::Bookmark;
 
@@ -27,9 +27,9 @@ use crate::model::state::Bookmark;
 pub(super) struct PageRows<'a> {
     pub number: u64,
     /// The number of the API's rows on the page, which may differ from that of `items`.
-    pub rows: u64,
-    /// The page's [`raw_rows::digest`](super::raw_rows::digest).
-    pub raw_rows: u64,
+    pub rows: RowCount,
+    /// The page's [`dropped_rows::digest`](super::dropped_rows::digest).
+    pub dropped_rows: u64,
     pub items: &'a [Item],
     pub is_last: bool,
     /// The value of [`Overlap::is_in_order`].
@@ -42,10 +42,12 @@ struct PageDigests {
     identities: Vec<KeyDigest>,
     /// The [`watermark_identity`] of each item that has one.
     watermarks: Vec<KeyDigest>,
-    /// A digest of each [`row_identity`] and of the raw rows, up to and including this page.
+    /// A digest of each [`row_identity`] of the reading, up to and including this page.
     identities_so_far: KeyDigest,
     /// A digest of the reading's `watermarks` so far, if every item of this page has one.
     watermarks_so_far: Option<KeyDigest>,
+    /// A digest of the rows that `split` has dropped so far, if there are any.
+    dropped_so_far: Option<KeyDigest>,
 }
 
 impl Bookmark {
@@ -70,6 +72,7 @@ impl Recheck {
     pub(super) fn begin_second_reading(&mut self, first_began: Timestamp, last_page: u64) {
         self.pages = None;
         self.dates = None;
+        self.dropped_rows = 0;
         self.second = Some(SecondReading {
             first_began,
             last_page,
@@ -77,6 +80,7 @@ impl Recheck {
             earliest_missed: None,
             is_volatile: false,
             may_be_volatile: false,
+            pages_with_items: 0,
             has_same_dates: false,
         });
     }
@@ -91,23 +95,24 @@ impl Recheck {
         times: TimeSettings,
     ) {
         let digests = self.digest_page(page);
-        let is_short = page.rows < self.largest_page;
-        self.largest_page = self.largest_page.max(page.rows);
+        let is_short = page.rows.most < self.largest_page;
+        self.largest_page = self.largest_page.max(page.rows.least);
         let Some(second) = &mut self.second else {
             self.record_first_reading(dedupe_index, page, &digests);
             return;
         };
 
-        second.detect_volatile_rows(dedupe_index, page.number, &digests);
+        second.detect_volatile_rows(dedupe_index, &digests);
         let (rows, rows_so_far) = match digests.watermarks_so_far {
             Some(so_far) if second.is_volatile => (&digests.watermarks, so_far),
             _ => (&digests.identities, digests.identities_so_far),
         };
         let first_pages: Vec<_> = rows.iter().map(|row| dedupe_index.page_of(*row)).collect();
+        let mut so_far = digests.dropped_so_far.into_iter().chain([rows_so_far]);
         let overlap = Overlap {
             span: first_pages.iter().flatten().fold(None, Overlap::widen),
             reaches_end: page.is_last || is_short,
-            is_same_so_far: dedupe_index.page_of(rows_so_far).is_some(),
+            is_same_so_far: so_far.all(|digest| dedupe_index.page_of(digest).is_some()),
             is_in_order: page.is_in_order,
         };
         second.closed_up_to = overlap.close_gaps(page.number, second.closed_up_to);
@@ -149,7 +154,7 @@ impl Recheck {
     fn digest_page(&mut self, page: &PageRows) -> PageDigests {
         let mut identities: Vec<_> = page.items.iter().map(row_identity).collect();
         let watermarks: Vec<_> = page.items.iter().filter_map(watermark_identity).collect();
-        let rows = page.rows.wrapping_add(page.raw_rows);
+        let rows = page.rows.least;
         let identities_so_far = extend_digest(&mut self.pages, rows, &identities);
         // Only its content shows whether a row without a watermark has been edited.
         for (identity, item) in identities.iter_mut().zip(page.items) {
@@ -159,11 +164,17 @@ impl Recheck {
         }
         let watermarks_so_far = if watermarks.len() == identities.len() {
             // The inverted count keeps the two digests apart where a page has no items.
-            Some(extend_digest(&mut self.dates, !page.rows, &watermarks))
+            Some(extend_digest(&mut self.dates, !rows, &watermarks))
         } else {
             None
         };
+        self.dropped_rows = self.dropped_rows.wrapping_add(page.dropped_rows);
+        let dropped_so_far = (self.dropped_rows != 0).then(|| {
+            let summary = format!("dropped {} {}", page.number, self.dropped_rows);
+            KeyDigest::new(KeyNamespace::Content, summary.as_bytes())
+        });
         PageDigests {
+            dropped_so_far,
             identities,
             watermarks,
             identities_so_far,
@@ -181,30 +192,38 @@ impl Recheck {
             dedupe_index.record_row_page(*row, page.number);
         }
         dedupe_index.record_row_page(digests.identities_so_far, page.number);
-        if let Some(so_far) = digests.watermarks_so_far {
-            dedupe_index.record_row_page(so_far, page.number);
+        for so_far in digests
+            .watermarks_so_far
+            .iter()
+            .chain(&digests.dropped_so_far)
+        {
+            dedupe_index.record_row_page(*so_far, page.number);
         }
-        if page.rows > 0 {
-            self.last_rows = (page.number, page.rows);
+        if page.rows.most > 0 {
+            self.last_rows = (page.number, page.rows.most);
         }
     }
 }
 
 impl SecondReading {
     /// Notes whether the watermarks so far are those of the first reading. If on the first page
-    /// they are, and yet no content is, then the content differs in every response.
-    fn detect_volatile_rows(&mut self, index: &DedupeIndex, page: u64, digests: &PageDigests) {
+    /// with items they are, and yet no content is, then the content differs in every response.
+    fn detect_volatile_rows(&mut self, index: &DedupeIndex, digests: &PageDigests) {
         let is_known = |digest: &KeyDigest| index.page_of(*digest).is_some();
         self.has_same_dates = digests.watermarks_so_far.as_ref().is_some_and(is_known);
+        if digests.identities.is_empty() {
+            return;
+        }
+        self.pages_with_items += 1;
         let looks_volatile = self.has_same_dates && !digests.identities.iter().any(is_known);
-        if page == 1 {
+        if self.pages_with_items == 1 {
             // Rows that all have one watermark could also be other rows, which have moved up. They are
             // delivered, and the second page decides.
             let watermarks = &digests.watermarks;
             let has_several_watermarks = watermarks.iter().any(|other| *other != watermarks[0]);
             self.may_be_volatile = looks_volatile;
             self.is_volatile = looks_volatile && has_several_watermarks;
-        } else if page == 2 && self.may_be_volatile && looks_volatile {
+        } else if self.pages_with_items == 2 && self.may_be_volatile && looks_volatile {
             self.is_volatile = true;
             // The first page's rows were not missed after all.
             self.earliest_missed = None;
@@ -289,7 +308,7 @@ fn watermark_identity(item: &Item) -> Option<KeyDigest> {
     Some(KeyDigest::new(KeyNamespace::Key, watermark.as_bytes()))
 }
 
-/// Adds a number for a page's `rows`, and its `identities`, to a running digest. Returns the result.
+/// Adds a page's number of `rows` and its `identities` to a running digest, and returns the result.
 fn extend_digest(digest: &mut Option<KeyDigest>, rows: u64, identities: &[KeyDigest]) -> KeyDigest {
     let mut input = Vec::from(rows.to_le_bytes());
     for part in digest.iter().chain(identities) {

@@ -4,6 +4,7 @@
 //! by which two values are compared.
 
 mod canonical;
+pub mod cursor;
 // The SDK has the project's one JSON scanner. A published crate cannot depend on it by path, so the
 // file is compiled here too.
 #[path = "../../../sdk/rust/scan.rs"]

@@ -9,7 +9,7 @@ use super::report::FailureKind;
 use crate::base::text::count;
 use crate::base::time::Timestamp;
 use crate::model::listing::{FinishedResync, KeyTextUsage, Listing, ResyncRequest};
-use crate::model::page::Item;
+use crate::model::page::{Item, RowCount};
 use crate::model::window::ScanId;
 use crate::poll::absence::{self, Judgement, MAX_LISTINGS_IN_DOUBT};
 use crate::poll::dedupe::MarkSet;
@@ -159,8 +159,8 @@ impl Poll<'_> {
         self.rules.source.changes.deletes && !self.pass.bookmark.is_second_reading()
     }
 
-    /// Notes that a page with this many of the API's `rows`, and this digest of them, has been accepted.
-    pub(super) fn begin_listed_page(&mut self, rows: u64, raw_rows: u64) {
+    /// Notes that a page with this many `rows`, and this digest of the dropped ones, has been accepted.
+    pub(super) fn begin_listed_page(&mut self, rows: RowCount, dropped_rows: u64) {
         let follows_gaps = self.follows_gaps();
         let bookmark = &mut self.pass.bookmark;
         if follows_gaps && let Some(listing) = &mut bookmark.listing {
@@ -168,7 +168,7 @@ impl Poll<'_> {
             if listing.continuation.is_none() {
                 listing.pages = bookmark.page;
             }
-            listing.gaps.begin_page(bookmark.page, rows, raw_rows);
+            listing.gaps.begin_page(bookmark.page, rows, dropped_rows);
         }
     }
 
@@ -358,7 +358,8 @@ impl Poll<'_> {
         }
         history.has_odd_edges = !history.has_odd_edges;
         history.last_page = listing.gaps.last_page;
-        history.had_untracked_rows = listing.gaps.untracked_rows != 0;
+        history.had_untracked_rows =
+            listing.gaps.untracked_rows != 0 || listing.gaps.has_dropped_rows;
         history.keyless_items = listing.keyless_items;
         history.held = judgement.held;
         self.explain_kept_keys(&judgement);

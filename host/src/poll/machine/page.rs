@@ -22,7 +22,7 @@ use crate::model::slice::Sequel;
 use crate::poll::advance;
 use crate::poll::classify::{Classifier, PageOrder};
 use crate::poll::coverage::End;
-use crate::poll::raw_rows;
+use crate::poll::dropped_rows;
 use crate::poll::recheck::PageRows;
 use crate::poll::rules::Pagination;
 
@@ -57,14 +57,14 @@ impl Poll<'_> {
             server_time: response.time("date").unwrap_or(now),
             context: self.event_context_of(Some(response)),
         };
-        let raw_rows = self.digest_raw_rows(&page, response);
-        self.begin_listed_page(page.rows.least, raw_rows);
+        let dropped_rows = self.digest_dropped_rows(&page, response);
+        self.begin_listed_page(page.rows, dropped_rows);
         if page.slices > 0 {
-            self.record_rows(&page, raw_rows);
+            self.record_rows(&page, dropped_rows);
             return self.begin_slices(page.slices, sequel);
         }
         let item_times = self.record_items(&mut page.items, &sequel);
-        self.record_rows(&page, raw_rows);
+        self.record_rows(&page, dropped_rows);
         self.commit_page_end(page.items, &item_times, sequel, response.status, now)
     }
 
@@ -194,15 +194,15 @@ impl Poll<'_> {
         item_times
     }
 
-    /// Returns the page's [`raw_rows::digest`], or 0 if no other reading is compared with this one.
-    fn digest_raw_rows(&self, page: &Page, response: &Response) -> u64 {
+    /// Returns the page's [`dropped_rows::digest`], or 0 if no other reading is compared with this one.
+    fn digest_dropped_rows(&self, page: &Page, response: &Response) -> u64 {
         let is_only_page = self.page() == 1 && page.next.is_none();
         if is_only_page || !self.is_compared_with_another_reading() {
             0
         } else if page.slices > 0 {
-            self.staging.raw_rows
+            self.staging.dropped_rows
         } else {
-            raw_rows::digest(page, &response.body, self.rules.format_of(response))
+            dropped_rows::digest(page, &response.body, self.rules.format_of(response))
         }
     }
 
@@ -215,13 +215,13 @@ impl Poll<'_> {
     }
 
     /// Adds the page's rows, and whether it ends the wait, to the bookmark.
-    fn record_rows(&mut self, page: &Page, raw_rows: u64) {
+    fn record_rows(&mut self, page: &Page, dropped_rows: u64) {
         let bookmark = &mut self.pass.bookmark;
         if let Some(recheck) = &mut bookmark.recheck {
             let rows = PageRows {
                 number: bookmark.page,
-                rows: page.rows.least,
-                raw_rows,
+                rows: page.rows,
+                dropped_rows,
                 items: &page.items,
                 is_last: page.next.is_none(),
                 is_in_order: self.rules.reads_in_order(bookmark.page),

@@ -29,8 +29,8 @@ pub(super) struct Staging {
     has_passed_an_item: bool,
     /// Whether the watermark may stay short of an item. It is known only with dedupe off.
     has_recent_item: bool,
-    /// The sum of each slice's [`raw_rows::digest`](crate::poll::raw_rows::digest).
-    pub raw_rows: u64,
+    /// The sum of each slice's [`dropped_rows::digest`](crate::poll::dropped_rows::digest).
+    pub dropped_rows: u64,
 }
 
 impl Staging {
@@ -58,17 +58,23 @@ impl Poll<'_> {
         };
     }
 
-    /// Returns whether [`Self::stage`] needs the digest of the raw rows of those slices.
-    pub fn needs_raw_rows(&self) -> bool {
+    /// Returns whether [`Self::stage`] needs the digest of the dropped rows of those slices.
+    pub fn needs_dropped_rows(&self) -> bool {
         self.staging.begins_recheck || self.is_compared_with_another_reading()
     }
 
     /// Returns the commit that stores one of those slices. `slice` holds the `items`, and `number`
     /// counts from 0. The caller stores the commit before any later one.
-    pub fn stage(&mut self, number: u64, items: Vec<Item>, slice: Slice, raw_rows: u64) -> Commit {
+    pub fn stage(
+        &mut self,
+        number: u64,
+        items: Vec<Item>,
+        slice: Slice,
+        dropped_rows: u64,
+    ) -> Commit {
         let rules = self.rules;
         let staging = &mut self.staging;
-        staging.raw_rows = staging.raw_rows.wrapping_add(raw_rows);
+        staging.dropped_rows = staging.dropped_rows.wrapping_add(dropped_rows);
         if rules.dedupe == DedupeMode::Off && rules.uses_watermark {
             staging.has_recent_item |= advance::has_recent_item(rules, &self.pass.bookmark, &items);
         }

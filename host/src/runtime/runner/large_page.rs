@@ -16,7 +16,7 @@ use crate::hooks::slices::{Reading, SlicedBody, describe_disk_error};
 use crate::model::hook::{HookCall, HookInput, HookOutcome};
 use crate::model::page::{Page, RowCount};
 use crate::model::slice::Slice;
-use crate::poll::{Poll, Step, raw_rows};
+use crate::poll::{Poll, Step, dropped_rows};
 use crate::runtime::api::SourceApi;
 
 /// No more slices of one page than this are read at a time, however many cores there are.
@@ -29,8 +29,8 @@ struct ReadSlice {
     page: Page,
     /// The page's items, encoded for the store.
     slice: Slice,
-    /// The slice's [`raw_rows::digest`], or 0 if the poll does not need it.
-    raw_rows: u64,
+    /// The slice's [`dropped_rows::digest`], or 0 if the poll does not need it.
+    dropped_rows: u64,
 }
 
 impl StepExecutor<'_, '_> {
@@ -96,9 +96,9 @@ impl StepExecutor<'_, '_> {
             let reservation = runner.shared.page_memory.reserve(body.size_of(index)).await;
             (index, reservation)
         };
-        let needs_raw_rows = poll.needs_raw_rows();
+        let needs_dropped_rows = poll.needs_dropped_rows();
         let start_reading = |(index, reservation)| {
-            let reading = read_slice(api.clone(), body.clone(), index, needs_raw_rows);
+            let reading = read_slice(api.clone(), body.clone(), index, needs_dropped_rows);
             let reading = tokio::spawn(reading);
             async move { (index, reading.await, reservation) }
         };
@@ -124,7 +124,7 @@ impl StepExecutor<'_, '_> {
                 Err(reason) => return Ok(Err(body.locate_error(index, &reason))),
             };
             rows.add(read.page.rows);
-            let commit = poll.stage(index as u64, read.page.items, read.slice, read.raw_rows);
+            let commit = poll.stage(index as u64, read.page.items, read.slice, read.dropped_rows);
             self.pipeline.add(commit).await?;
         }
         Ok(Ok(rows))
@@ -162,17 +162,17 @@ async fn read_slice(
     api: Arc<SourceApi>,
     body: Arc<SlicedBody>,
     index: usize,
-    needs_raw_rows: bool,
+    needs_dropped_rows: bool,
 ) -> Result<(Result<ReadSlice, String>, Vec<HookCall>)> {
     let input = match blocking::in_place(|| body.load(index)) {
         Ok(input) => input,
         Err(error) => return Ok((Err(describe_disk_error(error)), Vec::new())),
     };
-    let text = needs_raw_rows.then(|| input.response.body.clone());
+    let text = needs_dropped_rows.then(|| input.response.body.clone());
     let (outcome, calls) = api.read(input, Part::Slice).await?;
     let outcome = outcome.into_slice().map(|page| ReadSlice {
         slice: Slice::of(&page.items),
-        raw_rows: text.map_or(0, |text| raw_rows::digest(&page, &text, body.format())),
+        dropped_rows: text.map_or(0, |text| dropped_rows::digest(&page, &text, body.format())),
         page,
     });
     Ok((outcome, calls))
