@@ -108,8 +108,9 @@ fn a_busy_list_moves_the_watermark_after_three_polls_that_ask_for_the_same() {
     ] {
         let bench = Bench::source(&api.url, &[&keys[..], &[initial]].concat());
         ids_of_polls(&bench, 2);
-        bench.edit(&api.url, &[&keys[..], &edit].concat());
         let has_moved = [(); 3].map(|()| {
+            let token = format!("headers.Authorization = 'Bearer token-{}'", api.count());
+            bench.edit(&api.url, &[&keys[..], &edit, &[&token]].concat());
             bench.once();
             bench.state()["watermark"] == "2020-01-01T00:00:00Z"
         });

@@ -29,6 +29,13 @@ pub struct Page {
     pub progress: Option<WaitProgress>,
 }
 
+impl Page {
+    /// Returns whether the page is sure to have as many rows as `items`.
+    pub fn has_item_per_row(&self) -> bool {
+        self.rows == RowCount::exactly(self.items.len() as u64)
+    }
+}
+
 /// One value that a response was split into. It becomes an event unless it is a duplicate.
 #[derive(Clone, Deserialize)]
 pub struct Item {
@@ -126,6 +133,11 @@ impl RowCount {
     pub fn add(&mut self, other: Self) {
         self.least = self.least.saturating_add(other.least);
         self.most = self.most.saturating_add(other.most);
+    }
+
+    /// Returns whether `count` is within the bounds.
+    pub fn allows(self, count: u64) -> bool {
+        (self.least..=self.most).contains(&count)
     }
 
     /// Returns a count whose two bounds are the same.

@@ -65,6 +65,8 @@ pub struct FetchSpec {
     pub empty: Option<Statuses>,
     /// A digest of what the request asks for. A wait for another subject is another wait.
     pub subject: String,
+    /// A digest of the request's body and headers as the config has them, credentials aside.
+    pub written_digest: u64,
 }
 
 /// Which code reads a source's responses, and what it is told.

@@ -280,8 +280,11 @@ impl PollRules {
             Confirmation::UpTo(_) | Confirmation::Doubtful
         );
         if reached.is_none() && is_held_by_second_reading {
-            let subject = self.digest_subject(state, started);
-            reached = Stall::count_poll(&mut state.stall, subject, target);
+            let fetch = &self.source.fetch;
+            let config = (&fetch.subject, fetch.written_digest, &*self.hooks_digest);
+            let start = self.source.watermark(state, started);
+            let subject = Json::of(&(config, start)).fingerprint();
+            reached = Stall::count_poll(&mut state.stall, hex::encode(subject.0), target);
         }
         if reached.is_some() {
             state.watermark = reached;

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::rules::{Pagination, PollRules};
 use crate::base::json::Json;
-use crate::base::time::{Timestamp, format_time};
+use crate::base::time::format_time;
 use crate::model::event::Parent;
 use crate::model::hook::PollPosition;
 use crate::model::page::NextPage;
@@ -123,19 +123,6 @@ impl PollRules {
         let paging = &self.source.paging;
         let prefix = format!("{} {}{}", paging.atomic, paging.reverse, auth_digest);
         digest(&prefix, &requests)
-    }
-
-    /// Returns a digest of all that decides which items a poll that `started` then asks for and keeps.
-    pub(super) fn digest_subject(&self, state: &SourceState, started: Timestamp) -> String {
-        // A request with `now` or a parent's data in it must not look edited in every poll.
-        let at_fixed_time = Bookmark::first_page(String::new(), Timestamp::UNIX_EPOCH);
-        let request = self.request(state, &at_fixed_time, None).ok();
-        let start = Json::of(&self.source.watermark(state, started));
-        let prefix = format!(
-            "{} {} {start}",
-            self.source.fetch.subject, self.hooks_digest
-        );
-        digest(&prefix, request.as_slice())
     }
 
     /// Returns a digest of what must stay the same for an ETag to hold, or `None` if the request

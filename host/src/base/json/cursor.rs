@@ -12,7 +12,7 @@ use super::scan;
 pub struct Cursor<'a>(&'a [u8]);
 
 /// A step from an array or an object to the values in it.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum PathStep<'a> {
     /// Each element of an array.
     Each,
@@ -21,9 +21,11 @@ pub enum PathStep<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    /// Returns the place of the first value in `text`.
+    /// Returns the place of the first value in `text`. It skips all control characters, since
+    /// `application/json-seq` has one before each value.
     pub fn new(text: &'a [u8]) -> Self {
-        Self(&text[scan::skip_white_space(text, 0)..])
+        let start = text.iter().position(|byte| *byte > b' ');
+        Self(&text[start.unwrap_or(text.len())..])
     }
 
     pub fn is_array(self) -> bool {
@@ -53,6 +55,11 @@ impl<'a> Cursor<'a> {
             }
             literal => Some(literal.into()),
         }
+    }
+
+    /// Returns whether [`Self::plain_text`] is this `text`.
+    pub fn has_plain_text(self, text: &str) -> bool {
+        self.plain_text().as_deref() == Some(text.as_bytes())
     }
 
     /// Returns the values in an array or an object, each with the step that leads to it.
@@ -116,7 +123,7 @@ mod tests {
         #![proptest_config(seeded_config())]
 
         #[test]
-        fn a_text_that_is_no_json_has_no_more_values_than_bytes(text in r#"[\[\]{}:,"\\ 1]{0,20}"#) {
+        fn a_text_that_is_no_json_has_no_more_values_than_bytes(text in r#"[\[\]{}:,"\\ 1\x00\x1eé]{0,20}"#) {
             prop_assert!(leaves(Cursor::new(text.as_bytes())).len() <= text.len());
         }
     }

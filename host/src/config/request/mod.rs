@@ -100,6 +100,18 @@ impl<'a> RequestKeys<'a> {
         Ok(hex::encode(&digest[..SUBJECT_BYTES]))
     }
 
+    /// Returns a digest of the body and the headers. It expands no variable and leaves out the headers
+    /// with credentials, so that a new token does not change it.
+    pub(super) fn written_digest(&self, connection: &ConnectionKeys) -> u64 {
+        let body = [&self.json, &self.form, &self.body].into_iter().flatten();
+        let headers = connection.headers.iter();
+        let headers = headers.filter(|(name, _)| !is_credential_name(name.as_str()));
+        let values = body.chain(headers.map(|(_, value)| value));
+        values
+            .map(ConfigValue::written_digest)
+            .fold(0, u64::wrapping_add)
+    }
+
     /// Returns the name and the value of each parameter that is no credential, sorted.
     fn query_without_credentials(&self) -> Result<Vec<(&'a str, String)>> {
         let mut parameters = Vec::new();

@@ -89,11 +89,13 @@ impl<'a> FetchKeys<'a> {
         };
         let retry = connection.retry_policy();
         let subject = self.request.subject(&connection)?;
+        let written_digest = self.request.written_digest(&connection);
         let http = connection.into_http_config(sample.as_ref(), secrets, format, self.success)?;
         Ok(FetchSpec {
             request,
             retry,
             subject,
+            written_digest,
             http: http.into(),
             sample: match table.purpose() {
                 Purpose::Probing => sample.map(Box::new),

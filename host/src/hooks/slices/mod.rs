@@ -54,7 +54,9 @@ pub enum Reading {
 /// A body, and the places at which it is cut.
 pub struct SlicedBody {
     input: HookInput,
-    format: BodyFormat,
+    pub format: BodyFormat,
+    /// The charset that the config names, if any.
+    pub charset: Option<&'static Encoding>,
     layout: Layout,
 }
 
@@ -126,6 +128,7 @@ impl Hooks {
         Ok(SlicedBody {
             input,
             format,
+            charset: self.charset,
             layout,
         })
     }
@@ -185,11 +188,6 @@ impl Cutter<'_> {
 }
 
 impl SlicedBody {
-    /// Returns the format of each slice.
-    pub fn format(&self) -> BodyFormat {
-        self.format
-    }
-
     /// Returns the number of slices, which is at least one.
     pub fn count(&self) -> usize {
         self.layout.count()

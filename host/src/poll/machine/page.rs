@@ -202,7 +202,8 @@ impl Poll<'_> {
         } else if page.slices > 0 {
             self.staging.dropped_rows
         } else {
-            dropped_rows::digest(page, &response.body, self.rules.format_of(response))
+            let charset = self.rules.source.hooks.charset;
+            dropped_rows::digest(page, response, self.rules.format_of(response), charset)
         }
     }
 

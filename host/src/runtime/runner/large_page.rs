@@ -168,11 +168,13 @@ async fn read_slice(
         Ok(input) => input,
         Err(error) => return Ok((Err(describe_disk_error(error)), Vec::new())),
     };
-    let text = needs_dropped_rows.then(|| input.response.body.clone());
+    let response = needs_dropped_rows.then(|| input.response.clone());
     let (outcome, calls) = api.read(input, Part::Slice).await?;
     let outcome = outcome.into_slice().map(|page| ReadSlice {
         slice: Slice::of(&page.items),
-        dropped_rows: text.map_or(0, |text| dropped_rows::digest(&page, &text, body.format())),
+        dropped_rows: response.map_or(0, |response| {
+            dropped_rows::digest(&page, &response, body.format, body.charset)
+        }),
         page,
     });
     Ok((outcome, calls))

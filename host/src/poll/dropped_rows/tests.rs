@@ -1,0 +1,104 @@
+//! Which differences between two bodies change the digest.
+
+use http::{HeaderMap, StatusCode};
+
+use super::*;
+use crate::model::page::{Item, Labels, RowCount};
+
+/// Returns the digest of a page of two rows, from which `split` has made items with these keys.
+fn digest_of(keys: &[&str], body: Vec<u8>, format: BodyFormat) -> u64 {
+    let item = |key: &&str| {
+        let labels = Labels {
+            key: Some(key.to_string()),
+            watermark: Some(Json::of(&5)),
+            ..Labels::default()
+        };
+        Item::new(Json::of(&[key]), labels)
+    };
+    let page = Page {
+        items: keys.iter().map(item).collect(),
+        rows: RowCount::exactly(2),
+        ..Page::default()
+    };
+    let url = "http://localhost/".parse().unwrap();
+    let response = Response::new(url, StatusCode::OK, HeaderMap::new(), body.into());
+    digest(&page, &response, format, None)
+}
+
+/// Returns whether the digest depends on the digit at each `?` of the body, in UTF-8 as in UTF-16.
+fn notices(keys: &[&str], body: &str, format: BodyFormat) -> bool {
+    let texts = ["7", "8"].map(|digit| format!("\u{feff}{}", body.replace('?', digit)));
+    let to_utf16 = |text: &String| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let [in_utf8, in_utf16] = [
+        texts.clone().map(String::into_bytes),
+        texts.each_ref().map(to_utf16),
+    ]
+    .map(|[one, other]| digest_of(keys, one, format) != digest_of(keys, other, format));
+    assert_eq!(in_utf8, in_utf16, "{body}");
+    in_utf8
+}
+
+#[test]
+fn another_dropped_row_is_noticed() {
+    let plain = r#"{"rows": [{"id": "a", "at": 5}, {"id": "x?", "at": 4}]}"#;
+    let replies = r#"[{"thread": "a", "id": "x?"}, {"thread": "a", "id": "a"}]"#;
+    let orders = r#"[{"id": 1, "lines": [1, 2]}, {"id": ?, "lines": []}]"#;
+    for (keys, body) in [
+        (&["a"][..], plain),
+        (&["made from a"], plain),
+        (&[], plain),
+        (&["a"], replies),
+        (&["a"], r#"[{"id": "a", "at": 5}, {"id": "x", "at": 4?}]"#),
+        (&["a"], r#"[{"id": "a"}, {"id": null, "name": ?}]"#),
+        (&["a"], r#"{"a": {"tags": ["a"]}, "x?": {"tags": []}}"#),
+        (&["1", "2"], orders),
+        (&["a/", "b"], r#"[{"lines": ["a\/", "b"]}, {"id": ?}]"#),
+        (&["a", "b", "c"], r#"[{"of": ["a", "b", "c"]}, {"id": ?}]"#),
+        (&["a"], "]}\"x?"),
+    ] {
+        assert!(notices(keys, body, BodyFormat::Json), "{keys:?} {body}");
+    }
+    let lines = "{\"id\": \"a\", \"tags\": [1, 2]}\n{\"id\": \"x?\"}\n";
+    for (keys, body, format) in [
+        (&["a"][..], lines, BodyFormat::Ndjson),
+        (&[], lines, BodyFormat::Ndjson),
+        (&["a"], "id\na\nx?\n", BodyFormat::Csv),
+        (&["a"], "<r><i id='x?'/><i id='a'/></r>", BodyFormat::Xml),
+        (&["a"], "<r><i>a</i><i>x?</i></r>", BodyFormat::Xml),
+        (&["a"], "<r><a/><x?/></r>", BodyFormat::Xml),
+    ] {
+        assert!(notices(keys, body, format), "{keys:?} {body}");
+    }
+}
+
+#[test]
+fn what_differs_in_every_response_is_left_out() {
+    let links = r#"[{"id": "a/", "at": 5, "link": ?}, {"id": "x", "at": 4, "link": ?}]"#;
+    let envelope = r#"{"took": ?, "rows": [{"id": "a"}, {"id": "x"}], "request": {"id": ?}}"#;
+    let orders = r#"[{"link": ?, "lines": ["a", "b"]}, {"lines": ["c"]}]"#;
+    for (keys, body) in [
+        (&["a/"][..], links),
+        (&["a/"], &links.replace('/', "\\/")),
+        (&["x", "a/"], links),
+        (&["made from a", "and from x"], links),
+        (&["a"], envelope),
+        (&[], envelope),
+        (&["c", "b", "a"], orders),
+    ] {
+        assert!(!notices(keys, body, BodyFormat::Json), "{keys:?} {body}");
+    }
+    let sequence = "\u{1e}{\"id\": \"a\", \"link\": ?}\n\u{c}\n\u{1e}{\"id\": \"x\"}\n";
+    assert!(!notices(&["a"], sequence, BodyFormat::Ndjson));
+    let xml = "<r id='?'><took>?</took><l><i>a</i><i>x</i></l><at>?</at></r>";
+    assert!(!notices(&["a"], xml, BodyFormat::Xml));
+}
+
+#[test]
+fn white_space_and_the_order_of_members_do_not_count() {
+    let [one, other] = [
+        r#"[{"id":"a","tags":[1,2],"at":5},{"id":"x"}]"#,
+        r#" [ { "at" : 5 , "id" : "a", "tags": [ 1, 2 ] }, {"id": "x"} ] "#,
+    ]
+    .map(|body| digest_of(&[], body.into(), BodyFormat::Json));
+    assert_eq!(one, other);
+}
