@@ -307,6 +307,23 @@ fn a_poll_that_is_asked_for_comes_when_the_servers_pause_is_over() {
 }
 
 #[test]
+fn a_poll_that_still_waits_for_the_server_outlasts_a_restart() {
+    let api = Server::always(Reply::empty(503).header("Retry-After", "600"));
+    let bench = Bench::source(&api.url, &[NO_RETRY, "every = '1h'", ADMIN]);
+    for run in 1..=2 {
+        let poller = bench.start(&[]);
+        let admin = Client::of_admin(&bench, run);
+        let source = || admin.get("/api/sources/s")["source"].take();
+        wait_for(|| source()["failures"] == 1);
+        if run == 1 {
+            admin.post("/api/sources/s/poll");
+        }
+        wait_for(|| source()["next_poll"] == source()["hold"]["until"]);
+        poller.stop(Signal::TERM);
+    }
+}
+
+#[test]
 fn a_pause_takes_back_a_poll_that_still_waits_for_the_server() {
     let api = Server::always(Reply::empty(503).header("Retry-After", "600"));
     let bench = Bench::source(&api.url, &[NO_RETRY, "every = '1h'", ADMIN]);

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
+use super::control::AppliedControls;
 use super::plan::Plan;
 use super::shared::Shared;
 use crate::base::time::clock;
@@ -59,24 +60,30 @@ pub async fn watch_store(shared: Arc<Shared>) -> Infallible {
 /// ignores the first two, and so also polls the sources that are paused.
 pub async fn apply_controls(shared: &Shared) -> Result<()> {
     // The lock is held to the end, so that an older reading never overwrites a newer one.
-    let mut paused = shared.paused_sources.lock().await;
+    let mut applied = shared.applied_controls.lock().await;
     let controls = if shared.is_once() {
         Vec::new()
     } else {
         shared.store.controls().await?
     };
-    let now_paused: HashSet<_> = controls
-        .iter()
-        .filter(|control| control.is_paused)
-        .map(|control| control.source.clone())
-        .collect();
-    for source in now_paused.symmetric_difference(&paused) {
-        set_paused(shared, source, now_paused.contains(source));
+    let sources_where = |holds: fn(&Control) -> bool| -> HashSet<_> {
+        let matching = controls.iter().filter(|control| holds(control));
+        matching.map(|control| control.source.clone()).collect()
+    };
+    let stored = AppliedControls {
+        paused: sources_where(|control| control.is_paused),
+        wanting_poll: sources_where(|control| control.wants_poll),
+    };
+    for source in stored.paused.symmetric_difference(&applied.paused) {
+        set_paused(shared, source, stored.paused.contains(source));
     }
-    *paused = now_paused;
-    for Control { source, .. } in controls.iter().filter(|control| control.wants_poll) {
-        forward_poll_request(shared, source).await?;
+    for source in stored
+        .wanting_poll
+        .symmetric_difference(&applied.wanting_poll)
+    {
+        set_wants_poll(shared, source, stored.wanting_poll.contains(source));
     }
+    *applied = stored;
     for source in shared.store.sources_with_state_changes().await? {
         let control = shared.controls.of(&source);
         control.lock().has_state_changes = true;
@@ -93,25 +100,27 @@ fn set_paused(shared: &Shared, source: &str, is_paused: bool) {
     let chain_state = shared.consumer_states.of(&ConsumerId::Chain(source.into()));
     info!(source, "{}", if is_paused { "paused" } else { "resumed" });
     control.lock().is_paused = is_paused;
-    if is_paused {
-        // A poll that was asked for before the pause may still be waiting for the server.
-        control.lock().wants_poll = false;
-    }
     chain_state.is_paused.store(is_paused, Relaxed);
     control.changed.notify_one();
     chain_state.notify.notify_one();
 }
 
-/// Moves a request for a poll from the store to the source's task, if that runs on this node.
-async fn forward_poll_request(shared: &Shared, source: &str) -> Result<()> {
+fn set_wants_poll(shared: &Shared, source: &str, wants_poll: bool) {
     let control = shared.controls.of(source);
-    let runs_here = control.lock().next_poll.is_some();
-    if runs_here {
-        shared.store.set_wants_poll(source, false).await?;
-        control.lock().wants_poll = true;
-        control.changed.notify_one();
-        shared.commands_found.notify_one();
-    }
+    control.lock().wants_poll = wants_poll;
+    control.changed.notify_one();
+    shared.commands_found.notify_one();
+}
+
+/// Removes the request for a poll that is about to start. It stays in the store until then, so that it
+/// outlasts a restart and follows the source to another node.
+pub(super) async fn clear_poll_request(shared: &Shared, source: &str) -> Result<()> {
+    shared.store.set_wants_poll(source, false).await?;
+    let mut applied = shared.applied_controls.lock().await;
+    applied.wanting_poll.remove(source);
+    shared.controls.of(source).lock().wants_poll = false;
+    // An operator may have asked again meanwhile.
+    shared.store_check_requested.notify_one();
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! What steers a running source: an operator's pause or request for a poll, and back-pressure from
 //! its outbox. The runtime acts on a [`SourceControl`], where the monitor only watches.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -29,6 +29,13 @@ impl Controls {
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<SourceControl>>> {
         self.0.lock().expect("no holder panics")
     }
+}
+
+/// The names of the sources whose [`ControlState`] has taken on a stored pause or request for a poll.
+#[derive(Default)]
+pub(super) struct AppliedControls {
+    pub paused: HashSet<String>,
+    pub wanting_poll: HashSet<String>,
 }
 
 /// The [`ControlState`] of one source, and the way to wake its task.

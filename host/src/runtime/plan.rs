@@ -15,7 +15,6 @@ use super::prepare::{PreparedConfig, PreparedSource};
 use super::recording::Recorder;
 use super::runner::Runner;
 use super::shared::Shared;
-use crate::base::time::clock;
 use crate::config::{self, AdminSpec, BrokenEntry, Config};
 use crate::http::Clients;
 use crate::model::connection::HttpClient;
@@ -82,18 +81,6 @@ impl Unit {
             let control = runner.control.lock();
             control.wants_poll || control.has_state_changes
         })
-    }
-
-    /// Notes that the source runs on this node, so that it gets a request for a poll before its task
-    /// has loaded the state.
-    pub(super) fn schedule(&self) {
-        if let Work::Poll(runner) = &self.work {
-            runner
-                .control
-                .lock()
-                .next_poll
-                .get_or_insert_with(clock::now);
-        }
     }
 
     /// Notes that this node no longer has a next poll of the source.

@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use tokio::sync::{Mutex as AsyncMutex, Notify, watch};
 use tokio::time::Instant;
 
-use super::control::Controls;
+use super::control::{AppliedControls, Controls};
 use super::delivery::{Consumer, ConsumerState, ConsumerStates};
 use super::monitor::Monitor;
 use super::page_memory::PageMemory;
@@ -58,8 +58,7 @@ pub struct Shared {
     pub(super) began: Timestamp,
     /// This is set when the whole process stops, which also cuts the runs of chains short.
     pub(super) is_stopping: watch::Sender<bool>,
-    /// The sources whose stored pause has been applied in this process.
-    pub(super) paused_sources: AsyncMutex<HashSet<String>>,
+    pub(super) applied_controls: AsyncMutex<AppliedControls>,
     max_outbox: AtomicU64,
     /// The consumers in the current config.
     consumers: Mutex<Vec<ConsumerId>>,
@@ -87,7 +86,7 @@ impl Shared {
             began: clock::now(),
             is_stopping: watch::Sender::new(false),
             max_outbox: max_outbox.as_u64().into(),
-            paused_sources: Default::default(),
+            applied_controls: Default::default(),
             consumers: Default::default(),
             has_many_sources: false.into(),
             poll_counter: Arc::default(),

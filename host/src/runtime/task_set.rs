@@ -114,7 +114,6 @@ impl TaskSet {
                 fraction: earlier_polls as f64 / polls as f64,
                 is_start_up: !self.has_started_polls,
             };
-            unit.schedule();
             let unit = unit.clone();
             self.sleepers.add(Instant::now(), Sleeper { unit, start });
             earlier_polls += 1;
@@ -140,7 +139,6 @@ impl TaskSet {
         if self.finished.contains_key(id) {
             return;
         }
-        unit.schedule();
         let (stop, stop_receiver) = watch::channel(None);
         let work = run_unit(unit.clone(), self.shared.clone(), start, stop_receiver);
         let abort_handle = self.tasks.spawn(work);

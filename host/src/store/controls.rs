@@ -9,7 +9,8 @@ use super::sql::{Read, Write, impl_from_row, values};
 const SELECT_CONTROLS: Read = Read("SELECT source, is_paused, wants_poll FROM controls");
 const SET_PAUSED: Write = Write(
     "INSERT INTO controls (source, is_paused) VALUES (?1, ?2)
-     ON CONFLICT (source) DO UPDATE SET is_paused = ?2",
+     ON CONFLICT (source) DO UPDATE SET is_paused = ?2,
+         wants_poll = CASE WHEN ?2 > controls.is_paused THEN 0 ELSE controls.wants_poll END",
 );
 const SET_WANTS_POLL: Write = Write(
     "INSERT INTO controls (source, wants_poll) VALUES (?1, ?2)
@@ -22,7 +23,7 @@ const DELETE_IF_UNSET: Write =
 pub struct Control {
     pub source: String,
     pub is_paused: bool,
-    /// Whether a poll has been requested outside the schedule.
+    /// Whether a poll has been requested outside the schedule, and has not started.
     pub wants_poll: bool,
 }
 impl_from_row!(Control: source, is_paused, wants_poll);
@@ -34,7 +35,7 @@ impl Store {
             .await
     }
 
-    /// Pauses or resumes a source.
+    /// Pauses or resumes a source. A pause takes back a request for a poll that has not started.
     pub async fn set_paused(&self, source: &str, is_paused: bool) -> Result<()> {
         self.set_control(SET_PAUSED, source, is_paused).await
     }

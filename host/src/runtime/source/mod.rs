@@ -20,6 +20,7 @@ use tracing::{error, info};
 pub use schedule::Start;
 
 use super::STORE_RETRY_DELAY;
+use super::background::clear_poll_request;
 use super::control::{ControlState, SourceControl};
 use super::keys::load_state;
 use super::runner::Runner;
@@ -169,9 +170,15 @@ async fn poll_and_log(
 ) -> Result<Option<PollReport>> {
     let started = Instant::now();
     let old_watermark = loaded.state.watermark.clone();
+    let polling = async {
+        if runner.control.lock().wants_poll {
+            clear_poll_request(&runner.shared, runner.name()).await?;
+        }
+        runner.poll(loaded, target, None).await
+    };
     let report = tokio::select! {
         biased;
-        report = runner.poll(loaded, target, None) => report?,
+        report = polling => report?,
         () = wait_for_interruption(&runner.control) => return Ok(None),
         () = runner.wait_until_stopped_and_stuck(stop.clone()) => return Ok(None),
     };

@@ -123,10 +123,7 @@ pub async fn wait_until_due(runner: &Runner, due: Timestamp, end_of_pause: Optio
         tokio::select! {
             biased;
             () = control.changed.notified() => {}
-            () = sleep_unless_zero(rest_of_pause()), if wants_poll => {
-                control.lock().wants_poll = false;
-                return;
-            }
+            () = sleep_unless_zero(rest_of_pause()), if wants_poll => return,
             () = &mut timer, if !is_paused => {
                 // A poll that a pause has held back is not late.
                 let delay = if was_paused {
