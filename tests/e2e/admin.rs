@@ -324,6 +324,23 @@ fn a_poll_that_still_waits_for_the_server_outlasts_a_restart() {
 }
 
 #[test]
+fn a_request_for_a_poll_lasts_until_its_poll_has_ended() {
+    let api = Server::in_turn([Reply::json("{}").fault(Fault::Stall), Reply::json("{}")]);
+    let bench = Bench::source(&api.url, &["cron = '@yearly'", ADMIN]);
+    let killed = bench.start(&[]);
+    Client::of_admin(&bench, 1).post("/api/sources/s/poll");
+    wait_for(|| api.count() == 1);
+    drop(killed);
+
+    let poller = bench.start(&[]);
+    wait_for(|| bench.file("stdout").events().len() == 1);
+    poller.stop(Signal::TERM);
+    let database = rusqlite::Connection::open(bench.path("poller.db")).unwrap();
+    let controls = database.query_row("SELECT count(*) FROM controls", [], |row| row.get(0));
+    assert_eq!((api.count(), controls), (2, Ok(0)));
+}
+
+#[test]
 fn a_pause_takes_back_a_poll_that_still_waits_for_the_server() {
     let api = Server::always(Reply::empty(503).header("Retry-After", "600"));
     let bench = Bench::source(&api.url, &[NO_RETRY, "every = '1h'", ADMIN]);

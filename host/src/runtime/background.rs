@@ -3,8 +3,9 @@
 //! [`watch_store`] acts on what other processes and the web page have stored, such as a pause.
 //! [`keep_history`] saves the monitor's history of polls for the web page.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::convert::Infallible;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -14,12 +15,10 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use super::control::AppliedControls;
 use super::plan::Plan;
 use super::shared::Shared;
 use crate::base::time::clock;
 use crate::model::ids::ConsumerId;
-use crate::store::Control;
 
 /// How soon what another process or node has stored takes effect here.
 pub const STORE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -66,22 +65,20 @@ pub async fn apply_controls(shared: &Shared) -> Result<()> {
     } else {
         shared.store.controls().await?
     };
-    let sources_where = |holds: fn(&Control) -> bool| -> HashSet<_> {
-        let matching = controls.iter().filter(|control| holds(control));
-        matching.map(|control| control.source.clone()).collect()
-    };
-    let stored = AppliedControls {
-        paused: sources_where(|control| control.is_paused),
-        wanting_poll: sources_where(|control| control.wants_poll),
-    };
-    for source in stored.paused.symmetric_difference(&applied.paused) {
-        set_paused(shared, source, stored.paused.contains(source));
-    }
-    for source in stored
-        .wanting_poll
-        .symmetric_difference(&applied.wanting_poll)
+    let stored: HashMap<_, _> = controls
+        .into_iter()
+        .map(|control| (control.source.clone(), control))
+        .collect();
+    for source in applied
+        .keys()
+        .filter(|source| !stored.contains_key(*source))
     {
-        set_wants_poll(shared, source, stored.wanting_poll.contains(source));
+        apply_control(shared, source, false, 0);
+    }
+    for (source, control) in &stored {
+        if applied.get(source) != Some(control) {
+            apply_control(shared, source, control.is_paused, control.poll_request);
+        }
     }
     *applied = stored;
     for source in shared.store.sources_with_state_changes().await? {
@@ -94,34 +91,26 @@ pub async fn apply_controls(shared: &Shared) -> Result<()> {
     Ok(())
 }
 
-/// Pauses or resumes a source, whether it runs on a schedule or as a chain.
-fn set_paused(shared: &Shared, source: &str, is_paused: bool) {
+/// Passes a [`Control`](crate::store::Control) on to a source, whether that runs on a schedule or as a
+/// chain.
+fn apply_control(shared: &Shared, source: &str, is_paused: bool, poll_request: i64) {
     let control = shared.controls.of(source);
-    let chain_state = shared.consumer_states.of(&ConsumerId::Chain(source.into()));
-    info!(source, "{}", if is_paused { "paused" } else { "resumed" });
-    control.lock().is_paused = is_paused;
-    chain_state.is_paused.store(is_paused, Relaxed);
+    let was_paused = {
+        // A task that saw the pause together with an older request would poll in spite of it.
+        let mut state = control.lock();
+        state.poll_request = poll_request;
+        mem::replace(&mut state.is_paused, is_paused)
+    };
     control.changed.notify_one();
-    chain_state.notify.notify_one();
-}
-
-fn set_wants_poll(shared: &Shared, source: &str, wants_poll: bool) {
-    let control = shared.controls.of(source);
-    control.lock().wants_poll = wants_poll;
-    control.changed.notify_one();
-    shared.commands_found.notify_one();
-}
-
-/// Removes the request for a poll that is about to start. It stays in the store until then, so that it
-/// outlasts a restart and follows the source to another node.
-pub(super) async fn clear_poll_request(shared: &Shared, source: &str) -> Result<()> {
-    shared.store.set_wants_poll(source, false).await?;
-    let mut applied = shared.applied_controls.lock().await;
-    applied.wanting_poll.remove(source);
-    shared.controls.of(source).lock().wants_poll = false;
-    // An operator may have asked again meanwhile.
-    shared.store_check_requested.notify_one();
-    Ok(())
+    if poll_request != 0 {
+        shared.commands_found.notify_one();
+    }
+    if is_paused != was_paused {
+        info!(source, "{}", if is_paused { "paused" } else { "resumed" });
+        let chain_state = shared.consumer_states.of(&ConsumerId::Chain(source.into()));
+        chain_state.is_paused.store(is_paused, Relaxed);
+        chain_state.notify.notify_one();
+    }
 }
 
 /// Saves the history of polls every second, and now and then removes what is too old.

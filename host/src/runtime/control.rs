@@ -1,7 +1,7 @@
 //! What steers a running source: an operator's pause or request for a poll, and back-pressure from
 //! its outbox. The runtime acts on a [`SourceControl`], where the monitor only watches.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -31,17 +31,10 @@ impl Controls {
     }
 }
 
-/// The names of the sources whose [`ControlState`] has taken on a stored pause or request for a poll.
-#[derive(Default)]
-pub(super) struct AppliedControls {
-    pub paused: HashSet<String>,
-    pub wanting_poll: HashSet<String>,
-}
-
 /// The [`ControlState`] of one source, and the way to wake its task.
 #[derive(Default)]
 pub struct SourceControl {
-    /// Notified when `is_paused`, `wants_poll` or `has_state_changes` has changed.
+    /// Notified when `is_paused`, `poll_request` or `has_state_changes` has changed.
     pub changed: Notify,
     state: Mutex<ControlState>,
 }
@@ -76,8 +69,10 @@ impl SourceControl {
 pub struct ControlState {
     /// Whether an operator has paused the source.
     pub is_paused: bool,
-    /// Whether an operator has asked for a poll that has not started yet.
-    pub wants_poll: bool,
+    /// The id of an operator's stored request for a poll, or 0 if there is none.
+    pub poll_request: i64,
+    /// The id of the last such request that a poll on this node has served.
+    pub served_poll_request: i64,
     /// Whether the store may have an operator's commands that this node has yet to apply.
     pub has_state_changes: bool,
     /// Whether a poll was cut short, so that the next one is due at once.
@@ -90,4 +85,11 @@ pub struct ControlState {
     pub orphaned: u64,
     /// When its next poll is due. This is `None` unless the source runs on this node.
     pub next_poll: Option<Timestamp>,
+}
+
+impl ControlState {
+    /// Returns whether an operator has asked for a poll that has not been served yet.
+    pub fn wants_poll(&self) -> bool {
+        self.poll_request != 0 && self.poll_request != self.served_poll_request
+    }
 }

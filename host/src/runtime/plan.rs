@@ -79,7 +79,7 @@ impl Unit {
     pub(super) fn has_command(&self) -> bool {
         self.runner().is_some_and(|runner| {
             let control = runner.control.lock();
-            control.wants_poll || control.has_state_changes
+            control.wants_poll() || control.has_state_changes
         })
     }
 

@@ -3,7 +3,7 @@
 //! [`Shared`] has the store, the live state of each source and consumer, and the notifications by
 //! which tasks wake each other. A [`Stop`] tells a single task to end.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -12,14 +12,14 @@ use bytesize::ByteSize;
 use tokio::sync::{Mutex as AsyncMutex, Notify, watch};
 use tokio::time::Instant;
 
-use super::control::{AppliedControls, Controls};
+use super::control::Controls;
 use super::delivery::{Consumer, ConsumerState, ConsumerStates};
 use super::monitor::Monitor;
 use super::page_memory::PageMemory;
 use super::task_set::MAX_FEW_SOURCES;
 use crate::base::time::{Timestamp, clock};
 use crate::model::ids::ConsumerId;
-use crate::store::Store;
+use crate::store::{Control, Store};
 
 /// Whether a run follows the sources' schedules, or polls each source once.
 #[derive(Clone, Copy)]
@@ -58,7 +58,8 @@ pub struct Shared {
     pub(super) began: Timestamp,
     /// This is set when the whole process stops, which also cuts the runs of chains short.
     pub(super) is_stopping: watch::Sender<bool>,
-    pub(super) applied_controls: AsyncMutex<AppliedControls>,
+    /// The stored controls as they were last applied in this process, by source.
+    pub(super) applied_controls: AsyncMutex<HashMap<String, Control>>,
     max_outbox: AtomicU64,
     /// The consumers in the current config.
     consumers: Mutex<Vec<ConsumerId>>,

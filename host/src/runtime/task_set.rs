@@ -184,8 +184,10 @@ impl TaskSet {
     /// Wakes the sleepers that have an operator's command, and lets the finished sources start again
     /// whose state is to change. Returns whether there are any of the latter.
     pub fn attend_to_commands(&mut self) -> bool {
-        let called = self.sleepers.take_if(|unit| unit.has_command());
-        self.wake(called);
+        // A command may be for thousands of copies, so they wake at the usual pace.
+        for sleeper in self.sleepers.take_if(|unit| unit.has_command()) {
+            self.sleepers.add(Instant::now(), sleeper);
+        }
         let before = self.finished.len();
         self.finished.retain(|_, unit| match &unit.work {
             Work::Poll(runner) => !runner.control.lock().has_state_changes,

@@ -141,7 +141,7 @@ async fn act(admin: &AdminState, runner: &Runner, action: Action) -> Result<(), 
             if rules.is_finished(&state) {
                 return Err(conflict("has no more polls to come"));
             }
-            store.set_wants_poll(name, true).await?;
+            store.request_poll(name).await?;
         }
         Action::Pause => store.set_paused(name, true).await?,
         Action::Resume => store.set_paused(name, false).await?,

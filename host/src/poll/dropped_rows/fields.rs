@@ -76,20 +76,23 @@ fn digest_candidates(
 fn find_paths<'a>(root: Cursor<'a>, value: &str) -> impl Iterator<Item = Path<'a>> {
     let mut found = HashSet::default();
     let mut path = Path::new();
-    let mut containers = vec![root.children()];
+    // Each container comes with the hash of its path, so that a long name is hashed only once.
+    let mut containers = vec![(0, root.children())];
     iter::from_fn(move || {
         loop {
-            let Some((step, child)) = containers.last_mut()?.next() else {
+            let (parent_hash, children) = containers.last_mut()?;
+            let Some((step, child)) = children.next() else {
                 containers.pop();
                 continue;
             };
+            let path_hash = hash((*parent_hash, step));
             path.truncate(containers.len() - 1);
             path.push(step);
-            if child.has_plain_text(value) && found.insert(path.clone()) {
+            if child.has_plain_text(value) && found.insert(path_hash) {
                 return Some(path.clone());
             }
             if path.len() < MAX_DEPTH {
-                containers.push(child.children());
+                containers.push((path_hash, child.children()));
             }
         }
     })

@@ -20,7 +20,6 @@ use tracing::{error, info};
 pub use schedule::Start;
 
 use super::STORE_RETRY_DELAY;
-use super::background::clear_poll_request;
 use super::control::{ControlState, SourceControl};
 use super::keys::load_state;
 use super::runner::Runner;
@@ -170,15 +169,10 @@ async fn poll_and_log(
 ) -> Result<Option<PollReport>> {
     let started = Instant::now();
     let old_watermark = loaded.state.watermark.clone();
-    let polling = async {
-        if runner.control.lock().wants_poll {
-            clear_poll_request(&runner.shared, runner.name()).await?;
-        }
-        runner.poll(loaded, target, None).await
-    };
+    let control = runner.control.lock().clone();
     let report = tokio::select! {
         biased;
-        report = polling => report?,
+        report = runner.poll(loaded, target, None) => report?,
         () = wait_for_interruption(&runner.control) => return Ok(None),
         () = runner.wait_until_stopped_and_stuck(stop.clone()) => return Ok(None),
     };
@@ -190,6 +184,15 @@ async fn poll_and_log(
         duration: started.elapsed(),
     };
     summary.log();
+    if control.wants_poll() {
+        let request = control.poll_request;
+        runner.control.lock().served_poll_request = request;
+        runner
+            .shared
+            .store
+            .clear_poll_request(runner.name(), request)
+            .await?;
+    }
     Ok(Some(report))
 }
 

@@ -14,7 +14,6 @@ use crate::model::commit::{Commit, CommitTarget};
 use crate::model::state::SourceState;
 use crate::poll::LoadedState;
 use crate::runtime::CLOCK_CHECK_INTERVAL;
-use crate::runtime::control::ControlState;
 use crate::runtime::runner::{Runner, sleep_unless_zero};
 
 /// A source sleeps only if its next poll is at least this far off.
@@ -93,7 +92,7 @@ pub fn end_of_sleep(runner: &Runner, loaded: &LoadedState, due: Timestamp) -> Op
         && !runner.shared.is_once()
         && wait >= MIN_SLEEP
         && loaded.dedupe_index.size() <= MAX_KEYS_OF_SLEEPER
-        && !runner.control.lock().wants_poll;
+        && !runner.control.lock().wants_poll();
     if !is_worth_it {
         return None;
     }
@@ -110,11 +109,10 @@ pub async fn wait_until_due(runner: &Runner, due: Timestamp, end_of_pause: Optio
     let earliest = due.max(clock::now());
     let rest_of_pause = || end_of_pause.map_or(Duration::ZERO, |end| between(clock::now(), end));
     while !control.lock().has_state_changes {
-        let ControlState {
-            is_paused,
-            wants_poll,
-            ..
-        } = *control.lock();
+        let (is_paused, wants_poll) = {
+            let state = control.lock();
+            (state.is_paused, state.wants_poll())
+        };
         was_paused |= is_paused;
         control.lock().next_poll = match end_of_pause {
             Some(end) if wants_poll => Some(end.min(due)),
