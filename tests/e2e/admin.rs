@@ -327,17 +327,20 @@ fn a_poll_that_still_waits_for_the_server_outlasts_a_restart() {
 fn a_request_for_a_poll_lasts_until_its_poll_has_ended() {
     let api = Server::in_turn([Reply::json("{}").fault(Fault::Stall), Reply::json("{}")]);
     let bench = Bench::source(&api.url, &["cron = '@yearly'", ADMIN]);
+    let is_request_stored = || {
+        let export = bench.poller(&["state", "export"], 0).stdout;
+        export.contains(r#"["controls",["s""#)
+    };
     let killed = bench.start(&[]);
     Client::of_admin(&bench, 1).post("/api/sources/s/poll");
     wait_for(|| api.count() == 1);
     drop(killed);
+    assert!(is_request_stored());
 
     let poller = bench.start(&[]);
     wait_for(|| bench.file("stdout").events().len() == 1);
     poller.stop(Signal::TERM);
-    let database = rusqlite::Connection::open(bench.path("poller.db")).unwrap();
-    let controls = database.query_row("SELECT count(*) FROM controls", [], |row| row.get(0));
-    assert_eq!((api.count(), controls), (2, Ok(0)));
+    assert_eq!((api.count(), is_request_stored()), (2, false));
 }
 
 #[test]
