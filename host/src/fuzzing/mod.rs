@@ -114,7 +114,7 @@ fn response_heads() {
         assert!(response.links().iter().all(|(_, url)| head.contains(url)));
         assert!(response.pause(Timestamp::UNIX_EPOCH) <= RetryPolicy::MAX_PAUSE);
         drop((
-            response.format(),
+            response.format(None),
             response.text(None),
             response.redacted_headers(&mut response.redactor(&Secrets::default())),
         ));

@@ -153,7 +153,7 @@ fn response_head(hooks: &Hooks, input: &HookInput, redactor: &mut Redactor) -> R
         .into_iter()
         .map(|(relation, url)| (relation, redactor.redact_url(&url)))
         .collect();
-    let format = hooks.format.unwrap_or_else(|| response.format());
+    let format = response.format(hooks.format);
     ResponseHead {
         url,
         status: response.status.as_u16(),

@@ -53,6 +53,10 @@ pub struct SecondReading {
     pub has_same_dates: bool,
 }
 
+/// The fields of an API's rows that hold their keys and watermarks, each as a hash of its path. It is
+/// empty if none are known.
+pub type RowFields = Vec<u64>;
+
 /// A series of polls whose confirming passes have all kept the watermark where it was.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stall {

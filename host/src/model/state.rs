@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::{Continuation, KeyTextScan, Listing, ListingHistory, ResyncRequest};
 use super::page::{NextPage, Page, RowCount, WaitProgress};
-use super::recheck::{Recheck, Stall};
+use super::recheck::{Recheck, RowFields, Stall};
 use super::request::kept::Kept;
 use super::slice::SlicedPage;
 use super::window::{BackfillRequest, Window, WindowState};
@@ -60,6 +60,10 @@ pub struct SourceState {
     /// far.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeats_position: Option<bool>,
+    /// The [`Bookmark::row_fields`] of the last pass that had any. A first reading does not count, so
+    /// that the second begins with the same knowledge.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub row_fields: RowFields,
     /// When the server or a hook last rejected a request, if no page has been accepted since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejected_at: Option<Timestamp>,
@@ -122,6 +126,7 @@ impl SourceState {
             has_passed_an_item: self.has_passed_an_item,
             full_page: self.full_page,
             repeats_position: self.repeats_position,
+            row_fields: self.row_fields,
             has_slices: self.has_slices,
             validator: self.validator,
             lineage: self.lineage,
@@ -232,6 +237,9 @@ pub struct Bookmark {
     pub has_silent_page: bool,
     /// This is present if the pages are read in two passes.
     pub recheck: Option<Recheck>,
+    /// The fields that the last page with items has shown, if this pass is compared with another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row_fields: Option<RowFields>,
     /// Whether one request has given different pages, which shows that the server keeps the
     /// position.
     pub is_server_side: bool,

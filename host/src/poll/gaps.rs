@@ -74,7 +74,7 @@ impl EdgeSets {
 
 impl Gaps {
     /// Begins the `page` of this number, which has so many of the API's `rows`. `dropped_rows` is its
-    /// [`dropped_rows::digest`](super::dropped_rows::digest).
+    /// [`DroppedRows::digest`](super::dropped_rows::DroppedRows::digest).
     pub(super) fn begin_page(&mut self, page: u64, rows: RowCount, dropped_rows: u64) {
         let mut checksum = crc32fast::Hasher::new_with_initial(self.keys_so_far);
         checksum.update(&dropped_rows.to_le_bytes());
@@ -157,6 +157,11 @@ impl Gaps {
     /// listing's first page must reach down to where the earlier one began.
     pub(super) fn are_closed(&self, history: &ListingHistory) -> bool {
         self.has_same_start && self.closed_up_to >= history.last_page
+    }
+
+    /// Returns whether the listing has had rows that can go without a key being missed.
+    pub(super) fn has_untracked_rows(&self) -> bool {
+        self.untracked_rows != 0 || self.has_dropped_rows
     }
 
     /// Returns whether a row may have left the list while the last whole listing was read, and so

@@ -28,7 +28,7 @@ pub(super) struct PageRows<'a> {
     pub number: u64,
     /// The number of the API's rows on the page, which may differ from that of `items`.
     pub rows: RowCount,
-    /// The page's [`dropped_rows::digest`](super::dropped_rows::digest).
+    /// The page's [`DroppedRows::digest`](super::dropped_rows::DroppedRows::digest).
     pub dropped_rows: u64,
     pub items: &'a [Item],
     pub is_last: bool,

@@ -11,7 +11,6 @@ use http::{Method, StatusCode};
 use super::watermark::Watermark;
 use crate::base::json::Json;
 use crate::model::hook::{Hook, StatusMeaning, UntilMode};
-use crate::model::response::{BodyFormat, Response};
 use crate::model::source::{DedupeMode, Emit, HookKind, SourceSpec, WaitSpec};
 
 /// The jq variables through which a hook can depend on more than the body.
@@ -204,12 +203,6 @@ impl PollRules {
     pub(super) fn means_empty(&self, status: StatusCode) -> bool {
         let empty = self.source.fetch.empty.as_ref();
         empty.is_some_and(|statuses| statuses.contains(status))
-    }
-
-    /// Returns the format in which the hooks read the response's body.
-    pub(super) fn format_of(&self, response: &Response) -> BodyFormat {
-        let configured = self.source.hooks.format;
-        configured.unwrap_or_else(|| response.format())
     }
 
     /// Returns whether the config expects a 206, by a `Range` header or by naming the status.

@@ -107,7 +107,7 @@ impl Explorer {
 
     /// Returns the `split` for a response. It also sets the format, if the response does not tell it.
     async fn guess_split(&mut self, input: &HookInput) -> Result<String> {
-        let format = input.response.format();
+        let format = input.response.format(None);
         match format {
             BodyFormat::Csv | BodyFormat::Ndjson => return Ok(".[]".into()),
             BodyFormat::Feed => return Ok(self.split_of_feed(input).await),

@@ -49,7 +49,8 @@ impl Explorer {
             );
         };
         let response = &first.page.input.response;
-        let is_feed = self.draft.format == Some("feed") || response.format() == BodyFormat::Feed;
+        let is_feed =
+            self.draft.format == Some("feed") || response.format(None) == BodyFormat::Feed;
         if is_feed && first.offers.next.is_empty() {
             self.draft.notes.push(
                 "A feed has only its latest entries, so poll it before they are gone.".into(),

@@ -248,10 +248,7 @@ pub fn underlying_format(feed: &Response) -> BodyFormat {
 
 /// Returns what a response of the `source` says about further pages.
 pub async fn offers_in(input: &HookInput, source: &SourceSpec) -> Offers {
-    let mut format = source
-        .hooks
-        .format
-        .unwrap_or_else(|| input.response.format());
+    let mut format = input.response.format(source.hooks.format);
     if format == BodyFormat::Feed {
         format = underlying_format(&input.response);
     }

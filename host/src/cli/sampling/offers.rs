@@ -147,7 +147,7 @@ impl Offers {
             });
         }
         if let Some(body) = body {
-            let is_xml = matches!(response.format(), BodyFormat::Xml | BodyFormat::Feed);
+            let is_xml = matches!(response.format(None), BodyFormat::Xml | BodyFormat::Feed);
             offers.search(body, &Field::default(), is_xml);
         }
         for name in response.headers.keys().map(|name| name.as_str()) {

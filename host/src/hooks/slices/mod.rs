@@ -54,9 +54,6 @@ pub enum Reading {
 /// A body, and the places at which it is cut.
 pub struct SlicedBody {
     input: HookInput,
-    pub format: BodyFormat,
-    /// The charset that the config names, if any.
-    pub charset: Option<&'static Encoding>,
     layout: Layout,
 }
 
@@ -107,7 +104,7 @@ impl Hooks {
         if input.status != StatusMeaning::Success {
             return Err(Uncut::Unsuitable("its status is no success".into()));
         }
-        let format = self.format.unwrap_or_else(|| input.response.format());
+        let format = input.response.format(self.format);
         let Some((_, path)) = self.list_paths.iter().find(|(known, _)| *known == format) else {
             let reason = format!("the hooks need the whole of a body in {}", format.name());
             return Err(Uncut::Unsuitable(reason));
@@ -125,12 +122,7 @@ impl Hooks {
         };
         let response = &input.response;
         let layout = cutter.cut(path, response.body_length(), || response.body_reader())?;
-        Ok(SlicedBody {
-            input,
-            format,
-            charset: self.charset,
-            layout,
-        })
+        Ok(SlicedBody { input, layout })
     }
 }
 

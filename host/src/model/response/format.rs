@@ -60,10 +60,11 @@ impl BodyFormat {
 }
 
 impl Response {
-    /// Returns the format of the body, by its media type and else by the URL's file extension. The
-    /// default is JSON.
-    pub fn format(&self) -> BodyFormat {
-        self.detect_format().unwrap_or(BodyFormat::Json)
+    /// Returns the format of the body. Unless one is `configured`, it goes by the media type and else
+    /// by the URL's file extension. The default is JSON.
+    pub fn format(&self, configured: Option<BodyFormat>) -> BodyFormat {
+        let format = configured.or_else(|| self.detect_format());
+        format.unwrap_or(BodyFormat::Json)
     }
 
     fn detect_format(&self) -> Option<BodyFormat> {

@@ -2,7 +2,7 @@
 //!
 //! Two readings of a page can have the same items though the list has shifted, because one dropped
 //! row has taken the place of another. Only the body shows that. But a body may also have a request
-//! id or signed links, which differ in every response. So [`digest`] takes as little of it as it
+//! id or signed links, which differ in every response. So a [`Finder`] takes as little of it as it
 //! safely can: the [`fields`] that identify a row, or else the [`lists`], or else all.
 
 mod fields;
@@ -15,46 +15,110 @@ use std::hash::{BuildHasher, Hash};
 use encoding_rs::Encoding;
 use foldhash::quality::FixedState;
 
+use super::rules::PollRules;
 use crate::base::json::Json;
 use crate::base::json::cursor::Cursor;
 use crate::model::page::Page;
+use crate::model::recheck::RowFields;
 use crate::model::response::{BodyFormat, Response};
 
 /// JSON is searched down to this depth, since each level reads its part again.
 const MAX_DEPTH: usize = 8;
 
-/// Returns a digest that changes with the rows of the `response` that `page` has no item for. It is 0
-/// if there seem to be none. The digests of a page's slices may be added up.
-pub fn digest(
-    page: &Page,
-    response: &Response,
-    format: BodyFormat,
-    charset: Option<&'static Encoding>,
-) -> u64 {
-    // A row with two items can make up for one with none. Only the field of the keys shows that.
-    let has_item_per_row = page.has_item_per_row();
-    if has_item_per_row && !page.items.first().is_some_and(fields::has_key_as_value) {
-        return 0;
+/// What a page, or one of its slices, shows of the rows that it has no item for.
+#[derive(Default)]
+pub struct DroppedRows {
+    /// A digest that changes with those rows. It is 0 if there seem to be none.
+    pub digest: u64,
+    /// The fields that identify a row. Only a page with items shows them.
+    pub row_fields: Option<RowFields>,
+}
+
+impl DroppedRows {
+    /// Adds what a later slice of the same page shows.
+    pub(super) fn add(&mut self, later: Self) {
+        self.digest = self.digest.wrapping_add(later.digest);
+        self.row_fields = later.row_fields.or(self.row_fields.take());
     }
-    let of_json = |text: &str| {
+}
+
+/// Finds the [`DroppedRows`] of one page.
+#[derive(Clone, Default)]
+pub struct Finder {
+    format: Option<BodyFormat>,
+    charset: Option<&'static Encoding>,
+    /// This goes into the hash of each field, so that an edit of a hook makes the known ones unknown.
+    hooks_hash: u64,
+    known_fields: RowFields,
+}
+
+impl Finder {
+    /// Returns a finder for the page that follows one with these `known_fields`.
+    pub(super) fn new(rules: &PollRules, known_fields: RowFields) -> Self {
+        Self {
+            format: rules.source.hooks.format,
+            charset: rules.source.hooks.charset,
+            hooks_hash: hash(&rules.hooks_digest),
+            known_fields,
+        }
+    }
+
+    /// Returns what the `response` shows of the rows that `page` has no item for.
+    pub fn find(&self, page: &Page, response: &Response) -> DroppedRows {
+        let has_item_per_row = page.has_item_per_row();
+        // A row with two items can make up for one with none. Only the field of the keys shows that.
+        let may_have_dropped_rows =
+            !has_item_per_row || page.items.first().is_some_and(fields::has_key_as_value);
+        let found = may_have_dropped_rows.then(|| self.find_in_rows(page, response));
+        found.flatten().unwrap_or_else(|| {
+            let digest = if has_item_per_row {
+                0
+            } else {
+                hash(&response.body)
+            };
+            without_fields(page, digest)
+        })
+    }
+
+    /// Returns `None` if the rows cannot be told from the rest of the body.
+    fn find_in_rows(&self, page: &Page, response: &Response) -> Option<DroppedRows> {
+        let text = || response.text(self.charset).ok();
+        match response.format(self.format) {
+            BodyFormat::Json => self.find_in_json(page, &text()?),
+            BodyFormat::Ndjson => self.find_in_json(page, &format!("[{}]", text()?)),
+            BodyFormat::Xml | BodyFormat::Feed if !page.has_item_per_row() => {
+                let digest = lists::digest_xml(&text()?, page.rows)?;
+                Some(without_fields(page, digest))
+            }
+            _ => None,
+        }
+    }
+
+    fn find_in_json(&self, page: &Page, text: &str) -> Option<DroppedRows> {
         let root = Cursor::new(text.as_bytes());
-        match fields::digest(page, root) {
-            None if !has_item_per_row => lists::digest_json(root, page.rows),
-            digest => digest,
+        let body = fields::Body {
+            root,
+            root_hash: self.hooks_hash,
+            rows: page.rows.least,
+        };
+        let by_fields = if page.items.is_empty() {
+            let digest = body.digest_fields(&self.known_fields);
+            digest.map(|digest| without_fields(page, digest))
+        } else {
+            body.find_by_items(page, &self.known_fields)
+        };
+        if by_fields.is_some() || page.has_item_per_row() {
+            return by_fields;
         }
-    };
-    let digest = match (format, response.text(charset)) {
-        (BodyFormat::Json, Ok(text)) => of_json(&text),
-        (BodyFormat::Ndjson, Ok(text)) => of_json(&format!("[{text}]")),
-        (BodyFormat::Xml | BodyFormat::Feed, Ok(text)) if !has_item_per_row => {
-            lists::digest_xml(&text, page.rows)
-        }
-        _ => None,
-    };
-    match digest {
-        Some(digest) => digest,
-        None if has_item_per_row => 0,
-        None => hash(&response.body),
+        Some(without_fields(page, lists::digest_json(root, page.rows)?))
+    }
+}
+
+/// Returns the result for a page that has shown no fields. If it has items, the known ones are wrong.
+fn without_fields(page: &Page, digest: u64) -> DroppedRows {
+    DroppedRows {
+        digest,
+        row_fields: (!page.items.is_empty()).then(RowFields::new),
     }
 }
 

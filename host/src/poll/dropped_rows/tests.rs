@@ -5,8 +5,8 @@ use http::{HeaderMap, StatusCode};
 use super::*;
 use crate::model::page::{Item, Labels, RowCount};
 
-/// Returns the digest of a page of two rows, from which `split` has made items with these keys.
-fn digest_of(keys: &[&str], body: Vec<u8>, format: BodyFormat) -> u64 {
+/// Examines a page of two rows, from which `split` has made items with these keys.
+fn find(finder: &Finder, keys: &[&str], body: Vec<u8>) -> DroppedRows {
     let item = |key: &&str| {
         let labels = Labels {
             key: Some(key.to_string()),
@@ -22,7 +22,31 @@ fn digest_of(keys: &[&str], body: Vec<u8>, format: BodyFormat) -> u64 {
     };
     let url = "http://localhost/".parse().unwrap();
     let response = Response::new(url, StatusCode::OK, HeaderMap::new(), body.into());
-    digest(&page, &response, format, None)
+    finder.find(&page, &response)
+}
+
+fn digest_of(keys: &[&str], body: Vec<u8>, format: BodyFormat) -> u64 {
+    let finder = Finder {
+        format: Some(format),
+        ..Finder::default()
+    };
+    find(&finder, keys, body).digest
+}
+
+/// Returns the finder for the page after these, each of which is the keys of its items and its body.
+fn finder_after(pages: &[(&[&str], &str)]) -> Finder {
+    let mut finder = Finder::default();
+    for (keys, body) in pages {
+        let fields = find(&finder, keys, body.as_bytes().into()).row_fields;
+        finder.known_fields = fields.unwrap_or(finder.known_fields);
+    }
+    finder
+}
+
+/// Returns whether the digest of a page without items depends on the digit at each `?` of the body.
+fn notices_without_items(finder: &Finder, body: &str) -> bool {
+    let [one, other] = ["7", "8"].map(|digit| find(finder, &[], body.replace('?', digit).into()));
+    one.digest != other.digest
 }
 
 /// Returns whether the digest depends on the digit at each `?` of the body, in UTF-8 as in UTF-16.
@@ -101,4 +125,49 @@ fn white_space_and_the_order_of_members_do_not_count() {
     ]
     .map(|body| digest_of(&[], body.into(), BodyFormat::Json));
     assert_eq!(one, other);
+}
+
+const SIGNED_LINKS: &str = r#"[{"id": "x", "at": 4, "link": ?}, {"id": "y", "at": 4}]"#;
+const TWO_ROWS: &str = r#"[{"id": "a", "at": 5}, {"id": "b", "at": 5}]"#;
+
+#[test]
+fn a_page_without_items_goes_by_the_fields_of_an_earlier_page() {
+    for keys in [&["a"][..], &["a", "b"]] {
+        let finder = finder_after(&[(keys, TWO_ROWS), (keys, TWO_ROWS), (&[], "[{}, {}]")]);
+        assert!(!notices_without_items(&finder, SIGNED_LINKS));
+        for body in [
+            r#"[{"id": "x?", "at": 4}, {"id": "y", "at": 4}]"#,
+            r#"[{"id": "x", "at": ?}, {"id": "y", "at": 4}]"#,
+            r#"[{"name": ?}, {"id": "y", "at": 4}]"#,
+            r#"[{"name": ?, "at": 4}, {"at": 4}]"#,
+            r#"{"others": [{"id": ?, "at": 4}, {"id": "y", "at": 4}]}"#,
+        ] {
+            assert!(notices_without_items(&finder, body), "{keys:?} {body}");
+        }
+    }
+}
+
+#[test]
+fn each_field_that_has_had_the_keys_counts_on_a_page_without_items() {
+    let threads = r#"[{"thread": "a", "id": "a"}, {"thread": "b", "id": "b"}]"#;
+    let replies = r#"[{"thread": "a", "id": ?}, {"thread": "a", "id": "y"}]"#;
+    for keys in [&["a"][..], &["a", "b"]] {
+        let finder = finder_after(&[(keys, threads), (keys, threads)]);
+        assert!(notices_without_items(&finder, replies), "{keys:?}");
+    }
+}
+
+#[test]
+fn fields_are_forgotten_when_they_lack_the_keys_or_a_hook_is_edited() {
+    let edited = Finder {
+        hooks_hash: 1,
+        ..finder_after(&[(&["a"], TWO_ROWS)])
+    };
+    for finder in [
+        edited,
+        finder_after(&[(&["a"], TWO_ROWS), (&["made from a"], TWO_ROWS)]),
+        finder_after(&[(&["a"], TWO_ROWS), (&["from a", "from b"], TWO_ROWS)]),
+    ] {
+        assert!(notices_without_items(&finder, SIGNED_LINKS));
+    }
 }

@@ -1,7 +1,6 @@
 //! A pass that starts at the beginning of the API's list has a [`Listing`]. This file decides when
-//! one does, follows its pages, and draws the conclusions once it has proved to be whole.
+//! one does, and draws the conclusions once it has proved to be whole.
 
-use http::StatusCode;
 use tracing::{info, warn};
 
 use super::Poll;
@@ -9,7 +8,7 @@ use super::report::FailureKind;
 use crate::base::text::count;
 use crate::base::time::Timestamp;
 use crate::model::listing::{FinishedResync, KeyTextUsage, Listing, ResyncRequest};
-use crate::model::page::{Item, RowCount};
+use crate::model::page::Item;
 use crate::model::window::ScanId;
 use crate::poll::absence::{self, Judgement, MAX_LISTINGS_IN_DOUBT};
 use crate::poll::dedupe::MarkSet;
@@ -154,68 +153,6 @@ impl Poll<'_> {
             .is_resync_in_place_of_poll(&self.loaded.state, &self.pass.bookmark)
     }
 
-    /// Returns whether the pass is the first reading of a listing that looks for deletions.
-    pub(super) fn follows_gaps(&self) -> bool {
-        self.rules.source.changes.deletes && !self.pass.bookmark.is_second_reading()
-    }
-
-    /// Notes that a page with this many `rows`, and this digest of the dropped ones, has been accepted.
-    pub(super) fn begin_listed_page(&mut self, rows: RowCount, dropped_rows: u64) {
-        let follows_gaps = self.follows_gaps();
-        let bookmark = &mut self.pass.bookmark;
-        if follows_gaps && let Some(listing) = &mut bookmark.listing {
-            // A continuation counts as a page only if it turns out to bring something further.
-            if listing.continuation.is_none() {
-                listing.pages = bookmark.page;
-            }
-            listing.gaps.begin_page(bookmark.page, rows, dropped_rows);
-        }
-    }
-
-    /// Notes the items of a page, or of one of its slices, as soon as they are read.
-    pub(super) fn record_listed_items(&mut self, items: &[Item], is_last_page: bool) {
-        if !self.rules.source.changes.deletes {
-            return;
-        }
-        let follows_gaps = self.follows_gaps();
-        let index = &mut self.loaded.dedupe_index;
-        let bookmark = &mut self.pass.bookmark;
-        let listing = match &mut self.loaded.state.windows {
-            _ if !follows_gaps => None,
-            Some(windows) => windows.listing.as_mut().map(|whole| &mut whole.listing),
-            None => bookmark.listing.as_deref_mut(),
-        };
-        absence::note_returned(index, listing, items);
-        let is_only_page = bookmark.page == 1 && is_last_page;
-        if follows_gaps
-            && !is_only_page
-            && let Some(listing) = &mut bookmark.listing
-        {
-            let edges = EdgeSets::after(&self.loaded.state.listings);
-            listing.gaps.add_items(index, edges, bookmark.page, items);
-        }
-    }
-
-    /// Notes that all items of a page with this `status` have been recorded.
-    pub(super) fn end_listed_page(&mut self, is_last: bool, status: StatusCode) {
-        let follows_gaps = self.follows_gaps();
-        let bookmark = &mut self.pass.bookmark;
-        let Some(listing) = &mut bookmark.listing else {
-            return;
-        };
-        let has_no_content = status == StatusCode::NO_CONTENT || self.rules.means_empty(status);
-        listing.is_in_doubt |= has_no_content && bookmark.rows == 0;
-        let is_only_page = bookmark.page == 1 && is_last;
-        if follows_gaps && !is_only_page {
-            let edges = EdgeSets::after(&self.loaded.state.listings);
-            let index = &mut self.loaded.dedupe_index;
-            let is_in_order = self.rules.reads_in_order(bookmark.page);
-            listing
-                .gaps
-                .end_page(index, edges, bookmark.page, is_last, is_in_order);
-        }
-    }
-
     /// Counts the new items of a resync that a poll from the watermark would not have found.
     pub(super) fn count_missed(&mut self, items: &[Item], decisions: &[Decision]) {
         if self.resync_mut().is_none() {
@@ -358,8 +295,7 @@ impl Poll<'_> {
         }
         history.has_odd_edges = !history.has_odd_edges;
         history.last_page = listing.gaps.last_page;
-        history.had_untracked_rows =
-            listing.gaps.untracked_rows != 0 || listing.gaps.has_dropped_rows;
+        history.had_untracked_rows = listing.gaps.has_untracked_rows();
         history.keyless_items = listing.keyless_items;
         history.held = judgement.held;
         self.explain_kept_keys(&judgement);

@@ -18,6 +18,7 @@
 //! | `retry.rs` | A request that gave no page: retrying it, starting again or failing. |
 //! | `paging.rs` | Checking that a page follows the one before it, with the help of `trail.rs`. |
 //! | `page.rs` | Committing a good page, and reading the spool back. |
+//! | `compared_pages.rs` | Recording a page for the comparison with another reading or listing. |
 //! | `slices.rs` | A large page: storing its slices, and taking them back one by one. |
 //! | `pass_end.rs` | The last page: moving the watermark, or starting the second reading. |
 //! | `listing.rs` | Whether a pass reads the whole list, and what follows once it has. |
@@ -29,6 +30,7 @@
 //! The state has three lifetimes. [`Poll`] holds what lasts for the whole poll, [`Pass`] what
 //! belongs to one run through the pages, and [`PageRequest`] what belongs to one page's request.
 
+mod compared_pages;
 mod continuation;
 mod deletions;
 mod finish;

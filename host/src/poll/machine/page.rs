@@ -22,9 +22,7 @@ use crate::model::slice::Sequel;
 use crate::poll::advance;
 use crate::poll::classify::{Classifier, PageOrder};
 use crate::poll::coverage::End;
-use crate::poll::dropped_rows;
 use crate::poll::recheck::PageRows;
-use crate::poll::rules::Pagination;
 
 impl Poll<'_> {
     /// Returns the step after the hooks have found `page` in `response`.
@@ -57,7 +55,7 @@ impl Poll<'_> {
             server_time: response.time("date").unwrap_or(now),
             context: self.event_context_of(Some(response)),
         };
-        let dropped_rows = self.digest_dropped_rows(&page, response);
+        let dropped_rows = self.record_dropped_rows(&page, response);
         self.begin_listed_page(page.rows, dropped_rows);
         if page.slices > 0 {
             self.record_rows(&page, dropped_rows);
@@ -192,27 +190,6 @@ impl Poll<'_> {
             advance::remember_item_times(rules, index, bookmark, items, &item_times);
         }
         item_times
-    }
-
-    /// Returns the page's [`dropped_rows::digest`], or 0 if no other reading is compared with this one.
-    fn digest_dropped_rows(&self, page: &Page, response: &Response) -> u64 {
-        let is_only_page = self.page() == 1 && page.next.is_none();
-        if is_only_page || !self.is_compared_with_another_reading() {
-            0
-        } else if page.slices > 0 {
-            self.staging.dropped_rows
-        } else {
-            let charset = self.rules.source.hooks.charset;
-            dropped_rows::digest(page, response, self.rules.format_of(response), charset)
-        }
-    }
-
-    /// Returns whether the pages of this pass are compared with those of another, to find gaps.
-    pub(super) fn is_compared_with_another_reading(&self) -> bool {
-        let bookmark = &self.pass.bookmark;
-        let is_paged_listing =
-            bookmark.listing.is_some() && self.rules.pagination != Pagination::None;
-        bookmark.recheck.is_some() || (is_paged_listing && self.follows_gaps())
     }
 
     /// Adds the page's rows, and whether it ends the wait, to the bookmark.

@@ -73,7 +73,7 @@ impl Poll<'_> {
 
     /// Returns whether the response lacks a body, in a format in which even an empty list has one.
     fn says_nothing_of_window(&self, response: &Response) -> bool {
-        let format = self.rules.format_of(response);
+        let format = response.format(self.rules.source.hooks.format);
         let may_be_empty =
             !self.rules.is_split || matches!(format, BodyFormat::Ndjson | BodyFormat::Csv);
         response.status == StatusCode::NOT_MODIFIED || (self.lacks_body(response) && !may_be_empty)

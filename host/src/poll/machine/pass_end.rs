@@ -106,6 +106,7 @@ impl Poll<'_> {
         if coverage.confirmation == Confirmation::Due {
             return self.begin_second_reading(commit);
         }
+        self.keep_row_fields();
 
         let mut has_deletions = false;
         if coverage.is_whole_listing() {

@@ -17,6 +17,7 @@ use crate::model::page::Item;
 use crate::model::slice::{Sequel, Slice, SlicedPage};
 use crate::model::source::DedupeMode;
 use crate::poll::advance;
+use crate::poll::dropped_rows::{DroppedRows, Finder};
 
 /// What a poll knows of the slices that it has stored for the current response.
 #[derive(Default)]
@@ -25,12 +26,11 @@ pub(super) struct Staging {
     /// otherwise the first item and those of the first slice in which one has passed the hooks.
     outline: Vec<Item>,
     keeps_all_items: bool,
-    begins_recheck: bool,
     has_passed_an_item: bool,
     /// Whether the watermark may stay short of an item. It is known only with dedupe off.
     has_recent_item: bool,
-    /// The sum of each slice's [`dropped_rows::digest`](crate::poll::dropped_rows::digest).
-    pub dropped_rows: u64,
+    /// The sum of those of each slice.
+    pub dropped_rows: DroppedRows,
 }
 
 impl Staging {
@@ -47,20 +47,17 @@ impl Poll<'_> {
     }
 
     /// Prepares for the slices of the response of a [`Step::Read`]. `begins_recheck` says that
-    /// [`Self::may_begin_recheck`] holds, and that there may be a next page.
-    pub fn begin_staging(&mut self, begins_recheck: bool) {
+    /// [`Self::may_begin_recheck`] holds, and that there may be a next page. It returns a [`Finder`]
+    /// if [`Self::stage`] needs the dropped rows of those slices.
+    pub fn begin_staging(&mut self, begins_recheck: bool) -> Option<Finder> {
         self.staging = Staging {
             keeps_all_items: begins_recheck
                 || self.pass.bookmark.recheck.is_some()
                 || !self.rules.reads_in_order(self.page()),
-            begins_recheck,
             ..Staging::default()
         };
-    }
-
-    /// Returns whether [`Self::stage`] needs the digest of the dropped rows of those slices.
-    pub fn needs_dropped_rows(&self) -> bool {
-        self.staging.begins_recheck || self.is_compared_with_another_reading()
+        let is_compared = begins_recheck || self.is_compared_with_another_reading();
+        is_compared.then(|| self.dropped_rows_finder())
     }
 
     /// Returns the commit that stores one of those slices. `slice` holds the `items`, and `number`
@@ -70,11 +67,11 @@ impl Poll<'_> {
         number: u64,
         items: Vec<Item>,
         slice: Slice,
-        dropped_rows: u64,
+        dropped_rows: DroppedRows,
     ) -> Commit {
         let rules = self.rules;
         let staging = &mut self.staging;
-        staging.dropped_rows = staging.dropped_rows.wrapping_add(dropped_rows);
+        staging.dropped_rows.add(dropped_rows);
         if rules.dedupe == DedupeMode::Off && rules.uses_watermark {
             staging.has_recent_item |= advance::has_recent_item(rules, &self.pass.bookmark, &items);
         }

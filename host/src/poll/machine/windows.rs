@@ -157,6 +157,7 @@ impl Poll<'_> {
         if confirmation == Confirmation::Due {
             return self.begin_second_reading(commit);
         }
+        self.keep_row_fields();
 
         let mut window = self.pass.bookmark.window.clone().expect("it is a window's");
         let read_at = self.pass.bookmark.first_start_time();

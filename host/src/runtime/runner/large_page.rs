@@ -16,7 +16,8 @@ use crate::hooks::slices::{Reading, SlicedBody, describe_disk_error};
 use crate::model::hook::{HookCall, HookInput, HookOutcome};
 use crate::model::page::{Page, RowCount};
 use crate::model::slice::Slice;
-use crate::poll::{Poll, Step, dropped_rows};
+use crate::poll::dropped_rows::{DroppedRows, Finder};
+use crate::poll::{Poll, Step};
 use crate::runtime::api::SourceApi;
 
 /// No more slices of one page than this are read at a time, however many cores there are.
@@ -29,8 +30,8 @@ struct ReadSlice {
     page: Page,
     /// The page's items, encoded for the store.
     slice: Slice,
-    /// The slice's [`dropped_rows::digest`], or 0 if the poll does not need it.
-    dropped_rows: u64,
+    /// This is the default if the poll does not need it.
+    dropped_rows: DroppedRows,
 }
 
 impl StepExecutor<'_, '_> {
@@ -66,11 +67,10 @@ impl StepExecutor<'_, '_> {
         body: Arc<SlicedBody>,
     ) -> Result<HookOutcome> {
         let begins_recheck = poll.may_begin_recheck() && self.may_have_next_page(&body).await?;
-        poll.begin_staging(begins_recheck);
-        let staged = self.stage_slices(poll, &body).await?;
+        let finder = poll.begin_staging(begins_recheck);
+        let staged = self.stage_slices(poll, &body, finder).await?;
 
-        let part = Part::Rest(staged.clone().unwrap_or_default());
-        let reading = read_part(self.api, &body, body.count() - 1, part);
+        let reading = read_rest(self.api, &body, staged.clone().unwrap_or_default());
         let (outcome, calls) = self.pipeline.run_while(reading).await?;
         self.trace.note_calls(calls);
         Ok(outcome.after_slices(staged.map(|_| body.count() as u64)))
@@ -78,8 +78,7 @@ impl StepExecutor<'_, '_> {
 
     /// Asks the paging hook ahead of its turn. The poll needs less memory for a page without a next.
     async fn may_have_next_page(&mut self, body: &SlicedBody) -> Result<bool> {
-        let part = Part::Rest(RowCount::exactly(body.records()));
-        let reading = read_part(self.api, body, body.count() - 1, part);
+        let reading = read_rest(self.api, body, RowCount::exactly(body.records()));
         let (outcome, _) = self.pipeline.run_while(reading).await?;
         Ok(!matches!(outcome, HookOutcome::Page(page) if page.next.is_none()))
     }
@@ -89,6 +88,7 @@ impl StepExecutor<'_, '_> {
         &mut self,
         poll: &mut Poll<'_>,
         body: &Arc<SlicedBody>,
+        finder: Option<Finder>,
     ) -> Result<Result<RowCount, String>> {
         let runner = self.runner;
         let api = self.api;
@@ -96,9 +96,8 @@ impl StepExecutor<'_, '_> {
             let reservation = runner.shared.page_memory.reserve(body.size_of(index)).await;
             (index, reservation)
         };
-        let needs_dropped_rows = poll.needs_dropped_rows();
         let start_reading = |(index, reservation)| {
-            let reading = read_slice(api.clone(), body.clone(), index, needs_dropped_rows);
+            let reading = read_slice(api.clone(), body.clone(), index, finder.clone());
             let reading = tokio::spawn(reading);
             async move { (index, reading.await, reservation) }
         };
@@ -158,37 +157,37 @@ impl StepExecutor<'_, '_> {
     }
 }
 
+/// Runs the hooks for items on the slice at `index`.
 async fn read_slice(
     api: Arc<SourceApi>,
     body: Arc<SlicedBody>,
     index: usize,
-    needs_dropped_rows: bool,
+    finder: Option<Finder>,
 ) -> Result<(Result<ReadSlice, String>, Vec<HookCall>)> {
     let input = match blocking::in_place(|| body.load(index)) {
         Ok(input) => input,
         Err(error) => return Ok((Err(describe_disk_error(error)), Vec::new())),
     };
-    let response = needs_dropped_rows.then(|| input.response.clone());
+    let finder = finder.map(|finder| (finder, input.response.clone()));
     let (outcome, calls) = api.read(input, Part::Slice).await?;
     let outcome = outcome.into_slice().map(|page| ReadSlice {
         slice: Slice::of(&page.items),
-        dropped_rows: response.map_or(0, |response| {
-            dropped_rows::digest(&page, &response, body.format, body.charset)
-        }),
+        dropped_rows: finder
+            .map(|(finder, response)| finder.find(&page, &response))
+            .unwrap_or_default(),
         page,
     });
     Ok((outcome, calls))
 }
 
-/// Runs the hooks of `part` on the slice at `index`.
-async fn read_part(
+/// Runs the hooks for the page as a whole, which has so many `rows`, on its last slice.
+async fn read_rest(
     api: &SourceApi,
     body: &SlicedBody,
-    index: usize,
-    part: Part,
+    rows: RowCount,
 ) -> Result<(HookOutcome, Vec<HookCall>)> {
-    match blocking::in_place(|| body.load(index)) {
-        Ok(input) => api.read(input, part).await,
+    match blocking::in_place(|| body.load(body.count() - 1)) {
+        Ok(input) => api.read(input, Part::Rest(rows)).await,
         Err(error) => Ok((HookOutcome::Broken(describe_disk_error(error)), Vec::new())),
     }
 }
