@@ -1,11 +1,19 @@
 //! Pausing a source, and asking it for a poll.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::bench::*;
 use crate::client::*;
 use crate::server::*;
+
+fn is_request_stored(bench: &Bench) -> bool {
+    let export = bench.poller(&["state", "export"], 0).stdout;
+    export.contains(r#"["controls",["s""#)
+}
 
 #[test]
 fn a_pause_outlasts_a_restart_and_poll_now_goes_past_it() {
@@ -58,20 +66,16 @@ fn a_poll_that_still_waits_for_the_server_outlasts_a_restart() {
 fn a_request_for_a_poll_lasts_until_its_poll_has_ended() {
     let api = Server::in_turn([Reply::json("{}").fault(Fault::Stall), Reply::json("{}")]);
     let bench = Bench::source(&api.url, &["cron = '@yearly'", ADMIN]);
-    let is_request_stored = || {
-        let export = bench.poller(&["state", "export"], 0).stdout;
-        export.contains(r#"["controls",["s""#)
-    };
     let killed = bench.start(&[]);
     Client::of_admin(&bench, 1).post("/api/sources/s/poll");
     wait_for(|| api.count() == 1);
     drop(killed);
-    assert!(is_request_stored());
+    assert!(is_request_stored(&bench));
 
     let poller = bench.start(&[]);
     wait_for(|| bench.file("stdout").events().len() == 1);
     poller.stop(Signal::TERM);
-    assert_eq!((api.count(), is_request_stored()), (2, false));
+    assert_eq!((api.count(), is_request_stored(&bench)), (2, false));
 }
 
 #[test]
@@ -103,4 +107,36 @@ fn a_poll_that_a_pause_cuts_short_on_its_first_page_is_taken_up_again() {
     wait_for(|| admin.get("/api/sources/s")["polls"][0]["is_cut_short"] == true);
     admin.post("/api/sources/s/resume");
     wait_for(|| api.count() == 2);
+}
+
+#[test]
+fn a_second_pause_stops_a_poll_that_was_asked_for_during_the_first() {
+    let api = Server::always(Reply::json("{}").fault(Fault::Stall));
+    let bench = Bench::source(&api.url, &["cron = '@yearly'", ADMIN]);
+    bench.poller(&["pause", "s"], 0);
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    admin.post("/api/sources/s/poll");
+    wait_for(|| api.count() == 1);
+    admin.post("/api/sources/s/pause");
+    wait_for(|| admin.get("/api/sources/s")["polls"][0]["is_cut_short"] == true);
+}
+
+#[test]
+fn a_request_for_a_poll_ends_with_the_wait_of_its_source() {
+    let has_asked = Arc::new(AtomicBool::new(false));
+    let may_answer = has_asked.clone();
+    let api = Server::new(move |_| {
+        wait_for(|| may_answer.load(SeqCst));
+        json!({})
+    });
+    let bench = Bench::source(&api.url, &["until = 'true'", ADMIN]);
+    let _poller = bench.start(&[]);
+    let admin = Client::of_admin(&bench, 1);
+    wait_for(|| api.count() == 1);
+    admin.post("/api/sources/s/poll");
+    assert!(is_request_stored(&bench));
+    has_asked.store(true, SeqCst);
+    bench.wait_for_log("s: done");
+    assert_eq!((api.count(), is_request_stored(&bench)), (1, false));
 }

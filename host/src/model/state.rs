@@ -60,8 +60,8 @@ pub struct SourceState {
     /// far.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeats_position: Option<bool>,
-    /// The [`Bookmark::row_fields`] of the last pass that had any. A first reading does not count, so
-    /// that the second begins with the same knowledge.
+    /// The [`Bookmark::row_fields`] of the last pass that has set them. A first reading does not count,
+    /// so that the second begins with the same knowledge.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub row_fields: RowFields,
     /// When the server or a hook last rejected a request, if no page has been accepted since.
@@ -237,7 +237,7 @@ pub struct Bookmark {
     pub has_silent_page: bool,
     /// This is present if the pages are read in two passes.
     pub recheck: Option<Recheck>,
-    /// The fields that the last page with items has shown, if this pass is compared with another.
+    /// The fields that identify a row, if a page of this pass has looked for them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub row_fields: Option<RowFields>,
     /// Whether one request has given different pages, which shows that the server keeps the

@@ -18,71 +18,69 @@ const MAX_CANDIDATES: usize = 16;
 
 type Path<'a> = Vec<PathStep<'a>>;
 
-/// A JSON body, which has at least so many `rows`.
+/// The JSON body of one page.
 #[derive(Clone, Copy)]
 pub(super) struct Body<'a> {
     pub root: Cursor<'a>,
     /// The hash of the empty path, from which that of each other path is derived.
     pub root_hash: u64,
+    /// The least number of rows that it has.
     pub rows: u64,
 }
 
 /// A field that has all the values of the items.
-#[derive(Clone, Copy)]
 struct Match {
     path_hash: u64,
     /// A digest of its other values.
     digest: u64,
+    /// Whether one of those is also that of another row.
+    has_repeats: bool,
 }
 
 impl<'a> Body<'a> {
     /// Identifies the dropped rows by their keys and watermarks. It returns `None` if no field has the
-    /// keys of the page's items.
+    /// keys of the page's items, or if the fields do not tell the rows apart.
     pub fn find_by_items(self, page: &Page, known: &RowFields) -> Option<DroppedRows> {
         let keys = page.items.iter().filter_map(Item::key);
         let keys: Vec<_> = keys.map(Cow::from).collect();
         let mut candidates = self.match_candidates(&keys);
         let mut matches = candidates.by_ref().take(MAX_CANDIDATES).flatten();
         let first = matches.next()?;
-        let has_no_dropped_rows = page.has_item_per_row() && first.digest == 0;
-        if has_no_dropped_rows && known.contains(&first.path_hash) {
-            return Some(DroppedRows {
-                digest: 0,
-                row_fields: Some(known.clone()),
-            });
+        let is_unfiltered = page.has_item_per_row() && first.digest == 0;
+        // Most pages drop nothing, and need no search for fields that are known already.
+        if is_unfiltered && known.contains(&first.path_hash) {
+            return Some(DroppedRows::default());
         }
 
         // A field like `thread_id` may equal the key in the kept rows alone, so all that match count.
-        let mut matches: Vec<_> = iter::once(first).chain(matches).collect();
-        if candidates.next().is_some() {
-            return page
-                .has_item_per_row()
-                .then(|| super::without_fields(page, first.digest));
+        let mut fields: Vec<_> = iter::once(first).chain(matches).collect();
+        let has_too_many_candidates = candidates.next().is_some();
+        let has_other_keys = !is_unfiltered && sum_of(&fields) != 0;
+        fields.extend(self.match_watermarks(page));
+        let digest = if has_other_keys { sum_of(&fields) } else { 0 };
+        if has_too_many_candidates || !tell_rows_apart(&fields) {
+            // Such a page is not compared in any other way, so this digest is better than none.
+            let has_item_per_row = page.has_item_per_row();
+            return has_item_per_row.then(|| DroppedRows::without_fields(page, digest));
         }
-        let sum = |matches: &[Match]| {
-            let digests = matches.iter().map(|field| field.digest);
-            digests.fold(0, u64::wrapping_add)
-        };
-        let has_no_dropped_rows = has_no_dropped_rows || sum(&matches) == 0;
-        matches.extend(self.match_watermarks(page));
+        let row_fields = fields.iter().map(|field| field.path_hash).collect();
         Some(DroppedRows {
-            digest: if has_no_dropped_rows {
-                0
-            } else {
-                sum(&matches)
-            },
-            row_fields: Some(matches.iter().map(|field| field.path_hash).collect()),
+            digest,
+            row_fields: Some(row_fields),
         })
     }
 
-    /// Returns a digest of all values of these `fields`, if the rows have each of them.
-    pub fn digest_fields(self, fields: &RowFields) -> Option<u64> {
-        let digest_field = |wanted: &u64| {
-            let (_, path) = self.find_paths(|hash, _| hash == *wanted).next()?;
-            self.digest_other_values(&path, &[])
+    /// Identifies all rows by the `known` fields, if the body has each and they tell the rows apart.
+    pub fn find_by_fields(self, known: &RowFields) -> Option<DroppedRows> {
+        let read_field = |wanted: &u64| {
+            let (path_hash, path) = self.find_paths(|hash, _| hash == *wanted).next()?;
+            self.match_field(path_hash, &path, &[])
         };
-        let digests: Option<Vec<_>> = fields.iter().map(digest_field).collect();
-        digests?.into_iter().reduce(u64::wrapping_add)
+        let fields: Vec<_> = known.iter().map(read_field).collect::<Option<_>>()?;
+        tell_rows_apart(&fields).then(|| DroppedRows {
+            digest: sum_of(&fields),
+            row_fields: None,
+        })
     }
 
     fn match_watermarks(self, page: &Page) -> Option<Match> {
@@ -99,22 +97,22 @@ impl<'a> Body<'a> {
         let paths_to = move |first| self.find_paths(move |_, value| value.has_plain_text(first));
         let paths = kept.iter().take(1).map(AsRef::as_ref).flat_map(paths_to);
         let paths = paths.filter(|(_, path)| path.contains(&PathStep::Each));
-        paths.map(move |(path_hash, path)| {
-            let digest = self.digest_other_values(&path, kept)?;
-            Some(Match { path_hash, digest })
-        })
+        paths.map(move |(path_hash, path)| self.match_field(path_hash, &path, kept))
     }
 
-    /// Returns a digest of the values at `path` besides the `kept` ones. It is `None` unless the field
-    /// has all of those, and a value for each row.
-    fn digest_other_values(self, path: &[PathStep], kept: &[Cow<str>]) -> Option<u64> {
+    /// Reads the field at `path`. It matches if it has all `kept` values, and a value for each row.
+    fn match_field(self, path_hash: u64, path: &[PathStep], kept: &[Cow<str>]) -> Option<Match> {
         let mut field = Field::default();
         for value in kept {
             *field.awaited.entry(value.as_bytes()).or_default() += 1;
         }
         field.read(self.root, path, self.root);
         let fits = field.length >= self.rows && field.awaited.values().all(|count| *count == 0);
-        fits.then_some(field.digest)
+        fits.then_some(Match {
+            path_hash,
+            digest: field.digest,
+            has_repeats: field.has_repeats,
+        })
     }
 
     /// Returns each path to a wanted value once, after its hash. It reads no further than it is asked to.
@@ -147,6 +145,16 @@ impl<'a> Body<'a> {
     }
 }
 
+fn sum_of(fields: &[Match]) -> u64 {
+    let digests = fields.iter().map(|field| field.digest);
+    digests.fold(0, u64::wrapping_add)
+}
+
+/// A key has to be unique only among the kept rows, as an article is among those of one warehouse.
+fn tell_rows_apart(fields: &[Match]) -> bool {
+    fields.iter().any(|field| !field.has_repeats)
+}
+
 /// Returns whether the item's key is one of its values, as opposed to being put together by a hook.
 pub(super) fn has_key_as_value(item: &Item) -> bool {
     let data = Body {
@@ -169,6 +177,10 @@ struct Field<'a> {
     length: u64,
     /// The sum of the hashes of all values but those of the items.
     digest: u64,
+    /// The hashes of those values.
+    others: HashSet<u64>,
+    /// Whether one of them has come twice, or is also that of an item.
+    has_repeats: bool,
 }
 
 impl Field<'_> {
@@ -199,7 +211,11 @@ impl Field<'_> {
                 *count -= 1;
                 self.add(0);
             }
-            _ => self.add(hash(value)),
+            awaited => {
+                let hash = hash(value);
+                self.has_repeats |= awaited.is_some() || !self.others.insert(hash);
+                self.add(hash);
+            }
         }
     }
 

@@ -30,11 +30,20 @@ const MAX_DEPTH: usize = 8;
 pub struct DroppedRows {
     /// A digest that changes with those rows. It is 0 if there seem to be none.
     pub digest: u64,
-    /// The fields that identify a row. Only a page with items shows them.
+    /// The fields that identify a row from now on, which may be none. `None` keeps the known ones.
     pub row_fields: Option<RowFields>,
 }
 
 impl DroppedRows {
+    /// Returns the result for a page whose rows no field identifies. If it has items, that shows the
+    /// known fields to be wrong.
+    fn without_fields(page: &Page, digest: u64) -> Self {
+        Self {
+            digest,
+            row_fields: (!page.items.is_empty()).then(RowFields::new),
+        }
+    }
+
     /// Adds what a later slice of the same page shows.
     pub(super) fn add(&mut self, later: Self) {
         self.digest = self.digest.wrapping_add(later.digest);
@@ -76,7 +85,7 @@ impl Finder {
             } else {
                 hash(&response.body)
             };
-            without_fields(page, digest)
+            DroppedRows::without_fields(page, digest)
         })
     }
 
@@ -88,7 +97,7 @@ impl Finder {
             BodyFormat::Ndjson => self.find_in_json(page, &format!("[{}]", text()?)),
             BodyFormat::Xml | BodyFormat::Feed if !page.has_item_per_row() => {
                 let digest = lists::digest_xml(&text()?, page.rows)?;
-                Some(without_fields(page, digest))
+                Some(DroppedRows::without_fields(page, digest))
             }
             _ => None,
         }
@@ -102,23 +111,17 @@ impl Finder {
             rows: page.rows.least,
         };
         let by_fields = if page.items.is_empty() {
-            let digest = body.digest_fields(&self.known_fields);
-            digest.map(|digest| without_fields(page, digest))
+            body.find_by_fields(&self.known_fields)
         } else {
             body.find_by_items(page, &self.known_fields)
         };
         if by_fields.is_some() || page.has_item_per_row() {
             return by_fields;
         }
-        Some(without_fields(page, lists::digest_json(root, page.rows)?))
-    }
-}
-
-/// Returns the result for a page that has shown no fields. If it has items, the known ones are wrong.
-fn without_fields(page: &Page, digest: u64) -> DroppedRows {
-    DroppedRows {
-        digest,
-        row_fields: (!page.items.is_empty()).then(RowFields::new),
+        Some(DroppedRows::without_fields(
+            page,
+            lists::digest_json(root, page.rows)?,
+        ))
     }
 }
 

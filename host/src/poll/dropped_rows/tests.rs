@@ -73,6 +73,14 @@ fn another_dropped_row_is_noticed() {
         (&[], plain),
         (&["a"], replies),
         (&["a"], r#"[{"id": "a", "at": 5}, {"id": "x", "at": 4?}]"#),
+        (
+            &["a"],
+            r#"[{"id": "a", "at": 5}, {"id": "a", "at": 5, "site": ?}]"#,
+        ),
+        (
+            &["a"],
+            r#"[{"id": "a"}, {"id": "x", "site": 1}, {"id": "x", "site": ?}]"#,
+        ),
         (&["a"], r#"[{"id": "a"}, {"id": null, "name": ?}]"#),
         (&["a"], r#"{"a": {"tags": ["a"]}, "x?": {"tags": []}}"#),
         (&["1", "2"], orders),
@@ -139,6 +147,7 @@ fn a_page_without_items_goes_by_the_fields_of_an_earlier_page() {
             r#"[{"id": "x?", "at": 4}, {"id": "y", "at": 4}]"#,
             r#"[{"id": "x", "at": ?}, {"id": "y", "at": 4}]"#,
             r#"[{"name": ?}, {"id": "y", "at": 4}]"#,
+            r#"[{"id": "x", "at": 4, "site": ?}, {"id": "x", "at": 4}]"#,
             r#"[{"name": ?, "at": 4}, {"at": 4}]"#,
             r#"{"others": [{"id": ?, "at": 4}, {"id": "y", "at": 4}]}"#,
         ] {

@@ -29,7 +29,7 @@ pub(super) struct Staging {
     has_passed_an_item: bool,
     /// Whether the watermark may stay short of an item. It is known only with dedupe off.
     has_recent_item: bool,
-    /// The sum of those of each slice.
+    /// What the slices so far have shown of the rows that `split` has dropped.
     pub dropped_rows: DroppedRows,
 }
 

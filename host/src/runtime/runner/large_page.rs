@@ -30,7 +30,7 @@ struct ReadSlice {
     page: Page,
     /// The page's items, encoded for the store.
     slice: Slice,
-    /// This is the default if the poll does not need it.
+    /// The rows that `split` has dropped. They are looked for only if the poll has given a [`Finder`].
     dropped_rows: DroppedRows,
 }
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 pub use schedule::Start;
 
@@ -152,6 +152,9 @@ async fn load_and_poll(
         due = rules.next_due(&loaded.state, clock::now());
     }
 
+    // No poll is left to serve a request, which would otherwise wait for a reset.
+    let requested = control.lock().clone();
+    Box::pin(clear_poll_request(runner, &requested)).await;
     if rules.is_finished(&loaded.state) {
         return wait::conclude(runner, &loaded.state, stop).await;
     }
@@ -184,32 +187,35 @@ async fn poll_and_log(
         duration: started.elapsed(),
     };
     summary.log();
-    if control.wants_poll() {
-        let request = control.poll_request;
-        runner.control.lock().served_poll_request = request;
-        runner
-            .shared
-            .store
-            .clear_poll_request(runner.name(), request)
-            .await?;
-    }
+    clear_poll_request(runner, &control).await;
     Ok(Some(report))
 }
 
-/// Waits until an operator pauses the source or changes its state. A pause that is already in force
-/// does not count, so that a poll which was asked for during it goes on.
+/// Ends the operator's request for a poll, if `control` has one. A later request stays.
+async fn clear_poll_request(runner: &Runner, control: &ControlState) {
+    if !control.wants_poll() {
+        return;
+    }
+    let (source, request) = (runner.name(), control.poll_request);
+    runner.control.lock().served_poll_request = request;
+    if let Err(error) = runner
+        .shared
+        .store
+        .clear_poll_request(source, request)
+        .await
+    {
+        warn!(
+            source,
+            "{error:#}\nThe requested poll may be repeated after a restart."
+        );
+    }
+}
+
+/// Waits until an operator changes the source's state, or until it is paused and no poll is asked for.
 async fn wait_for_interruption(control: &SourceControl) {
-    let mut was_paused = control.lock().is_paused;
-    loop {
+    let is_interrupted =
+        |state: &ControlState| state.has_state_changes || (state.is_paused && !state.wants_poll());
+    while !is_interrupted(&control.lock()) {
         control.changed.notified().await;
-        let ControlState {
-            is_paused,
-            has_state_changes,
-            ..
-        } = *control.lock();
-        if has_state_changes || (is_paused && !was_paused) {
-            return;
-        }
-        was_paused = is_paused;
     }
 }

@@ -160,7 +160,7 @@ CREATE TABLE tokens (
 CREATE TABLE controls (
     source     TEXT PRIMARY KEY,
     is_paused  INTEGER NOT NULL DEFAULT 0,
-    wants_poll INTEGER NOT NULL DEFAULT 0
+    wants_poll INTEGER NOT NULL DEFAULT 0  -- the random id of a request for a poll, or 0
 ) STRICT;
 
 -- For the web page: each source's last few polls, and its items and errors in the last hour.
