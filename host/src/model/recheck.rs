@@ -53,9 +53,20 @@ pub struct SecondReading {
     pub has_same_dates: bool,
 }
 
-/// The fields of an API's rows that hold their keys and watermarks, each as a hash of its path. It is
-/// empty if none are known.
-pub type RowFields = Vec<u64>;
+/// The fields that identify an API's rows, each as a hash of its path.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RowFields {
+    /// Each field that has had the items' keys.
+    pub keys: Vec<u64>,
+    pub watermark: Option<u64>,
+}
+
+impl RowFields {
+    /// Returns whether no field is known.
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+}
 
 /// A series of polls whose confirming passes have all kept the watermark where it was.
 #[derive(Debug, Clone, Serialize, Deserialize)]

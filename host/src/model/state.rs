@@ -62,7 +62,7 @@ pub struct SourceState {
     pub repeats_position: Option<bool>,
     /// The [`Bookmark::row_fields`] of the last pass that has set them. A first reading does not count,
     /// so that the second begins with the same knowledge.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "RowFields::is_empty")]
     pub row_fields: RowFields,
     /// When the server or a hook last rejected a request, if no page has been accepted since.
     #[serde(skip_serializing_if = "Option::is_none")]

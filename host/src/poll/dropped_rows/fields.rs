@@ -7,7 +7,7 @@ use std::iter;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{DroppedRows, MAX_DEPTH, hash, hash_json};
+use super::{DroppedRows, MAX_DEPTH, hash, hash_json, lists};
 use crate::base::json::Json;
 use crate::base::json::cursor::{Cursor, PathStep};
 use crate::model::page::{Item, Page};
@@ -39,7 +39,7 @@ struct Match {
 
 impl<'a> Body<'a> {
     /// Identifies the dropped rows by their keys and watermarks. It returns `None` if no field has the
-    /// keys of the page's items, or if the fields do not tell the rows apart.
+    /// keys of the page's items, or if the keys do not tell the rows apart.
     pub fn find_by_items(self, page: &Page, known: &RowFields) -> Option<DroppedRows> {
         let keys = page.items.iter().filter_map(Item::key);
         let keys: Vec<_> = keys.map(Cow::from).collect();
@@ -48,37 +48,44 @@ impl<'a> Body<'a> {
         let first = matches.next()?;
         let is_unfiltered = page.has_item_per_row() && first.digest == 0;
         // Most pages drop nothing, and need no search for fields that are known already.
-        if is_unfiltered && known.contains(&first.path_hash) {
+        if is_unfiltered && known.keys.contains(&first.path_hash) {
             return Some(DroppedRows::default());
         }
 
         // A field like `thread_id` may equal the key in the kept rows alone, so all that match count.
-        let mut fields: Vec<_> = iter::once(first).chain(matches).collect();
-        let has_too_many_candidates = candidates.next().is_some();
-        let has_other_keys = !is_unfiltered && sum_of(&fields) != 0;
-        fields.extend(self.match_watermarks(page));
-        let digest = if has_other_keys { sum_of(&fields) } else { 0 };
-        if has_too_many_candidates || !tell_rows_apart(&fields) {
-            // Such a page is not compared in any other way, so this digest is better than none.
-            let has_item_per_row = page.has_item_per_row();
-            return has_item_per_row.then(|| DroppedRows::without_fields(page, digest));
+        let key_fields: Vec<_> = iter::once(first).chain(matches).collect();
+        let has_other_keys = !is_unfiltered && sum_of(&key_fields) != 0;
+        if candidates.next().is_some() || !tell_rows_apart(&key_fields) {
+            // The caller takes a page with an item for each row to have dropped none.
+            return (page.has_item_per_row() && has_other_keys).then(|| {
+                let digest = lists::digest_json(self.root, page.rows);
+                DroppedRows::without_fields(page, digest.unwrap_or_else(|| hash_json(self.root)))
+            });
         }
-        let row_fields = fields.iter().map(|field| field.path_hash).collect();
+        let watermark = self.match_watermarks(page);
+        let digest = sum_of(key_fields.iter().chain(&watermark));
         Some(DroppedRows {
-            digest,
-            row_fields: Some(row_fields),
+            digest: if has_other_keys { digest } else { 0 },
+            row_fields: Some(RowFields {
+                keys: key_fields.iter().map(|field| field.path_hash).collect(),
+                watermark: watermark.map(|field| field.path_hash),
+            }),
         })
     }
 
-    /// Identifies all rows by the `known` fields, if the body has each and they tell the rows apart.
+    /// Identifies all rows by the `known` fields, if the body has each and the keys tell the rows apart.
     pub fn find_by_fields(self, known: &RowFields) -> Option<DroppedRows> {
         let read_field = |wanted: &u64| {
             let (path_hash, path) = self.find_paths(|hash, _| hash == *wanted).next()?;
             self.match_field(path_hash, &path, &[])
         };
-        let fields: Vec<_> = known.iter().map(read_field).collect::<Option<_>>()?;
-        tell_rows_apart(&fields).then(|| DroppedRows {
-            digest: sum_of(&fields),
+        let key_fields: Vec<_> = known.keys.iter().map(read_field).collect::<Option<_>>()?;
+        let watermark = match &known.watermark {
+            Some(field) => Some(read_field(field)?),
+            None => None,
+        };
+        tell_rows_apart(&key_fields).then(|| DroppedRows {
+            digest: sum_of(key_fields.iter().chain(&watermark)),
             row_fields: None,
         })
     }
@@ -145,14 +152,14 @@ impl<'a> Body<'a> {
     }
 }
 
-fn sum_of(fields: &[Match]) -> u64 {
-    let digests = fields.iter().map(|field| field.digest);
+fn sum_of<'a>(fields: impl IntoIterator<Item = &'a Match>) -> u64 {
+    let digests = fields.into_iter().map(|field| field.digest);
     digests.fold(0, u64::wrapping_add)
 }
 
 /// A key has to be unique only among the kept rows, as an article is among those of one warehouse.
-fn tell_rows_apart(fields: &[Match]) -> bool {
-    fields.iter().any(|field| !field.has_repeats)
+fn tell_rows_apart(key_fields: &[Match]) -> bool {
+    key_fields.iter().any(|field| !field.has_repeats)
 }
 
 /// Returns whether the item's key is one of its values, as opposed to being put together by a hook.

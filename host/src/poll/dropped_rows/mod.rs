@@ -40,7 +40,7 @@ impl DroppedRows {
     fn without_fields(page: &Page, digest: u64) -> Self {
         Self {
             digest,
-            row_fields: (!page.items.is_empty()).then(RowFields::new),
+            row_fields: (!page.items.is_empty()).then(RowFields::default),
         }
     }
 

@@ -84,6 +84,14 @@ fn another_dropped_row_is_noticed() {
         (&["a"], r#"[{"id": "a"}, {"id": null, "name": ?}]"#),
         (&["a"], r#"{"a": {"tags": ["a"]}, "x?": {"tags": []}}"#),
         (&["1", "2"], orders),
+        (
+            &["1", "2"],
+            r#"[{"lines": [1, 2]}, {"lines": [3, 3], "site": ?}]"#,
+        ),
+        (
+            &["a"],
+            r#"[{"id": "a", "at": 5}, {"id": "a", "at": 4, "site": ?}]"#,
+        ),
         (&["a/", "b"], r#"[{"lines": ["a\/", "b"]}, {"id": ?}]"#),
         (&["a", "b", "c"], r#"[{"of": ["a", "b", "c"]}, {"id": ?}]"#),
         (&["a"], "]}\"x?"),
@@ -148,6 +156,7 @@ fn a_page_without_items_goes_by_the_fields_of_an_earlier_page() {
             r#"[{"id": "x", "at": ?}, {"id": "y", "at": 4}]"#,
             r#"[{"name": ?}, {"id": "y", "at": 4}]"#,
             r#"[{"id": "x", "at": 4, "site": ?}, {"id": "x", "at": 4}]"#,
+            r#"[{"id": "x", "at": 3, "site": ?}, {"id": "x", "at": 4}]"#,
             r#"[{"name": ?, "at": 4}, {"at": 4}]"#,
             r#"{"others": [{"id": ?, "at": 4}, {"id": "y", "at": 4}]}"#,
         ] {
