@@ -95,16 +95,21 @@ fn a_pause_takes_back_a_poll_that_still_waits_for_the_server() {
     wait_for(|| source()["next_poll"] == scheduled);
 }
 
+/// Asks for a poll, pauses the source while `api` stalls, and waits until that has stopped the poll.
+fn start_a_poll_and_cut_it_short(admin: &Client, api: &Server) {
+    admin.post("/api/sources/s/poll");
+    wait_for(|| api.count() == 1);
+    admin.post("/api/sources/s/pause");
+    wait_for(|| admin.get("/api/sources/s")["polls"][0]["is_cut_short"] == true);
+}
+
 #[test]
 fn a_poll_that_a_pause_cuts_short_on_its_first_page_is_taken_up_again() {
     let api = Server::in_turn([Reply::json("{}").fault(Fault::Stall), Reply::json("{}")]);
     let bench = Bench::source(&api.url, &["cron = '@yearly'", ADMIN]);
     let _poller = bench.start(&[]);
     let admin = Client::of_admin(&bench, 1);
-    admin.post("/api/sources/s/poll");
-    wait_for(|| api.count() == 1);
-    admin.post("/api/sources/s/pause");
-    wait_for(|| admin.get("/api/sources/s")["polls"][0]["is_cut_short"] == true);
+    start_a_poll_and_cut_it_short(&admin, &api);
     admin.post("/api/sources/s/resume");
     wait_for(|| api.count() == 2);
 }
@@ -116,10 +121,7 @@ fn a_second_pause_stops_a_poll_that_was_asked_for_during_the_first() {
     bench.poller(&["pause", "s"], 0);
     let _poller = bench.start(&[]);
     let admin = Client::of_admin(&bench, 1);
-    admin.post("/api/sources/s/poll");
-    wait_for(|| api.count() == 1);
-    admin.post("/api/sources/s/pause");
-    wait_for(|| admin.get("/api/sources/s")["polls"][0]["is_cut_short"] == true);
+    start_a_poll_and_cut_it_short(&admin, &api);
 }
 
 #[test]

@@ -103,15 +103,14 @@ fn a_row_without_items_cannot_hide_a_shift_wherever_it_is() {
     }
 }
 
-/// Serves a list at rest in pages of two. If `has_links`, every row differs in every response.
-fn list_at_rest(ids: &'static str, has_links: bool) -> Server {
-    Server::new(move |request| {
-        let link = has_links.then_some(request.number);
-        let row = |id| json!({"id": id, "at": minute(1), "link": link});
-        let offset = request.count("offset");
-        let items = Vec::from_iter(ids.chars().skip(offset).take(2).map(row));
-        json!({"items": items, "next": (offset + 2 < ids.len()).then_some(offset + 2)})
-    })
+/// Returns the page of two rows that `request` asks for. If `has_links`, every row differs in every
+/// response.
+fn page_of_two(ids: &str, has_links: bool, request: &Request) -> Value {
+    let link = has_links.then_some(request.number);
+    let row = |id| json!({"id": id, "at": minute(1), "link": link});
+    let offset = request.count("offset");
+    let items = Vec::from_iter(ids.chars().skip(offset).take(2).map(row));
+    json!({"items": items, "next": (offset + 2 < ids.len()).then_some(offset + 2)})
 }
 
 #[test]
@@ -123,7 +122,7 @@ fn pages_without_items_do_not_make_a_list_at_rest_look_busy() {
         ("WXYZabcd", false, 1),
         ("WXYZabcd", true, 2),
     ] {
-        let api = list_at_rest(ids, has_links);
+        let api = Server::new(move |request| page_of_two(ids, has_links, request));
         let bench = Bench::source(&api.url, &[LOWER_CASE, SINCE, BY_TIME, BY_NEXT, KEY]);
         for _ in 0..polls {
             bench.once();
@@ -144,10 +143,7 @@ fn a_page_without_items_does_not_put_a_deletion_off() {
         } else {
             "abXYc"
         };
-        let row = |id| json!({"id": id, "at": minute(1), "link": request.number});
-        let offset = request.count("offset");
-        let items = Vec::from_iter(list.chars().skip(offset).take(2).map(row));
-        json!({"items": items, "next": (offset < 4).then_some(offset + 2)})
+        page_of_two(list, true, request)
     });
     let bench = Bench::source(&api.url, &[LOWER_CASE, KEY, BY_NEXT, "deletes = true"]);
     let events = [(); 3].map(|()| bench.once().events().len());
