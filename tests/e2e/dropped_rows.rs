@@ -103,6 +103,32 @@ fn a_row_without_items_cannot_hide_a_shift_wherever_it_is() {
     }
 }
 
+#[test]
+fn a_dropped_row_cannot_hide_a_shift_behind_a_list_inside_it() {
+    let api = Server::new(|request| {
+        let list = match request.number {
+            1 => "aXYbcd",
+            2 => "aYbcd",
+            3 => "aYZbcd",
+            _ => "aZbcd",
+        };
+        let row = |id: char| {
+            let line = id
+                .is_ascii_lowercase()
+                .then(|| json!({"id": id, "at": minute(1)}));
+            json!({"order": id.to_ascii_uppercase(), "parcels": [{"lines": Vec::from_iter(line)}]})
+        };
+        let offset = request.count("offset");
+        let items = Vec::from_iter(list.chars().skip(offset).take(3).map(row));
+        json!({"items": items, "next": (offset == 0).then_some(3)})
+    });
+    let split = "split = '.items[].parcels[].lines[]'\ncount_rows = '.items'";
+    let bench = Bench::source(&api.url, &[split, KEY, SINCE, BY_TIME, BY_NEXT]);
+    assert_eq!(bench.once().pluck("id"), json!(["a", "c", "d"]));
+    assert_eq!(bench.state()["watermark"], Value::Null);
+    assert_eq!(bench.once().pluck("id"), json!(["b"]));
+}
+
 /// Returns the page of two rows that `request` asks for. If `has_links`, every row differs in every
 /// response.
 fn page_of_two(ids: &str, has_links: bool, request: &Request) -> Value {

@@ -7,7 +7,7 @@ use std::iter;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{DroppedRows, MAX_DEPTH, hash, hash_json, lists};
+use super::{DroppedRows, MAX_DEPTH, hash, hash_json};
 use crate::base::json::Json;
 use crate::base::json::cursor::{Cursor, PathStep};
 use crate::model::page::{Item, Page};
@@ -38,14 +38,17 @@ struct Match {
 }
 
 impl<'a> Body<'a> {
-    /// Identifies the dropped rows by their keys and watermarks. It returns `None` if no field has the
-    /// keys of the page's items, or if the keys do not tell the rows apart.
+    /// Identifies the dropped rows by their keys and watermarks. It returns `None` if there may be
+    /// such rows, and no field has the keys of the page's items, or the keys do not tell the rows apart.
     pub fn find_by_items(self, page: &Page, known: &RowFields) -> Option<DroppedRows> {
         let keys = page.items.iter().filter_map(Item::key);
         let keys: Vec<_> = keys.map(Cow::from).collect();
         let mut candidates = self.match_candidates(&keys);
         let mut matches = candidates.by_ref().take(MAX_CANDIDATES).flatten();
-        let first = matches.next()?;
+        let has_dropped_none = || DroppedRows::without_fields(page, 0);
+        let Some(first) = matches.next() else {
+            return page.has_item_per_row().then(has_dropped_none);
+        };
         let is_unfiltered = page.has_item_per_row() && first.digest == 0;
         // Most pages drop nothing, and need no search for fields that are known already.
         if is_unfiltered && known.keys.contains(&first.path_hash) {
@@ -56,11 +59,7 @@ impl<'a> Body<'a> {
         let key_fields: Vec<_> = iter::once(first).chain(matches).collect();
         let has_other_keys = !is_unfiltered && sum_of(&key_fields) != 0;
         if candidates.next().is_some() || !tell_rows_apart(&key_fields) {
-            // The caller takes a page with an item for each row to have dropped none.
-            return (page.has_item_per_row() && has_other_keys).then(|| {
-                let digest = lists::digest_json(self.root, page.rows);
-                DroppedRows::without_fields(page, digest.unwrap_or_else(|| hash_json(self.root)))
-            });
+            return (page.has_item_per_row() && !has_other_keys).then(has_dropped_none);
         }
         let watermark = self.match_watermarks(page);
         let digest = sum_of(key_fields.iter().chain(&watermark));
@@ -76,7 +75,8 @@ impl<'a> Body<'a> {
     /// Identifies all rows by the `known` fields, if the body has each and the keys tell the rows apart.
     pub fn find_by_fields(self, known: &RowFields) -> Option<DroppedRows> {
         let read_field = |wanted: &u64| {
-            let (path_hash, path) = self.find_paths(|hash, _| hash == *wanted).next()?;
+            let (path_hash, path) =
+                find_paths(self.root, self.root_hash, |hash, _| hash == *wanted).next()?;
             self.match_field(path_hash, &path, &[])
         };
         let key_fields: Vec<_> = known.keys.iter().map(read_field).collect::<Option<_>>()?;
@@ -101,7 +101,11 @@ impl<'a> Body<'a> {
     /// Goes through the fields that have the first of the `kept` values, and says of each whether it
     /// has them all.
     fn match_candidates(self, kept: &[Cow<str>]) -> impl Iterator<Item = Option<Match>> {
-        let paths_to = move |first| self.find_paths(move |_, value| value.has_plain_text(first));
+        let paths_to = move |first| {
+            find_paths(self.root, self.root_hash, move |_, value| {
+                value.has_plain_text(first)
+            })
+        };
         let paths = kept.iter().take(1).map(AsRef::as_ref).flat_map(paths_to);
         let paths = paths.filter(|(_, path)| path.contains(&PathStep::Each));
         paths.map(move |(path_hash, path)| self.match_field(path_hash, &path, kept))
@@ -113,7 +117,7 @@ impl<'a> Body<'a> {
         for value in kept {
             *field.awaited.entry(value.as_bytes()).or_default() += 1;
         }
-        field.read(self.root, path, self.root);
+        field.read(self.root, path);
         let fits = field.length >= self.rows && field.awaited.values().all(|count| *count == 0);
         fits.then_some(Match {
             path_hash,
@@ -121,35 +125,36 @@ impl<'a> Body<'a> {
             has_repeats: field.has_repeats,
         })
     }
+}
 
-    /// Returns each path to a wanted value once, after its hash. It reads no further than it is asked to.
-    fn find_paths(
-        self,
-        is_wanted: impl Fn(u64, Cursor) -> bool,
-    ) -> impl Iterator<Item = (u64, Path<'a>)> {
-        let mut found = HashSet::default();
-        let mut path = Path::new();
-        // Each container comes with the hash of its path, so that a long name is hashed only once.
-        let mut containers = vec![(self.root_hash, self.root.children())];
-        iter::from_fn(move || {
-            loop {
-                let (parent_hash, children) = containers.last_mut()?;
-                let Some((step, child)) = children.next() else {
-                    containers.pop();
-                    continue;
-                };
-                let path_hash = hash((*parent_hash, step));
-                path.truncate(containers.len() - 1);
-                path.push(step);
-                if is_wanted(path_hash, child) && found.insert(path_hash) {
-                    return Some((path_hash, path.clone()));
-                }
-                if path.len() < MAX_DEPTH {
-                    containers.push((path_hash, child.children()));
-                }
+/// Returns each path to a wanted value once, after its hash. It reads no further than it is asked to.
+fn find_paths<'a>(
+    root: Cursor<'a>,
+    root_hash: u64,
+    is_wanted: impl Fn(u64, Cursor) -> bool,
+) -> impl Iterator<Item = (u64, Path<'a>)> {
+    let mut found = HashSet::default();
+    let mut path = Path::new();
+    // Each container comes with the hash of its path, so that a long name is hashed only once.
+    let mut containers = vec![(root_hash, root.children())];
+    iter::from_fn(move || {
+        loop {
+            let (parent_hash, children) = containers.last_mut()?;
+            let Some((step, child)) = children.next() else {
+                containers.pop();
+                continue;
+            };
+            let path_hash = hash((*parent_hash, step));
+            path.truncate(containers.len() - 1);
+            path.push(step);
+            if is_wanted(path_hash, child) && found.insert(path_hash) {
+                return Some((path_hash, path.clone()));
             }
-        })
-    }
+            if path.len() < MAX_DEPTH {
+                containers.push((path_hash, child.children()));
+            }
+        }
+    })
 }
 
 fn sum_of<'a>(fields: impl IntoIterator<Item = &'a Match>) -> u64 {
@@ -158,20 +163,17 @@ fn sum_of<'a>(fields: impl IntoIterator<Item = &'a Match>) -> u64 {
 }
 
 /// A key has to be unique only among the kept rows, as an article is among those of one warehouse.
+/// Any of the fields may be the real one, and the others may match by chance, so none may repeat.
 fn tell_rows_apart(key_fields: &[Match]) -> bool {
-    key_fields.iter().any(|field| !field.has_repeats)
+    !key_fields.is_empty() && key_fields.iter().all(|field| !field.has_repeats)
 }
 
 /// Returns whether the item's key is one of its values, as opposed to being put together by a hook.
 pub(super) fn has_key_as_value(item: &Item) -> bool {
-    let data = Body {
-        root: Cursor::new(item.data.text().as_bytes()),
-        root_hash: 0,
-        rows: 1,
-    };
+    let data = Cursor::new(item.data.text().as_bytes());
     item.key().is_some_and(|key| {
-        let mut paths = data.find_paths(|_, value| value.has_plain_text(key));
-        data.root.has_plain_text(key) || paths.next().is_some()
+        let mut paths = find_paths(data, 0, |_, value| value.has_plain_text(key));
+        data.has_plain_text(key) || paths.next().is_some()
     })
 }
 
@@ -182,7 +184,7 @@ struct Field<'a> {
     awaited: HashMap<&'a [u8], u64>,
     /// How many values have come, or were missing.
     length: u64,
-    /// The sum of the hashes of all values but those of the items.
+    /// The sum of the hashes of all values but those of the items, and of the elements without any.
     digest: u64,
     /// The hashes of those values.
     others: HashSet<u64>,
@@ -191,43 +193,45 @@ struct Field<'a> {
 }
 
 impl Field<'_> {
-    /// Reads the values at `path` below `cursor`. `row` is the closest array element around it, which
-    /// counts whole if it has no such value.
-    fn read(&mut self, cursor: Cursor, path: &[PathStep], row: Cursor) {
+    /// Reads the values at `path` below `cursor`, and returns whether there are any.
+    fn read(&mut self, cursor: Cursor, path: &[PathStep]) -> bool {
         let Some((step, rest)) = path.split_first() else {
-            match cursor.plain_text() {
-                Some(value) => self.add_value(&value),
-                None => self.add(hash_json(row)),
-            }
-            return;
+            self.length += 1;
+            let Some(value) = cursor.plain_text() else {
+                return false;
+            };
+            self.add_value(&value);
+            return true;
         };
-        let mut children = cursor.children().filter(|(own, _)| own == step);
-        match children.next() {
-            None => self.add(hash_json(row)),
-            Some((PathStep::Member(_), member)) => self.read(member, rest, row),
-            Some((PathStep::Each, first)) => {
-                self.read(first, rest, first);
-                children.for_each(|(_, element)| self.read(element, rest, element));
+        let children = cursor.children().filter(|(own, _)| own == step);
+        let mut children = children.map(|(_, child)| child);
+        let Some(first) = children.next() else {
+            self.length += 1;
+            return false;
+        };
+        if *step != PathStep::Each {
+            return self.read(first, rest);
+        }
+        let mut has_values = false;
+        for element in iter::once(first).chain(children) {
+            if self.read(element, rest) {
+                has_values = true;
+            } else {
+                // Each array on the path may be that of the rows, and a row without the field counts whole.
+                self.digest = self.digest.wrapping_add(hash_json(element));
             }
         }
+        has_values
     }
 
     fn add_value(&mut self, value: &[u8]) {
         match self.awaited.get_mut(value) {
-            Some(count @ 1..) => {
-                *count -= 1;
-                self.add(0);
-            }
+            Some(count @ 1..) => *count -= 1,
             awaited => {
                 let hash = hash(value);
                 self.has_repeats |= awaited.is_some() || !self.others.insert(hash);
-                self.add(hash);
+                self.digest = self.digest.wrapping_add(hash);
             }
         }
-    }
-
-    fn add(&mut self, hash: u64) {
-        self.length += 1;
-        self.digest = self.digest.wrapping_add(hash);
     }
 }

@@ -30,6 +30,24 @@ pub(super) fn digest_json(root: Cursor, rows: RowCount) -> Option<u64> {
     has_rows.then(|| lists.into_iter().map(hash_json).fold(0, u64::wrapping_add))
 }
 
+/// Returns a digest of the member names of each object, outside of arrays, that has as many members as
+/// the page has `rows`. It is 0 if there is none.
+pub(super) fn digest_names(root: Cursor, rows: RowCount) -> u64 {
+    let mut digest = 0;
+    let mut values = vec![(root, 0)];
+    while let Some((value, depth)) = values.pop() {
+        if !value.is_object() || depth > MAX_DEPTH {
+            continue;
+        }
+        let (names, members): (Vec<_>, Vec<_>) = value.children().unzip();
+        if rows.allows(names.len() as u64) {
+            digest = names.iter().map(hash).fold(digest, u64::wrapping_add);
+        }
+        values.extend(members.into_iter().map(|member| (member, depth + 1)));
+    }
+    digest
+}
+
 /// Returns a digest of the text from the first to the last element that may be one of the `rows`.
 pub(super) fn digest_xml(text: &str, rows: RowCount) -> Option<u64> {
     // This has the number and the extent of the elements at each path, by the path's hash.

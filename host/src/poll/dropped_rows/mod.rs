@@ -74,33 +74,25 @@ impl Finder {
 
     /// Returns what the `response` shows of the rows that `page` has no item for.
     pub fn find(&self, page: &Page, response: &Response) -> DroppedRows {
-        let has_item_per_row = page.has_item_per_row();
         // A row with two items can make up for one with none. Only the field of the keys shows that.
-        let may_have_dropped_rows =
-            !has_item_per_row || page.items.first().is_some_and(fields::has_key_as_value);
-        let found = may_have_dropped_rows.then(|| self.find_in_rows(page, response));
-        found.flatten().unwrap_or_else(|| {
-            let digest = if has_item_per_row {
-                0
-            } else {
-                hash(&response.body)
-            };
-            DroppedRows::without_fields(page, digest)
-        })
+        if page.has_item_per_row() && !page.items.first().is_some_and(fields::has_key_as_value) {
+            return DroppedRows::without_fields(page, 0);
+        }
+        self.find_in_rows(page, response)
+            .unwrap_or_else(|| DroppedRows::without_fields(page, hash(&response.body)))
     }
 
     /// Returns `None` if the rows cannot be told from the rest of the body.
     fn find_in_rows(&self, page: &Page, response: &Response) -> Option<DroppedRows> {
         let text = || response.text(self.charset).ok();
-        match response.format(self.format) {
-            BodyFormat::Json => self.find_in_json(page, &text()?),
-            BodyFormat::Ndjson => self.find_in_json(page, &format!("[{}]", text()?)),
-            BodyFormat::Xml | BodyFormat::Feed if !page.has_item_per_row() => {
-                let digest = lists::digest_xml(&text()?, page.rows)?;
-                Some(DroppedRows::without_fields(page, digest))
-            }
-            _ => None,
-        }
+        let digest = match response.format(self.format) {
+            BodyFormat::Json => return self.find_in_json(page, &text()?),
+            BodyFormat::Ndjson => return self.find_in_json(page, &format!("[{}]", text()?)),
+            _ if page.has_item_per_row() => 0,
+            BodyFormat::Xml | BodyFormat::Feed => lists::digest_xml(&text()?, page.rows)?,
+            _ => return None,
+        };
+        Some(DroppedRows::without_fields(page, digest))
     }
 
     fn find_in_json(&self, page: &Page, text: &str) -> Option<DroppedRows> {
@@ -115,13 +107,16 @@ impl Finder {
         } else {
             body.find_by_items(page, &self.known_fields)
         };
-        if by_fields.is_some() || page.has_item_per_row() {
-            return by_fields;
+        let mut dropped = match by_fields {
+            Some(dropped) => dropped,
+            None => DroppedRows::without_fields(page, lists::digest_json(root, page.rows)?),
+        };
+        // If the rows are the members of an object, the list that was found may be inside one of them.
+        if !page.has_item_per_row() {
+            let names = lists::digest_names(root, page.rows);
+            dropped.digest = dropped.digest.wrapping_add(names);
         }
-        Some(DroppedRows::without_fields(
-            page,
-            lists::digest_json(root, page.rows)?,
-        ))
+        Some(dropped)
     }
 }
 

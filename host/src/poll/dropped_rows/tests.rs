@@ -7,6 +7,11 @@ use crate::model::page::{Item, Labels, RowCount};
 
 /// Examines a page of two rows, from which `split` has made items with these keys.
 fn find(finder: &Finder, keys: &[&str], body: Vec<u8>) -> DroppedRows {
+    find_among(2, finder, keys, body)
+}
+
+/// Does what [`find`] does, for a page of this many `rows`.
+fn find_among(rows: u64, finder: &Finder, keys: &[&str], body: Vec<u8>) -> DroppedRows {
     let item = |key: &&str| {
         let labels = Labels {
             key: Some(key.to_string()),
@@ -17,7 +22,7 @@ fn find(finder: &Finder, keys: &[&str], body: Vec<u8>) -> DroppedRows {
     };
     let page = Page {
         items: keys.iter().map(item).collect(),
-        rows: RowCount::exactly(2),
+        rows: RowCount::exactly(rows),
         ..Page::default()
     };
     let url = "http://localhost/".parse().unwrap();
@@ -112,6 +117,63 @@ fn another_dropped_row_is_noticed() {
 }
 
 #[test]
+fn another_dropped_row_is_noticed_in_every_combination_of_shapes() {
+    // Each kept row comes with the keys of its items.
+    let kept_rows = [
+        (&["1"][..], r#"{"id": 1, "at": 5}"#),
+        (&["1"], r#"{"id": 1, "at": 5, "rank": 1}"#),
+        (&["1"], r#"{"id": 1, "tags": ["x", "y", "z"]}"#),
+        (&["1"], r#"{"id": 1, "tags": [1, 2, 3]}"#),
+        (&["1"], r#"{"no": "a", "lines": [{"id": 1, "at": 5}]}"#),
+        (
+            &["1"],
+            r#"{"no": "a", "parcels": [{"lines": [{"id": 1}]}]}"#,
+        ),
+        (
+            &["1", "2"],
+            r#"{"lines": [{"id": 1}, {"id": 2}, {"id": 9}]}"#,
+        ),
+        (&["1", "2", "3", "4"], r#"[1, 2, 3, 4]"#),
+    ];
+    // Each dropped row has its place on the page at `#`, and what tells it from the others at `?`.
+    let dropped_rows = [
+        r#"{"id": 7?, "at": 5}"#,
+        r#"{"id": 7, "at": 5, "rank": #, "site": ?}"#,
+        r#"{"id": null, "name": ?}"#,
+        r#"{"no": ?, "lines": []}"#,
+        r#"{"no": ?, "lines": [{"id": null, "sku": "fee"}]}"#,
+        r#"{"no": ?, "lines": [{"id": 7, "at": 5}]}"#,
+        r#"{"no": ?, "parcels": [{"lines": []}]}"#,
+        r#"{"no": ?, "parcels": [{"lines": [{}, {}]}]}"#,
+        r#"[7?]"#,
+        r#""gone ?""#,
+    ];
+    let dropped_members = dropped_rows.into_iter().chain(["null", "[]", "{}"]);
+    let arrays = dropped_rows.map(|row| ("[KEPT, DROPPED, OTHER]", row));
+    let objects = dropped_members.map(|row| (r#"{"a": KEPT, "x?": DROPPED, "y": OTHER}"#, row));
+    for (list, dropped) in arrays.into_iter().chain(objects) {
+        for (keys, kept) in kept_rows {
+            for envelope in [
+                "LIST",
+                r#"{"rows": LIST, "next": 3}"#,
+                r#"{"data": {"rows": LIST}, "errors": [], "links": [1, 2, 3]}"#,
+            ] {
+                let body = envelope
+                    .replace("LIST", list)
+                    .replace("KEPT", kept)
+                    .replace("DROPPED", &dropped.replace('#', "2"))
+                    .replace("OTHER", &dropped.replace('#', "3").replace('?', "9"));
+                let [one, other] = ["7", "8"].map(|digit| {
+                    let body = body.replace('?', digit).into();
+                    find_among(3, &Finder::default(), keys, body).digest
+                });
+                assert_ne!(one, other, "{keys:?} {body}");
+            }
+        }
+    }
+}
+
+#[test]
 fn what_differs_in_every_response_is_left_out() {
     let links = r#"[{"id": "a/", "at": 5, "link": ?}, {"id": "x", "at": 4, "link": ?}]"#;
     let envelope = r#"{"took": ?, "rows": [{"id": "a"}, {"id": "x"}], "request": {"id": ?}}"#;
@@ -124,6 +186,11 @@ fn what_differs_in_every_response_is_left_out() {
         (&["a"], envelope),
         (&[], envelope),
         (&["c", "b", "a"], orders),
+        (&["a"], r#"{"took": ?, "rows": [{"id": "a"}, {"id": "x"}]}"#),
+        (
+            &["a"],
+            r#"[{"link": ?, "lines": ["a", null]}, {"lines": []}]"#,
+        ),
     ] {
         assert!(!notices(keys, body, BodyFormat::Json), "{keys:?} {body}");
     }
