@@ -155,6 +155,14 @@ fn a_poll_tells_its_story_without_its_secrets() {
         "set_aside"
     );
     assert_eq!(admin.get("/api/sources/s/key?key=ke")["events"], json!([]));
+    for path in [
+        "/api/sources/s/key",
+        "/api/dead?offset=-1",
+        "/api/overview?offset=x",
+    ] {
+        let (status, body) = admin.ask("GET", path, &[], "");
+        assert_eq!((status, &body[..9]), (400, r#"{"error":"#), "{path}");
+    }
     for (name, value) in [
         ("polls_total", 2),
         ("poll_failures_total", 1),

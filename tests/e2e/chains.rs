@@ -366,3 +366,17 @@ fn a_single_run_fails_if_its_last_chain_run_only_sets_an_item_aside() {
         }
     });
 }
+
+#[test]
+fn the_summary_counts_only_the_chains_that_have_run() {
+    let api = Server::always(json!({"items": [1]}));
+    let url = &api.url;
+    let others = format!("[sources.p]\nurl = '{url}'\n[sources.c]\nurl = '{url}'\nfor_each = 'p'");
+    let bench = Bench::source(url, &[SPLIT, &others]);
+    bench
+        .poller(&["run", "--once", "s"], 0)
+        .says(&["1 source in"]);
+    bench
+        .poller(&["run", "--once", "p"], 0)
+        .says(&["2 sources in"]);
+}

@@ -224,3 +224,24 @@ fn a_child_reports_the_deletions_that_it_holds_back() {
     bench.once();
     assert_eq!(held(), json!(["active", 0]));
 }
+
+#[test]
+fn each_refused_request_counts_once_as_a_failed_delivery() {
+    // The few refusals make dead letters, and the many count as an outage.
+    for items in [3, 30] {
+        let api = Server::always(json!({"items": Vec::from_iter(0..items)}));
+        let receiver = Server::always(Reply::empty(400));
+        let child_api = Server::always(Reply::empty(404));
+        let sink = only_webhook("hook", &receiver.url);
+        let child = format!("[sources.c]\nfor_each = 's'\nurl = '{}'", child_api.url);
+        let bench = Bench::source(&api.url, &[SPLIT, "key = '.'", &sink, &child, ADMIN]);
+        let _poller = bench.start(&[]);
+        let admin = Client::of_admin(&bench, 1);
+        for (sink, server) in [("hook", &receiver), ("source:c", &child_api)] {
+            let metric = format!("poller_delivery_failures_total{{sink=\"{sink}\"}}");
+            wait_for(|| {
+                server.count() >= 3 && admin.metric(&metric) == Some(server.count() as f64)
+            });
+        }
+    }
+}

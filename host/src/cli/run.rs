@@ -104,7 +104,13 @@ pub(super) async fn execute(config_path: PathBuf, options: Options) -> Result<Ex
 fn format_summary(shared: &Shared, plan: &Plan, undelivered: u64, elapsed: Duration) -> String {
     let totals: Vec<_> = plan
         .sources()
-        .map(|source| source.status.lock().totals)
+        .filter_map(|source| {
+            let totals = source.status.lock().totals;
+            // All chains are loaded, even those of sources that were not named.
+            let is_idle_chain =
+                source.rules.source.chain.is_some() && totals.successes + totals.failures == 0;
+            (!is_idle_chain).then_some(totals)
+        })
         .collect();
     let sum = |field: fn(&Totals) -> u64| totals.iter().map(field).sum::<u64>();
     let failed_polls = sum(|totals| totals.failures);

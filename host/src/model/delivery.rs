@@ -88,6 +88,13 @@ pub enum Attempt {
     Invalid(Refusal),
 }
 
+impl Attempt {
+    /// Returns whether the try has gone wrong, whether or not it will be repeated.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Refused(_) | Self::Invalid(_))
+    }
+}
+
 /// A failure that a retry may cure, such as a timeout or a 503.
 #[derive(Clone, Default)]
 pub struct Failure {

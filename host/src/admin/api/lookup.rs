@@ -8,7 +8,7 @@ use axum::extract::{Path, Query, State};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{ApiResult, no_such_source};
+use super::{ApiResult, QueryResult, no_such_source};
 use crate::admin::AdminState;
 use crate::model::page::key_spellings;
 use crate::poll::KeyRecord;
@@ -34,8 +34,9 @@ struct Traces {
 pub(super) async fn show(
     State(admin): State<Arc<AdminState>>,
     Path(name): Path<String>,
-    Query(KeyQuery { key }): Query<KeyQuery>,
+    query: QueryResult<KeyQuery>,
 ) -> ApiResult {
+    let Query(KeyQuery { key }) = query?;
     let plan = admin.plan();
     let rules = &plan
         .source(&name)

@@ -249,6 +249,9 @@ impl AttemptTracker {
         }
         self.last_activity = Instant::now();
         self.settler.begin_batch();
+        if attempts.iter().any(Attempt::is_failure) {
+            self.consumer_state.count_failed_try();
+        }
         // A batch that fails is one failure of the endpoint, however many events it has.
         let mut has_counted_failure = false;
         // `None` sorts first, so a batch with a task that has never failed counts as fresh.
@@ -388,7 +391,7 @@ impl AttemptTracker {
         self.ready.add_first(task);
     }
 
-    /// Shows a failure in the debug log, the metrics and the web page.
+    /// Shows a failure in the debug log and on the web page.
     fn report_failure(&self, reason: &str) {
         debug!(source = self.id.source(), sink = self.id.sink(), "{reason}");
         self.consumer_state.note_failure(reason);

@@ -125,6 +125,9 @@ async fn deliver(
 
     let reasons: Vec<_> = refusals.values().cloned().collect();
     let delivered = queued.events - reasons.len() as u64;
+    if !reasons.is_empty() {
+        state.count_failed_try();
+    }
     if let (0, Some(reason)) = (delivered, reasons.last()) {
         state.note_final_failure(reason);
     }

@@ -246,7 +246,7 @@ impl ObjectDelivery<'_> {
 /// long as the first object stays open.
 async fn probe_until_reachable(writer: &dyn ObjectWriter, state: &ConsumerState) -> Infallible {
     while let Err(error) = writer.probe().await {
-        state.note_failed_probe(&format!("{error:#}"));
+        state.note_failure(&format!("{error:#}"));
         sleep(PROBE_INTERVAL).await;
     }
     state.note_success();

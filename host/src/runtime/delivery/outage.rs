@@ -34,6 +34,7 @@ impl Outage {
         let state = consumer.consumer_states.of(consumer.id);
         state.set_stuck(true);
         let reason = format!("{error:#}");
+        state.count_failed_try();
         state.note_failure(&reason);
         self.failures += 1;
         let is_news = |(logged, at): &(String, Instant)| {

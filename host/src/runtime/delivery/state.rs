@@ -178,14 +178,13 @@ impl ConsumerState {
         first_run.get_or_insert_with(clock::now);
     }
 
-    /// Keeps the reason why the sink's server has failed a probe, which was no try of an event.
-    pub(super) fn note_failed_probe(&self, reason: &str) {
-        self.set_failure(reason, false);
+    /// Counts a try that has failed or was refused, for one of its events or for all.
+    pub(super) fn count_failed_try(&self) {
+        self.failures.fetch_add(1, Relaxed);
     }
 
-    /// Counts a failed try that will be repeated, and keeps its reason.
+    /// Keeps the reason for a failure that a later try may cure.
     pub(super) fn note_failure(&self, reason: &str) {
-        self.failures.fetch_add(1, Relaxed);
         self.set_failure(reason, false);
     }
 
