@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ApiResult, QueryResult, preview};
+use super::{ApiResult, preview};
 use crate::admin::{AdminState, ApiError};
 use crate::base::time::clock;
 use crate::model::ids::is_selected_by;
@@ -65,9 +65,8 @@ impl DeadLetterQuery {
 /// Answers `GET /api/dead` with one page of dead letters.
 pub(super) async fn list(
     State(admin): State<Arc<AdminState>>,
-    query: QueryResult<DeadLetterQuery>,
+    Query(query): Query<DeadLetterQuery>,
 ) -> ApiResult {
-    let Query(query) = query?;
     if query.after > 0 && !query.search.is_empty() {
         let message = "a search is not in the order of ids, so page through it with `offset`";
         return Err(ApiError::new(StatusCode::BAD_REQUEST, message));
@@ -106,9 +105,8 @@ fn describe(letter: &DeadLetter) -> Value {
 /// Answers `POST /api/dead/retry`, which queues dead letters again.
 pub(super) async fn retry(
     State(admin): State<Arc<AdminState>>,
-    query: QueryResult<DeadLetterQuery>,
+    Query(query): Query<DeadLetterQuery>,
 ) -> ApiResult {
-    let Query(query) = query?;
     let plan = admin.plan();
     let consumers_of = |name: &str| {
         let runner = plan.source(name)?;

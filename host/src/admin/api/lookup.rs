@@ -8,7 +8,7 @@ use axum::extract::{Path, Query, State};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{ApiResult, QueryResult, no_such_source};
+use super::{ApiResult, no_such_source};
 use crate::admin::AdminState;
 use crate::model::page::key_spellings;
 use crate::poll::KeyRecord;
@@ -34,9 +34,8 @@ struct Traces {
 pub(super) async fn show(
     State(admin): State<Arc<AdminState>>,
     Path(name): Path<String>,
-    query: QueryResult<KeyQuery>,
+    Query(KeyQuery { key }): Query<KeyQuery>,
 ) -> ApiResult {
-    let Query(KeyQuery { key }) = query?;
     let plan = admin.plan();
     let rules = &plan
         .source(&name)

@@ -7,8 +7,6 @@ mod source;
 
 use std::sync::Arc;
 
-use axum::extract::Query;
-use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -21,8 +19,6 @@ use crate::base::text::excerpt;
 const MAX_PREVIEW_LENGTH: usize = 20_000;
 
 type ApiResult = Result<Json<Value>, ApiError>;
-/// A handler takes its query in this form, so that a wrong one gets an [`ApiError`] too.
-type QueryResult<T> = Result<Query<T>, QueryRejection>;
 
 /// Returns the routes of the API.
 pub(super) fn routes() -> Router<Arc<AdminState>> {

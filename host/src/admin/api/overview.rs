@@ -8,7 +8,7 @@ use axum::extract::{Query, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ApiResult, QueryResult};
+use super::ApiResult;
 use crate::admin::AdminState;
 use crate::admin::groups::Grouping;
 use crate::admin::view::{ConsumerView, SourceView};
@@ -86,9 +86,8 @@ enum Listed<'a> {
 /// Answers `GET /api/overview` with one page of sources, and with all consumers and nodes.
 pub(super) async fn show(
     State(admin): State<Arc<AdminState>>,
-    query: QueryResult<OverviewQuery>,
+    Query(query): Query<OverviewQuery>,
 ) -> ApiResult {
-    let Query(query) = query?;
     let plan = admin.plan();
     let stored = admin.overview().await?;
     let now = clock::now();

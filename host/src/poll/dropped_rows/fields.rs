@@ -5,18 +5,18 @@
 use std::borrow::Cow;
 use std::iter;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
-use super::{DroppedRows, MAX_DEPTH, hash, hash_json};
+use super::field_values::Match;
+use super::lists::JsonLists;
+use super::{DroppedRows, MAX_DEPTH, Path, hash};
 use crate::base::json::Json;
 use crate::base::json::cursor::{Cursor, PathStep};
-use crate::model::page::{Item, Page};
+use crate::model::page::{Item, Page, RowCount};
 use crate::model::recheck::RowFields;
 
 /// No more fields than this are tried for the keys, or for the watermarks.
 const MAX_CANDIDATES: usize = 16;
-
-type Path<'a> = Vec<PathStep<'a>>;
 
 /// The JSON body of one page.
 #[derive(Clone, Copy)]
@@ -24,17 +24,7 @@ pub(super) struct Body<'a> {
     pub root: Cursor<'a>,
     /// The hash of the empty path, from which that of each other path is derived.
     pub root_hash: u64,
-    /// The least number of rows that it has.
-    pub rows: u64,
-}
-
-/// A field that has all the values of the items.
-struct Match {
-    path_hash: u64,
-    /// A digest of its other values.
-    digest: u64,
-    /// Whether one of those is also that of another row.
-    has_repeats: bool,
+    pub rows: RowCount,
 }
 
 impl<'a> Body<'a> {
@@ -62,9 +52,15 @@ impl<'a> Body<'a> {
             return (page.has_item_per_row() && !has_other_keys).then(has_dropped_none);
         }
         let watermark = self.match_watermarks(page);
-        let digest = sum_of(key_fields.iter().chain(&watermark));
+        let mut digest = 0;
+        if has_other_keys {
+            digest = sum_of(key_fields.iter().chain(&watermark));
+        }
+        if !page.has_item_per_row() {
+            digest = digest.wrapping_add(self.digest_other_lists(&key_fields)?);
+        }
         Some(DroppedRows {
-            digest: if has_other_keys { digest } else { 0 },
+            digest,
             row_fields: Some(RowFields {
                 keys: key_fields.iter().map(|field| field.path_hash).collect(),
                 watermark: watermark.map(|field| field.path_hash),
@@ -77,20 +73,32 @@ impl<'a> Body<'a> {
         let read_field = |wanted: &u64| {
             let (path_hash, path) =
                 find_paths(self.root, self.root_hash, |hash, _| hash == *wanted).next()?;
-            self.match_field(path_hash, &path, &[])
+            Match::read(self, path_hash, path, &[])
         };
         let key_fields: Vec<_> = known.keys.iter().map(read_field).collect::<Option<_>>()?;
         let watermark = match &known.watermark {
             Some(field) => Some(read_field(field)?),
             None => None,
         };
-        tell_rows_apart(&key_fields).then(|| DroppedRows {
-            digest: sum_of(key_fields.iter().chain(&watermark)),
+        if !tell_rows_apart(&key_fields) {
+            return None;
+        }
+        let digest = sum_of(key_fields.iter().chain(&watermark));
+        Some(DroppedRows {
+            digest: digest.wrapping_add(self.digest_other_lists(&key_fields)?),
             row_fields: None,
         })
     }
 
-    fn match_watermarks(self, page: &Page) -> Option<Match> {
+    /// The keys may be in another list than the rows, such as JSON:API's `included`. This returns `None`
+    /// if they surely are, and otherwise a digest of whatever else may be the rows.
+    fn digest_other_lists(self, key_fields: &[Match]) -> Option<u64> {
+        let paths: Vec<_> = key_fields.iter().map(|field| &field.path).collect();
+        let may_be_in_rows = key_fields.iter().any(|field| field.may_be_in_rows);
+        may_be_in_rows.then(|| JsonLists::find(self.root, self.rows).digest_beside(&paths))
+    }
+
+    fn match_watermarks(self, page: &Page) -> Option<Match<'a>> {
         let labels = page.items.iter().flat_map(|item| &item.labels);
         let watermarks = labels.filter_map(|labels| labels.watermark.as_ref());
         let watermarks: Vec<_> = watermarks.map(Json::plain_text).collect();
@@ -100,7 +108,7 @@ impl<'a> Body<'a> {
 
     /// Goes through the fields that have the first of the `kept` values, and says of each whether it
     /// has them all.
-    fn match_candidates(self, kept: &[Cow<str>]) -> impl Iterator<Item = Option<Match>> {
+    fn match_candidates(self, kept: &[Cow<str>]) -> impl Iterator<Item = Option<Match<'a>>> {
         let paths_to = move |first| {
             find_paths(self.root, self.root_hash, move |_, value| {
                 value.has_plain_text(first)
@@ -108,22 +116,7 @@ impl<'a> Body<'a> {
         };
         let paths = kept.iter().take(1).map(AsRef::as_ref).flat_map(paths_to);
         let paths = paths.filter(|(_, path)| path.contains(&PathStep::Each));
-        paths.map(move |(path_hash, path)| self.match_field(path_hash, &path, kept))
-    }
-
-    /// Reads the field at `path`. It matches if it has all `kept` values, and a value for each row.
-    fn match_field(self, path_hash: u64, path: &[PathStep], kept: &[Cow<str>]) -> Option<Match> {
-        let mut field = Field::default();
-        for value in kept {
-            *field.awaited.entry(value.as_bytes()).or_default() += 1;
-        }
-        field.read(self.root, path);
-        let fits = field.length >= self.rows && field.awaited.values().all(|count| *count == 0);
-        fits.then_some(Match {
-            path_hash,
-            digest: field.digest,
-            has_repeats: field.has_repeats,
-        })
+        paths.map(move |(path_hash, path)| Match::read(self, path_hash, path, kept))
     }
 }
 
@@ -157,15 +150,14 @@ fn find_paths<'a>(
     })
 }
 
-fn sum_of<'a>(fields: impl IntoIterator<Item = &'a Match>) -> u64 {
+fn sum_of<'a>(fields: impl IntoIterator<Item = &'a Match<'a>>) -> u64 {
     let digests = fields.into_iter().map(|field| field.digest);
     digests.fold(0, u64::wrapping_add)
 }
 
 /// A key has to be unique only among the kept rows, as an article is among those of one warehouse.
-/// Any of the fields may be the real one, and the others may match by chance, so none may repeat.
 fn tell_rows_apart(key_fields: &[Match]) -> bool {
-    !key_fields.is_empty() && key_fields.iter().all(|field| !field.has_repeats)
+    key_fields.iter().any(|field| !field.has_repeats)
 }
 
 /// Returns whether the item's key is one of its values, as opposed to being put together by a hook.
@@ -175,63 +167,4 @@ pub(super) fn has_key_as_value(item: &Item) -> bool {
         let mut paths = find_paths(data, 0, |_, value| value.has_plain_text(key));
         data.has_plain_text(key) || paths.next().is_some()
     })
-}
-
-/// Follows the values at one path, such as `.data[].id`.
-#[derive(Default)]
-struct Field<'a> {
-    /// How often each value of the items has still to come.
-    awaited: HashMap<&'a [u8], u64>,
-    /// How many values have come, or were missing.
-    length: u64,
-    /// The sum of the hashes of all values but those of the items, and of the elements without any.
-    digest: u64,
-    /// The hashes of those values.
-    others: HashSet<u64>,
-    /// Whether one of them has come twice, or is also that of an item.
-    has_repeats: bool,
-}
-
-impl Field<'_> {
-    /// Reads the values at `path` below `cursor`, and returns whether there are any.
-    fn read(&mut self, cursor: Cursor, path: &[PathStep]) -> bool {
-        let Some((step, rest)) = path.split_first() else {
-            self.length += 1;
-            let Some(value) = cursor.plain_text() else {
-                return false;
-            };
-            self.add_value(&value);
-            return true;
-        };
-        let children = cursor.children().filter(|(own, _)| own == step);
-        let mut children = children.map(|(_, child)| child);
-        let Some(first) = children.next() else {
-            self.length += 1;
-            return false;
-        };
-        if *step != PathStep::Each {
-            return self.read(first, rest);
-        }
-        let mut has_values = false;
-        for element in iter::once(first).chain(children) {
-            if self.read(element, rest) {
-                has_values = true;
-            } else {
-                // Each array on the path may be that of the rows, and a row without the field counts whole.
-                self.digest = self.digest.wrapping_add(hash_json(element));
-            }
-        }
-        has_values
-    }
-
-    fn add_value(&mut self, value: &[u8]) {
-        match self.awaited.get_mut(value) {
-            Some(count @ 1..) => *count -= 1,
-            awaited => {
-                let hash = hash(value);
-                self.has_repeats |= awaited.is_some() || !self.others.insert(hash);
-                self.digest = self.digest.wrapping_add(hash);
-            }
-        }
-    }
 }

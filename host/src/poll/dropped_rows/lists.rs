@@ -7,45 +7,93 @@ use foldhash::HashMap;
 use quick_xml::Reader;
 use quick_xml::events::Event;
 
-use super::{MAX_DEPTH, hash, hash_json};
+use super::{MAX_DEPTH, Path, hash, hash_json};
 use crate::base::json::cursor::Cursor;
 use crate::model::page::RowCount;
 
-/// Returns a digest of the outermost lists, if one of them may be that of the `rows`.
-pub(super) fn digest_json(root: Cursor, rows: RowCount) -> Option<u64> {
-    let may_be_rows = |list: Cursor| rows.allows(list.children().count() as u64);
-    let mut lists = Vec::new();
-    let mut values = vec![(root, 0)];
-    while let Some((value, depth)) = values.pop() {
-        let members = || value.children().map(|(_, member)| member);
-        // Some APIs send their rows as the members of an object.
-        let has_rows = || members().all(Cursor::is_object) && may_be_rows(value);
-        if value.is_array() || (value.is_object() && has_rows()) {
-            lists.push(value);
-        } else if depth < MAX_DEPTH {
-            values.extend(members().map(|member| (member, depth + 1)));
-        }
-    }
-    let has_rows = lists.iter().copied().any(may_be_rows);
-    has_rows.then(|| lists.into_iter().map(hash_json).fold(0, u64::wrapping_add))
+/// The outermost lists of a JSON body, among which are its rows.
+pub(super) struct JsonLists<'a> {
+    rows: RowCount,
+    lists: Vec<List<'a>>,
+    /// A digest of the member names of each object that has as many members as there are rows. If it
+    /// does hold the rows, their names tell them apart, whatever their values are.
+    names: u64,
 }
 
-/// Returns a digest of the member names of each object, outside of arrays, that has as many members as
-/// the page has `rows`. It is 0 if there is none.
-pub(super) fn digest_names(root: Cursor, rows: RowCount) -> u64 {
-    let mut digest = 0;
-    let mut values = vec![(root, 0)];
-    while let Some((value, depth)) = values.pop() {
-        if !value.is_object() || depth > MAX_DEPTH {
-            continue;
+struct List<'a> {
+    path: Path<'a>,
+    value: Cursor<'a>,
+    may_be_rows: bool,
+}
+
+impl<'a> JsonLists<'a> {
+    /// Finds the lists of a page that has this many `rows`.
+    pub fn find(root: Cursor<'a>, rows: RowCount) -> Self {
+        let mut found = Self {
+            rows,
+            lists: Vec::new(),
+            names: 0,
+        };
+        found.search(root, Path::new());
+        found
+    }
+
+    fn search(&mut self, value: Cursor<'a>, path: Path<'a>) {
+        if value.is_array() {
+            let may_be_rows = self.rows.allows(value.children().count() as u64);
+            self.lists.push(List {
+                path,
+                value,
+                may_be_rows,
+            });
+            return;
+        }
+        if !value.is_object() {
+            return;
         }
         let (names, members): (Vec<_>, Vec<_>) = value.children().unzip();
-        if rows.allows(names.len() as u64) {
-            digest = names.iter().map(hash).fold(digest, u64::wrapping_add);
+        if self.rows.allows(names.len() as u64) {
+            self.names = names.iter().map(hash).fold(self.names, u64::wrapping_add);
         }
-        values.extend(members.into_iter().map(|member| (member, depth + 1)));
+        if are_rows(&members, self.rows) {
+            self.lists.push(List {
+                path,
+                value,
+                may_be_rows: true,
+            });
+        } else if path.len() < MAX_DEPTH {
+            for (name, member) in names.into_iter().zip(members) {
+                self.search(member, [&path[..], &[name]].concat());
+            }
+        }
     }
-    digest
+
+    /// Returns a digest of all lists, if one of them may be that of the rows.
+    pub fn digest_all(&self) -> Option<u64> {
+        let has_rows = self.lists.iter().any(|list| list.may_be_rows);
+        has_rows.then(|| self.digest(|_| true))
+    }
+
+    /// Returns a digest of each list that may be that of the rows, and holds none of these `fields`.
+    pub fn digest_beside(&self, fields: &[&Path]) -> u64 {
+        let holds_field = |list: &List| fields.iter().any(|field| field.starts_with(&list.path));
+        self.digest(|list| list.may_be_rows && !holds_field(list))
+    }
+
+    fn digest(&self, counts: impl Fn(&List) -> bool) -> u64 {
+        let lists = self.lists.iter().filter(|list| counts(list));
+        let hashes = lists.map(|list| hash_json(list.value));
+        hashes.fold(self.names, u64::wrapping_add)
+    }
+}
+
+/// Returns whether the `members` of an object look like the rows, as some APIs send them. There may
+/// be a few plain values among them, such as a count.
+fn are_rows(members: &[Cursor], rows: RowCount) -> bool {
+    let objects = members.iter().filter(|member| member.is_object()).count();
+    let is_mostly_objects = 2 * objects > members.len() || members.is_empty();
+    let has_arrays = members.iter().any(|member| member.is_array());
+    rows.allows(objects as u64) && is_mostly_objects && !has_arrays
 }
 
 /// Returns a digest of the text from the first to the last element that may be one of the `rows`.

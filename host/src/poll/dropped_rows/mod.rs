@@ -5,6 +5,7 @@
 //! id or signed links, which differ in every response. So a [`Finder`] takes as little of it as it
 //! safely can: the [`fields`] that identify a row, or else the [`lists`], or else all.
 
+mod field_values;
 mod fields;
 mod lists;
 #[cfg(test)]
@@ -15,15 +16,18 @@ use std::hash::{BuildHasher, Hash};
 use encoding_rs::Encoding;
 use foldhash::quality::FixedState;
 
+use self::lists::JsonLists;
 use super::rules::PollRules;
 use crate::base::json::Json;
-use crate::base::json::cursor::Cursor;
+use crate::base::json::cursor::{Cursor, PathStep};
 use crate::model::page::Page;
 use crate::model::recheck::RowFields;
 use crate::model::response::{BodyFormat, Response};
 
 /// JSON is searched down to this depth, since each level reads its part again.
 const MAX_DEPTH: usize = 8;
+
+type Path<'a> = Vec<PathStep<'a>>;
 
 /// What a page, or one of its slices, shows of the rows that it has no item for.
 #[derive(Default)]
@@ -100,23 +104,17 @@ impl Finder {
         let body = fields::Body {
             root,
             root_hash: self.hooks_hash,
-            rows: page.rows.least,
+            rows: page.rows,
         };
         let by_fields = if page.items.is_empty() {
             body.find_by_fields(&self.known_fields)
         } else {
             body.find_by_items(page, &self.known_fields)
         };
-        let mut dropped = match by_fields {
-            Some(dropped) => dropped,
-            None => DroppedRows::without_fields(page, lists::digest_json(root, page.rows)?),
-        };
-        // If the rows are the members of an object, the list that was found may be inside one of them.
-        if !page.has_item_per_row() {
-            let names = lists::digest_names(root, page.rows);
-            dropped.digest = dropped.digest.wrapping_add(names);
-        }
-        Some(dropped)
+        by_fields.or_else(|| {
+            let digest = JsonLists::find(root, page.rows).digest_all()?;
+            Some(DroppedRows::without_fields(page, digest))
+        })
     }
 }
 

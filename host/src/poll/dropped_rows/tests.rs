@@ -84,7 +84,19 @@ fn another_dropped_row_is_noticed() {
         ),
         (
             &["a"],
-            r#"[{"id": "a"}, {"id": "x", "site": 1}, {"id": "x", "site": ?}]"#,
+            r#"{"data": [{"no": 1}, {"no": ?}], "included": ["a", "shop"]}"#,
+        ),
+        (
+            &["a"],
+            r#"{"data": [{"no": 1}, {"no": ?}], "included": ["a", "b", "c"]}"#,
+        ),
+        (
+            &["a", "b", "c"],
+            r#"{"rows": [{"lines": ["a", "b", "c"]}], "gone": [?]}"#,
+        ),
+        (
+            &["a"],
+            r#"{"0": {"id": "a", "tags": [1, 2]}, "1": {"id": ?}, "count": 2}"#,
         ),
         (&["a"], r#"[{"id": "a"}, {"id": null, "name": ?}]"#),
         (&["a"], r#"{"a": {"tags": ["a"]}, "x?": {"tags": []}}"#),
@@ -121,7 +133,6 @@ fn another_dropped_row_is_noticed_in_every_combination_of_shapes() {
     // Each kept row comes with the keys of its items.
     let kept_rows = [
         (&["1"][..], r#"{"id": 1, "at": 5}"#),
-        (&["1"], r#"{"id": 1, "at": 5, "rank": 1}"#),
         (&["1"], r#"{"id": 1, "tags": ["x", "y", "z"]}"#),
         (&["1"], r#"{"id": 1, "tags": [1, 2, 3]}"#),
         (&["1"], r#"{"no": "a", "lines": [{"id": 1, "at": 5}]}"#),
@@ -135,10 +146,10 @@ fn another_dropped_row_is_noticed_in_every_combination_of_shapes() {
         ),
         (&["1", "2", "3", "4"], r#"[1, 2, 3, 4]"#),
     ];
-    // Each dropped row has its place on the page at `#`, and what tells it from the others at `?`.
+    // Each dropped row has what tells it from the others at `?`.
     let dropped_rows = [
         r#"{"id": 7?, "at": 5}"#,
-        r#"{"id": 7, "at": 5, "rank": #, "site": ?}"#,
+        r#"{"id": 7, "at": 5, "site": ?}"#,
         r#"{"id": null, "name": ?}"#,
         r#"{"no": ?, "lines": []}"#,
         r#"{"no": ?, "lines": [{"id": null, "sku": "fee"}]}"#,
@@ -156,13 +167,13 @@ fn another_dropped_row_is_noticed_in_every_combination_of_shapes() {
             for envelope in [
                 "LIST",
                 r#"{"rows": LIST, "next": 3}"#,
-                r#"{"data": {"rows": LIST}, "errors": [], "links": [1, 2, 3]}"#,
+                r#"{"data": {"rows": LIST}, "errors": [], "links": [4, 5, 6]}"#,
             ] {
                 let body = envelope
                     .replace("LIST", list)
                     .replace("KEPT", kept)
-                    .replace("DROPPED", &dropped.replace('#', "2"))
-                    .replace("OTHER", &dropped.replace('#', "3").replace('?', "9"));
+                    .replace("DROPPED", dropped)
+                    .replace("OTHER", &dropped.replace('?', "9"));
                 let [one, other] = ["7", "8"].map(|digit| {
                     let body = body.replace('?', digit).into();
                     find_among(3, &Finder::default(), keys, body).digest
@@ -186,6 +197,18 @@ fn what_differs_in_every_response_is_left_out() {
         (&["a"], envelope),
         (&[], envelope),
         (&["c", "b", "a"], orders),
+        (
+            &["a"],
+            r#"[{"thread": "a", "id": "a"}, {"thread": "a", "id": "x", "link": ?}]"#,
+        ),
+        (
+            &["1"],
+            r#"[{"id": 1, "version": 1}, {"id": 2, "version": 1, "link": ?}]"#,
+        ),
+        (
+            &["a"],
+            r#"{"data": [{"id": "a"}, {"id": "x"}], "included": [{"link": ?}]}"#,
+        ),
         (&["a"], r#"{"took": ?, "rows": [{"id": "a"}, {"id": "x"}]}"#),
         (
             &["a"],
