@@ -155,13 +155,18 @@ fn a_poll_tells_its_story_without_its_secrets() {
         "set_aside"
     );
     assert_eq!(admin.get("/api/sources/s/key?key=ke")["events"], json!([]));
-    for path in [
-        "/api/sources/s/key",
-        "/api/dead?offset=-1",
-        "/api/overview?offset=x",
+    for (method, path, expected, cause) in [
+        ("GET", "/api/sources/s/key", 400, "`key`"),
+        ("GET", "/api/dead?offset=-1", 400, "offset"),
+        ("POST", "/api/sources/s/stop", 400, "`stop`"),
+        ("GET", "/api/sources/t", 404, "no source `t`"),
+        ("GET", "/api/sinks", 404, "Not Found"),
+        ("GET", "/api/dead/retry", 405, "Method Not Allowed"),
     ] {
-        let (status, body) = admin.ask("GET", path, &[], "");
-        assert_eq!((status, &body[..9]), (400, r#"{"error":"#), "{path}");
+        let (status, body) = admin.ask(method, path, &[], "");
+        let body: serde_json::Value = serde_json::from_str(&body).unwrap();
+        assert_eq!(status, expected, "{path}");
+        assert!(body["error"].as_str().unwrap().contains(cause), "{body}");
     }
     for (name, value) in [
         ("polls_total", 2),
