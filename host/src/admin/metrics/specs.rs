@@ -214,7 +214,7 @@ pub(super) fn live_consumer_metrics<'a>() -> [MetricSpec<ConsumerView<'a>>; 2] {
         },
         MetricSpec {
             name: "poller_delivery_failures_total",
-            help: "Tries to deliver that have failed.",
+            help: "Tries to deliver that have failed or were refused.",
             kind: COUNTER,
             value: |consumer| Some(consumer.failures as f64),
         },

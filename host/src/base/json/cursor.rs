@@ -36,6 +36,11 @@ impl<'a> Cursor<'a> {
         self.0.starts_with(b"{")
     }
 
+    /// Returns a number that tells this value from all others in the same body.
+    pub fn place(self) -> usize {
+        self.0.len()
+    }
+
     /// Returns the value's JSON text.
     pub fn text(self) -> &'a [u8] {
         &self.0[..scan::end_of_value(self.0, 0)]

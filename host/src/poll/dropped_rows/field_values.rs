@@ -6,12 +6,11 @@ use std::iter;
 use foldhash::{HashMap, HashSet};
 
 use super::fields::Body;
-use super::{MAX_DEPTH, Path, hash, hash_json};
+use super::{MAX_DEPTH, hash, hash_json};
 use crate::base::json::cursor::{Cursor, PathStep};
 
 /// A field that has all the values of the items.
-pub(super) struct Match<'a> {
-    pub path: Path<'a>,
+pub(super) struct Match {
     pub path_hash: u64,
     /// A digest of its other values.
     pub digest: u64,
@@ -19,23 +18,25 @@ pub(super) struct Match<'a> {
     pub has_repeats: bool,
     /// Whether the arrays at some step of its path have as many elements as the page has rows.
     pub may_be_in_rows: bool,
+    /// The [`Cursor::place`] of the outermost array on its path.
+    pub list: Option<usize>,
 }
 
-impl<'a> Match<'a> {
+impl Match {
     /// Reads the field at `path`. It matches if it has all `kept` values, and a value for each row.
-    pub fn read(body: Body<'a>, path_hash: u64, path: Path<'a>, kept: &[Cow<str>]) -> Option<Self> {
+    pub fn read(body: Body, path_hash: u64, path: &[PathStep], kept: &[Cow<str>]) -> Option<Self> {
         let mut field = Field::default();
         for value in kept {
             *field.awaited.entry(value.as_bytes()).or_default() += 1;
         }
-        field.read(body.root, &path);
+        field.read(body.root, path);
         let fits =
             field.length >= body.rows.least && field.awaited.values().all(|count| *count == 0);
         let is_row_count = |count: &u64| *count > 0 && body.rows.allows(*count);
         fits.then_some(Self {
-            path,
             may_be_in_rows: field.elements.iter().any(is_row_count),
             path_hash,
+            list: field.list,
             digest: field.digest,
             has_repeats: field.has_repeats,
         })
@@ -51,6 +52,8 @@ struct Field<'a> {
     length: u64,
     /// How many array elements have come at each step of the path, by the number of steps after it.
     elements: [u64; MAX_DEPTH],
+    /// The place of the first array that has come.
+    list: Option<usize>,
     /// The sum of the hashes of all values but those of the items, and of the elements without any.
     digest: u64,
     /// The hashes of those values.
@@ -79,6 +82,7 @@ impl Field<'_> {
         if *step != PathStep::Each {
             return self.read(first, rest);
         }
+        self.list.get_or_insert(cursor.place());
         let mut has_values = false;
         for element in iter::once(first).chain(children) {
             self.elements[rest.len()] += 1;

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 
 use super::field_values::Match;
 use super::lists::JsonLists;
-use super::{DroppedRows, MAX_DEPTH, Path, hash};
+use super::{DroppedRows, MAX_DEPTH, hash};
 use crate::base::json::Json;
 use crate::base::json::cursor::{Cursor, PathStep};
 use crate::model::page::{Item, Page, RowCount};
@@ -17,6 +17,10 @@ use crate::model::recheck::RowFields;
 
 /// No more fields than this are tried for the keys, or for the watermarks.
 const MAX_CANDIDATES: usize = 16;
+/// The path to the ids of a list's elements.
+const EACH_ID: [PathStep; 2] = [PathStep::Each, PathStep::Member(b"\"id\"")];
+
+type Path<'a> = Vec<PathStep<'a>>;
 
 /// The JSON body of one page.
 #[derive(Clone, Copy)]
@@ -73,7 +77,7 @@ impl<'a> Body<'a> {
         let read_field = |wanted: &u64| {
             let (path_hash, path) =
                 find_paths(self.root, self.root_hash, |hash, _| hash == *wanted).next()?;
-            Match::read(self, path_hash, path, &[])
+            Match::read(self, path_hash, &path, &[])
         };
         let key_fields: Vec<_> = known.keys.iter().map(read_field).collect::<Option<_>>()?;
         let watermark = match &known.watermark {
@@ -93,12 +97,28 @@ impl<'a> Body<'a> {
     /// The keys may be in another list than the rows, such as JSON:API's `included`. This returns `None`
     /// if they surely are, and otherwise a digest of whatever else may be the rows.
     fn digest_other_lists(self, key_fields: &[Match]) -> Option<u64> {
-        let paths: Vec<_> = key_fields.iter().map(|field| &field.path).collect();
-        let may_be_in_rows = key_fields.iter().any(|field| field.may_be_in_rows);
-        may_be_in_rows.then(|| JsonLists::find(self.root, self.rows).digest_beside(&paths))
+        if !key_fields.iter().any(|field| field.may_be_in_rows) {
+            return None;
+        }
+        let lists = JsonLists::find(self.root, self.rows);
+        let has_keys = |list: Cursor| {
+            key_fields
+                .iter()
+                .any(|field| field.list == Some(list.place()))
+        };
+        let others = lists
+            .of_right_length
+            .into_iter()
+            .filter(|list| list.is_array() && !has_keys(*list));
+        // Such a list is more often a sideload, which may have signed links, so its ids are enough.
+        let ids = others.filter_map(|root| Match::read(Self { root, ..self }, 0, &EACH_ID, &[]));
+        Some(
+            ids.map(|ids| ids.digest)
+                .fold(lists.names, u64::wrapping_add),
+        )
     }
 
-    fn match_watermarks(self, page: &Page) -> Option<Match<'a>> {
+    fn match_watermarks(self, page: &Page) -> Option<Match> {
         let labels = page.items.iter().flat_map(|item| &item.labels);
         let watermarks = labels.filter_map(|labels| labels.watermark.as_ref());
         let watermarks: Vec<_> = watermarks.map(Json::plain_text).collect();
@@ -108,7 +128,7 @@ impl<'a> Body<'a> {
 
     /// Goes through the fields that have the first of the `kept` values, and says of each whether it
     /// has them all.
-    fn match_candidates(self, kept: &[Cow<str>]) -> impl Iterator<Item = Option<Match<'a>>> {
+    fn match_candidates(self, kept: &[Cow<str>]) -> impl Iterator<Item = Option<Match>> {
         let paths_to = move |first| {
             find_paths(self.root, self.root_hash, move |_, value| {
                 value.has_plain_text(first)
@@ -116,7 +136,7 @@ impl<'a> Body<'a> {
         };
         let paths = kept.iter().take(1).map(AsRef::as_ref).flat_map(paths_to);
         let paths = paths.filter(|(_, path)| path.contains(&PathStep::Each));
-        paths.map(move |(path_hash, path)| Match::read(self, path_hash, path, kept))
+        paths.map(move |(path_hash, path)| Match::read(self, path_hash, &path, kept))
     }
 }
 
@@ -150,7 +170,7 @@ fn find_paths<'a>(
     })
 }
 
-fn sum_of<'a>(fields: impl IntoIterator<Item = &'a Match<'a>>) -> u64 {
+fn sum_of<'a>(fields: impl IntoIterator<Item = &'a Match>) -> u64 {
     let digests = fields.into_iter().map(|field| field.digest);
     digests.fold(0, u64::wrapping_add)
 }

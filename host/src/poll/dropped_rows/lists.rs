@@ -7,93 +7,74 @@ use foldhash::HashMap;
 use quick_xml::Reader;
 use quick_xml::events::Event;
 
-use super::{MAX_DEPTH, Path, hash, hash_json};
-use crate::base::json::cursor::Cursor;
+use super::{MAX_DEPTH, hash, hash_json};
+use crate::base::json::cursor::{Cursor, PathStep};
 use crate::model::page::RowCount;
 
-/// The outermost lists of a JSON body, among which are its rows.
+/// What may be the rows of a JSON body.
+#[derive(Default)]
 pub(super) struct JsonLists<'a> {
-    rows: RowCount,
-    lists: Vec<List<'a>>,
+    /// The outermost arrays, and the objects whose members look like rows.
+    lists: Vec<Cursor<'a>>,
+    /// Those of the lists that are as long as the page has rows.
+    pub of_right_length: Vec<Cursor<'a>>,
     /// A digest of the member names of each object that has as many members as there are rows. If it
     /// does hold the rows, their names tell them apart, whatever their values are.
-    names: u64,
-}
-
-struct List<'a> {
-    path: Path<'a>,
-    value: Cursor<'a>,
-    may_be_rows: bool,
+    pub names: u64,
 }
 
 impl<'a> JsonLists<'a> {
     /// Finds the lists of a page that has this many `rows`.
     pub fn find(root: Cursor<'a>, rows: RowCount) -> Self {
-        let mut found = Self {
-            rows,
-            lists: Vec::new(),
-            names: 0,
-        };
-        found.search(root, Path::new());
+        let mut found = Self::default();
+        found.search(root, rows, 0);
         found
     }
 
-    fn search(&mut self, value: Cursor<'a>, path: Path<'a>) {
+    fn search(&mut self, value: Cursor<'a>, rows: RowCount, depth: usize) {
+        let may_be_rows = |count: usize| rows.allows(count as u64);
         if value.is_array() {
-            let may_be_rows = self.rows.allows(value.children().count() as u64);
-            self.lists.push(List {
-                path,
-                value,
-                may_be_rows,
-            });
-            return;
+            self.add(value, may_be_rows(value.children().count()));
         }
         if !value.is_object() {
             return;
         }
+        // Some APIs send their rows as the members of an object, perhaps beside a count.
         let (names, members): (Vec<_>, Vec<_>) = value.children().unzip();
-        if self.rows.allows(names.len() as u64) {
+        let objects = members.iter().filter(|member| member.is_object()).count();
+        let numbered = names.iter().filter(|name| is_number(name)).count();
+        if may_be_rows(members.len()) || (objects > 1 && may_be_rows(objects)) {
             self.names = names.iter().map(hash).fold(self.names, u64::wrapping_add);
         }
-        if are_rows(&members, self.rows) {
-            self.lists.push(List {
-                path,
-                value,
-                may_be_rows: true,
-            });
-        } else if path.len() < MAX_DEPTH {
-            for (name, member) in names.into_iter().zip(members) {
-                self.search(member, [&path[..], &[name]].concat());
+        let has_only_rows = objects == members.len() && may_be_rows(objects);
+        if has_only_rows || (numbered > 0 && may_be_rows(numbered)) {
+            self.add(value, true);
+        } else if depth < MAX_DEPTH {
+            for member in members {
+                self.search(member, rows, depth + 1);
             }
         }
     }
 
+    fn add(&mut self, list: Cursor<'a>, has_right_length: bool) {
+        self.lists.push(list);
+        if has_right_length {
+            self.of_right_length.push(list);
+        }
+    }
+
     /// Returns a digest of all lists, if one of them may be that of the rows.
-    pub fn digest_all(&self) -> Option<u64> {
-        let has_rows = self.lists.iter().any(|list| list.may_be_rows);
-        has_rows.then(|| self.digest(|_| true))
-    }
-
-    /// Returns a digest of each list that may be that of the rows, and holds none of these `fields`.
-    pub fn digest_beside(&self, fields: &[&Path]) -> u64 {
-        let holds_field = |list: &List| fields.iter().any(|field| field.starts_with(&list.path));
-        self.digest(|list| list.may_be_rows && !holds_field(list))
-    }
-
-    fn digest(&self, counts: impl Fn(&List) -> bool) -> u64 {
-        let lists = self.lists.iter().filter(|list| counts(list));
-        let hashes = lists.map(|list| hash_json(list.value));
-        hashes.fold(self.names, u64::wrapping_add)
+    pub fn digest(self) -> Option<u64> {
+        if self.of_right_length.is_empty() {
+            return None;
+        }
+        let hashes = self.lists.into_iter().map(hash_json);
+        Some(hashes.fold(self.names, u64::wrapping_add))
     }
 }
 
-/// Returns whether the `members` of an object look like the rows, as some APIs send them. There may
-/// be a few plain values among them, such as a count.
-fn are_rows(members: &[Cursor], rows: RowCount) -> bool {
-    let objects = members.iter().filter(|member| member.is_object()).count();
-    let is_mostly_objects = 2 * objects > members.len() || members.is_empty();
-    let has_arrays = members.iter().any(|member| member.is_array());
-    rows.allows(objects as u64) && is_mostly_objects && !has_arrays
+fn is_number(name: &PathStep) -> bool {
+    matches!(name, PathStep::Member([b'"', digits @ .., b'"']) if digits.iter().all(u8::is_ascii_digit))
 }
 
 /// Returns a digest of the text from the first to the last element that may be one of the `rows`.

@@ -19,15 +19,13 @@ use foldhash::quality::FixedState;
 use self::lists::JsonLists;
 use super::rules::PollRules;
 use crate::base::json::Json;
-use crate::base::json::cursor::{Cursor, PathStep};
+use crate::base::json::cursor::Cursor;
 use crate::model::page::Page;
 use crate::model::recheck::RowFields;
 use crate::model::response::{BodyFormat, Response};
 
 /// JSON is searched down to this depth, since each level reads its part again.
 const MAX_DEPTH: usize = 8;
-
-type Path<'a> = Vec<PathStep<'a>>;
 
 /// What a page, or one of its slices, shows of the rows that it has no item for.
 #[derive(Default)]
@@ -112,7 +110,7 @@ impl Finder {
             body.find_by_items(page, &self.known_fields)
         };
         by_fields.or_else(|| {
-            let digest = JsonLists::find(root, page.rows).digest_all()?;
+            let digest = JsonLists::find(root, page.rows).digest()?;
             Some(DroppedRows::without_fields(page, digest))
         })
     }

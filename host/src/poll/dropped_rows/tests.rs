@@ -77,6 +77,14 @@ fn another_dropped_row_is_noticed() {
         (&["made from a"], plain),
         (&[], plain),
         (&["a"], replies),
+        (
+            &["a"],
+            r#"{"data": [{"id": 1}, {"id": ?}], "included": ["a", "shop"]}"#,
+        ),
+        (
+            &["a"],
+            r#"{"a": {"id": "a", "tags": [1, 2]}, "x?": {}, "count": 2}"#,
+        ),
         (&["a"], r#"[{"id": "a", "at": 5}, {"id": "x", "at": 4?}]"#),
         (
             &["a"],
@@ -197,6 +205,18 @@ fn what_differs_in_every_response_is_left_out() {
         (&["a"], envelope),
         (&[], envelope),
         (&["c", "b", "a"], orders),
+        (
+            &["a"],
+            r#"{"data": ["a", "x"], "included": [{"id": 1, "link": ?}, {"id": 2}]}"#,
+        ),
+        (
+            &["a"],
+            r#"{"data": ["a", "x"], "cost": {"used": {"now": ?}, "left": {}}}"#,
+        ),
+        (
+            &["from a"],
+            r#"{"took": ?, "shards": {}, "hits": {"hits": ["a", "x"]}}"#,
+        ),
         (
             &["a"],
             r#"[{"thread": "a", "id": "a"}, {"thread": "a", "id": "x", "link": ?}]"#,
